@@ -1,0 +1,28 @@
+//! A standing approval makes a successor Turn and leaves the first one as it was.
+#![allow(clippy::print_stdout)]
+
+use turn_core::{ApprovalRequest, Approver, CallScope, Decision, Refusal, Turn, async_trait};
+
+struct Trusting;
+
+#[async_trait]
+impl Approver for Trusting {
+    async fn decide(&self, request: &ApprovalRequest) -> Decision {
+        println!("asked about {} {}", request.tool, request.detail);
+        Decision::AllowForTurn
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<(), Refusal> {
+    let turn = Turn::builder().approver(Trusting).build();
+    let scope = CallScope::new(turn.clone());
+    let request = ApprovalRequest::new("deploy", r#"{"to":"staging"}"#);
+
+    scope.context("call_1").approve(&request).await?;
+    scope.context("call_2").approve(&request).await?;
+
+    println!("grants in the first Turn: {}", turn.grants().count());
+    println!("grants in its successor: {}", scope.successor().await.grants().count());
+    Ok(())
+}

@@ -1,0 +1,128 @@
+use std::{fmt, sync::Arc};
+
+use futures::lock::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::{ApprovalPolicy, ApprovalRequest, Decision, Extensions, Refusal, Turn};
+
+/// What a tool's handler knows of its call. Clones are cheap.
+#[derive(Clone)]
+pub struct CallContext {
+    id: Arc<str>,
+    scope: CallScope,
+}
+
+impl CallContext {
+    /// The call's id.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// The Turn of the Step that offered the tool: directory, permissions, data and cancellation.
+    pub fn turn(&self) -> &Turn {
+        &self.scope.turn
+    }
+
+    /// The typed store of the Step that offered the tool.
+    pub fn extensions(&self) -> &Extensions {
+        &self.scope.extensions
+    }
+
+    /// Whether both calls come from one reply.
+    pub fn shares_reply_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.scope.successor, &other.scope.successor)
+    }
+
+    /// Tells whoever watches the turn how far the call has come.
+    pub fn report(&self, progress: Progress) {
+        if let Some(listener) = &self.scope.listener {
+            listener(&self.id, progress);
+        }
+    }
+
+    /// Asks the user for approval, unless they have allowed the same subject for this turn.
+    pub async fn approve(&self, request: &ApprovalRequest) -> Result<(), Refusal> {
+        let asking = async {
+            // Holding the lock puts one question at a time, and lets its answer cover the next.
+            let mut turn = self.scope.successor.lock().await;
+            if turn.has_granted(request) {
+                return Ok(());
+            }
+            let (ApprovalPolicy::OnRequest, Some(approver)) =
+                (turn.permissions().approval, turn.approver())
+            else {
+                return Err(Refusal::NobodyToAsk { remedy: request.remedy.clone() });
+            };
+            match approver.decide(request).await {
+                Decision::AllowOnce => {}
+                Decision::AllowForTurn => *turn = turn.granting(request),
+                Decision::Refuse => return Err(Refusal::ByUser),
+            }
+            Ok(())
+        };
+        self.turn().unless_cancelled(asking).await.unwrap_or(Err(Refusal::Cancelled))
+    }
+}
+
+impl fmt::Debug for CallContext {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CallContext").field("id", &self.id).finish_non_exhaustive()
+    }
+}
+
+/// What the calls of one reply share. A loop makes one for each reply.
+#[derive(Clone)]
+pub struct CallScope {
+    turn: Turn,
+    successor: Arc<Mutex<Turn>>,
+    extensions: Extensions,
+    listener: Option<Arc<Listener>>,
+}
+
+type Listener = dyn Fn(&str, Progress) + Send + Sync;
+
+impl CallScope {
+    /// A scope for calls that run in `turn`.
+    pub fn new(turn: Turn) -> Self {
+        let successor = Arc::new(Mutex::new(turn.clone()));
+        Self { turn, successor, extensions: Extensions::default(), listener: None }
+    }
+
+    /// Gives the calls their Step's typed store.
+    #[must_use]
+    pub fn with_extensions(self, extensions: Extensions) -> Self {
+        Self { extensions, ..self }
+    }
+
+    /// Passes each report of progress to `listener`, with its call's id.
+    #[must_use]
+    pub fn on_progress(self, listener: impl Fn(&str, Progress) + Send + Sync + 'static) -> Self {
+        Self { listener: Some(Arc::new(listener)), ..self }
+    }
+
+    /// The Turn that the calls run in.
+    pub fn turn(&self) -> &Turn {
+        &self.turn
+    }
+
+    /// The context for one call.
+    pub fn context(&self, call_id: &str) -> CallContext {
+        CallContext { id: call_id.into(), scope: self.clone() }
+    }
+
+    /// The Turn for later Steps: the same baseline, with what the user granted in this reply.
+    pub async fn successor(&self) -> Turn {
+        self.successor.lock().await.clone()
+    }
+}
+
+/// How far a call has come.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    /// What the tool is doing.
+    pub message: Option<String>,
+    /// Units of work done.
+    pub done: Option<f64>,
+    /// Units of work in all.
+    pub total: Option<f64>,
+}

@@ -1,0 +1,46 @@
+use serde::{Deserialize, Serialize};
+
+/// What a model and its provider accept. Start from the default and set what differs.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Capabilities {
+    /// Tokens that one request and its reply may hold.
+    pub context_window: usize,
+    /// Tokens that one reply may hold. It is sent only where the wire needs it.
+    pub max_output_tokens: usize,
+    /// How many tools one request may offer, where there is a limit.
+    pub max_tools: Option<usize>,
+    /// Whether the model can see images.
+    pub images: bool,
+    /// Whether one reply may hold several calls, which may then run side by side.
+    pub parallel_calls: bool,
+    /// Whether the model edits files better with patches than by replacing text.
+    pub prefers_patches: bool,
+    /// Whether the provider signs reasoning together with all that came before it, and so rejects
+    /// it once the system prompt or the tool list has changed.
+    pub binds_reasoning: bool,
+}
+
+impl Capabilities {
+    /// A rough size of a token, for budgets that are set before the provider has counted.
+    pub const BYTES_PER_TOKEN: usize = 4;
+
+    /// The most text that one tool result may hold: 40 KiB, or a quarter of the window if less.
+    pub fn max_result_bytes(&self) -> usize {
+        (self.context_window / 4).saturating_mul(Self::BYTES_PER_TOKEN).min(40 * 1024)
+    }
+}
+
+impl Default for Capabilities {
+    fn default() -> Self {
+        Self {
+            context_window: 128_000,
+            max_output_tokens: 16_000,
+            max_tools: None,
+            images: true,
+            parallel_calls: true,
+            prefers_patches: false,
+            binds_reasoning: false,
+        }
+    }
+}

@@ -1,0 +1,136 @@
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+
+use crate::{Permissions, Secrets};
+
+/// The side of an [`Environment`](crate::Environment) that tools act on. Paths are absolute.
+///
+/// A machine enforces the permissions itself, since only it knows where a link leads.
+#[async_trait]
+pub trait Machine: Send + Sync {
+    /// Runs a command with its input closed, and passes on its output and errors as one stream.
+    /// Dropping the future ends the command.
+    async fn run(
+        &self,
+        command: ShellCommand<'_>,
+        access: Access<'_>,
+        on_output: &mut (dyn for<'a> FnMut(&'a [u8]) + Send),
+    ) -> Result<Exit, MachineError>;
+
+    /// Reads a regular file, or gives `None` if nothing is there. More than `limit` bytes is an
+    /// error.
+    async fn read(&self, path: &Path, limit: usize) -> Result<Option<Bytes>, MachineError>;
+
+    /// Makes all of the writes or none, even if the future is dropped.
+    async fn write(&self, writes: &[FileWrite], access: Access<'_>) -> Result<(), MachineError>;
+
+    /// What tools must mask before they cut or stream anything from here.
+    fn secrets(&self) -> Secrets {
+        Secrets::default()
+    }
+}
+
+/// What one action on a [`Machine`] may do.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Access<'a> {
+    /// The workspace, where commands start.
+    pub cwd: &'a Path,
+    /// The Turn's baseline.
+    pub permissions: &'a Permissions,
+    /// The reason of an earlier [`MachineError::NeedsApproval`], if the user has agreed to it.
+    pub approved: Option<&'a str>,
+}
+
+impl<'a> Access<'a> {
+    /// The baseline, with nothing approved.
+    pub fn new(cwd: &'a Path, permissions: &'a Permissions) -> Self {
+        Self { cwd, permissions, approved: None }
+    }
+
+    /// Passes only if the user has agreed to exactly this, so that an approval lapses if the
+    /// action has come to mean something else while they were being asked.
+    pub fn require(&self, reason: impl Into<String>) -> Result<(), MachineError> {
+        let reason = reason.into();
+        if self.approved == Some(&reason) {
+            Ok(())
+        } else {
+            Err(MachineError::NeedsApproval(reason))
+        }
+    }
+}
+
+/// A command for a [`Machine`].
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct ShellCommand<'a> {
+    /// The shell code.
+    pub script: &'a str,
+    /// How long it may run.
+    pub timeout: Duration,
+    /// Whether it asks to run outside the sandbox.
+    pub escalate: bool,
+}
+
+impl<'a> ShellCommand<'a> {
+    /// A command that stays in the sandbox.
+    pub fn new(script: &'a str, timeout: Duration) -> Self {
+        Self { script, timeout, escalate: false }
+    }
+}
+
+/// How a command ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Exit {
+    /// With this status. As in a shell, a signal gives 128 plus its number.
+    Status(i32),
+    /// It ran out of time and was killed.
+    TimedOut,
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Status(status) => write!(f, "Exit status: {status}"),
+            Self::TimedOut => write!(f, "The command timed out and was killed."),
+        }
+    }
+}
+
+/// One file's part in [`Machine::write`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct FileWrite {
+    /// The file. A link is written through, but removed itself. Missing folders are made.
+    pub path: PathBuf,
+    /// What it must hold now for the batch to go ahead. With `None` it must not exist.
+    pub before: Option<Bytes>,
+    /// What it is to hold. `None` removes it.
+    pub after: Option<Bytes>,
+    /// Another file of the batch whose mode this one takes. Otherwise it keeps its own.
+    pub moved_from: Option<PathBuf>,
+}
+
+/// Why a [`Machine`] did not do as it was asked, in words for both the model and the user.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum MachineError {
+    /// Nothing was done, because the baseline does not cover what this sentence describes.
+    #[error("{0}")]
+    NeedsApproval(String),
+    /// Nothing was done, because this file does not hold what the write expected.
+    #[error("{} has changed since it was read. Read it again first.", .0.display())]
+    Changed(PathBuf),
+    /// Nothing was done, for this reason.
+    #[error("{0}")]
+    Failed(String),
+    /// It may have been done, wholly or in part.
+    #[error("The outcome is unknown: {0}. Check what was done before you repeat it.")]
+    Unknown(String),
+}

@@ -1,0 +1,114 @@
+use async_trait::async_trait;
+use bytes::Bytes;
+
+use crate::{Capabilities, Item, ModelError, Reply, Secrets, ToolSpec};
+
+/// A language model behind some wire.
+///
+/// Encoding is apart from sending, so that each piece is encoded once and a retry or a replay has
+/// the very same bytes.
+#[async_trait]
+pub trait Model: Send + Sync + 'static {
+    /// The model's name.
+    fn name(&self) -> &str;
+
+    /// What the model and its provider accept.
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::default()
+    }
+
+    /// The keys that this model is reached with, so that others can keep them out of sight too.
+    fn secrets(&self) -> Secrets {
+        Secrets::default()
+    }
+
+    /// Appends one piece of a request to `out`. The same piece must always give the same bytes.
+    /// A request is its head, its items and the tail, joined with nothing between.
+    fn encode(&self, piece: Piece<'_>, out: &mut Vec<u8>);
+
+    /// Sends `request` once, passes what streams in to `on_delta`, and gives the reply only if the
+    /// model finished it. Dropping the future abandons the request.
+    async fn send(
+        &self,
+        request: &Request,
+        on_delta: &mut (dyn FnMut(Delta) + Send),
+    ) -> Result<Reply, ModelError>;
+}
+
+/// A part of a request that is encoded on its own.
+#[derive(Debug, Clone, Copy)]
+pub enum Piece<'a> {
+    /// All that comes before the conversation.
+    Head(Head<'a>),
+    /// One entry of the conversation. It may encode to nothing.
+    Item {
+        /// The entry.
+        item: &'a Item,
+        /// Whether no earlier item gave any bytes, so that a wire can place its separators.
+        first: bool,
+    },
+    /// All that comes after the conversation.
+    Tail,
+}
+
+/// The part of a request that comes before the conversation.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Head<'a> {
+    /// The system prompt. May be empty.
+    pub system: &'a str,
+    /// The tools on offer.
+    pub tools: &'a [ToolSpec],
+    /// A value that stays the same for a session, which helps a provider find its cache.
+    pub cache_key: Option<&'a str>,
+}
+
+/// The exact bytes of one request, in chunks that other requests may share.
+#[derive(Debug, Clone, Default)]
+pub struct Request {
+    chunks: Vec<Bytes>,
+}
+
+impl Request {
+    /// Encodes a whole conversation at once. A loop does better to keep the pieces.
+    pub fn encode(model: &dyn Model, head: Head<'_>, items: &[Item]) -> Self {
+        let mut out = Vec::new();
+        model.encode(Piece::Head(head), &mut out);
+        let start = out.len();
+        for item in items {
+            model.encode(Piece::Item { item, first: out.len() == start }, &mut out);
+        }
+        model.encode(Piece::Tail, &mut out);
+        [Bytes::from(out)].into_iter().collect()
+    }
+
+    /// The chunks, in order. None is empty.
+    pub fn chunks(&self) -> &[Bytes] {
+        &self.chunks
+    }
+
+    /// The size in bytes.
+    pub fn size(&self) -> usize {
+        self.chunks.iter().map(Bytes::len).sum()
+    }
+
+    /// A copy of the bytes in one piece.
+    pub fn to_vec(&self) -> Vec<u8> {
+        self.chunks.concat()
+    }
+}
+
+impl FromIterator<Bytes> for Request {
+    fn from_iter<I: IntoIterator<Item = Bytes>>(chunks: I) -> Self {
+        Self { chunks: chunks.into_iter().filter(|chunk| !chunk.is_empty()).collect() }
+    }
+}
+
+/// A little more of a reply that is still streaming.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Delta {
+    /// Words for the user.
+    Text(String),
+    /// The model's thinking.
+    Reasoning(String),
+}

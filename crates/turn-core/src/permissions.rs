@@ -1,0 +1,98 @@
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+/// The permission baseline of a [`Turn`](crate::Turn).
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Permissions {
+    /// Where tools may write.
+    pub sandbox: SandboxMode,
+    /// Whether the user may be asked for more.
+    pub approval: ApprovalPolicy,
+    /// Whether commands may use the network in `workspace-write`.
+    #[serde(default)]
+    pub network_access: bool,
+    /// More folders that tools may write in `workspace-write`. A relative one starts at the
+    /// working directory.
+    #[serde(default)]
+    pub writable_roots: Vec<PathBuf>,
+}
+
+impl Permissions {
+    /// Sets where tools may write.
+    #[must_use]
+    pub fn sandbox(self, sandbox: SandboxMode) -> Self {
+        Self { sandbox, ..self }
+    }
+
+    /// Sets whether the user may be asked for more.
+    #[must_use]
+    pub fn approval(self, approval: ApprovalPolicy) -> Self {
+        Self { approval, ..self }
+    }
+
+    /// Sets whether commands may use the network in `workspace-write`.
+    #[must_use]
+    pub fn network_access(self, network_access: bool) -> Self {
+        Self { network_access, ..self }
+    }
+
+    /// Sets the further folders that tools may write in `workspace-write`.
+    #[must_use]
+    pub fn writable_roots(self, roots: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        Self { writable_roots: roots.into_iter().map(Into::into).collect(), ..self }
+    }
+}
+
+/// Where tools may write. Tools read it from their Turn; MCP servers run outside it.
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
+)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum SandboxMode {
+    /// Nowhere.
+    ReadOnly,
+    /// In the working directory.
+    #[default]
+    WorkspaceWrite,
+    /// Anywhere.
+    DangerFullAccess,
+}
+
+impl SandboxMode {
+    /// The mode as a config spells it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::ReadOnly => "read-only",
+            Self::WorkspaceWrite => "workspace-write",
+            Self::DangerFullAccess => "danger-full-access",
+        }
+    }
+}
+
+/// What happens to a call that needs approval.
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
+)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum ApprovalPolicy {
+    /// The Turn's [`Approver`](crate::Approver) is asked.
+    #[default]
+    #[serde(alias = "on-failure")]
+    OnRequest,
+    /// It is refused.
+    Never,
+}
+
+impl ApprovalPolicy {
+    /// The policy as a config spells it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::OnRequest => "on-request",
+            Self::Never => "never",
+        }
+    }
+}
