@@ -1,0 +1,87 @@
+use serde_json::{Map, Value};
+
+use crate::{schema::Shape, text};
+
+/// The validator recurses with the arguments, so their depth bounds its stack.
+const MAX_DEPTH: usize = 32;
+
+/// Reads what the model wrote as a JSON object, or says what is wrong with it.
+pub(crate) fn parse(written: &str) -> Result<Value, String> {
+    let kind = match written.trim() {
+        "" | "null" | "{}" => return Ok(Map::new().into()),
+        _ => match serde_json::from_str(written) {
+            Ok(object @ Value::Object(_)) => return check(written, object),
+            Ok(Value::Array(_)) => "an array",
+            Ok(Value::String(_)) => "a string",
+            Ok(Value::Number(_)) => "a number",
+            Ok(_) => "a boolean",
+            Err(error) => {
+                return Err(format!(
+                    "the arguments are not valid JSON ({error}). Send one JSON object"
+                ));
+            }
+        },
+    };
+    Err(format!("the arguments must be a JSON object, not {kind}"))
+}
+
+fn check(written: &str, arguments: Value) -> Result<Value, String> {
+    if Shape::of(&arguments, MAX_DEPTH).is_none() {
+        return Err(format!("the arguments are nested more than {MAX_DEPTH} levels deep"));
+    }
+    match numbers(written).find(|number| !is_exact(number)) {
+        None => Ok(arguments),
+        Some(number) => Err(format!(
+            "the number {} does not fit in 64 bits and would be changed on the way. \
+             Round it, or send it as a string if the tool takes one",
+            text::clip(number, 60)
+        )),
+    }
+}
+
+/// The numbers in valid JSON, as they were written. A parsed value no longer knows.
+fn numbers(json: &str) -> impl Iterator<Item = &str> {
+    let mut rest = json;
+    std::iter::from_fn(move || {
+        loop {
+            rest = &rest[rest.find(|c| matches!(c, '"' | '-' | '0'..='9'))?..];
+            if let Some(string) = rest.strip_prefix('"') {
+                rest = after_string(string)?;
+            } else {
+                let end = rest.find(|c| !matches!(c, '0'..='9' | '-' | '+' | '.' | 'e' | 'E'))?;
+                return rest.split_at_checked(end).map(|(number, after)| {
+                    rest = after;
+                    number
+                });
+            }
+        }
+    })
+}
+
+fn after_string(mut rest: &str) -> Option<&str> {
+    loop {
+        let (inside, after) = rest.split_once('"')?;
+        let backslashes = inside.len() - inside.trim_end_matches('\\').len();
+        if backslashes % 2 == 0 {
+            return Some(after);
+        }
+        rest = after;
+    }
+}
+
+/// Whether the number would be written out again with the same value.
+fn is_exact(number: &str) -> bool {
+    if !number.contains(['.', 'e', 'E']) {
+        return number.parse::<i64>().is_ok() || number.parse::<u64>().is_ok();
+    }
+    let Ok(parsed) = number.parse::<f64>() else { return false };
+    let written = significant_digits(number);
+    // A float has more than one spelling: `0.10000000000000001` is how C prints `0.1`.
+    written == significant_digits(&format!("{parsed:e}"))
+        || written == significant_digits(&format!("{parsed:.16e}"))
+}
+
+fn significant_digits(number: &str) -> String {
+    let mantissa = number.split(['e', 'E']).next().unwrap_or_default();
+    mantissa.replace(['-', '.'], "").trim_matches('0').to_owned()
+}

@@ -1,0 +1,133 @@
+use std::{fmt, sync::Arc};
+
+use turn_core::{Capabilities, Secrets, ToolSpec};
+
+use crate::{Tool, mask};
+
+/// The specs that a model sees and the handlers that run its calls, frozen together.
+///
+/// The same tools give the same bytes, whatever order they come in. Clones are cheap.
+#[derive(Clone)]
+pub struct Router {
+    specs: Arc<[ToolSpec]>,
+    tools: Arc<[Tool]>,
+    dropped: Arc<[Dropped]>,
+    pub(crate) deferred: Arc<[Tool]>,
+    pub(crate) capabilities: Capabilities,
+    pub(crate) secrets: Secrets,
+}
+
+/// A name that a router could not offer a tool under.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Dropped {
+    /// The name that the tool would have had.
+    pub name: String,
+    /// Why, as a clause such as "its schema cannot match an object".
+    pub reason: String,
+}
+
+impl Router {
+    /// Freezes `tools` for a provider. Any that cannot be offered is [dropped](Self::dropped)
+    /// and harms no other.
+    pub fn new(tools: impl IntoIterator<Item = Tool>, capabilities: &Capabilities) -> Self {
+        let mut tools: Vec<Tool> = tools.into_iter().collect();
+        tools.sort_unstable_by(|a, b| precedence(a).cmp(&precedence(b)));
+
+        let mut dropped = Vec::new();
+        let mut offered = Vec::with_capacity(tools.len());
+        for namesakes in tools.chunk_by(|a, b| a.name() == b.name()) {
+            let Some(tool) = settle(namesakes, &mut dropped) else { continue };
+            match tool.wire_spec() {
+                Ok(spec) => offered.push((spec, tool.clone())),
+                Err(reason) => dropped.push(Dropped::new(tool, reason)),
+            }
+        }
+        if let Some(limit) = capabilities.max_tools.filter(|limit| offered.len() > *limit) {
+            // The sort is stable, so each kind stays in the order of its names.
+            offered.sort_by_key(|(_, tool)| tool.namespace_name().is_some());
+            let reason = format!("the provider takes at most {limit} tools");
+            dropped.extend(offered.drain(limit..).map(|(_, tool)| Dropped::new(&tool, &reason)));
+            offered.sort_by(|(a, _), (b, _)| a.name.cmp(&b.name));
+        }
+        dropped.sort_unstable();
+
+        let (specs, tools): (Vec<_>, Vec<_>) = offered.into_iter().unzip();
+        Self {
+            specs: specs.into(),
+            tools: tools.into(),
+            dropped: dropped.into(),
+            deferred: Arc::default(),
+            capabilities: capabilities.clone(),
+            secrets: Secrets::default(),
+        }
+    }
+
+    /// Masks `secrets` in the specs, and in every result before it is cut and before an observer sees it.
+    #[must_use]
+    pub fn redacting(self, secrets: Secrets) -> Self {
+        Self { specs: mask::specs(&self.specs, &secrets), secrets, ..self }
+    }
+
+    /// Names the tools that exist but are not loaded. A call to one still does not run, but the
+    /// model is told to load it with `tool_search`.
+    #[must_use]
+    pub fn with_deferred(self, tools: Arc<[Tool]>) -> Self {
+        Self { deferred: tools, ..self }
+    }
+
+    /// What to advertise, sorted by name, with each schema adapted for the wire and its keys sorted.
+    pub fn specs(&self) -> &Arc<[ToolSpec]> {
+        &self.specs
+    }
+
+    /// The tools, in the order of [`specs`](Self::specs).
+    pub fn tools(&self) -> &[Tool] {
+        &self.tools
+    }
+
+    /// What was left out, sorted by name. Tools that clash over a name share one entry.
+    pub fn dropped(&self) -> &[Dropped] {
+        &self.dropped
+    }
+
+    pub(crate) fn find(&self, name: &str) -> Option<&Tool> {
+        let place = self.specs.binary_search_by(|spec| (*spec.name).cmp(name));
+        place.ok().map(|place| &self.tools[place])
+    }
+}
+
+impl fmt::Debug for Router {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Router")
+            .field("tools", &self.tools.iter().map(Tool::name).collect::<Vec<_>>())
+            .field("dropped", &self.dropped)
+            .finish_non_exhaustive()
+    }
+}
+
+impl Dropped {
+    fn new(tool: &Tool, reason: &str) -> Self {
+        Self { name: tool.name().to_owned(), reason: reason.to_owned() }
+    }
+}
+
+fn precedence(tool: &Tool) -> (&str, bool) {
+    (tool.name(), tool.namespace_name().is_some())
+}
+
+/// Picks the tool that gets a name, from those that want it in order of precedence.
+fn settle<'a>(namesakes: &'a [Tool], dropped: &mut Vec<Dropped>) -> Option<&'a Tool> {
+    let (first, rest) = namesakes.split_first()?;
+    let (peers, outranked) =
+        rest.split_at(rest.partition_point(|tool| precedence(tool) == precedence(first)));
+
+    if !peers.iter().all(|peer| peer.ptr_eq(first)) {
+        let reason = "several tools have this name, and nothing tells which is meant";
+        dropped.push(Dropped::new(first, reason));
+        return None;
+    }
+    if !outranked.is_empty() {
+        dropped.push(Dropped::new(first, "a tool with no namespace has this name"));
+    }
+    Some(first)
+}

@@ -1,0 +1,87 @@
+use serde_json::Value;
+
+/// What a keyword's value is. Walks go by this alone, so that a property's name or a `default`
+/// is never taken for a keyword.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Schema,
+    SchemaList,
+    SchemaMap,
+    Count,
+    Number,
+    /// An annotation that must be a string.
+    Text,
+    /// An annotation that must be a boolean.
+    Flag,
+    /// It serves references or tooling, and has no use once references are resolved.
+    Scaffolding,
+    Other,
+}
+
+pub(super) fn kind(keyword: &str) -> Kind {
+    match keyword {
+        "additionalProperties"
+        | "contains"
+        | "contentSchema"
+        | "else"
+        | "if"
+        | "items"
+        | "not"
+        | "propertyNames"
+        | "then"
+        | "unevaluatedItems"
+        | "unevaluatedProperties" => Kind::Schema,
+        "allOf" | "anyOf" | "oneOf" | "prefixItems" => Kind::SchemaList,
+        "dependentSchemas" | "patternProperties" | "properties" => Kind::SchemaMap,
+        "maxContains" | "maxItems" | "maxLength" | "maxProperties" | "minContains" | "minItems"
+        | "minLength" | "minProperties" => Kind::Count,
+        "exclusiveMaximum" | "exclusiveMinimum" | "maximum" | "minimum" | "multipleOf" => {
+            Kind::Number
+        }
+        "contentEncoding" | "contentMediaType" | "description" | "format" | "title" => Kind::Text,
+        "deprecated" | "readOnly" | "writeOnly" => Kind::Flag,
+        "$anchor" | "$comment" | "$defs" | "$dynamicAnchor" | "$id" | "$recursiveAnchor"
+        | "$schema" | "$vocabulary" | "components" | "definitions" | "id" => Kind::Scaffolding,
+        _ => Kind::Other,
+    }
+}
+
+/// Whether a keyword only describes, and rejects nothing.
+pub(super) fn is_annotation(keyword: &str) -> bool {
+    matches!(kind(keyword), Kind::Text | Kind::Flag) || matches!(keyword, "default" | "examples")
+}
+
+/// Whether a keyword's schemas apply to the same value as their parent, and not to a part of it.
+pub(super) fn applies_in_place(keyword: &str) -> bool {
+    matches!(
+        keyword,
+        "allOf" | "anyOf" | "dependentSchemas" | "else" | "if" | "not" | "oneOf" | "then"
+    )
+}
+
+/// The schemas directly inside one that has been read, each with its keyword.
+pub(super) fn children(schema: &Value) -> impl Iterator<Item = (&str, &Value)> {
+    schema.as_object().into_iter().flatten().flat_map(|(keyword, value)| {
+        let (list, map) = match (kind(keyword), value) {
+            (Kind::Schema, _) => (std::slice::from_ref(value), None),
+            (Kind::SchemaList, Value::Array(list)) => (&list[..], None),
+            (Kind::SchemaMap, Value::Object(map)) => (&[][..], Some(map.values())),
+            _ => (&[][..], None),
+        };
+        list.iter().chain(map.into_iter().flatten()).map(|child| (keyword.as_str(), child))
+    })
+}
+
+/// The schemas in one keyword's value.
+pub(super) fn children_mut<'a>(
+    keyword: &str,
+    value: &'a mut Value,
+) -> impl Iterator<Item = &'a mut Value> + use<'a> {
+    let (list, map) = match (kind(keyword), value) {
+        (Kind::Schema, value) => (std::slice::from_mut(value), None),
+        (Kind::SchemaList, Value::Array(list)) => (&mut list[..], None),
+        (Kind::SchemaMap, Value::Object(map)) => (&mut [][..], Some(map.values_mut())),
+        _ => (&mut [][..], None),
+    };
+    list.iter_mut().chain(map.into_iter().flatten())
+}

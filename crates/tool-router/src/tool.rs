@@ -1,0 +1,175 @@
+use std::{fmt, sync::Arc};
+
+use futures::{FutureExt, future::BoxFuture};
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+use turn_core::{CallContext, ToolOutput, ToolSpec};
+
+use crate::{Approval, IntoOutput, contract::Contract, name, typed};
+
+/// A spec and the handler that answers it.
+///
+/// A tool never changes. Clones are cheap, and they share the wire form and the validator, each
+/// made on first use. So does the tool that a modifier returns.
+#[derive(Clone)]
+pub struct Tool(Arc<Parts>);
+
+#[derive(Clone)]
+struct Parts {
+    contract: Arc<Contract>,
+    handler: Arc<Handler>,
+    alias: Arc<str>,
+    namespace: Option<Arc<str>>,
+    concurrent: bool,
+    approval: Option<Approval>,
+}
+
+/// Decodes the arguments or says why it cannot. The tool's own code runs only once the future is
+/// polled, which leaves room to ask for approval in between.
+type Handler = dyn Fn(Value, CallContext) -> Result<Work, String> + Send + Sync;
+type Work = BoxFuture<'static, ToolOutput>;
+
+impl Tool {
+    /// A tool whose schema comes from its argument type, doc comments included. Take `()` for no
+    /// arguments.
+    ///
+    /// The handler's future is dropped if the Turn is cancelled.
+    pub fn typed<A, F, Fut>(
+        name: impl Into<Arc<str>>,
+        description: impl Into<Arc<str>>,
+        handler: F,
+    ) -> Self
+    where
+        A: DeserializeOwned + JsonSchema + Send + 'static,
+        F: Fn(A, CallContext) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output: IntoOutput> + Send + 'static,
+    {
+        let (schema, decode) = typed::describe::<A>();
+        Self::new(ToolSpec::new(name, description, schema), decode, handler)
+    }
+
+    /// A tool whose spec is known only at run time. The handler sees only arguments that fit it.
+    ///
+    /// The handler's future is dropped if the Turn is cancelled.
+    pub fn dynamic<F, Fut>(spec: ToolSpec, handler: F) -> Self
+    where
+        F: Fn(Map<String, Value>, CallContext) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output: IntoOutput> + Send + 'static,
+    {
+        let decode = |arguments| match arguments {
+            Value::Object(arguments) => Ok(arguments),
+            _ => Err("they must be a JSON object".to_owned()),
+        };
+        Self::new(spec, decode, handler)
+    }
+
+    /// A copy that can be searched for but not called, and so keeps nothing of its handler alive.
+    #[must_use]
+    pub fn without_handler(&self) -> Self {
+        let handler = Arc::new(|_, _| Err("it has no handler".to_owned()));
+        Self(Arc::new(Parts { handler, ..Parts::clone(&self.0) }))
+    }
+
+    fn new<A, F, Fut>(spec: ToolSpec, decode: typed::Decode<A>, handler: F) -> Self
+    where
+        A: Send + 'static,
+        F: Fn(A, CallContext) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output: IntoOutput> + Send + 'static,
+    {
+        let handler = Arc::new(handler);
+        Self(Arc::new(Parts {
+            alias: name::alias(None, &spec.name),
+            contract: Arc::new(Contract::new(spec)),
+            handler: Arc::new(move |arguments, context| {
+                let (arguments, handler) = (decode(arguments)?, handler.clone());
+                Ok(async move { handler(arguments, context).await.into_output() }.boxed())
+            }),
+            namespace: None,
+            concurrent: false,
+            approval: None,
+        }))
+    }
+
+    /// Advertises the tool as `{namespace}__{name}`, in the place of any earlier namespace.
+    #[must_use]
+    pub fn namespace(mut self, namespace: impl AsRef<str>) -> Self {
+        let parts = Arc::make_mut(&mut self.0);
+        parts.alias = name::alias(Some(namespace.as_ref()), &parts.contract.spec().name);
+        parts.namespace = Some(namespace.as_ref().into());
+        self
+    }
+
+    /// Says whether a call is safe beside other calls. By default it runs alone.
+    #[must_use]
+    pub fn concurrent(mut self, concurrent: bool) -> Self {
+        Arc::make_mut(&mut self.0).concurrent = concurrent;
+        self
+    }
+
+    /// Asks the user about each call, after its arguments are checked and before it runs.
+    #[must_use]
+    pub fn needs_approval(mut self, approval: Approval) -> Self {
+        Arc::make_mut(&mut self.0).approval = Some(approval);
+        self
+    }
+
+    /// The spec as it was written. [`Router::specs`](crate::Router::specs) has the wire form.
+    pub fn spec(&self) -> &ToolSpec {
+        self.0.contract.spec()
+    }
+
+    /// The name that the model calls it by, which depends on no other tool.
+    pub fn name(&self) -> &str {
+        &self.0.alias
+    }
+
+    /// The namespace as it was written.
+    pub fn namespace_name(&self) -> Option<&str> {
+        self.0.namespace.as_deref()
+    }
+
+    /// The bytes of the advertised spec as JSON, or 0 if its schema keeps it out of every router.
+    pub fn wire_size(&self) -> usize {
+        self.0.contract.nameless_size().map_or(0, |size| size + self.name().len())
+    }
+
+    /// Whether both come from one call of a constructor and have equal modifiers.
+    pub fn ptr_eq(&self, other: &Self) -> bool {
+        let (ours, theirs) = (&*self.0, &*other.0);
+        Arc::ptr_eq(&self.0, &other.0)
+            || Arc::ptr_eq(&ours.contract, &theirs.contract)
+                && (&ours.namespace, ours.concurrent, &ours.approval)
+                    == (&theirs.namespace, theirs.concurrent, &theirs.approval)
+    }
+
+    pub(crate) fn contract(&self) -> &Contract {
+        &self.0.contract
+    }
+
+    pub(crate) fn wire_spec(&self) -> Result<ToolSpec, &str> {
+        self.0.contract.wire_spec(self.0.alias.clone())
+    }
+
+    pub(crate) fn is_concurrent(&self) -> bool {
+        self.0.concurrent
+    }
+
+    pub(crate) fn approval(&self) -> Option<&Approval> {
+        self.0.approval.as_ref()
+    }
+
+    pub(crate) fn prepare(&self, arguments: Value, context: CallContext) -> Result<Work, String> {
+        (self.0.handler)(arguments, context)
+    }
+}
+
+impl fmt::Debug for Tool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tool")
+            .field("name", &self.name())
+            .field("concurrent", &self.0.concurrent)
+            .field("approval", &self.0.approval)
+            .finish_non_exhaustive()
+    }
+}

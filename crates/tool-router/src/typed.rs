@@ -1,0 +1,46 @@
+use schemars::{JsonSchema, generate::SchemaSettings};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+/// Turns checked arguments into a handler's type, or says why it cannot.
+pub(crate) type Decode<A> = fn(Value) -> Result<A, String>;
+
+/// The schema of an argument type, and the way back from JSON to the type.
+pub(crate) fn describe<A: DeserializeOwned + JsonSchema>() -> (Value, Decode<A>) {
+    let settings = SchemaSettings::draft2020_12().with(|settings| {
+        settings.meta_schema = None;
+        settings.inline_subschemas = true;
+    });
+    let mut schema = settings.into_generator().into_root_schema_for::<A>();
+    schema.remove("title");
+
+    // A unit type is `null` to serde, but a call's arguments are always an object.
+    if schema.get("type").is_some_and(|kind| kind == "null") {
+        return (json!({ "properties": {}, "type": "object" }), |_| decode(Value::Null));
+    }
+    (schema.to_value(), decode)
+}
+
+fn decode<A: DeserializeOwned>(mut arguments: Value) -> Result<A, String> {
+    A::deserialize(&arguments).or_else(|_| {
+        // JSON Schema counts `5.0` as an integer, and serde does not.
+        make_whole_numbers_integers(&mut arguments);
+        serde_path_to_error::deserialize(&arguments).map_err(|error| error.to_string())
+    })
+}
+
+fn make_whole_numbers_integers(value: &mut Value) {
+    /// Past this, a float's neighbours are more than one apart.
+    const EXACT: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
+
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(make_whole_numbers_integers),
+        Value::Object(map) => map.values_mut().for_each(make_whole_numbers_integers),
+        Value::Number(number) if number.is_f64() => {
+            if let Some(whole) = number.as_f64().filter(|x| x.fract() == 0.0 && x.abs() <= EXACT) {
+                *number = (whole as i64).into();
+            }
+        }
+        _ => {}
+    }
+}
