@@ -1,0 +1,173 @@
+use std::{collections::BTreeSet, fmt, time::Duration};
+
+use rmcp::transport::auth::{AuthError, WWWAuthenticateParams};
+use tokio::time::timeout;
+use turn_core::Secrets;
+
+use super::{
+    Client, LoginError,
+    callback::Callback,
+    grant::Authority,
+    store::{Entry, Record},
+};
+use crate::{Http, error::clip};
+
+/// One OAuth login to an HTTP server, from the URL for the user's browser to the stored token.
+///
+/// Dropping it stops the listening and leaves any earlier login in place.
+///
+/// ```no_run
+/// use mcp_runtime::{Http, Login, TokenStore};
+///
+/// # async fn run() -> Result<(), mcp_runtime::LoginError> {
+/// let http = Http::new("https://mcp.example.com/mcp").token_store(TokenStore::new("tokens"));
+/// let login = Login::start(&http).await?;
+/// println!("Open {}", login.url());
+/// login.finish().await?;
+/// # Ok(()) }
+/// ```
+#[must_use]
+pub struct Login {
+    url: String,
+    patience: Duration,
+    callback: Callback,
+    authority: Authority,
+    client: Client,
+    entry: Entry,
+    secrets: Secrets,
+}
+
+impl Login {
+    /// Finds the authorization server, registers with it if need be, and listens on loopback for
+    /// the browser. If the server has turned a request away for want of a scope, the login asks
+    /// for that scope as well as those that the last one had.
+    pub async fn start(http: &Http) -> Result<Self, LoginError> {
+        if http.has_fixed_token() {
+            return Err(LoginError::Config("it has a token of its own".to_owned()));
+        }
+        let (entry, secrets) = (http.entry()?, http.secrets());
+        let undiscovered = |error| LoginError::Discovery(words(&error, &secrets));
+        // A file that cannot be read is what a new login mends.
+        let record = entry.read().unwrap_or_default();
+        let callback = Callback::listen(http.oauth.callback_port).await?;
+        let authority = Authority::discover(&entry.url, record.challenge.clone()).await;
+        let mut authority = authority.map_err(undiscovered)?;
+
+        let scopes = scopes(http, &authority, &entry, &record).await;
+        let scopes: Vec<_> = scopes.iter().map(String::as_str).collect();
+        let mut client = match known_client(http, &authority, &record)? {
+            Some(client) => client,
+            None => register(&mut authority, callback.url(), &scopes, &secrets).await?,
+        };
+        authority.introduce(&client, callback.url()).map_err(undiscovered)?;
+        let url = authority.manager.get_authorization_url(&scopes).await.map_err(undiscovered)?;
+        client.secret.take_if(|_| http.oauth.client.is_some());
+        let patience = Duration::from_secs(300);
+        Ok(Self { url, patience, callback, authority, client, entry, secrets })
+    }
+
+    /// The page that the user has to open, in a browser on this machine.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// Sets how long [`finish`](Self::finish) waits for the browser. The default is 5 minutes.
+    pub fn timeout(self, patience: Duration) -> Self {
+        Self { patience, ..self }
+    }
+
+    /// Waits for the browser, gets the token and stores it. Runtimes that share the store use it
+    /// from their next request or attempt to connect.
+    pub async fn finish(self) -> Result<(), LoginError> {
+        let Self { url, patience, callback, authority, client, entry, secrets } = self;
+        let refused = |error| LoginError::Exchange(words(&error, &secrets));
+        let answer = timeout(patience, callback.answer_to(&url)).await;
+        let answer = answer.map_err(|_| LoginError::TimedOut)??;
+        let (manager, issuer) = (&authority.manager, answer.issuer.as_deref());
+        let exchange =
+            manager.exchange_code_for_token_with_issuer(&answer.code, &answer.csrf_token, issuer);
+        exchange.await.map_err(refused)?;
+        let grant = authority.grant(client).await.map_err(refused)?;
+        Ok(entry.lock().await?.write(&Record { grant: Some(grant), challenge: None })?)
+    }
+}
+
+impl fmt::Debug for Login {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Login").finish_non_exhaustive()
+    }
+}
+
+async fn scopes(
+    http: &Http,
+    authority: &Authority,
+    entry: &Entry,
+    record: &Record,
+) -> BTreeSet<String> {
+    const OFFLINE: &str = "offline_access";
+
+    let mut scopes = BTreeSet::from_iter(http.oauth.scopes.clone());
+    if scopes.is_empty() {
+        scopes.extend(authority.manager.select_initial_scopes(&[]).await);
+    }
+    let challenge =
+        record.challenge.as_ref().map(|it| WWWAuthenticateParams::parse(it, &entry.url));
+    if let Some(challenge) = challenge.filter(WWWAuthenticateParams::is_insufficient_scope) {
+        scopes.extend(challenge.scope.iter().flat_map(|it| it.split_whitespace()).map(Into::into));
+        scopes.extend(record.grant.iter().flat_map(|grant| grant.scopes.clone()));
+    }
+    // Some servers give a refresh token only for this scope. Alone, it would displace their default.
+    let mut supported = authority.found.metadata.scopes_supported.iter().flatten();
+    if !scopes.is_empty() && supported.any(|scope| scope == OFFLINE) {
+        scopes.insert(OFFLINE.to_owned());
+    }
+    scopes
+}
+
+/// The client to log in as, if none has to be registered.
+fn known_client(
+    http: &Http,
+    authority: &Authority,
+    record: &Record,
+) -> Result<Option<Client>, LoginError> {
+    if let Some(client) = &http.oauth.client {
+        let earlier = record.grant.as_ref().filter(|grant| grant.client.id == client.id);
+        if earlier.is_some_and(|grant| grant.issuer.as_deref() != Some(authority.issuer())) {
+            let reason = "the configured client belongs to the authorization server of the last \
+                          login, and the server now names another; log out first to accept that";
+            return Err(LoginError::Registration(reason.to_owned()));
+        }
+        return Ok(Some(client.clone()));
+    }
+    let fields = &authority.found.metadata.additional_fields;
+    let takes_urls = fields.get("client_id_metadata_document_supported") == Some(&true.into());
+    let url = http.oauth.client_metadata_url.clone().filter(|_| takes_urls);
+    Ok(url.map(|id| Client { id, secret: None }))
+}
+
+async fn register(
+    authority: &mut Authority,
+    redirect: &str,
+    scopes: &[&str],
+    secrets: &Secrets,
+) -> Result<Client, LoginError> {
+    match authority.manager.register_client("turnstep", redirect, scopes).await {
+        Ok(config) => Ok(Client { id: config.client_id, secret: config.client_secret }),
+        Err(error) if authority.found.source.is_discovered() => {
+            Err(LoginError::Registration(words(&error, secrets)))
+        }
+        // The endpoint was a guess, as for servers from before such metadata.
+        Err(_) => Err(LoginError::Discovery("the server publishes no OAuth metadata".to_owned())),
+    }
+}
+
+fn words(error: &AuthError, secrets: &Secrets) -> String {
+    let mut text = match error {
+        AuthError::DiscoveryRequestFailed { source, .. } => {
+            crate::error::root_cause(source.as_ref())
+        }
+        _ => error.to_string(),
+    };
+    secrets.redact(&mut text);
+    clip(&text)
+}

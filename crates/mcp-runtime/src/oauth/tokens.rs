@@ -1,0 +1,122 @@
+//! Puts the login's token on a connection's requests, and renews it.
+
+use std::{io, sync::Arc, time::Duration};
+
+use rmcp::transport::auth::AuthError;
+use tokio::time::{sleep, timeout};
+
+use super::{Client, store::Entry};
+use crate::{Http, http::fault::HttpError, runtime::Tasks};
+
+/// How long a refresh may take, and so keep other processes waiting.
+const REFRESH_PATIENCE: Duration = Duration::from_secs(60);
+
+/// How long a shutdown waits for a refresh that is under way.
+const LAST_CHANCE: Duration = Duration::from_secs(2);
+
+pub(crate) struct Tokens {
+    entry: Entry,
+    client: Option<Client>,
+    tasks: Tasks,
+}
+
+impl Tokens {
+    /// Gives none if the server's definition allows no login.
+    pub(crate) fn of(http: &Http, tasks: &Tasks) -> Option<Arc<Self>> {
+        let entry = http.entry().ok().filter(|_| !http.has_fixed_token())?;
+        Some(Arc::new(Self { entry, client: http.oauth.client.clone(), tasks: tasks.clone() }))
+    }
+
+    /// Sends `request` with the stored token. After a 401, which shows that it did not run, it is
+    /// sent once more if a newer token can be had.
+    pub(crate) async fn authorize<T, Sent: Future<Output = Result<T, HttpError>>>(
+        self: &Arc<Self>,
+        request: impl Fn(Option<String>) -> Sent,
+    ) -> Result<T, HttpError> {
+        // The file is read each time, which is how another process's login or logout is seen.
+        let grant = self.entry.read().ok().and_then(|record| record.grant);
+        let mut token = match grant {
+            // If the refresh fails, the old token may still have some seconds left.
+            Some(grant) if grant.is_due() => {
+                self.replace(&grant.access_token).await.unwrap_or(Some(grant.access_token))
+            }
+            grant => grant.map(|grant| grant.access_token),
+        };
+        let mut error = match request(token.clone()).await {
+            Ok(response) => return Ok(response),
+            Err(error) => error,
+        };
+        if let (HttpError::AuthRequired(_), Some(rejected)) = (&error, &token)
+            && let Some(next) = self.replace(rejected).await?
+        {
+            token = Some(next);
+            match request(token.clone()).await {
+                Ok(response) => return Ok(response),
+                Err(again) => error = again,
+            }
+        }
+        if let Some(challenge) = error.auth_challenge() {
+            // Without the note, a login still finds its way by asking the server.
+            let _ = self.note(challenge, token).await;
+        }
+        Err(error)
+    }
+
+    /// Gives the token that follows `spent`, or none if that takes a new login.
+    async fn replace(self: &Arc<Self>, spent: &str) -> Result<Option<String>, AuthError> {
+        let (tokens, spent) = (self.clone(), spent.to_owned());
+        // A refresh token may work only once, so its answer must be saved even if the caller leaves.
+        let refresh = self.tasks.tracker.spawn(async move {
+            let too_late = async {
+                tokens.tasks.shutdown.cancelled().await;
+                sleep(LAST_CHANCE).await;
+            };
+            tokio::select! {
+                token = tokens.refresh(&spent) => Some(token),
+                () = too_late => None,
+            }
+        });
+        refresh.await.ok().flatten().unwrap_or_else(|| Err(failed("it was interrupted")))
+    }
+
+    async fn refresh(&self, spent: &str) -> Result<Option<String>, AuthError> {
+        let unusable = |error: io::Error| AuthError::CredentialStoreError(error.to_string());
+        let locked = self.entry.lock().await.map_err(unusable)?;
+        let mut record = self.entry.read().map_err(unusable)?;
+        let grant = match record.grant {
+            // Another task or process was quicker.
+            Some(grant) if grant.access_token != spent => return Ok(Some(grant.access_token)),
+            Some(grant) if grant.refresh_token.is_some() => grant,
+            _ => return Ok(None),
+        };
+        let next =
+            timeout(REFRESH_PATIENCE, grant.refreshed(&self.entry.url, self.client.as_ref()));
+        record.grant = match next.await.map_err(|_| failed("no answer came"))? {
+            Ok(next) => Some(next),
+            Err(AuthError::TokenRefreshRejected(_)) => None,
+            // The server names another issuer now. The grant stays, in case that passes.
+            Err(AuthError::AuthorizationRequired) => return Ok(None),
+            Err(error) => return Err(error),
+        };
+        locked.write(&record).map_err(unusable)?;
+        Ok(record.grant.map(|grant| grant.access_token))
+    }
+
+    /// Keeps what the server asked for, for the next login, unless one has come since `sent` was read.
+    async fn note(&self, challenge: &str, sent: Option<String>) -> io::Result<()> {
+        if self.entry.read()?.challenge.as_deref() == Some(challenge) {
+            return Ok(());
+        }
+        let locked = self.entry.lock().await?;
+        let mut record = self.entry.read()?;
+        if record.grant.as_ref().is_some_and(|grant| Some(&grant.access_token) != sent.as_ref()) {
+            return Ok(());
+        }
+        record.challenge = Some(challenge.to_owned());
+        locked.write(&record)
+    }
+}
+
+fn failed(reason: &str) -> AuthError {
+    AuthError::TokenRefreshFailed(reason.to_owned())
+}

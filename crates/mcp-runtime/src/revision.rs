@@ -1,0 +1,139 @@
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use tokio::{sync::Notify, time::Instant};
+use tool_router::Tool;
+
+use crate::{ServerConfig, catalog::Catalog, connection::Connection};
+
+/// Every server of one runtime at one moment. It is replaced whole, never edited.
+#[derive(Clone, Default)]
+pub(crate) struct Revision {
+    pub(crate) servers: BTreeMap<Arc<str>, Arc<Server>>,
+    /// Why the config was not reloaded, while that lasts.
+    pub(crate) config_warning: Option<String>,
+}
+
+/// One server as a [`Binding`](crate::Binding) saw it. It never changes.
+#[derive(Clone)]
+pub struct Server {
+    pub(crate) definition: Arc<Definition>,
+    pub(crate) state: ServerState,
+    pub(crate) last_error: Option<String>,
+    /// The connection that listed the catalog. It stays, lost, until another takes its place, so
+    /// that a restart does not change what the model is offered.
+    pub(crate) connection: Option<Arc<Connection>>,
+    pub(crate) catalog: Arc<Catalog>,
+    /// Until when a binding waits for it though it is optional.
+    pub(crate) grace: Option<Instant>,
+    /// Whether a binding that requires it should fail rather than wait.
+    pub(crate) given_up: bool,
+}
+
+/// One definition of a server. A reload that changes the config makes another.
+pub(crate) struct Definition {
+    /// Distinct for each definition in a runtime.
+    pub(crate) id: u64,
+    pub(crate) name: Arc<str>,
+    pub(crate) config: ServerConfig,
+    /// Cuts the pause before the next attempt to connect.
+    pub(crate) retry_now: Notify,
+}
+
+impl Server {
+    pub(crate) fn starting(definition: Arc<Definition>, grace: Instant) -> Self {
+        Self {
+            definition,
+            state: ServerState::Starting,
+            last_error: None,
+            connection: None,
+            catalog: Arc::default(),
+            grace: Some(grace),
+            given_up: false,
+        }
+    }
+
+    /// The name that it was configured under.
+    pub fn name(&self) -> &str {
+        &self.definition.name
+    }
+
+    /// Its definition.
+    pub fn config(&self) -> &ServerConfig {
+        &self.definition.config
+    }
+
+    /// Where it is in its life cycle.
+    pub fn state(&self) -> ServerState {
+        self.state
+    }
+
+    /// The latest thing that went wrong with it, even if it has recovered since.
+    pub fn last_error(&self) -> Option<&str> {
+        self.last_error.as_deref()
+    }
+
+    /// The protocol version that was agreed, such as `2026-07-28`.
+    pub fn protocol(&self) -> Option<&str> {
+        self.connection.as_ref().map(|connection| connection.link.info.protocol_version.as_str())
+    }
+
+    /// What the server wants the model to know.
+    pub fn instructions(&self) -> Option<&str> {
+        self.connection.as_ref()?.link.info.instructions.as_deref()
+    }
+
+    /// The names of its tools, as the server spells them, sorted.
+    pub fn tool_names(&self) -> impl Iterator<Item = &str> {
+        self.catalog.entries.iter().map(|entry| &*Tool::spec(&entry.tool).name)
+    }
+
+    /// The names of its other tools, which the config does not enable, or disables.
+    pub fn hidden_tool_names(&self) -> impl Iterator<Item = &str> {
+        self.catalog.hidden.iter().map(String::as_str)
+    }
+
+    /// What was wrong with its last listing, such as a tool that had to be left out.
+    pub fn warnings(&self) -> &[String] {
+        &self.catalog.warnings
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server")
+            .field("name", &self.name())
+            .field("state", &self.state)
+            .field("last_error", &self.last_error)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Where a [`Server`] is in its life cycle.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ServerState {
+    /// It is starting, or starting again.
+    Starting,
+    /// Its tools can be called.
+    Ready,
+    /// It runs, but its last listing failed. Calls are refused until one succeeds.
+    Stale,
+    /// It wants the user to log in.
+    NeedsLogin,
+    /// It could not be started. More attempts follow, at growing intervals.
+    Failed,
+}
+
+impl fmt::Display for ServerState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Starting => "starting",
+            Self::Ready => "ready",
+            Self::Stale => "stale",
+            Self::NeedsLogin => "needs login",
+            Self::Failed => "failed",
+        })
+    }
+}

@@ -1,0 +1,51 @@
+use std::{pin::pin, time::Duration};
+
+use tokio::{io::AsyncReadExt, process::ChildStderr, time::timeout};
+
+/// How much of the end of a server's stderr is kept.
+const KEPT: usize = 2048;
+
+/// How long the pipe may stay open after the process tree has ended.
+const LINGER: Duration = Duration::from_millis(50);
+
+/// Reads a child's stderr so that it never blocks on it, and keeps only the end.
+pub(super) struct Tail {
+    pipe: ChildStderr,
+    bytes: Vec<u8>,
+}
+
+impl Tail {
+    pub(super) fn new(pipe: ChildStderr) -> Self {
+        Self { pipe, bytes: Vec::new() }
+    }
+
+    pub(super) async fn follow_during<T>(&mut self, work: impl Future<Output = T>) -> T {
+        let mut work = pin!(work);
+        tokio::select! {
+            () = self.follow() => work.await,
+            output = &mut work => {
+                let _ = timeout(LINGER, self.follow()).await;
+                output
+            }
+        }
+    }
+
+    pub(super) fn text(&self) -> String {
+        let mut bytes = &self.bytes[..];
+        if bytes.len() == KEPT {
+            // Half a word may be half a token, which redaction would miss.
+            bytes = &bytes[bytes.iter().position(u8::is_ascii_whitespace).unwrap_or(0)..];
+        }
+        String::from_utf8_lossy(bytes).trim().to_owned()
+    }
+
+    async fn follow(&mut self) {
+        let mut buffer = vec![0; 8 * 1024];
+        while let Ok(count @ 1..) = self.pipe.read(&mut buffer).await {
+            self.bytes.extend_from_slice(&buffer[..count]);
+            self.bytes.drain(..self.bytes.len().saturating_sub(KEPT));
+            // A flood must not hold up the tasks that share this thread.
+            tokio::task::yield_now().await;
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! Odd catalogs harm nothing but themselves.
+
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use mcp_runtime::{
+    McpRuntime, ServerConfig, ServerState,
+    testing::{TestServer, TestTool},
+};
+use serde_json::{Value, json};
+use tool_router::Router;
+
+use crate::support::*;
+
+fn serving(pages: impl Fn(usize) -> Value + Send + Sync + 'static) -> ServerConfig {
+    let (server, count) = (TestServer::new([]), AtomicUsize::new(0));
+    server.on_list(move |_| std::future::ready(Some(pages(count.fetch_add(1, SeqCst)))));
+    server.config()
+}
+
+async fn outcome(config: ServerConfig) -> (Vec<String>, Vec<String>) {
+    let binding = start(config).await.bind().await.unwrap();
+    let server = &binding.servers()[0];
+    (server.tool_names().map(str::to_owned).collect(), server.warnings().to_vec())
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_page_is_read() {
+    let config = serving(|page| {
+        let tool = json!({ "name": format!("t{page}"), "inputSchema": {} });
+        json!({ "tools": [tool], "nextCursor": (page < 199).then(|| page.to_string()) })
+    });
+    assert_eq!(outcome(config).await.0.len(), 200);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cursor_that_repeats_ends_the_listing() {
+    let config = serving(|_| json!({ "tools": [balance().0], "nextCursor": "again" }));
+    let (tools, warnings) = outcome(config).await;
+    assert_eq!(
+        (tools.join(" "), warnings.join(" ")),
+        ("balance".into(), "it repeats a page of its tools".into())
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_malformed_or_ambiguous_tool_is_left_out_alone() {
+    let config = serving(|_| {
+        let odd = [json!({ "name": "bare" }), json!({ "name": "odd", "inputSchema": 7 }), json!(1)];
+        let twins = [transfer("dollars").0, transfer("cents").0, balance().0, balance().0];
+        json!({ "tools": ([&odd[..], &twins].concat()) })
+    });
+    insta::assert_debug_snapshot!(outcome(config).await, @r#"
+    (
+        [
+            "balance",
+            "bare",
+        ],
+        [
+            "its tool `odd` is left out: invalid type: integer `7`, expected a map",
+            "its tool `?` is left out: invalid type: integer `1`, expected struct Tool",
+            "its tool `transfer` is left out: two have that name",
+        ],
+    )
+    "#);
+}
+
+#[tokio::test(start_paused = true)]
+async fn tools_are_enabled_then_disabled_and_a_typo_is_pointed_out() {
+    let config = bank(false).config().enabled_tools(["transfer", "balance", "ballance"]);
+    let (tools, warnings) = outcome(config.disabled_tools(["transfer", "wipe"])).await;
+    assert_eq!(tools, ["balance"]);
+    assert_eq!(
+        warnings,
+        [
+            "it has no tool `ballance`, which the config enables",
+            "it has no tool `wipe`, which the config disables"
+        ]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_endless_catalog_fails_its_own_server_only() {
+    let endless = serving(|page| {
+        let tools = (0..1000).map(|n| json!({ "name": format!("t{page}_{n}"), "inputSchema": {} }));
+        json!({ "tools": tools.collect::<Vec<_>>(), "nextCursor": page.to_string() })
+    });
+    let builder = McpRuntime::builder().server("endless", endless.required(false));
+    let binding = builder.server("bank", bank(false).config()).start().await.bind().await.unwrap();
+
+    let endless = binding.server("endless").unwrap();
+    assert_eq!((endless.state(), binding.tools().len()), (ServerState::Failed, 2));
+    assert!(endless.last_error().unwrap().contains("limit of 10000 tools"), "{endless:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_schema_too_deep_to_parse_takes_no_other_tool_with_it() {
+    let brackets = r#"\" \\"#.to_owned() + &"[{".repeat(200);
+    let deep = (0..150).fold(json!({ "title": brackets }), |inner, _| json!({ "not": inner }));
+    let tools =
+        [json!({ "name": "deep", "inputSchema": deep }), TestTool::new("plain", &brackets).0];
+    let config = serving(move |_| json!({ "tools": tools }));
+
+    let binding = start(config).await.bind().await.unwrap();
+    let router = Router::new(binding.tools().to_vec(), &Default::default());
+    assert_eq!((router.specs().len(), &*router.specs()[0].description), (1, &*brackets));
+    assert_eq!(router.dropped()[0].reason, "its schema is nested more than 64 levels deep");
+}

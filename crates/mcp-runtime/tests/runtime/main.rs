@@ -1,0 +1,20 @@
+//! The runtime against real `rmcp` servers.
+#![allow(clippy::unwrap_used)]
+
+mod calls;
+mod drift;
+#[cfg(feature = "http")]
+mod http;
+mod interleaving;
+mod life_cycle;
+mod listings;
+#[cfg(feature = "oauth")]
+mod oauth;
+mod processes;
+mod puppet;
+mod questions;
+#[cfg(feature = "http")]
+mod reference;
+#[cfg(feature = "http")]
+mod site;
+mod support;

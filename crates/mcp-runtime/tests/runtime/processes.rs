@@ -1,0 +1,172 @@
+//! Servers that are real child processes.
+
+use std::{env, fs, process::Stdio, sync::Arc, time::Duration};
+
+use mcp_runtime::{ServerConfig, Servers};
+use serde_json::json;
+use tempfile::{TempDir, tempdir};
+use tokio::{
+    io::AsyncReadExt,
+    net::{UnixListener, UnixStream},
+    process::Command,
+    sync::Notify,
+};
+use turn_core::{CallScope, Turn};
+
+use crate::{
+    puppet::{ARGS, config, shell, tree},
+    support::*,
+};
+
+const PLAIN: &str = r#"exec "$@""#;
+
+#[tokio::test]
+async fn a_failed_start_gives_the_exit_status_and_the_end_of_stderr_without_tokens() {
+    let script = r#"i=0; while [ $i -lt 999 ]; do i=$((i+1)); echo "line $i" >&2; done
+        echo "bad key $API_KEY" >&2; exit 7"#;
+    let runtime = start(config(shell(script).env("API_KEY", "sk-1234567890"))).await;
+    let reason = runtime.bind().await.unwrap_err().reason;
+
+    assert!(reason.contains("(exit status: 7)") && !reason.contains("line 1\n"), "{reason}");
+    assert!(reason.ends_with("line 999\nbad key [redacted]"), "{reason}");
+    runtime.shutdown().await;
+}
+
+#[tokio::test]
+async fn a_missing_command_is_named() {
+    let runtime = start(ServerConfig::stdio("no-such-server", ["-y"]).required(true)).await;
+    insta::assert_snapshot!(runtime.bind().await.unwrap_err().reason, @"`no-such-server` cannot be run: No such file or directory (os error 2)");
+}
+
+#[tokio::test]
+async fn a_child_gets_only_the_allowed_variables_and_its_own() {
+    let runtime = start(config(shell(PLAIN).env("EXTRA", "1"))).await;
+    let names = call(&runtime.bind().await.unwrap(), "env").await.to_text();
+    let names: Vec<_> = names.split(' ').collect();
+
+    assert!(names.contains(&"PATH") && names.contains(&"EXTRA"), "{names:?}");
+    assert!(env::var_os("CARGO_PKG_NAME").is_some() && !names.contains(&"CARGO_PKG_NAME"));
+    runtime.shutdown().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn junk_floods_and_a_huge_reply_leave_the_connection_working() {
+    for stdio in [shell(PLAIN), shell(PLAIN).env("MODERN", "1")] {
+        let runtime = start(config(stdio)).await;
+        let binding = runtime.bind().await.unwrap();
+
+        assert_eq!(call(&binding, "junk").await.to_text(), "after junk");
+        assert_eq!(call(&binding, "flood").await.to_text(), "flooded");
+        assert_refused(
+            &call(&binding, "huge").await,
+            "ran, but its result is past the limit of 16",
+        );
+        assert_eq!(call(&binding, "balance").await.to_text(), "ran balance");
+        runtime.shutdown().await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_server_that_exits_in_a_call_is_restarted_and_its_last_words_are_kept() {
+    let runtime = start(config(shell(PLAIN))).await;
+    assert_refused(&call(&runtime.bind().await.unwrap(), "exit").await, "outcome is unknown");
+
+    let binding = runtime.bind().await.unwrap();
+    assert_eq!(call(&binding, "balance").await.to_text(), "ran balance");
+    insta::assert_snapshot!(binding.servers()[0].last_error().unwrap(), @r"
+    its process ended (exit status: 3), and its stderr ends with:
+    out of luck
+    ");
+    runtime.shutdown().await;
+}
+
+#[tokio::test]
+async fn an_older_server_may_exit_on_the_probe_or_ignore_it() {
+    let exits = r#"read -r line; case $line in *discover*) exit 1;; esac
+        { printf '%s\n' "$line"; while read -r line; do printf '%s\n' "$line"; done; } | "$@""#;
+    let ignores = r#"read -r _; exec "$@""#;
+    for script in [exits, ignores] {
+        // `rmcp` by itself would wait longer than this for an answer to the probe.
+        let runtime = start(config(shell(script)).startup_timeout(Duration::from_secs(9))).await;
+        let binding = runtime.bind().await.unwrap();
+        let server = &binding.servers()[0];
+        assert_eq!((server.protocol(), server.last_error()), (Some("2025-11-25"), None));
+        runtime.shutdown().await;
+    }
+}
+
+#[tokio::test]
+async fn a_cancellation_arrives_though_a_shutdown_follows_at_once() {
+    let script = r#"while read -r line; do
+        printf '%s\n' "$line" >>heard; printf '%s\n' "$line"; done | "$@""#;
+    let dir = tempdir().unwrap();
+    let runtime = start(config(shell(script).cwd(dir.path()))).await;
+    let binding = runtime.bind().await.unwrap();
+    let started = Arc::new(Notify::new());
+    let tell = started.clone();
+    let scope = CallScope::new(Turn::builder().build()).on_progress(move |_, _| tell.notify_one());
+
+    tokio::select! {
+        output = call_in(&scope, &binding, "mcp__bank__hang", json!({})) => panic!("{output:?}"),
+        () = started.notified() => runtime.shutdown().await,
+    }
+    let heard = fs::read_to_string(dir.path().join("heard")).unwrap();
+    assert!(heard.lines().last().unwrap().contains("notifications/cancelled"), "{heard}");
+}
+
+#[tokio::test]
+async fn the_whole_tree_ends_on_a_shutdown() {
+    let house = House::new();
+    let runtime = start(tree(&house.socket)).await;
+    let (_binding, lodgers) = (runtime.bind().await.unwrap(), house.lodgers().await);
+    runtime.shutdown().await;
+    assert_all_end(lodgers).await;
+}
+
+#[tokio::test]
+async fn the_whole_tree_ends_on_a_reload_once_no_binding_holds_it() {
+    let house = House::new();
+    let runtime = start(tree(&house.socket)).await;
+    let (binding, lodgers) = (runtime.bind().await.unwrap(), house.lodgers().await);
+    runtime.configure(Servers::new()).await;
+    assert_eq!(call(&binding, "balance").await.to_text(), "ran balance");
+    drop(binding);
+    assert_all_end(lodgers).await;
+}
+
+#[tokio::test]
+async fn the_whole_tree_ends_when_its_parent_is_killed() {
+    let house = House::new();
+    let mut parent = Command::new(env::current_exe().unwrap());
+    parent.args(ARGS).env("ROLE", "parent").env("SOCKET", &house.socket);
+    let mut parent = parent.stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
+    let lodgers = house.lodgers().await;
+    parent.start_kill().unwrap();
+    assert_all_end(lodgers).await;
+}
+
+/// Where the processes of a [`tree`] show that they live.
+struct House {
+    socket: String,
+    listener: UnixListener,
+    _dir: TempDir,
+}
+
+impl House {
+    fn new() -> Self {
+        let dir = tempdir().unwrap();
+        let socket = dir.path().join("socket").display().to_string();
+        Self { listener: UnixListener::bind(&socket).unwrap(), socket, _dir: dir }
+    }
+
+    async fn lodgers(&self) -> [UnixStream; 3] {
+        let next = async || eventually(self.listener.accept()).await.unwrap().0;
+        [next().await, next().await, next().await]
+    }
+}
+
+async fn assert_all_end(lodgers: [UnixStream; 3]) {
+    for mut lodger in lodgers {
+        assert_eq!(eventually(lodger.read(&mut [0])).await.unwrap(), 0);
+    }
+}
