@@ -1,0 +1,17 @@
+//! Prints what a model would see in a folder: `cargo run -p step-capture --example look -- DIR`.
+#![allow(clippy::print_stdout)]
+
+use step_capture::{Capturer, LocalFolder, Sources};
+use turn_core::{Secrets, Turn};
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let folder = LocalFolder::new(std::env::args().nth(1).unwrap_or_else(|| ".".to_owned()))?;
+    let turn = Turn::builder().environment(folder).build();
+
+    let mut capturer = Capturer::new(Sources::default());
+    let step = capturer.steps(&Secrets::default()).capture(&turn, &[]).await?;
+    println!("{}", step.news(None));
+    step.warnings().iter().for_each(|warning| println!("warning: {warning}"));
+    Ok(())
+}

@@ -1,0 +1,161 @@
+use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
+
+use mcp_runtime::McpRuntime;
+use tool_router::{Router, Tool};
+use turn_core::{Extensions, Secrets, ToolSpec, Turn, async_trait};
+
+use crate::{Plugin, ProjectDocs, SourceError, shelf::IndexCache};
+
+/// What Steps are captured from, besides the Turn's environments. It starts with nothing.
+///
+/// Clones share the servers, the tools and their search index, so many sessions can start from one.
+#[derive(Clone)]
+#[must_use]
+pub struct Sources {
+    pub(crate) runtimes: Vec<McpRuntime>,
+    pub(crate) tools: Vec<(Tool, Condition)>,
+    pub(crate) tool_sources: Vec<Arc<dyn ToolSource>>,
+    pub(crate) world_sources: Vec<(String, Arc<dyn WorldSource>)>,
+    pub(crate) on_plugins: Option<Arc<PluginListener>>,
+    pub(crate) docs: Arc<ProjectDocs>,
+    pub(crate) global_folder: Option<PathBuf>,
+    pub(crate) tool_search: bool,
+    pub(crate) grace: Duration,
+    pub(crate) secrets: Secrets,
+    pub(crate) indexes: IndexCache,
+}
+
+/// An embedder's own tools are never deferred, unless there are more than this.
+const MOST_PINNED: usize = 32;
+
+type Condition = fn(&Turn) -> bool;
+type PluginListener = dyn Fn(&[Plugin]) + Send + Sync;
+
+impl Default for Sources {
+    fn default() -> Self {
+        Self {
+            runtimes: Vec::new(),
+            tools: Vec::new(),
+            tool_sources: Vec::new(),
+            world_sources: Vec::new(),
+            on_plugins: None,
+            docs: Arc::default(),
+            global_folder: None,
+            tool_search: true,
+            grace: Duration::from_secs(1),
+            secrets: Secrets::default(),
+            indexes: IndexCache::default(),
+        }
+    }
+}
+
+impl Sources {
+    /// Offers this tool in every Step.
+    pub fn tool(self, tool: Tool) -> Self {
+        self.tool_if(|_| true, tool)
+    }
+
+    /// Offers this tool in the Turns that `condition` accepts.
+    pub fn tool_if(mut self, condition: fn(&Turn) -> bool, tool: Tool) -> Self {
+        self.tools.push((tool, condition));
+        self
+    }
+
+    /// Offers the tools of these servers. Where two runtimes have a server of one name, the later
+    /// is used, so a session can add private servers to shared ones.
+    pub fn mcp(mut self, runtime: McpRuntime) -> Self {
+        self.runtimes.push(runtime);
+        self
+    }
+
+    /// Asks `source` for more tools before each request.
+    pub fn tool_source(mut self, source: impl ToolSource) -> Self {
+        self.tool_sources.push(Arc::new(source));
+        self
+    }
+
+    /// Asks `source` for the section `name` of the world before each request.
+    pub fn world_source(mut self, name: impl Into<String>, source: impl WorldSource) -> Self {
+        self.world_sources.push((name.into(), Arc::new(source)));
+        self
+    }
+
+    /// Shows `listener` the plugins of the first environment in each capture, just before the MCP
+    /// servers are bound. No plugin's server starts unless the embedder configures it.
+    pub fn on_plugins(self, listener: impl Fn(&[Plugin]) + Send + Sync + 'static) -> Self {
+        Self { on_plugins: Some(Arc::new(listener)), ..self }
+    }
+
+    /// Sets how a project's instructions are found.
+    pub fn project_docs(self, docs: ProjectDocs) -> Self {
+        Self { docs: Arc::new(docs), ..self }
+    }
+
+    /// Reads `AGENTS.md` from this local folder too, ahead of any project's.
+    pub fn global_instructions(self, folder: impl Into<PathBuf>) -> Self {
+        Self { global_folder: Some(folder.into()), ..self }
+    }
+
+    /// Sets whether a large catalog is deferred behind `tool_search`. It is by default.
+    pub fn tool_search(self, tool_search: bool) -> Self {
+        Self { tool_search, ..self }
+    }
+
+    /// Sets how long a session's first Step waits for optional environments. The default is 1 s.
+    pub fn optional_grace(self, grace: Duration) -> Self {
+        Self { grace, ..self }
+    }
+
+    /// Adds to what is masked in the world and in tools' results.
+    pub fn secrets(self, more: &Secrets) -> Self {
+        Self { secrets: self.secrets.iter().chain(more.iter()).collect(), ..self }
+    }
+
+    /// The embedder's own tools that every Step of `turn` offers, as the model would see them.
+    pub fn own_tools(&self, turn: &Turn) -> Arc<[ToolSpec]> {
+        Router::new(self.pinned_and_other_tools(turn).0, turn.capabilities()).specs().clone()
+    }
+
+    pub(crate) fn pinned_and_other_tools(&self, turn: &Turn) -> (Vec<Tool>, Vec<Tool>) {
+        let tools = self.tools.iter().filter(|(_, condition)| condition(turn));
+        let tools: Vec<_> = tools.map(|(tool, _)| tool.clone()).collect();
+        if tools.len() > MOST_PINNED { (Vec::new(), tools) } else { (tools, Vec::new()) }
+    }
+}
+
+impl fmt::Debug for Sources {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sources").field("runtimes", &self.runtimes).finish_non_exhaustive()
+    }
+}
+
+/// Tools that may differ from one Step to the next.
+#[async_trait]
+pub trait ToolSource: Send + Sync + 'static {
+    /// The tools for the Step being captured. Giving the same `Arc` again costs that Step nothing.
+    ///
+    /// An error fails the capture, and the future is dropped if the Turn is cancelled.
+    async fn tools(&self, turn: &Turn) -> Result<Arc<[Tool]>, SourceError>;
+}
+
+/// An embedder's own section of the world.
+#[async_trait]
+pub trait WorldSource: Send + Sync + 'static {
+    /// The section's text now, or `None` to leave it out. The model is told only when it changes.
+    ///
+    /// What goes into `store` is there for this Step's tool calls, so they can act on the very state
+    /// that the model saw. An error fails the capture, and the future is dropped if the Turn is
+    /// cancelled.
+    async fn capture(
+        &self,
+        turn: &Turn,
+        store: &mut Extensions,
+    ) -> Result<Option<String>, SourceError>;
+}
+
+#[async_trait]
+impl<F: Fn() -> String + Send + Sync + 'static> WorldSource for F {
+    async fn capture(&self, _: &Turn, _: &mut Extensions) -> Result<Option<String>, SourceError> {
+        Ok(Some(self()))
+    }
+}

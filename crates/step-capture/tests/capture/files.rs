@@ -1,0 +1,187 @@
+//! Which files changed between two Steps.
+
+use std::{collections::BTreeMap, fs, path::PathBuf};
+
+use proptest::{prelude::*, test_runner::RngSeed};
+use turn_core::{Environment, FileChange};
+
+use crate::support::*;
+
+/// Starts tracking, and waits until the watches are set.
+async fn track(site: &mut Site) {
+    site.folder = site.folder.clone().tracking_files();
+    site.folder.changes(Some(0)).await;
+    site.capture().await;
+}
+
+async fn news(site: &mut Site) -> String {
+    let step = site.capture().await;
+    step.news(Some(step.world())).to_string()
+}
+
+#[tokio::test]
+async fn each_change_is_told_once_and_ignored_files_never() {
+    let mut site = Site::new();
+    for path in ["edit.rs", "gone.rs", "saved.rs", "old/a.rs", "target/debug/x"] {
+        site.write(path, "1");
+    }
+    site.write(".gitignore", "/target\n*.log\n!keep.log\n");
+    site.write(".git/info/exclude", "scratch\n");
+    track(&mut site).await;
+
+    for path in [
+        "edit.rs",
+        "new/deep/b.rs",
+        "target/debug/x",
+        "new/x.log",
+        "keep.log",
+        "scratch",
+        ".git/index",
+    ] {
+        site.write(path, "2");
+    }
+    site.write("odd\nname", "");
+    site.write("saved.tmp", "2");
+    fs::rename(site.path("saved.tmp"), site.path("saved.rs")).unwrap();
+    fs::rename(site.path("old"), site.path("moved")).unwrap();
+    fs::remove_file(site.path("gone.rs")).unwrap();
+    insta::assert_snapshot!(news(&mut site).await, @r#"
+    <world kind="files" name="local">
+    changed: edit.rs
+    deleted: gone.rs
+    created: keep.log
+    created: "odd\nname"
+    changed: saved.rs
+    created: moved/a.rs
+    deleted: old/a.rs
+    created: new/deep/b.rs
+    </world>
+    "#);
+    assert_eq!(news(&mut site).await, "");
+
+    site.write("build/out.o", "");
+    site.write("moved/a.rs", "3");
+    site.write(".gitignore", "/target\n*.log\n/build\n");
+    let text = news(&mut site).await;
+    assert!(text.contains("changed: moved/a.rs") && text.lines().count() == 4, "{text}");
+}
+
+#[tokio::test]
+async fn a_flood_is_summarised_even_past_the_kernels_queue() {
+    let mut site = Site::new();
+    site.write("flood/first", "");
+    site.write("gone", "");
+    track(&mut site).await;
+    let flood = site.path("flood");
+    (0..17_000).for_each(|n| fs::write(flood.join(n.to_string()), "").unwrap());
+    fs::remove_file(site.path("gone")).unwrap();
+
+    let text = news(&mut site).await;
+    let counted =
+        text.split("and ").last().unwrap().split(' ').next().unwrap().parse::<usize>().unwrap();
+    assert!(text.contains("deleted: gone") && text.lines().count() == 53, "{text}");
+    // A file from just before the overflow may be counted as changed too.
+    assert!((16_951..=16_952).contains(&counted), "{text}");
+}
+
+#[tokio::test]
+async fn each_session_on_one_watch_hears_of_a_change() {
+    let mut site = Site::new();
+    track(&mut site).await;
+    let other = site.capturer.fork();
+    site.write("a.rs", "");
+    let first = news(&mut site).await;
+    site.capturer = other;
+    assert_eq!((first.contains("created: a.rs"), first), (true, news(&mut site).await));
+}
+
+#[derive(Debug, Clone)]
+enum Edit {
+    Write(PathBuf),
+    Remove(PathBuf),
+    Move(PathBuf, PathBuf),
+    Ask,
+}
+
+fn edit() -> impl Strategy<Value = Edit> {
+    let path = || {
+        prop::collection::vec(prop::sample::select(&["a", "b", "c"][..]), 1..4)
+            .prop_map(PathBuf::from_iter)
+    };
+    prop_oneof![
+        4 => path().prop_map(Edit::Write),
+        1 => path().prop_map(Edit::Remove),
+        2 => (path(), path()).prop_map(|(from, to)| Edit::Move(from, to)),
+        2 => Just(Edit::Ask),
+    ]
+}
+
+fn contents(root: &std::path::Path, folder: PathBuf, found: &mut BTreeMap<PathBuf, Vec<u8>>) {
+    for entry in fs::read_dir(root.join(&folder)).unwrap().flatten() {
+        match fs::read(entry.path()) {
+            Ok(bytes) => drop(found.insert(folder.join(entry.file_name()), bytes)),
+            Err(_) => contents(root, folder.join(entry.file_name()), found),
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 100,
+        rng_seed: RngSeed::Fixed(4),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn the_changes_add_up_to_what_is_on_disk(edits in prop::collection::vec(edit(), 1..40)) {
+        let runtime = tokio::runtime::Builder::new_current_thread().build()?;
+        let site = Site::at("elsewhere");
+        let (root, folder) = (site.folder.cwd(), site.folder.clone().tracking_files());
+        let (mut mark, mut known) = (runtime.block_on(folder.changes(Some(0))).unwrap().mark, BTreeMap::new());
+
+        for (number, edit) in edits.into_iter().chain([Edit::Ask]).enumerate() {
+            // An edit that the tree does not allow fails, and changes nothing.
+            let _ = match edit {
+                Edit::Write(path) => fs::create_dir_all(root.join(&path).parent().unwrap())
+                    .and_then(|()| fs::write(root.join(path), number.to_string())),
+                Edit::Remove(path) => fs::remove_file(root.join(&path)).or(fs::remove_dir_all(root.join(path))),
+                Edit::Move(from, to) => fs::rename(root.join(from), root.join(to)),
+                Edit::Ask => {
+                    let (changes, mut now) = (runtime.block_on(folder.changes(Some(mark))).unwrap(), BTreeMap::new());
+                    contents(root, PathBuf::new(), &mut now);
+                    for (path, change) in changes.files {
+                        let was_there = match now.get(&path) {
+                            Some(bytes) => known.insert(path.clone(), bytes.clone()),
+                            None => known.remove(&path),
+                        };
+                        let expected = (change != FileChange::Created, change != FileChange::Deleted);
+                        prop_assert_eq!((was_there.is_some(), now.contains_key(&path)), expected);
+                    }
+                    prop_assert_eq!(&known, &now);
+                    mark = changes.mark;
+                    Ok(())
+                }
+            };
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_resumed_session_hears_what_changed_while_nobody_watched() {
+    let mut site = Site::new();
+    site.write("old.rs", "");
+    site.write("edited.rs", "");
+    // A file's time is taken from a clock that moves in ticks.
+    let (left_at, tick) = (std::time::SystemTime::now(), site.path("../elsewhere/tick"));
+    while fs::write(&tick, "x").and_then(|()| tick.metadata()?.modified()).unwrap() <= left_at {}
+    site.write("edited.rs", "x");
+
+    site.folder = site.folder.clone().tracking_files();
+    site.capturer = step_capture::Capturer::resume(Default::default(), Default::default(), left_at);
+    assert_eq!(
+        news(&mut site).await,
+        "<world kind=\"files\" name=\"local\">\nchanged: edited.rs\n</world>"
+    );
+    assert_eq!(news(&mut site).await, "");
+}

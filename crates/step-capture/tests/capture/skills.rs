@@ -1,0 +1,145 @@
+use std::fs;
+
+use crate::support::*;
+
+async fn read(text: impl AsRef<[u8]>) -> String {
+    let mut site = Site::new();
+    site.write(".agents/skills/folder/SKILL.md", text);
+    let step = site.capture().await;
+    match step.environments()[0].skills() {
+        [skill] => format!("{} | {} | {}", skill.name, skill.description, skill.body),
+        _ => step.warnings()[0].split("left out: ").last().unwrap().to_owned(),
+    }
+}
+
+#[tokio::test]
+async fn front_matter_is_taken_as_people_write_it() {
+    let mut seen = Vec::new();
+    for front in [
+        "name: audit\ndescription: Audits.",
+        "description: Use when: asked, or at 10:30. See \"docs\".",
+        "description: Use when:\n  the build fails: twice\nname: 2024",
+        "description: Fixes issue #12 in C# code",
+        "description: \"Quoted: fine.\"  # a note\nmetadata:\n  short: x\nallowed-tools: [Read, Bash]",
+        "description: >\n  Folded over\n  two lines.\nargument-hint: [file] [line]",
+        "description: `cargo` helper",
+        "description: Audits.\n  Use when: asked\nargument-hint: {file} [x]",
+        "description:\n  Use when: asked",
+        "description:\u{a0}\"Audit\" the ledger",
+        "{ name: flow, description: Flows. }",
+        "name: audit",
+        "- a list",
+    ] {
+        seen.push(read(format!("---\n{front}\n---\nBody.\n")).await);
+    }
+    seen.push(read("# No front matter").await);
+    seen.push(read(format!("---\nname: {}\ndescription: Long.\n---\n", "n".repeat(65))).await);
+    seen.push(read(skill("Big.") + &"x".repeat(1 << 20)).await);
+    insta::assert_snapshot!(seen.join("\n"), @r#"
+    audit | Audits. | Body.
+    folder | Use when: asked, or at 10:30. See "docs". | Body.
+    2024 | Use when: the build fails: twice | Body.
+    folder | Fixes issue #12 in C# code | Body.
+    folder | Quoted: fine. | Body.
+    folder | Folded over two lines. | Body.
+    folder | `cargo` helper | Body.
+    folder | Audits. Use when: asked | Body.
+    folder | Use when: asked | Body.
+    folder | "Audit" the ledger | Body.
+    flow | Flows. | Body.
+    its front matter has no `description`
+    its front matter has no `description`
+    it does not begin with front matter between `---` lines
+    its name is longer than 64 characters
+    it is larger than 1024 KiB
+    "#);
+
+    for bytes in saved_forms("\n--- \nname: prüfen\ndescription: Use: 今.\n---\nOne.\nTwo.") {
+        assert_eq!(read(bytes).await, "prüfen | Use: 今. | One.\nTwo.");
+    }
+}
+
+#[tokio::test]
+async fn skills_come_from_each_root_and_the_nearest_keeps_the_name() {
+    let mut site = Site::at("project/app");
+    site.write("app/.agents/skills/lint/SKILL.md", skill("Near."));
+    site.write(".agents/skills/lint/SKILL.md", skill("Far."));
+    site.write(".codex/skills/group/deep/SKILL.md", skill("Grouped."));
+    site.write("../home/.agents/skills/mine/SKILL.md", skill("At home."));
+    site.write("other/.agents/skills/not/SKILL.md", skill("Off the way."));
+    insta::assert_snapshot!(site.seen("skill").await, @"
+    lint: Near. file: /project/app/.agents/skills/lint/SKILL.md
+    lint (/project/.agents/skills/lint/SKILL.md): Far. file: /project/.agents/skills/lint/SKILL.md
+    deep: Grouped. file: /project/.codex/skills/group/deep/SKILL.md
+    mine: At home. file: /home/.agents/skills/mine/SKILL.md
+    ");
+}
+
+#[tokio::test]
+async fn a_folder_may_be_a_link_but_a_file_may_not_lead_just_anywhere() {
+    let mut site = Site::new();
+    site.write("../elsewhere/shared/SKILL.md", skill("Linked folder."));
+    site.write("../elsewhere/diary.md", skill("Private."));
+    site.write("docs/inside.md", skill("Linked file."));
+    site.link(".agents/skills/shared", site.path("../elsewhere/shared"));
+    site.link(".codex/skills/shared", site.path("../elsewhere/shared"));
+    site.link(".agents/skills/inside/SKILL.md", site.path("docs/inside.md"));
+    site.link(".agents/skills/leak/SKILL.md", site.path("../elsewhere/diary.md"));
+    insta::assert_snapshot!(site.seen("skill").await, @"
+    inside: Linked file. file: /project/.agents/skills/inside/SKILL.md
+    shared: Linked folder. file: /project/.agents/skills/shared/SKILL.md
+    warning: /project/.agents/skills/leak/SKILL.md is left out: it is a link that leads out of the project
+    ");
+}
+
+#[tokio::test]
+async fn a_loop_and_a_huge_tree_hide_nothing_else() {
+    let mut site = Site::new();
+    site.write(".agents/skills/zz/good/SKILL.md", skill("Found."));
+    site.link(".agents/skills/loop/up", "..");
+    site.link(".agents/skills/loop/again", ".");
+    site.link(".agents/skills/dangling", "nowhere");
+    for n in 0..2_100 {
+        fs::create_dir(site.path(format!(".agents/skills/huge/{n}"))).unwrap();
+    }
+    insta::assert_snapshot!(site.seen("skill").await, @"
+    good: Found. file: /project/.agents/skills/zz/good/SKILL.md
+    warning: /project/.agents/skills/loop/again is left out: it is a link that loops
+    warning: /project/.agents/skills was searched only in part: the limits are 6 levels, 2000 folders, 20000 entries and 16 MiB
+    ");
+}
+
+#[tokio::test]
+async fn a_mention_loads_the_body_which_stays_and_follows_edits() {
+    let mut site = Site::new();
+    for name in ["pdf", "pdf-forms", "other"] {
+        site.write(format!(".agents/skills/{name}/SKILL.md"), skill("A skill."));
+    }
+    site.capture_for("It costs $5, in $HOME, unlike $others. Use $pdf-forms.").await;
+    site.write(".agents/skills/pdf-forms/SKILL.md", skill("A skill.") + "More.");
+    assert_eq!(site.seen("skill_body").await, "pdf-forms: The body. More.");
+}
+
+#[tokio::test]
+async fn the_homes_skills_are_read_even_if_the_home_is_hidden() {
+    let mut site = Site::new();
+    site.folder = site.folder.clone().hiding(site.top.join("home"));
+    site.write("../home/.agents/skills/mine/SKILL.md", skill("Mine."));
+    site.write("../home/tokens/SKILL.md", skill("Secret."));
+    site.link("../home/.agents/skills/leak", "../../tokens");
+    let step = site.capture().await;
+    let found: Vec<_> = step.environments()[0].skills().iter().map(|it| &it.description).collect();
+    assert_eq!(found, ["Mine."]);
+}
+
+#[tokio::test]
+async fn a_list_that_would_crowd_out_the_work_is_cut_short() {
+    let mut site = Site::new();
+    (0..800).for_each(|n| {
+        site.write(format!(".agents/skills/{n}/SKILL.md"), skill(&"Long. ".repeat(99)))
+    });
+    let seen = site.seen("skill").await;
+    assert!(
+        seen.len() < 135_000 && seen.ends_with("more skills are not listed, for lack of room.")
+    );
+}
