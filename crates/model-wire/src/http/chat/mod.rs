@@ -1,0 +1,174 @@
+//! OpenAI's Chat Completions: how a request is written.
+
+mod calls;
+mod decode;
+
+use std::{borrow::Cow, collections::BTreeMap};
+
+use serde::Serialize;
+use serde_json::{Value, json};
+use turn_core::{Capabilities, Head, Item, Part, Reply, ToolResult, ToolSpec};
+
+use super::{
+    codec::{Codec, Decoder, Settings},
+    json::List,
+    legal::{self, Output},
+};
+
+const MAX_ID: usize = 40;
+
+pub(super) struct Chat;
+
+impl Codec for Chat {
+    fn path(&self) -> &'static str {
+        "/chat/completions"
+    }
+
+    fn options(&self, _: &Capabilities) -> Vec<(&'static str, Value)> {
+        vec![("stream_options", json!({ "include_usage": true }))]
+    }
+
+    fn head(&self, settings: &Settings, head: Head<'_>, out: &mut Vec<u8>) {
+        let mut body = settings.open(head, out);
+        if !head.tools.is_empty() {
+            body.field("tools", &head.tools.iter().map(Tool::new).collect::<Vec<_>>());
+        }
+        let mut list = body.open_list("messages");
+        if !legal::is_blank(head.system) {
+            list.push(&Message::System { content: head.system });
+            // The first item cannot know that a message came before it.
+            out.push(b',');
+        }
+    }
+
+    fn item(&self, settings: &Settings, item: &Item, list: &mut List<'_>) {
+        if let Some(content) = legal::user_text(item) {
+            list.push(&Message::User { content });
+        } else if let Item::Reply(reply) = item {
+            push_reply(settings, reply, list);
+        } else if let Item::Results(results) = item {
+            push_results(settings, results, list);
+        }
+    }
+
+    fn decoder(&self, _: &Settings) -> Box<dyn Decoder> {
+        Box::<decode::Chunks>::default()
+    }
+}
+
+fn push_reply(settings: &Settings, reply: &Reply, list: &mut List<'_>) {
+    let (mut reasoning, mut tool_calls) = (BTreeMap::<_, String>::new(), Vec::new());
+    for part in &reply.parts {
+        match part {
+            Part::Reasoning { text, native } => {
+                if let Some(field) = settings.own(native).and_then(|data| data["field"].as_str()) {
+                    reasoning.entry(field).or_default().push_str(text);
+                }
+            }
+            Part::Call { call, native } => tool_calls.push(Call {
+                id: legal::id(&call.id, MAX_ID),
+                function: Invocation {
+                    name: legal::name(&call.name),
+                    arguments: legal::arguments(&call.arguments),
+                },
+                extra_content: settings.own(native),
+            }),
+            _ => {}
+        }
+    }
+    let content = Some(reply.to_text()).filter(|text| !legal::is_blank(text));
+    if content.is_some() || !tool_calls.is_empty() {
+        list.push(&Message::Assistant { content, reasoning, tool_calls });
+    }
+}
+
+/// A tool's message holds only text, and nothing may come between two of them, so the images
+/// follow the last one as the user's.
+fn push_results(settings: &Settings, results: &[ToolResult], list: &mut List<'_>) {
+    let mut content = Vec::new();
+    for result in results {
+        let output = Output::with_error_in_text(&result.output, settings.capabilities.images);
+        let tool_call_id = &legal::id(&result.call_id, MAX_ID);
+        list.push(&Message::Tool { tool_call_id, content: &output.text });
+        for (number, image) in (1..).zip(output.images) {
+            content.push(Content::Text { text: format!("Image {number} of {tool_call_id}:") });
+            content.push(Content::ImageUrl { image_url: Link { url: image.url() } });
+        }
+    }
+    if !content.is_empty() {
+        list.push(&Message::Images { content });
+    }
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "function")]
+struct Tool<'a> {
+    function: Function<'a>,
+}
+
+impl<'a> Tool<'a> {
+    fn new(ToolSpec { name, description, schema }: &'a ToolSpec) -> Self {
+        Self { function: Function { name, description, parameters: schema } }
+    }
+}
+
+#[derive(Serialize)]
+struct Function<'a> {
+    name: &'a str,
+    description: &'a str,
+    parameters: &'a Value,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "role", rename_all = "snake_case")]
+enum Message<'a> {
+    System {
+        content: &'a str,
+    },
+    User {
+        content: &'a str,
+    },
+    #[serde(rename = "user")]
+    Images {
+        content: Vec<Content>,
+    },
+    Assistant {
+        content: Option<String>,
+        /// Reasoning goes back in the field that it came in.
+        #[serde(flatten)]
+        reasoning: BTreeMap<&'a str, String>,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        tool_calls: Vec<Call<'a>>,
+    },
+    Tool {
+        tool_call_id: &'a str,
+        content: &'a str,
+    },
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "function")]
+struct Call<'a> {
+    id: Cow<'a, str>,
+    function: Invocation<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    extra_content: Option<&'a Value>,
+}
+
+#[derive(Serialize)]
+struct Invocation<'a> {
+    name: Cow<'a, str>,
+    arguments: Cow<'a, str>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Content {
+    Text { text: String },
+    ImageUrl { image_url: Link },
+}
+
+#[derive(Serialize)]
+struct Link {
+    url: String,
+}

@@ -1,0 +1,140 @@
+use serde_json::{Map, Value};
+use turn_core::{Capabilities, Head, Item, ModelError, Native};
+
+use super::{
+    Provider, ProviderError,
+    draft::Draft,
+    json::{List, Object},
+    legal,
+};
+use crate::Wire;
+
+/// One wire's format. A codec does no I/O.
+pub(super) trait Codec: Sync {
+    /// What follows the base URL.
+    fn path(&self) -> &'static str;
+
+    /// The keys of each request that the extra body may replace.
+    fn options(&self, capabilities: &Capabilities) -> Vec<(&'static str, Value)>;
+
+    /// Writes all that comes before the first item, and leaves the conversation's list open.
+    fn head(&self, settings: &Settings, head: Head<'_>, out: &mut Vec<u8>);
+
+    /// Adds an item's messages to the conversation, if it has any.
+    fn item(&self, settings: &Settings, item: &Item, list: &mut List<'_>);
+
+    /// A decoder for one answer.
+    fn decoder(&self, settings: &Settings) -> Box<dyn Decoder>;
+}
+
+/// The codec for `wire`, if its feature is on.
+pub(super) fn of(wire: Wire) -> Option<&'static dyn Codec> {
+    match wire {
+        #[cfg(feature = "responses")]
+        Wire::Responses => Some(&super::responses::Responses),
+        #[cfg(feature = "chat")]
+        Wire::Chat => Some(&super::chat::Chat),
+        #[cfg(feature = "messages")]
+        Wire::Messages => Some(&super::messages::Messages),
+        #[allow(unreachable_patterns)]
+        _ => None,
+    }
+}
+
+/// Turns one answer's events into a reply.
+pub(super) trait Decoder: Send {
+    /// Takes one event, whose `name` may be empty.
+    fn event(
+        &mut self,
+        name: &str,
+        data: &str,
+        draft: &mut Draft<'_>,
+    ) -> Result<Progress, ModelError>;
+
+    /// Moves the parts that it still holds into the draft, once the model has finished.
+    fn finish(&mut self, _: &mut Draft<'_>) {}
+}
+
+/// How far a stream has come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Progress {
+    /// The model has not finished.
+    Streaming,
+    /// The model has finished, but the usage may still follow.
+    Finished,
+    /// Nothing more will follow.
+    Ended,
+}
+
+/// What is the same in all of a model's requests.
+pub(super) struct Settings {
+    /// The wire and the model, as a [`Native`] names them.
+    pub(super) origin: String,
+    pub(super) capabilities: Capabilities,
+    pub(super) options: Map<String, Value>,
+    sends_cache_key: bool,
+}
+
+impl Settings {
+    pub(super) fn new(
+        provider: &Provider,
+        codec: &dyn Codec,
+        model: &str,
+        host: &str,
+    ) -> Result<Self, ProviderError> {
+        const RESERVED: [&str; 6] =
+            ["input", "instructions", "messages", "stream", "system", "tools"];
+        let Provider { wire, extra_body, capabilities, .. } = provider;
+        if let Some(key) = RESERVED.into_iter().find(|key| extra_body.contains_key(*key)) {
+            return Err(ProviderError::Reserved(key.into()));
+        }
+        let ours = [("model", model.into()), ("stream", true.into())];
+        let ours = ours.into_iter().chain(codec.options(capabilities));
+        let mut options: Map<_, _> = ours.map(|(key, value)| (key.to_owned(), value)).collect();
+        if !capabilities.parallel_calls {
+            let (key, value) = match wire {
+                Wire::Responses | Wire::Chat => ("parallel_tool_calls", false.into()),
+                Wire::Messages => (
+                    "tool_choice",
+                    serde_json::json!({ "type": "auto", "disable_parallel_tool_use": true }),
+                ),
+            };
+            options.insert(key.to_owned(), value);
+        }
+        options.extend(extra_body.clone());
+        options.retain(|_, value| !value.is_null());
+        // Some servers that speak Chat refuse a key that they do not know.
+        let takes_cache_key = match wire {
+            Wire::Responses => true,
+            Wire::Chat => host == "api.openai.com",
+            Wire::Messages => false,
+        };
+        Ok(Self {
+            origin: format!("{wire}/{model}"),
+            capabilities: capabilities.clone(),
+            options,
+            sends_cache_key: takes_cache_key && !extra_body.contains_key("prompt_cache_key"),
+        })
+    }
+
+    /// Opens a request's body with the options and the cache key.
+    pub(super) fn open<'a>(&self, head: Head<'_>, out: &'a mut Vec<u8>) -> Object<'a> {
+        let mut body = Object::open(out);
+        for (key, value) in &self.options {
+            // Providers refuse these two in a request that has no tools.
+            let about_tools = key == "tool_choice" || key == "parallel_tool_calls";
+            if !(about_tools && head.tools.is_empty()) {
+                body.field(key, value);
+            }
+        }
+        if let Some(key) = head.cache_key.filter(|_| self.sends_cache_key) {
+            body.field("prompt_cache_key", &legal::name(key));
+        }
+        body
+    }
+
+    /// The data of `native`, if this model gave it.
+    pub(super) fn own<'a>(&self, native: &'a Option<Native>) -> Option<&'a Value> {
+        native.as_ref().filter(|native| native.origin == self.origin).map(|native| &native.data)
+    }
+}

@@ -1,0 +1,182 @@
+use std::{convert::Infallible, time::Duration};
+
+use reqwest::{
+    Client, Response,
+    header::{self, HeaderMap, HeaderName, HeaderValue},
+    redirect::Policy,
+};
+use turn_core::{ModelError, ModelErrorKind, Request, Secrets};
+use url::{Host, Position, Url};
+
+use super::{Provider, ProviderError, failure};
+use crate::Wire;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+const MAX_REDIRECTS: usize = 4;
+
+/// The URL that requests are posted to, with the headers and connections for it.
+pub(super) struct Endpoint {
+    client: Client,
+    url: Url,
+    headers: HeaderMap,
+    secrets: Secrets,
+}
+
+impl Endpoint {
+    pub(super) fn new(provider: &Provider, path: &str) -> Result<Self, ProviderError> {
+        let url = url(provider, path)?;
+        let headers = headers(provider)?;
+        let secrets = secrets(&url, &headers);
+        Ok(Self { client: client(&url)?, url, headers, secrets })
+    }
+
+    pub(super) fn host(&self) -> &str {
+        host(&self.url)
+    }
+
+    pub(super) fn secrets(&self) -> &Secrets {
+        &self.secrets
+    }
+
+    /// Posts `request` and gives the answer's head.
+    ///
+    /// Redirects are followed here, because the client can neither send a body in chunks twice nor
+    /// know which of our headers hold keys.
+    pub(super) async fn post(&self, request: &Request) -> Result<Response, ModelError> {
+        let mut url = self.url.clone();
+        for _ in 0..=MAX_REDIRECTS {
+            let response = self.post_to(url, request).await?;
+            let Some(target) = redirect(&response) else { return Ok(response) };
+            let keeps_body = matches!(response.status().as_u16(), 307 | 308);
+            if !keeps_body || target.origin() != self.url.origin() {
+                let target = format!("{}://{}{}", target.scheme(), host(&target), target.path());
+                let message = format!("redirects to {target}; if that is right, set the base URL");
+                return Err(ModelError::new(ModelErrorKind::Rejected, message));
+            }
+            url = target;
+        }
+        Err(ModelError::new(ModelErrorKind::Rejected, "redirects in a loop"))
+    }
+
+    async fn post_to(&self, url: Url, request: &Request) -> Result<Response, ModelError> {
+        let chunks: Vec<_> = request.chunks().iter().cloned().map(Ok::<_, Infallible>).collect();
+        let post = self
+            .client
+            .post(url)
+            .headers(self.headers.clone())
+            .header(header::CONTENT_LENGTH, request.size())
+            .body(reqwest::Body::wrap_stream(futures::stream::iter(chunks)));
+        post.send().await.map_err(failure::transport)
+    }
+}
+
+/// The host and port, without the credentials and the query, which may hold keys.
+pub(super) fn host(url: &Url) -> &str {
+    &url[Position::BeforeHost..Position::AfterPort]
+}
+
+fn redirect(response: &Response) -> Option<Url> {
+    let location = response.headers().get(header::LOCATION);
+    let location = location.filter(|_| response.status().is_redirection())?;
+    response.url().join(location.to_str().ok()?).ok()
+}
+
+fn url(provider: &Provider, path: &str) -> Result<Url, ProviderError> {
+    let parsed = Url::parse(&provider.base_url);
+    let mut url = parsed.map_err(|error| ProviderError::BaseUrl(error.to_string()))?;
+    if !matches!(url.scheme(), "http" | "https") {
+        return Err(ProviderError::BaseUrl("it does not start with http:// or https://".into()));
+    }
+    // People often paste the whole endpoint where its base belongs.
+    let base = url.path().trim_end_matches('/');
+    url.set_path(&format!("{}{path}", base.strip_suffix(path).unwrap_or(base)));
+    if !provider.query.is_empty() {
+        url.query_pairs_mut().extend_pairs(&provider.query);
+    }
+    Ok(url)
+}
+
+fn headers(provider: &Provider) -> Result<HeaderMap, ProviderError> {
+    const AGENT: &str = concat!("turnstep/", env!("CARGO_PKG_VERSION"));
+    let mut headers = HeaderMap::new();
+    headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    headers.insert(header::ACCEPT, HeaderValue::from_static("text/event-stream"));
+    headers.insert(header::USER_AGENT, HeaderValue::from_static(AGENT));
+    if provider.wire == Wire::Messages {
+        headers.insert("anthropic-version", HeaderValue::from_static("2023-06-01"));
+    }
+    if let Some(key) = provider.api_key.as_deref().map(str::trim).filter(|key| !key.is_empty()) {
+        let (name, value) = match provider.wire {
+            Wire::Messages => ("x-api-key", key.to_owned()),
+            Wire::Responses | Wire::Chat => ("authorization", format!("Bearer {key}")),
+        };
+        let value = header_value(&value, true).filter(|_| key.is_ascii());
+        headers.insert(name, value.ok_or(ProviderError::Key)?);
+    }
+    for given in &provider.headers {
+        let name = HeaderName::try_from(&given.name).map_err(|_| ProviderError::HeaderName)?;
+        if name == header::CONTENT_LENGTH || name == header::TRANSFER_ENCODING {
+            return Err(ProviderError::Reserved(name.to_string()));
+        }
+        let value = header_value(&given.value, given.secret || names_a_key(name.as_str()));
+        headers.insert(&name, value.ok_or_else(|| ProviderError::HeaderValue(name.to_string()))?);
+    }
+    Ok(headers)
+}
+
+fn header_value(text: &str, secret: bool) -> Option<HeaderValue> {
+    let mut value = HeaderValue::from_str(text.trim()).ok()?;
+    value.set_sensitive(secret);
+    Some(value)
+}
+
+fn names_a_key(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    let endings = ["auth", "authorization", "cookie", "key", "password", "secret", "sig", "token"];
+    endings.iter().any(|ending| name.ends_with(ending))
+}
+
+fn secrets(url: &Url, headers: &HeaderMap) -> Secrets {
+    let mut secrets: Vec<String> = url.password().into_iter().map(Into::into).collect();
+    for value in headers.values().filter(|value| value.is_sensitive()) {
+        // A provider echoes the key without its scheme.
+        let value = String::from_utf8_lossy(value.as_bytes());
+        let key = value.strip_prefix("Bearer ").unwrap_or(&value);
+        secrets.push(key.into());
+        secrets.extend(key.split_once(' ').map(|(_, key)| key.into()));
+    }
+    let keys = url.query_pairs().filter(|(name, _)| names_a_key(name));
+    secrets.extend(keys.map(|(_, value)| value.into_owned()));
+    secrets.into_iter().collect()
+}
+
+fn client(url: &Url) -> Result<Client, ProviderError> {
+    // This fails only if the program has chosen a provider already, and that one serves as well.
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds far faster")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let mut builder = Client::builder()
+        .tcp_nodelay(true)
+        .connect_timeout(CONNECT_TIMEOUT)
+        .redirect(Policy::none())
+        .retry(reqwest::retry::never());
+    if url.scheme() == "http" {
+        // Loading the system's roots would take longer than the rest of the start.
+        builder = builder.tls_certs_only([]);
+    }
+    if is_local(url) {
+        builder = builder.no_proxy();
+    }
+    builder.build().map_err(|error| ProviderError::Client(failure::root_cause(error)))
+}
+
+fn is_local(url: &Url) -> bool {
+    let address = match url.host() {
+        Some(Host::Ipv4(address)) => address.into(),
+        Some(Host::Ipv6(address)) => address.to_canonical(),
+        Some(Host::Domain(name)) => {
+            return name.trim_end_matches('.').rsplit('.').next() == Some("localhost");
+        }
+        None => return false,
+    };
+    address.is_loopback() || address.is_unspecified()
+}

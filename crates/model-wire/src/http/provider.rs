@@ -1,0 +1,183 @@
+use std::{fmt, time::Duration};
+
+use serde_json::{Map, Value};
+use turn_core::Capabilities;
+use url::Url;
+
+use super::{HttpModel, ProviderError, endpoint};
+use crate::Wire;
+
+/// Where models are served and how to reach them. Nothing is checked until [`Provider::model`].
+///
+/// `Debug` shows no key, and no value of a header, a query parameter or the extra body.
+#[derive(Clone)]
+#[must_use]
+pub struct Provider {
+    pub(super) wire: Wire,
+    pub(super) base_url: String,
+    env_key: Option<&'static str>,
+    pub(super) api_key: Option<String>,
+    pub(super) headers: Vec<Header>,
+    pub(super) query: Vec<(String, String)>,
+    pub(super) extra_body: Map<String, Value>,
+    pub(super) idle_timeout: Duration,
+    pub(super) capabilities: Capabilities,
+}
+
+impl Provider {
+    /// The names that [`Provider::builtin`] knows.
+    pub const BUILTIN: &[&str] = &["openai", "anthropic", "ollama", "lmstudio", "llama-cpp"];
+
+    /// A provider that speaks `wire` under `base_url`, such as `http://127.0.0.1:8080/v1`.
+    pub fn new(wire: Wire, base_url: impl Into<String>) -> Self {
+        Self {
+            wire,
+            base_url: base_url.into(),
+            env_key: None,
+            api_key: None,
+            headers: Vec::new(),
+            query: Vec::new(),
+            extra_body: Map::new(),
+            idle_timeout: Duration::from_secs(300),
+            capabilities: capabilities_of(wire),
+        }
+    }
+
+    /// One of [`Provider::BUILTIN`] at its usual address, without a key.
+    pub fn builtin(name: &str) -> Option<Self> {
+        Some(match name {
+            "openai" => Self::openai(),
+            "anthropic" => Self::anthropic(),
+            "ollama" => Self::new(Wire::Chat, "http://127.0.0.1:11434/v1"),
+            "lmstudio" => Self::new(Wire::Chat, "http://127.0.0.1:1234/v1"),
+            "llama-cpp" => Self::new(Wire::Chat, "http://127.0.0.1:8080/v1"),
+            _ => return None,
+        })
+    }
+
+    pub(super) fn openai() -> Self {
+        let env_key = Some("OPENAI_API_KEY");
+        Self { env_key, ..Self::new(Wire::Responses, "https://api.openai.com/v1") }
+    }
+
+    pub(super) fn anthropic() -> Self {
+        let env_key = Some("ANTHROPIC_API_KEY");
+        Self { env_key, ..Self::new(Wire::Messages, "https://api.anthropic.com/v1") }
+    }
+
+    /// The wire.
+    pub fn wire(&self) -> Wire {
+        self.wire
+    }
+
+    /// The base URL, as it was given.
+    pub fn base_url(&self) -> &str {
+        &self.base_url
+    }
+
+    /// The environment variable that usually holds the key. This crate never reads it.
+    pub fn env_key(&self) -> Option<&str> {
+        self.env_key
+    }
+
+    /// Changes the wire. Capabilities that are still at the old wire's default follow it.
+    pub fn with_wire(mut self, wire: Wire) -> Self {
+        let (old, new) = (capabilities_of(self.wire), capabilities_of(wire));
+        if self.capabilities.max_tools == old.max_tools {
+            self.capabilities.max_tools = new.max_tools;
+        }
+        if self.capabilities.binds_reasoning == old.binds_reasoning {
+            self.capabilities.binds_reasoning = new.binds_reasoning;
+        }
+        if self.capabilities.prefers_patches == old.prefers_patches {
+            self.capabilities.prefers_patches = new.prefers_patches;
+        }
+        Self { wire, ..self }
+    }
+
+    /// Changes the base URL.
+    pub fn with_base_url(self, base_url: impl Into<String>) -> Self {
+        Self { base_url: base_url.into(), ..self }
+    }
+
+    /// Sets the key. White space around it is dropped, and an empty key is not sent.
+    pub fn api_key(self, key: impl Into<String>) -> Self {
+        Self { api_key: Some(key.into()), ..self }
+    }
+
+    /// Sets a header on every request, in place of any other of that name.
+    ///
+    /// The value is masked like a key if the name says that it is one, as `Authorization` does.
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.headers.push(Header { name: name.into(), value: value.into(), secret: false });
+        self
+    }
+
+    /// Sets a header whose value is masked like a key, whatever its name.
+    pub fn secret_header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.headers.push(Header { name: name.into(), value: value.into(), secret: true });
+        self
+    }
+
+    /// Adds a query parameter. Its value is masked like a key if the name says that it is one.
+    pub fn query_param(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.query.push((name.into(), value.into()));
+        self
+    }
+
+    /// Adds keys to every request's body. Each replaces ours of that name, and `null` removes it.
+    ///
+    /// The conversation, the system prompt, `tools` and `stream` cannot be set.
+    pub fn extra_body(mut self, extra_body: Map<String, Value>) -> Self {
+        self.extra_body.extend(extra_body);
+        self
+    }
+
+    /// Sets how long the provider may be silent before an attempt fails. The default is 300 s.
+    pub fn idle_timeout(self, idle_timeout: Duration) -> Self {
+        Self { idle_timeout, ..self }
+    }
+
+    /// Changes the capabilities. By default Responses prefers patches, Chat takes 128 tools and
+    /// Messages binds reasoning.
+    pub fn capabilities(mut self, change: impl FnOnce(&mut Capabilities)) -> Self {
+        change(&mut self.capabilities);
+        self
+    }
+
+    /// The provider's model called `name`. Nothing is sent.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the URL, the key, a header or the extra body is not valid, or the wire's feature
+    /// is off.
+    pub fn model(&self, name: impl Into<String>) -> Result<HttpModel, ProviderError> {
+        HttpModel::new(self, name.into())
+    }
+}
+
+impl fmt::Debug for Provider {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let url = Url::parse(&self.base_url).ok().filter(Url::has_host);
+        f.debug_struct("Provider")
+            .field("wire", &self.wire)
+            .field("host", &url.as_ref().map(endpoint::host))
+            .field("has_key", &self.api_key.is_some())
+            .finish_non_exhaustive()
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Header {
+    pub(super) name: String,
+    pub(super) value: String,
+    pub(super) secret: bool,
+}
+
+fn capabilities_of(wire: Wire) -> Capabilities {
+    let mut capabilities = Capabilities::default();
+    capabilities.max_tools = (wire == Wire::Chat).then_some(128);
+    capabilities.prefers_patches = wire == Wire::Responses;
+    capabilities.binds_reasoning = wire == Wire::Messages;
+    capabilities
+}

@@ -1,0 +1,255 @@
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{Value, json, value::RawValue};
+use turn_core::{ModelError, Part, ToolCall, Usage};
+
+use crate::http::{
+    codec::{Decoder, Progress},
+    draft::Draft,
+    failure,
+    json::parse,
+};
+
+/// Reads a Responses stream. Deltas are only shown; the reply is made of the finished items.
+#[derive(Default)]
+pub(super) struct Events {
+    token_limit: Option<u64>,
+    shown: String,
+    items_done: usize,
+    calls_begun: usize,
+}
+
+impl Decoder for Events {
+    fn event(
+        &mut self,
+        name: &str,
+        data: &str,
+        draft: &mut Draft<'_>,
+    ) -> Result<Progress, ModelError> {
+        // Most events repeat others, and some echo every tool, so the name spares a parse.
+        if name.starts_with("response.") && Kind::of(name).is_none() {
+            return Ok(Progress::Streaming);
+        }
+        let event: Event<'_> = parse(data)?;
+        if event.error.is_some() {
+            return Err(failure::reported(data));
+        }
+        match Kind::of(event.r#type.as_deref().unwrap_or(name)) {
+            Some(Kind::Text) => {
+                let text: String = required(event.delta)?;
+                Draft::check_size(self.shown.len() + text.len())?;
+                draft.show_text(&text);
+                self.shown += &text;
+            }
+            Some(Kind::Reasoning) => draft.show_reasoning(&required::<String>(event.delta)?),
+            Some(Kind::ItemBegun) => {
+                let item: Begun = required(event.item)?;
+                self.calls_begun += usize::from(item.r#type == "function_call");
+            }
+            Some(Kind::ItemDone) => {
+                self.items_done += 1;
+                add_item(required(event.item)?, draft)?;
+            }
+            Some(Kind::Completed) => {
+                let response: Response<'_> = required(event.response)?;
+                if response.error.is_some() || response.status.as_deref() == Some("failed") {
+                    return Err(failure::reported(data));
+                }
+                self.complete(response, draft)?;
+                return Ok(Progress::Ended);
+            }
+            Some(Kind::Incomplete) => {
+                required::<Response<'_>>(event.response)?.check_stop()?;
+                failure::check_stop("incomplete")?;
+            }
+            Some(Kind::Failed) => return Err(failure::reported(data)),
+            None => {}
+        }
+        Ok(Progress::Streaming)
+    }
+}
+
+impl Events {
+    pub(super) fn new(token_limit: Option<u64>) -> Self {
+        Self { token_limit, ..Self::default() }
+    }
+
+    fn complete(&self, response: Response<'_>, draft: &mut Draft<'_>) -> Result<(), ModelError> {
+        response.check_stop()?;
+        let usage = response.usage.map(Usage::from).unwrap_or_default();
+        // llama.cpp calls a reply completed even if the limit cut it.
+        if self.token_limit.is_some_and(|limit| usage.output_tokens >= limit) {
+            failure::check_stop("max_output_tokens")?;
+        }
+        draft.reply.usage = usage;
+
+        // Compatible servers may give the items only here, and the text only as items or deltas.
+        if let Some(output) = response.output.filter(|output| output.len() > self.items_done) {
+            draft.reply.parts.clear();
+            output.into_iter().try_for_each(|item| add_item(item, draft))?;
+        }
+        if draft.reply.calls().count() < self.calls_begun {
+            return Err(failure::ended_early());
+        }
+        let text = draft.reply.to_text();
+        if let Some(unshown) = text.strip_prefix(&self.shown) {
+            draft.show_text(unshown);
+        } else if text.is_empty() {
+            let parts = &mut draft.reply.parts;
+            let thinking = parts.iter().take_while(|part| matches!(part, Part::Reasoning { .. }));
+            parts.insert(thinking.count(), Part::text(&self.shown));
+        }
+        Ok(())
+    }
+}
+
+fn add_item(raw: &RawValue, draft: &mut Draft<'_>) -> Result<(), ModelError> {
+    Draft::check_room(draft.reply.parts.len())?;
+    let item: OutputItem = parse(raw.get())?;
+    let part = match item.r#type.as_str() {
+        "message" => {
+            let native = item.phase.map(|phase| draft.native(json!({ "phase": phase })));
+            Part::Text { text: joined(item.content, ""), native }
+        }
+        "reasoning" => reasoning(item, raw, draft)?,
+        "function_call" => {
+            let arguments = match item.arguments {
+                Value::String(text) => text,
+                Value::Null => String::new(),
+                object => object.to_string(),
+            };
+            let (id, name) = (item.call_id.unwrap_or_default(), item.name.unwrap_or_default());
+            Part::call(ToolCall { id, name, arguments })
+        }
+        _ => return Ok(()),
+    };
+    draft.count(raw.get().len())?;
+    draft.reply.parts.push(part);
+    Ok(())
+}
+
+fn reasoning(item: OutputItem, raw: &RawValue, draft: &Draft<'_>) -> Result<Part, ModelError> {
+    let (summary, content) = (joined(item.summary, "\n\n"), joined(item.content, "\n\n"));
+    // Nothing is stored, so an item that is only an id would be looked up and not found.
+    let native = if item.encrypted_content.is_some() || !content.is_empty() {
+        Some(draft.native(parse(raw.get())?))
+    } else {
+        None
+    };
+    Ok(Part::Reasoning { text: if summary.is_empty() { content } else { summary }, native })
+}
+
+fn joined(parts: Option<Vec<Words>>, separator: &str) -> String {
+    let texts = parts.into_iter().flatten().filter_map(|part| part.text.or(part.refusal));
+    texts.collect::<Vec<_>>().join(separator)
+}
+
+fn required<'a, T: Deserialize<'a>>(field: Option<&'a RawValue>) -> Result<T, ModelError> {
+    parse(field.ok_or_else(|| failure::malformed("it lacks its content"))?.get())
+}
+
+/// The events that matter.
+enum Kind {
+    Text,
+    Reasoning,
+    ItemBegun,
+    ItemDone,
+    Completed,
+    Incomplete,
+    Failed,
+}
+
+impl Kind {
+    fn of(name: &str) -> Option<Self> {
+        Some(match name.strip_prefix("response.").unwrap_or(name) {
+            "output_text.delta" | "refusal.delta" => Self::Text,
+            "reasoning_text.delta" | "reasoning_summary_text.delta" => Self::Reasoning,
+            "output_item.added" => Self::ItemBegun,
+            "output_item.done" => Self::ItemDone,
+            "completed" => Self::Completed,
+            "incomplete" => Self::Incomplete,
+            "failed" | "error" => Self::Failed,
+            _ => return None,
+        })
+    }
+}
+
+/// The fields stay unread until the type is known, since an unknown event may reuse their names.
+#[derive(Deserialize)]
+struct Event<'a> {
+    r#type: Option<String>,
+    #[serde(borrow)]
+    delta: Option<&'a RawValue>,
+    #[serde(borrow)]
+    item: Option<&'a RawValue>,
+    #[serde(borrow)]
+    response: Option<&'a RawValue>,
+    error: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+struct Begun {
+    r#type: String,
+}
+
+#[derive(Deserialize)]
+struct OutputItem {
+    r#type: String,
+    content: Option<Vec<Words>>,
+    phase: Option<String>,
+    summary: Option<Vec<Words>>,
+    encrypted_content: Option<IgnoredAny>,
+    call_id: Option<String>,
+    name: Option<String>,
+    #[serde(default)]
+    arguments: Value,
+}
+
+#[derive(Deserialize)]
+struct Words {
+    text: Option<String>,
+    refusal: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Response<'a> {
+    status: Option<String>,
+    error: Option<IgnoredAny>,
+    incomplete_details: Option<Details>,
+    #[serde(borrow)]
+    output: Option<Vec<&'a RawValue>>,
+    usage: Option<Tokens>,
+}
+
+impl Response<'_> {
+    fn check_stop(&self) -> Result<(), ModelError> {
+        let reason = self.incomplete_details.as_ref().and_then(|details| details.reason.as_ref());
+        reason.into_iter().chain(&self.status).try_for_each(|reason| failure::check_stop(reason))
+    }
+}
+
+#[derive(Deserialize)]
+struct Details {
+    reason: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Tokens {
+    input_tokens: Option<u64>,
+    input_tokens_details: Option<Cached>,
+    output_tokens: Option<u64>,
+}
+
+#[derive(Deserialize)]
+struct Cached {
+    cached_tokens: Option<u64>,
+}
+
+impl From<Tokens> for Usage {
+    fn from(tokens: Tokens) -> Self {
+        Self {
+            input_tokens: tokens.input_tokens.unwrap_or(0),
+            cached_tokens: tokens.input_tokens_details.and_then(|it| it.cached_tokens).unwrap_or(0),
+            output_tokens: tokens.output_tokens.unwrap_or(0),
+        }
+    }
+}

@@ -1,0 +1,245 @@
+use std::{collections::VecDeque, fmt, sync::Arc};
+
+use futures::{FutureExt, future::BoxFuture};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use turn_core::{
+    Capabilities, Delta, Item, Model, ModelError, ModelErrorKind, Part, Piece, Reply, Request,
+    Secrets, ToolCall, ToolResult, ToolSpec, async_trait,
+};
+
+/// A model that answers each request with the next entry of a script, and remembers the requests.
+///
+/// Clones share the script and the requests. A request past the script's end is rejected.
+///
+/// ```
+/// use model_wire::ScriptedModel;
+/// use serde_json::json;
+///
+/// let model = ScriptedModel::new().call("add", json!({ "a": 1, "b": 2 })).say("It is 3.");
+/// assert!(model.requests().is_empty());
+/// ```
+#[derive(Clone)]
+pub struct ScriptedModel {
+    name: Arc<str>,
+    capabilities: Capabilities,
+    secrets: Secrets,
+    script: Arc<Mutex<Script>>,
+}
+
+impl ScriptedModel {
+    /// A model called `scripted`, with an empty script.
+    pub fn new() -> Self {
+        Self {
+            name: "scripted".into(),
+            capabilities: Capabilities::default(),
+            secrets: Secrets::default(),
+            script: Arc::default(),
+        }
+    }
+
+    /// Adds a reply that says `text`.
+    pub fn say(self, text: impl Into<String>) -> Self {
+        self.reply(Reply::text(text))
+    }
+
+    /// Adds a reply that calls one tool. The ids are `call_1`, `call_2` and so on.
+    pub fn call(self, name: impl Into<String>, arguments: Value) -> Self {
+        let id = {
+            let mut script = self.script.lock();
+            script.calls += 1;
+            format!("call_{}", script.calls)
+        };
+        self.reply([Part::call(ToolCall::new(id, name, arguments))].into_iter().collect())
+    }
+
+    /// Adds `reply`. Its text and reasoning are streamed, one delta for each part.
+    pub fn reply(self, reply: Reply) -> Self {
+        self.then(|_| async { Ok(reply) })
+    }
+
+    /// Adds a failure.
+    pub fn fail(self, error: ModelError) -> Self {
+        self.then(|_| async { Err(error) })
+    }
+
+    /// Adds a stream that breaks after `text`.
+    pub fn cut(self, text: impl Into<String>) -> Self {
+        self.push(Entry::Cut(text.into()))
+    }
+
+    /// Adds an answer that is worked out when its request comes, so that a test can change the
+    /// world while the model thinks.
+    pub fn then<F>(self, answer: impl FnOnce(ScriptedRequest) -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = Result<Reply, ModelError>> + Send + 'static,
+    {
+        self.push(Entry::Answer(Box::new(|request| answer(request).boxed())))
+    }
+
+    /// Sets what [`Model::name`] gives.
+    pub fn with_name(self, name: impl Into<String>) -> Self {
+        Self { name: name.into().into(), ..self }
+    }
+
+    /// Sets what [`Model::capabilities`] gives.
+    pub fn with_capabilities(self, capabilities: Capabilities) -> Self {
+        Self { capabilities, ..self }
+    }
+
+    /// Sets what [`Model::secrets`] gives. The script's own replies are not masked.
+    pub fn with_secrets(self, secrets: Secrets) -> Self {
+        Self { secrets, ..self }
+    }
+
+    /// Every request so far, oldest first, failed ones included.
+    pub fn requests(&self) -> Vec<ScriptedRequest> {
+        self.script.lock().requests.clone()
+    }
+
+    fn push(self, entry: Entry) -> Self {
+        self.script.lock().entries.push_back(entry);
+        self
+    }
+
+    fn next_entry(&self, request: ScriptedRequest) -> Result<Entry, ModelError> {
+        let mut script = self.script.lock();
+        script.requests.push(request);
+        let number = script.requests.len();
+        let spent = || rejected(format!("the script has no answer left for request {number}"));
+        script.entries.pop_front().ok_or_else(spent)
+    }
+}
+
+#[async_trait]
+impl Model for ScriptedModel {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        self.capabilities.clone()
+    }
+
+    fn secrets(&self) -> Secrets {
+        self.secrets.clone()
+    }
+
+    fn encode(&self, piece: Piece<'_>, out: &mut Vec<u8>) {
+        match piece {
+            Piece::Head(head) => {
+                write(out, r#"{"system":"#, head.system);
+                write(out, r#","tools":"#, head.tools);
+                out.extend(br#","items":["#);
+            }
+            Piece::Item { item, first } => write(out, if first { "" } else { "," }, item),
+            Piece::Tail => out.extend(b"]}"),
+        }
+    }
+
+    async fn send(
+        &self,
+        request: &Request,
+        on_delta: &mut (dyn FnMut(Delta) + Send),
+    ) -> Result<Reply, ModelError> {
+        let request = ScriptedRequest::parse(request.to_vec())?;
+        let reply = match self.next_entry(request.clone())? {
+            Entry::Answer(answer) => answer(request).await?,
+            Entry::Cut(text) => {
+                on_delta(Delta::Text(text));
+                let message = "the scripted stream broke off";
+                return Err(ModelError::new(ModelErrorKind::BrokenStream, message));
+            }
+        };
+        for part in &reply.parts {
+            match part {
+                Part::Text { text, .. } => on_delta(Delta::Text(text.clone())),
+                Part::Reasoning { text, .. } => on_delta(Delta::Reasoning(text.clone())),
+                _ => {}
+            }
+        }
+        Ok(reply)
+    }
+}
+
+impl Default for ScriptedModel {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for ScriptedModel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ScriptedModel").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+/// What a [`ScriptedModel`] was sent, read back from the request's bytes.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ScriptedRequest {
+    /// The system prompt.
+    pub system: String,
+    /// The tools on offer.
+    pub tools: Vec<ToolSpec>,
+    /// The conversation.
+    pub items: Vec<Item>,
+    /// The exact bytes. They are left out when this is serialized.
+    #[serde(skip)]
+    pub bytes: Vec<u8>,
+}
+
+impl ScriptedRequest {
+    /// The tool on offer under `name`.
+    pub fn tool(&self, name: &str) -> Option<&ToolSpec> {
+        self.tools.iter().find(|tool| &*tool.name == name)
+    }
+
+    /// The latest results in the conversation, or none.
+    pub fn last_results(&self) -> &[ToolResult] {
+        let results = self.items.iter().rev().find_map(|item| match item {
+            Item::Results(results) => Some(results.as_slice()),
+            _ => None,
+        });
+        results.unwrap_or_default()
+    }
+
+    /// All that the runtime said of the world, oldest first.
+    pub fn world(&self) -> Vec<&str> {
+        let texts = self.items.iter().filter_map(|item| match item {
+            Item::World(text) => Some(text.as_str()),
+            _ => None,
+        });
+        texts.collect()
+    }
+
+    fn parse(bytes: Vec<u8>) -> Result<Self, ModelError> {
+        match serde_json::from_slice(&bytes) {
+            Ok(request) => Ok(Self { bytes, ..request }),
+            Err(error) => Err(rejected(format!("the scripted model got a bad request: {error}"))),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Script {
+    entries: VecDeque<Entry>,
+    requests: Vec<ScriptedRequest>,
+    calls: usize,
+}
+
+enum Entry {
+    Answer(Box<dyn FnOnce(ScriptedRequest) -> Answer + Send>),
+    Cut(String),
+}
+
+type Answer = BoxFuture<'static, Result<Reply, ModelError>>;
+
+fn write(out: &mut Vec<u8>, before: &str, value: &(impl Serialize + ?Sized)) {
+    out.extend(before.as_bytes());
+    serde_json::to_writer(out, value).expect("items and specs are plain data");
+}
+
+fn rejected(message: String) -> ModelError {
+    ModelError::new(ModelErrorKind::Rejected, message)
+}

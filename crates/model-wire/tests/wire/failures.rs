@@ -1,0 +1,178 @@
+use std::time::{Duration, SystemTime};
+
+use model_wire::Wire;
+use serde_json::{Value, json};
+use turn_core::ModelErrorKind::{self, *};
+
+use crate::{
+    events::{call, say, sse, stop, stop_for, text},
+    server::{Answer, End, Server, WIRES, ask, exchange},
+};
+
+/// Errors that say what they are, with the status that each usually has.
+fn errors() -> Vec<(u16, Value, ModelErrorKind)> {
+    let invalid = |message| json!({ "type": "invalid_request_error", "message": message });
+    let spent = json!({ "error_code": "enforced_spend_limit_reached" });
+    vec![
+        (400, invalid("no such field"), Rejected),
+        (400, invalid("prompt is too long: 9 tokens > 8 maximum"), ContextOverflow),
+        (400, invalid("Your credit balance is too low"), QuotaSpent),
+        (400, json!("This model's Maximum context length is 8"), ContextOverflow),
+        (400, json!({ "code": "context_length_exceeded" }), ContextOverflow),
+        (400, json!({ "code": 400, "type": "exceed_context_size_error" }), ContextOverflow),
+        (400, json!({ "code": "content_filter" }), Filtered),
+        (401, json!({ "type": "invalid_request_error", "code": "invalid_api_key" }), Unauthorized),
+        (403, json!({ "type": "permission_error" }), Unauthorized),
+        (402, json!({ "code": 402 }), QuotaSpent),
+        (429, json!({ "type": "insufficient_quota" }), QuotaSpent),
+        (429, json!({ "code": "insufficient_quota" }), QuotaSpent),
+        (429, json!({ "code": "credit_balance_exhausted" }), QuotaSpent),
+        (429, json!({ "code": "project_spend_limit_exceeded" }), QuotaSpent),
+        (429, json!({ "code": "organization_usage_limit_exceeded" }), QuotaSpent),
+        (429, json!({ "type": "rate_limit_error", "details": spent }), QuotaSpent),
+        (429, json!({ "code": "rate_limit_exceeded" }), Unavailable),
+        (408, json!({ "code": "408" }), Unavailable),
+        (409, json!("busy"), Unavailable),
+        (529, json!({ "type": "overloaded_error" }), Unavailable),
+    ]
+}
+
+#[tokio::test]
+async fn an_error_has_one_kind_however_it_comes() {
+    for wire in WIRES {
+        for (status, error, kind) in errors() {
+            let body = json!({ "error": error });
+            let named = json!({ "type": "error", "error": error });
+            let after_text = |event| text(wire, &["So"]) + &sse(&[event]) + &stop(wire);
+            let answers = [
+                Answer::new(status, &body),
+                Answer::stream(format!("\n {body}")),
+                Answer::stream(after_text(body)),
+                Answer::stream(after_text(named)),
+            ];
+            for (case, answer) in answers.into_iter().enumerate() {
+                assert_eq!(
+                    exchange(wire, answer).await.kind(),
+                    Some(kind),
+                    "{wire} {case} {error}"
+                );
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn responses_has_its_own_ways_to_fail() {
+    let response = json!({ "error": { "code": "context_length_exceeded" } });
+    let begun =
+        json!({ "type": "response.output_item.added", "item": { "type": "function_call" } });
+    for (event, kind) in [
+        (json!({ "type": "response.failed", "response": response }), ContextOverflow),
+        (json!({ "type": "response.completed", "response": response }), ContextOverflow),
+        (json!({ "type": "error", "code": "insufficient_quota" }), QuotaSpent),
+        (json!({ "type": "response.incomplete", "response": {} }), Truncated),
+        (
+            json!({ "type": "response.completed", "response": { "status": "incomplete" } }),
+            Truncated,
+        ),
+        (begun, BrokenStream),
+    ] {
+        let answer = Answer::stream(sse(std::slice::from_ref(&event)) + &stop(Wire::Responses));
+        assert_eq!(exchange(Wire::Responses, answer).await.kind(), Some(kind), "{event}");
+    }
+}
+
+#[tokio::test]
+async fn a_reply_that_was_stopped_is_no_answer() {
+    for (wire, reason, kind) in [
+        (Wire::Responses, "max_output_tokens", Truncated),
+        (Wire::Responses, "content_filter", Filtered),
+        (Wire::Chat, "length", Truncated),
+        (Wire::Chat, "content_filter", Filtered),
+        (Wire::Chat, "error", Unavailable),
+        (Wire::Messages, "max_tokens", Truncated),
+        (Wire::Messages, "model_context_window_exceeded", Truncated),
+        (Wire::Messages, "refusal", Filtered),
+    ] {
+        let answer = Answer::stream(call(wire, "c1", "{}") + &stop_for(wire, reason));
+        assert_eq!(exchange(wire, answer).await.kind(), Some(kind), "{wire} {reason}");
+    }
+}
+
+#[tokio::test]
+async fn a_completed_response_that_used_up_its_limit_was_cut() {
+    for (output_tokens, kind) in [(19, None), (20, Some(Truncated))] {
+        let response = json!({ "usage": { "output_tokens": output_tokens } });
+        let stream = sse(&[json!({ "type": "response.completed", "response": response })]);
+        let server = Server::start([Answer::stream(stream)]).await;
+        let limit = [("max_output_tokens".to_owned(), json!(20))].into_iter().collect();
+        let model = server.provider(Wire::Responses).extra_body(limit).model("m").unwrap();
+        assert_eq!(ask(&model).await.kind(), kind);
+    }
+}
+
+#[tokio::test]
+async fn a_stream_cut_at_any_byte_is_broken() {
+    for wire in WIRES {
+        let whole = say(wire, &["é"]);
+        // The last event that is needed counts as soon as its JSON is whole.
+        for length in 0..whole.rfind('}').unwrap() {
+            let end = if length % 5 == 0 { End::Drop } else { End::Clean };
+            let answer = Answer::stream(&whole.as_bytes()[..length]).end(end);
+            assert_eq!(exchange(wire, answer).await.kind(), Some(BrokenStream), "{wire} {length}");
+        }
+        let only_done = Answer::stream("data: [DONE]\n\n");
+        assert_eq!(exchange(wire, only_done).await.kind(), Some(BrokenStream), "{wire}");
+    }
+}
+
+#[tokio::test]
+async fn x_should_retry_is_obeyed_unless_a_retry_is_hopeless() {
+    for (status, body, should_retry, kind) in [
+        (400, "", "true", Unavailable),
+        (503, "", "false", Rejected),
+        (401, "", "true", Unauthorized),
+        (429, r#"{"error":{"code":"insufficient_quota"}}"#, "true", QuotaSpent),
+    ] {
+        let answer = Answer::new(status, body).header("x-should-retry", should_retry);
+        assert_eq!(exchange(Wire::Chat, answer).await.kind(), Some(kind), "{status}");
+    }
+}
+
+#[tokio::test]
+async fn the_wait_is_read_in_each_of_its_forms() {
+    async fn wait(millis: &str, after: &str) -> Option<u128> {
+        let answer =
+            Answer::new(429, "").header("retry-after-ms", millis).header("retry-after", after);
+        let error = exchange(Wire::Chat, answer).await.result.unwrap_err();
+        error.retry_after.map(|wait| wait.as_millis())
+    }
+    assert_eq!(wait("250", "9").await, Some(250));
+    assert_eq!(wait("soon", "1.5").await, Some(1500));
+    assert_eq!(wait("", "Sun, 06 Nov 1994 08:49:37 GMT").await, Some(0));
+    let in_an_hour = httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(3600));
+    assert!((3_500_000..=3_600_000).contains(&wait("", &in_an_hour).await.unwrap()));
+    for nonsense in ["-1", "NaN", "1e400"] {
+        assert_eq!(wait(nonsense, nonsense).await, None);
+    }
+}
+
+#[tokio::test]
+async fn messages_say_what_failed() {
+    let page = "<html><head><title>Gateway down</title></head><body>Lots more</body></html>";
+    let mut messages = Vec::new();
+    for answer in [
+        Answer::new(400, json!({ "error": { "message": "Two\nlines\u{1b}[0m" } })),
+        Answer::new(404, json!({ "detail": "No such page" })),
+        Answer::new(529, ""),
+        Answer::new(502, page),
+        Answer::new(200, "<h1>Sign in</h1><p>Guest network</p>"),
+        Answer::new(200, json!({ "error": "No model is loaded" })),
+        Answer::stream("data: nonsense\n\n"),
+        Answer::stream(stop_for(Wire::Chat, "length")),
+    ] {
+        let outcome = exchange(Wire::Chat, answer).await;
+        messages.push(format!("{:?}: {}", outcome.kind().unwrap(), outcome.message()));
+    }
+    insta::assert_snapshot!(messages.join("\n"));
+}

@@ -1,0 +1,14 @@
+//! The models as a caller sees them, against servers on loopback.
+#![allow(clippy::unwrap_used)]
+
+mod connection;
+mod events;
+mod failures;
+mod keys;
+mod limits;
+mod properties;
+mod provider;
+mod replies;
+mod requests;
+mod scripted;
+mod server;
