@@ -1,0 +1,34 @@
+//! Failures that every kind of machine words alike.
+
+use std::{collections::HashSet, fmt::Display, path::Path};
+
+use turn_core::MachineError;
+
+pub(crate) const NOT_A_FILE: &str = "it is not a regular file";
+
+pub(crate) fn cannot_read(path: &Path, why: impl Display) -> MachineError {
+    MachineError::Failed(format!("{} cannot be read: {why}.", path.display()))
+}
+
+pub(crate) fn too_large(path: &Path, limit: usize) -> MachineError {
+    cannot_read(path, format_args!("it is over {limit} bytes, so use the shell for it"))
+}
+
+pub(crate) fn cannot_write(path: &Path, why: impl Display) -> MachineError {
+    MachineError::Failed(format!("{} cannot be written: {why}.", path.display()))
+}
+
+pub(crate) fn cannot_run(why: impl Display) -> MachineError {
+    MachineError::Failed(format!("The command was not run: {why}."))
+}
+
+/// Of two writes to one file, the second would silently undo the first.
+pub(crate) fn check_distinct<'a>(
+    resolved: impl IntoIterator<Item = &'a Path>,
+) -> Result<(), MachineError> {
+    let mut seen = HashSet::new();
+    match resolved.into_iter().find(|path| !seen.insert(*path)) {
+        Some(path) => Err(cannot_write(path, "two paths of this edit lead to it")),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,17 @@
+#![doc = include_str!("../README.md")]
+
+mod edit;
+mod failure;
+mod group;
+mod local;
+mod policy;
+mod remote;
+mod temp;
+#[cfg(feature = "testing")]
+pub mod testing;
+mod tools;
+mod variables;
+
+pub use local::{Local, NoSandbox};
+pub use remote::{Remote, RemoteBuilder};
+pub use tools::{EditTool, apply_patch, edit_file, read_file, shell, tools};

@@ -1,0 +1,45 @@
+//! A command and all that it starts, where there is no sandbox and only a process group holds them.
+
+use std::{io, os::unix::process::ExitStatusExt, process::Command, time::Duration};
+
+use rustix::process::test_kill_process_group;
+
+use super::{NoSandbox, command::Confinement};
+use crate::group::Group;
+
+pub(super) struct Job(Group);
+
+pub(super) fn probe() -> Result<(), NoSandbox> {
+    Err(no_sandbox())
+}
+
+fn no_sandbox() -> NoSandbox {
+    NoSandbox("the sandbox needs Linux, and a build with the `sandbox` feature".to_owned())
+}
+
+impl Job {
+    pub(super) fn confined(_: Command, _: &Confinement<'_>) -> io::Result<Result<Self, NoSandbox>> {
+        Ok(Err(no_sandbox()))
+    }
+
+    pub(super) fn unconfined(command: Command) -> io::Result<Self> {
+        Group::spawn(command.into()).map(Self)
+    }
+
+    /// Waits for the command itself.
+    pub(super) async fn exited(&mut self) -> io::Result<i32> {
+        let status = self.0.leader.wait().await?;
+        Ok(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or_default()))
+    }
+
+    /// Waits for its background jobs too.
+    pub(super) async fn emptied(&mut self) {
+        while test_kill_process_group(self.0.id).is_ok() {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+    }
+
+    pub(super) async fn end(self) {
+        self.0.kill().await;
+    }
+}

@@ -1,0 +1,109 @@
+//! A command and all that it starts, on Linux.
+//!
+//! Each command has a keeper: a fork of this process that adopts the command's orphans, and kills
+//! them all once its socket to us closes. A confined command's keeper is process 1 of the sandbox.
+//!
+//! Between `fork` and `exec`, another thread may be holding the allocator's lock for ever. So each
+//! part has a `new` that prepares, and methods for the child that only make system calls.
+
+mod filter;
+mod keeper;
+mod mounts;
+mod placeholder;
+mod restrictions;
+mod sandbox;
+#[expect(unsafe_code, reason = "a fork has no safe form")]
+mod sys;
+
+use std::{
+    io::{self, Read},
+    os::unix::net,
+    path::Path,
+    process::{Command, Stdio},
+};
+
+use tokio::{io::AsyncReadExt, net::UnixStream, process::Child};
+
+use self::{keeper::Keeper, sandbox::Sandbox};
+use super::{NoSandbox, bounds::Bounds, command::Confinement};
+
+pub(super) struct Job {
+    keeper: Child,
+    lifeline: UnixStream,
+}
+
+pub(super) fn probe() -> Result<(), NoSandbox> {
+    let confinement =
+        Confinement { bounds: Bounds::default(), cwd: Path::new("/"), has_network: false };
+    let mut command = Command::new("/bin/sh");
+    command.env_clear().stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    let sandbox = Sandbox::new(&confinement)?;
+    let tried = launch(command, Some(sandbox), |mut command| command.status());
+    tried.map_err(|error| NoSandbox(error.to_string()))?.map(drop)
+}
+
+impl Job {
+    /// The outer error is one that running with no sandbox would not cure.
+    pub(super) fn confined(
+        command: Command,
+        confinement: &Confinement<'_>,
+    ) -> io::Result<Result<Self, NoSandbox>> {
+        match Sandbox::new(confinement) {
+            Ok(sandbox) => Self::start(command, Some(sandbox)),
+            Err(no_sandbox) => Ok(Err(no_sandbox)),
+        }
+    }
+
+    pub(super) fn unconfined(command: Command) -> io::Result<Self> {
+        Self::start(command, None)?.map_err(io::Error::other)
+    }
+
+    fn start(command: Command, sandbox: Option<Sandbox>) -> io::Result<Result<Self, NoSandbox>> {
+        match launch(command, sandbox, |command| tokio::process::Command::from(command).spawn())? {
+            Ok((keeper, lifeline)) => Ok(Ok(Self { keeper, lifeline: lifeline.try_into()? })),
+            Err(no_sandbox) => Ok(Err(no_sandbox)),
+        }
+    }
+
+    /// Waits for the command itself.
+    pub(super) async fn exited(&mut self) -> io::Result<i32> {
+        let mut report = [0; 2];
+        self.lifeline.read_exact(&mut report).await?;
+        let [status, is_last] = report;
+        if is_last == 1 {
+            // The next Step should find the workspace with no placeholder in it.
+            self.emptied().await;
+        }
+        Ok(status.into())
+    }
+
+    /// Waits for its background jobs too.
+    pub(super) async fn emptied(&mut self) {
+        let _ = self.keeper.wait().await;
+    }
+
+    pub(super) async fn end(mut self) {
+        drop(self.lifeline);
+        let _ = self.keeper.wait().await;
+    }
+}
+
+fn launch<T>(
+    mut command: Command,
+    sandbox: Option<Sandbox>,
+    spawn: impl FnOnce(Command) -> io::Result<T>,
+) -> io::Result<Result<(T, net::UnixStream), NoSandbox>> {
+    let (mut ours, theirs) = net::UnixStream::pair()?;
+    ours.set_nonblocking(true)?;
+    sys::install(&mut command, Keeper::new(theirs.into(), sandbox));
+    let error = match spawn(command) {
+        Ok(spawned) => return Ok(Ok((spawned, ours))),
+        Err(error) => error,
+    };
+    let mut stage = [0; 128];
+    let count = ours.read(&mut stage).unwrap_or(0);
+    match str::from_utf8(&stage[..count]).ok().and_then(|it| it.strip_prefix(keeper::FAILED)) {
+        Some(stage) => Ok(Err(NoSandbox(format!("cannot {stage}: {error}")))),
+        None => Err(error),
+    }
+}

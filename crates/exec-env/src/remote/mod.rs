@@ -1,0 +1,159 @@
+//! Another machine, reached through any command that gives a POSIX shell on its stdin.
+
+mod builder;
+mod command;
+mod control;
+mod files;
+mod frames;
+mod inspect;
+mod link;
+mod script;
+mod workers;
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use tokio_util::sync::DropGuard;
+use turn_core::{
+    Access, Environment, EnvironmentError, Exit, FileWrite, Finding, Machine, MachineError, Probe,
+    Readiness, SandboxMode, Secrets, ShellCommand, async_trait,
+};
+
+pub use self::builder::RemoteBuilder;
+use self::{control::Control, link::Dialer, workers::Workers};
+use crate::temp;
+
+/// An environment behind `ssh`, `docker exec -i`, `kubectl exec -i` or the like. Nothing is
+/// installed there.
+///
+/// One link answers [`inspect`](Environment::inspect) and decides the readiness. Tools use others,
+/// so that a Step never queues behind a command. A lost link is dialled again, but nothing that was
+/// sent over it is ever sent twice.
+///
+/// While a lost link is dialled again, it is starting for as long as its start-up time-out.
+/// [`started`](Environment::started) dials a failed one at once, and waits for that attempt.
+///
+/// Clones share the links. Dropping the last one closes them without waiting;
+/// [`shutdown`](Self::shutdown) waits.
+#[derive(Debug, Clone)]
+pub struct Remote {
+    dialer: Arc<Dialer>,
+    control: Control,
+    workers: Arc<Workers>,
+    _close_on_drop: Arc<DropGuard>,
+}
+
+impl Remote {
+    /// Describes a remote whose shell `argv` starts, with the absolute working directory `cwd`.
+    pub fn builder(
+        name: impl Into<String>,
+        argv: impl IntoIterator<Item = impl Into<String>>,
+        cwd: impl Into<PathBuf>,
+    ) -> RemoteBuilder {
+        RemoteBuilder::new(name.into(), argv.into_iter().map(Into::into).collect(), cwd.into())
+    }
+
+    fn start(settings: RemoteBuilder) -> Self {
+        let dialer = Arc::new(Dialer::new(settings));
+        let workers = Arc::new(Workers::new(dialer.clone()));
+        let control = Control::start(dialer.clone(), workers.clone());
+        let _close_on_drop = Arc::new(dialer.closing.clone().drop_guard());
+        Self { dialer, control, workers, _close_on_drop }
+    }
+
+    /// Waits until `wanted` accepts the readiness or the remote shuts down, and gives the readiness.
+    /// A state that lasts only a moment may be missed.
+    pub async fn until(&self, wanted: impl FnMut(&Readiness) -> bool) -> Readiness {
+        self.control.until(wanted).await
+    }
+
+    /// Closes every link, which ends the commands that are running, and waits for the transports
+    /// to exit. One that takes over two seconds is killed.
+    pub async fn shutdown(&self) {
+        self.dialer.closing.cancel();
+        self.dialer.tasks.close();
+        self.dialer.tasks.wait().await;
+    }
+}
+
+#[async_trait]
+impl Environment for Remote {
+    fn name(&self) -> &str {
+        &self.dialer.settings.name
+    }
+
+    fn cwd(&self) -> &Path {
+        &self.dialer.settings.cwd
+    }
+
+    fn home(&self) -> Option<PathBuf> {
+        self.control.home()
+    }
+
+    fn is_required(&self) -> bool {
+        self.dialer.settings.is_required
+    }
+
+    fn readiness(&self) -> Readiness {
+        self.control.readiness()
+    }
+
+    async fn started(&self) {
+        self.control.retry().await;
+        self.until(|readiness| *readiness != Readiness::Starting).await;
+    }
+
+    fn machine(&self) -> Option<&dyn Machine> {
+        Some(self)
+    }
+
+    async fn inspect(&self, probes: &[Probe]) -> Result<Vec<Finding>, EnvironmentError> {
+        if let Some(findings) = temp::answer(probes, || self.control.temp()) {
+            return Ok(findings);
+        }
+        let records = self.control.ask(inspect::script(probes)).await;
+        records.and_then(|records| inspect::findings(probes, records)).map_err(EnvironmentError)
+    }
+}
+
+#[async_trait]
+impl Machine for Remote {
+    async fn run(
+        &self,
+        command: ShellCommand<'_>,
+        access: Access<'_>,
+        on_output: &mut (dyn for<'a> FnMut(&'a [u8]) + Send),
+    ) -> Result<Exit, MachineError> {
+        let (mode, name) = (access.permissions.sandbox, self.name());
+        // A sandbox of its own keeps the rest of the world safe, but does not make it read-only.
+        let is_covered = mode == SandboxMode::DangerFullAccess
+            || mode == SandboxMode::WorkspaceWrite && self.dialer.settings.is_sandbox;
+        if !is_covered {
+            let mode = mode.as_str();
+            access
+                .require(format!("This command runs in {name}, where {mode} is not enforced."))?;
+        }
+        command::run(&self.workers, command, access.cwd, on_output).await
+    }
+
+    async fn read(&self, path: &Path, limit: usize) -> Result<Option<Bytes>, MachineError> {
+        files::read(&self.workers, path, limit).await
+    }
+
+    async fn write(&self, writes: &[FileWrite], access: Access<'_>) -> Result<(), MachineError> {
+        let is_sandbox = self.dialer.settings.is_sandbox;
+        let script = files::permit(&self.workers, writes, access, is_sandbox).await?;
+        let (workers, writes) = (self.workers.clone(), writes.to_vec());
+        // Dropping this future must not close the link in the middle of the batch.
+        let committing = async move { files::commit(&workers, &script, &writes).await };
+        let committed = self.dialer.tasks.spawn(committing).await;
+        committed.map_err(|error| MachineError::Unknown(error.to_string()))?
+    }
+
+    fn secrets(&self) -> Secrets {
+        self.dialer.settings.variables.secrets()
+    }
+}

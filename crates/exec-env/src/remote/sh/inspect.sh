@@ -1,0 +1,49 @@
+# shellcheck shell=sh
+# Each probe gives exactly one record.
+
+ts_exists() {
+    if [ -e "$1" ]; then ts_mark exists; else ts_mark missing; fi
+}
+
+# Gives the folder $1 resolved, and then the folders among its first entries, with a NUL before
+# each. It stops at entry number $2.
+ts_list() {
+    if [ ! -d "$1" ]; then
+        ts_mark missing
+    elif [ -r "$1" ] && cd -P "$1"; then
+        printf %s "$PWD"
+        ts_left=$2
+        for ts_name in * .[!.]* ..?*; do
+            [ -e "$ts_name" ] || [ -L "$ts_name" ] || continue
+            ts_left=$((ts_left - 1))
+            [ "$ts_left" -gt 0 ] || break
+            # A link that cannot be followed stays in, so that its trouble gets reported.
+            if [ -d "$ts_name" ] || [ ! -e "$ts_name" ]; then printf '\000%s' "$ts_name"; fi
+        done
+        if [ "$ts_left" -gt 0 ]; then ts_mark folder; else ts_mark 'folder cut'; fi
+    else
+        ts_mark 'unreadable permission is denied'
+    fi
+}
+
+# Gives the first $2 bytes of the file $1, unless $3 is a folder that it resolves outside.
+ts_read() {
+    if [ ! -e "$1" ]; then
+        ts_mark missing
+    elif [ ! -f "$1" ]; then
+        ts_mark 'unreadable it is not a regular file'
+    elif [ -n "$3" ] && ! ts_is_within "$1" "$3"; then
+        ts_mark outside
+    elif [ ! -r "$1" ]; then
+        ts_mark 'unreadable permission is denied'
+    elif head -c "$2" "$1"; then
+        ts_mark file
+    else
+        ts_mark 'unreadable reading it failed'
+    fi
+}
+
+ts_is_within() {
+    cd -P "$2" && ts_resolve "$1" || return
+    case ${ts_real-} in "${PWD%/}"/*) ;; *) return 1 ;; esac
+}

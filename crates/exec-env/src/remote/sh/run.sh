@@ -1,0 +1,72 @@
+# shellcheck shell=sh
+
+# Runs the code $2 in the folder $1, and ends its output with its status as a mark. $3 is an id.
+#
+# Meanwhile it listens on the link. An empty line says that the status has arrived. Any other line,
+# or the end of the link, says to kill the command.
+ts_run() {
+    exec 3<&0
+    {
+        ts_shell='sh'
+        if command -v bash >/dev/null; then ts_shell='bash'; fi
+        (
+            export TURNSTEP_COMMAND="$3" TMPDIR="${TMPDIR:-/tmp}"
+            # shellcheck disable=SC2016 # The inner shell expands these.
+            ts_apart sh -c 'exec 2>&1; echo $$; cd "$1" && exec "$0" -c -- "$2"' \
+                "$ts_shell" "$1" "$2"
+        )
+        ts_mark $?
+    } </dev/null 3<&- | {
+        read -r ts_command
+        exec 4<&0
+        cat <&4 3<&- &
+        ts_relay=$!
+        if ! read -r ts_order <&3 || [ -n "$ts_order" ]; then
+            ts_kill "$ts_command" "$3"
+            read -r ts_order <&3
+        fi
+        # What background jobs write from now on must reach neither the link nor a closed pipe.
+        kill "$ts_relay"
+        wait
+        cat <&4 >/dev/null 3<&- &
+    }
+}
+
+# Becomes a command, in a process group of its own if that can be had, so that its `kill 0` spares
+# the link. Of the shells, only bash has job control without a terminal.
+ts_apart() {
+    if command -v setsid >/dev/null; then exec setsid "$@"; fi
+    # shellcheck disable=SC2016 # The inner shell expands these.
+    if command -v bash >/dev/null; then exec bash -c 'set -m; "$@" & wait $!' bash "$@"; fi
+    exec "$@"
+}
+
+# Kills process $1, its descendants, and those that have left it but still carry the id $2.
+ts_kill() {
+    # Without /proc there is only a process group to go by: the command's, or else the link's.
+    [ -r /proc/self/stat ] || kill -s KILL -- "-$1" || kill -s KILL 0
+    ts_doomed=' '
+    ts_found=" $1"
+    while [ -n "$ts_found" ]; do
+        # A stopped process starts no more, and keeps its children where we can find them.
+        for ts_pid in $ts_found; do
+            kill -s STOP "$ts_pid"
+            ts_doomed="$ts_doomed$ts_pid "
+        done
+        ts_found=
+        for ts_process in /proc/[0-9]*; do
+            case $ts_doomed in *" ${ts_process##*/} "*) continue ;; esac
+            if ts_belongs "$ts_process" "$2"; then ts_found="$ts_found ${ts_process##*/}"; fi
+        done
+    done
+    for ts_pid in $ts_doomed; do kill -s KILL "$ts_pid"; done
+}
+
+ts_belongs() {
+    read -r ts_stat <"$1/stat" || return
+    ts_parent=${ts_stat##*) ? }
+    ts_parent=${ts_parent%% *}
+    case $ts_doomed in *" $ts_parent "*) return 0 ;; esac
+    [ -r "$1/environ" ] || return
+    case $(tr '\000' ' ' <"$1/environ") in *"TURNSTEP_COMMAND=$2"*) ;; *) return 1 ;; esac
+}

@@ -1,0 +1,242 @@
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use turn_core::{
+    Access, Environment, EnvironmentError, Exit, FileChange, FileChanges, FileWrite, Finding,
+    Machine, MachineError, Probe, Readiness, ShellCommand, async_trait,
+};
+
+use crate::{
+    failure::{NOT_A_FILE, cannot_read, cannot_run, cannot_write, check_distinct, too_large},
+    policy::Policy,
+};
+
+const CWD: &str = "/project";
+
+/// An environment whose files are a map, so that snapshots hold no path of the test's machine.
+///
+/// Its working directory is `/project`, and relative paths start there. It has no shell, links or
+/// modes, and a folder exists while a file lies under it. Clones share the files and the readiness.
+///
+/// ```
+/// use exec_env::testing::InMemory;
+///
+/// let project = InMemory::new().with_file("AGENTS.md", "Be brief.");
+/// let turn = turn_core::Turn::builder().environment(project.clone()).build();
+/// assert_eq!(turn.cwd(), Some("/project".as_ref()));
+/// assert_eq!(project.file("/project/AGENTS.md").unwrap(), "Be brief.");
+/// ```
+#[derive(Debug, Clone)]
+pub struct InMemory {
+    name: String,
+    is_required: bool,
+    readiness: watch::Sender<Readiness>,
+    disk: Arc<Mutex<Disk>>,
+}
+
+#[derive(Debug, Default)]
+struct Disk {
+    files: BTreeMap<PathBuf, Bytes>,
+    /// Each write so far, and whether its file existed before it.
+    log: Vec<(PathBuf, bool)>,
+}
+
+impl InMemory {
+    /// An environment named `local` that is ready and has no files.
+    pub fn new() -> Self {
+        let readiness = watch::Sender::new(Readiness::Ready);
+        Self { name: "local".to_owned(), is_required: false, readiness, disk: Arc::default() }
+    }
+
+    /// Gives it another name.
+    #[must_use]
+    pub fn named(self, name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    /// Says whether a Step must wait for it, and fail without it.
+    #[must_use]
+    pub fn required(self, is_required: bool) -> Self {
+        Self { is_required, ..self }
+    }
+
+    /// Starts it with one more file.
+    #[must_use]
+    pub fn with_file(self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> Self {
+        self.set_file(path, content);
+        self
+    }
+
+    /// Creates or replaces a file, as the user might.
+    pub fn set_file(&self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) {
+        self.disk.lock().set(absolute(path), Some(Bytes::copy_from_slice(content.as_ref())));
+    }
+
+    /// Removes a file, if it is there.
+    pub fn remove_file(&self, path: impl AsRef<Path>) {
+        self.disk.lock().set(absolute(path), None);
+    }
+
+    /// What a file holds now.
+    pub fn file(&self, path: impl AsRef<Path>) -> Option<Bytes> {
+        self.disk.lock().files.get(&absolute(path)).cloned()
+    }
+
+    /// Changes the readiness, and wakes whoever waits for it to start.
+    pub fn set_readiness(&self, readiness: Readiness) {
+        self.readiness.send_replace(readiness);
+    }
+}
+
+impl Default for InMemory {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+fn absolute(path: impl AsRef<Path>) -> PathBuf {
+    Path::new(CWD).join(path)
+}
+
+impl Disk {
+    fn set(&mut self, path: PathBuf, content: Option<Bytes>) {
+        let old = match content {
+            Some(content) => self.files.insert(path.clone(), content),
+            None => self.files.remove(&path),
+        };
+        self.log.push((path, old.is_some()));
+    }
+
+    fn is_folder(&self, path: &Path) -> bool {
+        Path::new(CWD).starts_with(path)
+            || self.files.keys().any(|file| file != path && file.starts_with(path))
+    }
+
+    fn answer(&self, probe: &Probe) -> Finding {
+        match probe {
+            Probe::Exists(path) if self.files.contains_key(path) || self.is_folder(path) => {
+                Finding::Exists
+            }
+            Probe::List { path, limit } if self.is_folder(path) => {
+                let inner = self.files.keys().filter_map(|file| file.strip_prefix(path).ok());
+                let all: BTreeSet<_> = inner.filter_map(|file| file.iter().next()).collect();
+                let folders = all.iter().take(*limit).filter(|it| self.is_folder(&path.join(it)));
+                let names = folders.map(Into::into).collect();
+                Finding::Folder { resolved: path.clone(), names, cut: all.len() > *limit }
+            }
+            Probe::Read { path, limit, within } => match self.files.get(path) {
+                Some(_) if within.as_ref().is_some_and(|it| !path.starts_with(it)) => {
+                    Finding::Outside
+                }
+                Some(all) => Finding::File {
+                    bytes: all.slice(..all.len().min(*limit)),
+                    cut: all.len() > *limit,
+                },
+                None if self.is_folder(path) => Finding::Unreadable(NOT_A_FILE.to_owned()),
+                None => Finding::Missing,
+            },
+            _ => Finding::Missing,
+        }
+    }
+}
+
+#[async_trait]
+impl Environment for InMemory {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn cwd(&self) -> &Path {
+        Path::new(CWD)
+    }
+
+    fn is_required(&self) -> bool {
+        self.is_required
+    }
+
+    fn readiness(&self) -> Readiness {
+        self.readiness.borrow().clone()
+    }
+
+    async fn started(&self) {
+        let _ = self.readiness.subscribe().wait_for(|it| *it != Readiness::Starting).await;
+    }
+
+    async fn changes(&self, since: Option<u64>) -> Option<FileChanges> {
+        let disk = self.disk.lock();
+        let writes = since.and_then(|mark| disk.log.get(mark as usize..)).unwrap_or_default();
+        // Going backwards leaves each file with what was true before its first write.
+        let existed: BTreeMap<_, _> = writes.iter().rev().cloned().collect();
+        let files = existed.into_iter().filter_map(|(path, existed)| {
+            let change = match (existed, disk.files.contains_key(&path)) {
+                (false, false) => return None,
+                (false, true) => FileChange::Created,
+                (true, true) => FileChange::Changed,
+                (true, false) => FileChange::Deleted,
+            };
+            Some((path.strip_prefix(CWD).ok()?.to_owned(), change))
+        });
+        let (mark, files) = (disk.log.len() as u64, files.collect());
+        Some(FileChanges { mark, files, ..FileChanges::default() })
+    }
+
+    fn machine(&self) -> Option<&dyn Machine> {
+        Some(self)
+    }
+
+    async fn inspect(&self, probes: &[Probe]) -> Result<Vec<Finding>, EnvironmentError> {
+        if self.readiness() != Readiness::Ready {
+            return Err(EnvironmentError("it is not ready".to_owned()));
+        }
+        let disk = self.disk.lock();
+        Ok(probes.iter().map(|probe| disk.answer(probe)).collect())
+    }
+}
+
+#[async_trait]
+impl Machine for InMemory {
+    async fn run(
+        &self,
+        _: ShellCommand<'_>,
+        _: Access<'_>,
+        _: &mut (dyn for<'a> FnMut(&'a [u8]) + Send),
+    ) -> Result<Exit, MachineError> {
+        Err(cannot_run("this environment has no shell"))
+    }
+
+    async fn read(&self, path: &Path, limit: usize) -> Result<Option<Bytes>, MachineError> {
+        match self.disk.lock().answer(&Probe::Read { path: path.to_owned(), limit, within: None }) {
+            Finding::File { cut: true, .. } => Err(too_large(path, limit)),
+            Finding::File { bytes, .. } => Ok(Some(bytes)),
+            Finding::Unreadable(why) => Err(cannot_read(path, why)),
+            _ => Ok(None),
+        }
+    }
+
+    async fn write(&self, writes: &[FileWrite], access: Access<'_>) -> Result<(), MachineError> {
+        let paths = || writes.iter().map(|write| write.path.as_path());
+        let more = access.permissions.writable_roots.iter().map(absolute);
+        let roots = more.chain([access.cwd.to_owned()]).collect();
+        check_distinct(paths())?;
+        Policy { roots, ..Policy::default() }.check(paths(), access)?;
+
+        let mut disk = self.disk.lock();
+        for FileWrite { path, before, .. } in writes {
+            if disk.files.get(path) != before.as_ref() {
+                return Err(MachineError::Changed(path.clone()));
+            }
+            let is_file = |up: &Path| disk.files.contains_key(up) || paths().any(|it| it == up);
+            if disk.is_folder(path) || path.ancestors().skip(1).any(is_file) {
+                return Err(cannot_write(path, "a file and a folder would share a name"));
+            }
+        }
+        writes.iter().for_each(|write| disk.set(write.path.clone(), write.after.clone()));
+        Ok(())
+    }
+}

@@ -1,0 +1,64 @@
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tool_router::Tool;
+
+use super::{
+    draft::Draft,
+    site::{self, MAX_FILE, Outcome, Site},
+};
+use crate::edit::{self, Change};
+
+/// The tool `apply_patch {input}`, in Codex's format. See [`tools`](crate::tools()) for
+/// `environments`.
+pub fn apply_patch(environments: &[&str]) -> Tool {
+    site::tool("apply_patch", DESCRIPTION, environments, run)
+}
+
+const DESCRIPTION: &str = "\
+Adds, changes, moves and deletes files, all of them or none:
+*** Begin Patch
+*** Add File: new.txt
++a line
+*** Update File: old.py
+*** Move to: only_if_renamed.py
+@@ def a_line_above_if_needed():
+ context
+-removed
++added
+*** Delete File: gone.txt
+*** End Patch
+Give hunks in the file's order, each with enough context to match one place. A path may start with \
+$TMPDIR/.";
+
+#[derive(Deserialize, JsonSchema)]
+struct Arguments {
+    /// The whole patch.
+    input: String,
+}
+
+async fn run(Arguments { input }: Arguments, site: Site) -> Outcome {
+    let drafted = draft(&input, &site).await;
+    drafted.map_err(|error| format!("{error} No file was changed."))?.commit().await
+}
+
+async fn draft<'a>(patch: &str, site: &'a Site) -> Result<Draft<'a>, String> {
+    if patch.len() > MAX_FILE {
+        return Err(format!("A patch may have {MAX_FILE} bytes at most."));
+    }
+    let mut draft = Draft::new(site);
+    for change in edit::parse(patch).map_err(|why| format!("The patch is not valid: {why}."))? {
+        match change {
+            Change::Add { path, content } => draft.create(path, &content).await?,
+            Change::Delete { path } => _ = draft.remove(path).await?,
+            Change::Update { path, move_to, hunks } => {
+                if !hunks.is_empty() {
+                    draft.change(path, |text| edit::apply(text, &hunks)).await?;
+                }
+                if let Some(to) = move_to {
+                    draft.rename(path, to).await?;
+                }
+            }
+        }
+    }
+    Ok(draft)
+}

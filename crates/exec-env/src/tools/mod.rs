@@ -1,0 +1,40 @@
+//! The built-in tools.
+
+mod apply_patch;
+mod draft;
+mod edit_file;
+mod mask;
+mod output;
+mod read_file;
+mod shell;
+mod site;
+
+use serde::{Deserialize, Serialize};
+use tool_router::Tool;
+
+pub use self::{
+    apply_patch::apply_patch, edit_file::edit_file, read_file::read_file, shell::shell,
+};
+
+/// The shell, `read_file` and one tool for edits.
+///
+/// `environments` names those of the Turn, first to last. With more than one, each tool takes an
+/// `environment`. A call with none goes to the Turn's first.
+pub fn tools(edit: EditTool, environments: &[&str]) -> Vec<Tool> {
+    let edit = match edit {
+        EditTool::ApplyPatch => apply_patch,
+        EditTool::EditFile => edit_file,
+    };
+    vec![shell(environments), read_file(environments), edit(environments)]
+}
+
+/// How the model changes files.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum EditTool {
+    /// With [`apply_patch`], which OpenAI's models are trained on.
+    ApplyPatch,
+    /// With [`edit_file`], which any model can use.
+    EditFile,
+}

@@ -1,0 +1,95 @@
+use base64::{Engine, prelude::BASE64_STANDARD};
+use encoding_rs::UTF_8;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tool_router::Tool;
+use turn_core::{Content, ToolOutput};
+
+use super::site::{self, Outcome, Site};
+use crate::edit::is_binary;
+
+/// The tool `read_file {path, offset?, limit?}`. See [`tools`](crate::tools()) for `environments`.
+pub fn read_file(environments: &[&str]) -> Tool {
+    site::tool("read_file", DESCRIPTION, environments, run).concurrent(true)
+}
+
+const DESCRIPTION: &str = "Reads a text file, a page at a time, or shows an image.";
+const DEFAULT_LINES: usize = 2000;
+
+#[derive(Deserialize, JsonSchema)]
+struct Arguments {
+    /// Absolute, or from the working directory or `$TMPDIR/`.
+    path: String,
+    /// The first line to give, counted from 1.
+    offset: Option<usize>,
+    /// The most lines to give. The default is 2000.
+    limit: Option<usize>,
+}
+
+async fn run(Arguments { path: name, offset, limit }: Arguments, site: Site) -> Outcome {
+    let path = site.path(&name).await?;
+    let Some(bytes) = site.read(&path).await? else {
+        return Err(format!("{name} does not exist."));
+    };
+    let capabilities = site.context.turn().capabilities();
+    let output = match image_type(&bytes) {
+        Some(media_type) if capabilities.images => {
+            let (media_type, data) = (media_type.to_owned(), BASE64_STANDARD.encode(&bytes));
+            ToolOutput { content: vec![Content::Image { media_type, data }], is_error: false }
+        }
+        Some(_) => ToolOutput::text(format!("{name} is an image, which this model cannot see.")),
+        None if is_binary(&bytes) => {
+            ToolOutput::text(format!("{name} is a binary file of {} bytes.", bytes.len()))
+        }
+        None => {
+            let mut text = UTF_8.decode(&bytes).0.into_owned();
+            // This comes before the page is cut, which could leave half of a secret.
+            site.secrets().redact(&mut text);
+            let limit = limit.filter(|limit| *limit > 0).unwrap_or(DEFAULT_LINES);
+            let room = capabilities.max_result_bytes().saturating_sub(200);
+            ToolOutput::text(page(&text, offset.unwrap_or(1).max(1), limit, room)?)
+        }
+    };
+    site.record(&path, Some(&bytes));
+    Ok(output)
+}
+
+fn image_type(bytes: &[u8]) -> Option<&'static str> {
+    match bytes {
+        [0x89, b'P', b'N', b'G', ..] => Some("image/png"),
+        [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),
+        [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] => Some("image/gif"),
+        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Some("image/webp"),
+        _ => None,
+    }
+}
+
+/// Whole lines from number `first` on, in about `room` bytes.
+fn page(text: &str, first: usize, limit: usize, room: usize) -> Result<String, String> {
+    let total = text.lines().count();
+    if total == 0 {
+        return Ok("[The file is empty.]".to_owned());
+    }
+    if first > total {
+        return Err(format!("The offset is past the end: the last line is {total}."));
+    }
+    let (mut page, mut last) = (String::new(), first - 1);
+    for line in text.lines().skip(last).take(limit) {
+        if page.len() + line.len() < room {
+            page += line;
+        } else if page.is_empty() {
+            let shown = line.floor_char_boundary(room);
+            page = format!("{} [... {} bytes cut]", &line[..shown], line.len() - shown);
+        } else {
+            break;
+        }
+        page.push('\n');
+        last += 1;
+    }
+    if last < total {
+        page += &format!("[Lines {first} to {last} of {total}. Go on with offset {}.]", last + 1);
+    } else if first > 1 || page.trim().is_empty() {
+        page += &format!("[Lines {first} to {last} of {total}.]");
+    }
+    Ok(page)
+}

@@ -1,0 +1,220 @@
+//! The environment that a call addresses, and what all tools do there alike.
+
+use std::{
+    path::{Component, Path, PathBuf},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use schemars::JsonSchema;
+use serde::{Deserialize, de::DeserializeOwned};
+use sha2::{Digest, Sha256};
+use tool_router::Tool;
+use turn_core::{
+    Access, ApprovalRequest, CallContext, Environment, FilesSeen, Machine, MachineError, Readiness,
+    Secrets, ToolOutput,
+};
+
+use crate::temp;
+
+/// The largest file that a tool reads or writes.
+pub(super) const MAX_FILE: usize = 16 << 20;
+const MAX_PATH: usize = 4096;
+/// How many bytes of the model's words go into one line of ours.
+const MAX_BRIEF: usize = 200;
+
+/// What a handler gives. An error is a message for the model.
+pub(super) type Outcome = Result<ToolOutput, String>;
+
+/// A tool that takes an `environment` only if there is a choice.
+pub(super) fn tool<A, Fut>(
+    name: &'static str,
+    description: &str,
+    environments: &[&str],
+    handler: fn(A, Site) -> Fut,
+) -> Tool
+where
+    A: DeserializeOwned + JsonSchema + Send + 'static,
+    Fut: Future<Output = Outcome> + Send + 'static,
+{
+    let call = move |arguments: A, environment: Option<String>, context| async move {
+        handler(arguments, Site::find(name, environment.as_deref(), context)?).await
+    };
+    if environments.len() < 2 {
+        return Tool::typed(name, description, move |it: A, context| call(it, None, context));
+    }
+    let description = format!("{description}\nEnvironments: {}.", environments.join(", "));
+    Tool::typed(name, description, move |it: Addressed<A>, context| {
+        call(it.arguments, it.environment, context)
+    })
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Addressed<A> {
+    #[serde(flatten)]
+    arguments: A,
+    /// Where to do it. The default is the first environment.
+    environment: Option<String>,
+}
+
+pub(super) struct Site {
+    tool: &'static str,
+    pub(super) context: CallContext,
+    environment: Arc<dyn Environment>,
+    cwd: PathBuf,
+}
+
+impl Site {
+    fn find(tool: &'static str, name: Option<&str>, context: CallContext) -> Result<Self, String> {
+        let all = || context.turn().environments();
+        let name = name.filter(|name| !name.is_empty());
+        let Some((environment, cwd)) =
+            all().find(|(it, _)| name.is_none_or(|name| it.name() == name))
+        else {
+            let names: Vec<&str> = all().map(|(it, _)| it.name()).collect();
+            return Err(format!("There is no such environment. This turn has {names:?}."));
+        };
+        let name = environment.name();
+        match environment.readiness() {
+            Readiness::Ready => {}
+            Readiness::Failed(why) => return Err(format!("{name} cannot be used: {why}.")),
+            _ => return Err(format!("{name} is still starting. Wait for it, then call again.")),
+        }
+        let (environment, cwd) = (environment.clone(), cwd.to_owned());
+        Ok(Self { tool, context, environment, cwd })
+    }
+
+    pub(super) fn machine(&self) -> Result<&dyn Machine, String> {
+        let name = self.environment.name();
+        self.environment.machine().ok_or_else(|| format!("Tools cannot be used in {name}."))
+    }
+
+    pub(super) fn access(&self) -> Access<'_> {
+        Access::new(&self.cwd, self.context.turn().permissions())
+    }
+
+    /// A key that one environment knows of may turn up in any other.
+    pub(super) fn secrets(&self) -> Secrets {
+        let machines = self.context.turn().environments().filter_map(|(it, _)| it.machine());
+        let all: Vec<Secrets> = machines.map(Machine::secrets).collect();
+        all.iter().flat_map(Secrets::iter).collect()
+    }
+
+    /// The absolute path, with `.` and `..` taken by their spelling alone.
+    pub(super) async fn path(&self, written: &str) -> Result<PathBuf, String> {
+        if written.is_empty() || written.len() > MAX_PATH || written.contains('\0') {
+            return Err(format!("A path must have 1 to {MAX_PATH} bytes, none of them NUL."));
+        }
+        let joined = match written.split_once('/') {
+            Some(("~", rest)) => beneath(self.environment.home(), "home", rest)?,
+            Some(("$TMPDIR" | "${TMPDIR}", rest)) => {
+                beneath(temp::find(&*self.environment).await, "temp", rest)?
+            }
+            _ => self.cwd.join(written),
+        };
+        let mut path = PathBuf::new();
+        for component in joined.components() {
+            match component {
+                Component::ParentDir => _ = path.pop(),
+                _ => path.push(component),
+            }
+        }
+        Ok(path)
+    }
+
+    /// The path as the model and the user would write it.
+    pub(super) fn show(&self, path: &Path) -> String {
+        path.strip_prefix(&self.cwd).unwrap_or(path).display().to_string()
+    }
+
+    /// The model's text on one short line, so that it cannot pass for more of ours.
+    pub(super) fn brief(&self, text: &str) -> String {
+        let mut text = text.to_owned();
+        // This comes before the cut, which could leave half of a secret.
+        self.secrets().redact(&mut text);
+        let words = text.split(|it: char| it.is_whitespace() || it.is_control());
+        let line = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ");
+        let (kept, cut) = line.split_at(line.floor_char_boundary(MAX_BRIEF));
+        if cut.is_empty() { line } else { format!("{kept}...") }
+    }
+
+    pub(super) async fn read(&self, path: &Path) -> Result<Option<Bytes>, String> {
+        self.machine()?.read(path, MAX_FILE).await.map_err(|error| error.to_string())
+    }
+
+    /// Notes that the model knows the file to hold this.
+    pub(super) fn record(&self, path: &Path, content: Option<&[u8]>) {
+        if let Some(seen) = self.context.extensions().get::<FilesSeen>() {
+            seen.record(self.environment.name(), path, content.map(digest));
+        }
+    }
+
+    /// Whether this is what the model last saw there, or `None` if it has not seen the file.
+    pub(super) fn has_seen(&self, path: &Path, content: &[u8]) -> Option<bool> {
+        let seen = self.context.extensions().get::<FilesSeen>()?;
+        Some(seen.digest(self.environment.name(), path)? == digest(content))
+    }
+
+    /// Does `act` within the baseline. If that needs approval, asks and then does it once more.
+    pub(super) async fn with_approval<'a, T, Fut>(
+        &'a self,
+        question: impl FnOnce() -> Question,
+        reason: &'a mut String,
+        act: impl Fn(Access<'a>) -> Fut,
+    ) -> Result<T, String>
+    where
+        Fut: Future<Output = Result<T, MachineError>>,
+    {
+        let mut access = self.access();
+        match act(access).await {
+            Err(MachineError::NeedsApproval(why)) => *reason = why,
+            done => return done.map_err(|error| error.to_string()),
+        }
+        self.ask(question(), reason).await?;
+        access.approved = Some(reason);
+        act(access).await.map_err(|error| match error {
+            MachineError::NeedsApproval(now) => {
+                format!("Nothing was done, as the approval no longer fits. {now}")
+            }
+            error => error.to_string(),
+        })
+    }
+
+    async fn ask(&self, question: Question, reason: &str) -> Result<(), String> {
+        let Question { detail, scope, grant, motive, remedy } = question;
+        let mut request = ApprovalRequest::new(self.tool, detail);
+        request.subject = format!("{:?}", (self.tool, self.environment.name(), reason, scope));
+        request.remedy = format!("{reason} {remedy}");
+        request.reason = match motive {
+            Some(motive) => format!("{reason} The model says: {motive}"),
+            None => reason.to_owned(),
+        };
+        request.grant = match self.context.turn().environments().count() {
+            1 => format!("{} {grant}", self.tool),
+            _ => format!("{} {grant} in {}", self.tool, self.environment.name()),
+        };
+        self.context.approve(&request).await.map_err(|refusal| refusal.to_string())
+    }
+}
+
+/// What a tool asks the user.
+pub(super) struct Question {
+    pub(super) detail: String,
+    /// What narrows a standing approval, beside the tool, the environment and the reason.
+    pub(super) scope: String,
+    /// What a standing approval covers, in words to follow the tool's name.
+    pub(super) grant: String,
+    /// Why the model asks. It plays no part in what an approval covers.
+    pub(super) motive: Option<String>,
+    pub(super) remedy: &'static str,
+}
+
+fn beneath(folder: Option<PathBuf>, kind: &str, rest: &str) -> Result<PathBuf, String> {
+    let folder =
+        folder.ok_or_else(|| format!("The {kind} folder is unknown. Give a full path."))?;
+    Ok(folder.join(rest.trim_start_matches('/')))
+}
+
+fn digest(content: &[u8]) -> [u8; 32] {
+    Sha256::digest(content).into()
+}

@@ -1,0 +1,44 @@
+//! What the model sees of the tools, and how it picks an environment.
+
+use exec_env::{EditTool, testing::InMemory, tools};
+use serde_json::json;
+
+use crate::bench::{Bench, assert_fails};
+
+fn signatures(edit: EditTool, environments: &[&str]) -> String {
+    let signatures = tools(edit, environments).into_iter().map(|tool| {
+        let schema = &tool.spec().schema;
+        let mut fields: Vec<String> =
+            schema["properties"].as_object().unwrap().keys().cloned().collect();
+        fields.sort();
+        let required = schema["required"].as_array().unwrap();
+        fields.iter_mut().filter(|it| !required.contains(&json!(it))).for_each(|it| it.push('?'));
+        format!("{} {{{}}}", tool.name(), fields.join(", "))
+    });
+    signatures.collect::<Vec<_>>().join("\n")
+}
+
+#[test]
+fn the_tools_have_their_fixed_names() {
+    insta::assert_snapshot!(signatures(EditTool::ApplyPatch, &["local"]), @r"
+    shell {command, escalate?, timeout_ms?}
+    read_file {limit?, offset?, path}
+    apply_patch {input}
+    ");
+    insta::assert_snapshot!(signatures(EditTool::EditFile, &["local", "box"]), @r"
+    shell {command, environment?, escalate?, timeout_ms?}
+    read_file {environment?, limit?, offset?, path}
+    edit_file {environment?, new, old, path}
+    ");
+}
+
+#[tokio::test]
+async fn a_call_goes_to_the_environment_that_it_names() {
+    let mut bench = Bench::memory().await;
+    bench.put("a", "here\n");
+    bench.turn = bench.turn.environment(InMemory::new().named("box").with_file("a", "there\n"));
+    let read = |name| bench.call("read_file", json!({ "path": "a", "environment": name }));
+    assert_eq!(bench.read("a").await.unwrap(), "here\n");
+    assert_eq!(read("box").await.unwrap(), "there\n");
+    assert_fails(read("bax").await, r#"This turn has ["local", "box"]"#);
+}
