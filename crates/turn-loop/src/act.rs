@@ -1,0 +1,52 @@
+//! Runs a reply's calls, each recorded before it starts.
+
+use parking_lot::Mutex;
+use step_capture::Sampled;
+use tool_router::CallObserver;
+use turn_core::{Item, Progress, ToolCall, ToolResult, Turn};
+
+use crate::{
+    Event, TurnError,
+    event::Events,
+    journal::{Record, Recorder, now},
+    run::Run,
+};
+
+impl Run<'_> {
+    /// Whatever happens, each call has a result in the history afterwards. Gives the next Turn.
+    pub(crate) async fn act(&mut self, sampled: Sampled) -> Result<Turn, TurnError> {
+        let (events, secrets) = (self.events.clone(), self.steps.secrets().clone());
+        let on_progress = move |id: &str, Progress { mut message, done, total }| {
+            message.iter_mut().for_each(|message| secrets.redact(message));
+            events.send(|| Event::CallProgress { id: id.to_owned(), message, done, total });
+        };
+        let recorder = Mutex::new(&mut self.conversation.recorder);
+        let (results, turn) =
+            sampled.run(&Witness { recorder, events: self.events }, on_progress).await;
+        self.conversation.transcript.push(Item::Results(results));
+        self.conversation.recorder.check()?;
+        Ok(turn.unless_cancelled(async { turn.clone() }).await?)
+    }
+}
+
+struct Witness<'a> {
+    recorder: Mutex<&'a mut Recorder>,
+    events: &'a Events,
+}
+
+impl CallObserver for Witness<'_> {
+    fn starting(&self, call: &ToolCall) -> Result<(), String> {
+        let mut recorder = self.recorder.lock();
+        recorder.write(|| Record::Call { id: call.id.clone(), at: now() });
+        if recorder.has_failed() {
+            return Err("the session's journal cannot be written".to_owned());
+        }
+        self.events.send(|| Event::call_started(call));
+        Ok(())
+    }
+
+    fn finished(&self, call: &ToolCall, result: &ToolResult) {
+        self.recorder.lock().write(|| Record::Result { result: result.clone(), at: now() });
+        self.events.send(|| Event::call_finished(call, result));
+    }
+}

@@ -1,0 +1,90 @@
+use std::fmt;
+
+use step_capture::CaptureError;
+use turn_core::{Cancelled, ModelError, ModelErrorKind};
+
+use crate::journal::JournalError;
+
+/// Why a turn ended without an answer. The session can go on after any of these but `Closed`.
+///
+/// `Debug` gives the message with its causes, so that `?` in `main` or a test shows a replay's diff.
+#[derive(thiserror::Error)]
+#[non_exhaustive]
+pub enum TurnError {
+    /// It was cancelled.
+    #[error("the turn was cancelled")]
+    Cancelled,
+    /// No Step could be captured. The input is still pending, and joins the next turn.
+    #[error(transparent)]
+    Capture(CaptureError),
+    /// The model gave no finished reply.
+    #[error("the model gave no answer{}", if *attempts > 1 { format!(" in {attempts} attempts") } else { String::new() })]
+    Model {
+        /// What went wrong the last time.
+        #[source]
+        error: ModelError,
+        /// How often the request was sent.
+        attempts: usize,
+    },
+    /// The model gave no summary. The history is as it was.
+    #[error("the history could not be compacted")]
+    Compaction(#[source] ModelError),
+    /// The model had not answered after this many Steps.
+    #[error("the turn reached its limit of {0} steps without an answer")]
+    StepLimit(usize),
+    /// The journal could not be written, so the turn stopped before its next side effect.
+    #[error(transparent)]
+    Journal(#[from] JournalError),
+    /// In a replay, a request is not the recorded one.
+    #[error("request {step} differs from the recording:\n{diff}")]
+    Diverged {
+        /// The Step's number.
+        step: u64,
+        /// From the recorded request to the new one.
+        diff: String,
+    },
+    /// In a replay, the recording has no more to play, or its turn ended without an answer.
+    #[error("the recording has no answer: {0}")]
+    NotRecorded(String),
+    /// The session's task is gone: its runtime shut down, or a model or a source panicked.
+    #[error("the session has ended")]
+    Closed,
+}
+
+impl TurnError {
+    pub(crate) fn is_overflow(&self) -> bool {
+        matches!(self, Self::Model { error, .. } if error.kind == ModelErrorKind::ContextOverflow)
+    }
+
+    /// The error and its causes, on one line.
+    pub(crate) fn in_full(&self) -> String {
+        let chain = std::iter::successors(Some(self as &dyn std::error::Error), |it| it.source());
+        chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+    }
+}
+
+impl fmt::Debug for TurnError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.in_full())
+    }
+}
+
+impl From<Cancelled> for TurnError {
+    fn from(_: Cancelled) -> Self {
+        Self::Cancelled
+    }
+}
+
+impl From<CaptureError> for TurnError {
+    fn from(error: CaptureError) -> Self {
+        match error {
+            CaptureError::Cancelled(_) => Self::Cancelled,
+            other => Self::Capture(other),
+        }
+    }
+}
+
+/// The turn had ended, so here is the input back. Start the next turn with it.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("the turn has ended")]
+pub struct TooLate(pub String);

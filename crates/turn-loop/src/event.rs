@@ -1,0 +1,143 @@
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use step_capture::Change;
+use tokio::sync::mpsc::UnboundedSender;
+use turn_core::{ToolCall, ToolResult, Usage};
+
+use crate::{Answer, TurnError};
+
+/// Something that happened in a turn. The last is one of the three that end it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "type", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Event {
+    /// The turn began.
+    TurnStarted {
+        /// Its number in the session, from 1.
+        turn: u64,
+    },
+    /// A Step was captured, and its request is about to be sent.
+    StepStarted {
+        /// Its number in the session, from 1.
+        step: u64,
+        /// The user's input that it carries for the first time.
+        input: Vec<String>,
+        /// What the model is told has changed. The first Step tells it everything.
+        changes: Vec<Change>,
+    },
+    /// Something is wrong that does not stop the turn.
+    Warning {
+        /// What, and where.
+        message: String,
+    },
+    /// More of the model's words.
+    Text {
+        /// The next piece.
+        text: String,
+    },
+    /// More of the model's thinking.
+    Reasoning {
+        /// The next piece.
+        text: String,
+    },
+    /// The text and reasoning since this Step began are void: their reply was not finished.
+    Withdrawn,
+    /// The request failed, and will be sent again.
+    Retrying {
+        /// What went wrong.
+        reason: String,
+        /// The pause before the next attempt.
+        pause_ms: u64,
+    },
+    /// The model finished a reply.
+    Replied {
+        /// What it cost.
+        usage: Usage,
+    },
+    /// A call is about to be checked and run.
+    CallStarted {
+        /// The call's id.
+        id: String,
+        /// The tool.
+        name: String,
+        /// The arguments as the model wrote them.
+        arguments: String,
+    },
+    /// A call reported how far it has come, or a command gave output.
+    CallProgress {
+        /// The call's id.
+        id: String,
+        /// What it says.
+        message: Option<String>,
+        /// Units of work done.
+        done: Option<f64>,
+        /// Units of work in all.
+        total: Option<f64>,
+    },
+    /// A call has its result. One that was cancelled before it started has this event alone.
+    CallFinished {
+        /// The call's id.
+        id: String,
+        /// The tool.
+        name: String,
+        /// The text that the model gets.
+        output: String,
+        /// Whether it failed or was refused.
+        is_error: bool,
+    },
+    /// The model is being asked for a summary.
+    Compacting,
+    /// The history was replaced by the user's words and this summary.
+    Compacted {
+        /// The summary.
+        summary: String,
+    },
+    /// The turn ended with an answer.
+    TurnCompleted {
+        /// The text of the last reply.
+        answer: String,
+        /// What the whole turn cost.
+        usage: Usage,
+    },
+    /// The turn ended with an error.
+    TurnFailed {
+        /// The error and its causes.
+        error: String,
+    },
+    /// The turn was cancelled.
+    TurnCancelled,
+}
+
+impl Event {
+    pub(crate) fn call_started(call: &ToolCall) -> Self {
+        let ToolCall { id, name, arguments } = call.clone();
+        Self::CallStarted { id, name, arguments }
+    }
+
+    pub(crate) fn call_finished(call: &ToolCall, ToolResult { output, .. }: &ToolResult) -> Self {
+        let (id, name) = (call.id.clone(), call.name.clone());
+        Self::CallFinished { id, name, output: output.to_text(), is_error: output.is_error }
+    }
+
+    pub(crate) fn ending(outcome: &Result<Answer, TurnError>) -> Self {
+        match outcome {
+            Ok(Answer { text, usage }) => {
+                Self::TurnCompleted { answer: text.clone(), usage: *usage }
+            }
+            Err(TurnError::Cancelled) => Self::TurnCancelled,
+            Err(error) => Self::TurnFailed { error: error.in_full() },
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Events(pub(crate) UnboundedSender<Event>);
+
+impl Events {
+    /// An event that nobody will read is not even made.
+    pub(crate) fn send(&self, event: impl FnOnce() -> Event) {
+        if !self.0.is_closed() {
+            let _ = self.0.send(event());
+        }
+    }
+}

@@ -1,0 +1,106 @@
+use std::{
+    fs::{DirBuilder, File, TryLockError},
+    io::{self, BufReader, Write},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use turn_core::async_trait;
+
+use super::{
+    Journal, JournalError, Record,
+    lines::{self, End},
+};
+
+/// A line buffer that grew past this is not kept.
+const KEPT_BUFFER: usize = 16 * 1024;
+
+/// A journal in one append-only `.jsonl` file, which only its owner can read.
+#[derive(Debug)]
+pub struct FileJournal {
+    path: PathBuf,
+    file: Arc<File>,
+    records: Vec<Record>,
+    end: End,
+    /// Whether part of a line may follow the end.
+    is_torn: bool,
+    is_new: bool,
+    line: Vec<u8>,
+}
+
+impl FileJournal {
+    /// Opens the journal at `path`, or makes it and its folders, and locks it until it is dropped.
+    ///
+    /// A last line that a crash tore is dropped at the first append. Any other damage is an error.
+    /// Just after a `kill -9`, a child that was being started may hold the lock for a moment more.
+    pub fn open(path: impl Into<PathBuf>) -> Result<Self, JournalError> {
+        let path = path.into();
+        let failed = |source| JournalError::Io { path: path.clone(), source };
+        DirBuilder::new().recursive(true).mode(0o700).create(folder_of(&path)).map_err(failed)?;
+        let mut options = File::options();
+        let file =
+            options.read(true).append(true).create(true).mode(0o600).open(&path).map_err(failed)?;
+        file.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => JournalError::InUse(path.clone()),
+            TryLockError::Error(source) => failed(source),
+        })?;
+        let (records, end) = lines::read(BufReader::new(&file), &path, usize::MAX)?;
+        let is_torn = file.metadata().map_err(failed)?.len() > end.byte;
+        let is_new = records.is_empty();
+        Ok(Self { path, file: Arc::new(file), records, end, is_torn, is_new, line: Vec::new() })
+    }
+
+    fn write(&mut self, record: &Record) -> io::Result<()> {
+        if self.is_torn {
+            self.file.set_len(self.end.byte)?;
+        }
+        let end = self.end.encode(record, &mut self.line)?;
+        self.is_torn = true;
+        (&*self.file).write_all(&self.line)?;
+        (self.end, self.is_torn) = (end, false);
+        self.line.clear();
+        self.line.shrink_to(KEPT_BUFFER);
+        Ok(())
+    }
+
+    fn failed(&self, source: io::Error) -> JournalError {
+        JournalError::Io { path: self.path.clone(), source }
+    }
+}
+
+#[async_trait]
+impl Journal for FileJournal {
+    fn load(&mut self) -> Result<Vec<Record>, JournalError> {
+        Ok(std::mem::take(&mut self.records))
+    }
+
+    fn append(&mut self, record: &Record) -> Result<(), JournalError> {
+        self.write(record).map_err(|source| self.failed(source))
+    }
+
+    async fn sync(&mut self) -> Result<(), JournalError> {
+        let file = self.file.clone();
+        // A new file is safe only once its folder's entry for it is.
+        let folder = std::mem::take(&mut self.is_new).then(|| folder_of(&self.path).to_owned());
+        let syncing = tokio::task::spawn_blocking(move || {
+            file.sync_data()?;
+            folder.map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+        });
+        syncing
+            .await
+            .unwrap_or_else(|error| Err(error.into()))
+            .map_err(|source| self.failed(source))
+    }
+}
+
+impl Drop for FileJournal {
+    fn drop(&mut self) {
+        // A child that is between fork and exec shares the lock, so closing might not release it.
+        let _ = self.file.unlock();
+    }
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}

@@ -1,0 +1,121 @@
+//! The record of a session: to resume it, to see what the model saw, and to replay it.
+
+mod calls;
+mod compare;
+mod file;
+mod lines;
+mod patch;
+mod record;
+mod recorder;
+mod recording;
+mod restore;
+mod timeline;
+mod worlds;
+
+use std::{io, path::PathBuf, sync::Arc};
+
+use parking_lot::Mutex;
+use turn_core::async_trait;
+
+pub(crate) use self::{
+    calls::{OpenCalls, answer_every_call},
+    compare::text_diff,
+    patch::Rebuilder,
+    record::now,
+    recorder::Recorder,
+    restore::Restored,
+    worlds::Worlds,
+};
+pub use self::{
+    compare::Difference,
+    file::FileJournal,
+    record::{Record, StepRecord},
+    recording::Recording,
+    timeline::{CallSummary, StepSummary, TurnSummary},
+};
+
+/// Where a session's [`Record`]s are kept. They serialise with `serde`.
+#[async_trait]
+pub trait Journal: Send + 'static {
+    /// All that has been appended so far. It is called once, before any append.
+    fn load(&mut self) -> Result<Vec<Record>, JournalError>;
+
+    /// Adds one record, wholly or not at all. A call runs only after its record was added, so the
+    /// record should outlast this process once this returns. It is on every Step's path.
+    fn append(&mut self, record: &Record) -> Result<(), JournalError>;
+
+    /// Makes all records so far outlast the machine. It is called at the end of each turn.
+    async fn sync(&mut self) -> Result<(), JournalError> {
+        Ok(())
+    }
+}
+
+/// A journal in memory. Clones share it.
+#[derive(Debug, Clone, Default)]
+pub struct MemoryJournal(Arc<Mutex<Vec<Record>>>);
+
+impl MemoryJournal {
+    /// A copy of what it holds now.
+    pub fn recording(&self) -> Recording {
+        Recording::new(self.0.lock().clone())
+    }
+}
+
+impl Journal for MemoryJournal {
+    fn load(&mut self) -> Result<Vec<Record>, JournalError> {
+        Ok(self.0.lock().clone())
+    }
+
+    fn append(&mut self, record: &Record) -> Result<(), JournalError> {
+        self.0.lock().push(record.clone());
+        Ok(())
+    }
+}
+
+/// Why a journal cannot be read or written.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum JournalError {
+    /// The storage failed.
+    #[error("the journal {} cannot be used", path.display())]
+    Io {
+        /// Where the journal is.
+        path: PathBuf,
+        /// What the system said.
+        source: io::Error,
+    },
+    /// Another session is writing to it.
+    #[error("the journal {} is in use by another session", .0.display())]
+    InUse(PathBuf),
+    /// A line is not what was written. The file is left as it is.
+    #[error("the journal {} is damaged at line {line} (byte {byte}): {reason}", path.display())]
+    Damaged {
+        /// Where the journal is.
+        path: PathBuf,
+        /// The line, from 1.
+        line: usize,
+        /// Where the line starts, from 0.
+        byte: u64,
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// A later release wrote it.
+    #[error("the journal {} has format {format}, which is newer than this release", path.display())]
+    TooNew {
+        /// Where the journal is.
+        path: PathBuf,
+        /// Its format version.
+        format: u64,
+    },
+    /// A Step's request cannot be rebuilt to the bytes that were sent.
+    #[error("request {0} does not match the digest that was recorded when it was sent")]
+    Mismatch(u64),
+    /// There is no Step of that number.
+    #[error("there is no step {step}: the session has {steps}")]
+    NoSuchStep {
+        /// The number that was asked for.
+        step: u64,
+        /// How many there are.
+        steps: usize,
+    },
+}

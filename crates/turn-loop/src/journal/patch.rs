@@ -1,0 +1,246 @@
+//! Stores each request as what differs from the one before, and rebuilds it.
+//!
+//! This knows nothing of any wire, so an old request comes back whatever the encoders have become.
+
+use std::{collections::HashMap, fmt::Write};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use turn_core::{Bytes, Request};
+
+use super::{JournalError, StepRecord};
+
+/// Shorter runs cost more to point to than to repeat.
+const SHORTEST_COPY: usize = 32;
+
+/// No request is larger, so a damaged patch cannot ask for more memory than this.
+const LARGEST_REQUEST: usize = 1 << 30;
+
+pub(crate) type Patch = Vec<Piece>;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub(crate) enum Piece {
+    Text(String),
+    /// A start and a length in the request before.
+    Copy(usize, usize),
+    Binary {
+        bytes: Vec<u8>,
+    },
+}
+
+/// Makes the patch and the digest of each request. While requests only grow, the work grows with
+/// what is new, not with the request.
+#[derive(Default)]
+pub(super) struct Differ {
+    previous: Request,
+    hasher: PrefixHasher,
+}
+
+impl Differ {
+    pub(super) fn after(previous: Bytes) -> Self {
+        Self { previous: [previous].into_iter().collect(), hasher: PrefixHasher::default() }
+    }
+
+    pub(super) fn next(&mut self, request: &Request) -> (Patch, String) {
+        let shared = shared_prefix(self.previous.chunks(), request.chunks());
+        let digest = self.hasher.digest(request.chunks(), shared);
+        let (old, new) = (rest(self.previous.chunks(), shared), rest(request.chunks(), shared));
+        let (old, new): (Vec<_>, Vec<_>) = (old.collect(), new.collect());
+        let patch = patch(shared, &old.concat(), &new.concat());
+        self.previous = request.clone();
+        (patch, digest)
+    }
+}
+
+/// Rebuilds the requests of a journal, in order.
+#[derive(Default)]
+pub(crate) struct Rebuilder {
+    request: Vec<u8>,
+    hasher: PrefixHasher,
+}
+
+impl Rebuilder {
+    /// Gives the Step's request, which has been checked against its digest.
+    pub(crate) fn apply(&mut self, step: &StepRecord) -> Result<&[u8], JournalError> {
+        let mismatch = || JournalError::Mismatch(step.number);
+        let (shared, pieces) = match step.request.split_first() {
+            Some((&Piece::Copy(0, length), pieces)) if length <= self.request.len() => {
+                (length, pieces)
+            }
+            _ => (0, &step.request[..]),
+        };
+        let mut new = Vec::new();
+        for piece in pieces {
+            new.extend_from_slice(match piece {
+                Piece::Text(text) => text.as_bytes(),
+                Piece::Binary { bytes } => bytes,
+                &Piece::Copy(start, length) => {
+                    self.request.get(start..start.saturating_add(length)).ok_or_else(mismatch)?
+                }
+            });
+            if new.len() > LARGEST_REQUEST {
+                return Err(mismatch());
+            }
+        }
+        self.request.truncate(shared);
+        self.request.append(&mut new);
+        let is_intact = self.hasher.digest(&[&self.request], shared) == step.sha256;
+        if is_intact { Ok(&self.request) } else { Err(mismatch()) }
+    }
+
+    pub(crate) fn into_last(self) -> Vec<u8> {
+        self.request
+    }
+}
+
+/// SHA-256 that goes on from where the part that requests share ended last time.
+#[derive(Default)]
+struct PrefixHasher {
+    state: Sha256,
+    length: usize,
+}
+
+impl PrefixHasher {
+    fn digest(&mut self, chunks: &[impl AsRef<[u8]>], shared: usize) -> String {
+        if shared < self.length {
+            *self = Self::default();
+        }
+        for chunk in rest(chunks, self.length) {
+            let chunk = &chunk[..chunk.len().min(shared - self.length)];
+            self.state.update(chunk);
+            self.length += chunk.len();
+        }
+        let mut whole = self.state.clone();
+        rest(chunks, shared).for_each(|chunk| whole.update(chunk));
+        whole.finalize().iter().fold(String::with_capacity(64), |mut hex, byte| {
+            let _ = write!(hex, "{byte:02x}");
+            hex
+        })
+    }
+}
+
+/// The bytes from `start` on.
+fn rest<T: AsRef<[u8]>>(chunks: &[T], mut start: usize) -> impl Iterator<Item = &[u8]> {
+    chunks.iter().filter_map(move |chunk| {
+        let rest = chunk.as_ref().get(start..);
+        start = start.saturating_sub(chunk.as_ref().len());
+        rest.filter(|rest| !rest.is_empty())
+    })
+}
+
+/// How many bytes both start with, ending between two characters.
+fn shared_prefix(old: &[Bytes], new: &[Bytes]) -> usize {
+    let (mut olds, mut news) = (rest(old, 0), rest(new, 0));
+    let (mut a, mut b, mut shared) = (olds.next(), news.next(), 0);
+    while let (Some(left), Some(right)) = (a, b) {
+        let length = left.len().min(right.len());
+        // Requests share their chunks, so most need no comparing.
+        if left.as_ptr() != right.as_ptr() && left[..length] != right[..length] {
+            let blocks = left.chunks(64).zip(right.chunks(64)).take_while(|(a, b)| a == b).count();
+            let same = left.iter().zip(right).skip(blocks * 64).take_while(|(a, b)| a == b).count();
+            let starts_a_character = |&at: &usize| right[at] & 0xC0 != 0x80;
+            return shared + (0..=blocks * 64 + same).rfind(starts_a_character).unwrap_or(0);
+        }
+        shared += length;
+        a = Some(&left[length..]).filter(|it| !it.is_empty()).or_else(|| olds.next());
+        b = Some(&right[length..]).filter(|it| !it.is_empty()).or_else(|| news.next());
+    }
+    shared
+}
+
+/// `old` and `new` are what follows the `shared` bytes.
+fn patch(shared: usize, old: &[u8], new: &[u8]) -> Patch {
+    let mut patch = Patch::from_iter((shared > 0).then_some(Piece::Copy(0, shared)));
+    if old.len() < SHORTEST_COPY {
+        patch.extend(literal(new));
+        return patch;
+    }
+    let mut places = HashMap::new();
+    for (start, segment) in segments(old).filter(|(_, it)| it.len() >= SHORTEST_COPY) {
+        places.entry(segment).or_insert(shared + start);
+    }
+    let mut written = 0;
+    for (start, segment) in segments(new) {
+        match patch.last_mut() {
+            Some(Piece::Copy(from, length))
+                if written == start && old[*from + *length - shared..].starts_with(segment) =>
+            {
+                *length += segment.len();
+            }
+            _ => {
+                let Some(&place) = places.get(segment) else { continue };
+                patch.extend(literal(&new[written..start]));
+                patch.push(Piece::Copy(place, segment.len()));
+            }
+        }
+        written = start + segment.len();
+    }
+    patch.extend(literal(&new[written..]));
+    patch
+}
+
+/// Cuts where one entry of a JSON list ends, so that a tool or an item is found again once moved.
+fn segments(bytes: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
+    let mut start = 0;
+    bytes.chunk_by(|&a, &b| (a, b) != (b',', b'{')).map(move |segment| {
+        start += segment.len();
+        (start - segment.len(), segment)
+    })
+}
+
+fn literal(bytes: &[u8]) -> Option<Piece> {
+    (!bytes.is_empty()).then(|| match String::from_utf8(bytes.to_vec()) {
+        Ok(text) => Piece::Text(text),
+        Err(error) => Piece::Binary { bytes: error.into_bytes() },
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    fn request() -> impl Strategy<Value = Vec<Vec<u8>>> {
+        let entry = (0..6u8)
+            .prop_map(|n| format!(r#",{{"é{n}":"{}"}}"#, "x".repeat(20 * n as usize)).into_bytes());
+        let chunk = prop_oneof![4 => entry, 1 => prop::collection::vec(any::<u8>(), 0..9)];
+        prop::collection::vec(chunk, 0..12)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(9),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn any_run_of_requests_comes_back_byte_for_byte(requests in prop::collection::vec(request(), 1..8)) {
+            let (mut differ, mut rebuilder) = (Differ::default(), Rebuilder::default());
+            for chunks in requests {
+                let whole = chunks.concat();
+                let (request, sha256) = differ.next(&chunks.into_iter().map(Bytes::from).collect());
+                let expected: String = Sha256::digest(&whole).iter().map(|it| format!("{it:02x}")).collect();
+                prop_assert_eq!(&sha256, &expected);
+                let stored = serde_json::to_vec(&StepRecord { request, sha256, ..Default::default() })?;
+                prop_assert_eq!(rebuilder.apply(&serde_json::from_slice(&stored)?)?, whole);
+            }
+        }
+
+        #[test]
+        fn a_made_up_patch_is_a_mismatch(copies in prop::collection::vec((edge(), edge()), 1..5)) {
+            let (mut differ, mut rebuilder) = (Differ::default(), Rebuilder::default());
+            let (request, sha256) = differ.next(&[Bytes::from("a request")].into_iter().collect());
+            rebuilder.apply(&StepRecord { request, sha256, ..Default::default() })?;
+            let request = copies.into_iter().map(|(start, length)| Piece::Copy(start, length)).collect();
+            let step = StepRecord { request, ..Default::default() };
+            prop_assert!(rebuilder.apply(&step).is_err());
+        }
+    }
+
+    fn edge() -> impl Strategy<Value = usize> {
+        prop_oneof![0..12usize, usize::MAX - 12..]
+    }
+}

@@ -1,0 +1,97 @@
+use std::{fs::File, io::BufReader, path::Path};
+
+use step_capture::World;
+
+use super::{
+    Difference, JournalError, Rebuilder, Record, StepRecord, TurnSummary, Worlds, compare, lines,
+    timeline,
+};
+
+/// A session's records, to look into. It needs no model, server, config or workspace.
+///
+/// Steps are counted from 1 through the whole session. A request for a summary is a Step too, and
+/// a retry is not.
+#[derive(Debug, Clone, Default)]
+pub struct Recording(Vec<Record>);
+
+impl Recording {
+    /// The recording that these records make.
+    pub fn new(records: Vec<Record>) -> Self {
+        Self(records)
+    }
+
+    /// Reads a [`FileJournal`](super::FileJournal)'s file, even while a session writes to it.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, JournalError> {
+        Self::open_start(path, usize::MAX)
+    }
+
+    /// Reads only the first `records` of a file. Three hold the first input.
+    pub fn open_start(path: impl AsRef<Path>, records: usize) -> Result<Self, JournalError> {
+        let path = path.as_ref();
+        let file =
+            File::open(path).map_err(|source| JournalError::Io { path: path.into(), source })?;
+        Ok(Self(lines::read(BufReader::new(file), path, records)?.0))
+    }
+
+    /// The records, in order.
+    pub fn records(&self) -> &[Record] {
+        &self.0
+    }
+
+    /// The session's id. It is empty if there are no records.
+    pub fn id(&self) -> &str {
+        match self.0.first() {
+            Some(Record::Session { id, .. }) => id,
+            _ => "",
+        }
+    }
+
+    /// What happened, turn by turn.
+    pub fn timeline(&self) -> Vec<TurnSummary> {
+        timeline::of(&self.0)
+    }
+
+    /// The exact bytes that were sent for a Step, checked against the digest taken then.
+    pub fn request(&self, step: u64) -> Result<Vec<u8>, JournalError> {
+        let mut rebuilder = Rebuilder::default();
+        for record in self.up_to(step)? {
+            rebuilder.apply(record)?;
+        }
+        Ok(rebuilder.into_last())
+    }
+
+    /// Rebuilds every request and checks it against its digest. Gives how many there are.
+    pub fn verify(&self) -> Result<usize, JournalError> {
+        let mut rebuilder = Rebuilder::default();
+        self.steps().try_fold(0, |count, record| rebuilder.apply(record).map(|_| count + 1))
+    }
+
+    /// The sections and tools of a Step.
+    pub fn world(&self, step: u64) -> Result<World, JournalError> {
+        let mut worlds = Worlds::default();
+        self.up_to(step)?.for_each(|record| worlds.apply(record));
+        Ok(worlds.current())
+    }
+
+    /// How the sections and tools of Step `to` differ from those of Step `from`.
+    pub fn diff(&self, from: u64, to: u64) -> Result<Vec<Difference>, JournalError> {
+        Ok(compare::worlds(&self.world(from)?, &self.world(to)?))
+    }
+
+    pub(crate) fn into_records(self) -> Vec<Record> {
+        self.0
+    }
+
+    fn steps(&self) -> impl Iterator<Item = &StepRecord> {
+        self.0
+            .iter()
+            .filter_map(|record| if let Record::Step(step) = record { Some(&**step) } else { None })
+    }
+
+    fn up_to(&self, step: u64) -> Result<impl Iterator<Item = &StepRecord>, JournalError> {
+        match self.steps().position(|record| record.number == step) {
+            Some(place) => Ok(self.steps().take(place + 1)),
+            None => Err(JournalError::NoSuchStep { step, steps: self.steps().count() }),
+        }
+    }
+}

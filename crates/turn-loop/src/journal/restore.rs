@@ -1,0 +1,107 @@
+//! Brings a session back from its records.
+
+use std::{
+    sync::Arc,
+    time::{Duration, UNIX_EPOCH},
+};
+
+use step_capture::{Capturer, Memory, Sources};
+use turn_core::{Bytes, Item};
+
+use super::{
+    Journal, JournalError, OpenCalls, Rebuilder, Record, Recorder, StepRecord, Worlds,
+    patch::Differ,
+};
+use crate::{
+    conversation::Conversation,
+    transcript::{Transcript, forget_reasoning},
+};
+
+#[derive(Default)]
+pub(crate) struct Restored {
+    pub(crate) id: String,
+    memory: Arc<Memory>,
+    /// When the last Step was captured.
+    captured_at: Option<u64>,
+    items: Vec<Item>,
+    pending: Vec<String>,
+    turns: u64,
+    steps: u64,
+    /// Whether the last request was for a summary, whose reply is no part of the history.
+    is_summary: bool,
+    knows_the_world: bool,
+    worlds: Worlds,
+    requests: Rebuilder,
+}
+
+impl Restored {
+    pub(crate) fn from(records: Vec<Record>) -> Result<Self, JournalError> {
+        let (mut restored, mut open) = (Self::default(), OpenCalls::default());
+        for record in records {
+            if open.note(&record) {
+                continue;
+            }
+            restored.items.extend(std::mem::take(&mut open).close());
+            match record {
+                Record::Session { id, history, .. } => {
+                    (restored.id, restored.items) = (id, history)
+                }
+                Record::Turn { .. } => restored.turns += 1,
+                Record::Input { text } => restored.pending.push(text),
+                Record::Step(step) => restored.step(*step)?,
+                Record::Reply { reply, .. } if !restored.is_summary => {
+                    open = OpenCalls::of(&reply);
+                    restored.items.push(Item::Reply(reply));
+                }
+                Record::Compacted { items, .. } => {
+                    (restored.items, restored.knows_the_world) = (items, false)
+                }
+                _ => {}
+            }
+        }
+        restored.items.extend(open.close());
+        Ok(restored)
+    }
+
+    fn step(&mut self, step: StepRecord) -> Result<(), JournalError> {
+        self.requests.apply(&step)?;
+        self.worlds.apply(&step);
+        (self.steps, self.is_summary) = (step.number, step.is_summary);
+        if !step.is_summary {
+            self.pending.clear();
+            (self.knows_the_world, self.captured_at) = (true, Some(step.at));
+        }
+        if step.forgot_reasoning {
+            forget_reasoning(&mut self.items);
+        }
+        self.items.extend(step.items);
+        self.memory = step.memory.unwrap_or_else(|| self.memory.clone());
+        Ok(())
+    }
+
+    pub(crate) fn capturer(&self, sources: Sources) -> Capturer {
+        // The record's time is rounded down, and what changed within its millisecond has been told.
+        let time = |at: u64| UNIX_EPOCH.checked_add(Duration::from_millis(at.saturating_add(1)));
+        match self.captured_at.and_then(time) {
+            Some(time) => Capturer::resume(sources, self.memory.clone(), time),
+            None => Capturer::new(sources),
+        }
+    }
+
+    pub(crate) fn into_conversation(self, journal: Option<Box<dyn Journal>>) -> Conversation {
+        let last_request = Bytes::from(self.requests.into_last());
+        let mut recorder = Recorder::new(journal);
+        recorder.differ = Differ::after(last_request.clone());
+        (recorder.world, recorder.memory) = (self.worlds.current(), self.memory);
+        recorder.own_tools = self.worlds.own_tools;
+        Conversation {
+            transcript: Transcript::new(self.items, last_request),
+            known: self.knows_the_world.then(|| recorder.world.clone()),
+            pending: self.pending,
+            turns: self.turns,
+            steps: self.steps,
+            recorder,
+            ..Conversation::default()
+        }
+    }
+}
