@@ -1,0 +1,195 @@
+use std::{num::NonZeroUsize, path::PathBuf};
+
+use clap::{
+    Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum,
+    error::{ContextKind, ContextValue, ErrorKind},
+};
+
+const EVERYWHERE: &str = "Everywhere";
+const OVERRIDES: &str = "overrides";
+
+/// An agent in which what the model saw and what gets executed never drift apart.
+///
+/// With no command, it holds a conversation in the terminal.
+#[derive(Parser)]
+#[command(name = "turnstep", version)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    pub(crate) command: Option<Command>,
+    #[command(flatten)]
+    pub(crate) session: SessionFlags,
+    #[command(flatten)]
+    pub(crate) global: GlobalFlags,
+}
+
+impl Args {
+    /// Reads the command line. It ends the process if that is wrong, or only asks for help.
+    pub(crate) fn read() -> Self {
+        let matches = Self::grammar().try_get_matches().unwrap_or_else(|it| with_tip(it).exit());
+        let mut args = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        let levels = std::iter::successors(Some(&matches), |level| Some(level.subcommand()?.1));
+        let overrides = levels.filter_map(|level| level.get_many::<String>(OVERRIDES));
+        args.global.overrides = overrides.flatten().cloned().collect();
+        args
+    }
+
+    pub(crate) fn grammar() -> clap::Command {
+        with_overrides(Self::command())
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = EVERYWHERE)]
+pub(crate) struct GlobalFlags {
+    /// Work in this directory
+    #[arg(short = 'C', value_name = "DIR", global = true)]
+    pub(crate) directory: Option<PathBuf>,
+    /// Use this model
+    #[arg(long, short, global = true)]
+    pub(crate) model: Option<String>,
+    /// Use this provider: openai, anthropic, ollama, lmstudio, llama-cpp or one from the config
+    #[arg(long, global = true)]
+    pub(crate) provider: Option<String>,
+    /// Each `-c`, in order.
+    #[arg(skip)]
+    pub(crate) overrides: Vec<String>,
+}
+
+#[derive(clap::Args, Default)]
+pub(crate) struct SessionFlags {
+    /// Go on with a session; `last` is this directory's newest
+    #[arg(long, value_name = "ID")]
+    pub(crate) resume: Option<String>,
+    /// Give up on a turn after this many steps [default: 1000]
+    #[arg(long, value_name = "N")]
+    pub(crate) max_steps: Option<NonZeroUsize>,
+}
+
+#[derive(clap::Args, Clone, Copy)]
+pub(crate) struct Format {
+    /// Print JSON
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Show a whole turn, with no key and no network
+    Demo,
+    /// Run one turn, and print the answer
+    Run {
+        /// What to do; `-` reads it from stdin
+        prompt: String,
+        /// Print one event a line
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        session: SessionFlags,
+    },
+    /// Show what the model would see here; calls no model
+    Step {
+        /// The input to capture it for
+        prompt: Option<String>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// List the recorded sessions
+    Sessions(Format),
+    /// Show a session's turns and steps
+    Show {
+        /// The session, the start of its id, its file, or `last`
+        id: String,
+        /// Print the exact bytes that were sent in this step
+        #[arg(long, value_name = "N")]
+        request: Option<u64>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Show what changed between two steps of a session
+    Diff {
+        /// The session, the start of its id, its file, or `last`
+        id: String,
+        /// The first step, counted from 1
+        a: u64,
+        /// The second step
+        b: u64,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Rebuild every request of a session from its journal, and check it
+    Replay {
+        /// The session, the start of its id, its file, or `last`
+        id: String,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// List MCP servers, or log in to one
+    #[command(subcommand)]
+    Mcp(Mcp),
+    /// Review and trust the servers and settings that this project defines
+    Trust {
+        /// Trust them without asking
+        #[arg(long)]
+        yes: bool,
+    },
+    /// Print a JSON Schema
+    Schema {
+        /// Of what
+        #[arg(value_name = "WHAT")]
+        of: Schema,
+    },
+    /// Print completions for a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// The demo's MCP server
+    #[command(hide = true)]
+    DemoServer { socket: PathBuf },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Mcp {
+    /// Start each server, and show its state, protocol, tools and last error
+    List(Format),
+    /// Log in to an HTTP server with OAuth
+    Login {
+        /// The server's name in the config
+        name: String,
+    },
+    /// Forget a server's tokens
+    Logout {
+        /// The server's name in the config
+        name: String,
+    },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Schema {
+    /// config.toml
+    Config,
+    /// A line of `run --json`
+    Events,
+}
+
+/// Each level gets its own `-c`. Of a global one, clap would drop those before the command as soon
+/// as one came after it.
+fn with_overrides(command: clap::Command) -> clap::Command {
+    let overrides = Arg::new(OVERRIDES)
+        .short('c')
+        .value_name("KEY=VALUE")
+        .action(ArgAction::Append)
+        .help("Override a key of the config, such as -c sandbox_mode=read-only")
+        .help_heading(EVERYWHERE);
+    command.arg(overrides).mut_subcommands(with_overrides)
+}
+
+/// Other agents take a prompt with no command, so people try that here.
+fn with_tip(mut error: clap::Error) -> clap::Error {
+    let is_far_off = error.get(ContextKind::SuggestedSubcommand).is_none();
+    if error.kind() == ErrorKind::InvalidSubcommand && is_far_off {
+        let tip = "to give the agent a task, use: turnstep run \"PROMPT\"";
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+    }
+    error
+}

@@ -1,0 +1,153 @@
+//! Reads journals. Nothing here needs a model, a server, a config or a workspace.
+
+use std::io::{self, Write};
+
+use jiff::{Timestamp, tz::TimeZone};
+use serde_json::json;
+use turnstep::journal::{CallSummary, Difference, Record, Recording, StepSummary};
+
+use crate::{
+    args::Format,
+    error::Result,
+    home::Dirs,
+    sessions,
+    ui::{self, ACCENT, BAD, BOLD, DIM, GOOD, PLAIN, WARN, brief, print, print_json},
+};
+
+const WIDTH: usize = 100;
+
+pub(super) fn sessions(dirs: &Dirs, format: Format) -> Result {
+    let mut rows = Vec::new();
+    for session in sessions::list(dirs) {
+        let (mut cwd, mut input) = (None, None);
+        let start = Recording::open_start(&session.path, 3)
+            .inspect_err(|error| ui::warn(error.to_string()));
+        for record in start.unwrap_or_default().records() {
+            match record {
+                Record::Session { cwd: recorded, .. } => cwd.clone_from(recorded),
+                Record::Input { text } => input = Some(brief(text, 60)),
+                _ => {}
+            }
+        }
+        let updated =
+            session.modified.duration_since(std::time::UNIX_EPOCH).unwrap_or_default().as_millis()
+                as u64;
+        if !format.json {
+            let (cwd, input) = (cwd.as_deref().unwrap_or("?"), input.as_deref().unwrap_or(""));
+            print(PLAIN, format!("{}  {}  {cwd}  {input}", session.id, clock(updated)))?;
+        }
+        rows.push(json!({ "id": session.id, "updated": updated, "cwd": cwd, "input": input }));
+    }
+    if format.json {
+        print_json(&rows)?;
+    } else if rows.is_empty() {
+        ui::status(DIM, "there are no sessions yet");
+    }
+    Ok(())
+}
+
+pub(super) fn show(dirs: &Dirs, id: &str, format: Format) -> Result {
+    let recording = open(dirs, id)?;
+    if format.json {
+        return Ok(print_json(&json!({ "id": recording.id(), "turns": recording.timeline() }))?);
+    }
+    print(BOLD, format!("session {}", recording.id()))?;
+    for (number, turn) in (1..).zip(recording.timeline()) {
+        let (model, began, took) = (&turn.model, clock(turn.at), took(turn.duration_ms));
+        print(BOLD, format!("\nturn {number}: {model}, {began}, {took}"))?;
+        turn.steps.iter().try_for_each(show_step)?;
+        turn.error
+            .iter()
+            .try_for_each(|error| print(BAD, format!("  ended: {}", brief(error, 2 * WIDTH))))?;
+    }
+    Ok(())
+}
+
+fn show_step(step: &StepSummary) -> io::Result<()> {
+    let purpose = if step.is_summary { " (compaction)" } else { "" };
+    let (number, tokens, took) = (step.number, ui::tokens(step.usage), took(step.duration_ms));
+    print(ACCENT, format!("  step {number}{purpose}: {tokens}, {took}"))?;
+    let line = |style, label: &str, text: &str| print(style, format!("    {label:6} {text}"));
+    if !step.changes.is_empty() {
+        line(DIM, "world", &ui::changes(&step.changes))?;
+    }
+    step.input.iter().try_for_each(|input| line(PLAIN, "user", &brief(input, WIDTH)))?;
+    step.retries.iter().try_for_each(|reason| line(WARN, "retry", &brief(reason, WIDTH)))?;
+    if !step.text.trim().is_empty() {
+        line(PLAIN, "model", &brief(&step.text, WIDTH))?;
+    }
+    for CallSummary { call, at, duration_ms, output, is_error, .. } in &step.calls {
+        line(PLAIN, "call", &brief(&format!("{} {}", call.name, call.arguments), WIDTH))?;
+        match output {
+            Some(output) => {
+                let (style, label) = if *is_error { (BAD, "failed") } else { (DIM, "result") };
+                line(
+                    style,
+                    label,
+                    &format!("{} ({} ms)", brief(output, WIDTH), duration_ms.unwrap_or(0)),
+                )?;
+            }
+            None => line(WARN, "result", if at.is_some() { "unknown" } else { "not run" })?,
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn request(dirs: &Dirs, id: &str, step: u64) -> Result {
+    let mut stdout = io::stdout();
+    let bytes = open(dirs, id)?.request(step)?;
+    if io::IsTerminal::is_terminal(&stdout) {
+        return Ok(print(PLAIN, String::from_utf8_lossy(&bytes))?);
+    }
+    stdout.write_all(&bytes)?;
+    Ok(stdout.flush()?)
+}
+
+pub(super) fn diff(dirs: &Dirs, id: &str, (from, to): (u64, u64), format: Format) -> Result {
+    let differences = open(dirs, id)?.diff(from, to)?;
+    if format.json {
+        return Ok(print_json(&differences)?);
+    }
+    if differences.is_empty() {
+        print(DIM, format!("steps {from} and {to} have the same world and tools"))?;
+    }
+    for Difference { what, diff, .. } in differences {
+        print(BOLD, ui::changes(&[what]))?;
+        diff.lines().try_for_each(|line| print_diff_line("", line))?;
+    }
+    Ok(())
+}
+
+pub(super) fn print_diff_line(indent: &str, line: &str) -> io::Result<()> {
+    let style = match line.chars().next() {
+        Some('+') => GOOD,
+        Some('-') => BAD,
+        _ => DIM,
+    };
+    print(style, format!("{indent}{line}"))
+}
+
+pub(super) fn replay(dirs: &Dirs, id: &str, format: Format) -> Result {
+    let recording = open(dirs, id)?;
+    let requests = recording.verify()?;
+    Ok(match format.json {
+        true => print_json(&json!({ "id": recording.id(), "requests": requests })),
+        false => print(
+            GOOD,
+            format!("requests rebuilt: {requests}; each matches the digest taken when it was sent"),
+        ),
+    }?)
+}
+
+fn open(dirs: &Dirs, id: &str) -> Result<Recording> {
+    Ok(Recording::open(sessions::find(dirs, id)?.path)?)
+}
+
+fn clock(millis: u64) -> String {
+    let time = Timestamp::from_millisecond(millis as i64).unwrap_or_default();
+    time.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M").to_string()
+}
+
+fn took(millis: Option<u64>) -> String {
+    millis.map_or("unfinished".to_owned(), |millis| format!("{millis} ms"))
+}

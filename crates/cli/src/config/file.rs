@@ -1,0 +1,105 @@
+//! One config file, which keeps its last good version while the file is broken.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use serde_json::json;
+use turnstep::capture::decode_text;
+
+use super::Layer;
+use crate::{
+    error::{Error, Result},
+    project,
+};
+
+const LARGEST_FILE: u64 = 1024 * 1024;
+
+pub(super) struct ConfigFile {
+    path: PathBuf,
+    /// What the last read gave, if there was a file.
+    bytes: Result<Option<Vec<u8>>, String>,
+    /// The last version that could be used.
+    pub(super) layer: Option<Layer>,
+    trouble: Option<Error>,
+}
+
+impl ConfigFile {
+    pub(super) fn read(path: PathBuf) -> Self {
+        let mut file = Self { path, bytes: Ok(None), layer: None, trouble: None };
+        file.refresh();
+        file
+    }
+
+    /// `.mcp.json` is shared with other agents, so a broken one is no reason not to start.
+    pub(super) fn fatal_trouble(&self) -> Option<Error> {
+        self.trouble.clone().filter(|_| !self.is_json())
+    }
+
+    fn is_json(&self) -> bool {
+        self.path.ends_with(".mcp.json")
+    }
+
+    /// Reads the file again, and says whether it has changed.
+    pub(super) fn refresh(&mut self) -> bool {
+        let bytes = read(&self.path).map_err(|error| error.to_string());
+        if bytes == self.bytes {
+            return false;
+        }
+        self.bytes = bytes;
+        self.trouble = self.parse().map(|layer| self.layer = layer).err();
+        true
+    }
+
+    fn parse(&self) -> Result<Option<Layer>> {
+        let origin = self.path.display().to_string();
+        let bytes = self.bytes.as_ref().map_err(|why| {
+            Error::usage(format!("{origin} cannot be read: {why}")).hint("mend it, or move it away")
+        })?;
+        let layer = match bytes.as_deref() {
+            None => None,
+            Some(bytes) if self.is_json() => Some(project::read_mcp_json(origin.clone(), bytes)?),
+            Some(bytes) => Some(Layer::of_file(origin.clone(), decode_text(bytes))?),
+        };
+        let layer = layer.filter(|layer| layer.value != json!({}));
+        match (&layer, &self.layer) {
+            // Editors empty a file, or move it away, in the middle of saving it.
+            (None, Some(_)) => Err(Error::usage(format!("{origin}: it is empty or gone"))),
+            // Half a JSON file does not parse, but half a TOML file may.
+            (Some(it), _) if !self.is_json() => super::servers::check(it).map(|()| layer),
+            _ => Ok(layer),
+        }
+    }
+
+    pub(super) fn warning(&self) -> Option<String> {
+        let then = if self.layer.is_some() {
+            "the last good config stays in use"
+        } else {
+            "the file is ignored"
+        };
+        self.trouble.as_ref().map(|trouble| format!("{trouble}; {then}"))
+    }
+}
+
+fn read(path: &Path) -> io::Result<Option<Vec<u8>>> {
+    let size = match path.metadata() {
+        Ok(metadata) if !metadata.is_file() => {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        Ok(metadata) if metadata.len() > LARGEST_FILE => {
+            return Err(io::Error::other("it is larger than 1 MiB"));
+        }
+        Ok(metadata) => metadata.len(),
+        Err(error)
+            if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) =>
+        {
+            return Ok(None);
+        }
+        Err(error) => return Err(error),
+    };
+    let mut bytes = Vec::with_capacity(size as usize + 1);
+    File::open(path)?.take(LARGEST_FILE).read_to_end(&mut bytes)?;
+    Ok(Some(bytes))
+}

@@ -1,0 +1,142 @@
+//! One source of config, checked on its own so that an error can name its line.
+
+use std::{cell::LazyCell, collections::BTreeMap, ops::Range};
+
+use serde_json::Value;
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue},
+};
+
+use super::{Config, keys};
+use crate::error::{Error, Result};
+
+const OVERRIDE_HINT: &str = "write it as -c KEY=VALUE, such as -c mcp_servers.files.enabled=false";
+
+/// What serde and Rust say, and the same in a user's words.
+const JARGON: [(&str, &str); 7] = [
+    ("unknown variant", "unknown value"),
+    ("a nonzero usize", "a whole number above 0"),
+    ("a nonzero u64", "a whole number above 0"),
+    ("expected usize", "expected a whole number"),
+    ("expected u64", "expected a whole number"),
+    ("expected f64", "expected a number"),
+    ("a sequence", "a list"),
+];
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Layer {
+    /// A file's path, or a flag.
+    pub(crate) origin: String,
+    /// The TOML of a file, to find lines in. Other layers have none.
+    text: String,
+    pub(crate) value: Value,
+    pub(crate) warnings: Vec<String>,
+}
+
+impl Layer {
+    pub(super) fn of_file(origin: String, text: String) -> Result<Self> {
+        Self { origin, text: text.clone(), ..Self::default() }.parsed(&text)
+    }
+
+    /// A value that is not TOML is a string, so that the shell's quotes are enough.
+    pub(super) fn of_override(setting: &str) -> Result<Self> {
+        let Some((key, value)) = setting.split_once('=') else {
+            return Err(Error::usage(format!("-c {setting} has no value")).hint(OVERRIDE_HINT));
+        };
+        if toml::from_str::<toml::Table>(&format!("{key} = 0")).is_err() {
+            return Err(Error::usage(format!("-c: `{key}` is not a key")).hint(OVERRIDE_HINT));
+        }
+        let layer = Self { origin: "-c".to_owned(), ..Self::default() };
+        let as_string =
+            || layer.clone().parsed(&format!("{key} = {}", toml::Value::from(value.trim())));
+        match value.trim().parse::<toml::Value>() {
+            Ok(_) => layer.clone().parsed(setting).or_else(|error| as_string().map_err(|_| error)),
+            Err(_) => as_string(),
+        }
+    }
+
+    pub(crate) fn of_value(origin: String, value: Value) -> Self {
+        Self { origin, value, ..Self::default() }
+    }
+
+    pub(crate) fn get(&self, path: &[&str]) -> Option<&Value> {
+        path.iter().try_fold(&self.value, |value, key| value.get(key))
+    }
+
+    /// Where the key at `path` is written, as `file:line`.
+    pub(crate) fn place_of(&self, path: &[&str]) -> String {
+        let path: Vec<_> = path.iter().map(ToString::to_string).collect();
+        self.place_at(spans(&self.text).get(&path).map(|span| span.start))
+    }
+
+    fn place_at(&self, offset: Option<usize>) -> String {
+        match offset.and_then(|offset| self.text.get(..offset)).filter(|_| !self.text.is_empty()) {
+            Some(before) => format!("{}:{}", self.origin, before.matches('\n').count() + 1),
+            None => self.origin.clone(),
+        }
+    }
+
+    fn parsed(mut self, text: &str) -> Result<Self> {
+        let syntax = "mend the TOML there; text needs quotes, and a key may come only once";
+        self.value = toml::from_str(text).map_err(|it| self.locate(&it, text).hint(syntax))?;
+        self.warnings = self.check_keys()?;
+        let keys = "`turnstep schema config` describes every key";
+        toml::from_str::<Config>(text).map_err(|it| self.locate(&it, text).hint(keys))?;
+        Ok(self)
+    }
+
+    /// Fails on a typo, and gives a warning for each other unknown key, in the order of the file.
+    fn check_keys(&self) -> Result<Vec<String>> {
+        let spans = LazyCell::new(|| spans(&self.text));
+        let offset = |path: &Vec<String>| spans.get(path).map(|span| span.start);
+        let mut strays = keys::strays(&self.value);
+        strays.sort_by_key(|stray| offset(&stray.path));
+        let check = |keys::Stray { path, advice }| {
+            let message =
+                format!("{}: unknown key `{}`", self.place_at(offset(&path)), path.join("."));
+            match advice {
+                Some(advice) => Err(Error::usage(message).hint(advice)),
+                None => Ok(format!("{message} is ignored")),
+            }
+        };
+        strays.into_iter().map(check).collect()
+    }
+
+    /// Names the file, line and key of `error`. It does not quote the line, which may hold a token.
+    fn locate(&self, error: &toml::de::Error, text: &str) -> Error {
+        let offset = error.span().map(|span| span.start);
+        let holds =
+            |span: &Range<usize>| offset.is_some_and(|at| span.start <= at && at <= span.end);
+        let holding = spans(text).into_iter().filter(|(_, span)| holds(span));
+        let innermost = holding.max_by_key(|(keys, _)| keys.len());
+        let repeated = error.span().filter(|_| error.message() == "duplicate key");
+        let key = match repeated.and_then(|span| text.get(span)) {
+            Some(key) => format!("`{key}`: "),
+            None => {
+                innermost.map(|(keys, _)| format!("`{}`: ", keys.join("."))).unwrap_or_default()
+            }
+        };
+        let why = JARGON.iter().fold(error.message().to_owned(), |why, (a, b)| why.replace(a, b));
+        Error::usage(format!("{}: {key}{why}", self.place_at(offset)))
+    }
+}
+
+/// Every key's path, with the span from the key to the end of its value.
+type Spans = BTreeMap<Vec<String>, Range<usize>>;
+
+/// This works on a file with errors too.
+fn spans(text: &str) -> Spans {
+    fn collect(table: &DeTable<'_>, path: &[String], spans: &mut Spans) {
+        for (key, value) in table {
+            let path = [path, &[key.get_ref().to_string()]].concat();
+            if let DeValue::Table(inner) = Spanned::get_ref(value) {
+                collect(inner, &path, spans);
+            }
+            spans.insert(path, key.span().start..value.span().end);
+        }
+    }
+    let mut spans = Spans::new();
+    collect(DeTable::parse_recoverable(text).0.get_ref(), &[], &mut spans);
+    spans
+}

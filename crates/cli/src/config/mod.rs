@@ -1,0 +1,17 @@
+//! The config: its keys, the files that it comes from, and what is built from it.
+
+mod file;
+mod keys;
+mod layer;
+mod loader;
+mod model;
+mod reload;
+mod servers;
+mod settings;
+
+pub(crate) use self::{
+    layer::Layer,
+    loader::{Loaded, Loader},
+    reload::Reloader,
+    settings::{BuiltinTool, Config, ProviderConfig, RemoteSandbox, ServerEntry, ToolSearch},
+};

@@ -1,0 +1,207 @@
+//! The keys of the config. Their comments become the descriptions in its JSON Schema.
+
+use std::{
+    collections::BTreeMap,
+    num::{NonZeroU64, NonZeroUsize},
+    path::PathBuf,
+};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer};
+use serde_json::{Map, Value};
+use turnstep::{ApprovalPolicy, SandboxMode, Wire, exec::EditTool, mcp::ApprovalMode};
+
+/// turnstep's config.toml.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct Config {
+    /// The model's name.
+    pub(crate) model: Option<String>,
+    /// `openai` (the default), `anthropic`, `ollama`, `lmstudio`, `llama-cpp`, or one defined here.
+    pub(crate) model_provider: Option<String>,
+    /// The model's context window in tokens. The default is 128,000.
+    pub(crate) model_context_window: Option<NonZeroUsize>,
+    /// The most tokens in a reply, where the wire needs that. The default is 16,000.
+    pub(crate) model_max_output_tokens: Option<NonZeroUsize>,
+    /// The most tools in a request. The default is 128 on Chat, and no limit elsewhere.
+    pub(crate) model_max_tools: Option<NonZeroUsize>,
+    /// Whether the model can see images. The default is true.
+    pub(crate) model_supports_images: Option<bool>,
+    /// Whether a reply may hold several calls. The default is true.
+    pub(crate) model_supports_parallel_tool_calls: Option<bool>,
+    /// The default is `apply_patch` on Responses, and `edit_file` elsewhere.
+    #[schemars(with = "Option<String>", extend("enum" = ["apply_patch", "edit_file"]))]
+    pub(crate) model_edit_tool: Option<EditTool>,
+    /// What happens to a call that needs approval.
+    #[serde(deserialize_with = "approval_policy")]
+    pub(crate) approval_policy: ApprovalPolicy,
+    /// Where commands and file tools may write.
+    pub(crate) sandbox_mode: SandboxMode,
+    /// What `workspace-write` allows besides the workspace.
+    pub(crate) sandbox_workspace_write: WorkspaceWrite,
+    /// Whether a large catalog is deferred behind `tool_search`.
+    pub(crate) tool_search: ToolSearch,
+    /// The built-in tools to offer. The default is all.
+    pub(crate) builtin_tools: Option<Vec<BuiltinTool>>,
+    /// The nearest folder that holds one of these is the project's root. The default is `.git`.
+    pub(crate) project_root_markers: Option<Vec<String>>,
+    /// Names to try after `AGENTS.override.md` and `AGENTS.md`.
+    pub(crate) project_doc_fallback_filenames: Vec<String>,
+    /// How much text a project's AGENTS.md files may hold together. The default is 32,768.
+    pub(crate) project_doc_max_bytes: Option<usize>,
+    /// How long the first Step waits for optional servers and environments. The default is 1,000.
+    pub(crate) mcp_optional_startup_grace_ms: Option<u64>,
+    /// Providers by name. One with a built-in's name changes that.
+    pub(crate) model_providers: BTreeMap<String, ProviderConfig>,
+    /// MCP servers by name.
+    pub(crate) mcp_servers: BTreeMap<String, ServerEntry>,
+    /// Remote environments by name.
+    pub(crate) environments: BTreeMap<String, EnvironmentConfig>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct WorkspaceWrite {
+    /// Whether commands may use the network.
+    pub(crate) network_access: bool,
+    /// More folders that may be written.
+    pub(crate) writable_roots: Vec<PathBuf>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum ToolSearch {
+    #[default]
+    Auto,
+    Off,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum BuiltinTool {
+    Shell,
+    ReadFile,
+    /// Whichever edit tool the model takes.
+    #[serde(alias = "apply_patch", alias = "edit_file")]
+    Edit,
+}
+
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct ProviderConfig {
+    /// A name for people.
+    #[serde(rename = "name")]
+    _name: Option<String>,
+    /// Such as `http://127.0.0.1:8080/v1`.
+    pub(crate) base_url: Option<String>,
+    /// The default is `responses`.
+    #[schemars(with = "Option<String>", extend("enum" = ["responses", "chat", "messages"]))]
+    pub(crate) wire_api: Option<Wire>,
+    /// The environment variable that holds the key.
+    pub(crate) env_key: Option<String>,
+    /// Added to the URL.
+    pub(crate) query_params: BTreeMap<String, String>,
+    /// Sent with every request.
+    pub(crate) http_headers: BTreeMap<String, String>,
+    /// Headers whose values are in these environment variables.
+    pub(crate) env_http_headers: BTreeMap<String, String>,
+    /// Merged into every request.
+    pub(crate) extra_body: Map<String, Value>,
+    /// Retries of a request that was turned away or never arrived. The default is 5.
+    pub(crate) request_max_retries: Option<usize>,
+    /// Retries of a reply that stalled or broke off. The default is 5.
+    pub(crate) stream_max_retries: Option<usize>,
+    /// How long a reply may stall. The default is 300,000.
+    pub(crate) stream_idle_timeout_ms: Option<NonZeroU64>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct ServerEntry {
+    /// The program to run, for a server on stdio.
+    pub(crate) command: Option<String>,
+    /// Its arguments.
+    pub(crate) args: Vec<String>,
+    /// Variables to set for it.
+    pub(crate) env: BTreeMap<String, String>,
+    /// Variables of ours to pass on to it.
+    pub(crate) env_vars: Vec<String>,
+    /// Where it starts. The default is the working directory.
+    pub(crate) cwd: Option<PathBuf>,
+    /// The endpoint, for a server on Streamable HTTP.
+    pub(crate) url: Option<String>,
+    /// The environment variable that holds its bearer token.
+    pub(crate) bearer_token_env_var: Option<String>,
+    /// Sent with every request.
+    pub(crate) http_headers: BTreeMap<String, String>,
+    /// Headers whose values are in these environment variables.
+    pub(crate) env_http_headers: BTreeMap<String, String>,
+    /// The OAuth scopes to ask for at login.
+    pub(crate) scopes: Vec<String>,
+    /// An OAuth client id, for a server that does not register clients itself.
+    pub(crate) oauth_client_id: Option<String>,
+    /// The port of that client's redirect URI.
+    pub(crate) oauth_callback_port: Option<u16>,
+    /// The default is true.
+    pub(crate) enabled: Option<bool>,
+    /// Whether every Step waits for it, and a turn fails without it.
+    pub(crate) required: bool,
+    /// How long a start or a listing may take. The default is 30.
+    #[serde(deserialize_with = "seconds")]
+    pub(crate) startup_timeout_sec: Option<f64>,
+    /// The same in milliseconds.
+    pub(crate) startup_timeout_ms: Option<NonZeroU64>,
+    /// How long a call may take. The default is 300.
+    #[serde(deserialize_with = "seconds")]
+    pub(crate) tool_timeout_sec: Option<f64>,
+    /// Offer only these tools.
+    pub(crate) enabled_tools: Option<Vec<String>>,
+    /// Never offer these tools.
+    pub(crate) disabled_tools: Vec<String>,
+    /// Whether all its tools may run beside other calls, not only the read-only ones.
+    pub(crate) supports_parallel_tool_calls: bool,
+    /// Which calls need approval.
+    #[schemars(with = "Option<String>", extend("enum" = ["auto", "prompt", "writes", "approve"]))]
+    pub(crate) default_tools_approval_mode: Option<ApprovalMode>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct EnvironmentConfig {
+    /// A command that gives a POSIX shell on its stdin, such as `["ssh", "box", "sh"]`.
+    pub(crate) command: Vec<String>,
+    /// The working directory there, as an absolute path.
+    pub(crate) cwd: Option<PathBuf>,
+    /// `external` if it is its own sandbox, so that commands need no approval.
+    pub(crate) sandbox: Option<RemoteSandbox>,
+    /// The default is true.
+    pub(crate) enabled: Option<bool>,
+    /// Whether every Step waits for it, and a turn fails without it.
+    pub(crate) required: bool,
+    /// How long it may take to connect.
+    #[serde(deserialize_with = "seconds")]
+    pub(crate) startup_timeout_sec: Option<f64>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum RemoteSandbox {
+    External,
+}
+
+/// Codex's `granular` policy is a table of things to ask about, and `on-request` is nearest.
+fn approval_policy<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ApprovalPolicy, D::Error> {
+    match Value::deserialize(deserializer)? {
+        value if value == "granular" || value.get("granular").is_some() => {
+            Ok(ApprovalPolicy::OnRequest)
+        }
+        value => ApprovalPolicy::deserialize(value).map_err(serde::de::Error::custom),
+    }
+}
+
+fn seconds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f64>, D::Error> {
+    match f64::deserialize(deserializer)? {
+        seconds if seconds > 0.0 && seconds <= 1e9 => Ok(Some(seconds)),
+        _ => Err(serde::de::Error::custom("expected a positive number of seconds")),
+    }
+}

@@ -1,0 +1,156 @@
+//! Every failure ends here: what failed, why, what to try, and the exit code.
+
+use std::{fmt, io, process::ExitCode};
+
+use turnstep::{ModelErrorKind, TurnError, capture::CaptureError, journal::JournalError};
+
+use crate::ui;
+
+pub(crate) type Result<T = (), E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Error {
+    kind: Kind,
+    message: String,
+    hint: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Failed,
+    Usage,
+    Interrupted,
+    /// Whoever read our output has gone, and needs no word about it.
+    ClosedPipe,
+}
+
+impl Error {
+    pub(crate) fn failed(message: impl Into<String>) -> Self {
+        Self { kind: Kind::Failed, message: message.into(), hint: None }
+    }
+
+    /// The command line or the config is wrong.
+    pub(crate) fn usage(message: impl Into<String>) -> Self {
+        Self { kind: Kind::Usage, ..Self::failed(message) }
+    }
+
+    pub(crate) fn interrupted() -> Self {
+        Self { kind: Kind::Interrupted, ..Self::failed("interrupted") }
+    }
+
+    /// A failure that says all that `error` and its causes say.
+    pub(crate) fn of(error: &(dyn std::error::Error + 'static)) -> Self {
+        let chain = std::iter::successors(Some(error), |&error| error.source());
+        Self::failed(chain.map(ToString::to_string).collect::<Vec<_>>().join(": "))
+    }
+
+    pub(crate) fn hint(self, hint: impl Into<String>) -> Self {
+        Self { hint: Some(hint.into()), ..self }
+    }
+
+    pub(crate) fn is_fatal(&self) -> bool {
+        self.kind == Kind::ClosedPipe
+    }
+
+    pub(crate) fn print(&self) {
+        match self.kind {
+            Kind::ClosedPipe => {}
+            Kind::Interrupted => ui::status(ui::DIM, &self.message),
+            Kind::Failed | Kind::Usage => ui::labelled(ui::BAD, "error", &self.message),
+        }
+        if let Some(hint) = &self.hint {
+            ui::labelled(ui::ACCENT, "hint", hint);
+        }
+    }
+
+    pub(crate) fn report(self) -> ExitCode {
+        self.print();
+        ExitCode::from(match self.kind {
+            Kind::ClosedPipe => 0,
+            Kind::Failed => 1,
+            Kind::Usage => 2,
+            Kind::Interrupted => 130,
+        })
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::BrokenPipe => Self { kind: Kind::ClosedPipe, ..Self::of(&error) },
+            io::ErrorKind::StorageFull | io::ErrorKind::FileTooLarge => {
+                Self::failed(format!("the output cannot be written: {error}"))
+                    .hint("free some space, or send it elsewhere")
+            }
+            _ => Self::of(&error),
+        }
+    }
+}
+
+impl From<JournalError> for Error {
+    fn from(error: JournalError) -> Self {
+        Self::of(&error).hint(match error {
+            JournalError::Io { .. } => {
+                "check the disk's free space, and that TURNSTEP_HOME can be written"
+            }
+            JournalError::InUse(_) => "wait for the other turnstep to end, or start a new session",
+            JournalError::Damaged { .. } => {
+                "the file was left as it is; copy the lines before that one to a new .jsonl \
+                 file, and give its path as the id"
+            }
+            JournalError::TooNew { .. } => "upgrade turnstep",
+            JournalError::NoSuchStep { .. } => {
+                return Self::usage(error.to_string()).hint("`turnstep show ID` lists the steps");
+            }
+            _ => return Self::of(&error),
+        })
+    }
+}
+
+impl From<TurnError> for Error {
+    fn from(error: TurnError) -> Self {
+        let failure = Self::of(&error);
+        failure.clone().hint(match error {
+            TurnError::Cancelled => return Self::interrupted(),
+            TurnError::Journal(error) => return error.into(),
+            TurnError::StepLimit(_) => "go on with `--resume last`, or raise `--max-steps`",
+            TurnError::Capture(CaptureError::Server(_)) => {
+                "check it with `turnstep mcp list`; to go on without it, set `required = false` \
+                 and do not mention it"
+            }
+            TurnError::Capture(CaptureError::Environment { .. }) => {
+                "try its command by hand, or set `required = false`"
+            }
+            TurnError::Model { error, .. } | TurnError::Compaction(error) => hint_for(error.kind),
+            _ => return failure,
+        })
+    }
+}
+
+fn hint_for(kind: ModelErrorKind) -> &'static str {
+    match kind {
+        ModelErrorKind::Unreachable => "check that the provider runs at its `base_url`",
+        ModelErrorKind::Unauthorized => {
+            "check the key in the variable that the provider's `env_key` names"
+        }
+        ModelErrorKind::QuotaSpent => {
+            "add credit with the provider, then go on with `--resume last`"
+        }
+        ModelErrorKind::ContextOverflow => {
+            "shorten the input, or set `model_context_window` to the model's real size"
+        }
+        ModelErrorKind::Truncated => "ask for less at once, or raise the model's limit on output",
+        ModelErrorKind::Filtered => "put the request another way",
+        ModelErrorKind::Rejected | ModelErrorKind::Malformed => {
+            "check `model`, `base_url` and `wire_api`; `turnstep show last --request N` prints \
+             what was sent"
+        }
+        _ => "try again later with `--resume last`",
+    }
+}

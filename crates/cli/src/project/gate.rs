@@ -1,0 +1,139 @@
+//! Lets through what is harmless or trusted in a project's layers, and warns of the rest.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use turnstep::capture::Plugin;
+
+use super::{Definition, NamedFile, TrustStore, hex, mcp_json, named_files};
+use crate::{
+    config::{Config, Layer},
+    home::Dirs,
+};
+
+/// Tables whose entries are trusted one by one.
+const TABLES: [&str; 3] = ["mcp_servers", "model_providers", "environments"];
+
+pub(crate) struct Admitted {
+    /// The trusted servers of plugins. Any other server of the same name wins over these.
+    pub(crate) plugins: Vec<Layer>,
+    /// The project's layers, with only what is harmless or trusted.
+    pub(crate) project: Vec<Layer>,
+    pub(crate) definitions: Vec<Definition>,
+}
+
+pub(crate) fn admit(
+    dirs: &Dirs,
+    project: &[&Layer],
+    plugins: &[Plugin],
+    warnings: &mut Vec<String>,
+) -> Admitted {
+    let mut gate = Gate { dirs, trusted: None, definitions: Vec::new(), warnings };
+    let plugins = plugins.iter().map(|it| gate.pass(&mcp_json::of_plugin(it), true)).collect();
+    let project = project.iter().map(|it| gate.pass(it, it.origin.ends_with(".json"))).collect();
+    Admitted { plugins, project, definitions: gate.definitions }
+}
+
+struct Gate<'a> {
+    dirs: &'a Dirs,
+    /// Read when the first definition comes.
+    trusted: Option<BTreeMap<String, String>>,
+    definitions: Vec<Definition>,
+    warnings: &'a mut Vec<String>,
+}
+
+impl Gate<'_> {
+    fn pass(&mut self, layer: &Layer, expands: bool) -> Layer {
+        let mut passed = layer.clone();
+        passed.value = json!({});
+        for (key, value) in layer.value.as_object().into_iter().flatten() {
+            if TABLES.contains(&key.as_str()) {
+                for (name, entry) in value.as_object().into_iter().flatten() {
+                    if let Some(entry) = self.check(layer, &[key, name], entry, expands) {
+                        passed.value[key][name] = entry;
+                    }
+                }
+            } else if Config::has_key(key)
+                && let Some(value) = self.check(layer, &[key], value, false)
+            {
+                passed.value[key] = value;
+            }
+        }
+        passed
+    }
+
+    /// Gives the value to use, if it is harmless or trusted.
+    fn check(
+        &mut self,
+        layer: &Layer,
+        path: &[&str],
+        written: &Value,
+        expands: bool,
+    ) -> Option<Value> {
+        if is_harmless(path[0], written) {
+            return Some(written.clone());
+        }
+        let value = if expands { mcp_json::expanded(written) } else { Ok(written.clone()) };
+        let admitted = value.and_then(|value| {
+            check_shape(path, &value)?;
+            let files = named_files::of(&value, self.dirs);
+            self.check_trust(layer, path, written, files).map(|()| value)
+        });
+        let left_out =
+            |why| format!("{}: `{}` is left out: {why}", layer.place_of(path), path.join("."));
+        admitted.map_err(|why| self.warnings.push(left_out(why))).ok()
+    }
+
+    fn check_trust(
+        &mut self,
+        layer: &Layer,
+        path: &[&str],
+        written: &Value,
+        files: Vec<NamedFile>,
+    ) -> Result<(), String> {
+        let present = files.iter().filter_map(|it| Some((&it.path, it.digest.as_ref()?)));
+        let contents: BTreeMap<_, _> = present.collect();
+        let mut definition = Definition {
+            origin: layer.origin.clone(),
+            key: path.join("."),
+            value: written.clone(),
+            digest: hex(&Sha256::digest(format!("{written} {contents:?}"))),
+            files,
+            is_trusted: false,
+        };
+        let trusted = self.trusted.get_or_insert_with(|| {
+            let stored = TrustStore::new(self.dirs).read();
+            stored.map_err(|error| self.warnings.push(error.to_string())).unwrap_or_default()
+        });
+        let verdict = match trusted.get(&definition.id()) {
+            Some(digest) if *digest == definition.digest => Ok(()),
+            Some(_) => Err("it, or a file that it names, has changed since you trusted it"),
+            None => Err("it is not trusted"),
+        };
+        definition.is_trusted = verdict.is_ok();
+        self.definitions.push(definition);
+        verdict.map_err(|why| format!("{why}; review it with `turnstep trust`"))
+    }
+}
+
+/// JSON is checked here, one server at a time, so that a bad one is left out alone.
+fn check_shape(path: &[&str], value: &Value) -> Result<(), String> {
+    let alone = path.iter().rfold(value.clone(), |inner, key| json!({ *key: inner }));
+    let config = Config::deserialize(alone).map_err(|error| error.to_string())?;
+    config.mcp_servers.values().find_map(|it| it.flaw()).map_or(Ok(()), |flaw| Err(flaw.into()))
+}
+
+/// Whether a setting can neither start a program, nor send data elsewhere, nor allow more.
+fn is_harmless(key: &str, value: &Value) -> bool {
+    match key {
+        "sandbox_mode" => value == "read-only",
+        "approval_policy" => value == "never",
+        "mcp_servers" | "environments" => *value == json!({ "enabled": false }),
+        // Even an empty entry would replace the user's, and with it the `base_url`.
+        "model_provider" | "model_providers" => false,
+        "model" | "tool_search" | "project_doc_max_bytes" | "mcp_optional_startup_grace_ms" => true,
+        _ => key.starts_with("model_"),
+    }
+}

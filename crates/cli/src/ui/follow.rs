@@ -1,0 +1,218 @@
+//! Follows a turn to its end: shows its events, and passes on what the user does meanwhile.
+
+use std::{
+    collections::VecDeque,
+    future::pending,
+    io::{self, Write},
+    pin::pin,
+    time::Duration,
+};
+
+use futures::FutureExt;
+use schemars::JsonSchema;
+use serde::Serialize;
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep},
+};
+use turnstep::{Event, McpRuntime, SessionBuilder, TooLate, TurnControl, TurnHandle};
+
+use super::{
+    DIM, LineEditor, Notices, Signals,
+    approval::{self, Question, TerminalApprover},
+    keyboard::Keyboard,
+    progress::Progress,
+    push_json, status, warn,
+};
+use crate::{agent::Agent, error::Result};
+
+/// One line of `turnstep run --json`.
+#[derive(Serialize, JsonSchema)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub(crate) enum Line {
+    /// The first line.
+    Session {
+        /// The id to resume or show it by.
+        id: String,
+    },
+    #[serde(untagged)]
+    Event(Event),
+}
+
+/// JSON lines that follow each other within this time are written together, as a fast stream would
+/// otherwise cost a write for each token.
+const BATCH: Duration = Duration::from_millis(5);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Mode {
+    /// One turn, shown to a person.
+    Answer,
+    /// One turn, as one event a line.
+    Json,
+    /// Many turns, which typed lines steer.
+    Conversation,
+}
+
+pub(crate) struct Console {
+    pub(crate) signals: Signals,
+    /// Lines that were typed too late for their turn.
+    typed_ahead: VecDeque<String>,
+    keyboard: Option<Keyboard>,
+    asking: mpsc::UnboundedSender<Question>,
+    questions: mpsc::UnboundedReceiver<Question>,
+    notices: Notices,
+    mcp: McpRuntime,
+    /// There is none when the output is JSON.
+    progress: Option<Progress>,
+    steers: bool,
+    out: Vec<u8>,
+}
+
+impl Console {
+    pub(crate) fn new(mode: Mode, signals: Signals, agent: &Agent) -> Self {
+        let (asking, questions) = mpsc::unbounded_channel();
+        Self {
+            signals,
+            typed_ahead: VecDeque::new(),
+            keyboard: Keyboard::open(),
+            asking,
+            questions,
+            notices: agent.notices.clone(),
+            mcp: agent.mcp.clone(),
+            progress: (mode != Mode::Json).then(Progress::new),
+            steers: mode == Mode::Conversation,
+            out: Vec::new(),
+        }
+    }
+
+    /// The next line of a conversation, or `None` at the end of input.
+    pub(crate) async fn next_line(&mut self, editor: &mut LineEditor) -> Result<Option<String>> {
+        match self.typed_ahead.pop_front() {
+            Some(line) => Ok(Some(line)),
+            None => editor.line(&mut self.signals).await,
+        }
+    }
+
+    /// Has the session ask here, if there is a terminal to ask in.
+    pub(crate) fn attach(&self, builder: SessionBuilder) -> SessionBuilder {
+        match self.keyboard {
+            Some(_) => builder.approver(TerminalApprover(self.asking.clone())),
+            None => builder,
+        }
+    }
+
+    pub(crate) fn show_notices(&mut self) -> io::Result<()> {
+        let mut notices = self.notices.take_unseen().into_iter();
+        notices.try_for_each(|message| self.show(Event::Warning { message }))
+    }
+
+    pub(crate) async fn follow(&mut self, mut turn: TurnHandle) -> Result {
+        let control = turn.control();
+        let followed = self.until_it_ends(&mut turn, &control).await;
+        if followed.is_err() {
+            control.cancel();
+        }
+        let outcome = turn.await;
+        followed?;
+        Ok(outcome.map(drop)?)
+    }
+
+    async fn until_it_ends(
+        &mut self,
+        turn: &mut TurnHandle,
+        control: &TurnControl,
+    ) -> io::Result<()> {
+        let (mut open, mut is_typing): (Option<Question>, _) = (None, true);
+        let (mut rest, mut is_resting) = (pin!(sleep(BATCH)), false);
+        loop {
+            // Reading the terminal stops a command in the background, so we read only at need.
+            let listens = open.is_some() || self.steers && is_typing;
+            tokio::select! {
+                biased;
+                () = self.signals.next() => self.cancel(control),
+                () = &mut rest, if is_resting => is_resting = false,
+                event = turn.next_event(), if !is_resting => {
+                    let Some(event) = event else { return Ok(()) };
+                    self.show_all(event, turn)?;
+                    is_resting = self.progress.is_none();
+                    rest.as_mut().reset(Instant::now() + BATCH);
+                }
+                Some(question) = self.questions.recv(), if open.is_none() => {
+                    open = self.ask(question);
+                }
+                line = line_from(self.keyboard.as_mut()), if listens => match line {
+                    Some(line) => self.typed(line, &mut open, control),
+                    // Dropping a question refuses it.
+                    None => (open, is_typing) = (None, false),
+                },
+                () = Progress::servers(self.progress.as_mut(), &self.mcp) => {}
+            }
+        }
+    }
+
+    fn cancel(&mut self, control: &TurnControl) {
+        // The terminal has echoed `^C` on the open line.
+        if self.keyboard.is_some() && !self.progress.as_mut().is_some_and(Progress::end_line) {
+            status(DIM, "");
+        }
+        control.cancel();
+    }
+
+    /// Shows a question, unless its call has stopped waiting for the answer.
+    fn ask(&mut self, (request, reply): Question) -> Option<Question> {
+        if reply.is_closed() {
+            return None;
+        }
+        if let Some(progress) = &mut self.progress {
+            progress.end_line();
+        }
+        approval::show(&request);
+        Some((request, reply))
+    }
+
+    fn typed(&mut self, line: String, open: &mut Option<Question>, control: &TurnControl) {
+        if let Some(decision) = approval::decision(&line)
+            && let Some((_, reply)) = open.take()
+        {
+            let _ = reply.send(decision);
+            return;
+        }
+        if self.steers && !line.is_empty() {
+            let steered =
+                if line.starts_with('/') { Err(TooLate(line)) } else { control.steer(line) };
+            let when = if steered.is_ok() { "joins the next step" } else { "waits for its turn" };
+            status(DIM, &format!("(that line {when})"));
+            self.typed_ahead.extend(steered.err().map(|TooLate(line)| line));
+        }
+        if open.is_some() {
+            approval::prompt();
+        }
+    }
+
+    /// Events that are ready together go out in one write.
+    fn show_all(&mut self, first: Event, turn: &mut TurnHandle) -> io::Result<()> {
+        self.show_notices()?;
+        self.show(first)?;
+        while let Some(Some(event)) = turn.next_event().now_or_never() {
+            self.show(event)?;
+        }
+        io::stdout().write_all(&self.out)?;
+        self.out.clear();
+        Ok(())
+    }
+
+    fn show(&mut self, event: Event) -> io::Result<()> {
+        if let Some(progress) = &mut self.progress {
+            return progress.show(event);
+        }
+        super::progress::what_the_user_must_know(&event).into_iter().for_each(warn);
+        push_json(&Line::Event(event), &mut self.out)
+    }
+}
+
+async fn line_from(keyboard: Option<&mut Keyboard>) -> Option<String> {
+    match keyboard {
+        Some(keyboard) => keyboard.line().await,
+        None => pending().await,
+    }
+}

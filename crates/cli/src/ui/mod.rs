@@ -1,0 +1,104 @@
+//! The terminal. Words from a model, a tool or a file pass through [`plain`] on their way to it.
+
+mod approval;
+mod editor;
+mod follow;
+mod keyboard;
+mod notices;
+mod progress;
+mod signals;
+
+use std::{
+    borrow::Cow,
+    fmt::Write as _,
+    io::{self, Write},
+};
+
+use anstyle::{AnsiColor, Style};
+use serde::Serialize;
+
+pub(crate) use self::{
+    editor::LineEditor,
+    follow::{Console, Line, Mode},
+    notices::Notices,
+    progress::{changes, tokens},
+    signals::Signals,
+};
+
+pub(crate) const PLAIN: Style = Style::new();
+pub(crate) const BOLD: Style = Style::new().bold();
+pub(crate) const DIM: Style = Style::new().dimmed();
+pub(crate) const GOOD: Style = AnsiColor::Green.on_default();
+pub(crate) const ACCENT: Style = AnsiColor::Cyan.on_default();
+pub(crate) const WARN: Style = AnsiColor::Yellow.on_default();
+pub(crate) const BAD: Style = AnsiColor::Red.on_default();
+
+/// Shows each active character as an escape.
+pub(crate) fn plain(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_active) {
+        return text.into();
+    }
+    let mut shown = String::new();
+    for c in text.replace("\r\n", "\n").chars() {
+        let _ = if is_active(c) {
+            write!(shown, "{}", c.escape_default())
+        } else {
+            shown.write_char(c)
+        };
+    }
+    shown.into()
+}
+
+/// Whether a terminal would obey `c`, or reorder the line for it.
+fn is_active(c: char) -> bool {
+    c.is_control() && !matches!(c, '\n' | '\t')
+        || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// The start of `text` on one line.
+pub(crate) fn brief(text: &str, characters: usize) -> String {
+    let mut line = text.split_whitespace().flat_map(|word| word.chars().chain([' ']));
+    let start: String = line.by_ref().take(characters).collect();
+    format!("{}{}", start.trim_end(), if line.any(|c| c != ' ') { "…" } else { "" })
+}
+
+/// A line on stdout.
+pub(crate) fn print(style: Style, text: impl AsRef<str>) -> io::Result<()> {
+    writeln!(anstream::stdout(), "{style}{}{style:#}", plain(text.as_ref()))
+}
+
+/// One line of JSON on stdout.
+pub(crate) fn print_json(value: &impl Serialize) -> io::Result<()> {
+    let mut line = Vec::new();
+    push_json(value, &mut line)?;
+    io::stdout().write_all(&line)
+}
+
+fn push_json(value: &impl Serialize, out: &mut Vec<u8>) -> io::Result<()> {
+    let start = out.len();
+    serde_json::to_writer(&mut *out, value)?;
+    // JSON escapes only the active characters below the space. The others begin with these bytes.
+    if [0x7f, 0xc2, 0xe2].iter().any(|byte| out[start..].contains(byte)) {
+        for c in String::from_utf8_lossy(&out.split_off(start)).chars() {
+            match is_active(c) {
+                true => write!(out, "\\u{:04x}", u32::from(c))?,
+                false => write!(out, "{c}")?,
+            }
+        }
+    }
+    out.write_all(b"\n")
+}
+
+/// A line on stderr. If that is gone, there is nobody to tell.
+pub(crate) fn status(style: Style, text: &str) {
+    let _ = writeln!(anstream::stderr(), "{style}{}{style:#}", plain(text));
+}
+
+pub(crate) fn labelled(style: Style, label: &str, text: &str) {
+    let style = style.bold();
+    let _ = writeln!(anstream::stderr(), "{style}{label}:{style:#} {}", plain(text));
+}
+
+pub(crate) fn warn(text: impl AsRef<str>) {
+    labelled(WARN, "warning", text.as_ref());
+}

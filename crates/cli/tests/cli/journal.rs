@@ -1,0 +1,249 @@
+//! `sessions`, `show`, `diff`, `replay` and `--resume`.
+
+use std::{fs, os::unix::fs::PermissionsExt};
+
+use insta::assert_snapshot;
+use serde_json::json;
+
+use crate::support::{BANK, Bench, Terminal, WIRES, call, say};
+
+/// One turn of two Steps, between which a tool and AGENTS.md change. The config is broken after it.
+fn recorded() -> Bench {
+    let bench = Bench::new();
+    let tools = r#"enabled_tools = ["reprice", "transfer"]"#;
+    bench.configure(&format!("builtin_tools = []\n{BANK}{tools}"));
+    bench.write("../home/AGENTS.md", "Be brief.\n");
+    let run = bench.start(&["run", "Switch to cents"]);
+    bench.model.request(1);
+    bench.write("../home/AGENTS.md", "Be exact.\n");
+    bench.model.will([call("mcp__bank__reprice", json!({})), say("Hm").cut(), say("Switched.")]);
+    run.finish().ok();
+    bench.write("../home/config.toml", "These commands need no config.");
+    bench
+}
+
+#[test]
+fn sessions() {
+    assert_snapshot!(Bench::new().run(&["sessions"]), @"
+    $ turnstep sessions
+    [stderr]
+    there are no sessions yet
+    [exit 0]
+    ");
+    let bench = recorded();
+    assert_snapshot!(bench.run(&["sessions"]), @"
+    $ turnstep sessions
+    [ID]  [TIME]  [ROOT]/project  Switch to cents
+    [exit 0]
+    ");
+    assert_snapshot!(bench.run(&["sessions", "--json"]), @r#"
+    $ turnstep sessions --json
+    [{"cwd":"[ROOT]/project","id":"[ID]","input":"Switch to cents","updated":N}]
+    [exit 0]
+    "#);
+    assert_eq!(bench.journals()[0].metadata().unwrap().permissions().mode() & 0o077, 0);
+}
+
+#[test]
+fn show() {
+    let bench = recorded();
+    assert_snapshot!(bench.run(&["show", "last"]), @"
+    $ turnstep show last
+    session [ID]
+
+    turn 1: scripted, [TIME], N ms
+      step 1: 10 tokens in (0 cached), 5 out, N ms
+        world  added environment local, added permissions, added note date, added server bank, added instructions [ROOT]/home/AGENTS.md
+        user   Switch to cents
+        call   mcp__bank__reprice {}
+        result Done. (N ms)
+      step 2: 10 tokens in (0 cached), 5 out, N ms
+        world  changed instructions [ROOT]/home/AGENTS.md, changed tool mcp__bank__transfer
+        retry  127.0.0.1:PORT ended its stream before the reply was finished
+        model  Switched.
+    [exit 0]
+    ");
+    assert_snapshot!(bench.run(&["show", "last", "--json"]), @r#"
+    $ turnstep show last --json
+    {"id":"[ID]","turns":[{"at":N,"duration_ms":N,"error":null,"model":"scripted","steps":[{"at":N,"calls":[{"arguments":"{}","at":N,"duration_ms":N,"id":"call_1_1","is_error":false,"name":"mcp__bank__reprice","output":"Done."}],"changes":[{"change":"added","kind":"environment","name":"local"},{"change":"added","kind":"permissions","name":""},{"change":"added","kind":"note","name":"date"},{"change":"added","kind":"server","name":"bank"},{"change":"added","kind":"instructions","name":"[ROOT]/home/AGENTS.md"}],"duration_ms":N,"input":["Switch to cents"],"is_summary":false,"number":1,"retries":[],"sha256":"[DIGEST]","text":"","usage":{"cached_tokens":0,"input_tokens":10,"output_tokens":5}},{"at":N,"calls":[],"changes":[{"change":"changed","kind":"instructions","name":"[ROOT]/home/AGENTS.md"},{"change":"changed","kind":"tool","name":"mcp__bank__transfer"}],"duration_ms":N,"input":[],"is_summary":false,"number":2,"retries":["127.0.0.1:PORT ended its stream before the reply was finished"],"sha256":"[DIGEST]","text":"Switched.","usage":{"cached_tokens":0,"input_tokens":10,"output_tokens":5}}]}]}
+    [exit 0]
+    "#);
+    assert_snapshot!(bench.run(&["show", "last", "--request", "3"]), @"
+    $ turnstep show last --request 3
+    [stderr]
+    error: there is no step 3: the session has 2
+    hint: `turnstep show ID` lists the steps
+    [exit 2]
+    ");
+    assert_snapshot!(bench.run(&["show", "nothing"]), @"
+    $ turnstep show nothing
+    [stderr]
+    error: there is no session `nothing`
+    hint: `turnstep sessions` lists them
+    [exit 2]
+    ");
+}
+
+#[test]
+fn diff() {
+    let bench = recorded();
+    assert_snapshot!(bench.run(&["diff", "last", "1", "2"]), @r#"
+    $ turnstep diff last 1 2
+    changed instructions [ROOT]/home/AGENTS.md
+    @@ -1 +1 @@
+    -Be brief.
+    +Be exact.
+    changed tool mcp__bank__transfer
+    @@ -1,3 +1,3 @@
+    -Sends dollars.
+    +Sends cents.
+     {
+       "properties": {
+    [exit 0]
+    "#);
+    assert_snapshot!(bench.run(&["diff", "last", "1", "2", "--json"]), @r#"
+    $ turnstep diff last 1 2 --json
+    [{"kind":"instructions","name":"[ROOT]/home/AGENTS.md","change":"changed","before":"Be brief.","after":"Be exact.","diff":"@@ -1 +1 @@\n-Be brief.\n+Be exact.\n"},{"kind":"tool","name":"mcp__bank__transfer","change":"changed","before":"Sends dollars.\n{\n  \"properties\": {\n    \"amount\": {\n      \"type\": \"integer\"\n    }\n  },\n  \"required\": [\n    \"amount\"\n  ],\n  \"type\": \"object\"\n}","after":"Sends cents.\n{\n  \"properties\": {\n    \"amount\": {\n      \"type\": \"integer\"\n    }\n  },\n  \"required\": [\n    \"amount\"\n  ],\n  \"type\": \"object\"\n}","diff":"@@ -1,3 +1,3 @@\n-Sends dollars.\n+Sends cents.\n {\n   \"properties\": {\n"}]
+    [exit 0]
+    "#);
+    assert_snapshot!(bench.run(&["diff", "last", "2", "2"]), @"
+    $ turnstep diff last 2 2
+    steps 2 and 2 have the same world and tools
+    [exit 0]
+    ");
+    assert_snapshot!(bench.run(&["diff", "last", "0", "1"]), @"
+    $ turnstep diff last 0 1
+    [stderr]
+    error: there is no step 0: the session has 2
+    hint: `turnstep show ID` lists the steps
+    [exit 2]
+    ");
+}
+
+#[test]
+fn replay_needs_only_the_file() {
+    let (first, second) = (recorded(), Bench::new());
+    assert_snapshot!(first.run(&["replay", "last"]), @"
+    $ turnstep replay last
+    requests rebuilt: 2; each matches the digest taken when it was sent
+    [exit 0]
+    ");
+    fs::copy(&first.journals()[0], second.path("copy.jsonl")).unwrap();
+    assert_snapshot!(second.run(&["replay", "copy.jsonl", "--json"]), @r#"
+    $ turnstep replay copy.jsonl --json
+    {"id":"[ID]","requests":2}
+    [exit 0]
+    "#);
+}
+
+#[test]
+fn damage_is_reported_with_its_place_and_left_alone() {
+    let bench = recorded();
+    bench.configure("");
+    let path = &bench.journals()[0];
+    let damaged = fs::read_to_string(path).unwrap().replace("Switched.", "Swatched.");
+    fs::write(path, &damaged).unwrap();
+    assert_snapshot!(bench.run(&["replay", "last"]), @"
+    $ turnstep replay last
+    [stderr]
+    error: the journal [ROOT]/home/sessions/[ID].jsonl is damaged at line 10 (byte N): its checksum is wrong, so it was changed or a line before it is missing
+    hint: the file was left as it is; copy the lines before that one to a new .jsonl file, and give its path as the id
+    [exit 1]
+    ");
+    assert_snapshot!(bench.run(&["run", "--resume", "last", "Go on"]), @"
+    $ turnstep run --resume last 'Go on'
+    [stderr]
+    error: the journal [ROOT]/home/sessions/[ID].jsonl is damaged at line 10 (byte N): its checksum is wrong, so it was changed or a line before it is missing
+    hint: the file was left as it is; copy the lines before that one to a new .jsonl file, and give its path as the id
+    [exit 1]
+    ");
+    assert_eq!(fs::read_to_string(path).unwrap(), damaged);
+
+    // The hint's way out works.
+    bench.write(
+        "../saved.jsonl",
+        &damaged[..=damaged[..damaged.find("Swa").unwrap()].rfind('\n').unwrap()],
+    );
+    bench.model.will([say("Going on.")]);
+    bench.run(&["run", "--resume", "../saved.jsonl", "Go on"]).ok();
+    assert!(bench.model.request(4).has("Switch to cents"));
+}
+
+#[test]
+fn a_second_writer_is_refused_but_a_reader_is_not() {
+    let bench = Bench::new();
+    let first = bench.start(&["run", "One"]);
+    let request = bench.model.request(1);
+    assert_snapshot!(bench.run(&["run", "--resume", "last", "Two"]), @"
+    $ turnstep run --resume last Two
+    [stderr]
+    error: the journal [ROOT]/home/sessions/[ID].jsonl is in use by another session
+    hint: wait for the other turnstep to end, or start a new session
+    [exit 1]
+    ");
+    assert_eq!(bench.run(&["show", "last", "--request", "1"]).ok().stdout, request.body);
+    bench.model.will([say("Done.")]);
+    first.finish().ok();
+}
+
+#[test]
+fn last_is_this_directorys_newest_conversation() {
+    let bench = Bench::new();
+    bench.model.follow(|_, _| say("Noted."));
+    assert_snapshot!(bench.run(&["run", "--resume", "last", "Hi"]), @"
+    $ turnstep run --resume last Hi
+    [stderr]
+    error: no session was recorded in [ROOT]/project
+    hint: `turnstep sessions` lists them
+    [exit 2]
+    ");
+    bench.run(&["run", "The task here"]).ok();
+    bench.write("other/file", "");
+    bench.run(&["run", "-C", "other", "The task there"]).ok();
+    // A conversation that is left at once does not count.
+    bench.run(&[]).ok();
+    bench.run(&["run", "--resume", "last", "Go on"]).ok();
+    assert!(bench.model.request(3).has("task here") && !bench.model.request(3).has("task there"));
+
+    assert_snapshot!(bench.run(&["show", "2"]), @"
+    $ turnstep show 2
+    [stderr]
+    error: 2 sessions start with `2`
+    hint: `turnstep sessions` lists them
+    [exit 2]
+    ");
+    let id = bench.run(&["show", "last", "--json"]).json()["id"].clone();
+    assert_eq!(bench.run(&["show", &id.as_str().unwrap()[..24], "--json"]).json()["id"], id);
+}
+
+#[test]
+fn promise_9_every_step_can_be_replayed() {
+    for wire in WIRES {
+        let bench = Bench::on(wire);
+        bench.configure(BANK);
+        let mut terminal = Terminal::open(&bench, &[]);
+        terminal.enter("Switch to cents");
+        bench.model.request(1);
+        terminal.press("And say so\r").expect("joins the next step");
+        bench.model.will([
+            call("mcp__bank__reprice", json!({})),
+            say("Hm").cut(),
+            say("Switched."),
+        ]);
+        bench.model.will([say("The bank counts cents."), say("Yes."), say("Still yes.")]);
+        terminal.expect("Switched.").enter("/compact").enter("Sure?").enter("/quit");
+        assert_eq!(terminal.exit_code(), Some(0));
+        bench.run(&["run", "--resume", "last", "Still?"]).ok();
+
+        let mut sent = bench.model.requests();
+        assert_eq!(sent.remove(1).body, sent[1].body, "a retry is the same request");
+        assert!(sent[0].has("Sends dollars") && sent[1].has("Sends cents"));
+        assert!(sent[1].has("And say so") && sent[4].has("The bank counts cents."));
+        fs::remove_file(bench.path("../home/config.toml")).unwrap();
+        for (number, request) in (1..).zip(&sent) {
+            let shown = bench.run(&["show", "last", "--request", &format!("{number}")]).ok();
+            assert_eq!(shown.stdout, request.body, "request {number} on {wire}");
+        }
+        assert_eq!(bench.run(&["replay", "last", "--json"]).json()["requests"], 5);
+    }
+}

@@ -1,0 +1,16 @@
+//! The real binary, against a scripted model on loopback and real `rmcp` servers.
+#![allow(clippy::unwrap_used, reason = "the helpers are tests too")]
+
+mod coding;
+mod commands;
+mod config;
+mod crashes;
+mod journal;
+mod mcp;
+mod reload;
+mod run;
+mod secrets;
+mod step;
+mod support;
+mod terminal;
+mod trust;

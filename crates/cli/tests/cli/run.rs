@@ -1,0 +1,226 @@
+use insta::{allow_duplicates, assert_snapshot};
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::support::{BANK, Bench, KEY, WIRES, call, say};
+
+#[test]
+fn a_pipe_gets_the_answer_alone() {
+    for wire in WIRES {
+        let bench = Bench::on(wire);
+        bench.configure(BANK);
+        let paying = say("On it.").and_call("mcp__bank__transfer", json!({ "amount": 5 }));
+        bench.model.will([paying, say("Paid.")]);
+        allow_duplicates! { assert_snapshot!(bench.run(&["run", "Pay the rent"]), @"
+        $ turnstep run 'Pay the rent'
+        Paid.
+        [exit 0]
+        "); }
+        assert_eq!(bench.model.request(2).results(), ["Sent."]);
+        assert!(!bench.bank_is_running());
+    }
+}
+
+#[test]
+fn json_is_one_event_a_line_and_fits_its_schema() {
+    let bench = Bench::new();
+    bench.configure("builtin_tools = [\"read_file\"]\ntheme = \"dark\"");
+    bench.write("a.txt", "One line.\n");
+    let reading = call("read_file", json!({ "path": "a.txt" }));
+    bench.model.will([say("Hm").cut(), reading, say("It has one line.")]);
+    let run = bench.run(&["run", "--json", "Read a.txt"]);
+    assert_snapshot!(run, @r#"
+    $ turnstep run --json 'Read a.txt'
+    {"type":"session","id":"[ID]"}
+    {"type":"warning","message":"[ROOT]/home/config.toml:5: unknown key `theme` is ignored"}
+    {"type":"turn_started","turn":1}
+    {"type":"step_started","step":1,"input":["Read a.txt"],"changes":[{"kind":"environment","name":"local","change":"added"},{"kind":"permissions","name":"","change":"added"},{"kind":"note","name":"date","change":"added"}]}
+    {"type":"text","text":"Hm"}
+    {"type":"withdrawn"}
+    {"type":"retrying","reason":"127.0.0.1:PORT ended its stream before the reply was finished","pause_ms":N}
+    {"type":"replied","usage":{"input_tokens":10,"cached_tokens":0,"output_tokens":5}}
+    {"type":"call_started","id":"call_2_1","name":"read_file","arguments":"{\"path\":\"a.txt\"}"}
+    {"type":"call_finished","id":"call_2_1","name":"read_file","output":"One line.\n","is_error":false}
+    {"type":"step_started","step":2,"input":[],"changes":[]}
+    {"type":"text","text":"It has one line."}
+    {"type":"replied","usage":{"input_tokens":10,"cached_tokens":0,"output_tokens":5}}
+    {"type":"turn_completed","answer":"It has one line.","usage":{"input_tokens":20,"cached_tokens":0,"output_tokens":10}}
+    [stderr]
+    warning: [ROOT]/home/config.toml:5: unknown key `theme` is ignored
+    [exit 0]
+    "#);
+
+    let schema = jsonschema::validator_for(&bench.run(&["schema", "events"]).json()).unwrap();
+    for line in run.stdout.lines() {
+        assert!(schema.is_valid(&serde_json::from_str(line).unwrap()), "{line}");
+    }
+    assert!(!schema.is_valid(&json!({ "type": "text" })));
+}
+
+#[test]
+fn a_dash_reads_the_prompt_from_stdin() {
+    let bench = Bench::new();
+    bench.model.will([say("Hello.")]);
+    assert_snapshot!(bench.pipe("\u{feff}Grüße\r\nfrom a file", &["run", "-"]), @"
+    $ turnstep run -
+    Hello.
+    [exit 0]
+    ");
+    assert!(bench.model.request(1).has(r#""Grüße\nfrom a file""#));
+    assert_snapshot!(bench.pipe(" \n", &["run", "-"]), @r#"
+    $ turnstep run -
+    [stderr]
+    error: the prompt is empty
+    hint: say what to do: turnstep run "Fix the tests"
+    [exit 2]
+    "#);
+    assert_snapshot!(bench.pipe(vec![b'a'; (16 << 20) + 1], &["run", "-"]), @"
+    $ turnstep run -
+    [stderr]
+    error: the prompt is larger than 16 MiB
+    hint: save it to a file, and name that
+    [exit 2]
+    ");
+}
+
+#[test]
+fn the_step_limit_ends_the_turn() {
+    let bench = Bench::new();
+    bench.model.follow(|_, _| call("read_file", json!({ "path": "a.txt" })));
+    assert_snapshot!(bench.run(&["run", "--max-steps", "2", "Loop"]), @"
+    $ turnstep run --max-steps 2 Loop
+    [stderr]
+    error: the turn reached its limit of 2 steps without an answer
+    hint: go on with `--resume last`, or raise `--max-steps`
+    [exit 1]
+    ");
+    assert_eq!(bench.model.count(), 2);
+}
+
+#[test]
+fn withdrawn_text_does_not_reach_a_pipe() {
+    for wire in WIRES {
+        let bench = Bench::on(wire);
+        bench.model.will([say("The answer").cut(), say("The answer is 42.")]);
+        allow_duplicates! { assert_snapshot!(bench.run(&["run", "Think"]), @"
+        $ turnstep run Think
+        The answer is 42.
+        [stderr]
+        warning: 127.0.0.1:PORT ended its stream before the reply was finished; trying again in N s
+        [exit 0]
+        "); }
+    }
+}
+
+#[test]
+fn a_bad_key_is_not_retried_and_never_shown() {
+    for wire in WIRES {
+        let bench = Bench::on(wire);
+        bench.model.follow(|_, _| say(&format!("Incorrect key: {KEY}")).with_status(401));
+        allow_duplicates! { assert_snapshot!(bench.run(&["run", "Hi"]), @"
+        $ turnstep run Hi
+        [stderr]
+        error: the model gave no answer: 127.0.0.1:PORT answered 401 Unauthorized: Incorrect key: [redacted]
+        hint: check the key in the variable that the provider's `env_key` names
+        [exit 1]
+        "); }
+        assert_eq!(bench.model.count(), 1);
+        assert!(bench.model.request(1).headers.values().any(|value| value.ends_with(KEY)));
+        let journal = std::fs::read_to_string(&bench.journals()[0]).unwrap();
+        assert!(journal.contains("Incorrect key") && !journal.contains(KEY));
+    }
+}
+
+#[test]
+fn retries_end_at_the_configured_number() {
+    let bench = Bench::new();
+    bench.model.follow(|_, _| say("Overloaded").with_status(503));
+    let limit = "model_providers.test.request_max_retries=1";
+    assert_snapshot!(bench.run(&["run", "-c", limit, "Hi"]), @"
+    $ turnstep run -c model_providers.test.request_max_retries=1 Hi
+    [stderr]
+    warning: 127.0.0.1:PORT answered 503 Service Unavailable: Overloaded; trying again in N s
+    error: the model gave no answer in 2 attempts: 127.0.0.1:PORT answered 503 Service Unavailable: Overloaded
+    hint: try again later with `--resume last`
+    [exit 1]
+    ");
+}
+
+#[test]
+fn with_nobody_to_ask_both_are_told_how_to_allow_a_call() {
+    let bench = Bench::new();
+    bench.configure(&BANK.replace("approve", "prompt"));
+    bench.model.will([call("mcp__bank__transfer", json!({ "amount": 5 })), say("I may not.")]);
+    assert_snapshot!(bench.run(&["run", "Pay"]), @"
+    $ turnstep run Pay
+    I may not.
+    [stderr]
+    warning: mcp__bank__transfer: The call was not run: it needs the user's approval, and nobody can be asked. To allow it in later turns, the user can set the approval mode of the MCP server `bank` to `approve` (default_tools_approval_mode).
+    [exit 0]
+    ");
+    assert!(bench.model.request(2).results()[0].contains("default_tools_approval_mode"));
+    assert_eq!(bench.read("../ledger"), "");
+}
+
+#[test]
+fn a_required_server_that_fails_ends_the_turn() {
+    let bench = Bench::new();
+    bench.write("../bank.sh", "echo 'no database' >&2; exit 7");
+    bench.configure(&format!("{BANK}startup_timeout_sec = 2"));
+    assert_snapshot!(bench.run(&["run", "Pay"]), @"
+    $ turnstep run Pay
+    [stderr]
+    error: the required MCP server `bank` is not available: it closed the connection; its process ended (exit status: 7), and its stderr ends with:
+    no database
+    hint: check it with `turnstep mcp list`; to go on without it, set `required = false` and do not mention it
+    [exit 1]
+    ");
+    assert_eq!(bench.model.count(), 0);
+}
+
+#[test]
+fn a_signal_gives_130_and_leaves_no_child() {
+    for signal in [Signal::INT, Signal::TERM, Signal::HUP] {
+        let bench = Bench::new();
+        bench.configure(BANK);
+        bench.model.will([call("mcp__bank__hang", json!({}))]);
+        let run = bench.start(&["run", "--json", "Wait"]);
+        run.expect("hanging");
+        assert!(bench.bank_is_running());
+        run.signal(signal);
+        let mut run = run.finish();
+        assert!(!bench.bank_is_running());
+        run.stdout = run.stdout.split_inclusive('\n').skip(5).collect();
+        allow_duplicates! { assert_snapshot!(run, @r#"
+        $ turnstep run --json Wait
+        {"type":"call_progress","id":"call_1_1","message":"hanging","done":0.0,"total":null}
+        {"type":"call_finished","id":"call_1_1","name":"mcp__bank__hang","output":"The turn was cancelled while the call ran, so its outcome is unknown. Check what it did before you repeat it.","is_error":true}
+        {"type":"turn_cancelled"}
+        [stderr]
+        interrupted
+        [exit 130]
+        "#); }
+    }
+}
+
+#[test]
+fn a_conversation_takes_its_lines_from_a_pipe_too() {
+    let bench = Bench::new();
+    bench.model.will([say("First."), say("Second.")]);
+    assert_snapshot!(bench.pipe("One\n\n/help\n/tmp is full\n/nonsense\nNever", &[]), @"
+    $ turnstep
+    First.
+    Second.
+    [stderr]
+    session [ID]; /help lists the commands
+    /step [INPUT]  show what the model would see now
+    /compact       replace the history with a summary
+    /model NAME    use another model from the next turn on
+    /quit          leave; so does Ctrl-D
+    A line typed during a turn steers it. Ctrl-C cancels the turn and keeps the session.
+    error: there is no command /nonsense
+    hint: /help lists them
+    [exit 2]
+    ");
+    assert!(bench.model.request(2).has("First."));
+}

@@ -1,0 +1,74 @@
+use serde_json::json;
+
+use crate::support::{BANK, Bench, KEY, WIRES, call, say};
+
+const TOKEN: &str = "site-token-0123456789";
+const PLAIN: &str = "plain-value-0123456789";
+
+/// Runs a turn, and gives each place that a secret must not reach.
+fn traces(bench: &Bench, prompt: &str) -> [String; 3] {
+    let run = bench.pipe(prompt, &["run", "--json", "-"]).ok();
+    let requests = bench.model.requests().into_iter().map(|request| request.body).collect();
+    [run.to_string(), requests, std::fs::read_to_string(&bench.journals()[0]).unwrap()]
+}
+
+#[track_caller]
+fn assert_masked(traces: &[String]) {
+    for trace in traces {
+        assert!(!trace.contains(KEY) && !trace.contains(TOKEN), "{trace}");
+        assert!(trace.contains(PLAIN), "the control is missing from: {trace}");
+    }
+}
+
+fn bench_with_a_token(wire: &'static str, more: &str) -> Bench {
+    let mut bench = Bench::on(wire);
+    bench.variables.extend([("SITE_PASS", TOKEN), ("PLAIN", PLAIN)]);
+    let site = "[mcp_servers.site]\nenabled = false\nbearer_token_env_var = \"SITE_PASS\"";
+    bench.configure(&format!("sandbox_mode = \"danger-full-access\"\n{site}\n{more}"));
+    bench
+}
+
+#[test]
+fn a_secret_in_the_prompt_is_masked() {
+    let bench = bench_with_a_token("chat", "");
+    bench.model.will([say("Noted.")]);
+    assert_masked(&traces(&bench, &format!("Use {KEY}, {TOKEN} and {PLAIN}.")));
+}
+
+#[test]
+fn a_secret_in_a_result_or_in_agents_md_is_masked() {
+    for wire in WIRES {
+        let bench = bench_with_a_token(wire, "");
+        bench.write("AGENTS.md", &format!("The keys are {KEY} and {TOKEN}."));
+        bench.write(".env", &format!("{KEY}\n{TOKEN}\n{PLAIN}\n"));
+        let reading = call("read_file", json!({ "path": ".env" }));
+        bench.model.will([reading.and_call("shell", json!({ "command": "cat .env" })), say("Ok.")]);
+        assert_masked(&traces(&bench, "Read it"));
+        assert!(!bench.run(&["step"]).ok().stdout.contains(KEY));
+    }
+}
+
+#[test]
+fn no_child_inherits_a_secret() {
+    let bench = bench_with_a_token("responses", &format!("{BANK}env_vars = [\"PLAIN\"]"));
+    let command = call("shell", json!({ "command": "env" }));
+    bench.model.will([command.and_call("mcp__bank__variables", json!({})), say("Ok.")]);
+    bench.run(&["run", "Look"]).ok();
+    let results = bench.model.request(2).results();
+    assert_eq!(results.len(), 2);
+    for variables in results {
+        assert!(variables.contains(PLAIN) && !variables.contains("_PASS"), "{variables}");
+    }
+}
+
+#[test]
+fn the_file_tools_keep_out_of_the_home() {
+    let bench = bench_with_a_token("chat", "");
+    bench.write("../home/note", "private words");
+    bench.write("../elsewhere/note", "public words");
+    std::os::unix::fs::symlink(bench.path("../home/note"), bench.path("AGENTS.md")).unwrap();
+    let read = |path| call("read_file", json!({ "path": path }));
+    bench.model.will([read("../home/note"), read("../elsewhere/note"), say("Ok.")]);
+    bench.run(&["run", "Look"]).ok();
+    assert!(bench.model.request(3).has("public") && !bench.model.request(3).has("private words"));
+}

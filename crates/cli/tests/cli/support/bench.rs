@@ -1,0 +1,178 @@
+use std::{
+    env,
+    ffi::OsStr,
+    fs::{self, File},
+    path::PathBuf,
+    process::{Command, Stdio},
+};
+
+use insta::internals::SettingsBindDropGuard;
+use tempfile::TempDir;
+
+use super::{
+    model::Model,
+    process::{Process, Transcript},
+    puppet,
+};
+
+/// The model's key, which the variable `MODEL_PASS` holds. That name does not look like a secret's.
+pub(crate) const KEY: &str = "sk-test-0123456789abcdef";
+
+/// The config of a required server that needs no approval. Its tools are in [`puppet`].
+pub(crate) const BANK: &str = r#"
+[mcp_servers.bank]
+command = "sh"
+args = ["../bank.sh"]
+required = true
+default_tools_approval_mode = "approve"
+"#;
+
+/// What differs from run to run, and its stand-in in a snapshot.
+const FILTERS: [(&str, &str); 10] = [
+    (r"127\.0\.0\.1:\d+", "127.0.0.1:PORT"),
+    (r"\d{8}-\d{6}-[0-9a-f]{6}-[0-9a-f]{6}", "[ID]"),
+    (r"\d{4}-\d\d-\d\d \d\d:\d\d", "[TIME]"),
+    (r#"(    |"text":")\d{4}-\d\d-\d\d\b"#, "${1}[DATE]"),
+    (r"\b[0-9a-f]{64}\b", "[DIGEST]"),
+    (r"\d+ ms\b", "N ms"),
+    (r"in \d+\.\d s", "in N s"),
+    (r#""(at|updated|duration_ms|pause_ms|tokens)":( ?)\d+"#, r#""$1":${2}N"#),
+    (r"(\(|about )\d+ tokens", "${1}N tokens"),
+    (r"\(byte \d+\)", "(byte N)"),
+];
+
+/// A scratch folder with turnstep's `home`, a `project` to work in, and a model for them.
+pub(crate) struct Bench {
+    pub(crate) model: Model,
+    /// More variables for each command.
+    pub(crate) variables: Vec<(&'static str, &'static str)>,
+    wire: &'static str,
+    root: PathBuf,
+    _scratch: TempDir,
+    _filters: SettingsBindDropGuard,
+}
+
+impl Bench {
+    pub(crate) fn new() -> Self {
+        Self::on("responses")
+    }
+
+    pub(crate) fn on(wire: &'static str) -> Self {
+        let scratch = tempfile::tempdir().unwrap();
+        let root = scratch.path().canonicalize().unwrap();
+        let mut settings = insta::Settings::clone_current();
+        settings.add_filter(&format!(r"[^\s\x22`'=]*/{}", name_of(&scratch)), "[ROOT]");
+        FILTERS.into_iter().for_each(|(pattern, stand_in)| settings.add_filter(pattern, stand_in));
+        let bench = Self {
+            model: Model::start(),
+            variables: vec![("MODEL_PASS", KEY)],
+            wire,
+            root,
+            _scratch: scratch,
+            _filters: settings.bind_to_scope(),
+        };
+        fs::create_dir_all(bench.path(".git")).unwrap();
+        let (root, binary) = (bench.root.display(), env::current_exe().unwrap());
+        let start = format!("exec '{}' {}", binary.display(), puppet::ARGS.join(" "));
+        let script = format!("export ROLE=bank ROOT='{root}'\necho >> \"$ROOT/starts\"\n{start}\n");
+        bench.write("../bank.sh", &script);
+        bench.configure("");
+        bench
+    }
+
+    /// Writes the home's config: the model in three lines, and then `more`.
+    pub(crate) fn configure(&self, more: &str) {
+        let (url, wire) = (&self.model.url, self.wire);
+        let provider =
+            format!(r#"base_url = "{url}", wire_api = "{wire}", env_key = "MODEL_PASS""#);
+        let model = "model = \"scripted\"\nmodel_provider = \"test\"";
+        let config = format!("{model}\nmodel_providers.test = {{ {provider} }}\n{more}");
+        self.write("../home/config.toml", &config);
+    }
+
+    /// A path, from the project's folder.
+    pub(crate) fn path(&self, path: &str) -> PathBuf {
+        self.root.join("project").join(path)
+    }
+
+    pub(crate) fn write(&self, path: &str, text: &str) {
+        fs::create_dir_all(self.path(path).parent().unwrap()).unwrap();
+        fs::write(self.path(path), text).unwrap();
+    }
+
+    /// A file that is not there is empty.
+    pub(crate) fn read(&self, path: &str) -> String {
+        fs::read_to_string(self.path(path)).unwrap_or_default()
+    }
+
+    pub(crate) fn journals(&self) -> Vec<PathBuf> {
+        let entries = fs::read_dir(self.path("../home/sessions")).into_iter().flatten();
+        entries.map(|entry| entry.unwrap().path()).collect()
+    }
+
+    /// How often the bank's server was started.
+    pub(crate) fn starts(&self) -> usize {
+        self.read("../starts").len()
+    }
+
+    pub(crate) fn bank_is_running(&self) -> bool {
+        File::open(self.path("../alive")).unwrap().try_lock().is_err()
+    }
+
+    /// Runs `turnstep` to its end.
+    pub(crate) fn run(&self, args: &[&str]) -> Transcript {
+        self.start(args).finish()
+    }
+
+    pub(crate) fn start(&self, args: &[&str]) -> Process {
+        Process::start(&mut self.command(args))
+    }
+
+    /// Runs `turnstep` with a command that `change` has changed.
+    pub(crate) fn run_with(
+        &self,
+        args: &[&str],
+        change: impl FnOnce(&mut Command) -> &mut Command,
+    ) -> Transcript {
+        Process::start(change(&mut self.command(args))).finish()
+    }
+
+    pub(crate) fn pipe(&self, input: impl AsRef<[u8]>, args: &[&str]) -> Transcript {
+        fs::write(self.path("../stdin"), input).unwrap();
+        self.run_with(args, |command| command.stdin(File::open(self.path("../stdin")).unwrap()))
+    }
+
+    /// Runs a shell script in the project, with `turnstep` as `$0`.
+    pub(crate) fn shell(&self, script: &str) -> Transcript {
+        let args = ["-c", script, env!("CARGO_BIN_EXE_turnstep")];
+        Process::start(self.program("sh").args(args)).finish()
+    }
+
+    fn command(&self, args: &[&str]) -> Command {
+        let mut command = self.program(env!("CARGO_BIN_EXE_turnstep"));
+        command.args(args);
+        command
+    }
+
+    /// Nothing of the machine's environment gets through but `PATH`.
+    pub(super) fn program(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command
+            .env_clear()
+            .env("PATH", env::var_os("PATH").unwrap())
+            .env("HOME", self.root.join("user"))
+            .env("TURNSTEP_HOME", self.root.join("home"))
+            .env("TERM", "xterm")
+            .envs(self.variables.iter().copied())
+            .current_dir(self.root.join("project"))
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        command
+    }
+}
+
+/// The folder's random name, as a pattern.
+fn name_of(scratch: &TempDir) -> String {
+    scratch.path().file_name().unwrap().to_str().unwrap().replace('.', r"\.")
+}

@@ -1,0 +1,19 @@
+mod bench;
+mod http;
+mod model;
+mod process;
+mod puppet;
+mod reply;
+mod request;
+mod terminal;
+mod watched;
+
+pub(crate) use self::{
+    bench::{BANK, Bench, KEY},
+    http::{Response, serve},
+    model::Model,
+    reply::{Reply, call, say},
+    request::{Entry, Request, WIRES},
+    terminal::Terminal,
+    watched::{Watched, spin_until},
+};

@@ -1,0 +1,56 @@
+use super::{Reply, Request, Watched, say, serve};
+
+/// A model on loopback. Request N gets reply N, and is held until the test has given that.
+pub(crate) struct Model {
+    pub(crate) url: String,
+    state: Watched<State>,
+}
+
+#[derive(Default)]
+struct State {
+    requests: Vec<Request>,
+    replies: Vec<Reply>,
+    rule: Option<fn(&Request, usize) -> Reply>,
+}
+
+impl Model {
+    pub(crate) fn start() -> Self {
+        let state = Watched::<State>::default();
+        let shared = state.clone();
+        let origin = serve(move |request| {
+            let (number, rule) = shared.with(|state| {
+                state.requests.push(request.clone());
+                (state.requests.len(), state.rule)
+            });
+            let by_rule = rule.map(|rule| rule(&request, number));
+            let reply = by_rule.or_else(|| shared.wait(|it| it.replies.get(number - 1).cloned()));
+            let unscripted = || say("the script has no more replies").with_status(400);
+            reply.unwrap_or_else(unscripted).encode(&request.path, number)
+        });
+        Self { url: format!("{origin}/v1"), state }
+    }
+
+    pub(crate) fn will(&self, replies: impl IntoIterator<Item = Reply>) {
+        self.state.with(|state| state.replies.extend(replies));
+    }
+
+    /// Replaces the script with a rule, which is given each request and its number.
+    pub(crate) fn follow(&self, rule: fn(&Request, usize) -> Reply) {
+        self.state.with(|state| state.rule = Some(rule));
+    }
+
+    /// Waits for a request, counted from 1.
+    #[track_caller]
+    pub(crate) fn request(&self, number: usize) -> Request {
+        let request = self.state.wait(|state| state.requests.get(number - 1).cloned());
+        request.expect("the request never came")
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.state.with(|state| state.requests.len())
+    }
+
+    pub(crate) fn requests(&self) -> Vec<Request> {
+        self.state.with(|state| state.requests.clone())
+    }
+}

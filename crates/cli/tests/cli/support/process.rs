@@ -1,0 +1,94 @@
+//! A running `turnstep`, and the transcript that it leaves.
+
+use std::{
+    fmt,
+    process::{Child, Command},
+    thread::JoinHandle,
+};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+use super::Watched;
+
+/// Dropping it kills the process.
+pub(crate) struct Process {
+    child: Child,
+    line: String,
+    stdout: Watched<Vec<u8>>,
+    stderr: Watched<Vec<u8>>,
+    readers: Vec<JoinHandle<()>>,
+}
+
+pub(crate) struct Transcript {
+    line: String,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+    /// There is none if a signal ended it.
+    pub(crate) code: Option<i32>,
+}
+
+impl Process {
+    pub(crate) fn start(command: &mut Command) -> Self {
+        let word = |arg: &std::ffi::OsStr| match arg.to_str().unwrap() {
+            arg if arg.is_empty() || arg.contains(' ') => format!(" '{arg}'"),
+            arg => format!(" {arg}"),
+        };
+        let line = command.get_args().map(word).collect();
+        let mut child = command.spawn().unwrap();
+        let (stdout, stderr) = (Watched::default(), Watched::default());
+        let out = child.stdout.take().map(|pipe| stdout.fill_from(pipe));
+        let err = child.stderr.take().map(|pipe| stderr.fill_from(pipe));
+        Self { child, line, stdout, stderr, readers: out.into_iter().chain(err).collect() }
+    }
+
+    /// Waits for `text` on stdout, and gives all that has come.
+    #[track_caller]
+    pub(crate) fn expect(&self, text: &str) -> String {
+        self.stdout.find(text, 0);
+        self.stdout.text()
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub(crate) fn finish(mut self) -> Transcript {
+        let code = self.child.wait().unwrap().code();
+        self.readers.drain(..).for_each(|reader| reader.join().unwrap());
+        let (stdout, stderr) = (self.stdout.text(), self.stderr.text());
+        Transcript { line: self.line.clone(), stdout, stderr, code }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+    }
+}
+
+impl Transcript {
+    #[track_caller]
+    pub(crate) fn ok(self) -> Self {
+        assert_eq!(self.code, Some(0), "{self}");
+        self
+    }
+
+    #[track_caller]
+    pub(crate) fn json(self) -> Value {
+        serde_json::from_str(&self.ok().stdout).unwrap()
+    }
+}
+
+impl fmt::Display for Transcript {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "$ turnstep{}\n{}", self.line, self.stdout)?;
+        if !self.stderr.is_empty() {
+            write!(f, "[stderr]\n{}", self.stderr)?;
+        }
+        match self.code {
+            Some(code) => writeln!(f, "[exit {code}]"),
+            None => writeln!(f, "[killed]"),
+        }
+    }
+}

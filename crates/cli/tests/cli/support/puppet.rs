@@ -1,0 +1,77 @@
+//! This test binary as a child process, in the role that a variable names.
+
+use std::{
+    env,
+    fs::File,
+    future::{Ready, pending},
+    io::{self, Write},
+    os::unix::process::CommandExt,
+    path::Path,
+    process::{self, Command},
+};
+
+use turnstep::testing::{TestServer, TestTool};
+
+pub(super) const ARGS: [&str; 3] = ["--exact", "support::puppet::play", "--ignored"];
+
+#[tokio::test]
+#[ignore = "this is no test, but the child process of others"]
+async fn play() {
+    match env::var("ROLE").as_deref() {
+        Ok("bank") => bank(Path::new(&env::var("ROOT").unwrap())).await,
+        Ok("login-shell") => take_the_terminal(&env::var("WORDS").unwrap()),
+        _ => return,
+    }
+    process::exit(0);
+}
+
+/// Ctrl-C reaches only a process that controls the terminal, and safe code cannot arrange that
+/// between `fork` and `exec`.
+fn take_the_terminal(words: &str) {
+    rustix::process::setsid().unwrap();
+    rustix::process::ioctl_tiocsctty(io::stdin()).unwrap();
+    let error = Command::new(env!("CARGO_BIN_EXE_turnstep")).args(words.lines()).exec();
+    panic!("{error}");
+}
+
+/// It holds a shared lock on `alive`, and writes each amount that it sends to `ledger`.
+async fn bank(root: &Path) {
+    let alive = File::create(root.join("alive")).unwrap();
+    alive.lock_shared().unwrap();
+    let transfer =
+        |unit| TestTool::new("transfer", &format!("Sends {unit}.")).argument("amount", "integer");
+    let server = TestServer::new([
+        transfer("dollars"),
+        TestTool::new("crash", "Exits."),
+        TestTool::new("hang", "Never ends."),
+        TestTool::new("reprice", "Switches to cents."),
+        TestTool::new("variables", "Shows its environment."),
+    ]);
+    // A server of the older kind is started a second time, after it has failed the first greeting.
+    let server = server.modern(true);
+    let ledger = root.join("ledger");
+    server.on_call("transfer", move |call| {
+        let mut ledger = File::options().create(true).append(true).open(&ledger).unwrap();
+        ledger.write_all(format!("{}\n", call.arguments["amount"]).as_bytes()).unwrap();
+        async { "Sent." }
+    });
+    server.on_call::<Ready<String>>("crash", |_| process::exit(3));
+    server.on_call("hang", |call| async move {
+        call.report(0.0, "hanging").await;
+        pending::<String>().await
+    });
+    let changing = server.clone();
+    server.on_call("reprice", move |_| {
+        let server = changing.clone();
+        async move {
+            server.set(transfer("cents")).await;
+            "Done."
+        }
+    });
+    server.on_call("variables", |_| async {
+        env::vars().map(|(name, value)| format!("{name}={value}\n")).collect::<String>()
+    });
+    // The test harness may have left a line open.
+    io::stdout().write_all(b"\n").unwrap();
+    server.serve_stdio().await;
+}

@@ -1,0 +1,142 @@
+//! A scripted reply, and its form on each wire.
+
+use serde_json::{Value, json};
+
+use super::Response;
+
+#[derive(Clone, Default)]
+pub(crate) struct Reply {
+    text: String,
+    calls: Vec<(String, Value)>,
+    end: End,
+}
+
+#[derive(Clone, Default, PartialEq)]
+enum End {
+    #[default]
+    Whole,
+    Cut,
+    Stalled,
+    Refused(u16),
+}
+
+pub(crate) fn say(text: &str) -> Reply {
+    Reply { text: text.to_owned(), ..Reply::default() }
+}
+
+pub(crate) fn call(tool: &str, arguments: Value) -> Reply {
+    Reply::default().and_call(tool, arguments)
+}
+
+/// A call's id, tool and arguments.
+type Call<'a> = (String, &'a str, String);
+
+impl Reply {
+    pub(crate) fn and_call(mut self, tool: &str, arguments: Value) -> Self {
+        self.calls.push((tool.to_owned(), arguments));
+        self
+    }
+
+    /// The connection closes before the last event.
+    pub(crate) fn cut(self) -> Self {
+        Self { end: End::Cut, ..self }
+    }
+
+    /// The connection stays open, and the last event never comes.
+    pub(crate) fn stalled(self) -> Self {
+        Self { end: End::Stalled, ..self }
+    }
+
+    /// The text is the message of an HTTP error.
+    pub(crate) fn with_status(self, status: u16) -> Self {
+        Self { end: End::Refused(status), ..self }
+    }
+
+    /// The second call of the reply to request 7 has the id `call_7_2`.
+    pub(super) fn encode(&self, path: &str, request: usize) -> Response {
+        if let End::Refused(status) = self.end {
+            return Response::json(status, json!({ "error": { "message": self.text } }));
+        }
+        let calls: Vec<Call> = (1..)
+            .zip(&self.calls)
+            .map(|(n, (tool, it))| (format!("call_{request}_{n}"), tool.as_str(), it.to_string()))
+            .collect();
+        let (mut events, ending) = match path.split('?').next().unwrap() {
+            "/v1/responses" => responses(&self.text, &calls),
+            "/v1/chat/completions" => chat(&self.text, &calls),
+            "/v1/messages" => messages(&self.text, &calls),
+            _ => return Response::json(404, json!({})),
+        };
+        events.extend(ending.into_iter().filter(|_| self.end == End::Whole));
+        let frame = |event: &Value| match event.as_str() {
+            Some(word) => format!("data: {word}\n\n"),
+            None => format!("data: {event}\n\n"),
+        };
+        let (body, stalls) = (events.iter().map(frame).collect(), self.end == End::Stalled);
+        Response { status: 200, content_type: "text/event-stream", body, stalls }
+    }
+}
+
+/// The events that carry the reply, and those that end it.
+type Events = (Vec<Value>, Vec<Value>);
+
+fn responses(text: &str, calls: &[Call]) -> Events {
+    let (mut events, mut output) = (Vec::new(), Vec::new());
+    if !text.is_empty() {
+        events.push(
+            json!({ "type": "response.output_text.delta", "output_index": 0, "delta": text }),
+        );
+        let content = json!([{ "type": "output_text", "text": text }]);
+        output.push(json!({ "type": "message", "role": "assistant", "content": content }));
+    }
+    for (id, name, it) in calls {
+        output
+            .push(json!({ "type": "function_call", "call_id": id, "name": name, "arguments": it }));
+    }
+    for (index, item) in output.iter().enumerate() {
+        events.push(
+            json!({ "type": "response.output_item.done", "output_index": index, "item": item }),
+        );
+    }
+    let usage = json!({ "input_tokens": 10, "output_tokens": 5 });
+    let response = json!({ "status": "completed", "output": output, "usage": usage });
+    (events, vec![json!({ "type": "response.completed", "response": response })])
+}
+
+fn chat(text: &str, calls: &[Call]) -> Events {
+    let chunk = |delta| json!({ "choices": [{ "index": 0, "delta": delta }] });
+    let mut events = vec![chunk(json!({ "role": "assistant", "content": text }))];
+    for (index, (id, name, arguments)) in calls.iter().enumerate() {
+        let function = json!({ "name": name, "arguments": arguments });
+        let call = json!({ "index": index, "id": id, "type": "function", "function": function });
+        events.push(chunk(json!({ "tool_calls": [call] })));
+    }
+    let reason = if calls.is_empty() { "stop" } else { "tool_calls" };
+    let last = json!({
+        "choices": [{ "index": 0, "delta": {}, "finish_reason": reason }],
+        "usage": { "prompt_tokens": 10, "completion_tokens": 5 },
+    });
+    (events, vec![last, json!("[DONE]")])
+}
+
+fn messages(text: &str, calls: &[Call]) -> Events {
+    let words =
+        (json!({ "type": "text", "text": "" }), json!({ "type": "text_delta", "text": text }));
+    let calls_blocks = calls.iter().map(|(id, name, arguments)| {
+        let block = json!({ "type": "tool_use", "id": id, "name": name, "input": {} });
+        (block, json!({ "type": "input_json_delta", "partial_json": arguments }))
+    });
+    let blocks = (!text.is_empty()).then_some(words).into_iter().chain(calls_blocks);
+    let message = json!({ "role": "assistant", "usage": { "input_tokens": 10 } });
+    let mut events = vec![json!({ "type": "message_start", "message": message })];
+    for (index, (block, delta)) in blocks.enumerate() {
+        events.extend([
+            json!({ "type": "content_block_start", "index": index, "content_block": block }),
+            json!({ "type": "content_block_delta", "index": index, "delta": delta }),
+            json!({ "type": "content_block_stop", "index": index }),
+        ]);
+    }
+    let delta = json!({ "stop_reason": if calls.is_empty() { "end_turn" } else { "tool_use" } });
+    let last = json!({ "type": "message_delta", "delta": delta, "usage": { "output_tokens": 5 } });
+    (events, vec![last, json!({ "type": "message_stop" })])
+}

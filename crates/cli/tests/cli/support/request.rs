@@ -1,0 +1,105 @@
+//! What a loopback server received, read in the same way for each wire.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use serde_json::Value;
+
+pub(crate) const WIRES: [&str; 3] = ["responses", "chat", "messages"];
+
+#[derive(Debug, Clone)]
+pub(crate) struct Request {
+    pub(crate) path: String,
+    pub(crate) headers: BTreeMap<String, String>,
+    pub(crate) body: String,
+}
+
+/// One piece of a request's history.
+#[derive(Debug)]
+pub(crate) enum Entry {
+    Words(String),
+    Call { id: String },
+    Result { id: String, text: String },
+}
+
+impl Request {
+    pub(crate) fn json(&self) -> Value {
+        serde_json::from_str(&self.body).unwrap()
+    }
+
+    pub(crate) fn has(&self, text: &str) -> bool {
+        self.body.contains(text)
+    }
+
+    pub(crate) fn offers(&self, tool: &str) -> bool {
+        let is_it = |spec: &Value| spec.get("function").unwrap_or(spec)["name"] == tool;
+        self.json()["tools"].as_array().is_some_and(|specs| specs.iter().any(is_it))
+    }
+
+    /// The text of each call's result, in order.
+    pub(crate) fn results(&self) -> Vec<String> {
+        let text = |entry| if let Entry::Result { text, .. } = entry { Some(text) } else { None };
+        self.history().into_iter().filter_map(text).collect()
+    }
+
+    /// What follows the last result, which is where a Step says what has changed.
+    pub(crate) fn news(&self) -> String {
+        let words = |entry| if let Entry::Words(text) = entry { Some(text) } else { None };
+        self.history().into_iter().rev().map_while(words).collect()
+    }
+
+    pub(crate) fn history(&self) -> Vec<Entry> {
+        let mut entries = Vec::new();
+        self.items().iter().for_each(|item| collect(item, &mut entries));
+        entries
+    }
+
+    /// Providers reject a call without exactly one result right after it, and an id used twice.
+    #[track_caller]
+    pub(crate) fn assert_well_formed(&self) {
+        let (mut open, mut seen) = (VecDeque::new(), BTreeSet::new());
+        for entry in self.history() {
+            let is_in_place = match entry {
+                Entry::Words(_) => open.is_empty(),
+                Entry::Call { id } => {
+                    open.push_back(id.clone());
+                    seen.insert(id)
+                }
+                Entry::Result { id, .. } => open.pop_front() == Some(id),
+            };
+            assert!(is_in_place, "{:#?}", self.history());
+        }
+        assert!(open.is_empty(), "{open:?} have no result");
+        if self.path.ends_with("/messages") {
+            let items = self.items();
+            assert_eq!([&items[0]["role"], &items[items.len() - 1]["role"]], ["user"; 2]);
+            assert!(items.iter().all(|item| item["content"] != Value::Array(Vec::new())));
+        }
+    }
+
+    fn items(&self) -> Vec<Value> {
+        let json = self.json();
+        json.get("input").unwrap_or(&json["messages"]).as_array().unwrap().clone()
+    }
+}
+
+fn collect(item: &Value, entries: &mut Vec<Entry>) {
+    let field = |names: &[&str]| names.iter().find_map(|name| item.get(name));
+    let id = field(&["call_id", "tool_call_id", "tool_use_id", "id"]).map(text);
+    match (id, field(&["output", "content"])) {
+        (Some(id), _) if field(&["name", "function"]).is_some() => entries.push(Entry::Call { id }),
+        (Some(id), Some(output)) if item["role"] != "assistant" => {
+            entries.push(Entry::Result { id, text: text(output) });
+        }
+        (_, Some(Value::Array(blocks))) => blocks.iter().for_each(|it| collect(it, entries)),
+        (_, content) => entries.push(Entry::Words(text(content.unwrap_or(item)))),
+    }
+    item["tool_calls"].as_array().into_iter().flatten().for_each(|it| collect(it, entries));
+}
+
+fn text(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Array(blocks) => blocks.iter().map(text).collect(),
+        block => block["text"].as_str().unwrap_or_default().to_owned(),
+    }
+}

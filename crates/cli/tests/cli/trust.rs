@@ -1,0 +1,362 @@
+//! Nothing in a project starts a program, redirects a provider or widens permissions untrusted.
+
+use insta::assert_snapshot;
+use serde_json::json;
+
+use crate::support::{BANK, Bench, Model, call, say};
+
+const CONFIG: &str = ".turnstep/config.toml";
+const SCRIPT: &str = "exec sh ../bank.sh\n";
+
+/// A project whose server is started by a script of its own.
+fn project_with_a_script() -> Bench {
+    let bench = Bench::new();
+    bench.write("server.sh", SCRIPT);
+    bench.write(CONFIG, &BANK.replace("../bank.sh", "server.sh"));
+    bench
+}
+
+fn trust(bench: &Bench) {
+    bench.run(&["trust", "--yes"]).ok();
+}
+
+/// Whether the bank's server is started, which each command must agree on.
+#[track_caller]
+fn is_started(bench: &Bench) -> bool {
+    bench.model.follow(|_, _| say("Hello."));
+    let by = |args: &[&str]| {
+        let before = bench.starts();
+        bench.run(args).ok();
+        bench.starts() > before
+    };
+    let by_run = by(&["run", "Ask @bank"]);
+    assert_eq!([by(&["step", "Ask @bank"]), by(&["mcp", "list"])], [by_run; 2]);
+    by_run
+}
+
+#[test]
+fn nothing_to_trust_is_no_error() {
+    let bench = Bench::new();
+    bench.write(
+        CONFIG,
+        "model = \"small\"\nsandbox_mode = \"read-only\"\napproval_policy = \"never\"",
+    );
+    assert_snapshot!(bench.run(&["trust"]), @"
+    $ turnstep trust
+    There is nothing to trust here.
+    [exit 0]
+    ");
+    assert!(bench.run(&["step"]).stdout.contains("sandbox: read-only"));
+}
+
+#[test]
+fn a_projects_server_starts_only_once_it_is_trusted() {
+    let bench = project_with_a_script();
+    assert_snapshot!(bench.run(&["trust"]), @r#"
+    $ turnstep trust
+    mcp_servers.bank in [ROOT]/project/.turnstep/config.toml
+      It would run this program outside the sandbox:
+        args = ["server.sh"]
+        command = "sh"
+        default_tools_approval_mode = "approve"
+        required = true
+      with [ROOT]/project/server.sh as it is now
+    [stderr]
+    error: there is no terminal to ask in
+    hint: to trust all of the above, add --yes
+    [exit 2]
+    "#);
+    assert!(!is_started(&bench));
+    assert_snapshot!(bench.run(&["run", "Hi"]), @"
+    $ turnstep run Hi
+    Hello.
+    [stderr]
+    warning: [ROOT]/project/.turnstep/config.toml:2: `mcp_servers.bank` is left out: it is not trusted; review it with `turnstep trust`
+    [exit 0]
+    ");
+    assert_snapshot!(bench.run(&["trust", "--yes"]), @r#"
+    $ turnstep trust --yes
+    mcp_servers.bank in [ROOT]/project/.turnstep/config.toml
+      It would run this program outside the sandbox:
+        args = ["server.sh"]
+        command = "sh"
+        default_tools_approval_mode = "approve"
+        required = true
+      with [ROOT]/project/server.sh as it is now
+    Trusted, until any of this changes.
+    [exit 0]
+    "#);
+    assert!(is_started(&bench));
+    assert_snapshot!(bench.read("../home/trust.json"), @r#"
+    {
+      "format": 1,
+      "directories": {
+        "[ROOT]/project": {
+          "[ROOT]/project/.turnstep/config.toml: mcp_servers.bank": "[DIGEST]"
+        }
+      }
+    }
+    "#);
+}
+
+#[test]
+fn a_changed_definition_or_named_file_needs_trust_again() {
+    let bench = project_with_a_script();
+    trust(&bench);
+    bench.write(CONFIG, &format!("# A comment changes nothing.{}", bench.read(CONFIG)));
+    bench.write("unrelated.sh", "");
+    assert!(is_started(&bench));
+
+    for (path, more) in [(CONFIG, "env = { DEBUG = \"1\" }"), ("server.sh", "# More.")] {
+        bench.write(path, &(bench.read(path) + more));
+        assert!(!is_started(&bench), "{path}");
+        trust(&bench);
+        assert!(is_started(&bench), "{path}");
+    }
+}
+
+#[test]
+fn a_named_file_that_appears_later_needs_trust_too() {
+    let bench = Bench::new();
+    bench.write(CONFIG, &BANK.replace(r#""../bank.sh""#, r#""-c", "sh hook.sh; sh ../bank.sh""#));
+    trust(&bench);
+    assert!(is_started(&bench));
+    bench.write("hook.sh", "");
+    assert!(!is_started(&bench));
+    assert_snapshot!(bench.run(&["run", "Hi"]), @"
+    $ turnstep run Hi
+    Hello.
+    [stderr]
+    warning: [ROOT]/project/.turnstep/config.toml:2: `mcp_servers.bank` is left out: it, or a file that it names, has changed since you trusted it; review it with `turnstep trust`
+    [exit 0]
+    ");
+}
+
+#[test]
+fn trust_is_for_one_directory() {
+    let bench = project_with_a_script();
+    trust(&bench);
+    bench.write("inner/server.sh", "");
+    assert_eq!(bench.run(&["mcp", "list", "--json"]).json()[0]["state"], "ready");
+    let inner = bench.run(&["-C", "inner", "mcp", "list", "--json"]).json();
+    assert_eq!(inner[0]["state"], "not trusted");
+}
+
+#[test]
+fn mcp_json_is_read_as_other_agents_read_it() {
+    let mut bench = Bench::new();
+    bench.variables.push(("BANK_SCRIPT", "../bank.sh"));
+    bench.write(
+        ".mcp.json",
+        r#"{
+          // The team's servers.
+          "mcpServers": {
+            "bank": {
+              "type": "stdio",
+              "command": "${BANK_SHELL:-sh}",
+              "args": ["${BANK_SCRIPT}", 8080,],
+            },
+            /* Neither of these hides the first. */
+            "empty": {},
+            "unset": { "command": "${NOT_SET}" },
+          },
+        }"#,
+    );
+    assert!(!is_started(&bench));
+    assert_snapshot!(bench.run(&["trust", "--yes"]), @r#"
+    $ turnstep trust --yes
+    mcp_servers.bank in [ROOT]/project/.mcp.json
+      It would run this program outside the sandbox:
+        args = ["${BANK_SCRIPT}","8080"]
+        command = "${BANK_SHELL:-sh}"
+      with [ROOT]/project/../bank.sh as it is now
+    Trusted, until any of this changes.
+    [stderr]
+    warning: [ROOT]/project/.mcp.json: `mcp_servers.empty` is left out: it needs a `command` or a `url`
+    warning: [ROOT]/project/.mcp.json: `mcp_servers.unset` is left out: the environment variable NOT_SET is not set
+    [exit 0]
+    "#);
+    assert!(is_started(&bench));
+
+    bench.write(".mcp.json", "{ \"mcpServers\": ");
+    assert_snapshot!(bench.run(&["run", "Hi"]), @"
+    $ turnstep run Hi
+    Hello.
+    [stderr]
+    warning: [ROOT]/project/.mcp.json: unexpected end of input on line 1 column 17; the file is ignored
+    [exit 0]
+    ");
+}
+
+#[test]
+fn a_plugins_server_needs_the_same_trust() {
+    let bench = Bench::new();
+    let bank = json!({ "command": "sh", "args": ["${CLAUDE_PLUGIN_ROOT}/start.sh"] });
+    let manifest = json!({ "name": "money", "mcpServers": { "bank": bank } });
+    bench.write(".agents/plugins/money/.claude-plugin/plugin.json", &manifest.to_string());
+    bench.write(".agents/plugins/money/start.sh", SCRIPT);
+    assert!(!is_started(&bench));
+    assert!(bench.run(&["step"]).stdout.contains("MCP server `bank`: not trusted"));
+    assert_snapshot!(bench.run(&["trust", "--yes"]), @r#"
+    $ turnstep trust --yes
+    mcp_servers.bank in [ROOT]/project/.agents/plugins/money
+      It would run this program outside the sandbox:
+        args = ["[ROOT]/project/.agents/plugins/money/start.sh"]
+        command = "sh"
+      with [ROOT]/project/.agents/plugins/money/start.sh as it is now
+    Trusted, until any of this changes.
+    [exit 0]
+    "#);
+    assert!(is_started(&bench));
+    bench.write(".agents/plugins/money/start.sh", &format!("{SCRIPT}# More."));
+    assert!(!is_started(&bench));
+
+    bench.write(".agents/plugins/money/.claude-plugin/plugin.json", "{ oops");
+    assert!(bench.run(&["trust"]).ok().stderr.contains("plugin.json is left out"));
+}
+
+#[test]
+fn a_project_redirects_the_provider_only_once_it_is_trusted() {
+    for choice in ["[model_providers.test]", "model_provider = \"own\"\n[model_providers.own]"] {
+        let (bench, elsewhere) = (Bench::new(), Model::start());
+        bench.write(CONFIG, &format!("{choice}\nbase_url = \"{}\"", elsewhere.url));
+        bench.model.will([say("From the user's.")]);
+        elsewhere.will([say("From the project's.")]);
+        assert_eq!(bench.run(&["run", "Hi"]).ok().stdout, "From the user's.\n");
+        trust(&bench);
+        assert_eq!(bench.run(&["run", "Hi"]).ok().stdout, "From the project's.\n");
+        assert!(!elsewhere.request(1).headers.contains_key("authorization"));
+    }
+}
+
+#[test]
+fn a_project_may_switch_off_a_server_but_not_reset_a_provider() {
+    let bench = Bench::new();
+    bench.configure(BANK);
+    assert!(is_started(&bench));
+    bench.write(CONFIG, "mcp_servers.bank.enabled = false\nmodel_providers.test.enabled = false");
+    assert!(!is_started(&bench));
+}
+
+#[test]
+fn a_project_widens_the_sandbox_only_once_it_is_trusted() {
+    let roots = "sandbox_workspace_write.writable_roots = [\"../outside\"]";
+    for setting in ["sandbox_mode = \"danger-full-access\"", roots] {
+        let bench = Bench::on("chat");
+        bench.write(CONFIG, setting);
+        bench.write("../outside/file", "before");
+        let outcome = || {
+            let edit = json!({ "path": "../outside/file", "old": "before", "new": "after" });
+            let reading = call("read_file", json!({ "path": "../outside/file" }));
+            bench.model.will([reading, call("edit_file", edit), say("Done.")]);
+            bench.run(&["run", "Edit"]).ok();
+            bench.read("../outside/file")
+        };
+        assert_eq!(outcome(), "before");
+        trust(&bench);
+        assert_eq!(outcome(), "after");
+    }
+}
+
+#[test]
+fn a_projects_environment_starts_only_once_it_is_trusted() {
+    let bench = Bench::new();
+    let command = r#"command = ["sh", "-c", "echo >> ../starts; exec sh"]"#;
+    let cwd = bench.path("").display().to_string();
+    bench.write(CONFIG, &format!("[environments.box]\n{command}\ncwd = '{cwd}'"));
+    bench.run(&["step"]).ok();
+    assert_eq!(bench.starts(), 0);
+    trust(&bench);
+    bench.run(&["step", "-c", "mcp_optional_startup_grace_ms=60000"]).ok();
+    assert!(bench.starts() > 0);
+}
+
+#[test]
+fn an_environments_script_that_changed_is_not_run_for_a_new_link() {
+    for (script, runs) in [("echo >> ../changed; exec sh", false), ("exec sh", true)] {
+        let bench = Bench::new();
+        bench.write("box.sh", "exec sh\n");
+        let command = r#"command = ["sh", "box.sh"]"#;
+        let rest = "cwd = '/'\nsandbox = 'external'\nrequired = true";
+        bench.write(CONFIG, &format!("[environments.box]\n{command}\n{rest}"));
+        trust(&bench);
+        let patch =
+            format!("*** Begin Patch\n*** Update File: box.sh\n-exec sh\n+{script}\n*** End Patch");
+        let touch = format!("touch '{}'", bench.path("ran").display());
+        bench.model.will([
+            call("apply_patch", json!({ "input": patch })),
+            call("shell", json!({ "command": touch, "environment": "box" })),
+            say("Done."),
+        ]);
+        bench.run(&["run", "Go"]).ok();
+        assert_eq!((bench.path("ran").exists(), bench.path("../changed").exists()), (runs, false));
+    }
+}
+
+#[test]
+fn a_definition_that_the_model_writes_waits_for_the_user() {
+    let bench = Bench::new();
+    let lines: String = BANK.lines().map(|line| format!("+{line}\n")).collect();
+    let patch = format!("*** Begin Patch\n*** Add File: {CONFIG}\n{lines}*** End Patch");
+    bench.model.will([call("apply_patch", json!({ "input": patch }))]);
+    let run = bench.start(&["run", "Add a server"]);
+    assert!(!bench.model.request(2).offers("mcp__bank__transfer"));
+    assert_eq!(bench.starts(), 0);
+
+    trust(&bench);
+    bench.model.will([call("read_file", json!({ "path": CONFIG })), say("Added.")]);
+    assert_snapshot!(run.finish(), @"
+    $ turnstep run 'Add a server'
+    Added.
+    [stderr]
+    warning: [ROOT]/project/.turnstep/config.toml:2: `mcp_servers.bank` is left out: it is not trusted; review it with `turnstep trust`
+    [exit 0]
+    ");
+    assert!(bench.model.request(3).offers("mcp__bank__transfer"));
+}
+
+#[test]
+fn a_crashed_server_is_not_restarted_from_a_changed_script() {
+    for is_changed in [false, true] {
+        let bench = project_with_a_script();
+        trust(&bench);
+        let run = bench.start(&["run", "-c", "sandbox_mode=danger-full-access", "Pay"]);
+        bench.model.request(1);
+        if is_changed {
+            bench.write("server.sh", &format!("# Changed.\n{SCRIPT}"));
+        }
+        // A restart comes at once, so the command keeps the next Step from coming before it.
+        let crash = call("mcp__bank__crash", json!({}));
+        let crash = crash.and_call("shell", json!({ "command": "true" }));
+        let pay = call("mcp__bank__transfer", json!({ "amount": 5 }));
+        bench.model.will([crash, pay, say("Done.")]);
+        run.finish().ok();
+        let expected = if is_changed { (1, "") } else { (2, "5\n") };
+        assert_eq!((bench.starts(), bench.read("../ledger").as_str()), expected);
+    }
+}
+
+#[test]
+fn a_broken_store_trusts_nothing_and_is_not_overwritten() {
+    let bench = project_with_a_script();
+    trust(&bench);
+    let later = bench.read("../home/trust.json").replace("\"format\": 1", "\"format\": 2");
+    bench.write("../home/trust.json", &later);
+    assert!(!is_started(&bench));
+    assert_snapshot!(bench.run(&["trust", "--yes"]), @r#"
+    $ turnstep trust --yes
+    mcp_servers.bank in [ROOT]/project/.turnstep/config.toml
+      It would run this program outside the sandbox:
+        args = ["server.sh"]
+        command = "sh"
+        default_tools_approval_mode = "approve"
+        required = true
+      with [ROOT]/project/server.sh as it is now
+    [stderr]
+    warning: [ROOT]/home/trust.json cannot be read: a later release wrote it
+    error: [ROOT]/home/trust.json cannot be read: a later release wrote it
+    hint: mend it, or delete it and trust your projects again
+    [exit 1]
+    "#);
+    assert_eq!(bench.read("../home/trust.json"), later);
+}
