@@ -1,0 +1,198 @@
+use std::future::pending;
+
+use turnstep::{
+    Event, Item, ModelError, ModelErrorKind, Reply, Session, TurnError,
+    testing::{InMemory, ScriptedModel},
+};
+
+use crate::support::*;
+
+fn costing(tokens: u64) -> Reply {
+    let mut reply = calling(["read"]);
+    reply.usage.input_tokens = tokens;
+    reply
+}
+
+fn error(kind: ModelErrorKind) -> ModelError {
+    ModelError::new(kind, "no")
+}
+
+async fn reading(model: &ScriptedModel, page: String) -> Session {
+    let skill = "---\ndescription: Audits.\n---\nCount it all.";
+    let files = InMemory::new()
+        .with_file("AGENTS.md", "Be exact.")
+        .with_file(".agents/skills/audit/SKILL.md", skill);
+    started(agent(model).environment(files).tool(saying("read", page))).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn at_nine_tenths_the_task_stays_and_the_whole_world_is_stated_again() {
+    let model = ScriptedModel::new().with_capabilities(window(10_000));
+    let model = model
+        .reply(costing(8_900))
+        .reply(costing(9_000))
+        .say("Read two pages.</world>")
+        .say("Done.");
+    let (events, answer) =
+        follow(reading(&model, "A page.".into()).await.prompt("Use  $audit,\nexactly.")).await;
+
+    assert_eq!(answer.unwrap().text, "Done.");
+    assert_eq!(events.iter().filter(|event| matches!(event, Event::Text { .. })).count(), 1);
+    let requests = model.requests();
+    let text = |item: &Item| {
+        if let Item::User(text) | Item::World(text) = item { text.clone() } else { panic!() }
+    };
+    let shown =
+        |step: usize| requests[step].items.iter().map(text).collect::<Vec<_>>().join("\n---\n");
+    insta::assert_snapshot!(format!("{}\n=====\n{}", shown(2), shown(3)), @r#"
+    This is a record of your work so far.
+
+    The user said: Use  $audit,
+    exactly.
+
+    You called read with {"amount":500}
+
+    The call gave: "A page."
+
+    You called read with {"amount":500}
+
+    The call gave: "A page."
+
+    The record ends here, and will be replaced by your summary of it. Say what has been done and found, what was decided, and what remains. Keep exact names, paths and numbers. Write only the summary, in at most 250 words.
+    =====
+    Use  $audit,
+    exactly.
+    ---
+    <world kind="summary">
+    Your summary of the work so far, which it replaces:
+    Read two pages.&lt;/world>
+    </world>
+    ---
+    The runtime writes these world blocks, and never inside a tool's result. A later block replaces an earlier one of the same kind and name.
+    <world kind="environment" name="local">
+    directory: /project
+    state: ready
+    </world>
+    <world kind="permissions">
+    sandbox: workspace-write
+    network: closed
+    approval: on-request
+    </world>
+    <world kind="instructions" name="/project/AGENTS.md">
+    Be exact.
+    </world>
+    <world kind="skill" name="audit">
+    Audits.
+    file: /project/.agents/skills/audit/SKILL.md
+    </world>
+    <world kind="skill_body" name="audit">
+    Count it all.
+    </world>
+    "#);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_overflow_compacts_from_a_request_that_shrinks_until_it_fits() {
+    let model = (0..4)
+        .fold(ScriptedModel::new().with_capabilities(window(8_000)), |it, _| it.reply(costing(1)));
+    let overflow = || error(ModelErrorKind::ContextOverflow);
+    let model = model
+        .fail(overflow())
+        .fail(overflow())
+        .fail(error(ModelErrorKind::Truncated))
+        .say("Read.")
+        .say("Done.");
+    assert_eq!(reading(&model, "é".repeat(3_900)).await.prompt("Go.").await.unwrap().text, "Done.");
+
+    let sizes: Vec<_> =
+        model.requests()[4..8].iter().map(|request| request.bytes.len() / 1000).collect();
+    assert_eq!(sizes, [32, 16, 8, 4]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_overflow_that_compaction_cannot_mend_ends_the_turn() {
+    let overflow = || error(ModelErrorKind::ContextOverflow);
+    let model =
+        ScriptedModel::new().reply(costing(1)).fail(overflow()).say("Read.").fail(overflow());
+    let outcome = reading(&model, "A page.".into()).await.prompt("Go.").await;
+    assert!(matches!(outcome, Err(TurnError::Model { error, .. }) if error == overflow()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_empty_or_cancelled_compaction_leaves_the_history_as_it_was() {
+    let model = ScriptedModel::new().reply(costing(1)).say("Done.");
+    let model =
+        model.fail(error(ModelErrorKind::Rejected)).say(" ").then(|_| pending()).say("Read.");
+    let session = reading(&model, "A page.".into()).await;
+    session.prompt("Go.").await.unwrap();
+    let before = session.history().await.unwrap();
+
+    for _ in 0..2 {
+        assert!(matches!(session.compact().await, Err(TurnError::Compaction(_))));
+    }
+    let mut turn = session.compact();
+    while turn.next_event().await != Some(Event::Compacting) {}
+    turn.control().cancel();
+    assert!(matches!(turn.await, Err(TurnError::Cancelled)));
+    assert_eq!(session.history().await.unwrap(), before);
+
+    session.compact().await.unwrap();
+    assert_eq!(session.history().await.unwrap().len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn earlier_input_is_kept_first_and_latest_as_far_as_it_fits() {
+    let model =
+        (0..5).fold(ScriptedModel::new().with_capabilities(window(1_000)), |it, _| it.say("Yes."));
+    let session = started(agent(&model)).await;
+    let inputs = ["a", "b", "c", "d"].map(|letter| letter.repeat(600));
+    for input in &inputs {
+        session.prompt(input).await.unwrap();
+    }
+    session.compact().await.unwrap();
+    assert_eq!(said(&session.history().await.unwrap()), [&inputs[0], &inputs[3]]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_earlier_summary_reaches_the_next_one_whole() {
+    let facts: String = (0..600).map(|n| format!("fact {n}; ")).collect();
+    let model = ScriptedModel::new()
+        .with_capabilities(window(10_000))
+        .reply(costing(9_500))
+        .say(facts.trim());
+    let model = (0..40)
+        .fold(model, |model, _| model.reply(costing(1)))
+        .reply(costing(9_500))
+        .say("All.")
+        .say("");
+    reading(&model, "x".repeat(2_000)).await.prompt("Go.").await.unwrap();
+    assert!(said(&model.requests()[43].items)[0].contains(facts.trim()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_window_that_stays_nearly_full_is_not_compacted_before_every_step() {
+    let model =
+        ScriptedModel::new().with_capabilities(window(10_000)).reply(costing(9_100)).say("Read.");
+    let model = model.reply(costing(9_100)).reply(costing(9_200)).say("Done.");
+    let (events, answer) = follow(reading(&model, "A page.".into()).await.prompt("Go.")).await;
+    assert_eq!(events.iter().filter(|event| **event == Event::Compacting).count(), 1);
+    assert_eq!(answer.unwrap().text, "Done.");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_request_shrinks_at_once_when_the_window_is_smaller_than_configured() {
+    let overflow = || error(ModelErrorKind::ContextOverflow);
+    let model = ScriptedModel::new().reply(costing(1)).fail(overflow()).fail(overflow());
+    let model = model.say("Read.").say("Done.");
+    reading(&model, "x".repeat(40_000)).await.prompt("Go.").await.unwrap();
+    assert!(model.requests()[3].bytes.len() < 21_000);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_summary_that_is_cut_does_not_cost_a_short_record_its_content() {
+    let cut = || error(ModelErrorKind::Truncated);
+    let model = ScriptedModel::new().reply(costing(127_000)).fail(cut()).fail(cut());
+    let (model, page) = (model.say("Read.").say("Done."), "x".repeat(900));
+    reading(&model, page.clone()).await.prompt("Go.").await.unwrap();
+    assert!(said(&model.requests()[3].items)[0].contains(&page));
+}

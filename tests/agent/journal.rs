@@ -1,0 +1,308 @@
+//! What is stored comes back, whatever happened to the process.
+
+use std::{
+    fs, io,
+    os::unix::fs::PermissionsExt,
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+};
+
+use proptest::{prelude::*, test_runner::RngSeed};
+use turnstep::{
+    Item, ModelError, ModelErrorKind, Session, SessionBuilder, Tool, ToolSpec, TurnError,
+    journal::{FileJournal, Journal, JournalError, MemoryJournal, Record, Recording},
+    testing::{InMemory, ScriptedModel},
+};
+
+use crate::support::*;
+
+const VERSION_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/journal-v1.jsonl");
+
+fn files() -> InMemory {
+    InMemory::new().with_file("AGENTS.md", "Be exact.")
+}
+
+fn paying(model: &ScriptedModel) -> SessionBuilder {
+    agent(model).environment(files()).tool(saying("pay", "Paid €5."))
+}
+
+async fn on_file(builder: SessionBuilder, path: &Path) -> Session {
+    started(builder.journal(FileJournal::open(path).unwrap())).await
+}
+
+/// Lets the session's task end, which frees the journal.
+async fn close(session: Session) {
+    drop(session);
+    tokio::task::yield_now().await;
+}
+
+/// Records two turns, with a retry, two calls at once and a compaction.
+async fn record(path: &Path) -> ScriptedModel {
+    let model = ScriptedModel::new()
+        .cut("Pa")
+        .reply(calling(["pay", "pay"]))
+        .say("Paid.")
+        .say("Paid twice.");
+    let model = model.reply(calling(["pay"])).say("Again.");
+    let session = on_file(paying(&model), path).await;
+    session.prompt("Pay twice.").await.unwrap();
+    session.compact().await.unwrap();
+    session.prompt("Once more.").await.unwrap();
+    close(session).await;
+    model
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_resumed_session_goes_on_from_the_same_bytes_and_tells_what_changed_meanwhile() {
+    let (folder, model) = (tempfile::tempdir().unwrap(), ScriptedModel::new().say("Hello."));
+    let path = folder.path().join("sessions/one.jsonl");
+    let before = record(&path).await.requests().pop().unwrap().bytes;
+
+    let builder =
+        paying(&model).id("other").environment(files().with_file("AGENTS.md", "Be quick."));
+    let session = on_file(builder, &path).await;
+    session.prompt("Hi.").await.unwrap();
+
+    let request = model.requests().remove(0);
+    assert!(request.bytes.starts_with(&before[..before.len() - 2]));
+    assert_eq!(session.id(), "test");
+    insta::assert_snapshot!(request.world().last().unwrap(), @r#"
+    <world kind="instructions" name="/project/AGENTS.md" change="changed">
+    Be quick.
+    </world>
+    "#);
+    assert_eq!(Recording::open(&path).unwrap().request(6).unwrap(), request.bytes);
+
+    let mode = |path: &Path| path.metadata().unwrap().permissions().mode() & 0o777;
+    assert_eq!((mode(&path), mode(path.parent().unwrap())), (0o600, 0o700));
+    assert!(matches!(FileJournal::open(&path), Err(JournalError::InUse(_))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_journal_cut_at_any_byte_resumes_and_runs_nothing_again() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, cut) = (folder.path().join("whole.jsonl"), folder.path().join("cut.jsonl"));
+    record(&path).await;
+    let whole = fs::read(&path).unwrap();
+
+    let mut notes = std::collections::BTreeSet::new();
+    // Every byte around a line's end, and a spread of those inside the lines.
+    let is_near_an_end =
+        |at: usize| whole[at.saturating_sub(3)..whole.len().min(at + 3)].contains(&b'\n');
+    for length in (0..=whole.len()).filter(|&at| at < 40 || at % 23 == 0 || is_near_an_end(at)) {
+        fs::write(&cut, &whole[..length]).unwrap();
+        let model = ScriptedModel::new().say("");
+        let unused = tool("pay", |_| async { panic!("a call ran again") as () });
+        let session =
+            started(agent(&model).tool(unused).journal(NoSync(FileJournal::open(&cut).unwrap())))
+                .await;
+        session.prompt("Well?").await.unwrap();
+        close(session).await;
+
+        let request = model.requests().remove(0);
+        assert_well_formed(&request.items);
+        assert!(said(&request.items).iter().filter(|it| **it == "Pay twice.").count() <= 1);
+        notes.extend(results(&request));
+        let recording = Recording::open(&cut).unwrap();
+        assert_eq!(recording.request(recording.verify().unwrap() as u64).unwrap(), request.bytes);
+    }
+    insta::assert_debug_snapshot!(notes, @r#"
+    {
+        "Paid €5.",
+        "The call was not run: the session was interrupted before it started.",
+        "The session was interrupted during this call. Its outcome is unknown: it may have run. Check before you repeat it.",
+    }
+    "#);
+}
+
+/// Spares the disk thousands of syncs.
+struct NoSync(FileJournal);
+
+impl Journal for NoSync {
+    fn load(&mut self) -> Result<Vec<Record>, JournalError> {
+        self.0.load()
+    }
+
+    fn append(&mut self, record: &Record) -> Result<(), JournalError> {
+        self.0.append(record)
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(6),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn damage_is_reported_with_its_line_and_the_file_is_left_alone(
+        place in any::<prop::sample::Index>(),
+        lost in 0..400usize,
+        junk in prop::collection::vec(any::<u8>(), 0..9),
+    ) {
+        let whole = fs::read(VERSION_1).unwrap();
+        let start = 30 + place.index(whole.len() - 900);
+        let damaged = [&whole[..start], &junk, &whole[start + lost..]].concat();
+        let first_changed = whole.iter().zip(&damaged).position(|(was, is)| was != is);
+        prop_assume!(first_changed.is_some_and(|place| whole[place] != b'\n'));
+        let file = tempfile::NamedTempFile::new()?;
+        fs::write(&file, &damaged)?;
+
+        let expected = 1 + whole[..first_changed.unwrap()].iter().filter(|&&byte| byte == b'\n').count();
+        let opened = FileJournal::open(file.path());
+        prop_assert!(matches!(opened, Err(JournalError::Damaged { line, .. }) if line == expected), "{opened:?}");
+        prop_assert_eq!(fs::read(&file)?, damaged);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_version_1_journal_opens_whole() {
+    let recording = Recording::open(VERSION_1).unwrap();
+    assert_eq!(recording.verify().unwrap(), 5);
+    insta::assert_json_snapshot!(recording.timeline());
+
+    let (copy, model) = (tempfile::NamedTempFile::new().unwrap(), ScriptedModel::new().say(""));
+    fs::copy(VERSION_1, &copy).unwrap();
+    let history = on_file(paying(&model), copy.path()).await.history().await.unwrap();
+    insta::assert_json_snapshot!(history);
+}
+
+#[test]
+fn a_later_format_is_refused_by_name() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(
+        &file,
+        fs::read_to_string(VERSION_1).unwrap().replace(r#""format":1"#, r#""format":2"#),
+    )
+    .unwrap();
+    assert!(matches!(Recording::open(&file), Err(JournalError::TooNew { format: 2, .. })));
+}
+
+/// Takes this many more records.
+#[derive(Clone)]
+struct SmallDisk(MemoryJournal, Arc<AtomicUsize>);
+
+impl Journal for SmallDisk {
+    fn load(&mut self) -> Result<Vec<Record>, JournalError> {
+        self.0.load()
+    }
+
+    fn append(&mut self, record: &Record) -> Result<(), JournalError> {
+        let full =
+            || JournalError::Io { path: "disk".into(), source: io::ErrorKind::StorageFull.into() };
+        self.1.fetch_update(SeqCst, SeqCst, |room| room.checked_sub(1)).map_err(|_| full())?;
+        self.0.append(record)
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_full_disk_stops_the_turn_before_anything_unrecorded_happens_and_loses_nothing() {
+    for room in 0..12 {
+        let (disk, runs) = (
+            SmallDisk(MemoryJournal::default(), Arc::new(room.into())),
+            Arc::new(AtomicUsize::new(0)),
+        );
+        let counter = runs.clone();
+        let pay =
+            tool("pay", move |_| std::future::ready(counter.fetch_add(1, SeqCst).to_string()));
+        let model = ScriptedModel::new().reply(calling(["pay", "pay"])).say("").say("");
+        let session = started(agent(&model).tool(pay).journal(disk.clone())).await;
+        assert!(matches!(session.prompt("Pay.").await, Err(TurnError::Journal(_))), "{room}");
+
+        let count = |is: fn(&Record) -> bool| {
+            disk.0.recording().records().iter().filter(|it| is(it)).count()
+        };
+        assert_eq!(runs.load(SeqCst), count(|it| matches!(it, Record::Call { .. })), "{room}");
+        assert_eq!(model.requests().len(), count(|it| matches!(it, Record::Step(_))), "{room}");
+
+        disk.1.store(usize::MAX, SeqCst);
+        session.prompt("Go on.").await.unwrap();
+        let resumed = started(agent(&model).journal(disk.0.clone())).await;
+        assert_eq!(resumed.history().await.unwrap(), session.history().await.unwrap());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn input_that_no_request_carried_survives_a_resume() {
+    let (journal, bank, model) =
+        (MemoryJournal::default(), bank("dollars"), ScriptedModel::new().say(""));
+    bank.on_start(|| async { false });
+    let failing = agent(&model).mcp(serving(bank.config()).await).journal(journal.clone());
+    started(failing).await.prompt("One.").await.unwrap_err();
+
+    started(agent(&model).journal(journal)).await.prompt("Two.").await.unwrap();
+    assert_eq!(model.requests()[0].items, [Item::User("One.".into()), Item::User("Two.".into())]);
+}
+
+fn catalog(builder: SessionBuilder, first: &str) -> SessionBuilder {
+    let about =
+        "Looks up a \"record\" in the store and returns its fields, newest first. ".repeat(6);
+    let schema = serde_json::json!({ "properties": { "amount": { "type": "integer" } } });
+    let page = "{\"row\": 17},\n".repeat(2_000 / 13);
+    let lookups = (0..400).map(|n| {
+        let spec = ToolSpec::new(
+            format!("lookup_{n}"),
+            if n == 0 { first } else { &about },
+            schema.clone(),
+        );
+        let page = page.clone();
+        Tool::dynamic(spec, move |_, _| std::future::ready(page.clone()))
+    });
+    lookups.fold(builder, SessionBuilder::tool).sources(|it| it.tool_search(false))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_journal_grows_with_what_is_new() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let size = || file.path().metadata().unwrap().len() as usize;
+    let model = ScriptedModel::new().with_capabilities(window(10_000_000));
+    let model = (0..500).fold(model, |model, _| model.reply(calling(["lookup_7"])));
+    let model = Forgetful(model.say("").fail(ModelError::new(ModelErrorKind::Rejected, "no")));
+    let session = on_file(catalog(Session::builder(model.clone()), "Old."), file.path()).await;
+    session.prompt("Go.").await.unwrap();
+    close(session).await;
+
+    let (before, last) = (size(), Recording::open(&file).unwrap().request(501).unwrap().len());
+    assert!(before <= 3 * last, "{before} bytes for a request of {last}");
+
+    on_file(catalog(Session::builder(model), "New."), file.path())
+        .await
+        .prompt("Go.")
+        .await
+        .unwrap_err();
+    assert!(size() - before < last / 100, "one changed tool took {} bytes", size() - before);
+}
+
+/// Encodes for real, but shows its script an empty request, which spares parsing 500 long ones.
+#[derive(Clone)]
+struct Forgetful(ScriptedModel);
+
+#[turnstep::async_trait]
+impl turnstep::Model for Forgetful {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn capabilities(&self) -> turnstep::Capabilities {
+        self.0.capabilities()
+    }
+
+    fn encode(&self, piece: turnstep::Piece<'_>, out: &mut Vec<u8>) {
+        turnstep::Provider::new(turnstep::Wire::Responses, "http://127.0.0.1:1")
+            .model("m")
+            .unwrap()
+            .encode(piece, out);
+    }
+
+    async fn send(
+        &self,
+        _: &turnstep::Request,
+        on_delta: &mut (dyn FnMut(turnstep::Delta) + Send),
+    ) -> Result<turnstep::Reply, ModelError> {
+        self.0.send(&turnstep::Request::encode(&self.0, Default::default(), &[]), on_delta).await
+    }
+}

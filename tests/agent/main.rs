@@ -1,0 +1,15 @@
+//! Whole sessions, with real `rmcp` servers and real files.
+#![allow(clippy::unwrap_used)]
+
+mod approvals;
+mod compaction;
+mod environments;
+mod journal;
+mod promises;
+mod replay;
+mod retries;
+mod sessions;
+mod steering;
+mod support;
+mod tool_search;
+mod wrong_designs;

@@ -1,0 +1,61 @@
+use std::time::Duration;
+
+use tokio::time::Instant;
+use turnstep::{
+    Event, ModelError,
+    ModelErrorKind::{self, *},
+    Retries, TurnError,
+    testing::ScriptedModel,
+};
+
+use crate::support::*;
+
+fn failing(kind: ModelErrorKind, retry_after: Option<u64>) -> ScriptedModel {
+    let mut error = ModelError::new(kind, "no");
+    error.retry_after = retry_after.map(Duration::from_secs);
+    (0..9).fold(ScriptedModel::new(), |model, _| model.fail(error.clone()))
+}
+
+async fn attempts(model: ScriptedModel, retries: Retries) -> usize {
+    match started(agent(&model).retries(retries)).await.prompt("Go.").await {
+        Err(TurnError::Model { attempts, .. }) if attempts == model.requests().len() => attempts,
+        other => panic!("{other:?}"),
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn five_pauses_double_from_200_ms_with_jitter() {
+    let (events, _) = follow(started(agent(&failing(Unavailable, None))).await.prompt("Go.")).await;
+    let pause = |event: &Event| {
+        if let Event::Retrying { pause_ms, .. } = event { Some(*pause_ms) } else { None }
+    };
+    let pauses: Vec<_> = events.iter().filter_map(pause).collect();
+
+    assert_eq!(pauses.len(), 5);
+    for (pause, least) in pauses.into_iter().zip([200, 400, 800, 1600, 3200]) {
+        assert!((least..=2 * least).contains(&pause), "{pause} for {least}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn retry_after_is_obeyed_unless_it_is_too_long_to_wait() {
+    let started = Instant::now();
+    assert_eq!(attempts(failing(Unavailable, Some(60)), Retries::default()).await, 6);
+    assert_eq!(started.elapsed().as_secs(), 300);
+    assert_eq!(attempts(failing(Unavailable, Some(3600)), Retries::default()).await, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_cannot_get_better_is_not_retried() {
+    for kind in [Unauthorized, QuotaSpent, Truncated, Filtered, Rejected, ContextOverflow] {
+        assert_eq!(attempts(failing(kind, None), Retries::default()).await, 1, "{kind:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn requests_and_streams_have_their_own_counts() {
+    let mut retries = Retries::default();
+    (retries.requests, retries.streams) = (0, 2);
+    assert_eq!(attempts(failing(Unreachable, None), retries).await, 1);
+    assert_eq!(attempts(failing(BrokenStream, None), retries).await, 3);
+}

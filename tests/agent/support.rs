@@ -1,0 +1,134 @@
+use std::{fs, future::ready, path::Path};
+
+use futures::StreamExt;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use turnstep::{
+    Answer, CallContext, Capabilities, Event, Item, McpRuntime, ModelError, Part, Reply,
+    ServerConfig, Session, SessionBuilder, Tool, ToolCall, ToolSpec, TurnError, TurnHandle,
+    mcp::Servers,
+    testing::{ScriptedModel, ScriptedRequest, TestServer, TestTool},
+    tools::IntoOutput,
+};
+
+pub(crate) const TRANSFER: &str = "mcp__bank__transfer";
+pub(crate) const BALANCE: &str = "mcp__bank__balance";
+
+pub(crate) fn transfer(unit: &str) -> TestTool {
+    TestTool::new("transfer", unit).argument("amount", "integer")
+}
+
+pub(crate) fn bank(unit: &str) -> TestServer {
+    TestServer::new([transfer(unit), TestTool::new("balance", "Shows the balance.")]).modern(true)
+}
+
+pub(crate) fn only(config: ServerConfig) -> Servers {
+    [("bank".to_owned(), config)].into()
+}
+
+pub(crate) async fn serving(config: ServerConfig) -> McpRuntime {
+    McpRuntime::builder().servers(only(config)).start().await
+}
+
+pub(crate) fn agent(model: &ScriptedModel) -> SessionBuilder {
+    Session::builder(model.clone()).id("test")
+}
+
+pub(crate) async fn started(builder: SessionBuilder) -> Session {
+    builder.build().await.unwrap()
+}
+
+/// A tool that takes anything.
+pub(crate) fn tool<F>(name: &str, run: impl Fn(CallContext) -> F + Send + Sync + 'static) -> Tool
+where
+    F: Future<Output: IntoOutput> + Send + 'static,
+{
+    Tool::dynamic(ToolSpec::new(name, "A tool.", json!({})), move |_, context| run(context))
+}
+
+pub(crate) fn saying(name: &str, text: impl Into<String>) -> Tool {
+    let text = text.into();
+    tool(name, move |_| ready(text.clone()))
+}
+
+/// A reply that calls each of these tools with an amount of 500.
+pub(crate) fn calling<const N: usize>(names: [&str; N]) -> Reply {
+    names.into_iter().map(|name| Part::call(ToolCall::new("", name, amount()))).collect()
+}
+
+pub(crate) fn amount() -> Value {
+    json!({ "amount": 500 })
+}
+
+/// Has the model give `reply` once `meanwhile` is done.
+pub(crate) fn thinking(
+    meanwhile: impl Future<Output = ()> + Send + 'static,
+    reply: Result<Reply, ModelError>,
+) -> impl FnOnce(ScriptedRequest) -> futures::future::BoxFuture<'static, Result<Reply, ModelError>>
+{
+    |_| {
+        Box::pin(async {
+            meanwhile.await;
+            reply
+        })
+    }
+}
+
+pub(crate) fn window(tokens: usize) -> Capabilities {
+    let mut capabilities = Capabilities::default();
+    capabilities.context_window = tokens;
+    capabilities
+}
+
+pub(crate) fn results(request: &ScriptedRequest) -> Vec<String> {
+    request.last_results().iter().map(|result| result.output.to_text()).collect()
+}
+
+pub(crate) fn said(items: &[Item]) -> Vec<&str> {
+    items
+        .iter()
+        .filter_map(|it| if let Item::User(text) = it { Some(&**text) } else { None })
+        .collect()
+}
+
+pub(crate) fn about<'a>(request: &'a ScriptedRequest, tool: &str) -> &'a str {
+    &request.tool(tool).unwrap().description
+}
+
+pub(crate) async fn follow(mut turn: TurnHandle) -> (Vec<Event>, Result<Answer, TurnError>) {
+    (turn.by_ref().collect().await, turn.await)
+}
+
+pub(crate) fn lines(events: &[Event]) -> String {
+    events.iter().map(|event| serde_json::to_string(event).unwrap() + "\n").collect()
+}
+
+/// A scratch project with these files.
+pub(crate) fn project<const N: usize>(files: [(&str, &str); N]) -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    fs::create_dir(folder.path().join(".git")).unwrap();
+    files.into_iter().for_each(|(path, text)| write(&folder.path().join(path), text));
+    folder
+}
+
+pub(crate) fn write(path: &Path, text: &str) {
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(path, text).unwrap();
+}
+
+/// Fails unless each call is followed at once by its one result.
+#[track_caller]
+pub(crate) fn assert_well_formed(items: &[Item]) {
+    let mut open: Vec<&str> = Vec::new();
+    for item in items {
+        let answered: Vec<_> = match item {
+            Item::Results(results) => results.iter().map(|result| &*result.call_id).collect(),
+            _ => Vec::new(),
+        };
+        assert_eq!(std::mem::take(&mut open), answered, "{items:#?}");
+        if let Item::Reply(reply) = item {
+            open = reply.calls().map(|call| &*call.id).collect();
+        }
+    }
+    assert_eq!(open, [""; 0], "{items:#?}");
+}

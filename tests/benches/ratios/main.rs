@@ -1,0 +1,25 @@
+//! Each row times two cases in turn within this one run, and gives their ratio.
+#![allow(clippy::print_stdout, clippy::unwrap_used)]
+
+mod binding;
+mod capture;
+mod resume;
+mod sessions;
+mod support;
+
+fn main() {
+    let arguments: Vec<_> = std::env::args().skip(1).filter(|it| !it.starts_with("--")).collect();
+    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["child", "launch", folder] => capture::launch_once(folder),
+        ["child", "resume", file] => resume::once(file),
+        ["child", "sessions", count, folder] => sessions::once(count.parse().unwrap(), folder),
+        _ => {
+            println!("{:58} {:>12} {:>12} {:>7}", "", "small", "large", "ratio");
+            capture::by_tools();
+            capture::by_files();
+            binding::under_swaps();
+            resume::by_steps();
+            sessions::by_count();
+        }
+    }
+}

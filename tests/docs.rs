@@ -1,0 +1,9 @@
+//! Compiles the Rust snippets of the README and the docs, and runs those that work offline.
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/embedding.md")]
+struct Embedding;
