@@ -51,11 +51,17 @@ impl Binder {
     /// replaced one of its servers, `release` is called before the wait for the new one.
     pub async fn bind_releasing(&mut self, release: impl FnOnce()) -> Result<Binding, Unavailable> {
         self.runtimes.iter().for_each(McpRuntime::reload);
-        if self.last.upgrade().is_some_and(|last| last.is_replaced_in(&self.runtimes)) {
-            release();
+        let mut revisions: Vec<_> =
+            self.runtimes.iter().map(|runtime| runtime.0.revision.load_full()).collect();
+        if !revisions.iter().all(|revision| self.is_settled(revision)) {
+            if self.last.upgrade().is_some_and(|last| last.is_replaced_in(&revisions)) {
+                release();
+            }
+            // They would keep a replaced server running too.
+            revisions.clear();
+            let settling = self.runtimes.iter().map(|runtime| self.settle(runtime));
+            revisions = try_join_all(settling).await?;
         }
-        let revisions = try_join_all(self.runtimes.iter().map(|runtime| self.settle(runtime)));
-        let revisions = revisions.await?;
         if let Some(binding) = self.last.upgrade().filter(|last| last.is_of(&revisions)) {
             return Ok(binding);
         }
@@ -68,6 +74,12 @@ impl Binder {
         let binding = Binding::new(revisions, self.modes.clone());
         self.last = binding.downgrade();
         Ok(binding)
+    }
+
+    /// Whether there is nothing to wait for, as is usual.
+    fn is_settled(&self, revision: &Revision) -> bool {
+        let mut servers = revision.servers.values();
+        servers.all(|server| server.is_current() && matches!(self.wait_for(server), Ok(Wait::No)))
     }
 
     async fn settle(&self, runtime: &McpRuntime) -> Result<Arc<Revision>, Unavailable> {

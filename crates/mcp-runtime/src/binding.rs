@@ -6,7 +6,7 @@ use std::{
 
 use tool_router::{Approval, Tool};
 
-use crate::{ApprovalMode, McpRuntime, Server, catalog::Entry, resources, revision::Revision};
+use crate::{ApprovalMode, Server, catalog::Entry, resources, revision::Revision};
 
 /// The servers and their tools at one moment. It never changes, and clones share it.
 ///
@@ -80,9 +80,8 @@ impl Binding {
         self.0.revisions.iter().map(Arc::as_ptr).eq(revisions.iter().map(Arc::as_ptr))
     }
 
-    pub(crate) fn is_replaced_in(&self, runtimes: &[McpRuntime]) -> bool {
-        self.0.revisions.iter().zip(runtimes).any(|(then, runtime)| {
-            let now = runtime.0.revision.load();
+    pub(crate) fn is_replaced_in(&self, revisions: &[Arc<Revision>]) -> bool {
+        self.0.revisions.iter().zip(revisions).any(|(then, now)| {
             let id = |server: &Arc<Server>| server.definition.id;
             then.servers.iter().any(|(name, was)| now.servers.get(name).map(id) != Some(id(was)))
         })

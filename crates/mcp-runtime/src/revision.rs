@@ -1,4 +1,11 @@
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
+};
 
 use serde::{Deserialize, Serialize};
 use tokio::{sync::Notify, time::Instant};
@@ -28,6 +35,8 @@ pub struct Server {
     pub(crate) grace: Option<Instant>,
     /// Whether a binding that requires it should fail rather than wait.
     pub(crate) given_up: bool,
+    /// How many edits of its definition's server this one holds.
+    edits: u64,
 }
 
 /// One definition of a server. A reload that changes the config makes another.
@@ -38,6 +47,14 @@ pub(crate) struct Definition {
     pub(crate) config: ServerConfig,
     /// Cuts the pause before the next attempt to connect.
     pub(crate) retry_now: Notify,
+    /// How many edits of its server have been begun. Each is counted before it is published.
+    edits: AtomicU64,
+}
+
+impl Definition {
+    pub(crate) fn new(id: u64, name: Arc<str>, config: ServerConfig) -> Self {
+        Self { id, name, config, retry_now: Notify::new(), edits: AtomicU64::new(0) }
+    }
 }
 
 impl Server {
@@ -50,7 +67,19 @@ impl Server {
             catalog: Arc::default(),
             grace: Some(grace),
             given_up: false,
+            edits: 0,
         }
+    }
+
+    pub(crate) fn count_edit(&mut self) {
+        self.edits = self.definition.edits.fetch_add(1, SeqCst) + 1;
+    }
+
+    /// Whether it holds all that its server has announced, and no later revision knows better.
+    pub(crate) fn is_current(&self) -> bool {
+        // A listing is counted as an edit before it counts as done, so the order here matters.
+        self.connection.as_ref().is_none_or(|it| !it.link.freshness.is_worth_waiting_for())
+            && self.definition.edits.load(SeqCst) == self.edits
     }
 
     /// The name that it was configured under.

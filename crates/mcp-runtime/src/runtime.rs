@@ -105,8 +105,7 @@ impl McpRuntime {
         for (name, config) in servers {
             supervisors.started += 1;
             let (id, name) = (supervisors.started, Arc::<str>::from(name));
-            let retry_now = Notify::new();
-            let definition = Arc::new(Definition { id, name: name.clone(), config, retry_now });
+            let definition = Arc::new(Definition::new(id, name.clone(), config));
             let server = Server::starting(definition.clone(), Instant::now() + self.0.grace);
             next.servers.insert(name.clone(), Arc::new(server));
 
@@ -220,7 +219,9 @@ impl Shared {
         self.publish(|next| {
             let server = next.servers.get_mut(&definition.name);
             if let Some(server) = server.filter(|server| server.definition.id == definition.id) {
-                edit(Arc::make_mut(server));
+                let server = Arc::make_mut(server);
+                server.count_edit();
+                edit(server);
             }
         });
     }
