@@ -19,7 +19,7 @@ mod world;
 pub use capture::Steps;
 pub use capturer::{Capturer, Memory};
 pub use error::{CaptureError, SourceError};
-pub use local::LocalFolder;
+pub use local::{FileStamp, LocalFolder};
 pub use places::Place;
 pub use sampled::Sampled;
 pub use scan::{Instructions, Plugin, ProjectDocs, Skill};

@@ -1,13 +1,13 @@
 //! One config file, which keeps its last good version while the file is broken.
 
 use std::{
-    fs::File,
+    fs::{File, Metadata},
     io::{self, Read},
     path::{Path, PathBuf},
 };
 
 use serde_json::json;
-use turnstep::capture::decode_text;
+use turnstep::capture::{FileStamp, decode_text};
 
 use super::Layer;
 use crate::{
@@ -19,6 +19,7 @@ const LARGEST_FILE: u64 = 1024 * 1024;
 
 pub(super) struct ConfigFile {
     path: PathBuf,
+    stamp: Option<FileStamp>,
     /// What the last read gave, if there was a file.
     bytes: Result<Option<Vec<u8>>, String>,
     /// The last version that could be used.
@@ -28,7 +29,7 @@ pub(super) struct ConfigFile {
 
 impl ConfigFile {
     pub(super) fn read(path: PathBuf) -> Self {
-        let mut file = Self { path, bytes: Ok(None), layer: None, trouble: None };
+        let mut file = Self { path, stamp: None, bytes: Ok(None), layer: None, trouble: None };
         file.refresh();
         file
     }
@@ -44,7 +45,13 @@ impl ConfigFile {
 
     /// Reads the file again, and says whether it has changed.
     pub(super) fn refresh(&mut self) -> bool {
-        let bytes = read(&self.path).map_err(|error| error.to_string());
+        let metadata = self.path.metadata();
+        let stamp = metadata.as_ref().ok().and_then(FileStamp::of);
+        if stamp.is_some() && stamp == self.stamp {
+            return false;
+        }
+        let bytes = read(&self.path, metadata).map_err(|error| error.to_string());
+        self.stamp = stamp.filter(|_| bytes.is_ok());
         if bytes == self.bytes {
             return false;
         }
@@ -83,8 +90,8 @@ impl ConfigFile {
     }
 }
 
-fn read(path: &Path) -> io::Result<Option<Vec<u8>>> {
-    let size = match path.metadata() {
+fn read(path: &Path, metadata: io::Result<Metadata>) -> io::Result<Option<Vec<u8>>> {
+    let size = match metadata {
         Ok(metadata) if !metadata.is_file() => {
             return Err(io::Error::other("it is not a regular file"));
         }

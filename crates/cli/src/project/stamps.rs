@@ -1,8 +1,6 @@
-use std::{
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-    time::SystemTime,
-};
+use std::path::{Path, PathBuf};
+
+use turnstep::capture::FileStamp;
 
 use super::TrustStore;
 use crate::config::Loaded;
@@ -29,26 +27,15 @@ impl Stamps {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Stamp {
     NoFile,
-    /// Another write within the same tick of the file system's clock would not show.
     TooFresh,
-    File {
-        inode: u64,
-        size: u64,
-        changed: (i64, i64),
-    },
+    File(FileStamp),
 }
 
 impl Stamp {
     pub(super) fn of(path: &Path) -> Self {
-        let now = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs() as i64);
         match path.metadata().ok().filter(|metadata| metadata.is_file()) {
+            Some(metadata) => FileStamp::of(&metadata).map_or(Self::TooFresh, Self::File),
             None => Self::NoFile,
-            Some(it) if it.ctime() + 2 >= now => Self::TooFresh,
-            Some(it) => Self::File {
-                inode: it.ino(),
-                size: it.len(),
-                changed: (it.ctime(), it.ctime_nsec()),
-            },
         }
     }
 }

@@ -3,6 +3,7 @@
 mod probe;
 #[cfg(target_os = "linux")]
 mod rules;
+mod stamp;
 #[cfg(target_os = "linux")]
 mod tracker;
 #[cfg(target_os = "linux")]
@@ -17,6 +18,7 @@ use std::{
 use turn_core::{Environment, EnvironmentError, FileChanges, Finding, Probe, async_trait};
 
 use self::probe::Reader;
+pub use self::stamp::FileStamp;
 
 /// A folder on this machine, as the environment `local`. It can be read, and runs nothing.
 ///

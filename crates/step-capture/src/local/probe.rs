@@ -4,15 +4,15 @@ use std::{
     collections::HashMap,
     fs::{self, File, Metadata},
     io::{self, Read},
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::Arc,
-    time::{Duration, SystemTime},
 };
 
 use parking_lot::Mutex;
 use rustix::fs::{Mode, OFlags};
 use turn_core::{Finding, Probe};
+
+use super::FileStamp;
 
 /// How many files are remembered.
 const MOST_CACHED: usize = 4096;
@@ -25,7 +25,7 @@ pub(super) struct Reader {
     cache: Option<Arc<Cache>>,
 }
 
-type Cache = Mutex<HashMap<Probe, (Stamp, Finding)>>;
+type Cache = Mutex<HashMap<Probe, (FileStamp, Finding)>>;
 
 impl Reader {
     /// A reader with a cache of its own, since what is hidden decides what it finds.
@@ -48,6 +48,8 @@ impl Reader {
     }
 
     fn list(&self, path: &Path, limit: usize) -> io::Result<Finding> {
+        // Most such folders do not exist, and this finds that out faster than opening them.
+        fs::metadata(path)?;
         let mut entries = fs::read_dir(path)?;
         let resolved = self.resolve(path)?;
         let mut names = Vec::new();
@@ -71,8 +73,8 @@ impl Reader {
         limit: usize,
         within: Option<&Path>,
     ) -> io::Result<Finding> {
-        let stamp = Stamp::of(&regular(fs::metadata(path)?)?);
-        if let Some(cache) = &self.cache
+        let stamp = FileStamp::of(&regular(fs::metadata(path)?)?);
+        if let Some((cache, stamp)) = self.cache.as_ref().zip(stamp)
             && let Some((_, finding)) = cache.lock().get(probe).filter(|(seen, _)| *seen == stamp)
         {
             return Ok(finding.clone());
@@ -84,15 +86,16 @@ impl Reader {
         {
             return Ok(Finding::Outside);
         }
-        let (now, file) = (SystemTime::now(), open(&resolved)?);
+        let file = open(&resolved)?;
         let metadata = regular(file.metadata()?)?;
+        let stamp = FileStamp::of(&metadata);
         let mut bytes = Vec::with_capacity(limit.min(metadata.len() as usize).saturating_add(1));
         file.take((limit as u64).saturating_add(1)).read_to_end(&mut bytes)?;
         let cut = bytes.len() > limit;
         bytes.truncate(limit);
 
-        let (stamp, finding) = (Stamp::of(&metadata), Finding::File { bytes: bytes.into(), cut });
-        if let Some(cache) = self.cache.as_ref().filter(|_| stamp.is_settled_at(now)) {
+        let finding = Finding::File { bytes: bytes.into(), cut };
+        if let Some((cache, stamp)) = self.cache.as_ref().zip(stamp) {
             let mut cache = cache.lock();
             if cache.len() >= MOST_CACHED {
                 cache.clear();
@@ -140,36 +143,4 @@ fn open(resolved: &Path) -> io::Result<File> {
         }
     }
     Ok(rustix::fs::open(resolved, flags, Mode::empty())?.into())
-}
-
-/// What changes whenever a file does. Unlike the modification time, no program can set its `ctime`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-struct Stamp {
-    identity: (u64, u64),
-    size: u64,
-    changed: SystemTime,
-    is_fine_grained: bool,
-}
-
-impl Stamp {
-    fn of(metadata: &Metadata) -> Self {
-        Self {
-            identity: (metadata.dev(), metadata.ino()),
-            size: metadata.len(),
-            changed: changed_at(metadata),
-            is_fine_grained: metadata.ctime_nsec() != 0,
-        }
-    }
-
-    /// A second write within one tick of the file system's clock would leave the stamp as it is,
-    /// so a file that changed lately is read every time.
-    fn is_settled_at(self, now: SystemTime) -> bool {
-        let tick = Duration::from_millis(if self.is_fine_grained { 100 } else { 3000 });
-        now.duration_since(self.changed).is_ok_and(|age| age > tick)
-    }
-}
-
-pub(super) fn changed_at(metadata: &Metadata) -> SystemTime {
-    let seconds = metadata.ctime().try_into().unwrap_or(0);
-    SystemTime::UNIX_EPOCH + Duration::new(seconds, metadata.ctime_nsec().try_into().unwrap_or(0))
 }

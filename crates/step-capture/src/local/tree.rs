@@ -11,7 +11,7 @@ use std::{
     os::{fd::OwnedFd, unix::ffi::OsStrExt},
     path::{Path, PathBuf},
     sync::{Arc, atomic::Ordering::SeqCst},
-    time::{Duration, SystemTime},
+    time::SystemTime,
 };
 
 use rustix::{
@@ -24,8 +24,8 @@ use turn_core::{
 };
 
 use super::{
-    probe::changed_at,
     rules::Rules,
+    stamp::{LAG, changed_at},
     tracker::{FirstWalk, Log},
 };
 
@@ -34,9 +34,6 @@ const MOST_FOLDERS: usize = 50_000;
 
 /// More than the kernel queues by default. A writer that never stops cannot hold a flush for ever.
 const MOST_EVENTS: usize = 65_536;
-
-/// How far the file system's clock may lag behind ours.
-const LAG: Duration = Duration::from_millis(20);
 
 const EVENTS: WatchFlags = WatchFlags::CREATE
     .union(WatchFlags::DELETE)
