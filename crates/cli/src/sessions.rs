@@ -105,5 +105,5 @@ fn stored(path: PathBuf) -> Option<Stored> {
 
 fn tag(cwd: &Path) -> String {
     let digest = Sha256::digest(cwd.as_os_str().as_encoded_bytes());
-    digest[..3].iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(&digest[..3])
 }

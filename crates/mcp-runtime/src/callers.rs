@@ -12,8 +12,8 @@ use turn_core::{CallContext, Progress};
 
 use crate::error::clip;
 
-/// A server's question, and where its answer goes.
-pub(crate) type Asked = (ElicitRequestParams, oneshot::Sender<ElicitResult>);
+/// A server's question, and where its answer goes. The box keeps each call's channel small.
+pub(crate) type Asked = (Box<ElicitRequestParams>, oneshot::Sender<ElicitResult>);
 
 /// Questions past this many, waiting for one call's user, are declined.
 const MOST_QUESTIONS: usize = 8;

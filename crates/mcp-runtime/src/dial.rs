@@ -15,7 +15,7 @@ use rmcp::{
         ClientInitializeError, ClientLifecycleMode, ClientServiceExt, InboundStreamOrigin,
         RequestContext, RunningService,
     },
-    transport::{Transport, async_rw::AsyncRwTransport},
+    transport::Transport,
 };
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -34,6 +34,7 @@ use crate::{
     observed::{Observed, Probe},
     runtime::Slot,
     shallow::Shallow,
+    shortcut::Shortcut,
     stdio::Process,
 };
 
@@ -77,7 +78,7 @@ async fn over_streams(
     input: impl AsyncWrite + Send + Unpin + 'static,
     era: Era,
 ) -> Result<Dialed, StartError> {
-    let transport = AsyncRwTransport::new(Shallow::new(output), input);
+    let transport = Shortcut::new(Shallow::new(output), input);
     let patience = PROBE_PATIENCE.min(slot.config().startup_timeout / 3);
     let probe = Probe::until((era == Era::Unknown).then(|| Instant::now() + patience));
     let expired = probe.expired.clone();
@@ -164,7 +165,8 @@ impl ClientHandler for Client {
         };
         let (reply, answer) = oneshot::channel();
         // With no owner, or a busy one, `reply` is dropped, which declines.
-        let _ = self.callers.owner(about).and_then(|owner| owner.try_send((params, reply)).ok());
+        let _ =
+            self.callers.owner(about).and_then(|owner| owner.try_send((params.into(), reply)).ok());
         let answer = context.ct.run_until_cancelled(answer).await;
         Ok(answer.and_then(Result::ok).unwrap_or_else(declined))
     }

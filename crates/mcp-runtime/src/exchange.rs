@@ -85,7 +85,7 @@ async fn send(
         let asked_at = Instant::now();
         tokio::select! {
             response = &mut response => break response,
-            answer = elicit(link, question, context) => drop(reply.send(answer)),
+            answer = elicit(link, *question, context) => drop(reply.send(answer)),
             () = reply.closed() => {}
         }
         deadline += asked_at.elapsed();

@@ -27,6 +27,7 @@ mod resources;
 mod revision;
 mod runtime;
 mod shallow;
+mod shortcut;
 mod stdio;
 mod supervisor;
 #[cfg(feature = "testing")]

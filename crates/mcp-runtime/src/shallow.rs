@@ -41,13 +41,25 @@ impl<R: AsyncRead + Unpin> AsyncRead for Shallow<R> {
     ) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
         ready!(Pin::new(&mut self.source).poll_read(context, buffer))?;
-        buffer.filled_mut()[before..].iter_mut().for_each(|byte| self.line.pass(byte));
+        let mut rest = &mut buffer.filled_mut()[before..];
+        while let [byte, after @ ..] = self.line.past_text(rest) {
+            self.line.pass(byte);
+            rest = after;
+        }
         Poll::Ready(Ok(()))
     }
 }
 
 impl Line {
-    #[inline]
+    /// Most of a line is inside strings, where only three bytes matter.
+    fn past_text<'a>(&self, bytes: &'a mut [u8]) -> &'a mut [u8] {
+        if !self.in_string || self.is_escaped || self.depth > DEEPEST {
+            return bytes;
+        }
+        let text = memchr::memchr3(b'"', b'\\', b'\n', bytes).unwrap_or(bytes.len());
+        &mut bytes[text..]
+    }
+
     fn pass(&mut self, byte: &mut u8) {
         let was_too_deep = self.depth > DEEPEST;
         match *byte {

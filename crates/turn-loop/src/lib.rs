@@ -2,6 +2,7 @@
 
 mod act;
 mod builder;
+mod chunks;
 mod compact;
 mod conversation;
 mod digest;

@@ -6,8 +6,7 @@ use turn_core::{
     Bytes, Capabilities, Content, Head, Item, Model, Part, Piece, Reply, Request, ToolSpec,
 };
 
-/// Encoded items are gathered into chunks of about this size, which later requests share.
-const CHUNK: usize = 32 * 1024;
+use crate::chunks::Chunks;
 
 /// Providers charge for an image by its pixels, which they cap, not by its bytes.
 const TOKENS_PER_IMAGE: usize = 1_600;
@@ -27,8 +26,7 @@ struct Encoded {
     model: Arc<dyn Model>,
     tools: Arc<[ToolSpec]>,
     head: Bytes,
-    sealed: Vec<Bytes>,
-    open: Vec<u8>,
+    items: Chunks,
 }
 
 impl Transcript {
@@ -107,7 +105,7 @@ impl Transcript {
         self.encoded = Some(match kept.filter(|_| !forgot) {
             Some(kept) => Encoded { tools, head, ..kept },
             None => {
-                let mut encoded = Encoded { model, tools, head, sealed: vec![], open: vec![] };
+                let mut encoded = Encoded { model, tools, head, items: Chunks::default() };
                 self.items.iter().for_each(|item| encoded.push(item));
                 encoded
             }
@@ -115,24 +113,20 @@ impl Transcript {
         forgot
     }
 
-    pub(crate) fn request(&self) -> Request {
-        let Some(Encoded { model, head, sealed, open, .. }) = &self.encoded else {
+    pub(crate) fn request(&mut self) -> Request {
+        let Some(Encoded { model, head, items, .. }) = &mut self.encoded else {
             return Request::default();
         };
-        let mut end = Vec::with_capacity(open.len() + 64);
-        end.extend_from_slice(open);
-        model.encode(Piece::Tail, &mut end);
-        [head].into_iter().chain(sealed).cloned().chain([end.into()]).collect()
+        let mut tail = Vec::new();
+        model.encode(Piece::Tail, &mut tail);
+        [&*head].into_iter().chain(items.seal()).cloned().chain([tail.into()]).collect()
     }
 }
 
 impl Encoded {
     fn push(&mut self, item: &Item) {
-        let first = self.sealed.is_empty() && self.open.is_empty();
-        self.model.encode(Piece::Item { item, first }, &mut self.open);
-        if self.open.len() >= CHUNK {
-            self.sealed.push(std::mem::take(&mut self.open).into_boxed_slice().into());
-        }
+        let piece = Piece::Item { item, first: self.items.is_empty() };
+        self.items.append(|out| self.model.encode(piece, out));
     }
 }
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use turnstep::capture::Plugin;
 
-use super::{Definition, NamedFile, TrustStore, hex, mcp_json, named_files};
+use super::{Definition, NamedFile, TrustStore, mcp_json, named_files};
 use crate::{
     config::{Config, Layer},
     home::Dirs,
@@ -99,7 +99,7 @@ impl Gate<'_> {
             origin: layer.origin.clone(),
             key: path.join("."),
             value: written.clone(),
-            digest: hex(&Sha256::digest(format!("{written} {contents:?}"))),
+            digest: hex::encode(Sha256::digest(format!("{written} {contents:?}"))),
             files,
             is_trusted: false,
         };

@@ -36,7 +36,3 @@ impl Definition {
         self.key.strip_prefix("mcp_servers.").filter(|_| !self.is_trusted)
     }
 }
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}

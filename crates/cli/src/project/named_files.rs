@@ -10,7 +10,7 @@ use std::{
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::{hex, stamps::Stamp};
+use super::stamps::Stamp;
 use crate::home::Dirs;
 
 /// What `python -m name` and `node name` go on to look for.
@@ -70,5 +70,5 @@ fn digest(path: &Path) -> io::Result<String> {
         let length = chunk.len();
         file.consume(length);
     }
-    Ok(hex(&hasher.finalize()))
+    Ok(hex::encode(hasher.finalize()))
 }

@@ -136,5 +136,5 @@ fn transaction(writes: &[FileWrite], places: &[Place]) -> Script {
 }
 
 fn sha256(bytes: &[u8]) -> String {
-    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(Sha256::digest(bytes))
 }

@@ -37,8 +37,7 @@ impl TokenStore {
     }
 
     pub(super) fn entry(&self, url: Url) -> Entry {
-        let name: String =
-            Sha256::digest(url.as_str()).iter().map(|it| format!("{it:02x}")).collect();
+        let name = hex::encode(Sha256::digest(url.as_str()));
         Entry { dir: self.dir.clone(), path: self.dir.join(name).with_extension("json"), url }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! This knows nothing of any wire, so an old request comes back whatever the encoders have become.
 
-use std::{collections::HashMap, fmt::Write};
+use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -113,10 +113,7 @@ impl PrefixHasher {
         }
         let mut whole = self.state.clone();
         rest(chunks, shared).for_each(|chunk| whole.update(chunk));
-        whole.finalize().iter().fold(String::with_capacity(64), |mut hex, byte| {
-            let _ = write!(hex, "{byte:02x}");
-            hex
-        })
+        hex::encode(whole.finalize())
     }
 }
 
@@ -222,8 +219,7 @@ mod tests {
             for chunks in requests {
                 let whole = chunks.concat();
                 let (request, sha256) = differ.next(&chunks.into_iter().map(Bytes::from).collect());
-                let expected: String = Sha256::digest(&whole).iter().map(|it| format!("{it:02x}")).collect();
-                prop_assert_eq!(&sha256, &expected);
+                prop_assert_eq!(&sha256, &hex::encode(Sha256::digest(&whole)));
                 let stored = serde_json::to_vec(&StepRecord { request, sha256, ..Default::default() })?;
                 prop_assert_eq!(rebuilder.apply(&serde_json::from_slice(&stored)?)?, whole);
             }
