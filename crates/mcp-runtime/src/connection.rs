@@ -14,6 +14,7 @@ use tokio_util::{sync::DropGuard, task::TaskTracker};
 use crate::{
     callers::{Caller, Callers},
     freshness::{Freshness, Patience},
+    outbox::Outbox,
     runtime::Slot,
 };
 
@@ -30,6 +31,7 @@ pub(crate) struct Link {
     pub(crate) info: Arc<ServerPeerInfo>,
     pub(crate) freshness: Arc<Freshness>,
     pub(crate) callers: Arc<Callers>,
+    pub(crate) outbox: Outbox,
     /// Whether notices and results share one stream, and so keep their order.
     pub(crate) ordered: bool,
     /// Whether the server has said that it will announce changes.

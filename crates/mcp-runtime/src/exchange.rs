@@ -39,11 +39,13 @@ pub(crate) async fn exchange<Checked: Future<Output = Result<(), String>>>(
 ) -> Result<ServerResult, Failure> {
     let mut continuation = (None, None);
     for round in 0..MOST_ROUNDS {
-        if let Err(reason) = check().await {
-            let what = if round == 0 { "was not sent" } else { "was not completed" };
-            return Err(Failure::new(format!("The call {what}: {reason}")));
-        }
-        let wanted = match send(link, context, request(continuation)).await? {
+        let what = if round == 0 { "was not sent" } else { "was not completed" };
+        let refused = |reason| Failure::new(format!("The call {what}: {reason}"));
+        let place = link.outbox.enter(link.slot.config().tool_timeout).await.ok_or_else(|| {
+            refused(format!("the MCP server `{}` is behind with other calls.", link.name()))
+        })?;
+        check().await.map_err(refused)?;
+        let wanted = match send(link, context, place.give_to(request(continuation))).await? {
             ServerResult::InputRequiredResult(wanted) => wanted,
             result => return Ok(result),
         };

@@ -18,6 +18,7 @@ use crate::{
     dial::{Client, Dialed, dial},
     error::{StartError, StartErrorKind},
     listing::{Listing, list},
+    outbox::Outbox,
     runtime::Slot,
     stdio::Process,
 };
@@ -96,6 +97,7 @@ async fn open(slot: &Slot, dialed: Dialed) -> Result<Opened, StartError> {
         announces: (promises && info.protocol_version.has_initialize()).into(),
         was_used: false.into(),
         cancellations: TaskTracker::new(),
+        outbox: Outbox::new(ordered),
         info,
         freshness,
         ordered,

@@ -22,6 +22,7 @@ mod mentions;
 #[cfg(feature = "oauth")]
 mod oauth;
 mod observed;
+mod outbox;
 mod output;
 mod resources;
 mod revision;

@@ -8,6 +8,7 @@ use std::sync::{
     atomic::{AtomicBool, Ordering::SeqCst},
 };
 
+use futures::FutureExt;
 use rmcp::{
     RoleClient,
     model::{
@@ -21,7 +22,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use crate::{callers::Callers, freshness::Freshness};
+use crate::{callers::Callers, freshness::Freshness, outbox::Place};
 
 pub(crate) struct Observed<T> {
     /// The transport is borrowed, so that a second handshake can follow a failed one on it.
@@ -60,15 +61,17 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Observed<T> {
 
     fn send(
         &mut self,
-        message: ClientJsonRpcMessage,
+        mut message: ClientJsonRpcMessage,
     ) -> impl Future<Output = Result<(), Self::Error>> + Send + 'static {
-        if let JsonRpcMessage::Request(request) = &message {
+        let mut place = None;
+        if let JsonRpcMessage::Request(request) = &mut message {
+            place = Place::take_from(&mut request.request);
             self.callers.sending(&request.id, &request.request);
             if let ClientRequest::DiscoverRequest(_) = request.request {
                 self.probe.pending = Some(request.id.clone());
             }
         }
-        self.inner.send(message)
+        self.inner.send(message).inspect(|_| drop(place))
     }
 
     // This is cancel-safe, as `rmcp` needs: nothing is awaited between a read and its handling.

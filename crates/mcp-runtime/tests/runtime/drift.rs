@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use futures::future::join_all;
 use mcp_runtime::{Binder, ServerState, testing::TestTool};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
@@ -203,4 +204,52 @@ async fn a_call_sits_out_a_burst_of_notices() {
     });
     bank.announce().await;
     assert_refused(&call(&binding, "transfer").await, "changed this tool");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_notice_stops_the_calls_that_queue_for_the_server() {
+    for modern in ERAS {
+        let bank = bank(modern);
+        let server = bank.clone();
+        bank.on_call("transfer", move |_| {
+            let server = server.clone();
+            async move { server.set(transfer("cents")).await }
+        });
+        let binding = start(bank.config()).await.bind().await.unwrap();
+
+        let outputs = join_all((0..500).map(|_| call(&binding, "transfer"))).await;
+        let refused = outputs.iter().filter(|it| it.to_text().contains("changed this tool"));
+        let sent = bank.log().calls.len();
+        assert_eq!(refused.count(), 500 - sent);
+        assert!(sent < 100, "{sent} were sent");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_queues_past_its_time_out_is_known_not_to_have_run() {
+    let bank = bank(false);
+    let config = bank.config().tool_timeout(Duration::from_secs(1));
+    let binding = start(config).await.bind().await.unwrap();
+    bank.on_list(|page| async {
+        sleep(Duration::from_secs(2)).await;
+        Some(page)
+    });
+    bank.announce().await;
+
+    let outputs = join_all((0..17).map(|_| call(&binding, "balance"))).await;
+    assert_refused(&outputs[16], "was not sent: the MCP server `bank` is behind with other calls");
+    assert_eq!(bank.log().calls.len(), 16);
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_are_under_way_hold_back_no_other() {
+    let bank = bank(false);
+    bank.on_call("transfer", |_| pending::<String>());
+    let binding = start(bank.config()).await.bind().await.unwrap();
+    let began = Instant::now();
+    tokio::select! {
+        _ = join_all((0..100).map(|_| call(&binding, "transfer"))) => unreachable!(),
+        () = bank.wait_until(|log| log.calls.len() == 100) => {}
+    }
+    assert_eq!(began.elapsed(), Duration::ZERO);
 }
