@@ -45,7 +45,9 @@ pub(crate) async fn exchange<Checked: Future<Output = Result<(), String>>>(
             refused(format!("the MCP server `{}` is behind with other calls.", link.name()))
         })?;
         check().await.map_err(refused)?;
-        let wanted = match send(link, context, place.give_to(request(continuation))).await? {
+        // The box keeps the calls that wait for a place small.
+        let sending = Box::pin(send(link, context, place.give_to(request(continuation))));
+        let wanted = match sending.await? {
             ServerResult::InputRequiredResult(wanted) => wanted,
             result => return Ok(result),
         };

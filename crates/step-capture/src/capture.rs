@@ -101,9 +101,7 @@ impl<'a> Steps<'a> {
             _ => Arc::new(Toolset::new(capturer, turn, catalog, &self.query, &self.secrets)),
         };
 
-        let mut extensions = Extensions::default();
-        extensions.insert(capturer.files_seen.clone());
-        extensions.insert(toolset.searcher(&capturer.found));
+        let mut extensions = toolset.extensions.clone();
         let notes = sections.into_iter().filter_map(|(section, store)| {
             extensions.extend(store);
             section

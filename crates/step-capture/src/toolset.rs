@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use mcp_runtime::Binding;
 use tool_router::{Dropped, Router, Tool};
-use turn_core::{Capabilities, Readiness, Secrets, ToolSpec, Turn};
+use turn_core::{Capabilities, Extensions, Readiness, Secrets, ToolSpec, Turn};
 
 use crate::{
     Capturer, Memory,
@@ -44,6 +44,8 @@ pub(crate) struct Toolset {
     pub(crate) own: Vec<String>,
     /// The turn's secrets and the servers'.
     pub(crate) secrets: Secrets,
+    /// What our own tools need of a Step's typed store.
+    pub(crate) extensions: Extensions,
     catalog: Catalog,
     shelf: Arc<Shelf>,
 }
@@ -105,15 +107,14 @@ impl Toolset {
             secrets.iter().chain(servers.iter().flat_map(Secrets::iter)).collect();
         let router = Router::new(offered, turn.capabilities());
         let router = router.with_deferred(deferred.clone()).redacting(secrets.clone());
-        Self { router, deferred, recommended, own, secrets, catalog, shelf }
+        let mut extensions = Extensions::default();
+        extensions.insert(capturer.files_seen.clone());
+        extensions.insert(Searcher { shelf: shelf.clone(), found: capturer.found.clone() });
+        Self { router, deferred, recommended, own, secrets, extensions, catalog, shelf }
     }
 
     pub(crate) fn dropped(&self) -> impl Iterator<Item = &Dropped> {
         self.shelf.dropped().iter().chain(self.router.dropped())
-    }
-
-    pub(crate) fn searcher(&self, found: &Found) -> Searcher {
-        Searcher { shelf: self.shelf.clone(), found: found.clone() }
     }
 }
 

@@ -4,19 +4,21 @@ use std::{
     sync::Arc,
 };
 
-/// A store that holds one value of each type. Clones share the values.
+/// A store that holds one value of each type. Clones are cheap, and share the values.
 #[derive(Debug, Clone, Default)]
-pub struct Extensions(HashMap<TypeId, Arc<dyn Any + Send + Sync>>);
+pub struct Extensions(Arc<HashMap<TypeId, Arc<dyn Any + Send + Sync>>>);
 
 impl Extensions {
     /// Stores `value` in the place of any other of its type.
     pub fn insert<T: Any + Send + Sync>(&mut self, value: T) {
-        self.0.insert(TypeId::of::<T>(), Arc::new(value));
+        Arc::make_mut(&mut self.0).insert(TypeId::of::<T>(), Arc::new(value));
     }
 
     /// Stores each value of `other`.
     pub fn extend(&mut self, other: Self) {
-        self.0.extend(other.0);
+        for (kind, value) in other.0.iter() {
+            Arc::make_mut(&mut self.0).insert(*kind, value.clone());
+        }
     }
 
     /// The value of this type, if one was stored.
