@@ -9,7 +9,7 @@ use crate::{
     args::GlobalFlags,
     error::{Error, Result},
     home::Dirs,
-    project::{self, Definition},
+    project::{self, Definition, Stamps},
 };
 
 pub(crate) struct Loader {
@@ -27,6 +27,7 @@ pub(crate) struct Loaded {
     pub(crate) warnings: Vec<String>,
     /// All that the project defines that needs trust, whether or not it has it.
     pub(crate) definitions: Vec<Definition>,
+    pub(super) stamps: Stamps,
     layers: Vec<Layer>,
 }
 
@@ -87,6 +88,7 @@ impl Loader {
             config,
             warnings,
             definitions: admitted.definitions,
+            stamps: admitted.stamps,
             layers,
         }
     }

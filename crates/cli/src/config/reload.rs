@@ -24,7 +24,7 @@ struct State {
 
 impl Reloader {
     pub(crate) fn new(loader: Loader, loaded: &Loaded, notices: Notices) -> Self {
-        let stamps = Stamps::of(loaded);
+        let stamps = loaded.stamps.clone();
         Self(Arc::new(Mutex::new(State { loader, stamps, has_new_plugins: false, notices })))
     }
 
@@ -62,7 +62,7 @@ impl ConfigSource for Reloader {
         }
         let loaded = state.loader.load();
         let (servers, problems) = loaded.servers();
-        state.stamps = Stamps::of(&loaded);
+        state.stamps = loaded.stamps;
         state
             .notices
             .replace(loaded.warnings.into_iter().chain(problems.iter().map(|it| it.warning())));

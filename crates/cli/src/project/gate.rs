@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use turnstep::capture::Plugin;
 
-use super::{Definition, NamedFile, TrustStore, mcp_json, named_files};
+use super::{Definition, NamedFile, Stamps, TrustStore, mcp_json, named_files, stamps::Stamp};
 use crate::{
     config::{Config, Layer},
     home::Dirs,
@@ -22,6 +22,7 @@ pub(crate) struct Admitted {
     /// The project's layers, with only what is harmless or trusted.
     pub(crate) project: Vec<Layer>,
     pub(crate) definitions: Vec<Definition>,
+    pub(crate) stamps: Stamps,
 }
 
 pub(crate) fn admit(
@@ -30,10 +31,14 @@ pub(crate) fn admit(
     plugins: &[Plugin],
     warnings: &mut Vec<String>,
 ) -> Admitted {
+    // The stamp comes first, so that a write during the checking shows as a change.
+    let store = TrustStore::new(dirs).path;
+    let stamp = Stamp::of(&store);
     let mut gate = Gate { dirs, trusted: None, definitions: Vec::new(), warnings };
     let plugins = plugins.iter().map(|it| gate.pass(&mcp_json::of_plugin(it), true)).collect();
     let project = project.iter().map(|it| gate.pass(it, it.origin.ends_with(".json"))).collect();
-    Admitted { plugins, project, definitions: gate.definitions }
+    let stamps = Stamps::of(&gate.definitions, (store, stamp));
+    Admitted { plugins, project, definitions: gate.definitions, stamps }
 }
 
 struct Gate<'a> {

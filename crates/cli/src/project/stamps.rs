@@ -2,20 +2,17 @@ use std::path::{Path, PathBuf};
 
 use turnstep::capture::FileStamp;
 
-use super::TrustStore;
-use crate::config::Loaded;
+use super::Definition;
 
 /// Tells without reading them whether the files that trust depends on may have changed.
+#[derive(Clone)]
 pub(crate) struct Stamps(Vec<(PathBuf, Stamp)>);
 
 impl Stamps {
-    pub(crate) fn of(loaded: &Loaded) -> Self {
-        let files = loaded.definitions.iter().flat_map(|definition| &definition.files);
+    pub(super) fn of(definitions: &[Definition], store: (PathBuf, Stamp)) -> Self {
+        let files = definitions.iter().flat_map(|definition| &definition.files);
         let mut stamps: Vec<_> = files.map(|file| (file.path.clone(), file.stamp)).collect();
-        if !loaded.definitions.is_empty() {
-            let store = TrustStore::new(&loaded.dirs).path;
-            stamps.push((store.clone(), Stamp::of(&store)));
-        }
+        stamps.extend((!definitions.is_empty()).then_some(store));
         Self(stamps)
     }
 
