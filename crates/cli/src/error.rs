@@ -127,6 +127,9 @@ impl From<TurnError> for Error {
             TurnError::Capture(CaptureError::Environment { .. }) => {
                 "try its command by hand, or set `required = false`"
             }
+            TurnError::Compaction(error) if error.kind == ModelErrorKind::Malformed => {
+                "the history is as it was; try again with `--resume last`, or with another `--model`"
+            }
             TurnError::Model { error, .. } | TurnError::Compaction(error) => hint_for(error.kind),
             _ => return failure,
         })

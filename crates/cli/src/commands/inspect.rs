@@ -104,9 +104,15 @@ pub(super) fn request(dirs: &Dirs, id: &str, step: u64) -> Result {
 }
 
 pub(super) fn diff(dirs: &Dirs, id: &str, (from, to): (u64, u64), format: Format) -> Result {
-    let differences = open(dirs, id)?.diff(from, to)?;
+    let recording = open(dirs, id)?;
+    let differences = recording.diff(from, to)?;
     if format.json {
         return Ok(print_json(&differences)?);
+    }
+    let steps = recording.timeline().into_iter().flat_map(|turn| turn.steps);
+    for step in steps.filter(|step| step.is_summary && [from, to].contains(&step.number)) {
+        let note = "asked for a summary, and carried neither its world nor its tools";
+        print(DIM, format!("step {} {note}", step.number))?;
     }
     if differences.is_empty() {
         print(DIM, format!("steps {from} and {to} have the same world and tools"))?;
