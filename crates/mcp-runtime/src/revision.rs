@@ -36,7 +36,7 @@ pub struct Server {
     /// Whether a binding that requires it should fail rather than wait.
     pub(crate) given_up: bool,
     /// How many edits of its definition's server this one holds.
-    edits: u64,
+    pub(crate) edits: u64,
 }
 
 /// One definition of a server. A reload that changes the config makes another.
@@ -55,6 +55,10 @@ impl Definition {
     pub(crate) fn new(id: u64, name: Arc<str>, config: ServerConfig) -> Self {
         Self { id, name, config, retry_now: Notify::new(), edits: AtomicU64::new(0) }
     }
+
+    pub(crate) fn count_edit(&self) -> u64 {
+        self.edits.fetch_add(1, SeqCst) + 1
+    }
 }
 
 impl Server {
@@ -69,10 +73,6 @@ impl Server {
             given_up: false,
             edits: 0,
         }
-    }
-
-    pub(crate) fn count_edit(&mut self) {
-        self.edits = self.definition.edits.fetch_add(1, SeqCst) + 1;
     }
 
     /// Whether it holds all that its server has announced, and no later revision knows better.

@@ -1,7 +1,10 @@
 use std::{
     collections::BTreeMap,
     fmt,
-    sync::{Arc, Weak},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
     time::Duration,
 };
 
@@ -77,9 +80,17 @@ impl McpRuntime {
 
     /// Takes up a change of the config, if there is a source and it has one.
     pub(crate) fn reload(&self) {
-        if let Some(source) = &self.0.source {
-            self.reconfigure(|| source.poll());
+        let Some(source) = &self.0.source else { return };
+        // A source is unchanged as soon as it has been polled, before its servers are published.
+        if !source.is_unchanged() || self.0.polls.load(SeqCst) > 0 {
+            self.poll_source();
         }
+    }
+
+    fn poll_source(&self) {
+        self.0.polls.fetch_add(1, SeqCst);
+        self.reconfigure(|| self.0.source.as_ref()?.poll());
+        self.0.polls.fetch_sub(1, SeqCst);
     }
 
     fn reconfigure(&self, poll: impl FnOnce() -> Option<Result<Servers, String>>) {
@@ -174,6 +185,7 @@ impl McpRuntimeBuilder {
             writer: Mutex::default(),
             supervisors: Mutex::default(),
             source: self.source,
+            polls: AtomicUsize::new(0),
             elicitor: self.elicitor,
             grace: self.grace,
             tasks: Tasks::default(),
@@ -189,6 +201,12 @@ pub trait ConfigSource: Send + Sync + 'static {
     /// read now, which keeps the last good set. It runs before every binding and before any
     /// child is started, so it must be quick.
     fn poll(&self) -> Option<Result<Servers, String>>;
+
+    /// Says that [`poll`](Self::poll) would give nothing, if that is known, as from a watcher's
+    /// flag. Polls take turns under a lock, which a binding then does without.
+    fn is_unchanged(&self) -> bool {
+        false
+    }
 }
 
 pub(crate) struct Shared {
@@ -198,6 +216,8 @@ pub(crate) struct Shared {
     writer: Mutex<()>,
     supervisors: Mutex<Supervisors>,
     source: Option<Box<dyn ConfigSource>>,
+    /// How many polls of the source are under way.
+    polls: AtomicUsize,
     elicitor: Option<Arc<dyn Elicitor>>,
     grace: Duration,
     tasks: Tasks,
@@ -217,10 +237,12 @@ impl Shared {
     /// Publishes an edited copy of one server, unless a reload has replaced its definition.
     pub(crate) fn update(&self, definition: &Definition, edit: impl FnOnce(&mut Server)) {
         self.publish(|next| {
+            // It counts even if it is dropped, as a binder may still hold the replaced server.
+            let edits = definition.count_edit();
             let server = next.servers.get_mut(&definition.name);
             if let Some(server) = server.filter(|server| server.definition.id == definition.id) {
                 let server = Arc::make_mut(server);
-                server.count_edit();
+                server.edits = edits;
                 edit(server);
             }
         });
@@ -267,7 +289,7 @@ impl Slot {
     pub(crate) fn is_still_wanted(&self) -> bool {
         self.runtime.upgrade().map(McpRuntime).is_some_and(|runtime| {
             // Even with no source, the lock waits for the revision that brings this definition.
-            runtime.reconfigure(|| runtime.0.source.as_ref()?.poll());
+            runtime.poll_source();
             let revision = runtime.0.revision.load();
             let current = revision.servers.get(&self.definition.name);
             current.is_some_and(|server| server.definition.id == self.definition.id)
@@ -278,5 +300,24 @@ impl Slot {
     pub(crate) fn redacted(&self, mut text: String) -> String {
         self.config().secrets().redact(&mut text);
         text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_edit_outdates_the_server_in_hand_even_after_a_reload() {
+        let config = ServerConfig::stdio("never-started", [""]);
+        let runtime = McpRuntime::builder().server("bank", config).start().await;
+        let first = runtime.servers().remove(0);
+        runtime.0.update(&first.definition, |_| {});
+        let second = runtime.servers().remove(0);
+        assert_eq!([first.is_current(), second.is_current()], [false, true]);
+
+        runtime.configure(Servers::new()).await;
+        runtime.0.update(&second.definition, |_| {});
+        assert!(!second.is_current());
     }
 }

@@ -3,12 +3,13 @@
 use std::{
     future::pending,
     sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::SeqCst},
+        Arc, Barrier,
+        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
     },
     time::Duration,
 };
 
+use futures::FutureExt;
 use mcp_runtime::{
     Binder, ConfigSource, McpRuntime, ServerState, Servers,
     testing::{TestServer, TestTool},
@@ -155,6 +156,47 @@ impl ConfigSource for Source {
     fn poll(&self) -> Option<Result<Servers, String>> {
         self.0.lock().take()
     }
+
+    fn is_unchanged(&self) -> bool {
+        self.0.lock().is_none()
+    }
+}
+
+/// Has one change, and does not return it until it is let go.
+struct Slow {
+    is_taken: AtomicBool,
+    meeting: Arc<Barrier>,
+}
+
+impl ConfigSource for Slow {
+    fn poll(&self) -> Option<Result<Servers, String>> {
+        (!self.is_taken.swap(true, SeqCst)).then(|| {
+            self.meeting.wait();
+            self.meeting.wait();
+            Err("half saved".to_owned())
+        })
+    }
+
+    fn is_unchanged(&self) -> bool {
+        let is_taken = self.is_taken.load(SeqCst);
+        if is_taken {
+            self.meeting.wait();
+        }
+        is_taken
+    }
+}
+
+#[tokio::test]
+async fn a_binding_has_the_change_that_another_thread_is_still_taking_up() {
+    let meeting = Arc::new(Barrier::new(2));
+    let source = Slow { is_taken: false.into(), meeting: meeting.clone() };
+    let runtime = McpRuntime::builder().reload_from(source).start().await;
+    let warnings = || runtime.bind().now_or_never().unwrap().unwrap().config_warnings().count();
+    std::thread::scope(|scope| {
+        scope.spawn(warnings);
+        meeting.wait();
+        assert_eq!(warnings(), 1);
+    });
 }
 
 #[tokio::test(start_paused = true)]
