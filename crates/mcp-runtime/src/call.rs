@@ -4,6 +4,7 @@ use std::sync::{Arc, atomic::Ordering::SeqCst};
 
 use rmcp::model::{CallToolRequest, CallToolRequestParams};
 use serde_json::{Map, Value};
+use tokio::time::Instant;
 use turn_core::{CallContext, ToolOutput};
 
 use crate::{
@@ -11,6 +12,7 @@ use crate::{
     connection::{Connection, Link},
     exchange::{Continuation, exchange},
     freshness::{Latest, Patience},
+    outbox::Place,
     output,
 };
 
@@ -35,12 +37,26 @@ impl Target {
             CallToolRequest::new(params).into()
         };
         let mut after = ListAfter { link, needed: !(link.ordered && link.announces.load(SeqCst)) };
-        match exchange(link, &context, || self.check(), request).await {
+        match exchange(link, &context, || self.admit(), request).await {
             Ok(result) => output::of_call(result),
             Err(failure) => {
                 // A server that turns down a call may have changed without a word.
                 after.needed |= failure.may_mean_a_change;
                 ToolOutput::error(link.slot.redacted(failure.message))
+            }
+        }
+    }
+
+    /// Gives a place to write from, with no wait between it and the last check.
+    async fn admit(&self) -> Result<Place, String> {
+        let (link, since) = (&self.connection.link, Instant::now());
+        loop {
+            let place = link.queue(since).await?;
+            // Without their places, all calls can wait for one and the same listing.
+            let place = (!link.freshness.needs_a_listing()).then_some(place);
+            self.check().await?;
+            if let Some(place) = place.or_else(|| link.outbox.try_enter()) {
+                return Ok(place);
             }
         }
     }

@@ -8,13 +8,16 @@ use rmcp::{
     model::{ClientRequest, ServerPeerInfo, ServerResult},
     service::{PeerRequestOptions, RequestHandle},
 };
-use tokio::{runtime::Handle, time::timeout};
+use tokio::{
+    runtime::Handle,
+    time::{Instant, timeout, timeout_at},
+};
 use tokio_util::{sync::DropGuard, task::TaskTracker};
 
 use crate::{
     callers::{Caller, Callers},
     freshness::{Freshness, Patience},
-    outbox::Outbox,
+    outbox::{Outbox, Place},
     runtime::Slot,
 };
 
@@ -57,6 +60,13 @@ impl Link {
         timeout(2 * self.slot.config().startup_timeout, self.freshness.catch_up(patience))
             .await
             .is_ok()
+    }
+
+    /// Waits until a request may be written, for as long as a call may take from `since`.
+    pub(crate) async fn queue(&self, since: Instant) -> Result<Place, String> {
+        let entering = timeout_at(since + self.slot.config().tool_timeout, self.outbox.enter());
+        let behind = |_| format!("the MCP server `{}` is behind with other calls.", self.name());
+        entering.await.map_err(behind)
     }
 
     /// Sends `request` once. Dropping the future tells the server to stop working on it.

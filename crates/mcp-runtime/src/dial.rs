@@ -31,10 +31,9 @@ use crate::{
     error::{Fault, StartError, StartErrorKind, clip},
     freshness::Freshness,
     handshake::Era,
+    lines::Lines,
     observed::{Observed, Probe},
     runtime::Slot,
-    shallow::Shallow,
-    shortcut::Shortcut,
     stdio::Process,
 };
 
@@ -78,7 +77,7 @@ async fn over_streams(
     input: impl AsyncWrite + Send + Unpin + 'static,
     era: Era,
 ) -> Result<Dialed, StartError> {
-    let transport = Shortcut::new(Shallow::new(output), input);
+    let transport = Lines::new(output, input);
     let patience = PROBE_PATIENCE.min(slot.config().startup_timeout / 3);
     let probe = Probe::until((era == Era::Unknown).then(|| Instant::now() + patience));
     let expired = probe.expired.clone();

@@ -13,6 +13,7 @@ use crate::{
     connection::Link,
     elicitation::elicit,
     error::{Fate, Fault},
+    outbox::Place,
 };
 
 /// How often a server may send one request back for more input.
@@ -30,21 +31,18 @@ pub(crate) struct Failure {
     pub(crate) may_mean_a_change: bool,
 }
 
-/// `check` runs before each sending. A request is repeated only when the server asks for that.
-pub(crate) async fn exchange<Checked: Future<Output = Result<(), String>>>(
+/// `admit` runs before each sending. A request is repeated only when the server asks for that.
+pub(crate) async fn exchange<Admitted: Future<Output = Result<Place, String>>>(
     link: &Link,
     context: &CallContext,
-    check: impl Fn() -> Checked,
+    admit: impl Fn() -> Admitted,
     request: impl Fn(Continuation) -> ClientRequest,
 ) -> Result<ServerResult, Failure> {
     let mut continuation = (None, None);
     for round in 0..MOST_ROUNDS {
         let what = if round == 0 { "was not sent" } else { "was not completed" };
         let refused = |reason| Failure::new(format!("The call {what}: {reason}"));
-        let place = link.outbox.enter(link.slot.config().tool_timeout).await.ok_or_else(|| {
-            refused(format!("the MCP server `{}` is behind with other calls.", link.name()))
-        })?;
-        check().await.map_err(refused)?;
+        let place = admit().await.map_err(refused)?;
         // The box keeps the calls that wait for a place small.
         let sending = Box::pin(send(link, context, place.give_to(request(continuation))));
         let wanted = match sending.await? {

@@ -91,7 +91,12 @@ impl Freshness {
 
     /// Whether the last listing succeeded, has not expired and covers all that the server has said.
     pub(crate) fn is_settled(&self) -> bool {
-        self.backlog.is_empty() && !self.is_behind() && !self.latest.load().is_spent()
+        self.backlog.is_empty() && !self.needs_a_listing()
+    }
+
+    /// This goes only by what has been read so far.
+    pub(crate) fn needs_a_listing(&self) -> bool {
+        self.is_behind() || self.latest.load().is_spent()
     }
 
     /// Whether a binding should wait for a listing. After one was slow to fail it should not, or

@@ -17,7 +17,9 @@ mod handshake;
 #[cfg(feature = "http")]
 mod http;
 mod keeper;
+mod lines;
 mod listing;
+mod mend;
 mod mentions;
 #[cfg(feature = "oauth")]
 mod oauth;
@@ -27,8 +29,6 @@ mod output;
 mod resources;
 mod revision;
 mod runtime;
-mod shallow;
-mod shortcut;
 mod stdio;
 mod supervisor;
 #[cfg(feature = "testing")]

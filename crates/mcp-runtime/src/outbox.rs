@@ -3,13 +3,10 @@
 //! The rest wait unchecked, so a notice that comes while they wait still stops them. It also has
 //! many sessions go through a few at a time, while their memory is in the processor's cache.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use rmcp::model::{ClientRequest, GetExtensions};
-use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore},
-    time::timeout,
-};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// As many as one reply runs at once.
 const PLACES: usize = 16;
@@ -22,18 +19,21 @@ impl Outbox {
         Self(is_one_stream.then(|| Arc::new(Semaphore::new(PLACES))))
     }
 
-    /// Waits for a place, in the order of asking, for at most `limit`.
-    pub(crate) async fn enter(&self, limit: Duration) -> Option<Place> {
-        let permit = match &self.0 {
-            Some(places) => Some(timeout(limit, places.clone().acquire_owned()).await.ok()?.ok()?),
-            None => None,
-        };
+    /// Waits for a place, in the order of asking.
+    pub(crate) async fn enter(&self) -> Place {
+        let Some(places) = self.0.clone() else { return Place::default() };
+        Place { _permit: places.acquire_owned().await.ok().map(Arc::new) }
+    }
+
+    /// Takes a place if one is free now.
+    pub(crate) fn try_enter(&self) -> Option<Place> {
+        let permit = self.0.clone().map(Semaphore::try_acquire_owned).transpose().ok()?;
         Some(Place { _permit: permit.map(Arc::new) })
     }
 }
 
 /// Travels with a request as far as the transport, which drops it once the request is written.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Place {
     _permit: Option<Arc<OwnedSemaphorePermit>>,
 }

@@ -17,7 +17,7 @@ pub(crate) fn of_call(result: ServerResult) -> ToolOutput {
         other => salvage(serde_json::to_value(other).unwrap_or_default()),
     };
     let mut content: Vec<_> = result.content.into_iter().flat_map(of_block).collect();
-    if let Some(structured) = result.structured_content
+    if let Some(structured) = result.structured_content.filter(|it| !it.is_null())
         && !content.iter().any(|part| repeats(part, &structured))
     {
         content.push(Content::text(structured.to_string()));
@@ -76,7 +76,7 @@ fn repeats(part: &Content, structured: &Value) -> bool {
 fn salvage(mut raw: Value) -> CallToolResult {
     let mut result = CallToolResult::default();
     result.is_error = raw["isError"].as_bool();
-    result.structured_content = raw.get("structuredContent").filter(|it| !it.is_null()).cloned();
+    result.structured_content = raw.get("structuredContent").cloned();
     let blocks = match raw.get_mut("content").and_then(Value::as_array_mut) {
         Some(blocks) => std::mem::take(blocks),
         None => vec![raw],

@@ -1,6 +1,6 @@
 //! The two tools through which the model reaches the servers' resources.
 
-use std::{collections::BTreeMap, future::ready, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use rmcp::model::{
     ClientRequest, ListResourceTemplatesRequest, ListResourcesRequest, PaginatedRequestParams,
@@ -9,6 +9,7 @@ use rmcp::model::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
+use tokio::time::Instant;
 use tool_router::Tool;
 use turn_core::{CallContext, ToolOutput};
 
@@ -108,11 +109,12 @@ impl Holders {
             let names: Vec<_> = self.0.keys().collect();
             return Err(format!("No such server has resources. These do: {names:?}."));
         };
-        let check = || match link.freshness.is_lost() {
-            true => ready(Err(format!("the connection to the MCP server `{server}` has ended."))),
-            false => ready(Ok(())),
+        let admit = || async {
+            let place = link.queue(Instant::now()).await?;
+            let ended = || format!("the connection to the MCP server `{server}` has ended.");
+            (!link.freshness.is_lost()).then_some(place).ok_or_else(ended)
         };
-        exchange(link, context, check, request).await.map_err(|failure| {
+        exchange(link, context, admit, request).await.map_err(|failure| {
             // Over HTTP, it takes a listing to find out that the session is gone.
             link.freshness.announce();
             link.slot.redacted(failure.message)

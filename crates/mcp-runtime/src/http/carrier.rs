@@ -15,7 +15,7 @@ use sse_stream::Sse;
 use tokio_util::sync::CancellationToken;
 
 use super::fault::{HttpError, status};
-use crate::freshness::Freshness;
+use crate::{freshness::Freshness, mend::mend};
 
 /// The least pause before a stream is resumed. A server that asks for 0 would make us spin.
 const LEAST_RETRY_MS: u64 = 100;
@@ -108,11 +108,12 @@ impl Carrier {
     }
 
     fn tamed(&self, events: Events) -> Events {
-        let paced = |mut event: Sse| {
+        let tame = |mut event: Sse| {
             event.retry = event.retry.map(|pause| pause.max(LEAST_RETRY_MS));
+            event.data = event.data.as_deref().map(mend);
             event
         };
-        events.map_ok(paced).take_until(self.abandoned.clone().cancelled_owned()).boxed()
+        events.map_ok(tame).take_until(self.abandoned.clone().cancelled_owned()).boxed()
     }
 }
 

@@ -28,6 +28,7 @@ async fn every_kind_of_result_reaches_the_model() {
         json!({ "content": [{ "type": "text", "text": "{\"n\": 1}" }], "structuredContent": { "n": 1 } }),
         json!({ "content": [{ "type": "text", "text": "Found." }], "structuredContent": { "n": 1 } }),
         json!({ "content": [{ "type": "text", "text": "No funds." }, { "type": "hologram" }], "isError": true }),
+        json!({ "content": [{ "type": "text", "text": "Found." }], "structuredContent": null }),
         json!({}),
     ];
     let bank = bank(false);
@@ -43,6 +44,7 @@ async fn every_kind_of_result_reaches_the_model() {
     {"content":[{"type":"text","text":"{\"n\": 1}"}],"is_error":false}
     {"content":[{"type":"text","text":"Found."},{"type":"text","text":"{\"n\":1}"}],"is_error":false}
     {"content":[{"type":"text","text":"No funds."},{"type":"text","text":"{\"type\":\"hologram\"}"}],"is_error":true}
+    {"content":[{"type":"text","text":"Found."}],"is_error":false}
     {"content":[{"type":"text","text":"The tool succeeded and gave no output."}],"is_error":false}
     "#);
 }

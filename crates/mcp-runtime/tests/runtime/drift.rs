@@ -226,19 +226,36 @@ async fn a_notice_stops_the_calls_that_queue_for_the_server() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_call_that_queues_past_its_time_out_is_known_not_to_have_run() {
+async fn many_calls_share_their_wait_for_a_listing_that_hangs() {
     let bank = bank(false);
-    let config = bank.config().tool_timeout(Duration::from_secs(1));
-    let binding = start(config).await.bind().await.unwrap();
-    bank.on_list(|page| async {
-        sleep(Duration::from_secs(2)).await;
-        Some(page)
+    let limit = Duration::from_secs(10);
+    let binding = start(bank.config().startup_timeout(limit)).await.bind().await.unwrap();
+    bank.on_list(|_| pending());
+    bank.announce().await;
+
+    let began = Instant::now();
+    for output in join_all((0..200).map(|_| call(&binding, "balance"))).await {
+        assert_refused(&output, "listing its tools failed");
+    }
+    assert!(began.elapsed() <= 2 * limit, "{:?}", began.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_storm_of_notices_refuses_none_of_many_calls() {
+    let bank = bank(false);
+    let binding = start(bank.config()).await.bind().await.unwrap();
+    let server = bank.clone();
+    bank.on_list(move |page| {
+        let server = server.clone();
+        async move {
+            server.announce().await;
+            Some(page)
+        }
     });
     bank.announce().await;
 
-    let outputs = join_all((0..17).map(|_| call(&binding, "balance"))).await;
-    assert_refused(&outputs[16], "was not sent: the MCP server `bank` is behind with other calls");
-    assert_eq!(bank.log().calls.len(), 16);
+    let outputs = join_all((0..50).map(|_| call(&binding, "balance"))).await;
+    assert!(outputs.iter().all(|it| it.to_text() == "ran balance"), "{outputs:?}");
 }
 
 #[tokio::test(start_paused = true)]

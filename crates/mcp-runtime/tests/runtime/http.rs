@@ -319,3 +319,20 @@ async fn no_token_or_query_is_in_a_message() {
     let reason = failure_of(http).await;
     assert!(reason.starts_with("it cannot be reached") && !reason.contains("/mcp"), "{reason}");
 }
+
+#[tokio::test]
+async fn a_streamed_result_that_is_not_quite_json_still_arrives() {
+    let site = Site::open(true);
+    let (_runtime, binding) = connect(&site).await;
+    site.gate(|visit| {
+        if !visit.is("tools/call") {
+            return Verdict::Pass;
+        }
+        let result = r#"{"content":[],"structuredContent":{"cut":"\ud83d","mean":NaN}}"#;
+        let message =
+            format!(r#"{{"jsonrpc":"2.0","id":{},"result":{result}}}"#, visit.json()["id"]);
+        reply(200, &[("content-type", "text/event-stream")], format!("data: {message}\n\n"))
+    });
+    let output = eventually(call(&binding, "balance")).await;
+    assert_eq!(output.to_text(), "{\"cut\":\"\u{FFFD}\",\"mean\":\"NaN\"}");
+}

@@ -2,6 +2,7 @@
 
 use std::{env, fs, process::Stdio, sync::Arc, time::Duration};
 
+use futures::future::join_all;
 use mcp_runtime::{ServerConfig, Servers};
 use serde_json::json;
 use tempfile::{TempDir, tempdir};
@@ -169,4 +170,29 @@ async fn assert_all_end(lodgers: [UnixStream; 3]) {
     for mut lodger in lodgers {
         assert_eq!(eventually(lodger.read(&mut [0])).await.unwrap(), 0);
     }
+}
+
+#[tokio::test]
+async fn a_call_that_queues_for_a_server_that_reads_nothing_is_known_not_to_have_run() {
+    let runtime = start(config(shell(PLAIN)).tool_timeout(Duration::from_millis(100))).await;
+    let (binding, scope) = (runtime.bind().await.unwrap(), CallScope::new(Turn::builder().build()));
+    assert_refused(&call(&binding, "freeze").await, "outcome is unknown");
+
+    let large = json!({ "note": "x".repeat(128 * 1024) });
+    let calls = (0..48).map(|_| call_in(&scope, &binding, "mcp__bank__balance", large.clone()));
+    let last = join_all(calls).await.pop().unwrap();
+    assert_refused(&last, "was not sent: the MCP server `bank` is behind with other calls");
+    runtime.shutdown().await;
+}
+
+#[tokio::test]
+async fn a_result_that_is_not_quite_json_still_arrives() {
+    let script = r#""$@" | while IFS= read -r line; do case $line in
+        *'ran balance'*) printf '%s\\ud83d \377%s\n' "${line%%ran balance*}" "${line#*ran balance}";;
+        *) printf '%s\n' "$line";;
+    esac; done"#;
+    let runtime = start(config(shell(script))).await;
+    let output = eventually(call(&runtime.bind().await.unwrap(), "balance")).await;
+    assert_eq!(output.to_text(), "\u{FFFD} \u{FFFD}");
+    runtime.shutdown().await;
 }

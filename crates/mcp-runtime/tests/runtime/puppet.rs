@@ -64,7 +64,7 @@ async fn play() {
 }
 
 async fn serve() {
-    let names = ["balance", "env", "exit", "flood", "hang", "huge", "junk"];
+    let names = ["balance", "env", "exit", "flood", "freeze", "hang", "huge", "junk"];
     let server = TestServer::new(names.map(|name| TestTool::new(name, "A tool.")));
     let server = server.modern(env::var_os("MODERN").is_some());
     server.on_call("env", |_| async {
@@ -77,6 +77,11 @@ async fn serve() {
     server.on_call("flood", |_| async {
         io::stderr().write_all(&b"noise ".repeat(1 << 20)).unwrap();
         "flooded"
+    });
+    server.on_call::<std::future::Ready<String>>("freeze", |_| {
+        loop {
+            std::thread::park()
+        }
     });
     server.on_call("hang", |call| async move {
         call.report(0.0, "started").await;

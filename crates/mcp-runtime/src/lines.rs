@@ -1,11 +1,12 @@
-//! Reads the usual result of a tool call without the help of `rmcp`.
+//! A transport of one message a line, which looks at each line before `rmcp` does.
 //!
-//! `rmcp` tries a result as fifteen other kinds first, and words an error for each, which takes
-//! longer than capturing a Step. Every other line goes on to `rmcp` as it is, and in its place.
+//! `rmcp` tries a tool's result as fifteen other kinds first, and words an error for each, which
+//! takes longer than capturing a Step. So the usual result is read here. Every other line is mended
+//! and goes on to `rmcp`, in its place.
 
 use std::{
     future::poll_fn,
-    io,
+    io::{self, Cursor},
     pin::{Pin, pin},
     sync::Arc,
     task::{Context, Poll, ready},
@@ -18,32 +19,37 @@ use rmcp::{
         CallToolResult, ClientJsonRpcMessage, ContentBlock, JsonRpcMessage, JsonRpcVersion2_0,
         MetaObject, RequestId, ResultType, ServerJsonRpcMessage, ServerResult,
     },
-    transport::{Transport, async_rw::AsyncRwTransport},
+    transport::{
+        Transport,
+        async_rw::{AsyncRwTransport, DEFAULT_MAX_LINE_LENGTH},
+    },
 };
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 use serde_json::Value;
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, BufReader, ReadBuf};
 
-/// As much as a pipe holds. A line that does not come in one read is left to `rmcp`.
+use crate::mend::mend;
+
+/// As much as a pipe holds.
 const BUFFER: usize = 64 * 1024;
 
-/// A transport of one message a line.
-pub(crate) struct Shortcut<R: AsyncRead + Unpin, W: AsyncWrite> {
+pub(crate) struct Lines<R: AsyncRead + Unpin, W: AsyncWrite> {
     inner: AsyncRwTransport<RoleClient, Sieve<R>, W>,
     caught: Caught,
 }
 
 type Caught = Arc<Mutex<Option<ServerJsonRpcMessage>>>;
 
-impl<R: AsyncRead + Send + Unpin, W: AsyncWrite + Send + Unpin + 'static> Shortcut<R, W> {
+impl<R: AsyncRead + Send + Unpin, W: AsyncWrite + Send + Unpin + 'static> Lines<R, W> {
     pub(crate) fn new(output: R, input: W) -> Self {
         let (source, caught) = (BufReader::with_capacity(BUFFER, output), Caught::default());
-        let sieve = Sieve { source, is_inside_a_line: false, caught: caught.clone() };
+        let (line, passing) = Default::default();
+        let sieve = Sieve { source, line, is_too_long: false, passing, caught: caught.clone() };
         Self { inner: AsyncRwTransport::new(sieve, input), caught }
     }
 }
 
-impl<R, W> Transport<RoleClient> for Shortcut<R, W>
+impl<R, W> Transport<RoleClient> for Lines<R, W>
 where
     R: AsyncRead + Send + Unpin,
     W: AsyncWrite + Send + Unpin + 'static,
@@ -72,11 +78,14 @@ where
     }
 }
 
-/// Passes on at most one line for each read. `rmcp` reads on only when it has dealt with all that
-/// it was given, so a result that is caught here overtakes nothing.
+/// `rmcp` reads on only when it has dealt with every whole line that it was given, so a result that
+/// is caught here overtakes nothing.
 struct Sieve<R> {
     source: BufReader<R>,
-    is_inside_a_line: bool,
+    line: Vec<u8>,
+    /// Such a line goes on as it comes, for `rmcp` to fail its request.
+    is_too_long: bool,
+    passing: Cursor<Vec<u8>>,
     caught: Caught,
 }
 
@@ -86,27 +95,38 @@ impl<R: AsyncRead + Unpin> AsyncRead for Sieve<R> {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Self { source, is_inside_a_line, caught } = self.get_mut();
-        let bytes = ready!(Pin::new(&mut *source).poll_fill_buf(context))?;
-        let line = memchr::memchr(b'\n', bytes).map(|end| &bytes[..=end]);
-        if let Some(line) = line.filter(|line| !*is_inside_a_line && line.starts_with(b"{"))
-            && let Some(result) = usual_result(line)
-        {
-            let length = line.len();
-            Pin::new(source).consume(length);
-            *caught.lock() = Some(result);
-            return Poll::Pending;
+        let Self { source, line, is_too_long, passing, caught } = self.get_mut();
+        while passing.position() == passing.get_ref().len() as u64 {
+            *passing = Cursor::default();
+            let bytes = ready!(Pin::new(&mut *source).poll_fill_buf(context))?;
+            if bytes.is_empty() {
+                break;
+            }
+            let end = memchr::memchr(b'\n', bytes);
+            let length = end.map_or(bytes.len(), |end| end + 1);
+            line.extend_from_slice(&bytes[..length]);
+            Pin::new(&mut *source).consume(length);
+
+            if *is_too_long || line.len() > DEFAULT_MAX_LINE_LENGTH {
+                (*passing, *is_too_long) = (Cursor::new(std::mem::take(line)), end.is_none());
+            } else if end.is_some() {
+                let line = std::mem::take(line);
+                if let Some(result) = usual_result(&line) {
+                    *caught.lock() = Some(result);
+                    return Poll::Pending;
+                }
+                let mended = mend(&String::from_utf8_lossy(line.trim_ascii_end())) + "\n";
+                *passing = Cursor::new(mended.into_bytes());
+            }
         }
-        let length = line.unwrap_or(bytes).len().min(buffer.remaining());
-        buffer.put_slice(&bytes[..length]);
-        *is_inside_a_line = !bytes[..length].ends_with(b"\n");
-        Pin::new(source).consume(length);
-        Poll::Ready(Ok(()))
+        Pin::new(passing).poll_read(context, buffer)
     }
 }
 
 fn usual_result(line: &[u8]) -> Option<ServerJsonRpcMessage> {
-    let Response { id, result, .. } = serde_json::from_slice(line).ok()?;
+    // `serde` would take an array for a struct too.
+    let object = line.starts_with(b"{").then_some(line)?;
+    let Response { id, result, .. } = serde_json::from_slice(object).ok()?;
     let mut called = CallToolResult::success(result.content);
     called.result_type = result.result_type;
     called.structured_content = result.structured_content;
@@ -130,15 +150,10 @@ struct Response {
 struct Usual {
     content: Vec<ContentBlock>,
     result_type: Option<ResultType>,
-    #[serde(default, deserialize_with = "even_null")]
     structured_content: Option<Value>,
     is_error: Option<bool>,
     #[serde(rename = "_meta")]
     meta: Option<MetaObject>,
-}
-
-fn even_null<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Value>, D::Error> {
-    Deserialize::deserialize(from).map(Some)
 }
 
 #[cfg(test)]
@@ -160,7 +175,6 @@ mod tests {
             &[
                 r#""content":[{"type":"odd"}]"#,
                 r#""isError":true"#,
-                r#""structuredContent":null"#,
                 r#""structuredContent":{"n":1.5}"#,
                 r#""resultType":"complete""#,
                 r#""resultType":"input_required""#,
@@ -214,16 +228,18 @@ mod tests {
             let text = lines.concat();
             let writes: Vec<_> = text.as_bytes().chunks(size).collect();
             prop_assert_eq!(
-                messages(|output| Shortcut::new(output, sink()), &writes),
+                messages(|output| Lines::new(output, sink()), &writes),
                 messages(|output| AsyncRwTransport::new(output, sink()), &writes)
             );
         }
     }
 
     #[test]
-    fn the_results_of_both_eras_take_the_shortcut() {
+    fn the_results_of_both_eras_never_reach_rmcp() {
         for fields in [TEXT.to_owned(), format!(r#"{TEXT},"resultType":"complete","_meta":{{}}"#)] {
-            assert!(usual_result(response(1, &fields).as_bytes()).is_some(), "{fields}");
+            let mut lines = Lines::new(Cursor::new(response(1, &fields) + "\n"), sink());
+            assert!(lines.inner.receive().now_or_never().is_none(), "{fields}");
+            assert!(lines.caught.lock().is_some(), "{fields}");
         }
     }
 }
