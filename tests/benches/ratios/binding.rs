@@ -4,8 +4,8 @@ use std::{
 };
 
 use turnstep::{
-    mcp::{Binder, Servers},
-    testing::TestTool,
+    McpRuntime,
+    mcp::{Binder, ConfigSource, Servers},
 };
 
 use crate::support::*;
@@ -19,9 +19,9 @@ pub(crate) fn under_swaps() {
     std::thread::scope(|scope| {
         scope.spawn(|| {
             block_on(async {
-                let (server, runtime) = store(40).await;
-                server.set(TestTool::new("more", "")).await;
-                let servers = Servers::from([("store".to_owned(), server.config())]);
+                let servers = Servers::from([("store".to_owned(), store(40).await.0.config())]);
+                let runtime = McpRuntime::builder().servers(servers.clone());
+                let runtime = runtime.reload_from(Watched).start().await;
                 sender.send(runtime.clone()).unwrap();
                 while !is_done.load(Relaxed) {
                     if is_swapping.load(Relaxed) {
@@ -44,4 +44,17 @@ pub(crate) fn under_swaps() {
         row("taking a binding, quiet and under swaps", "µs", time);
         println!("  with {:.0} swaps a second", swaps.load(Relaxed) as f64 / seconds);
     });
+}
+
+/// A config whose watcher has seen no change.
+struct Watched;
+
+impl ConfigSource for Watched {
+    fn poll(&self) -> Option<Result<Servers, String>> {
+        None
+    }
+
+    fn is_unchanged(&self) -> bool {
+        true
+    }
 }

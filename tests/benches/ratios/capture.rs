@@ -1,7 +1,4 @@
-use std::{
-    fs,
-    time::{Instant, SystemTime},
-};
+use std::{fs, time::SystemTime};
 
 use tempfile::TempDir;
 use turnstep::{
@@ -48,11 +45,16 @@ async fn unchanged(cases: [(Sources, &TempDir); 2]) -> [f64; 2] {
 
 pub(crate) fn by_tools() {
     let project = project(100);
-    let time = block_on(async {
-        let sources = async |tools| Sources::default().mcp(store(tools).await.1).tool_search(false);
-        unchanged([(sources(40).await, &project), (sources(4_000).await, &project)]).await
-    });
-    row("an unchanged capture, 40 and 4,000 tools", "µs", time);
+    for (what, search) in
+        [("an unchanged capture, 40 and 4,000 tools", true), ("  with none deferred", false)]
+    {
+        let time = block_on(async {
+            let sources =
+                async |tools| Sources::default().mcp(store(tools).await.1).tool_search(search);
+            unchanged([(sources(40).await, &project), (sources(4_000).await, &project)]).await
+        });
+        row(what, "µs", time);
+    }
 }
 
 pub(crate) fn by_files() {
@@ -61,9 +63,9 @@ pub(crate) fn by_files() {
     row("an unchanged capture, 100 and 100,000 files", "µs", time);
 
     let [time] = block_on(medians(21, async |case| {
-        let (clock, started) = (epoch_millis(), Instant::now());
+        let launched_at = epoch_millis();
         let [requested_at] = child(&["launch", projects[case].path().to_str().unwrap()]);
-        [(requested_at - clock).min(started.elapsed().as_secs_f64() * 1e3)]
+        [requested_at - launched_at]
     }));
     row("launch to first request, 100 and 100,000 files", "ms", time);
 }

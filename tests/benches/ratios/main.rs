@@ -7,12 +7,16 @@ mod resume;
 mod sessions;
 mod support;
 
+use std::path::Path;
+
 fn main() {
     let arguments: Vec<_> = std::env::args().skip(1).filter(|it| !it.starts_with("--")).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["child", "launch", folder] => capture::launch_once(folder),
         ["child", "resume", file] => resume::once(file),
-        ["child", "sessions", count, folder] => sessions::once(count.parse().unwrap(), folder),
+        ["child", "sessions", count, folder, ref journals @ ..] => {
+            sessions::once(count.parse().unwrap(), folder, journals.first().map(Path::new))
+        }
         _ => {
             println!("{:58} {:>12} {:>12} {:>7}", "", "small", "large", "ratio");
             capture::by_tools();
