@@ -79,6 +79,10 @@ impl Fault {
                 (fate, true, describe(error))
             }
             ServiceError::McpError(error) => (Fate::Answered, false, describe(error)),
+            ServiceError::ResponseTooLarge { max_line_length } => {
+                let limit = max_line_length >> 20;
+                (Fate::Unknown, false, format!("its answer is past the limit of {limit} MiB"))
+            }
             other => (Fate::Unknown, false, root_cause(other)),
         };
         Self { kind: StartErrorKind::Passing, fate, is_fatal, reason }

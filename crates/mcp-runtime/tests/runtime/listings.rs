@@ -1,6 +1,9 @@
 //! Odd catalogs harm nothing but themselves.
 
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::{
+    sync::atomic::{AtomicUsize, Ordering::SeqCst},
+    time::Duration,
+};
 
 use mcp_runtime::{
     McpRuntime, ServerConfig, ServerState,
@@ -104,4 +107,12 @@ async fn a_schema_too_deep_to_parse_takes_no_other_tool_with_it() {
     let router = Router::new(binding.tools().to_vec(), &Default::default());
     assert_eq!((router.specs().len(), &*router.specs()[0].description), (1, &*brackets));
     assert_eq!(router.dropped()[0].reason, "its schema is nested more than 64 levels deep");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_page_past_the_size_limit_is_named_as_such() {
+    let page = json!({ "tools": [TestTool::new("huge", &"x".repeat(16 << 20)).0] });
+    let config = serving(move |_| page.clone()).startup_timeout(Duration::from_millis(100));
+    let reason = start(config).await.bind().await.unwrap_err().reason;
+    assert!(reason.ends_with("its answer is past the limit of 16 MiB"), "{reason}");
 }
