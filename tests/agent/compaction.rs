@@ -196,3 +196,17 @@ async fn a_summary_that_is_cut_does_not_cost_a_short_record_its_content() {
     reading(&model, page.clone()).await.prompt("Go.").await.unwrap();
     assert!(said(&model.requests()[3].items)[0].contains(&page));
 }
+
+#[tokio::test(start_paused = true)]
+async fn after_an_overflow_earlier_input_is_kept_only_as_far_as_the_real_window_allows() {
+    let model = ScriptedModel::new().with_capabilities(window(128_000)).say("Done.").say("Done.");
+    let model = model.fail(error(ModelErrorKind::ContextOverflow)).say("Read.").say("Done.");
+    let session = reading(&model, String::new()).await;
+    let (pasted, latest) = ("a".repeat(20_000), "b".repeat(12_000));
+    for input in ["The task.", &pasted, &latest] {
+        session.prompt(input).await.unwrap();
+    }
+    let mut inputs = session.history().await.unwrap();
+    inputs.retain(|item| matches!(item, Item::User(_)));
+    assert!(inputs == [Item::User("The task.".into()), Item::User(latest)], "{}", inputs.len());
+}

@@ -17,15 +17,24 @@ const MOST_TRIES: usize = 6;
 const SHORT_RECORD: usize = 2_000;
 
 impl Run<'_> {
+    pub(crate) async fn compact(&mut self) -> Result<(), TurnError> {
+        self.compact_for(self.turn.capabilities().context_window).await
+    }
+
+    /// The real window is smaller than the history that overflowed it, whatever was configured.
+    pub(crate) async fn compact_after_overflow(&mut self) -> Result<(), TurnError> {
+        let window = self.turn.capabilities().context_window;
+        self.compact_for(window.min(self.conversation.transcript.tokens())).await
+    }
+
     /// The history changes only once there is a whole summary. The next Step then states the whole
     /// world again, so no rule or skill depends on the summary.
-    pub(crate) async fn compact(&mut self) -> Result<(), TurnError> {
+    async fn compact_for(&mut self, window: usize) -> Result<(), TurnError> {
         self.events.send(|| Event::Compacting);
         let summary = self.summary().await.map_err(|error| match error {
             TurnError::Model { error, .. } => TurnError::Compaction(error),
             other => other,
         })?;
-        let window = self.turn.capabilities().context_window;
         let conversation = &mut *self.conversation;
         let mut items =
             kept_inputs(conversation.transcript.items(), conversation.inputs_of_turn, window);

@@ -32,7 +32,7 @@ impl Run<'_> {
                 }
                 Ok(_) => {}
                 Err(error) if error.is_overflow() && self.conversation.can_compact() => {
-                    self.compact().await?;
+                    self.compact_after_overflow().await?;
                 }
                 Err(error) => return Err(error),
             }
