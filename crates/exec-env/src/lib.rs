@@ -6,7 +6,6 @@ mod group;
 mod local;
 mod policy;
 mod remote;
-mod temp;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod tools;

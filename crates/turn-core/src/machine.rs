@@ -30,6 +30,11 @@ pub trait Machine: Send + Sync {
     /// Makes all of the writes or none, even if the future is dropped.
     async fn write(&self, writes: &[FileWrite], access: Access<'_>) -> Result<(), MachineError>;
 
+    /// The folder that commands get as `TMPDIR`, if there is one.
+    fn temp_folder(&self) -> Option<PathBuf> {
+        None
+    }
+
     /// What tools must mask before they cut or stream anything from here.
     fn secrets(&self) -> Secrets {
         Secrets::default()

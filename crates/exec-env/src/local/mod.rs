@@ -29,7 +29,7 @@ use turn_core::{
 };
 
 use self::{bounds::Bounds, scratch::Scratch};
-use crate::{failure::cannot_read, temp, variables::Variables};
+use crate::{failure::cannot_read, variables::Variables};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -163,10 +163,7 @@ impl Environment for Local {
     }
 
     async fn inspect(&self, probes: &[Probe]) -> Result<Vec<Finding>, EnvironmentError> {
-        match temp::answer(probes, || self.temp().ok()) {
-            Some(findings) => Ok(findings),
-            None => self.folder.inspect(probes).await,
-        }
+        self.folder.inspect(probes).await
     }
 }
 
@@ -198,6 +195,10 @@ impl Machine for Local {
             transaction::commit(&writes)
         });
         committing.await.map_err(|error| MachineError::Unknown(error.to_string()))?
+    }
+
+    fn temp_folder(&self) -> Option<PathBuf> {
+        self.temp().ok()
     }
 
     fn secrets(&self) -> Secrets {

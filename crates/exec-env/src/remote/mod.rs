@@ -24,7 +24,6 @@ use turn_core::{
 
 pub use self::builder::RemoteBuilder;
 use self::{control::Control, link::Dialer, workers::Workers};
-use crate::temp;
 
 /// An environment behind `ssh`, `docker exec -i`, `kubectl exec -i` or the like. Nothing is
 /// installed there.
@@ -111,9 +110,6 @@ impl Environment for Remote {
     }
 
     async fn inspect(&self, probes: &[Probe]) -> Result<Vec<Finding>, EnvironmentError> {
-        if let Some(findings) = temp::answer(probes, || self.control.temp()) {
-            return Ok(findings);
-        }
         let records = self.control.ask(inspect::script(probes)).await;
         records.and_then(|records| inspect::findings(probes, records)).map_err(EnvironmentError)
     }
@@ -151,6 +147,10 @@ impl Machine for Remote {
         let committing = async move { files::commit(&workers, &script, &writes).await };
         let committed = self.dialer.tasks.spawn(committing).await;
         committed.map_err(|error| MachineError::Unknown(error.to_string()))?
+    }
+
+    fn temp_folder(&self) -> Option<PathBuf> {
+        self.control.temp()
     }
 
     fn secrets(&self) -> Secrets {

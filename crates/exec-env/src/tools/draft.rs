@@ -125,7 +125,7 @@ impl<'a> Draft<'a> {
     }
 
     async fn open(&mut self, name: &str) -> Result<&mut FileWrite, String> {
-        let path = self.site.path(name).await?;
+        let path = self.site.path(name)?;
         let known = self.writes.iter().position(|write| write.path == path);
         let place = known.unwrap_or(self.writes.len());
         if known.is_none() {

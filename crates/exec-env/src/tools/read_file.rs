@@ -27,7 +27,7 @@ struct Arguments {
 }
 
 async fn run(Arguments { path: name, offset, limit }: Arguments, site: Site) -> Outcome {
-    let path = site.path(&name).await?;
+    let path = site.path(&name)?;
     let Some(bytes) = site.read(&path).await? else {
         return Err(format!("{name} does not exist."));
     };

@@ -15,8 +15,6 @@ use turn_core::{
     Secrets, ToolOutput,
 };
 
-use crate::temp;
-
 /// The largest file that a tool reads or writes.
 pub(super) const MAX_FILE: usize = 16 << 20;
 const MAX_PATH: usize = 4096;
@@ -101,14 +99,14 @@ impl Site {
     }
 
     /// The absolute path, with `.` and `..` taken by their spelling alone.
-    pub(super) async fn path(&self, written: &str) -> Result<PathBuf, String> {
+    pub(super) fn path(&self, written: &str) -> Result<PathBuf, String> {
         if written.is_empty() || written.len() > MAX_PATH || written.contains('\0') {
             return Err(format!("A path must have 1 to {MAX_PATH} bytes, none of them NUL."));
         }
         let joined = match written.split_once('/') {
             Some(("~", rest)) => beneath(self.environment.home(), "home", rest)?,
             Some(("$TMPDIR" | "${TMPDIR}", rest)) => {
-                beneath(temp::find(&*self.environment).await, "temp", rest)?
+                beneath(self.environment.machine().and_then(Machine::temp_folder), "temp", rest)?
             }
             _ => self.cwd.join(written),
         };
