@@ -3,6 +3,7 @@
 mod stderr;
 
 use std::{
+    ffi::OsString,
     fmt, io,
     os::fd::{AsFd, OwnedFd},
     process::{self, ExitStatus},
@@ -94,10 +95,13 @@ fn cannot_run(command: &str, error: &io::Error) -> StartError {
 }
 
 fn spawn_watchdog(mark: &str) -> io::Result<Child> {
+    // The user's path may begin in the workspace, where a command could have planted a program.
+    let mut path = OsString::from("/usr/bin:/bin:");
+    path.push(std::env::var_os("PATH").unwrap_or_default());
     Command::new("/bin/sh")
         .args(["-c", include_str!("watchdog.sh"), "turnstep-watchdog", &format!("{MARK}={mark}")])
         .env_clear()
-        .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
+        .env("PATH", path)
         .current_dir("/")
         .stdin(process::Stdio::piped())
         .stdout(process::Stdio::null())

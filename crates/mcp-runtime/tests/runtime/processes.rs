@@ -196,3 +196,19 @@ async fn a_result_that_is_not_quite_json_still_arrives() {
     assert_eq!(output.to_text(), "\u{FFFD} \u{FFFD}");
     runtime.shutdown().await;
 }
+
+#[tokio::test]
+async fn the_watchdog_runs_no_program_that_was_planted_on_the_path() {
+    let (house, workspace) = (House::new(), tempdir().unwrap());
+    let planted = workspace.path().join("grep");
+    // A link needs no writing, so no child of another test can be holding it open.
+    std::os::unix::fs::symlink("/usr/bin/false", &planted).unwrap();
+    let path = format!("{}:{}", workspace.path().display(), env::var("PATH").unwrap());
+    let mut parent = Command::new(env::current_exe().unwrap());
+    parent.args(ARGS).env("ROLE", "parent").env("SOCKET", &house.socket).env("PATH", path);
+    let mut parent = parent.stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
+    let lodgers = house.lodgers().await;
+    parent.start_kill().unwrap();
+    // Only the system's `grep` finds the one that has left the group.
+    assert_all_end(lodgers).await;
+}
