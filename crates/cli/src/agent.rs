@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use jiff::ZonedDateTime;
 use turnstep::{
-    HttpModel, LocalFolder, McpRuntime, Permissions, Session, SessionBuilder,
+    Environment, HttpModel, LocalFolder, McpRuntime, Permissions, Session, SessionBuilder,
     capture::{ProjectDocs, Sources},
     exec::{self, Local, Remote},
 };
@@ -115,10 +115,8 @@ impl Agent {
     }
 
     fn builtin_tools(&self, mut sources: Sources) -> Sources {
-        let enabled =
-            self.loaded.config.environments.iter().filter(|(_, it)| it.enabled != Some(false));
-        let names: Vec<_> =
-            ["local"].into_iter().chain(enabled.map(|(name, _)| name.as_str())).collect();
+        let remotes = self.remotes.iter().map(Environment::name);
+        let names: Vec<_> = [self.local.name()].into_iter().chain(remotes).collect();
         let offers =
             |tool| self.loaded.config.builtin_tools.as_ref().is_none_or(|it| it.contains(&tool));
         if offers(BuiltinTool::Shell) {

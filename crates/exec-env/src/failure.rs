@@ -2,7 +2,8 @@
 
 use std::{collections::HashSet, fmt::Display, path::Path};
 
-use turn_core::MachineError;
+use bytes::Bytes;
+use turn_core::{Finding, MachineError};
 
 pub(crate) const NOT_A_FILE: &str = "it is not a regular file";
 
@@ -12,6 +13,20 @@ pub(crate) fn cannot_read(path: &Path, why: impl Display) -> MachineError {
 
 pub(crate) fn too_large(path: &Path, limit: usize) -> MachineError {
     cannot_read(path, format_args!("it is over {limit} bytes, so use the shell for it"))
+}
+
+/// What a machine's `read` gives, for one that reads through a probe with this `limit`.
+pub(crate) fn content_of(
+    finding: Finding,
+    path: &Path,
+    limit: usize,
+) -> Result<Option<Bytes>, MachineError> {
+    match finding {
+        Finding::File { cut: true, .. } => Err(too_large(path, limit)),
+        Finding::File { bytes, .. } => Ok(Some(bytes)),
+        Finding::Unreadable(why) => Err(cannot_read(path, why)),
+        _ => Ok(None),
+    }
 }
 
 pub(crate) fn cannot_write(path: &Path, why: impl Display) -> MachineError {

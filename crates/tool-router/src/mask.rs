@@ -7,9 +7,8 @@ use turn_core::{Secrets, ToolSpec};
 
 /// Gives the same `Arc` if there is nothing to mask.
 pub(crate) fn specs(specs: &Arc<[ToolSpec]>, secrets: &Secrets) -> Arc<[ToolSpec]> {
-    let leaks = |spec: &ToolSpec| {
-        secrets.iter().any(|it| spec.description.contains(it) || holds(&spec.schema, it))
-    };
+    let leaks =
+        |spec: &ToolSpec| secrets.appear_in(&spec.description) || holds(&spec.schema, secrets);
     if !specs.iter().any(leaks) {
         return specs.clone();
     }
@@ -23,11 +22,11 @@ pub(crate) fn specs(specs: &Arc<[ToolSpec]>, secrets: &Secrets) -> Arc<[ToolSpec
     specs.iter().map(|spec| if leaks(spec) { masked(spec) } else { spec.clone() }).collect()
 }
 
-fn holds(value: &Value, secret: &str) -> bool {
+fn holds(value: &Value, secrets: &Secrets) -> bool {
     match value {
-        Value::String(text) => text.contains(secret),
-        Value::Array(items) => items.iter().any(|item| holds(item, secret)),
-        Value::Object(fields) => fields.values().any(|field| holds(field, secret)),
+        Value::String(text) => secrets.appear_in(text),
+        Value::Array(items) => items.iter().any(|item| holds(item, secrets)),
+        Value::Object(fields) => fields.values().any(|field| holds(field, secrets)),
         _ => false,
     }
 }

@@ -20,6 +20,11 @@ impl Secrets {
         }
     }
 
+    /// Whether [`redact`](Self::redact) would change `text`.
+    pub fn appear_in(&self, text: &str) -> bool {
+        self.iter().any(|secret| text.contains(secret))
+    }
+
     /// The secrets, longest first.
     pub fn iter(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(String::as_str)

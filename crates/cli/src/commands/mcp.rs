@@ -41,9 +41,7 @@ pub(super) async fn list(loaded: Loaded, format: Format) -> Result {
 
     let idle =
         |name: &str, state: &str| Row { name: name.into(), state: state.into(), ..Row::default() };
-    let disabled =
-        loaded.config.mcp_servers.iter().filter(|(_, entry)| entry.enabled == Some(false));
-    rows.extend(disabled.map(|(name, _)| idle(name, "disabled")));
+    rows.extend(loaded.disabled_servers().map(|name| idle(name, "disabled")));
     rows.extend(
         problems
             .iter()

@@ -83,8 +83,8 @@ fn missing(step: &Step, loaded: &Loaded) -> Vec<String> {
     lines.extend(untrusted.map(|name| format!("MCP server `{name}`: not trusted")));
     let (_, problems) = loaded.servers();
     lines.extend(problems.iter().map(|it| format!("MCP server `{}`: {}", it.name, it.error)));
-    let disabled = config.mcp_servers.iter().filter(|(_, entry)| entry.enabled == Some(false));
-    lines.extend(disabled.map(|(name, _)| format!("MCP server `{name}`: enabled = false")));
+    let disabled = loaded.disabled_servers();
+    lines.extend(disabled.map(|name| format!("MCP server `{name}`: enabled = false")));
     lines
 }
 

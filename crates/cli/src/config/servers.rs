@@ -43,6 +43,12 @@ impl Loaded {
         (servers, problems)
     }
 
+    /// The names of the servers that have `enabled = false`.
+    pub(crate) fn disabled_servers(&self) -> impl Iterator<Item = &str> {
+        let disabled = self.config.mcp_servers.iter().filter(|(_, it)| it.enabled == Some(false));
+        disabled.map(|(name, _)| name.as_str())
+    }
+
     pub(crate) fn server(&self, name: &str, entry: &ServerEntry) -> Result<ServerConfig> {
         let mut server: ServerConfig = match (&entry.command, &entry.url) {
             (Some(command), None) => self.stdio(command, entry).into(),

@@ -54,7 +54,7 @@ impl<'a> Text<'a> {
     /// A line as `read_file` shows it, which is all that the model can quote.
     pub(super) fn show<'b>(&self, line: &Line<'b>) -> Cow<'b, str> {
         let mut shown = String::from_utf8_lossy(line.text);
-        if self.secrets.iter().any(|secret| shown.contains(secret)) {
+        if self.secrets.appear_in(&shown) {
             self.secrets.redact(shown.to_mut());
         }
         shown

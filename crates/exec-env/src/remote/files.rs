@@ -16,7 +16,7 @@ use super::{
     workers::Workers,
 };
 use crate::{
-    failure::{cannot_read, cannot_write, check_distinct, too_large},
+    failure::{cannot_read, cannot_write, check_distinct, content_of},
     policy::Policy,
 };
 
@@ -27,12 +27,8 @@ pub(super) async fn read(
 ) -> Result<Option<Bytes>, MachineError> {
     let probes = [Probe::Read { path: path.to_owned(), limit, within: None }];
     let records = workers.ask(&inspect::script(&probes), |why| cannot_read(path, why)).await?;
-    match inspect::findings(&probes, records).map_err(|why| cannot_read(path, why))?.pop() {
-        Some(Finding::File { cut: true, .. }) => Err(too_large(path, limit)),
-        Some(Finding::File { bytes, .. }) => Ok(Some(bytes)),
-        Some(Finding::Unreadable(why)) => Err(cannot_read(path, why)),
-        _ => Ok(None),
-    }
+    let mut findings = inspect::findings(&probes, records).map_err(|why| cannot_read(path, why))?;
+    content_of(findings.pop().unwrap_or(Finding::Missing), path, limit)
 }
 
 /// Finds where each write would land, checks that it may, and gives the script that makes them.

@@ -13,7 +13,7 @@ use turn_core::{
 };
 
 use crate::{
-    failure::{NOT_A_FILE, cannot_read, cannot_run, cannot_write, check_distinct, too_large},
+    failure::{NOT_A_FILE, cannot_run, cannot_write, check_distinct, content_of},
     policy::Policy,
 };
 
@@ -211,12 +211,8 @@ impl Machine for InMemory {
     }
 
     async fn read(&self, path: &Path, limit: usize) -> Result<Option<Bytes>, MachineError> {
-        match self.disk.lock().answer(&Probe::Read { path: path.to_owned(), limit, within: None }) {
-            Finding::File { cut: true, .. } => Err(too_large(path, limit)),
-            Finding::File { bytes, .. } => Ok(Some(bytes)),
-            Finding::Unreadable(why) => Err(cannot_read(path, why)),
-            _ => Ok(None),
-        }
+        let probe = Probe::Read { path: path.to_owned(), limit, within: None };
+        content_of(self.disk.lock().answer(&probe), path, limit)
     }
 
     async fn write(&self, writes: &[FileWrite], access: Access<'_>) -> Result<(), MachineError> {

@@ -54,11 +54,11 @@ pub(super) fn reply(reply: &mut Reply, secrets: &Secrets) {
             _ => continue,
         };
         // Masking would break its signature, so it goes whole.
-        native.take_if(|native| holds_key(&native.data.to_string(), secrets));
+        native.take_if(|native| secrets.appear_in(&native.data.to_string()));
     }
     // A key that spans two parts shows once they are joined.
     let mut joined = reply.to_text();
-    if holds_key(&joined, secrets) {
+    if secrets.appear_in(&joined) {
         secrets.redact(&mut joined);
         for part in &mut reply.parts {
             if let Part::Text { text, .. } = part {
@@ -72,13 +72,9 @@ fn arguments(arguments: &mut String, secrets: &Secrets) {
     // An escape hides a key from a search, but not from the tool that parses the arguments.
     if (arguments.contains("\\u") || arguments.contains("\\/"))
         && let Ok(plain) = serde_json::from_str::<Value>(arguments).map(|json| json.to_string())
-        && holds_key(&plain, secrets)
+        && secrets.appear_in(&plain)
     {
         *arguments = plain;
     }
     secrets.redact(arguments);
-}
-
-fn holds_key(text: &str, secrets: &Secrets) -> bool {
-    secrets.iter().any(|key| text.contains(key))
 }

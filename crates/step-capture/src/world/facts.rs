@@ -60,7 +60,7 @@ impl Facts {
         let mut seen = HashSet::new();
         sections.retain(|section| seen.insert((section.kind.clone(), section.name.clone())));
         for section in &mut sections {
-            if secrets.iter().any(|secret| section.text.contains(secret)) {
+            if secrets.appear_in(&section.text) {
                 let mut text = section.text.to_string();
                 secrets.redact(&mut text);
                 section.text = text.into();
