@@ -12,7 +12,8 @@ use std::{
 
 use proptest::{prelude::*, test_runner::RngSeed};
 use turnstep::{
-    Item, ModelError, ModelErrorKind, Session, SessionBuilder, Tool, ToolSpec, TurnError,
+    Item, ModelError, ModelErrorKind, Native, Part, Reply, Session, SessionBuilder, Tool, ToolSpec,
+    TurnError,
     journal::{FileJournal, Journal, JournalError, MemoryJournal, Record, Recording},
     testing::{InMemory, ScriptedModel},
 };
@@ -118,6 +119,74 @@ async fn a_journal_cut_at_any_byte_resumes_and_runs_nothing_again() {
     "#);
 }
 
+#[tokio::test(start_paused = true)]
+async fn zeros_cost_only_the_turn_that_was_not_synced() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("one.jsonl");
+    record(&path).await;
+    let whole = fs::read_to_string(&path).unwrap();
+    let zeroed = |from: usize, to: usize| {
+        let mut bytes = whole.clone().into_bytes();
+        bytes[from..to].fill(0);
+        fs::write(&path, &bytes).unwrap();
+        bytes
+    };
+
+    let synced = whole.find("Pay twice.").unwrap();
+    let damaged = zeroed(synced, synced + 512);
+    assert!(matches!(FileJournal::open(&path), Err(JournalError::Damaged { line: 3, .. })));
+    assert_eq!(fs::read(&path).unwrap(), damaged);
+    let last_but_one = whole.rmatch_indices("turn_ended").nth(1).unwrap().0;
+    zeroed(last_but_one, last_but_one + 9);
+    assert!(matches!(FileJournal::open(&path), Err(JournalError::Damaged { .. })));
+
+    let last_call = whole[..whole.rfind(r#"{"call":"#).unwrap()].rfind('\n').unwrap() + 1;
+    for end in [last_call + 9, last_call + 200, whole.len()] {
+        let spoiled = zeroed(last_call, end);
+        assert_eq!(Recording::open(&path).unwrap().verify().unwrap(), 4);
+        let aside = FileJournal::open(&path).unwrap().set_aside().unwrap().to_owned();
+        assert_eq!(fs::read(&aside).unwrap(), spoiled[last_call..]);
+        fs::remove_file(aside).unwrap();
+
+        let model = ScriptedModel::new().say("");
+        let session = on_file(paying(&model), &path).await;
+        session.prompt("Well?").await.unwrap();
+        close(session).await;
+        let request = model.requests().remove(0);
+        assert_eq!(said(&request.items), ["Pay twice.", "Once more.", "Well?"]);
+        assert!(results(&request)[0].contains("it may have run"), "{:?}", results(&request));
+    }
+}
+
+fn thought_nested(levels: usize) -> Reply {
+    let data = (0..levels).fold(serde_json::json!("]\\\"["), |inner, _| serde_json::json!([inner]));
+    let native = Some(Native { origin: "scripted".to_owned(), data });
+    [Part::Reasoning { text: "Hm.".to_owned(), native }, Part::text("Deep.")].into_iter().collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reply_of_any_depth_is_read_back() {
+    for (levels, is_kept) in [(100, true), (120, false), (500, false)] {
+        let journal = MemoryJournal::default();
+        let model = ScriptedModel::new().reply(thought_nested(levels));
+        started(agent(&model).journal(journal.clone())).await.prompt("Think.").await.unwrap();
+        let stored = serde_json::to_string(journal.recording().records()).unwrap();
+        assert!(serde_json::from_str::<Vec<Record>>(&stored).is_ok(), "{levels}");
+        assert_eq!(stored.contains("native"), is_kept);
+    }
+}
+
+#[test]
+fn a_stored_reply_opens_as_deep_as_a_provider_can_send_it() {
+    for (levels, opens) in [(128, true), (300, false)] {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let record = Record::Reply { reply: thought_nested(levels), at: 0 };
+        FileJournal::open(file.path()).unwrap().append(&record).unwrap();
+        let read = Recording::open(&file).ok().map(|it| it.records().to_vec());
+        assert_eq!(read, opens.then_some(vec![record]));
+    }
+}
+
 /// Spares the disk thousands of syncs.
 struct NoSync(FileJournal);
 
@@ -142,7 +211,7 @@ proptest! {
     fn damage_is_reported_with_its_line_and_the_file_is_left_alone(
         place in any::<prop::sample::Index>(),
         lost in 0..400usize,
-        junk in prop::collection::vec(any::<u8>(), 0..9),
+        junk in prop::collection::vec(1..=u8::MAX, 0..9),
     ) {
         let whole = fs::read(VERSION_1).unwrap();
         let start = 30 + place.index(whole.len() - 900);
@@ -224,6 +293,15 @@ async fn a_full_disk_stops_the_turn_before_anything_unrecorded_happens_and_loses
         let resumed = started(agent(&model).journal(disk.0.clone())).await;
         assert_eq!(resumed.history().await.unwrap(), session.history().await.unwrap());
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_steer_that_cannot_be_recorded_is_handed_back() {
+    let disk = SmallDisk(MemoryJournal::default(), Arc::new(4.into()));
+    let model = ScriptedModel::new().then(|_| std::future::pending());
+    let mut turn = started(agent(&model).journal(disk)).await.prompt("Go.");
+    while !matches!(turn.next_event().await, Some(turnstep::Event::StepStarted { .. })) {}
+    assert_eq!(turn.control().steer("Left."), Err(turnstep::TooLate("Left.".into())));
 }
 
 #[tokio::test(start_paused = true)]

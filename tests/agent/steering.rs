@@ -2,7 +2,9 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::{sync::Notify, time::sleep};
 use turnstep::{
-    Event, ModelError, ModelErrorKind, Reply, SessionBuilder, TooLate, testing::ScriptedModel,
+    Event, ModelError, ModelErrorKind, Reply, SessionBuilder, TooLate,
+    journal::{Journal, MemoryJournal},
+    testing::ScriptedModel,
 };
 
 use crate::support::*;
@@ -74,5 +76,40 @@ async fn input_that_races_with_the_end_is_either_answered_or_handed_back() {
         let was_seen = said(&model.requests().last().unwrap().items).contains(&"More.");
         assert_eq!(steered, if was_seen { Ok(()) } else { Err(TooLate("More.".into())) });
         assert_eq!(control.steer("Late."), Err(TooLate("Late.".into())));
+    }
+}
+
+/// The steer comes while the server starts, while the model thinks, or during a call.
+#[tokio::test(start_paused = true)]
+async fn a_steer_is_in_the_journal_once_it_is_acknowledged() {
+    for seconds in [1, 3, 5] {
+        let wait = || sleep(Duration::from_secs(2));
+        let (journal, bank) = (MemoryJournal::default(), bank("dollars"));
+        bank.on_start(move || async move { (wait().await, true).1 });
+        let look = tool("look", move |_| wait());
+        let model = ScriptedModel::new()
+            .then(move |_| async move { (wait().await, Ok(calling(["look", "look"]))).1 })
+            .say("Done.");
+        let builder = agent(&model).mcp(serving(bank.config()).await).tool(look.clone());
+        let turn = started(builder.journal(journal.clone())).await.prompt("Go.");
+        sleep(Duration::from_secs(seconds)).await;
+        turn.control().steer("Left.").unwrap();
+        let acknowledged = journal.recording().records().len();
+        turn.await.unwrap();
+
+        let records = journal.recording().records().to_vec();
+        for killed_at in acknowledged..=records.len() {
+            let (mut left, next) = (MemoryJournal::default(), ScriptedModel::new().say(""));
+            records[..killed_at].iter().for_each(|record| left.append(record).unwrap());
+            started(agent(&next).journal(left)).await.prompt("Well?").await.unwrap();
+            let request = next.requests().remove(0);
+            assert_eq!(said(&request.items), ["Go.", "Left.", "Well?"], "{seconds} {killed_at}");
+            assert_well_formed(&request.items);
+            if killed_at == records.len() {
+                assert_eq!(results(&request), results(&model.requests()[1]));
+            }
+        }
+        let replayed = started(agent(&model).tool(look).replay(journal.recording())).await;
+        assert_eq!(replayed.prompt("Go.").await.unwrap().text, "Done.");
     }
 }

@@ -78,7 +78,7 @@ pub(crate) enum Command {
     Demo,
     /// Run one turn, and print the answer
     Run {
-        /// What to do; `-` reads it from stdin
+        /// What to do; piped text is added to it, and `-` reads it all from stdin
         prompt: String,
         /// Print one event a line
         #[arg(long)]

@@ -13,6 +13,7 @@ use turnstep::journal::{FileJournal, JournalError, Record, Recording};
 use crate::{
     error::{Error, Result},
     home::Dirs,
+    ui,
 };
 
 pub(crate) struct Stored {
@@ -27,7 +28,7 @@ pub(crate) fn choose(dirs: &Dirs, resume: Option<&str>) -> Result<Stored> {
 }
 
 /// An id holds the time, a tag for the directory and something random. The tag lets `last` pass
-/// over other directories' files unread, and find one whose first line a crash has torn.
+/// over other directories' files unread, and find one whose first lines are damaged.
 fn create(dirs: &Dirs) -> Stored {
     let time = Timestamp::now().strftime("%Y%m%d-%H%M%S");
     let id = format!("{time}-{}-{:06x}", tag(&dirs.cwd), fastrand::u32(..1 << 24));
@@ -46,7 +47,7 @@ pub(crate) fn list(dirs: &Dirs) -> Vec<Stored> {
 pub(crate) fn find(dirs: &Dirs, id: &str) -> Result<Stored> {
     let listed = |message: String| Error::usage(message).hint("`turnstep sessions` lists them");
     if id == "last" {
-        let newest = list(dirs).into_iter().find(|session| session.is_of(&dirs.cwd));
+        let newest = list(dirs).into_iter().find(|session| session.was_used_in(&dirs.cwd));
         return newest
             .ok_or_else(|| listed(format!("no session was recorded in {}", dirs.cwd.display())));
     }
@@ -67,32 +68,44 @@ impl Stored {
     /// Opens the journal to write to it, and waits up to a second for another writer to let go.
     /// If a process is killed while it starts a child, that child holds the lock until its `exec`.
     pub(crate) async fn open(&self) -> Result<FileJournal> {
+        let mut opened = FileJournal::open(&self.path);
         for _ in 0..50 {
-            match FileJournal::open(&self.path) {
-                Err(JournalError::InUse(_)) => tokio::time::sleep(Duration::from_millis(20)).await,
-                opened => return Ok(opened?),
+            if !matches!(opened, Err(JournalError::InUse(_))) {
+                break;
             }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+            opened = FileJournal::open(&self.path);
         }
-        Ok(FileJournal::open(&self.path)?)
+        let journal = opened?;
+        if let Some(path) = journal.set_aside() {
+            ui::warn(format!(
+                "the end of the last turn never reached the disk, so the session goes on from \
+                 before that; what is left of it is in {}",
+                path.display()
+            ));
+        }
+        Ok(journal)
     }
 
-    /// A conversation that was left before its first turn would hide the real one from `last`.
+    /// A conversation that was left before its first turn is not worth listing.
     pub(crate) fn discard_if_unused(&self) {
         if Recording::open_start(&self.path, 2).is_ok_and(|start| start.records().len() < 2) {
             let _ = fs::remove_file(&self.path);
         }
     }
 
-    fn is_of(&self, cwd: &Path) -> bool {
+    /// A crash can leave a file with no input in it, which must not hide the session before.
+    fn was_used_in(&self, cwd: &Path) -> bool {
         let own_tag = self.id.split('-').nth(2).filter(|_| self.id.len() == 29);
         if own_tag.is_some_and(|own| own != tag(cwd)) {
             return false;
         }
-        match Recording::open_start(&self.path, 1).unwrap_or_default().records() {
-            [Record::Session { cwd: recorded, .. }] => {
+        match Recording::open_start(&self.path, 3).as_ref().map(Recording::records) {
+            Ok([Record::Session { cwd: recorded, .. }, _, _]) => {
                 recorded.as_deref() == Some(&cwd.to_string_lossy())
             }
-            _ => own_tag.is_some(),
+            Ok(_) => false,
+            Err(_) => own_tag.is_some(),
         }
     }
 }

@@ -1,6 +1,5 @@
 //! Runs a reply's calls, each recorded before it starts.
 
-use parking_lot::Mutex;
 use step_capture::Sampled;
 use tool_router::CallObserver;
 use turn_core::{Item, Progress, ToolCall, ToolResult, Turn};
@@ -8,7 +7,7 @@ use turn_core::{Item, Progress, ToolCall, ToolResult, Turn};
 use crate::{
     Event, TurnError,
     event::Events,
-    journal::{Record, Recorder, now},
+    journal::{Record, Writer, now},
     run::Run,
 };
 
@@ -20,25 +19,23 @@ impl Run<'_> {
             message.iter_mut().for_each(|message| secrets.redact(message));
             events.send(|| Event::CallProgress { id: id.to_owned(), message, done, total });
         };
-        let recorder = Mutex::new(&mut self.conversation.recorder);
-        let (results, turn) =
-            sampled.run(&Witness { recorder, events: self.events }, on_progress).await;
+        let witness = Witness { journal: &self.conversation.journal, events: self.events };
+        let (results, turn) = sampled.run(&witness, on_progress).await;
         self.conversation.transcript.push(Item::Results(results));
-        self.conversation.recorder.check()?;
+        self.conversation.journal.check()?;
         Ok(turn.unless_cancelled(async { turn.clone() }).await?)
     }
 }
 
 struct Witness<'a> {
-    recorder: Mutex<&'a mut Recorder>,
+    journal: &'a Writer,
     events: &'a Events,
 }
 
 impl CallObserver for Witness<'_> {
     fn starting(&self, call: &ToolCall) -> Result<(), String> {
-        let mut recorder = self.recorder.lock();
-        recorder.write(|| Record::Call { id: call.id.clone(), at: now() });
-        if recorder.has_failed() {
+        self.journal.write(|| Record::Call { id: call.id.clone(), at: now() });
+        if self.journal.has_failed() {
             return Err("the session's journal cannot be written".to_owned());
         }
         self.events.send(|| Event::call_started(call));
@@ -46,7 +43,7 @@ impl CallObserver for Witness<'_> {
     }
 
     fn finished(&self, call: &ToolCall, result: &ToolResult) {
-        self.recorder.lock().write(|| Record::Result { result: result.clone(), at: now() });
+        self.journal.write(|| Record::Result { result: result.clone(), at: now() });
         self.events.send(|| Event::call_finished(call, result));
     }
 }

@@ -11,7 +11,8 @@ use crate::{
     conversation::Conversation,
     driver::Driver,
     journal::{
-        Journal, JournalError, Record, Recorder, Recording, Restored, answer_every_call, now,
+        Journal, JournalError, Record, Recorder, Recording, Restored, Writer, answer_every_call,
+        now,
     },
     replay::Player,
     transcript::Transcript,
@@ -136,15 +137,16 @@ impl SessionBuilder {
         let player =
             replay.map(|recording| Player::new(recording, &mut settings.id, sources.clone()));
 
+        let journal = Writer::new(journal);
         let (conversation, capturer) = if records.is_empty() {
-            let mut recorder = Recorder::new(journal);
+            let recorder = Recorder::new(journal.clone());
             let cwd =
                 settings.turn.clone().build().cwd().map(|it| it.to_string_lossy().into_owned());
             let id = settings.id.clone();
-            recorder.write(|| Record::Session { id, cwd, at: now(), history: history.clone() });
+            journal.write(|| Record::Session { id, cwd, at: now(), history: history.clone() });
             let transcript = Transcript::new(std::mem::take(&mut history), Bytes::new());
             (
-                Conversation { recorder, transcript, ..Conversation::default() },
+                Conversation { journal, recorder, transcript, ..Conversation::default() },
                 Capturer::new(sources),
             )
         } else {

@@ -41,11 +41,11 @@ impl Run<'_> {
         let text = format!("Your summary of the work so far, which it replaces:\n{summary}");
         items.push(Item::World(Section::new(SUMMARY, "", text).to_string()));
 
-        conversation.recorder.write(|| Record::Compacted { items: items.clone(), at: now() });
+        conversation.journal.write(|| Record::Compacted { items: items.clone(), at: now() });
         conversation.transcript = Transcript::new(items, Bytes::new());
         (conversation.known, conversation.is_compacted) = (None, true);
         self.events.send(|| Event::Compacted { summary });
-        conversation.recorder.check()
+        Ok(conversation.journal.check()?)
     }
 
     async fn summary(&mut self) -> Result<String, TurnError> {
@@ -60,11 +60,11 @@ impl Run<'_> {
             let request = Request::encode(&*self.model, Head::default(), &[Item::User(prompt)]);
             self.conversation.steps += 1;
             self.conversation.recorder.write_summary_step(self.conversation.steps, &request);
-            self.conversation.recorder.check()?;
+            self.conversation.journal.check()?;
             match self.send(&request, false).await {
                 Ok(reply) => {
                     let summary = reply.to_text().trim().to_owned();
-                    self.conversation.recorder.write(|| Record::Reply { reply, at: now() });
+                    self.conversation.journal.write(|| Record::Reply { reply, at: now() });
                     let empty = ModelError::new(ModelErrorKind::Malformed, "the summary is empty");
                     return if summary.is_empty() {
                         Err(TurnError::Compaction(empty))

@@ -2,16 +2,20 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
 use step_capture::{Step, World};
-use turn_core::{Capabilities, Head, Item, Model, Reply, Request};
+use turn_core::{Capabilities, Head, Item, Model, Part, Reply, Request};
 
 use crate::{
     Event, TurnError,
     builder::Settings,
     event::Events,
-    journal::{Record, Recorder, now},
+    journal::{Record, Recorder, Writer, now},
     transcript::{Transcript, tokens_in},
 };
+
+/// A store that reads its records with `serde_json` takes 128 levels, the record's own included.
+const DEEPEST_NATIVE: usize = 100;
 
 #[derive(Default)]
 pub(crate) struct Conversation {
@@ -28,16 +32,12 @@ pub(crate) struct Conversation {
     pub(crate) floor: usize,
     pub(crate) turns: u64,
     pub(crate) steps: u64,
+    pub(crate) journal: Writer,
     pub(crate) recorder: Recorder,
     pub(crate) warnings: Arc<[String]>,
 }
 
 impl Conversation {
-    pub(crate) fn add_input(&mut self, text: String) {
-        self.recorder.write(|| Record::Input { text: text.clone() });
-        self.pending.push(text);
-    }
-
     /// Appends what is new in the world and the pending input, and gives this Step's request.
     pub(crate) fn advance(
         &mut self,
@@ -63,7 +63,7 @@ impl Conversation {
         self.inputs_of_turn += input.len();
         self.steps += 1;
         self.recorder.write_step(self.steps, step, &news, items, forgot_reasoning, &request);
-        self.recorder.check()?;
+        self.journal.check()?;
         events.send(|| Event::StepStarted {
             step: self.steps,
             input,
@@ -74,7 +74,8 @@ impl Conversation {
 
     pub(crate) fn add_reply(&mut self, reply: &mut Reply) {
         self.transcript.make_ids_unique(reply);
-        self.recorder.write(|| Record::Reply { reply: reply.clone(), at: now() });
+        reply.parts.iter_mut().for_each(drop_native_if_too_deep);
+        self.journal.write(|| Record::Reply { reply: reply.clone(), at: now() });
         self.transcript.push(Item::Reply(reply.clone()));
         if std::mem::take(&mut self.is_compacted) {
             self.floor = self.transcript.tokens();
@@ -103,5 +104,20 @@ impl Conversation {
             }
             self.warnings = step.warnings().clone();
         }
+    }
+}
+
+fn drop_native_if_too_deep(part: &mut Part) {
+    fn fits(value: &Value, levels: usize) -> bool {
+        match value {
+            Value::Array(items) => levels > 0 && items.iter().all(|it| fits(it, levels - 1)),
+            Value::Object(fields) => levels > 0 && fields.values().all(|it| fits(it, levels - 1)),
+            _ => true,
+        }
+    }
+    if let Part::Text { native, .. } | Part::Reasoning { native, .. } | Part::Call { native, .. } =
+        part
+    {
+        native.take_if(|native| !fits(&native.data, DEEPEST_NATIVE));
     }
 }

@@ -59,7 +59,7 @@ impl Driver {
         let turn = turn.cancellation(wires.control.cancellation.clone()).build();
         (self.conversation.turns, self.conversation.inputs_of_turn) = (turn.id(), 0);
         self.conversation
-            .recorder
+            .journal
             .write(|| Record::Turn { model: turn.model().to_owned(), at: now() });
         wires.events.send(|| Event::TurnStarted { turn: turn.id() });
 
@@ -75,9 +75,9 @@ impl Driver {
         };
 
         let error = outcome.as_ref().err().map(TurnError::in_full);
-        self.conversation.recorder.write(|| Record::TurnEnded { error, at: now() });
-        if let (Ok(_), Err(error)) = (&outcome, self.conversation.recorder.sync().await) {
-            outcome = Err(error);
+        self.conversation.journal.write(|| Record::TurnEnded { error, at: now() });
+        if let (Ok(_), Err(error)) = (&outcome, self.conversation.journal.sync().await) {
+            outcome = Err(error.into());
         }
         wires.events.send(|| Event::ending(&outcome));
         let _ = wires.outcome.send(outcome);
@@ -86,6 +86,7 @@ impl Driver {
     async fn run(&mut self, job: Job, turn: Turn, wires: &Wires) -> Result<Answer, TurnError> {
         let steps = self.capturer.steps(&self.settings.model.secrets());
         let steps = steps.with_left_over(self.conversation.pending.len());
+        wires.control.inbox.open(self.conversation.journal.clone(), steps.secrets().clone());
         let mut run = Run {
             turn,
             model: self.settings.model.clone(),
@@ -103,7 +104,7 @@ impl Driver {
                 run.compact().await.map(|()| Answer { text: String::new(), usage: run.usage })
             }
         };
-        run.keep_input(wires.control.inbox.close());
+        run.conversation.pending.extend(wires.control.inbox.close());
         outcome
     }
 

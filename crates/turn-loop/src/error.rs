@@ -84,7 +84,8 @@ impl From<CaptureError> for TurnError {
     }
 }
 
-/// The turn had ended, so here is the input back. Start the next turn with it.
+/// The turn had ended, or could record no more, so here is the input back. Start the next turn
+/// with it.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("the turn has ended")]
 pub struct TooLate(pub String);

@@ -5,12 +5,11 @@ use std::{
 };
 
 use futures::{FutureExt, Stream, future::BoxFuture};
-use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::DropGuard;
 use turn_core::{CancellationToken, Usage};
 
-use crate::{Event, TooLate, TurnError, event::Events};
+use crate::{Event, TooLate, TurnError, event::Events, inbox::Inbox};
 
 /// A turn that is running, or waiting for the session's earlier ones.
 ///
@@ -36,7 +35,7 @@ pub(crate) struct Wires {
 impl TurnHandle {
     pub(crate) fn new(input: Option<String>) -> (Self, Wires) {
         let ((sender, events), (tell, outcome)) = (mpsc::unbounded_channel(), oneshot::channel());
-        let inbox = Arc::new(Inbox(Mutex::new(input.map(|input| vec![input]))));
+        let inbox = Arc::new(Inbox::new(input));
         let control = TurnControl { inbox, cancellation: CancellationToken::new() };
         let wires = Wires { events: Events(sender), outcome: tell, control: control.clone() };
         let cancel_on_drop = control.cancellation.clone().drop_guard();
@@ -96,38 +95,15 @@ pub struct TurnControl {
 impl TurnControl {
     /// Adds input, which the next Step carries. The turn will not end with an answer before that,
     /// and if it fails first, the input joins the next turn.
+    ///
+    /// Once the turn has started, `Ok` means that the input is in the journal. Input that the
+    /// journal cannot take is handed back.
     pub fn steer(&self, input: impl Into<String>) -> Result<(), TooLate> {
-        match &mut *self.inbox.0.lock() {
-            Some(inputs) => inputs.push(input.into()),
-            None => return Err(TooLate(input.into())),
-        }
-        Ok(())
+        self.inbox.push(input.into())
     }
 
     /// Ends every wait of the turn. Running calls are dropped, and each gets a result that says so.
     pub fn cancel(&self) {
         self.cancellation.cancel();
-    }
-}
-
-/// Input on its way into a turn. It holds `None` once the turn takes no more.
-#[derive(Debug)]
-pub(crate) struct Inbox(Mutex<Option<Vec<String>>>);
-
-impl Inbox {
-    pub(crate) fn take(&self) -> Vec<String> {
-        self.0.lock().as_mut().map(std::mem::take).unwrap_or_default()
-    }
-
-    /// Looking and closing are one act, so no input can slip in between them.
-    pub(crate) fn close_if_empty(&self) -> bool {
-        let mut inputs = self.0.lock();
-        inputs.take_if(|inputs| inputs.is_empty());
-        inputs.is_none()
-    }
-
-    /// Closes it, and gives what was left.
-    pub(crate) fn close(&self) -> Vec<String> {
-        self.0.lock().take().unwrap_or_default()
     }
 }

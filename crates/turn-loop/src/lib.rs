@@ -10,6 +10,7 @@ mod driver;
 mod error;
 mod event;
 mod handle;
+mod inbox;
 pub mod journal;
 mod prompt;
 mod replay;

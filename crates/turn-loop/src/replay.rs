@@ -102,7 +102,7 @@ impl Player {
         let transcript = &mut conversation.transcript;
         let head = Head { system: &settings.system, tools: &tools, cache_key: Some(&settings.id) };
         transcript.set_head(&settings.model, head, &tools);
-        let input = std::mem::take(&mut conversation.pending);
+        let input = step.take_its_input(&mut conversation.pending);
         let world = step.items.into_iter().filter(|item| matches!(item, Item::World(_)));
         world.chain(input.iter().cloned().map(Item::User)).for_each(|item| transcript.push(item));
 
@@ -125,8 +125,9 @@ impl Player {
         }
         events.send(|| Event::Replied { usage: reply.usage });
 
-        let mut open = OpenCalls::of(&reply);
-        while let Some(record) = self.records.pop_front_if(|record| open.note(record)) {
+        let (mut open, mut steers) = (OpenCalls::of(&reply), Vec::new());
+        let is_input = |record: &Record| matches!(record, Record::Input { .. });
+        while let Some(record) = self.records.pop_front_if(|it| open.note(it) || is_input(it)) {
             let call = |id: &str| reply.calls().find(|call| call.id == id);
             let event = match &record {
                 Record::Call { id, .. } => call(id).map(Event::call_started),
@@ -136,7 +137,9 @@ impl Player {
                 _ => None,
             };
             event.into_iter().for_each(|event| events.send(|| event));
+            steers.extend(Some(record).filter(is_input));
         }
+        steers.into_iter().rev().for_each(|steer| self.records.push_front(steer));
         [Item::Reply(reply)].into_iter().chain(open.close()).for_each(|item| transcript.push(item));
     }
 }

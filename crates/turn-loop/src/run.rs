@@ -7,7 +7,7 @@ use tracing::{Instrument, info_span};
 use turn_core::{Model, Turn, Usage};
 
 use crate::{
-    Answer, TurnError, builder::Settings, conversation::Conversation, event::Events, handle::Inbox,
+    Answer, TurnError, builder::Settings, conversation::Conversation, event::Events, inbox::Inbox,
 };
 
 /// One turn while it runs.
@@ -42,7 +42,7 @@ impl Run<'_> {
 
     /// Gives the model's words if it called no tool.
     async fn step(&mut self) -> Result<Option<String>, TurnError> {
-        self.keep_input(self.inbox.take());
+        self.conversation.pending.extend(self.inbox.take());
         if self.conversation.is_nearly_full(self.turn.capabilities()) {
             self.compact().await?;
         }
@@ -53,13 +53,5 @@ impl Run<'_> {
         }
         self.turn = self.act(sampled).await?;
         Ok(None)
-    }
-
-    /// The one place where input enters. It stays pending until a Step carries it.
-    pub(crate) fn keep_input(&mut self, inputs: Vec<String>) {
-        for mut input in inputs {
-            self.steps.secrets().redact(&mut input);
-            self.conversation.add_input(input);
-        }
     }
 }

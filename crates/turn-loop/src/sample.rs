@@ -67,7 +67,7 @@ impl Run<'_> {
                 return Err(TurnError::Model { error, attempts });
             }
             let pause = pauses.next().unwrap_or(longest_pause).clamp(asked, longest_pause);
-            self.conversation.recorder.write(|| Record::Retry { reason: error.message.clone() });
+            self.conversation.journal.write(|| Record::Retry { reason: error.message.clone() });
             let pause_ms = pause.as_millis() as u64;
             self.events.send(|| Event::Retrying { reason: error.message, pause_ms });
             self.turn.unless_cancelled(sleep(pause)).await?;

@@ -1,7 +1,3 @@
-use std::io::{self, Read};
-
-use turnstep::capture::decode_text;
-
 use crate::{
     agent::Agent,
     args::{GlobalFlags, SessionFlags},
@@ -9,9 +5,6 @@ use crate::{
     sessions,
     ui::{self, Console, Line, Mode, Signals},
 };
-
-/// Far more than any model takes.
-const LARGEST_PROMPT: u64 = 16 * 1024 * 1024;
 
 pub(super) async fn run(
     global: &GlobalFlags,
@@ -21,7 +14,7 @@ pub(super) async fn run(
 ) -> Result {
     let (loader, loaded, model) = super::load_with_model(global)?;
     let stored = sessions::choose(&loaded.dirs, flags.resume.as_deref())?;
-    let prompt = if prompt == "-" { read_stdin()? } else { prompt };
+    let prompt = ui::prompt_with_stdin(prompt).await?;
     if prompt.trim().is_empty() {
         return Err(Error::usage("the prompt is empty")
             .hint("say what to do: turnstep run \"Fix the tests\""));
@@ -41,14 +34,4 @@ pub(super) async fn run(
     let outcome = outcome.await;
     agent.shutdown().await;
     outcome
-}
-
-fn read_stdin() -> Result<String> {
-    let mut bytes = Vec::new();
-    io::stdin().take(LARGEST_PROMPT + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > LARGEST_PROMPT {
-        return Err(Error::usage("the prompt is larger than 16 MiB")
-            .hint("save it to a file, and name that"));
-    }
-    Ok(decode_text(&bytes))
 }

@@ -7,6 +7,7 @@ mod keyboard;
 mod notices;
 mod progress;
 mod signals;
+mod stdin;
 
 use std::{
     borrow::Cow,
@@ -23,6 +24,7 @@ pub(crate) use self::{
     notices::Notices,
     progress::{changes, tokens},
     signals::Signals,
+    stdin::prompt_with_stdin,
 };
 
 pub(crate) const PLAIN: Style = Style::new();

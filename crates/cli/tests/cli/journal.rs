@@ -247,3 +247,23 @@ fn promise_9_every_step_can_be_replayed() {
         assert_eq!(bench.run(&["replay", "last", "--json"]).json()["requests"], 5);
     }
 }
+
+#[test]
+fn a_power_cut_spares_the_finished_turns() {
+    let bench = Bench::new();
+    bench.model.follow(|_, _| say("Noted."));
+    bench.run(&["run", "Pay invoice 77"]).ok();
+    let path = bench.journals().remove(0);
+    let synced = fs::read(&path).unwrap();
+    fs::write(&path, [&synced[..], &[0; 4096], b"rest of a line\n"].concat()).unwrap();
+    let (_, tail) = path.file_name().unwrap().to_str().unwrap().split_at(15);
+    let first_line = synced.split_inclusive(|byte| *byte == b'\n').next().unwrap();
+    for (second, left) in [&[][..], &[0; 512], first_line].into_iter().enumerate() {
+        fs::write(path.with_file_name(format!("29991231-23595{second}{tail}")), left).unwrap();
+    }
+
+    let run = bench.run(&["run", "--resume", "last", "Go on"]).ok();
+    assert!(run.stderr.contains("never reached the disk"), "{run}");
+    assert!(bench.model.request(2).has("invoice 77"));
+    assert_eq!(bench.run(&["replay", "last", "--json"]).json()["requests"], 2);
+}

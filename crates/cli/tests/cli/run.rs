@@ -224,3 +224,32 @@ fn a_conversation_takes_its_lines_from_a_pipe_too() {
     ");
     assert!(bench.model.request(2).has("First."));
 }
+
+#[test]
+fn the_text_of_a_pipe_or_a_file_joins_the_prompt() {
+    let bench = Bench::new();
+    bench.model.follow(|_, _| say("Fine."));
+    bench.shell("printf '+a line\\r\\n' | \"$0\" run Review.").ok();
+    bench.pipe("\u{feff}+a line\n", &["run", "Review."]).ok();
+    bench.pipe("\n", &["run", "Review."]).ok();
+    let joined = r#""Review.\n\n<stdin>\n+a line\n</stdin>""#;
+    assert!(bench.model.request(1).has(joined) && bench.model.request(2).has(joined));
+    assert!(bench.model.request(3).has(r#""Review.""#));
+    assert_snapshot!(bench.pipe(b"\x89PNG\0", &["run", "Review."]), @r"
+    $ turnstep run Review.
+    [stderr]
+    error: stdin holds binary data, not text
+    hint: save it to a file, and name that
+    [exit 2]
+    ");
+}
+
+#[test]
+fn waiting_for_a_pipe_is_announced() {
+    let bench = Bench::new();
+    bench.model.will([say("Fine.")]);
+    // The pipe gets its text only after turnstep has said something.
+    let script = "mkfifo said; { read -r line <said; echo \"$line\"; } | \"$0\" run Go. 2>said";
+    bench.shell(script).ok();
+    assert!(bench.model.request(1).has("waiting for stdin to end; to send none, add"));
+}

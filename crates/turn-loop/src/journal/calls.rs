@@ -44,6 +44,21 @@ impl OpenCalls {
     }
 }
 
+/// The ids of the last reply's calls that no record mentions.
+pub(super) fn not_started(records: &[Record]) -> Vec<String> {
+    let mut ids = Vec::new();
+    for record in records {
+        match record {
+            Record::Reply { reply, .. } => ids = reply.calls().map(|it| it.id.clone()).collect(),
+            Record::Call { id, .. } => ids.retain(|it| it != id),
+            Record::Result { result, .. } => ids.retain(|it| *it != result.call_id),
+            Record::Input { .. } => {}
+            _ => ids.clear(),
+        }
+    }
+    ids
+}
+
 /// Mends a history from elsewhere, which a provider would otherwise reject.
 pub(crate) fn answer_every_call(history: impl IntoIterator<Item = Item>) -> Vec<Item> {
     let (mut mended, mut open) = (Vec::new(), OpenCalls::default());

@@ -1,6 +1,6 @@
 use std::{
     fs::{DirBuilder, File, TryLockError},
-    io::{self, BufReader, Write},
+    io::{self, BufReader, Seek, SeekFrom, Write},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
     sync::Arc,
@@ -9,8 +9,9 @@ use std::{
 use turn_core::async_trait;
 
 use super::{
-    Journal, JournalError, Record,
-    lines::{self, End},
+    Journal, JournalError, Record, calls,
+    lines::{self, Contents, End},
+    now,
 };
 
 /// A line buffer that grew past this is not kept.
@@ -27,12 +28,14 @@ pub struct FileJournal {
     is_torn: bool,
     is_new: bool,
     line: Vec<u8>,
+    set_aside: Option<PathBuf>,
 }
 
 impl FileJournal {
     /// Opens the journal at `path`, or makes it and its folders, and locks it until it is dropped.
     ///
-    /// A last line that a crash tore is dropped at the first append. Any other damage is an error.
+    /// A last line that a crash tore is dropped at the first append, and what a power cut spoiled of
+    /// the last turn is [set aside](Self::set_aside). Any other damage is an error.
     /// Just after a `kill -9`, a child that was being started may hold the lock for a moment more.
     pub fn open(path: impl Into<PathBuf>) -> Result<Self, JournalError> {
         let path = path.into();
@@ -45,10 +48,37 @@ impl FileJournal {
             TryLockError::WouldBlock => JournalError::InUse(path.clone()),
             TryLockError::Error(source) => failed(source),
         })?;
-        let (records, end) = lines::read(BufReader::new(&file), &path, usize::MAX)?;
+        let Contents { records, end, has_holes } =
+            lines::read(BufReader::new(&file), &path, usize::MAX)?;
         let is_torn = file.metadata().map_err(failed)?.len() > end.byte;
-        let is_new = records.is_empty();
-        Ok(Self { path, file: Arc::new(file), records, end, is_torn, is_new, line: Vec::new() })
+        let (file, is_new, line) = (Arc::new(file), records.is_empty(), Vec::new());
+        let mut journal = Self { path, file, records, end, is_torn, is_new, line, set_aside: None };
+        if has_holes {
+            journal.set_tail_aside().map_err(|source| journal.failed(source))?;
+        }
+        Ok(journal)
+    }
+
+    /// Where the end of the file was copied to, if opening it found that spoiled by a power cut.
+    pub fn set_aside(&self) -> Option<&Path> {
+        self.set_aside.as_deref()
+    }
+
+    fn set_tail_aside(&mut self) -> io::Result<()> {
+        let path = self.path.with_added_extension(format!("{}.torn", now()));
+        let mut copy = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
+        (&*self.file).seek(SeekFrom::Start(self.end.byte))?;
+        io::copy(&mut &*self.file, &mut copy)?;
+        copy.sync_all()?;
+        self.set_aside = Some(path);
+        self.file.set_len(self.end.byte)?;
+        // The records that are lost may have said that these calls started.
+        for id in calls::not_started(&self.records) {
+            let record = Record::Call { id, at: now() };
+            self.write(&record)?;
+            self.records.push(record);
+        }
+        Ok(())
     }
 
     fn write(&mut self, record: &Record) -> io::Result<()> {

@@ -12,6 +12,9 @@ use super::{JournalError, Record};
 const FORMAT: u64 = 1;
 const LONGEST_LINE: u64 = 1 << 30;
 
+/// JSON that a provider sent has at most 128 levels, and a record adds a few around it.
+const DEEPEST_LINE: usize = 160;
+
 /// A line is `{"sum":"xxxxxxxx",` and then what that covers.
 const SUM_START: usize = r#"{"sum":""#.len();
 const COVERED_START: usize = r#"{"sum":"xxxxxxxx","#.len();
@@ -47,17 +50,27 @@ impl End {
     }
 }
 
-/// Reads up to `most` records. A last line with no end was torn by a crash, and is passed over.
+pub(super) struct Contents {
+    pub(super) records: Vec<Record>,
+    pub(super) end: End,
+    /// Whether what follows the end has blocks that a power cut kept from the disk.
+    pub(super) has_holes: bool,
+}
+
+/// Reads up to `most` records. It passes over a last line that a crash tore, and over the rest of a
+/// turn that was never synced once that reads as zeros.
 pub(super) fn read(
     mut file: impl BufRead,
     path: &Path,
     most: usize,
-) -> Result<(Vec<Record>, End), JournalError> {
+) -> Result<Contents, JournalError> {
+    let failed = |source| JournalError::Io { path: path.into(), source };
     let (mut records, mut end, mut line) = (Vec::new(), End::default(), Vec::new());
     while records.len() < most {
-        line.clear();
-        let read = file.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line);
-        let length = read.map_err(|source| JournalError::Io { path: path.into(), source })? as u64;
+        let length = next_line(&mut file, &mut line).map_err(failed)?;
+        if line.contains(&0) && is_unsynced(&mut file).map_err(failed)? {
+            return Ok(Contents { records, end, has_holes: true });
+        }
         if !line.ends_with(b"\n") && length < LONGEST_LINE {
             break;
         }
@@ -74,7 +87,27 @@ pub(super) fn read(
         records.push(record);
         end = End { byte: end.byte + length, sum };
     }
-    Ok((records, end))
+    Ok(Contents { records, end, has_holes: false })
+}
+
+fn next_line(file: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<u64> {
+    line.clear();
+    Ok(file.take(LONGEST_LINE).read_until(b'\n', line)? as u64)
+}
+
+/// Each turn is synced before the next begins, so only the last can have been lost to a power cut.
+fn is_unsynced(rest: &mut impl BufRead) -> io::Result<bool> {
+    let mut line = Vec::new();
+    let (mut has_begun, mut has_ended) = (false, false);
+    while next_line(rest, &mut line)? > 0 {
+        let is = |kind: &[u8]| line.get(COVERED_START..).is_some_and(|it| it.starts_with(kind));
+        let ends = is(br#""record":{"turn_ended""#);
+        if has_ended || has_begun && ends {
+            return Ok(false);
+        }
+        (has_begun, has_ended) = (has_begun || is(br#""record":{"turn""#), ends);
+    }
+    Ok(true)
 }
 
 fn format_of(line: &[u8]) -> Option<u64> {
@@ -93,6 +126,29 @@ fn decode(line: &[u8], before: End) -> Result<(Record, u32), String> {
             "its checksum is wrong, so it was changed or a line before it is missing".to_owned()
         );
     }
-    let Line { record } = serde_json::from_slice(line).map_err(|error| error.to_string())?;
-    Ok((record, sum))
+    let parsed = serde_json::from_slice(line).or_else(|error| {
+        if depth(line) > DEEPEST_LINE {
+            return Err(error);
+        }
+        let mut parser = serde_json::Deserializer::from_slice(line);
+        parser.disable_recursion_limit();
+        Line::deserialize(&mut parser)
+    });
+    Ok((parsed.map_err(|error| error.to_string())?.record, sum))
+}
+
+fn depth(json: &[u8]) -> usize {
+    let (mut depth, mut deepest, mut is_quoted) = (0usize, 0, false);
+    let mut bytes = json.iter();
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => is_quoted = !is_quoted,
+            b'[' | b'{' if !is_quoted => depth += 1,
+            b']' | b'}' if !is_quoted => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        deepest = deepest.max(depth);
+    }
+    deepest
 }

@@ -11,6 +11,7 @@ mod recording;
 mod restore;
 mod timeline;
 mod worlds;
+mod writer;
 
 use std::{io, path::PathBuf, sync::Arc};
 
@@ -25,6 +26,7 @@ pub(crate) use self::{
     recorder::Recorder,
     restore::Restored,
     worlds::Worlds,
+    writer::Writer,
 };
 pub use self::{
     compare::Difference,

@@ -30,7 +30,7 @@ pub enum Record {
         /// When.
         at: u64,
     },
-    /// The user said something, which is pending until the next Step.
+    /// The user said something, which is pending until a Step carries it.
     Input {
         /// The words.
         text: String,
@@ -111,6 +111,14 @@ pub struct StepRecord {
     pub(crate) memory: Option<Arc<Memory>>,
     pub(crate) request: Patch,
     pub(crate) sha256: String,
+}
+
+impl StepRecord {
+    /// Takes what it carried from `pending`. Input that came during its capture stays.
+    pub(crate) fn take_its_input(&self, pending: &mut Vec<String>) -> Vec<String> {
+        let count = self.items.iter().filter(|item| matches!(item, Item::User(_))).count();
+        pending.drain(..count.min(pending.len())).collect()
+    }
 }
 
 fn is_default(flag: &bool) -> bool {

@@ -1,19 +1,15 @@
-//! Writes a session's records, if it has a journal.
+//! Makes the record of each Step, as what differs from the Step before.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::sync::Arc;
 
 use step_capture::{ChangeKind, Memory, Step, World, WorldDiff};
 use turn_core::{Item, Request};
 
-use super::{Journal, JournalError, Record, StepRecord, now, patch::Differ};
-use crate::TurnError;
+use super::{Record, StepRecord, Writer, now, patch::Differ};
 
 #[derive(Default)]
 pub(crate) struct Recorder {
-    journal: Option<Box<dyn Journal>>,
-    /// Records that could not be written yet. They go first, so the journal never has a gap.
-    backlog: VecDeque<Record>,
-    failure: Option<JournalError>,
+    writer: Writer,
     pub(super) differ: Differ,
     pub(super) world: World,
     pub(super) own_tools: Vec<String>,
@@ -21,37 +17,8 @@ pub(crate) struct Recorder {
 }
 
 impl Recorder {
-    pub(crate) fn new(journal: Option<Box<dyn Journal>>) -> Self {
-        Self { journal, ..Self::default() }
-    }
-
-    /// A failure is kept for [`check`](Self::check), which comes before every side effect.
-    pub(crate) fn write(&mut self, record: impl FnOnce() -> Record) {
-        let Some(journal) = &mut self.journal else { return };
-        self.backlog.push_back(record());
-        self.failure = None;
-        while let Some(record) = self.backlog.front() {
-            if let Err(error) = journal.append(record) {
-                self.failure = Some(error);
-                return;
-            }
-            self.backlog.pop_front();
-        }
-    }
-
-    pub(crate) fn has_failed(&self) -> bool {
-        !self.backlog.is_empty()
-    }
-
-    pub(crate) fn check(&mut self) -> Result<(), TurnError> {
-        self.failure.take().map_or(Ok(()), |error| Err(error.into()))
-    }
-
-    pub(crate) async fn sync(&mut self) -> Result<(), TurnError> {
-        if let Some(journal) = &mut self.journal {
-            journal.sync().await?;
-        }
-        self.check()
+    pub(crate) fn new(writer: Writer) -> Self {
+        Self { writer, ..Self::default() }
     }
 
     pub(crate) fn write_step(
@@ -63,7 +30,7 @@ impl Recorder {
         forgot_reasoning: bool,
         request: &Request,
     ) {
-        if self.journal.is_none() {
+        if !self.writer.has_journal() {
             return;
         }
         let changes = news.changes().to_vec();
@@ -78,13 +45,13 @@ impl Recorder {
             self.memory = step.memory().clone();
             record.memory = Some(self.memory.clone());
         }
-        self.write(|| Record::Step(Box::new(record)));
+        self.writer.write(|| Record::Step(Box::new(record)));
     }
 
     pub(crate) fn write_summary_step(&mut self, number: u64, request: &Request) {
-        if self.journal.is_some() {
+        if self.writer.has_journal() {
             let record = StepRecord { is_summary: true, ..self.record_of(number, request) };
-            self.write(|| Record::Step(Box::new(record)));
+            self.writer.write(|| Record::Step(Box::new(record)));
         }
     }
 

@@ -30,7 +30,7 @@ impl Recording {
         let path = path.as_ref();
         let file =
             File::open(path).map_err(|source| JournalError::Io { path: path.into(), source })?;
-        Ok(Self(lines::read(BufReader::new(file), path, records)?.0))
+        Ok(Self(lines::read(BufReader::new(file), path, records)?.records))
     }
 
     /// The records, in order.

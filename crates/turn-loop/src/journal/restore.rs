@@ -9,8 +9,7 @@ use step_capture::{Capturer, Memory, Sources};
 use turn_core::{Bytes, Item};
 
 use super::{
-    Journal, JournalError, OpenCalls, Rebuilder, Record, Recorder, StepRecord, Worlds,
-    patch::Differ,
+    JournalError, OpenCalls, Rebuilder, Record, Recorder, StepRecord, Worlds, Writer, patch::Differ,
 };
 use crate::{
     conversation::Conversation,
@@ -41,7 +40,10 @@ impl Restored {
             if open.note(&record) {
                 continue;
             }
-            restored.items.extend(std::mem::take(&mut open).close());
+            // Input may come at any moment, also between two calls.
+            if !matches!(record, Record::Input { .. }) {
+                restored.items.extend(std::mem::take(&mut open).close());
+            }
             match record {
                 Record::Session { id, history, .. } => {
                     (restored.id, restored.items) = (id, history)
@@ -68,7 +70,7 @@ impl Restored {
         self.worlds.apply(&step);
         (self.steps, self.is_summary) = (step.number, step.is_summary);
         if !step.is_summary {
-            self.pending.clear();
+            step.take_its_input(&mut self.pending);
             (self.knows_the_world, self.captured_at) = (true, Some(step.at));
         }
         if step.forgot_reasoning {
@@ -88,9 +90,9 @@ impl Restored {
         }
     }
 
-    pub(crate) fn into_conversation(self, journal: Option<Box<dyn Journal>>) -> Conversation {
+    pub(crate) fn into_conversation(self, journal: Writer) -> Conversation {
         let last_request = Bytes::from(self.requests.into_last());
-        let mut recorder = Recorder::new(journal);
+        let mut recorder = Recorder::new(journal.clone());
         recorder.differ = Differ::after(last_request.clone());
         (recorder.world, recorder.memory) = (self.worlds.current(), self.memory);
         recorder.own_tools = self.worlds.own_tools;
@@ -100,6 +102,7 @@ impl Restored {
             pending: self.pending,
             turns: self.turns,
             steps: self.steps,
+            journal,
             recorder,
             ..Conversation::default()
         }
