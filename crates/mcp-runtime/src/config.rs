@@ -1,7 +1,7 @@
 use std::{collections::BTreeMap, fmt, path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use turn_core::Secrets;
+use turn_core::{Secrets, names_a_secret};
 
 use crate::catalog::Hints;
 
@@ -169,11 +169,12 @@ impl Stdio {
     }
 
     fn secrets(&self) -> Secrets {
-        let secret = |name: &str| {
-            let endings = ["KEY", "TOKEN", "SECRET", "PASSWORD"];
-            endings.iter().any(|ending| name.to_ascii_uppercase().ends_with(ending))
+        // These say where a secret is or which is meant, and masking them would damage plain text.
+        const POINTERS: [&str; 7] = ["_DIR", "_FILE", "_ID", "_NAME", "_PATH", "_URI", "_URL"];
+        let is_secret = |name: &str| {
+            names_a_secret(name) && !POINTERS.iter().any(|it| name.to_uppercase().ends_with(it))
         };
-        self.env.iter().filter(|(name, _)| secret(name)).map(|(_, value)| value).collect()
+        self.env.iter().filter(|(name, _)| is_secret(name)).map(|(_, value)| value).collect()
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures::{future::try_join_all, try_join};
-use mcp_runtime::{Binder, Binding};
+use mcp_runtime::{Binder, Binding, McpRuntime};
 use tool_router::Tool;
 use turn_core::{Extensions, Secrets, Turn};
 
@@ -12,7 +12,7 @@ use crate::{
     places::{self, Places},
     scan::mentioned_skills,
     step::Frozen,
-    toolset::{Catalog, Query, Toolset},
+    toolset::{Catalog, Query, Toolset, with_tokens_of},
     world::{Facts, Section},
 };
 
@@ -39,7 +39,9 @@ struct Gathered {
 impl<'a> Steps<'a> {
     pub(crate) fn new(capturer: &'a mut Capturer, secrets: &Secrets) -> Self {
         let binder = Binder::new(capturer.sources.runtimes.iter().cloned());
-        let secrets = capturer.sources.secrets.iter().chain(secrets.iter()).collect();
+        let servers: Vec<_> =
+            capturer.sources.runtimes.iter().flat_map(McpRuntime::servers).collect();
+        let secrets = with_tokens_of(&servers, capturer.secrets.and(secrets));
         Self { capturer, binder, secrets, query: Query::default(), left_over: 0, last: None }
     }
 
@@ -57,7 +59,8 @@ impl<'a> Steps<'a> {
     pub async fn capture(&mut self, turn: &Turn, input: &[String]) -> Result<Step, CaptureError> {
         self.last.take_if(|last| !last.turn().shares_baseline_with(turn));
         input.iter().skip(self.left_over).for_each(|input| self.binder.require_mentioned(input));
-        let gathered = turn.unless_cancelled(self.gather(turn)).await??;
+        let gathered = turn.unless_cancelled(self.gather(turn)).await?;
+        let gathered = gathered.map_err(|error| error.masked(&self.secrets))?;
         // Nothing from here on waits or fails, so a capture is published whole or not at all.
         let step = self.freeze(turn, input, gathered);
         (self.last, self.left_over) = (Some(step.clone()), 0);
@@ -89,7 +92,7 @@ impl<'a> Steps<'a> {
         let last = self.last.as_ref().map(Step::frozen);
         let capturer = &mut *self.capturer;
         capturer.visits = Some(std::mem::take(&mut places.visits));
-        remember(&mut capturer.memory, &places, input);
+        remember(&mut capturer.memory, &places, input, &self.secrets);
         self.query.is_new = !input.is_empty();
         if self.query.is_new {
             self.query.text = input.join("\n");
@@ -139,14 +142,16 @@ async fn section_of(
 }
 
 /// Copies the memory only if there is something new to put in it.
-fn remember(memory: &mut Arc<Memory>, places: &Places, input: &[String]) {
+fn remember(memory: &mut Arc<Memory>, places: &Places, input: &[String], secrets: &Secrets) {
     for place in &places.all {
         for skill in input.iter().flat_map(|input| mentioned_skills(input, place.skills())) {
             if !memory.skills.contains(&skill.name) {
                 Arc::make_mut(memory).skills.insert(skill.name.clone());
             }
         }
-        for folder in place.nested_folders() {
+        // The memory is stored, and a masked path would lead nowhere.
+        let folders = place.nested_folders().iter();
+        for folder in folders.filter(|folder| !secrets.appear_in(&folder.to_string_lossy())) {
             if !memory.folders.get(place.name()).is_some_and(|known| known.contains(folder)) {
                 let known = Arc::make_mut(memory).folders.entry(place.name().to_owned());
                 known.or_default().insert(folder.clone());

@@ -18,6 +18,8 @@ pub struct Capturer {
     /// What the last capture found in each environment, by name. There is none before the first.
     pub(crate) visits: Option<BTreeMap<String, Visit>>,
     pub(crate) files_seen: FilesSeen,
+    /// Those of the sources. Every turn adds its own, and they all note here that they have masked.
+    pub(crate) secrets: Secrets,
     pub(crate) found: Found,
     pub(crate) last_shelf: LastShelf,
     /// When the Step that a resumed session goes on from was captured.
@@ -28,6 +30,7 @@ impl Capturer {
     /// A capturer for a new session.
     pub fn new(sources: Sources) -> Self {
         Self {
+            secrets: Secrets::default().and(&sources.secrets),
             sources,
             memory: Arc::default(),
             visits: None,
@@ -44,6 +47,11 @@ impl Capturer {
         Self { memory, resumed_after: Some(captured_at), ..Self::new(sources) }
     }
 
+    /// What is masked in every turn, which also knows whether the session has shown a mask.
+    pub fn secrets(&self) -> &Secrets {
+        &self.secrets
+    }
+
     /// Begins the captures of one turn, in which `secrets` are masked too.
     pub fn steps(&mut self, secrets: &Secrets) -> Steps<'_> {
         Steps::new(self, secrets)
@@ -54,6 +62,7 @@ impl Capturer {
     pub fn fork(&self) -> Self {
         Self {
             sources: self.sources.clone(),
+            secrets: Secrets::default().and(&self.secrets),
             memory: self.memory.clone(),
             visits: self.visits.clone(),
             files_seen: self.files_seen.clone(),

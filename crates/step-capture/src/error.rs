@@ -1,7 +1,7 @@
 use std::error::Error;
 
 use mcp_runtime::Unavailable;
-use turn_core::Cancelled;
+use turn_core::{Cancelled, Secrets};
 
 /// The error of an embedder's own source.
 pub type SourceError = Box<dyn Error + Send + Sync>;
@@ -27,4 +27,15 @@ pub enum CaptureError {
     /// A [`ToolSource`](crate::ToolSource) or a [`WorldSource`](crate::WorldSource) failed.
     #[error("a source of tools or of the world failed")]
     Source(#[source] SourceError),
+}
+
+impl CaptureError {
+    pub(crate) fn masked(mut self, secrets: &Secrets) -> Self {
+        if let Self::Server(Unavailable { reason, .. }) | Self::Environment { reason, .. } =
+            &mut self
+        {
+            secrets.redact(reason);
+        }
+        self
+    }
 }

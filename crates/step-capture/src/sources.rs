@@ -108,7 +108,7 @@ impl Sources {
 
     /// Adds to what is masked in the world and in tools' results.
     pub fn secrets(self, more: &Secrets) -> Self {
-        Self { secrets: self.secrets.iter().chain(more.iter()).collect(), ..self }
+        Self { secrets: self.secrets.and(more), ..self }
     }
 
     /// The embedder's own tools that every Step of `turn` offers, as the model would see them.

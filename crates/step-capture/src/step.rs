@@ -2,7 +2,7 @@ use std::{fmt, sync::Arc};
 
 use mcp_runtime::{Server, ServerState};
 use serde::{Serialize, Serializer, ser::SerializeStruct};
-use turn_core::{Extensions, Reply, ToolSpec, Turn};
+use turn_core::{Extensions, Reply, Secrets, ToolSpec, Turn};
 
 use crate::{
     Instructions, Memory, Place, Sampled, World, WorldDiff, toolset::Toolset, world::Facts,
@@ -87,6 +87,11 @@ impl Step {
         &self.0.extensions
     }
 
+    /// What is masked in its world, its warnings and its calls' results.
+    pub fn secrets(&self) -> &Secrets {
+        &self.0.toolset.secrets
+    }
+
     /// What the model should know of all this.
     pub fn world(&self) -> &World {
         &self.0.world
@@ -95,7 +100,7 @@ impl Step {
     /// What to tell a model that knows `known`, with the files that changed since the Step before.
     /// To one that knows nothing, this states the whole world.
     pub fn news(&self, known: Option<&World>) -> WorldDiff {
-        self.world().since(known).with_files(self.environments())
+        self.world().since(known).with_files(self.environments()).masked(self.secrets())
     }
 
     /// What the user should know, such as a broken skill or a tool that was left out. A warning is

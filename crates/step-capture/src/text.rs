@@ -14,8 +14,14 @@ pub fn parse_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
 
 /// The start of `text`, at most `limit` bytes of it, and a mark if there was more.
 pub(crate) fn clip(text: &str, limit: usize) -> String {
-    let kept = &text[..text.floor_char_boundary(limit)];
-    if kept.len() < text.len() { format!("{kept}…") } else { kept.to_owned() }
+    if text.len() <= limit {
+        return text.to_owned();
+    }
+    // Half a word may be half a key, which no mask would find.
+    let in_word = |c: char| c.is_ascii_alphanumeric() || "-._~+/=".contains(c);
+    let (kept, rest) = text.split_at(text.floor_char_boundary(limit));
+    let words = kept.trim_end_matches(in_word);
+    format!("{}…", if rest.starts_with(in_word) && !words.is_empty() { words } else { kept })
 }
 
 pub(crate) fn one_line(text: &str) -> String {

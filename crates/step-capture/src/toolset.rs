@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use mcp_runtime::Binding;
+use mcp_runtime::{Binding, Server};
 use tool_router::{Dropped, Router, Tool};
 use turn_core::{Capabilities, Extensions, Readiness, Secrets, ToolSpec, Turn};
 
@@ -101,14 +101,12 @@ impl Toolset {
             capturer.memory = Arc::new(memory);
         }
 
-        let servers: Vec<_> =
-            catalog.binding.servers().iter().map(|it| it.config().secrets()).collect();
-        let secrets: Secrets =
-            secrets.iter().chain(servers.iter().flat_map(Secrets::iter)).collect();
+        let secrets = with_tokens_of(catalog.binding.servers(), secrets.and(&turn.secrets()));
         let router = Router::new(offered, turn.capabilities());
         let router = router.with_deferred(deferred.clone()).redacting(secrets.clone());
         let mut extensions = Extensions::default();
         extensions.insert(capturer.files_seen.clone());
+        extensions.insert(secrets.clone());
         extensions.insert(Searcher { shelf: shelf.clone(), found: capturer.found.clone() });
         Self { router, deferred, recommended, own, secrets, extensions, catalog, shelf }
     }
@@ -116,6 +114,10 @@ impl Toolset {
     pub(crate) fn dropped(&self) -> impl Iterator<Item = &Dropped> {
         self.shelf.dropped().iter().chain(self.router.dropped())
     }
+}
+
+pub(crate) fn with_tokens_of(servers: &[Arc<Server>], secrets: Secrets) -> Secrets {
+    servers.iter().fold(secrets, |all, server| all.and(&server.config().secrets()))
 }
 
 /// The first environment is where the agent runs, so only a further one is likely to start late.

@@ -63,6 +63,7 @@ impl Router {
     }
 
     /// Masks `secrets` in the specs, and in every result before it is cut and before an observer sees it.
+    /// Once they have masked anything, a call that holds the mask is refused.
     #[must_use]
     pub fn redacting(self, secrets: Secrets) -> Self {
         Self { specs: mask::specs(&self.specs, &secrets), secrets, ..self }

@@ -4,7 +4,7 @@ use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use tracing::{Instrument, info_span};
 use turn_core::{CallScope, Refusal, ToolCall, ToolOutput, ToolResult};
 
-use crate::{Router, Tool, arguments, fit::fit, text, unknown, violation};
+use crate::{Router, Tool, arguments, fit::fit, mask, text, unknown, violation};
 
 const MAX_AT_ONCE: usize = 16;
 
@@ -114,6 +114,9 @@ impl<'a> Run<'a> {
         let tool = tool.ok_or_else(|| not_run(unknown::explain(self.router, &call.name)))?;
         let arguments = arguments::parse(&call.arguments).map_err(not_run)?;
         violation::check(tool.contract(), &arguments).map_err(not_run)?;
+        if !tool.reads_masks() {
+            mask::check(&arguments, &self.router.secrets).map_err(not_run)?;
+        }
 
         let context = self.scope.context(&call.id);
         let request = tool.approval().map(|approval| approval.request(tool, &arguments));

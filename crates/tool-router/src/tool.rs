@@ -22,6 +22,7 @@ struct Parts {
     alias: Arc<str>,
     namespace: Option<Arc<str>>,
     concurrent: bool,
+    reads_masks: bool,
     approval: Option<Approval>,
 }
 
@@ -87,6 +88,7 @@ impl Tool {
             }),
             namespace: None,
             concurrent: false,
+            reads_masks: false,
             approval: None,
         }))
     }
@@ -104,6 +106,14 @@ impl Tool {
     #[must_use]
     pub fn concurrent(mut self, concurrent: bool) -> Self {
         Arc::make_mut(&mut self.0).concurrent = concurrent;
+        self
+    }
+
+    /// Lets calls hold a secret's mask, which a router otherwise refuses. It is for a tool that
+    /// matches quoted text against what was shown, and itself sees to it that no mask is written.
+    #[must_use]
+    pub fn reading_masks(mut self) -> Self {
+        Arc::make_mut(&mut self.0).reads_masks = true;
         self
     }
 
@@ -139,8 +149,8 @@ impl Tool {
         let (ours, theirs) = (&*self.0, &*other.0);
         Arc::ptr_eq(&self.0, &other.0)
             || Arc::ptr_eq(&ours.contract, &theirs.contract)
-                && (&ours.namespace, ours.concurrent, &ours.approval)
-                    == (&theirs.namespace, theirs.concurrent, &theirs.approval)
+                && (&ours.namespace, ours.concurrent, ours.reads_masks, &ours.approval)
+                    == (&theirs.namespace, theirs.concurrent, theirs.reads_masks, &theirs.approval)
     }
 
     pub(crate) fn contract(&self) -> &Contract {
@@ -153,6 +163,10 @@ impl Tool {
 
     pub(crate) fn is_concurrent(&self) -> bool {
         self.0.concurrent
+    }
+
+    pub(crate) fn reads_masks(&self) -> bool {
+        self.0.reads_masks
     }
 
     pub(crate) fn approval(&self) -> Option<&Approval> {

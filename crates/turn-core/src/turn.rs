@@ -10,7 +10,9 @@ use std::{
 use futures::future::{Either, select};
 use tokio_util::sync::CancellationToken;
 
-use crate::{ApprovalRequest, Approver, Capabilities, Environment, Extensions, Permissions};
+use crate::{
+    ApprovalRequest, Approver, Capabilities, Environment, Extensions, Permissions, Secrets,
+};
 
 /// What the user agreed to, frozen from their input to the final answer.
 ///
@@ -57,6 +59,12 @@ impl Turn {
     /// The selected environments, each with the directory that it had when it was selected.
     pub fn environments(&self) -> impl Iterator<Item = (&Arc<dyn Environment>, &Path)> {
         self.baseline.environments.iter().map(|(environment, cwd)| (environment, cwd.as_path()))
+    }
+
+    /// The keys that its environments know of. One may turn up in any of them.
+    pub fn secrets(&self) -> Secrets {
+        let machines = self.environments().filter_map(|(environment, _)| environment.machine());
+        machines.fold(Secrets::default(), |all, machine| all.and(&machine.secrets()))
     }
 
     /// The permission baseline.

@@ -14,9 +14,8 @@ use crate::{
 impl Run<'_> {
     /// Whatever happens, each call has a result in the history afterwards. Gives the next Turn.
     pub(crate) async fn act(&mut self, sampled: Sampled) -> Result<Turn, TurnError> {
-        let (events, secrets) = (self.events.clone(), self.steps.secrets().clone());
-        let on_progress = move |id: &str, Progress { mut message, done, total }| {
-            message.iter_mut().for_each(|message| secrets.redact(message));
+        let events = self.events.clone();
+        let on_progress = move |id: &str, Progress { message, done, total }| {
             events.send(|| Event::CallProgress { id: id.to_owned(), message, done, total });
         };
         let witness = Witness { journal: &self.conversation.journal, events: self.events };

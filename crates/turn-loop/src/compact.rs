@@ -7,6 +7,7 @@ use crate::{
     Event, TurnError,
     digest::{self, SUMMARY},
     journal::{Record, now},
+    mask,
     run::Run,
     transcript::{Transcript, tokens_in},
 };
@@ -63,6 +64,7 @@ impl Run<'_> {
             self.conversation.journal.check()?;
             match self.send(&request, false).await {
                 Ok(reply) => {
+                    let reply = mask::reply(&reply, self.steps.secrets());
                     let summary = reply.to_text().trim().to_owned();
                     self.conversation.journal.write(|| Record::Reply { reply, at: now() });
                     let empty = ModelError::new(ModelErrorKind::Malformed, "the summary is empty");

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use step_capture::{Step, World};
-use turn_core::{Capabilities, Head, Item, Model, Part, Reply, Request};
+use turn_core::{Capabilities, Head, Item, Model, Part, Reply, Request, Secrets};
 
 use crate::{
     Event, TurnError,
     builder::Settings,
     event::Events,
     journal::{Record, Recorder, Writer, now},
+    mask,
     transcript::{Transcript, tokens_in},
 };
 
@@ -72,11 +73,12 @@ impl Conversation {
         Ok(request)
     }
 
-    pub(crate) fn add_reply(&mut self, reply: &mut Reply) {
+    pub(crate) fn add_reply(&mut self, reply: &mut Reply, secrets: &Secrets) {
         self.transcript.make_ids_unique(reply);
+        let mut reply = mask::reply(reply, secrets);
         reply.parts.iter_mut().for_each(drop_native_if_too_deep);
         self.journal.write(|| Record::Reply { reply: reply.clone(), at: now() });
-        self.transcript.push(Item::Reply(reply.clone()));
+        self.transcript.push(Item::Reply(reply));
         if std::mem::take(&mut self.is_compacted) {
             self.floor = self.transcript.tokens();
         }

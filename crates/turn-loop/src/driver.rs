@@ -54,7 +54,7 @@ impl Driver {
         }
     }
 
-    async fn turn(&mut self, job: Job, edits: Vec<Edit>, wires: Wires) {
+    async fn turn(&mut self, job: Job, edits: Vec<Edit>, mut wires: Wires) {
         let turn = edits.into_iter().fold(self.next_turn(), |turn, edit| edit(turn));
         let turn = turn.cancellation(wires.control.cancellation.clone()).build();
         (self.conversation.turns, self.conversation.inputs_of_turn) = (turn.id(), 0);
@@ -71,10 +71,11 @@ impl Driver {
         );
         let mut outcome = match &mut self.player {
             Some(player) => player.play(&turn, &self.settings, &mut self.conversation, &wires),
-            None => self.run(job, turn, &wires).instrument(span).await,
+            None => self.run(job, turn, &mut wires).instrument(span).await,
         };
 
-        let error = outcome.as_ref().err().map(TurnError::in_full);
+        let mut error = outcome.as_ref().err().map(TurnError::in_full);
+        error.iter_mut().for_each(|error| wires.events.secrets.redact(error));
         self.conversation.journal.write(|| Record::TurnEnded { error, at: now() });
         if let (Ok(_), Err(error)) = (&outcome, self.conversation.journal.sync().await) {
             outcome = Err(error.into());
@@ -83,9 +84,10 @@ impl Driver {
         let _ = wires.outcome.send(outcome);
     }
 
-    async fn run(&mut self, job: Job, turn: Turn, wires: &Wires) -> Result<Answer, TurnError> {
-        let steps = self.capturer.steps(&self.settings.model.secrets());
+    async fn run(&mut self, job: Job, turn: Turn, wires: &mut Wires) -> Result<Answer, TurnError> {
+        let steps = self.capturer.steps(&self.settings.model.secrets().and(&turn.secrets()));
         let steps = steps.with_left_over(self.conversation.pending.len());
+        wires.events.secrets = steps.secrets().clone();
         wires.control.inbox.open(self.conversation.journal.clone(), steps.secrets().clone());
         let mut run = Run {
             turn,

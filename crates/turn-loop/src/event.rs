@@ -2,9 +2,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use step_capture::Change;
 use tokio::sync::mpsc::UnboundedSender;
-use turn_core::{ToolCall, ToolResult, Usage};
+use turn_core::{Secrets, ToolCall, ToolResult, Usage};
 
-use crate::{Answer, TurnError};
+use crate::{Answer, TurnError, mask};
 
 /// Something that happened in a turn. The last is one of the three that end it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -131,13 +131,18 @@ impl Event {
 }
 
 #[derive(Clone)]
-pub(crate) struct Events(pub(crate) UnboundedSender<Event>);
+pub(crate) struct Events {
+    pub(crate) sender: UnboundedSender<Event>,
+    pub(crate) secrets: Secrets,
+}
 
 impl Events {
     /// An event that nobody will read is not even made.
     pub(crate) fn send(&self, event: impl FnOnce() -> Event) {
-        if !self.0.is_closed() {
-            let _ = self.0.send(event());
+        if !self.sender.is_closed() {
+            let mut event = event();
+            mask::event(&mut event, &self.secrets);
+            let _ = self.sender.send(event);
         }
     }
 }

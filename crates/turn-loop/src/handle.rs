@@ -7,7 +7,7 @@ use std::{
 use futures::{FutureExt, Stream, future::BoxFuture};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::DropGuard;
-use turn_core::{CancellationToken, Usage};
+use turn_core::{CancellationToken, Secrets, Usage};
 
 use crate::{Event, TooLate, TurnError, event::Events, inbox::Inbox};
 
@@ -37,7 +37,8 @@ impl TurnHandle {
         let ((sender, events), (tell, outcome)) = (mpsc::unbounded_channel(), oneshot::channel());
         let inbox = Arc::new(Inbox::new(input));
         let control = TurnControl { inbox, cancellation: CancellationToken::new() };
-        let wires = Wires { events: Events(sender), outcome: tell, control: control.clone() };
+        let sender = Events { sender, secrets: Secrets::default() };
+        let wires = Wires { events: sender, outcome: tell, control: control.clone() };
         let cancel_on_drop = control.cancellation.clone().drop_guard();
         (Self { events, outcome, control, cancel_on_drop }, wires)
     }

@@ -12,6 +12,7 @@ mod event;
 mod handle;
 mod inbox;
 pub mod journal;
+mod mask;
 mod prompt;
 mod replay;
 mod run;

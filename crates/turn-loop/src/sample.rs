@@ -36,7 +36,7 @@ impl Run<'_> {
     pub(crate) async fn ask(&mut self, step: Step) -> Result<Reply, TurnError> {
         let request = self.conversation.advance(&step, &self.model, self.settings, self.events)?;
         let mut reply = self.send(&request, true).await?;
-        self.conversation.add_reply(&mut reply);
+        self.conversation.add_reply(&mut reply, step.secrets());
         self.events.send(|| Event::Replied { usage: reply.usage });
         Ok(reply)
     }
@@ -53,13 +53,14 @@ impl Run<'_> {
         let mut attempts = 0;
         loop {
             attempts += 1;
-            let error = match self.attempt(request, is_shown).await? {
+            let mut error = match self.attempt(request, is_shown).await? {
                 Ok(reply) => {
                     self.usage += reply.usage;
                     return Ok(reply);
                 }
                 Err(error) => error,
             };
+            self.steps.secrets().redact(&mut error.message);
             let asked = error.retry_after.unwrap_or_default();
             let allowed =
                 if error.kind == ModelErrorKind::BrokenStream { streams } else { requests };

@@ -25,6 +25,7 @@ struct Row {
 pub(super) async fn list(loaded: Loaded, format: Format) -> Result {
     loaded.warnings.iter().for_each(ui::warn);
     let (servers, problems) = loaded.servers();
+    servers.values().for_each(|server| ui::mask_from_now_on(&server.secrets()));
     let mut signals = Signals::listen()?;
     let runtime = McpRuntime::builder().servers(servers).start().await;
     let started = async {

@@ -10,6 +10,7 @@ use crate::{
     error::{Error, Result},
     home::Dirs,
     project::{self, Definition, Stamps},
+    ui,
 };
 
 pub(crate) struct Loader {
@@ -83,14 +84,16 @@ impl Loader {
 
         // Each layer has been checked, so their sum is sound.
         let config = Config::deserialize(merged).unwrap_or_default();
-        Loaded {
+        let loaded = Loaded {
             dirs: self.dirs.clone(),
             config,
             warnings,
             definitions: admitted.definitions,
             stamps: admitted.stamps,
             layers,
-        }
+        };
+        ui::mask_from_now_on(&loaded.secrets());
+        loaded
     }
 }
 

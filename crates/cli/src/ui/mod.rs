@@ -13,10 +13,13 @@ use std::{
     borrow::Cow,
     fmt::Write as _,
     io::{self, Write},
+    sync::LazyLock,
 };
 
 use anstyle::{AnsiColor, Style};
+use parking_lot::Mutex;
 use serde::Serialize;
+use turnstep::Secrets;
 
 pub(crate) use self::{
     editor::LineEditor,
@@ -35,9 +38,17 @@ pub(crate) const ACCENT: Style = AnsiColor::Cyan.on_default();
 pub(crate) const WARN: Style = AnsiColor::Yellow.on_default();
 pub(crate) const BAD: Style = AnsiColor::Red.on_default();
 
-/// Shows each active character as an escape.
+/// What nothing that we print may hold, whichever command prints it.
+static SECRETS: LazyLock<Mutex<Secrets>> = LazyLock::new(Mutex::default);
+
+pub(crate) fn mask_from_now_on(more: &Secrets) {
+    let mut secrets = SECRETS.lock();
+    *secrets = secrets.and(more);
+}
+
+/// Masks each secret, and shows each active character as an escape.
 pub(crate) fn plain(text: &str) -> Cow<'_, str> {
-    if !text.contains(is_active) {
+    if !text.contains(is_active) && !SECRETS.lock().appear_in(text) {
         return text.into();
     }
     let mut shown = String::new();
@@ -48,6 +59,7 @@ pub(crate) fn plain(text: &str) -> Cow<'_, str> {
             shown.write_char(c)
         };
     }
+    SECRETS.lock().redact(&mut shown);
     shown.into()
 }
 
@@ -77,8 +89,9 @@ pub(crate) fn print_json(value: &impl Serialize) -> io::Result<()> {
 }
 
 fn push_json(value: &impl Serialize, out: &mut Vec<u8>) -> io::Result<()> {
-    let start = out.len();
-    serde_json::to_writer(&mut *out, value)?;
+    let (start, mut json) = (out.len(), serde_json::to_string(value)?);
+    SECRETS.lock().redact(&mut json);
+    out.extend_from_slice(json.as_bytes());
     // JSON escapes only the active characters below the space. The others begin with these bytes.
     if [0x7f, 0xc2, 0xe2].iter().any(|byte| out[start..].contains(byte)) {
         for c in String::from_utf8_lossy(&out.split_off(start)).chars() {

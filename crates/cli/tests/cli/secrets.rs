@@ -72,3 +72,73 @@ fn the_file_tools_keep_out_of_the_home() {
     bench.run(&["run", "Look"]).ok();
     assert!(bench.model.request(3).has("public") && !bench.model.request(3).has("private words"));
 }
+
+fn shell(command: &str) -> crate::support::Reply {
+    call("shell", json!({ "command": command }))
+}
+
+#[test]
+fn a_call_runs_as_it_was_written_and_is_recorded_masked() {
+    for wire in WIRES {
+        let bench = bench_with_a_token(wire, "");
+        bench.model.will([shell(&format!("echo {KEY} {TOKEN} {PLAIN} > a")), say("Ok.")]);
+        assert_masked(&traces(&bench, "Write it"));
+        assert_eq!(bench.read("a"), format!("{KEY} {TOKEN} {PLAIN}\n"));
+    }
+}
+
+#[test]
+fn a_mask_that_was_shown_is_refused_in_any_call_also_after_a_resume() {
+    let bench = bench_with_a_token("chat", "");
+    bench.write(".env", &format!("KEY={KEY}\n"));
+    // Until a secret has been masked, the mask is a word like any other.
+    let word = "echo '[redacted]' >> word; cat word";
+    bench.model.will([shell(word), shell(word), shell("cat .env"), say("Ok.")]);
+    bench.run(&["run", "Look"]).ok();
+    assert_eq!(bench.read("word"), "[redacted]\n[redacted]\n");
+
+    let copy = json!({ "path": ".env.local", "old": "", "new": "KEY=[redacted]\n" });
+    bench.model.will([shell("echo 'KEY=[redacted]' > .env").and_call("edit_file", copy), say("")]);
+    bench.run(&["run", "--resume", "last", "Copy it"]).ok();
+    for result in bench.model.request(6).results().iter().rev().take(2) {
+        assert!(result.contains("in the place of a secret"), "{result}");
+    }
+    assert_eq!([bench.read(".env"), bench.read(".env.local")], [&format!("KEY={KEY}\n"), ""]);
+}
+
+#[test]
+fn a_secret_in_a_files_name_is_masked() {
+    let bench = bench_with_a_token("chat", "");
+    let run = format!("cp ../names/* -r . # {PLAIN}");
+    bench.write(&format!("../names/page?key={KEY}"), "");
+    bench.write(&format!("../names/{TOKEN}/AGENTS.md"), "Be brief.");
+    let read = call("read_file", json!({ "path": format!("{TOKEN}/AGENTS.md") }));
+    bench.model.will([shell(&run), read, say("Ok.")]);
+    assert_masked(&traces(&bench, "Fetch it"));
+    assert!(bench.model.request(3).has("Be brief."));
+    assert!(cfg!(not(target_os = "linux")) || bench.model.request(2).has("page?key=[redacted]"));
+}
+
+#[test]
+fn a_secret_in_a_servers_start_error_is_masked() {
+    for required in [false, true] {
+        let server = "command = 'sh'\nargs = ['-c', 'cat .env >&2']\nstartup_timeout_sec = 0.5";
+        let bench = bench_with_a_token(
+            "chat",
+            &format!("[mcp_servers.a]\n{server}\nrequired = {required}"),
+        );
+        bench.write(".env", &format!("{KEY} {TOKEN} {PLAIN}"));
+        bench.model.follow(|_, _| say("Ok."));
+        let commands: [&[_]; 5] = [
+            &["run", "Hi"],
+            &["run", "--json", "Hi"],
+            &["step", "--json"],
+            &["mcp", "list"],
+            &["mcp", "list", "--json"],
+        ];
+        assert_masked(&commands.map(|command| bench.run(command).to_string()));
+        for journal in bench.journals() {
+            assert!(!std::fs::read_to_string(journal).unwrap().contains(KEY));
+        }
+    }
+}

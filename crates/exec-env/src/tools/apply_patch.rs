@@ -11,7 +11,7 @@ use crate::edit::{self, Change};
 /// The tool `apply_patch {input}`, in Codex's format. See [`tools`](crate::tools()) for
 /// `environments`.
 pub fn apply_patch(environments: &[&str]) -> Tool {
-    site::tool("apply_patch", DESCRIPTION, environments, run)
+    site::tool("apply_patch", DESCRIPTION, environments, run).reading_masks()
 }
 
 const DESCRIPTION: &str = "\

@@ -93,7 +93,7 @@ impl<'a> Draft<'a> {
         if writes.iter().flat_map(|write| &write.after).any(|content| content.len() > MAX_FILE) {
             return Err(format!("A file may have {MAX_FILE} bytes at most."));
         }
-        if let Some(write) = mask::overwritten(&writes, &site.secrets()) {
+        if let Some(write) = mask::written(&writes, &site.secrets()) {
             let (name, mask) = (site.show(&write.path), Secrets::MASK);
             return Err(format!(
                 "No file was changed, as this would put `{mask}` in the place of a secret in \

@@ -10,7 +10,7 @@ use crate::edit;
 
 /// The tool `edit_file {path, old, new}`. See [`tools`](crate::tools()) for `environments`.
 pub fn edit_file(environments: &[&str]) -> Tool {
-    site::tool("edit_file", DESCRIPTION, environments, run)
+    site::tool("edit_file", DESCRIPTION, environments, run).reading_masks()
 }
 
 const DESCRIPTION: &str = "Replaces one piece of text in a file, or creates a file.";

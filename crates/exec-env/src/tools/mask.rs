@@ -1,28 +1,28 @@
 //! Keeps the mask that the model was shown from being written over the secret that it stands for.
 
-use std::{borrow::Cow, collections::HashSet};
+use std::{borrow::Cow, collections::HashSet, slice};
 
 use bytes::Bytes;
 use encoding_rs::UTF_8;
 use turn_core::{FileWrite, Secrets};
 
-/// The file that would lose a secret while a new line gains the mask. That line may be in any of
-/// the files, since deleting one and adding another is a way to move it.
-pub(super) fn overwritten<'a>(writes: &'a [FileWrite], secrets: &Secrets) -> Option<&'a FileWrite> {
+/// The file in which a new line would gain the mask, if that stands for a secret: one has been
+/// masked, or the edit takes one away. Both may be in any of the files, since deleting one and
+/// adding another is a way to move a line.
+pub(super) fn written<'a>(writes: &'a [FileWrite], secrets: &Secrets) -> Option<&'a FileWrite> {
     secrets.iter().next()?;
     let before: Vec<_> = writes.iter().map(|write| decode(&write.before)).collect();
     let after: Vec<_> = writes.iter().map(|write| decode(&write.after)).collect();
-    if masked_lines(&after).is_subset(&masked_lines(&before)) {
-        return None;
-    }
-    let count = |texts: &[Cow<'_, str>], secret| -> usize {
-        texts.iter().map(|text| text.matches(secret).count()).sum()
+    let old_lines = masked_lines(&before);
+    let gains = |text| !masked_lines(slice::from_ref(text)).is_subset(&old_lines);
+    let gaining = writes.get(after.iter().position(gains)?);
+
+    let count = |texts: &[Cow<'_, str>], sought: &str| -> usize {
+        texts.iter().map(|text| text.matches(sought).count()).sum()
     };
-    let lost = secrets.iter().find(|secret| count(&after, *secret) < count(&before, *secret))?;
-    let loses = |place: &usize| {
-        count(&after[*place..=*place], lost) < count(&before[*place..=*place], lost)
-    };
-    writes.get((0..writes.len()).find(loses)?)
+    let has_more_masks = count(&after, Secrets::MASK) > count(&before, Secrets::MASK);
+    let loses_a_secret = secrets.iter().any(|it| count(&after, it) < count(&before, it));
+    gaining.filter(|_| loses_a_secret || has_more_masks && secrets.has_masked())
 }
 
 fn decode(content: &Option<Bytes>) -> Cow<'_, str> {

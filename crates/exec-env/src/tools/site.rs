@@ -91,11 +91,10 @@ impl Site {
         Access::new(&self.cwd, self.context.turn().permissions())
     }
 
-    /// A key that one environment knows of may turn up in any other.
+    /// All that the Step masks, so that a tool can do so before it cuts anything.
     pub(super) fn secrets(&self) -> Secrets {
-        let machines = self.context.turn().environments().filter_map(|(it, _)| it.machine());
-        let all: Vec<Secrets> = machines.map(Machine::secrets).collect();
-        all.iter().flat_map(Secrets::iter).collect()
+        let of_step = self.context.extensions().get::<Secrets>().cloned();
+        of_step.unwrap_or_else(|| self.context.turn().secrets())
     }
 
     /// The absolute path, with `.` and `..` taken by their spelling alone.

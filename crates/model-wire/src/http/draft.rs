@@ -75,7 +75,7 @@ impl<'a> Draft<'a> {
         self.show(Delta::Reasoning, text);
     }
 
-    /// The finished reply, with no key in it and an id of its own on each call.
+    /// The finished reply, with no key in its words and an id of its own on each call.
     pub(super) fn finish(mut self) -> Reply {
         self.flush_reasoning();
         let text = self.text.flush();

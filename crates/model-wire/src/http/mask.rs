@@ -2,7 +2,6 @@
 
 use std::mem;
 
-use serde_json::Value;
 use turn_core::{Part, Reply, Secrets};
 
 /// Masks text that comes in pieces, by holding back an end that could be the start of a key.
@@ -34,7 +33,7 @@ fn unfinished(text: &str, key: &str) -> Option<usize> {
     starts.find(|&start| text.get(start..).is_some_and(|end| key.starts_with(end)))
 }
 
-/// Masks every key in `reply`.
+/// Masks every key in `reply`, but for those in arguments: a call must run as it was written.
 pub(super) fn reply(reply: &mut Reply, secrets: &Secrets) {
     if secrets.iter().next().is_none() {
         return;
@@ -48,7 +47,6 @@ pub(super) fn reply(reply: &mut Reply, secrets: &Secrets) {
             Part::Call { call, native } => {
                 secrets.redact(&mut call.id);
                 secrets.redact(&mut call.name);
-                arguments(&mut call.arguments, secrets);
                 native
             }
             _ => continue,
@@ -66,15 +64,4 @@ pub(super) fn reply(reply: &mut Reply, secrets: &Secrets) {
             }
         }
     }
-}
-
-fn arguments(arguments: &mut String, secrets: &Secrets) {
-    // An escape hides a key from a search, but not from the tool that parses the arguments.
-    if (arguments.contains("\\u") || arguments.contains("\\/"))
-        && let Ok(plain) = serde_json::from_str::<Value>(arguments).map(|json| json.to_string())
-        && secrets.appear_in(&plain)
-    {
-        *arguments = plain;
-    }
-    secrets.redact(arguments);
 }

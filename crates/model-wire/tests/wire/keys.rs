@@ -21,13 +21,12 @@ async fn a_key_is_masked_wherever_the_deltas_split_it() {
 }
 
 #[tokio::test]
-async fn a_key_is_masked_in_arguments_even_if_escaped() {
+async fn arguments_are_given_as_they_were_written() {
     for wire in WIRES {
-        for key in [KEY.to_owned(), KEY.replace('/', "\\/"), KEY.replace('k', "\\u006b")] {
-            let stream = call(wire, "c1", &format!(r#"{{"a":"{key}"}}"#)) + &stop(wire);
-            let reply = exchange(wire, Answer::stream(stream)).await.result.unwrap();
-            assert_eq!(reply.calls().next().unwrap().arguments, r#"{"a":"[redacted]"}"#);
-        }
+        let arguments = format!(r#"{{"a":"{KEY}"}}"#);
+        let stream = call(wire, "c1", &arguments) + &stop(wire);
+        let reply = exchange(wire, Answer::stream(stream)).await.result.unwrap();
+        assert_eq!(reply.calls().next().unwrap().arguments, arguments);
     }
 }
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use turn_core::{FileChange, FileChanges, ToolSpec};
+use turn_core::{FileChange, FileChanges, Secrets, ToolSpec};
 
 use super::{Section, World};
 use crate::Place;
@@ -94,6 +94,13 @@ impl WorldDiff {
             let text = self.list_files(&place.changes);
             self.events.push(Section::new("files", place.name(), text));
         }
+        self
+    }
+
+    /// Its sections come from a world, which is masked already.
+    pub(crate) fn masked(mut self, secrets: &Secrets) -> Self {
+        self.events.iter_mut().for_each(|event| event.mask(secrets));
+        self.changes.iter_mut().for_each(|change| secrets.redact(&mut change.name));
         self
     }
 

@@ -37,7 +37,6 @@ impl Facts {
     }
 
     pub(crate) fn world(&self, toolset: &Toolset) -> World {
-        let secrets = &toolset.secrets;
         let mut sections: Vec<_> = self.places.iter().map(environment).collect();
         sections.extend(self.permissions());
         sections.extend(self.notes.iter().cloned());
@@ -59,13 +58,7 @@ impl Facts {
 
         let mut seen = HashSet::new();
         sections.retain(|section| seen.insert((section.kind.clone(), section.name.clone())));
-        for section in &mut sections {
-            if secrets.appear_in(&section.text) {
-                let mut text = section.text.to_string();
-                secrets.redact(&mut text);
-                section.text = text.into();
-            }
-        }
+        sections.iter_mut().for_each(|section| section.mask(&toolset.secrets));
         World::new(sections.into(), toolset.router.specs().clone())
     }
 
@@ -87,6 +80,7 @@ impl Facts {
         }
         let dropped = toolset.dropped();
         warnings.extend(dropped.map(|it| format!("tool `{}` is left out: {}", it.name, it.reason)));
+        warnings.iter_mut().for_each(|warning| toolset.secrets.redact(warning));
         warnings.into()
     }
 

@@ -7,7 +7,7 @@ mod render;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use turn_core::ToolSpec;
+use turn_core::{Secrets, ToolSpec};
 
 pub use self::diff::{Change, ChangeKind, WorldDiff};
 pub(crate) use self::facts::{Facts, state_of};
@@ -62,5 +62,14 @@ impl Section {
     /// A section from its three parts.
     pub fn new(kind: &str, name: impl Into<String>, text: impl Into<Arc<str>>) -> Self {
         Self { kind: kind.to_owned(), name: name.into(), text: text.into() }
+    }
+
+    pub(crate) fn mask(&mut self, secrets: &Secrets) {
+        secrets.redact(&mut self.name);
+        if secrets.appear_in(&self.text) {
+            let mut text = self.text.to_string();
+            secrets.redact(&mut text);
+            self.text = text.into();
+        }
     }
 }

@@ -109,6 +109,9 @@ pub struct StepRecord {
     pub(crate) own_tools: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) memory: Option<Arc<Memory>>,
+    /// Whether a mask stands for a secret from here on. Later Steps need not say so again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) shows_a_mask: bool,
     pub(crate) request: Patch,
     pub(crate) sha256: String,
 }

@@ -14,6 +14,7 @@ pub(crate) struct Recorder {
     pub(super) world: World,
     pub(super) own_tools: Vec<String>,
     pub(super) memory: Arc<Memory>,
+    has_shown_a_mask: bool,
 }
 
 impl Recorder {
@@ -37,6 +38,8 @@ impl Recorder {
         let mut record =
             StepRecord { items, changes, forgot_reasoning, ..self.record_of(number, request) };
         self.note_world(step.world(), &mut record);
+        record.shows_a_mask =
+            step.secrets().has_masked() && !std::mem::replace(&mut self.has_shown_a_mask, true);
         if self.own_tools != step.own_tools() {
             self.own_tools = step.own_tools().to_vec();
             record.own_tools = Some(self.own_tools.clone());

@@ -6,7 +6,7 @@ use std::{
 };
 
 use step_capture::{Capturer, Memory, Sources};
-use turn_core::{Bytes, Item};
+use turn_core::{Bytes, Item, Secrets};
 
 use super::{
     JournalError, OpenCalls, Rebuilder, Record, Recorder, StepRecord, Worlds, Writer, patch::Differ,
@@ -29,6 +29,7 @@ pub(crate) struct Restored {
     /// Whether the last request was for a summary, whose reply is no part of the history.
     is_summary: bool,
     knows_the_world: bool,
+    has_shown_a_mask: bool,
     worlds: Worlds,
     requests: Rebuilder,
 }
@@ -62,6 +63,11 @@ impl Restored {
             }
         }
         restored.items.extend(open.close());
+        // No Step has said whether a mask in these stands for a secret.
+        if let Some(Item::Results(last)) = restored.items.last() {
+            let is_masked = last.iter().any(|it| it.output.to_text().contains(Secrets::MASK));
+            restored.has_shown_a_mask |= is_masked;
+        }
         Ok(restored)
     }
 
@@ -73,6 +79,7 @@ impl Restored {
             step.take_its_input(&mut self.pending);
             (self.knows_the_world, self.captured_at) = (true, Some(step.at));
         }
+        self.has_shown_a_mask |= step.shows_a_mask;
         if step.forgot_reasoning {
             forget_reasoning(&mut self.items);
         }
@@ -84,10 +91,14 @@ impl Restored {
     pub(crate) fn capturer(&self, sources: Sources) -> Capturer {
         // The record's time is rounded down, and what changed within its millisecond has been told.
         let time = |at: u64| UNIX_EPOCH.checked_add(Duration::from_millis(at.saturating_add(1)));
-        match self.captured_at.and_then(time) {
+        let capturer = match self.captured_at.and_then(time) {
             Some(time) => Capturer::resume(sources, self.memory.clone(), time),
             None => Capturer::new(sources),
+        };
+        if self.has_shown_a_mask {
+            capturer.secrets().note_masked();
         }
+        capturer
     }
 
     pub(crate) fn into_conversation(self, journal: Writer) -> Conversation {
