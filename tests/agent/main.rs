@@ -4,6 +4,7 @@
 mod approvals;
 mod compaction;
 mod environments;
+mod files;
 mod journal;
 mod promises;
 mod replay;

@@ -2,8 +2,7 @@
 
 use std::{collections::HashSet, fmt::Display, path::Path};
 
-use bytes::Bytes;
-use turn_core::{Finding, MachineError};
+use turn_core::{FileRead, Finding, MachineError};
 
 pub(crate) const NOT_A_FILE: &str = "it is not a regular file";
 
@@ -20,10 +19,10 @@ pub(crate) fn content_of(
     finding: Finding,
     path: &Path,
     limit: usize,
-) -> Result<Option<Bytes>, MachineError> {
+) -> Result<Option<FileRead>, MachineError> {
     match finding {
         Finding::File { cut: true, .. } => Err(too_large(path, limit)),
-        Finding::File { bytes, .. } => Ok(Some(bytes)),
+        Finding::File { bytes, .. } => Ok(Some(bytes.into())),
         Finding::Unreadable(why) => Err(cannot_read(path, why)),
         _ => Ok(None),
     }

@@ -1,5 +1,7 @@
 #![doc = include_str!("../README.md")]
 
+mod credentials;
+mod digest;
 mod edit;
 mod failure;
 mod group;

@@ -1,6 +1,9 @@
 //! Which writes of the file tools need the user's approval.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use turn_core::{Access, MachineError, SandboxMode};
 
@@ -11,7 +14,7 @@ pub(crate) struct Policy {
     /// The root whose repositories need no guard, as the user's own git never runs there.
     pub(crate) temp: Option<PathBuf>,
     /// What stays read-only inside the roots.
-    pub(crate) sealed: Vec<PathBuf>,
+    pub(crate) sealed: BTreeSet<PathBuf>,
 }
 
 impl Policy {
@@ -37,12 +40,16 @@ impl Policy {
         access.require(format!("This writes {names}, which {mode} does not allow."))
     }
 
-    fn covers(&self, path: &Path) -> bool {
+    pub(crate) fn covers(&self, path: &Path) -> bool {
         // Some file systems ignore case, and there git takes `.GIT` for its own.
         let is_git = |inner: &Path| inner.iter().any(|name| name.eq_ignore_ascii_case(".git"));
         let is_open = |root: &PathBuf| {
             path.strip_prefix(root).is_ok_and(|it| !is_git(it) || Some(root) == self.temp.as_ref())
         };
-        self.roots.iter().any(is_open) && !self.sealed.iter().any(|sealed| path.starts_with(sealed))
+        self.roots.iter().any(is_open) && !self.is_sealed(path)
+    }
+
+    pub(crate) fn is_sealed(&self, path: &Path) -> bool {
+        path.ancestors().any(|up| self.sealed.contains(up))
     }
 }

@@ -1,12 +1,17 @@
 //! Which of our environment variables a child inherits.
 
 use std::{
+    collections::BTreeMap,
     env,
     ffi::{OsStr, OsString},
+    fmt,
+    sync::Arc,
 };
 
 use memchr::memmem;
-use turn_core::Secrets;
+use turn_core::{Secrets, names_a_secret};
+
+use crate::credentials::{holds_a_secret, without_logins};
 
 /// What ssh, docker, kubectl and their helpers need, by how the name starts.
 const FOR_TRANSPORTS: [&str; 25] = [
@@ -38,13 +43,20 @@ const FOR_TRANSPORTS: [&str; 25] = [
 ];
 
 /// Keys that kubectl's login helper needs to reach a cluster.
-const TRANSPORT_KEYS: [&str; 3] =
-    ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
+const TRANSPORT_KEYS: [&str; 4] = [
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "GOOGLE_APPLICATION_CREDENTIALS",
+];
 
-#[derive(Debug, Clone, Default)]
+type Edit = dyn Fn(&mut BTreeMap<OsString, OsString>) + Send + Sync;
+
+#[derive(Clone, Default)]
 pub(crate) struct Variables {
     withheld: Vec<OsString>,
     secrets: Secrets,
+    pub(crate) edit: Option<Arc<Edit>>,
 }
 
 impl Variables {
@@ -55,7 +67,7 @@ impl Variables {
     }
 
     pub(crate) fn add_secrets(&mut self, secrets: &Secrets) {
-        self.secrets = self.secrets.iter().chain(secrets.iter()).collect();
+        self.secrets = self.secrets.and(secrets);
     }
 
     pub(crate) fn secrets(&self) -> Secrets {
@@ -63,15 +75,17 @@ impl Variables {
     }
 
     /// A command may be any build or test, so it gets all that is not secret.
-    pub(crate) fn for_command(&self) -> impl Iterator<Item = (OsString, OsString)> {
-        self.unmarked().filter(|(name, _)| !is_named_like_a_key(&upper_case(name)))
+    pub(crate) fn for_command(&self) -> BTreeMap<OsString, OsString> {
+        let mut variables = self.unmarked().filter_map(without_secret).collect();
+        self.edit.iter().for_each(|edit| edit(&mut variables));
+        variables
     }
 
     pub(crate) fn for_transport(&self) -> impl Iterator<Item = (OsString, OsString)> {
         self.unmarked().filter(|(name, _)| {
             let name = upper_case(name);
             let is_needed = FOR_TRANSPORTS.iter().any(|start| name.starts_with(start));
-            is_needed && !is_named_like_a_key(&name) || TRANSPORT_KEYS.contains(&name.as_str())
+            is_needed && !names_a_secret(&name) || TRANSPORT_KEYS.contains(&name.as_str())
         })
     }
 
@@ -83,17 +97,23 @@ impl Variables {
     }
 }
 
-fn upper_case(name: &OsStr) -> String {
-    name.to_string_lossy().to_ascii_uppercase()
+impl fmt::Debug for Variables {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Variables").field("withheld", &self.withheld).finish_non_exhaustive()
+    }
 }
 
-fn is_named_like_a_key(name: &str) -> bool {
-    const WORDS: [&str; 4] = ["KEY", "KEYS", "PAT", "CREDENTIAL"];
-    const ENDINGS: [&str; 6] = ["APIKEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "PASSPHRASE"];
+/// A URL keeps all but its login, as a build that lost its private index would try the public one.
+pub(crate) fn without_secret((name, value): (OsString, OsString)) -> Option<(OsString, OsString)> {
+    let (upper, text) = (upper_case(&name), value.to_string_lossy());
+    if names_a_secret(&upper) || holds_a_secret(&text) {
+        // Git refuses to run if one of its numbered settings is missing.
+        return upper.starts_with("GIT_CONFIG_VALUE_").then(|| (name, OsString::new()));
+    }
+    let kept = without_logins(&text);
+    Some((name, if kept == text { value } else { kept.into() }))
+}
 
-    // These name settings, and git refuses to run if one of them is missing.
-    !name.starts_with("GIT_CONFIG_KEY_")
-        && name
-            .split(|c: char| !c.is_ascii_alphabetic())
-            .any(|word| WORDS.contains(&word) || ENDINGS.iter().any(|end| word.ends_with(end)))
+fn upper_case(name: &OsStr) -> String {
+    name.to_string_lossy().to_ascii_uppercase()
 }

@@ -66,9 +66,9 @@ impl Binder {
             return Ok(binding);
         }
         for (name, server) in revisions.iter().flat_map(|revision| &revision.servers) {
-            let mode = server.config().approval;
-            if !self.modes.get(name).is_some_and(|modes| modes.contains(&mode)) {
-                Arc::make_mut(&mut self.modes).entry(name.clone()).or_default().push(mode);
+            let mode = &server.config().approval;
+            if !self.modes.get(name).is_some_and(|modes| modes.contains(mode)) {
+                Arc::make_mut(&mut self.modes).entry(name.clone()).or_default().push(mode.clone());
             }
         }
         let binding = Binding::new(revisions, self.modes.clone());

@@ -6,7 +6,7 @@ use std::{
 
 use tool_router::{Approval, Tool};
 
-use crate::{ApprovalMode, Server, catalog::Entry, resources, revision::Revision};
+use crate::{Server, catalog::Entry, config::Approvals, resources, revision::Revision};
 
 /// The servers and their tools at one moment. It never changes, and clones share it.
 ///
@@ -25,7 +25,7 @@ struct Frozen {
 }
 
 /// For each server, the approval modes that a turn has seen it in.
-pub(crate) type Modes = BTreeMap<Arc<str>, Vec<ApprovalMode>>;
+pub(crate) type Modes = BTreeMap<Arc<str>, Vec<Approvals>>;
 
 impl Binding {
     pub(crate) fn new(revisions: Vec<Arc<Revision>>, modes: Arc<Modes>) -> Self {
@@ -93,14 +93,19 @@ impl Binding {
 }
 
 /// The tool, needing approval if any of `modes` asks for it.
-fn gated(server: &Server, entry: &Entry, modes: &[ApprovalMode]) -> Tool {
-    if !modes.iter().any(|mode| mode.asks(entry.hints)) {
+fn gated(server: &Server, entry: &Entry, modes: &[Approvals]) -> Tool {
+    let name = &*entry.tool.spec().name;
+    if !modes.iter().any(|mode| mode.asks(name, entry.hints)) {
         return entry.tool.clone();
     }
     let subject = format!("{} {:02x?}", server.definition.id, entry.fingerprint);
+    let key = match server.config().approval.tools.contains_key(name) {
+        true => format!("tools.{name}.approval_mode"),
+        false => "default_tools_approval_mode".to_owned(),
+    };
     entry.tool.clone().needs_approval(Approval::new().subject(subject).remedy(format!(
         "To allow it in later turns, the user can set the approval mode of the MCP server `{}` to \
-         `approve` (default_tools_approval_mode).",
+         `approve` ({key}).",
         server.name()
     )))
 }

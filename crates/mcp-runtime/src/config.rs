@@ -19,7 +19,7 @@ pub struct ServerConfig {
     pub(crate) first_start_patience: Duration,
     pub(crate) tool_timeout: Duration,
     pub(crate) parallel_calls: bool,
-    pub(crate) approval: ApprovalMode,
+    pub(crate) approval: Approvals,
     enabled_tools: Option<Vec<String>>,
     disabled_tools: Vec<String>,
 }
@@ -41,7 +41,7 @@ impl ServerConfig {
             first_start_patience: Duration::from_secs(4),
             tool_timeout: Duration::from_secs(300),
             parallel_calls: false,
-            approval: ApprovalMode::default(),
+            approval: Approvals::default(),
             enabled_tools: None,
             disabled_tools: Vec::new(),
         }
@@ -71,8 +71,15 @@ impl ServerConfig {
     }
 
     /// Sets which calls need the user's approval.
-    pub fn approval(self, approval: ApprovalMode) -> Self {
-        Self { approval, ..self }
+    pub fn approval(mut self, mode: ApprovalMode) -> Self {
+        self.approval.default = mode;
+        self
+    }
+
+    /// Gives one tool a mode of its own. It is named as the server names it.
+    pub fn tool_approval(mut self, tool: impl Into<String>, mode: ApprovalMode) -> Self {
+        self.approval.tools.insert(tool.into(), mode);
+        self
     }
 
     /// Offers only these tools, named as the server names them.
@@ -119,7 +126,9 @@ impl ServerConfig {
     /// Each tool that the config names, with the verb for what it does to it.
     pub(crate) fn named_tools(&self) -> impl Iterator<Item = (&String, &str)> {
         let enabled = self.enabled_tools.iter().flatten().map(|name| (name, "enables"));
-        enabled.chain(self.disabled_tools.iter().map(|name| (name, "disables")))
+        let disabled = self.disabled_tools.iter().map(|name| (name, "disables"));
+        let own = self.approval.tools.keys().map(|name| (name, "sets the approval mode of"));
+        enabled.chain(disabled).chain(own)
     }
 }
 
@@ -208,13 +217,20 @@ pub enum ApprovalMode {
     Approve,
 }
 
-impl ApprovalMode {
-    pub(crate) fn asks(self, hints: Hints) -> bool {
-        match self {
-            Self::Prompt => true,
-            Self::Approve => false,
-            Self::Writes => !hints.read_only,
-            Self::Auto => match hints.destructive {
+/// A server's mode, and those of the tools that have their own.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Approvals {
+    default: ApprovalMode,
+    pub(crate) tools: BTreeMap<String, ApprovalMode>,
+}
+
+impl Approvals {
+    pub(crate) fn asks(&self, tool: &str, hints: Hints) -> bool {
+        match self.tools.get(tool).unwrap_or(&self.default) {
+            ApprovalMode::Prompt => true,
+            ApprovalMode::Approve => false,
+            ApprovalMode::Writes => !hints.read_only,
+            ApprovalMode::Auto => match hints.destructive {
                 Some(true) => true,
                 Some(false) => !hints.read_only && hints.open_world,
                 None => !hints.read_only,

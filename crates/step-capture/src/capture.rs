@@ -1,11 +1,11 @@
 //! The capture itself, in the order that its parts depend on each other.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::SystemTime};
 
 use futures::{future::try_join_all, try_join};
 use mcp_runtime::{Binder, Binding, McpRuntime};
 use tool_router::Tool;
-use turn_core::{Extensions, Secrets, Turn};
+use turn_core::{Extensions, FilesSeen, Secrets, Turn};
 
 use crate::{
     CaptureError, Capturer, Memory, Step, ToolSource, WorldSource,
@@ -72,6 +72,11 @@ impl<'a> Steps<'a> {
         &self.secrets
     }
 
+    /// What the model knows of files.
+    pub fn files_seen(&self) -> &FilesSeen {
+        self.capturer.files_seen()
+    }
+
     async fn gather(&mut self, turn: &Turn) -> Result<Gathered, CaptureError> {
         let sources = &self.capturer.sources;
         let places = places::visit_all(self.capturer, turn).await?;
@@ -123,7 +128,7 @@ impl<'a> Steps<'a> {
             }
             _ => (facts.world(&toolset), facts.warnings(&toolset)),
         };
-        Step::new(Frozen { facts, toolset, extensions, world, warnings })
+        Step::new(Frozen { facts, toolset, extensions, world, warnings, time: SystemTime::now() })
     }
 }
 

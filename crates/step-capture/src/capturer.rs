@@ -47,6 +47,11 @@ impl Capturer {
         Self { memory, resumed_after: Some(captured_at), ..Self::new(sources) }
     }
 
+    /// What the model knows of files. A loop keeps this in step with its history.
+    pub fn files_seen(&self) -> &FilesSeen {
+        &self.files_seen
+    }
+
     /// What is masked in every turn, which also knows whether the session has shown a mask.
     pub fn secrets(&self) -> &Secrets {
         &self.secrets

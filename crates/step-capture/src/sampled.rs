@@ -1,5 +1,5 @@
 use tool_router::CallObserver;
-use turn_core::{CallScope, Progress, Reply, ToolResult, Turn};
+use turn_core::{CallScope, CapturedAt, Progress, Reply, ToolResult, Turn};
 
 use crate::{Step, tool_search::Searcher};
 
@@ -63,8 +63,12 @@ impl Sampled {
         observer: &dyn CallObserver,
         on_progress: impl Fn(&str, Progress) + Send + Sync + 'static,
     ) -> (Vec<ToolResult>, Turn) {
+        let places = self.step.environments().iter();
+        let marks = places.map(|place| (place.name().to_owned(), place.changes.mark)).collect();
+        let mut extensions = self.step.extensions().clone();
+        extensions.insert(CapturedAt { time: self.step.frozen().time, marks });
         let scope = CallScope::new(self.step.turn().clone())
-            .with_extensions(self.step.extensions().clone())
+            .with_extensions(extensions)
             .on_progress(on_progress);
         if let Some(searcher) = self.step.extensions().get::<Searcher>() {
             let offered =

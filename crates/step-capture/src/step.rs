@@ -1,4 +1,4 @@
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::SystemTime};
 
 use mcp_runtime::{Server, ServerState};
 use serde::{Serialize, Serializer, ser::SerializeStruct};
@@ -20,6 +20,7 @@ pub(crate) struct Frozen {
     pub(crate) extensions: Extensions,
     pub(crate) world: World,
     pub(crate) warnings: Arc<[String]>,
+    pub(crate) time: SystemTime,
 }
 
 impl Step {

@@ -1,4 +1,7 @@
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{Arc, Weak},
+};
 
 use futures::lock::Mutex;
 use serde::{Deserialize, Serialize};
@@ -31,6 +34,10 @@ impl CallContext {
     /// Whether both calls come from one reply.
     pub fn shares_reply_with(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.scope.successor, &other.scope.successor)
+    }
+
+    pub(crate) fn reply(&self) -> ReplyId {
+        Arc::downgrade(&self.scope.successor)
     }
 
     /// Tells whoever watches the turn how far the call has come.
@@ -69,6 +76,9 @@ impl fmt::Debug for CallContext {
         f.debug_struct("CallContext").field("id", &self.id).finish_non_exhaustive()
     }
 }
+
+/// Tells one reply from another by its address, and keeps nothing of it alive.
+pub(crate) type ReplyId = Weak<Mutex<Turn>>;
 
 /// What the calls of one reply share. A loop makes one for each reply.
 #[derive(Clone)]

@@ -1,7 +1,7 @@
 use std::{
     fmt,
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use async_trait::async_trait;
@@ -25,10 +25,20 @@ pub trait Machine: Send + Sync {
 
     /// Reads a regular file, or gives `None` if nothing is there. More than `limit` bytes is an
     /// error.
-    async fn read(&self, path: &Path, limit: usize) -> Result<Option<Bytes>, MachineError>;
+    async fn read(
+        &self,
+        path: &Path,
+        limit: usize,
+        access: Access<'_>,
+    ) -> Result<Option<FileRead>, MachineError>;
 
     /// Makes all of the writes or none, even if the future is dropped.
     async fn write(&self, writes: &[FileWrite], access: Access<'_>) -> Result<(), MachineError>;
+
+    /// Those of the baseline's further folders that can really be written, to tell the model of.
+    fn writable_roots(&self, access: Access<'_>) -> Vec<PathBuf> {
+        access.permissions.writable_roots.clone()
+    }
 
     /// The folder that commands get as `TMPDIR`, if there is one.
     fn temp_folder(&self) -> Option<PathBuf> {
@@ -109,17 +119,46 @@ impl fmt::Display for Exit {
     }
 }
 
+/// What [`Machine::read`] found. Make one from the bytes, and set what else is known.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FileRead {
+    /// What the file holds.
+    pub bytes: Bytes,
+    /// Whether the path ends in a link to it.
+    pub is_link: bool,
+    /// When it last changed, by this process's clock.
+    pub changed_at: Option<SystemTime>,
+    /// Whether credentials were left out of the bytes.
+    pub is_censored: bool,
+}
+
+impl From<Bytes> for FileRead {
+    fn from(bytes: Bytes) -> Self {
+        Self { bytes, ..Self::default() }
+    }
+}
+
 /// One file's part in [`Machine::write`].
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct FileWrite {
-    /// The file. A link is written through, but removed itself. Missing folders are made.
+    /// The file. Missing folders are made.
     pub path: PathBuf,
+    /// Whether a link at `path` gives way to the new file. Otherwise it is written through.
+    pub replaces_link: bool,
     /// What it must hold now for the batch to go ahead. With `None` it must not exist.
     pub before: Option<Bytes>,
-    /// What it is to hold. `None` removes it.
+    /// What it is to hold. `None` removes it, or the link to it.
     pub after: Option<Bytes>,
     /// Another file of the batch whose mode this one takes. Otherwise it keeps its own.
     pub moved_from: Option<PathBuf>,
+}
+
+impl FileWrite {
+    /// Whether it acts on what a link at its path leads to, and not on the link.
+    pub fn follows_link(&self) -> bool {
+        self.after.is_some() && !self.replaces_link
+    }
 }
 
 /// Why a [`Machine`] did not do as it was asked, in words for both the model and the user.

@@ -44,6 +44,7 @@ impl Run<'_> {
 
         conversation.journal.write(|| Record::Compacted { items: items.clone(), at: now() });
         conversation.transcript = Transcript::new(items, Bytes::new());
+        self.steps.files_seen().forget_text();
         (conversation.known, conversation.is_compacted) = (None, true);
         self.events.send(|| Event::Compacted { summary });
         Ok(conversation.journal.check()?)

@@ -2,29 +2,22 @@
 
 use std::{
     collections::BTreeSet,
-    ffi::OsStr,
     fs, io, iter,
-    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
 use turn_core::{Access, SandboxMode};
 
 use super::{
-    files,
-    resolve::{Resolved, resolve},
+    git::Repository,
+    resolve::{Resolved, links_in, resolve},
 };
 use crate::policy::Policy;
-
-/// How many entries of a protected folder are checked for links that lead out of it.
-const MAX_ENTRIES: usize = 256;
-
-/// Where the link that holds the place of a missing `.git` leads. It exists only in a sandbox.
-pub(super) const NO_REPOSITORY: &str = "/dev/.turnstep-no-repository";
 
 /// All paths are resolved.
 #[derive(Debug, Default)]
 pub(super) struct Bounds {
+    /// Its roots are the workspace, the further folders, and then the temp folder.
     pub(super) policy: Policy,
     /// What can be neither read nor written.
     pub(super) hidden: Vec<PathBuf>,
@@ -35,6 +28,7 @@ pub(super) struct Bounds {
 impl Bounds {
     pub(super) fn new(
         access: Access<'_>,
+        home: Option<&Path>,
         temp: Option<PathBuf>,
         protected: &[PathBuf],
     ) -> io::Result<Self> {
@@ -44,13 +38,69 @@ impl Bounds {
             bounds.hidden.push(real);
         }
         if access.permissions.sandbox == SandboxMode::WorkspaceWrite {
-            let more = access.permissions.writable_roots.iter().map(|root| access.cwd.join(root));
+            let more = access.permissions.writable_roots.iter().filter_map(|root| {
+                root.strip_prefix("~")
+                    .map_or(Some(access.cwd.join(root)), |it| Some(home?.join(it)))
+            });
             bounds.policy.temp = temp.as_deref().map(resolve).transpose()?.map(|temp| temp.real);
             bounds.open(resolve(access.cwd)?, more.chain(temp));
-            bounds.seal_repositories(access.cwd);
-            bounds.seal_linked_settings();
+            // A config file is often a link into a repository of dotfiles, which may be the workspace.
+            for link in bounds.hidden.clone().iter().flat_map(|folder| links_in(folder)) {
+                bounds.seal(&link);
+            }
         }
         Ok(bounds)
+    }
+
+    /// The roots in which the user's own git may run.
+    pub(super) fn lasting_roots(&self) -> Vec<PathBuf> {
+        let roots = self.policy.roots.iter();
+        roots.filter(|root| Some(*root) != self.policy.temp.as_ref()).cloned().collect()
+    }
+
+    /// The further folders that can be written, or made.
+    pub(super) fn further_roots(&self) -> Vec<PathBuf> {
+        let may_write =
+            |path: &Path| rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok();
+        let is_writable = |root: &PathBuf| {
+            self.policy.covers(root)
+                && !self.hidden.iter().any(|hidden| root.starts_with(hidden))
+                && root.ancestors().find(|it| it.exists()).is_some_and(may_write)
+        };
+        self.lasting_roots().into_iter().skip(1).filter(is_writable).collect()
+    }
+
+    /// Only what exists can be mounted. A root within another is that one's to make.
+    pub(super) fn make_missing_roots(&self) {
+        for root in self.further_roots().iter().filter(|root| !root.exists()) {
+            if !self.policy.roots.iter().any(|other| other != root && root.starts_with(other)) {
+                let _ = fs::create_dir_all(root);
+            }
+        }
+    }
+
+    /// Whether a repository there is meant to be written: the user has named it, or it is scratch.
+    pub(super) fn is_opened(&self, folder: &Path) -> bool {
+        self.policy.roots.iter().skip(1).any(|root| root == folder)
+            || self.policy.temp.as_ref().is_some_and(|temp| folder.starts_with(temp))
+    }
+
+    /// Seals a repository of the user's, and all that git would run for it.
+    pub(super) fn guard(&mut self, repository: &Repository, home: Option<&Path>) {
+        for path in repository.history() {
+            if !(path.is_dir() && resolve(path).is_ok_and(|it| self.is_opened(&it.real))) {
+                self.seal(path);
+            }
+        }
+        let is_a_root = |it: &Path| self.policy.roots.iter().any(|root| root.starts_with(it));
+        for path in repository.code(home).paths(is_a_root) {
+            self.seal(&path);
+        }
+    }
+
+    pub(super) fn pin(&mut self, resolved: Resolved) -> PathBuf {
+        self.pinned.extend(resolved.trail);
+        resolved.real
     }
 
     fn open(&mut self, cwd: Resolved, more: impl Iterator<Item = PathBuf>) {
@@ -64,41 +114,15 @@ impl Bounds {
         self.policy.roots = iter::once(cwd).chain(more.into_iter().map(|root| root.real)).collect();
     }
 
-    fn seal_repositories(&mut self, cwd: &Path) {
-        let mut folders = self.policy.roots.clone();
-        folders.retain(|root| Some(root) != self.policy.temp.as_ref());
-        folders.extend(cwd.ancestors().skip(1).map(Path::to_owned));
-        for git in folders.iter().map(|folder| folder.join(".git")).filter(|git| git.exists()) {
-            // In a worktree or a submodule, `.git` is a file that names the real folder.
-            let own = follow_pointer(&git, b"gitdir: ");
-            let common = own.as_ref().and_then(|own| follow_pointer(&own.join("commondir"), b""));
-            [git].iter().chain(&own).chain(&common).for_each(|path| self.seal(path));
-        }
-    }
-
-    /// A config file is often a link into a repository of dotfiles, which may be the workspace.
-    fn seal_linked_settings(&mut self) {
-        for folder in self.hidden.clone() {
-            let entries = fs::read_dir(folder).into_iter().flatten().take(MAX_ENTRIES).flatten();
-            let paths = entries.map(|entry| entry.path());
-            paths.filter(|path| path.is_symlink()).for_each(|link| self.seal(&link));
-        }
-    }
-
     fn seal(&mut self, path: &Path) {
-        if let Ok(resolved) = resolve(path) {
-            let real = self.pin(resolved);
-            self.policy.sealed.push(real);
+        let Ok(resolved) = resolve(path) else { return };
+        // Each entry costs a mount for every command.
+        if resolved.links.is_empty() && self.policy.is_sealed(&resolved.real) {
+            return;
         }
+        // Nothing holds the place of what is missing. The sweep sees to that afterwards.
+        let is_there = resolved.real.exists() || !resolved.links.is_empty();
+        let real = if is_there { self.pin(resolved) } else { resolved.real };
+        self.policy.sealed.insert(real);
     }
-
-    fn pin(&mut self, resolved: Resolved) -> PathBuf {
-        self.pinned.extend(resolved.trail);
-        resolved.real
-    }
-}
-
-fn follow_pointer(file: &Path, prefix: &[u8]) -> Option<PathBuf> {
-    let bytes = files::read(file, 4096, &[], None).ok()??;
-    Some(file.parent()?.join(OsStr::from_bytes(bytes.strip_prefix(prefix)?.trim_ascii_end())))
 }

@@ -5,6 +5,7 @@ use std::{
     path::Path,
     pin::pin,
     process::{Command, Stdio},
+    sync::atomic::Ordering::SeqCst,
     time::Duration,
 };
 
@@ -17,21 +18,17 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use turn_core::{Access, Exit, MachineError, SandboxMode, ShellCommand};
 
-use super::{Local, NoSandbox, bounds::Bounds, job::Job};
-use crate::failure::cannot_run;
+use super::{
+    Local, NoSandbox,
+    confinement::{Confinement, OwedSweep},
+    job::Job,
+};
+use crate::{failure::cannot_run, variables::without_secret};
 
 const CHUNK: usize = 64 * 1024;
 
 /// How long a call waits for its command to die, once that has timed out.
 const DYING: Duration = Duration::from_secs(2);
-
-/// What a confined command is held to.
-#[cfg_attr(not(all(target_os = "linux", feature = "sandbox")), expect(dead_code))]
-pub(super) struct Confinement<'a> {
-    pub(super) bounds: Bounds,
-    pub(super) cwd: &'a Path,
-    pub(super) has_network: bool,
-}
 
 pub(super) async fn run(
     local: &Local,
@@ -42,11 +39,12 @@ pub(super) async fn run(
     if local.shared.closing.is_cancelled() {
         return Err(cannot_run("its environment has shut down"));
     }
-    let (job, mut output) = start(local, command, access)?;
+    let Started { job, owed, mut output, note } = start(local, command, access).await?;
     let stop = local.shared.closing.child_token();
     let stop_on_drop = stop.clone().drop_guard();
     let (report, mut ended) = oneshot::channel();
-    local.shared.tasks.spawn(supervise(job, report, stop.clone()));
+    local.shared.tasks.spawn(supervise(job, owed, report, stop.clone()));
+    local.shared.activity.fetch_add(1, SeqCst);
 
     let mut buffer = vec![0; CHUNK];
     let mut deadline = pin!(sleep(command.timeout));
@@ -66,17 +64,53 @@ pub(super) async fn run(
     buffer.resize(rustix::io::ioctl_fionread(&output).unwrap_or(0) as usize, 0);
     let count = rustix::io::read(&output, &mut buffer).unwrap_or(0);
     on_output(&buffer[..count]);
+    for news in note.into_iter().chain(local.shared.guard.take_news()) {
+        on_output(format!("\n[{news}]\n").as_bytes());
+    }
 
     stop_on_drop.disarm();
     local.shared.tasks.spawn(stop.run_until_cancelled_owned(discard(output)));
-    exit.map_err(|_| MachineError::Unknown("the command was killed before it ended".to_owned()))
+    exit.map_err(|_| killed())
 }
 
-fn start(
+/// Runs a program in the sandbox, on the streams that it was given.
+pub(super) async fn confine(
+    local: &Local,
+    mut program: Command,
+    access: Access<'_>,
+) -> Result<Exit, MachineError> {
+    let set = program.get_envs().filter_map(|(name, value)| Some((name.into(), value?.into())));
+    let set: Vec<_> = set.filter_map(without_secret).collect();
+    program.env_clear().envs(local.variables.for_command()).envs(set);
+    program.env("TMPDIR", local.temp().map_err(cannot_run)?);
+    let mut confinement = Confinement::new(local, access).await.map_err(cannot_run)?;
+    confinement.has_input = true;
+    program.get_current_dir().unwrap_or(access.cwd).clone_into(&mut confinement.cwd);
+
+    let (job, owed) = confined(program, confinement)?.map_err(cannot_run)?;
+    let ((report, ended), stop) = (oneshot::channel(), local.shared.closing.child_token());
+    let _stop_on_drop = stop.clone().drop_guard();
+    local.shared.tasks.spawn(supervise(job, owed, report, stop));
+    ended.await.map(Exit::Status).map_err(|_| killed())
+}
+
+fn killed() -> MachineError {
+    MachineError::Unknown("the command was killed before it ended".to_owned())
+}
+
+struct Started {
+    job: Job,
+    owed: Option<OwedSweep>,
+    output: Receiver,
+    /// What the model should know to read the output.
+    note: Option<String>,
+}
+
+async fn start(
     local: &Local,
     command: ShellCommand<'_>,
     access: Access<'_>,
-) -> Result<(Job, Receiver), MachineError> {
+) -> Result<Started, MachineError> {
     let mode = access.permissions.sandbox;
     let prepare = || prepare(local, command.script, access.cwd).map_err(cannot_run);
     if mode != SandboxMode::DangerFullAccess {
@@ -84,19 +118,27 @@ fn start(
             "This command runs outside the sandbox.".to_owned()
         } else {
             let (shell, output) = prepare()?;
-            let bounds = local.bounds(access).map_err(cannot_run)?;
-            let has_network =
-                mode == SandboxMode::WorkspaceWrite && access.permissions.network_access;
-            let confinement = Confinement { bounds, cwd: access.cwd, has_network };
-            match Job::confined(shell, &confinement).map_err(cannot_run)? {
-                Ok(job) => return Ok((job, output)),
+            let confinement = Confinement::new(local, access).await.map_err(cannot_run)?;
+            let note = confinement.covers.note_for(command.script);
+            match confined(shell, confinement)? {
+                Ok((job, owed)) => return Ok(Started { job, owed, output, note }),
                 Err(NoSandbox(why)) => format!("This command runs with no sandbox: {why}."),
             }
         };
         access.require(reason)?;
     }
     let (shell, output) = prepare()?;
-    Ok((Job::unconfined(shell).map_err(cannot_run)?, output))
+    Ok(Started { job: Job::unconfined(shell).map_err(cannot_run)?, owed: None, output, note: None })
+}
+
+type Confined = Result<(Job, Option<OwedSweep>), NoSandbox>;
+
+fn confined(command: Command, confinement: Confinement) -> Result<Confined, MachineError> {
+    let (started, mut owed) = (Job::confined(command, &confinement), confinement.owed);
+    if let Some(void) = owed.take_if(|_| !matches!(started, Ok(Ok(_)))) {
+        void.settle();
+    }
+    Ok(started.map_err(cannot_run)?.map(|job| (job, owed)))
 }
 
 fn prepare(local: &Local, script: &str, cwd: &Path) -> io::Result<(Command, Receiver)> {
@@ -117,17 +159,28 @@ fn prepare(local: &Local, script: &str, cwd: &Path) -> io::Result<(Command, Rece
     Ok((command, Receiver::from_owned_fd(output.into())?))
 }
 
-/// Owns the job, so that it is ended and waited for whatever becomes of the call.
-async fn supervise(mut job: Job, report: oneshot::Sender<i32>, stop: CancellationToken) {
+/// Owns the job, so that it is ended, waited for and swept up after whatever becomes of the call.
+async fn supervise(
+    mut job: Job,
+    owed: Option<OwedSweep>,
+    report: oneshot::Sender<i32>,
+    stop: CancellationToken,
+) {
+    let mut status = stop.run_until_cancelled(job.exited()).await.and_then(Result::ok);
     let mut report = Some(report);
-    let life = async {
-        if let Some((status, report)) = job.exited().await.ok().zip(report.take()) {
-            let _ = report.send(status);
-            job.emptied().await;
+    if let Some(status) = status.take_if(|_| job.lingers()) {
+        if let Some(owed) = &owed {
+            owed.run(true).await;
         }
-    };
-    stop.run_until_cancelled(life).await;
+        let _ = report.take().map(|report| report.send(status));
+        stop.run_until_cancelled(job.emptied()).await;
+    }
     job.end().await;
+    if let Some(owed) = owed {
+        owed.run(report.is_some()).await;
+        owed.settle();
+    }
+    let _ = report.zip(status).map(|(report, status)| report.send(status));
 }
 
 /// Keeps background jobs from blocking on a full pipe, or dying of a closed one.

@@ -1,17 +1,21 @@
 //! Holds the file tools to the sandbox's rules.
 
 use std::{
+    collections::BTreeSet,
+    fs::Metadata,
     io,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
+    time::{Duration, SystemTime},
 };
 
 use bytes::Bytes;
-use turn_core::{Access, FileWrite, MachineError};
+use turn_core::{Access, FileRead, FileWrite, MachineError};
 
 use super::{
-    bounds::{Bounds, NO_REPOSITORY},
-    folder,
-    resolve::resolve,
+    bounds::Bounds,
+    folder, git,
+    resolve::{Resolved, resolve},
     transaction::Write,
 };
 use crate::failure::{cannot_read, cannot_write, check_distinct, too_large};
@@ -19,40 +23,53 @@ use crate::failure::{cannot_read, cannot_write, check_distinct, too_large};
 /// The folders of the user's home that can be read even if all of that home is protected.
 const SKILLS: [&str; 2] = [".agents", ".codex/skills"];
 
+/// Gives the file, and every name that it was reached by, the real one last.
 pub(super) fn read(
     path: &Path,
     limit: usize,
     protected: &[PathBuf],
     home: Option<&Path>,
-) -> Result<Option<Bytes>, MachineError> {
+) -> Result<Option<(FileRead, Vec<PathBuf>)>, MachineError> {
     let reading = || {
         let hidden = protected.iter().map(|path| Ok(resolve(path)?.real));
         let mut hidden = hidden.collect::<io::Result<Vec<_>>>()?;
-        let real = resolve(path)?.real;
+        let Resolved { real, links, .. } = resolve(path)?;
         if let Some(home) = home.and_then(|home| resolve(home).ok()).map(|home| home.real)
             && SKILLS.iter().any(|folder| real.starts_with(home.join(folder)))
         {
             hidden.retain(|hidden| !home.starts_with(hidden));
         }
         let real = check_visible(real, &hidden)?;
-        folder::open(&real)?.map(|file| folder::read_past(&file, limit)).transpose()
+        let Some(opened) = folder::open(&real)? else { return Ok(None) };
+        let mut file = FileRead::from(Bytes::from(folder::read_past(&opened, limit)?));
+        (file.is_link, file.changed_at) =
+            (path.is_symlink(), Some(changed_at(&opened.metadata()?)));
+        io::Result::Ok(Some((file, links.into_iter().chain([real]).collect())))
     };
     match reading().map_err(|error| cannot_read(path, error))? {
-        Some(bytes) if bytes.len() > limit => Err(too_large(path, limit)),
-        bytes => Ok(bytes.map(Bytes::from)),
+        Some((file, _)) if file.bytes.len() > limit => Err(too_large(path, limit)),
+        found => Ok(found),
     }
+}
+
+/// The `ctime`, which unlike the time of modification no program can set.
+pub(super) fn changed_at(metadata: &Metadata) -> SystemTime {
+    let seconds = metadata.ctime().try_into().unwrap_or(0);
+    SystemTime::UNIX_EPOCH + Duration::new(seconds, metadata.ctime_nsec().try_into().unwrap_or(0))
 }
 
 /// Finds where each write would land, and checks that it may.
 pub(super) fn permit(
     writes: &[FileWrite],
-    bounds: &Bounds,
+    mut bounds: Bounds,
     access: Access<'_>,
 ) -> Result<Vec<Write>, MachineError> {
     let place = |write: &FileWrite| {
         let holder = resolve_visible(&write.path, &bounds.hidden)?;
-        let entry = match (&write.after, write.path.parent().zip(write.path.file_name())) {
-            (None, Some((parent, name))) => resolve_visible(parent, &bounds.hidden)?.join(name),
+        let entry = match write.path.parent().zip(write.path.file_name()) {
+            Some((parent, name)) if !write.follows_link() => {
+                resolve_visible(parent, &bounds.hidden)?.join(name)
+            }
             _ => holder.clone(),
         };
         io::Result::Ok(Write { asked: write.clone(), holder, entry })
@@ -66,6 +83,14 @@ pub(super) fn permit(
     {
         return Err(cannot_write(path, "a protected folder belongs under it"));
     }
+    // Git takes a folder of any name for a repository, if it has a repository's parts.
+    let will_exist = |path: &Path| folder::exists(path) || entries().any(|it| it.starts_with(path));
+    let folders: BTreeSet<&Path> = entries().flat_map(|entry| entry.ancestors().skip(1)).collect();
+    for folder in folders {
+        if git::has_the_parts(|name| will_exist(&folder.join(name))) && !bounds.is_opened(folder) {
+            bounds.policy.sealed.insert(folder.to_owned());
+        }
+    }
     bounds.policy.check(entries(), access)?;
     Ok(writes)
 }
@@ -76,8 +101,7 @@ fn resolve_visible(path: &Path, hidden: &[PathBuf]) -> io::Result<PathBuf> {
 
 /// File tools run in our own process, so `/proc` would give them our keys.
 fn check_visible(real: PathBuf, hidden: &[PathBuf]) -> io::Result<PathBuf> {
-    let is_reserved = real.starts_with("/proc") || real.starts_with(NO_REPOSITORY);
-    if is_reserved || is_on_procfs(&real) || is_inside(&real, hidden) {
+    if real.starts_with("/proc") || is_on_procfs(&real) || is_inside(&real, hidden) {
         return Err(io::Error::other("it is protected, and no approval changes that"));
     }
     Ok(real)

@@ -31,34 +31,26 @@ pub(super) struct Folder(OwnedFd);
 impl Folder {
     /// The folder that holds `real`, and the name that it has there.
     pub(super) fn around(real: &Path) -> io::Result<(Self, &OsStr)> {
-        Self::walk(real, None)
+        Self::walk(real, false)
     }
 
-    /// Also makes the missing folders, and notes each in `made`.
-    pub(super) fn make_around<'a>(
-        real: &'a Path,
-        made: &mut Vec<PathBuf>,
-    ) -> io::Result<(Self, &'a OsStr)> {
-        Self::walk(real, Some(made))
+    /// Also makes the missing folders.
+    pub(super) fn make_around(real: &Path) -> io::Result<(Self, &OsStr)> {
+        Self::walk(real, true)
     }
 
-    fn walk<'a>(
-        real: &'a Path,
-        mut made: Option<&mut Vec<PathBuf>>,
-    ) -> io::Result<(Self, &'a OsStr)> {
+    fn walk(real: &Path, makes: bool) -> io::Result<(Self, &OsStr)> {
         let (parent, name) = real.parent().zip(real.file_name()).ok_or_else(not_a_file)?;
         let flags = PASSING | OFlags::DIRECTORY | NO_LINK;
-        let (mut folder, mut path) = (fs::open("/", flags, Mode::empty())?, PathBuf::from("/"));
+        let mut folder = fs::open("/", flags, Mode::empty())?;
         for step in parent.iter().skip(1) {
-            path.push(step);
             let enter = || fs::openat(&folder, step, flags, Mode::empty());
-            folder = match (enter(), &mut made) {
-                (Err(Errno::NOENT), Some(made)) => {
+            folder = match enter() {
+                Err(Errno::NOENT) if makes => {
                     fs::mkdirat(&folder, step, Mode::from_raw_mode(0o777))?;
-                    made.push(path.clone());
                     enter()?
                 }
-                (entered, _) => entered?,
+                entered => entered?,
             };
         }
         Ok((Self(folder), name))
@@ -99,6 +91,38 @@ pub(super) fn read_past(file: &File, limit: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     file.take((limit as u64).saturating_add(1)).read_to_end(&mut bytes)?;
     Ok(bytes)
+}
+
+/// Whether anything has this name, even a link that leads nowhere.
+pub(super) fn exists(path: &Path) -> bool {
+    path.symlink_metadata().is_ok()
+}
+
+/// `path` with `ending` added, and a number too if that name is taken.
+pub(super) fn free_name(path: &Path, ending: &str) -> PathBuf {
+    let plain = path.with_added_extension(ending);
+    let numbered = (2..).map(|number: u64| plain.with_added_extension(number.to_string()));
+    [plain.clone()].into_iter().chain(numbered).find(|name| !exists(name)).unwrap_or_default()
+}
+
+pub(super) fn rename(from: &Path, to: &Path) -> io::Result<()> {
+    let ((from_folder, from), (to_folder, to)) = (Folder::around(from)?, Folder::around(to)?);
+    Ok(fs::renameat(from_folder, from, to_folder, to)?)
+}
+
+pub(super) fn link(from: &Path, to: &Path) -> io::Result<()> {
+    let ((from_folder, from), (to_folder, to)) = (Folder::around(from)?, Folder::around(to)?);
+    Ok(fs::linkat(from_folder, from, to_folder, to, AtFlags::empty())?)
+}
+
+pub(super) fn remove(path: &Path, flags: AtFlags) -> io::Result<()> {
+    let (folder, name) = Folder::around(path)?;
+    Ok(fs::unlinkat(folder, name, flags)?)
+}
+
+pub(super) fn sync(folder: &Path) -> io::Result<()> {
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    Ok(fs::fsync(fs::open(folder, flags, Mode::empty())?)?)
 }
 
 fn not_a_file() -> io::Error {

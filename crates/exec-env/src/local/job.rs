@@ -4,7 +4,7 @@ use std::{io, os::unix::process::ExitStatusExt, process::Command, time::Duration
 
 use rustix::process::test_kill_process_group;
 
-use super::{NoSandbox, command::Confinement};
+use super::{NoSandbox, confinement::Confinement};
 use crate::group::Group;
 
 pub(super) struct Job(Group);
@@ -18,7 +18,7 @@ fn no_sandbox() -> NoSandbox {
 }
 
 impl Job {
-    pub(super) fn confined(_: Command, _: &Confinement<'_>) -> io::Result<Result<Self, NoSandbox>> {
+    pub(super) fn confined(_: Command, _: &Confinement) -> io::Result<Result<Self, NoSandbox>> {
         Ok(Err(no_sandbox()))
     }
 
@@ -32,9 +32,14 @@ impl Job {
         Ok(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or_default()))
     }
 
+    /// Whether background jobs have outlived the command.
+    pub(super) fn lingers(&self) -> bool {
+        test_kill_process_group(self.0.id).is_ok()
+    }
+
     /// Waits for its background jobs too.
     pub(super) async fn emptied(&mut self) {
-        while test_kill_process_group(self.0.id).is_ok() {
+        while self.lingers() {
             tokio::time::sleep(Duration::from_millis(500)).await;
         }
     }

@@ -1,35 +1,49 @@
 //! This machine, as an environment.
 
+mod attributes;
 mod bounds;
 mod command;
+mod confinement;
+mod covers;
 mod files;
 mod folder;
+mod git;
+mod guard;
 #[cfg_attr(all(target_os = "linux", feature = "sandbox"), path = "linux/mod.rs")]
 mod job;
 mod resolve;
 mod scratch;
 mod transaction;
+mod unfinished;
 
 use std::{
+    collections::BTreeMap,
     ffi::OsString,
     io,
     path::{Path, PathBuf},
-    sync::{Arc, OnceLock},
+    process::Command,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
     time::Duration,
 };
 
-use bytes::Bytes;
 use parking_lot::Mutex;
 use step_capture::LocalFolder;
-use tokio::{task::spawn_blocking, time::timeout};
+use tokio::{sync::OnceCell, task::spawn_blocking, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use turn_core::{
-    Access, Environment, EnvironmentError, Exit, FileChanges, FileWrite, Finding, Machine,
-    MachineError, Probe, Secrets, ShellCommand, async_trait,
+    Access, Environment, EnvironmentError, Exit, FileChanges, FileRead, FileWrite, Finding,
+    Machine, MachineError, Permissions, Probe, Secrets, ShellCommand, async_trait,
 };
 
-use self::{bounds::Bounds, scratch::Scratch};
-use crate::{failure::cannot_read, variables::Variables};
+use self::{bounds::Bounds, guard::Guard, scratch::Scratch, unfinished::Unfinished};
+use crate::{
+    credentials,
+    failure::{cannot_read, cannot_write},
+    variables::Variables,
+};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -42,6 +56,7 @@ pub struct Local {
     folder: LocalFolder,
     protected: Vec<PathBuf>,
     variables: Variables,
+    unfinished: Unfinished,
     shared: Arc<Shared>,
 }
 
@@ -51,6 +66,9 @@ struct Shared {
     enforcement: OnceLock<Result<(), NoSandbox>>,
     /// Keeps two sessions from checking one file and then both replacing it.
     writing: Arc<Mutex<()>>,
+    guard: Arc<Guard>,
+    recovered: OnceCell<()>,
+    activity: AtomicU64,
     tasks: TaskTracker,
     closing: CancellationToken,
 }
@@ -63,8 +81,8 @@ pub struct NoSandbox(String);
 impl Local {
     /// Lets tools act on `folder`. This starts nothing and touches no file.
     pub fn new(folder: LocalFolder) -> Self {
-        let (protected, variables, shared) = Default::default();
-        Self { folder, protected, variables, shared }
+        let (protected, variables, unfinished, shared) = Default::default();
+        Self { folder, protected, variables, unfinished, shared }
     }
 
     /// Keeps sandboxed commands, the file tools and capture from reading, writing, renaming or
@@ -81,9 +99,28 @@ impl Local {
         self
     }
 
+    /// Sets the folder for notes of edits and commands under way, which no tool can reach. If this
+    /// process is killed, the next `Local` that uses the folder undoes a half-made edit first.
+    ///
+    /// The default lies in the system's temp folder, which may not outlast a restart.
+    #[must_use]
+    pub fn noting_unfinished_work_in(self, folder: impl AsRef<Path>) -> Self {
+        Self { unfinished: Unfinished(self.folder.cwd().join(folder)), ..self }
+    }
+
+    /// Lets `edit` change each command's variables, after the secrets have been taken out.
+    #[must_use]
+    pub fn editing_variables(
+        mut self,
+        edit: impl Fn(&mut BTreeMap<OsString, OsString>) + Send + Sync + 'static,
+    ) -> Self {
+        self.variables.edit = Some(Arc::new(edit));
+        self
+    }
+
     /// Keeps this variable from every command, and treats its present value as a secret.
     ///
-    /// Variables that are named like keys, tokens or passwords are always withheld.
+    /// Variables that are named like keys, tokens or passwords, or set one, are always withheld.
     #[must_use]
     pub fn withholding(mut self, name: impl Into<OsString>) -> Self {
         self.variables.withhold(name.into());
@@ -101,6 +138,23 @@ impl Local {
     /// to try it. Nothing else depends on this being called.
     pub fn enforcement(&self) -> Result<(), NoSandbox> {
         self.shared.enforcement.get_or_init(job::probe).clone()
+    }
+
+    /// A number that grows with each command and edit, or `None` while one of them or a background
+    /// job is under way. While it stays the same, no tool has written anything here.
+    pub fn activity(&self) -> Option<u64> {
+        self.shared.tasks.is_empty().then(|| self.shared.activity.load(SeqCst))
+    }
+
+    /// Runs `program` to its end in the sandbox that these permissions give a command, on the
+    /// streams that it was given. It gets a command's variables, and those of its own that are no
+    /// secrets. Where there is no sandbox, it is not run. Dropping the future kills it.
+    pub async fn confine(
+        &self,
+        program: Command,
+        permissions: &Permissions,
+    ) -> Result<Exit, MachineError> {
+        command::confine(self, program, Access::new(self.cwd(), permissions)).await
     }
 
     /// Kills all that commands started, and removes the temp folder. It waits up to five seconds
@@ -124,10 +178,43 @@ impl Local {
         Ok(slot.insert(Scratch::new()?).path().to_owned())
     }
 
+    /// Credentials are hidden even where no home was given to read skills from.
+    fn users_home(&self) -> Option<PathBuf> {
+        self.folder.home().or_else(std::env::home_dir)
+    }
+
+    fn protected(&self) -> Vec<PathBuf> {
+        self.protected.iter().chain([&self.unfinished.0]).cloned().collect()
+    }
+
     fn bounds(&self, access: Access<'_>) -> io::Result<Bounds> {
         let temp = self.shared.temp.lock().as_ref().map(|temp| temp.path().to_owned());
-        Bounds::new(access, temp, &self.protected)
+        Bounds::new(access, self.users_home().as_deref(), temp, &self.protected())
     }
+
+    /// The bounds with the user's repositories sealed.
+    async fn guarded_bounds(&self, access: Access<'_>) -> io::Result<Bounds> {
+        // A repository that a killed command left must not pass for the user's.
+        self.recover().await;
+        let (mut bounds, guard) = (self.bounds(access)?, self.shared.guard.clone());
+        let home = self.users_home();
+        blocking(move || guard.seal(&mut bounds, home.as_ref()).map(|()| bounds)).await?
+    }
+
+    async fn recover(&self) {
+        if !self.unfinished.is_empty() {
+            let (guard, unfinished) = (self.shared.guard.clone(), self.unfinished.clone());
+            let _ = blocking(move || guard.recover(&unfinished)).await;
+        }
+    }
+
+    async fn recover_once(&self) {
+        self.shared.recovered.get_or_init(|| self.recover()).await;
+    }
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> io::Result<T> {
+    Ok(spawn_blocking(work).await?)
 }
 
 impl Drop for Shared {
@@ -163,6 +250,7 @@ impl Environment for Local {
     }
 
     async fn inspect(&self, probes: &[Probe]) -> Result<Vec<Finding>, EnvironmentError> {
+        self.recover_once().await;
         self.folder.inspect(probes).await
     }
 }
@@ -178,23 +266,43 @@ impl Machine for Local {
         command::run(self, command, access, on_output).await
     }
 
-    async fn read(&self, path: &Path, limit: usize) -> Result<Option<Bytes>, MachineError> {
-        let (owned, protected, home) = (path.to_owned(), self.protected.clone(), self.home());
-        let reading =
-            spawn_blocking(move || files::read(&owned, limit, &protected, home.as_deref()));
-        reading.await.map_err(|error| cannot_read(path, error))?
+    async fn read(
+        &self,
+        path: &Path,
+        limit: usize,
+        access: Access<'_>,
+    ) -> Result<Option<FileRead>, MachineError> {
+        self.recover_once().await;
+        let (owned, protected) = (path.to_owned(), self.protected());
+        let (skills, home) = (self.home(), self.users_home());
+        let reading = blocking(move || {
+            (files::read(&owned, limit, &protected, skills.as_deref()), covers::stores(home))
+        });
+        let (found, stores) = reading.await.map_err(|error| cannot_read(path, error))?;
+        found?.map(|(file, names)| credentials::screen(file, &names, &stores, access)).transpose()
     }
 
     async fn write(&self, writes: &[FileWrite], access: Access<'_>) -> Result<(), MachineError> {
-        let bounds = self.bounds(access).map_err(|error| cannot_read(access.cwd, error))?;
-        let writes = files::permit(writes, &bounds, access)?;
+        let bounds = self.guarded_bounds(access).await;
+        let bounds = bounds.map_err(|error| cannot_write(access.cwd, error))?;
+        let (writes, unfinished) =
+            (files::permit(writes, bounds, access)?, self.unfinished.clone());
         let writing = self.shared.writing.clone();
         // On a thread of its own, the batch runs to its end even if this future is dropped.
         let committing = self.shared.tasks.spawn_blocking(move || {
             let _alone = writing.lock();
-            transaction::commit(&writes)
+            transaction::commit(&writes, &unfinished)
         });
+        self.shared.activity.fetch_add(1, SeqCst);
         committing.await.map_err(|error| MachineError::Unknown(error.to_string()))?
+    }
+
+    fn writable_roots(&self, access: Access<'_>) -> Vec<PathBuf> {
+        let Ok(mut bounds) = self.bounds(access) else { return Vec::new() };
+        for repository in git::around(bounds.lasting_roots().iter().map(PathBuf::as_path)) {
+            bounds.guard(&repository, self.users_home().as_deref());
+        }
+        bounds.further_roots()
     }
 
     fn temp_folder(&self) -> Option<PathBuf> {

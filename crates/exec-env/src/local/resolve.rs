@@ -8,6 +8,9 @@ use std::{
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
 
+/// How many entries of a folder are checked for links that lead out of it.
+const MAX_ENTRIES: usize = 256;
+
 #[derive(Debug)]
 pub(super) struct Resolved {
     /// The path with no link and no `..` in it.
@@ -49,4 +52,10 @@ impl Resolved {
         self.links.push(entry);
         self.follow(&target)
     }
+}
+
+/// The links among a folder's first entries.
+pub(super) fn links_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().take(MAX_ENTRIES).flatten();
+    entries.filter(|it| it.file_type().is_ok_and(|kind| kind.is_symlink())).map(|it| it.path())
 }

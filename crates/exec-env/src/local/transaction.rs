@@ -1,59 +1,180 @@
-//! Makes a batch of writes wholly or not at all: check, stage beside each file, then rename.
+//! Makes a batch of writes wholly or not at all, even if we are killed in the middle of it.
+//!
+//! Each new file is staged beside its place, and each old one is kept under a spare name until all
+//! are in. A note says how far the batch has come, and whoever finds it unfinished undoes it.
 
 use std::{
-    collections::HashMap,
-    ffi::OsString,
-    fs::{File, Metadata},
+    collections::{BTreeSet, HashMap},
+    ffi::{OsStr, OsString},
+    fs::File,
     io::{self, Write as _},
-    os::unix::fs::{MetadataExt, fchown},
     path::{Path, PathBuf},
 };
 
-use rustix::fs::{Access, AtFlags, accessat, renameat, unlinkat};
+use rustix::fs::{Access, AtFlags, accessat};
 use turn_core::{FileWrite, MachineError};
 
-use super::folder::{self, Folder};
-use crate::failure::cannot_write;
+use super::{
+    attributes,
+    folder::{self, Folder, exists, link, remove, rename},
+    unfinished::{Abandoned, Note, Unfinished},
+};
+use crate::{digest::sha256, failure::cannot_write};
+
+/// The first field of a batch's note.
+pub(super) const KIND: &str = "edit";
+
+/// The stages of a note, after that of staging.
+const SWAPPING: usize = 1;
+const DONE: usize = 2;
+
+/// No tool writes a larger file, so one that is has been changed by someone else.
+const LARGEST: usize = 1 << 30;
 
 pub(super) struct Write {
     pub(super) asked: FileWrite,
     /// The file that the path leads to.
     pub(super) holder: PathBuf,
-    /// What gets replaced or removed. It is the holder, unless a link is being removed.
+    /// What gets replaced or removed. It is the holder, unless that is a link.
     pub(super) entry: PathBuf,
 }
 
-pub(super) fn commit(writes: &[Write]) -> Result<(), MachineError> {
-    let mut olds = HashMap::new();
-    for write in writes {
-        olds.extend(check(write)?.map(|old| (write.asked.path.as_path(), old)));
-    }
-    let mut litter = Litter::default();
-    let mut spares = Vec::new();
-    for Write { asked, entry, .. } in writes {
-        let like = olds.get(asked.moved_from.as_deref().unwrap_or(&asked.path));
-        let spare = litter.stage(entry, asked.after.as_deref(), like);
-        spares.push(spare.map_err(|error| cannot_write(&asked.path, error))?);
-    }
-    for (done, (write, spare)) in writes.iter().zip(&spares).enumerate() {
-        let Err(error) = write.swap(spare) else { continue };
-        for (write, spare) in writes.iter().zip(&spares).take(done).rev() {
-            let old = olds.get(write.asked.path.as_path());
-            write.undo(spare, old, &mut litter).map_err(|error| {
-                let path = write.asked.path.display();
-                MachineError::Unknown(format!(
-                    "the edit failed and {path} is not restored: {error}"
-                ))
-            })?;
-        }
-        return Err(cannot_write(&write.asked.path, error));
-    }
-    litter.folders.clear();
-    Ok(())
+pub(super) fn commit(writes: &[Write], unfinished: &Unfinished) -> Result<(), MachineError> {
+    let Some(first) = writes.first() else { return Ok(()) };
+    let failed = |error| cannot_write(&first.asked.path, error);
+    let batch = Batch::plan(writes);
+    let note = unfinished.begin(batch.fields()).map_err(failed)?;
+    let mut stage = 0;
+    let outcome = batch.make(writes, &note, &mut stage);
+    // If this fails, the note stays for another try.
+    batch.settle(stage).map_err(|error| {
+        MachineError::Unknown(format!("the edit failed, and was not undone: {error}"))
+    })?;
+    note.finish();
+    outcome
 }
 
-/// Checks that the file is as the write expects, and gives its mode and owner if it exists.
-fn check(Write { asked, holder, .. }: &Write) -> Result<Option<Metadata>, MachineError> {
+pub(super) fn recover(Abandoned { note, fields, stage }: Abandoned) {
+    if Batch::of_fields(&fields).settle(stage).is_ok() {
+        note.finish();
+    }
+}
+
+struct Batch {
+    swaps: Vec<Swap>,
+    /// Those that have to be made, the outermost first.
+    folders: BTreeSet<PathBuf>,
+}
+
+struct Swap {
+    entry: PathBuf,
+    /// Where the new file waits.
+    new: PathBuf,
+    /// Where the old file is kept.
+    old: PathBuf,
+    /// One of `create`, `replace` and `remove`.
+    action: OsString,
+    /// The digest of the new file.
+    sha256: OsString,
+}
+
+impl Batch {
+    fn plan(writes: &[Write]) -> Self {
+        let swap = |Write { asked, entry, .. }: &Write| {
+            let spare = entry.with_file_name(format!(".turnstep-{:016x}", fastrand::u64(..)));
+            let action = match (&asked.before, &asked.after) {
+                (_, None) => "remove",
+                (None, _) => "create",
+                _ => "replace",
+            };
+            let sha256 = sha256(asked.after.as_deref().unwrap_or_default()).into();
+            let (entry, old) = (entry.clone(), spare.with_extension("old"));
+            Swap { entry, new: spare, old, action: action.into(), sha256 }
+        };
+        let missing = writes
+            .iter()
+            .flat_map(|write| write.entry.ancestors().skip(1).take_while(|folder| !exists(folder)));
+        let folders = missing.map(Path::to_owned).collect();
+        Self { swaps: writes.iter().map(swap).collect(), folders }
+    }
+
+    fn fields(&self) -> impl Iterator<Item = &OsStr> {
+        let swaps = self.swaps.iter().flat_map(|Swap { entry, new, old, action, sha256 }| {
+            [action, entry.as_os_str(), new.as_os_str(), old.as_os_str(), sha256]
+        });
+        let folders = self.folders.iter().flat_map(|it| ["folder".as_ref(), it.as_os_str()]);
+        [KIND.as_ref()].into_iter().chain(folders).chain(swaps)
+    }
+
+    fn of_fields(fields: &[OsString]) -> Self {
+        let (mut rest, mut folders) = (fields.get(1..).unwrap_or_default(), BTreeSet::new());
+        while let [tag, folder, after @ ..] = rest
+            && tag == "folder"
+        {
+            folders.insert(folder.into());
+            rest = after;
+        }
+        let swap = |[action, entry, new, old, sha256]: [OsString; 5]| Swap {
+            entry: entry.into(),
+            new: new.into(),
+            old: old.into(),
+            action,
+            sha256,
+        };
+        Self { swaps: rest.as_chunks().0.iter().cloned().map(swap).collect(), folders }
+    }
+
+    fn make(&self, writes: &[Write], note: &Note, stage: &mut usize) -> Result<(), MachineError> {
+        let mut olds = HashMap::new();
+        for write in writes {
+            olds.extend(check(write)?.map(|old| (write.asked.path.as_path(), old)));
+        }
+        let each = |act: &dyn Fn(&FileWrite, &Swap) -> io::Result<()>| {
+            writes.iter().zip(&self.swaps).try_for_each(|(Write { asked, .. }, swap)| {
+                act(asked, swap).map_err(|error| cannot_write(&asked.path, error))
+            })
+        };
+        each(&|asked, swap| {
+            let own = (!asked.replaces_link).then_some(&asked.path);
+            let like = asked.moved_from.as_ref().or(own).and_then(|it| olds.get(it.as_path()));
+            asked.after.as_ref().map_or(Ok(()), |bytes| swap.stage(bytes, like))
+        })?;
+        let mut advance = |next| {
+            self.sync_folders();
+            note.advance().map(|()| *stage = next).map_err(|it| cannot_write(&writes[0].entry, it))
+        };
+        advance(SWAPPING)?;
+        // The syncs took long enough for someone to save a file meanwhile.
+        writes.iter().try_for_each(|write| check(write).map(drop))?;
+        each(&|_, swap| swap.make())?;
+        advance(DONE)
+    }
+
+    /// Leaves every file old, or every file new if the batch is done, and nothing beside them.
+    fn settle(&self, stage: usize) -> io::Result<()> {
+        if stage == SWAPPING {
+            self.swaps.iter().rev().try_for_each(Swap::undo)?;
+        }
+        for spare in self.swaps.iter().flat_map(|swap| [&swap.old, &swap.new]) {
+            let _ = remove(spare, AtFlags::empty());
+        }
+        for folder in self.folders.iter().rev().filter(|_| stage != DONE) {
+            let _ = remove(folder, AtFlags::REMOVEDIR);
+        }
+        Ok(())
+    }
+
+    fn sync_folders(&self) {
+        let entries = self.swaps.iter().map(|swap| &swap.entry).chain(&self.folders);
+        let folders: BTreeSet<&Path> = entries.filter_map(|entry| entry.parent()).collect();
+        for folder in folders {
+            let _ = folder::sync(folder);
+        }
+    }
+}
+
+/// Checks that the file is as the write expects, and gives it if it exists.
+fn check(Write { asked, holder, .. }: &Write) -> Result<Option<File>, MachineError> {
     let failed = |error: io::Error| cannot_write(&asked.path, error);
     let file = folder::open(holder).map_err(failed)?;
     let expected = asked.before.as_deref();
@@ -61,82 +182,54 @@ fn check(Write { asked, holder, .. }: &Write) -> Result<Option<Metadata>, Machin
     if file.as_ref().map(read).transpose().map_err(failed)?.as_deref() != expected {
         return Err(MachineError::Changed(asked.path.clone()));
     }
-    let Some(file) = file else { return Ok(None) };
-    if asked.after.is_some() {
+    if file.is_some() && asked.follows_link() {
         // A rename would get past a mode that forbids writing.
         let (folder, name) = Folder::around(holder).map_err(failed)?;
         accessat(folder, name, Access::WRITE_OK, AtFlags::empty())
             .map_err(|it| failed(it.into()))?;
     }
-    file.metadata().map(Some).map_err(failed)
+    Ok(file)
 }
 
-impl Write {
-    fn swap(&self, spare: &Path) -> io::Result<()> {
-        match self.asked.after {
-            Some(_) => rename(spare, &self.entry),
-            None => rename(&self.entry, spare),
+impl Swap {
+    fn stage(&self, bytes: &[u8], like: Option<&File>) -> io::Result<()> {
+        let (folder, name) = Folder::make_around(&self.new)?;
+        let mut file = folder.create(name)?;
+        like.map_or(Ok(()), |like| attributes::copy(like, &file))?;
+        file.write_all(bytes)?;
+        file.sync_all()
+    }
+
+    fn make(&self) -> io::Result<()> {
+        if self.action == "remove" {
+            return rename(&self.entry, &self.old);
+        }
+        if self.action == "replace" {
+            // With a second name, the file is never missing. Not every file system has those.
+            link(&self.entry, &self.old).or_else(|_| rename(&self.entry, &self.old))?;
+        }
+        rename(&self.new, &self.entry)
+    }
+
+    /// This may come long after a crash, and what has been saved since stays as it is.
+    fn undo(&self) -> io::Result<()> {
+        let (is_swapped, has_old) =
+            (self.action == "remove" || !exists(&self.new), exists(&self.old));
+        let is_ours = is_swapped && self.action != "remove" && self.holds_the_new_file();
+        if has_old && (is_ours || !exists(&self.entry)) {
+            rename(&self.old, &self.entry)
+        } else if has_old && is_swapped {
+            rename(&self.old, &folder::free_name(&self.entry, "orig"))
+        } else if is_ours && self.action == "create" {
+            remove(&self.entry, AtFlags::empty())
+        } else {
+            Ok(())
         }
     }
 
-    fn undo(&self, spare: &Path, old: Option<&Metadata>, litter: &mut Litter) -> io::Result<()> {
-        match (&self.asked.before, &self.asked.after) {
-            (_, None) => rename(spare, &self.entry),
-            (None, _) => remove(&self.entry, AtFlags::empty()),
-            (before, _) => rename(&litter.stage(&self.entry, before.as_deref(), old)?, &self.entry),
-        }
+    fn holds_the_new_file(&self) -> bool {
+        let file = folder::open(&self.entry).ok().flatten();
+        let bytes = file.and_then(|file| folder::read_past(&file, LARGEST).ok());
+        bytes.is_some_and(|bytes| *sha256(&bytes) == self.sha256)
     }
-}
-
-/// What the batch has made on the side. Dropping this removes it.
-#[derive(Default)]
-struct Litter {
-    files: Vec<PathBuf>,
-    folders: Vec<PathBuf>,
-}
-
-impl Litter {
-    /// Picks a spare name beside `entry`, and puts `bytes` there if there are any.
-    fn stage(
-        &mut self,
-        entry: &Path,
-        bytes: Option<&[u8]>,
-        like: Option<&Metadata>,
-    ) -> io::Result<PathBuf> {
-        let name = OsString::from(format!(".turnstep-{:016x}", fastrand::u64(..)));
-        let spare = entry.with_file_name(&name);
-        self.files.push(spare.clone());
-        if let Some(bytes) = bytes {
-            let mut file = Folder::make_around(&spare, &mut self.folders)?.0.create(&name)?;
-            if let Some(like) = like {
-                // Only root may give a file away, but anyone may keep it in a group of their own.
-                let _ = fchown(&file, Some(like.uid()), None);
-                let _ = fchown(&file, None, Some(like.gid()));
-                file.set_permissions(like.permissions())?;
-            }
-            file.write_all(bytes)?;
-        }
-        Ok(spare)
-    }
-}
-
-impl Drop for Litter {
-    fn drop(&mut self) {
-        for file in &self.files {
-            let _ = remove(file, AtFlags::empty());
-        }
-        for folder in self.folders.iter().rev() {
-            let _ = remove(folder, AtFlags::REMOVEDIR);
-        }
-    }
-}
-
-fn rename(from: &Path, to: &Path) -> io::Result<()> {
-    let ((from_folder, from), (to_folder, to)) = (Folder::around(from)?, Folder::around(to)?);
-    Ok(renameat(from_folder, from, to_folder, to)?)
-}
-
-fn remove(path: &Path, flags: AtFlags) -> io::Result<()> {
-    let (folder, name) = Folder::around(path)?;
-    Ok(unlinkat(folder, name, flags)?)
 }

@@ -20,6 +20,7 @@ pub struct RemoteBuilder {
     pub(super) startup_timeout: Duration,
     pub(super) variables: Variables,
     pub(super) start_in: Option<PathBuf>,
+    pub(super) path: Option<OsString>,
     pub(super) before_start: Arc<dyn Fn() -> Result<(), String> + Send + Sync>,
 }
 
@@ -35,6 +36,7 @@ impl RemoteBuilder {
             startup_timeout,
             variables,
             start_in: None,
+            path: None,
             before_start: Arc::new(|| Ok(())),
         }
     }
@@ -59,6 +61,12 @@ impl RemoteBuilder {
     /// this process would.
     pub fn start_in(self, folder: impl Into<PathBuf>) -> Self {
         Self { start_in: Some(folder.into()), ..self }
+    }
+
+    /// Sets the `PATH` that the transport is looked for on, and gets. The transport runs outside
+    /// the sandbox, so leave out the folders that commands can write.
+    pub fn path(self, path: impl Into<OsString>) -> Self {
+        Self { path: Some(path.into()), ..self }
     }
 
     /// Asks `check` before each start of the transport, of which there is one for every link. An

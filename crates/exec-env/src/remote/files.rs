@@ -3,11 +3,10 @@
 use std::{
     collections::BTreeSet,
     path::{Path, PathBuf},
+    time::{Duration, SystemTime},
 };
 
-use bytes::Bytes;
-use sha2::{Digest, Sha256};
-use turn_core::{Access, FileWrite, Finding, MachineError, Probe, SandboxMode};
+use turn_core::{Access, FileRead, FileWrite, Finding, MachineError, Probe, SandboxMode};
 
 use super::{
     inspect,
@@ -16,19 +15,42 @@ use super::{
     workers::Workers,
 };
 use crate::{
+    digest::sha256,
     failure::{cannot_read, cannot_write, check_distinct, content_of},
     policy::Policy,
 };
 
+/// Gives the file, and its path with every link resolved.
 pub(super) async fn read(
     workers: &Workers,
     path: &Path,
     limit: usize,
-) -> Result<Option<Bytes>, MachineError> {
+) -> Result<Option<(FileRead, PathBuf)>, MachineError> {
     let probes = [Probe::Read { path: path.to_owned(), limit, within: None }];
-    let records = workers.ask(&inspect::script(&probes), |why| cannot_read(path, why)).await?;
+    let (mut script, asked_at) = (inspect::script(&probes), SystemTime::now());
+    script.call("ts_status", &[raw(path)]);
+    let mut records = workers.ask(&script, |why| cannot_read(path, why)).await?;
+    let status = records.pop().ok_or_else(|| cannot_read(path, "its answer is garbled"))?;
     let mut findings = inspect::findings(&probes, records).map_err(|why| cannot_read(path, why))?;
-    content_of(findings.pop().unwrap_or(Finding::Missing), path, limit)
+    Ok(content_of(findings.pop().unwrap_or(Finding::Missing), path, limit)?.map(|mut file| {
+        let mut words = status.tag.split(' ');
+        file.is_link = words.next() == Some("link");
+        file.changed_at = age(words).and_then(|age| asked_at.checked_sub(age));
+        (file, path_from(status.data))
+    }))
+}
+
+/// The most time that can lie between two readings of the remote's clock, which is not ours.
+fn age<'a>(mut times: impl Iterator<Item = &'a str>) -> Option<Duration> {
+    let mut next = || {
+        let time = times.next()?;
+        // Some versions of `date` and `stat` know only whole seconds.
+        let (seconds, nanos) = time.split_once('.').unwrap_or((time, ""));
+        Some((Duration::from_secs(seconds.parse().ok()?), nanos.parse().ok()))
+    };
+    let (then, now) = (next()?, next()?);
+    let then = then.0.checked_add(Duration::from_nanos(then.1.unwrap_or(0)))?;
+    now.0.checked_add(Duration::from_nanos(now.1.unwrap_or(999_999_999)))?.checked_sub(then)
 }
 
 /// Finds where each write would land, checks that it may, and gives the script that makes them.
@@ -41,7 +63,7 @@ pub(super) async fn permit(
     let mut script = Script::default();
     script.call("ts_place", &[raw(access.cwd), b"through"]);
     for write in writes {
-        let at_a_link = if write.after.is_some() { "through" } else { "stop" };
+        let at_a_link = if write.follows_link() { "through" } else { "stop" };
         script.call("ts_place", &[raw(&write.path), at_a_link.as_bytes()]);
     }
     let mut records = workers.ask(&script, |why| cannot_write(access.cwd, why)).await?.into_iter();
@@ -123,14 +145,12 @@ fn transaction(writes: &[FileWrite], places: &[Place]) -> Script {
             &[number.as_ref(), action.as_ref(), entry, raw(spare), sum.as_ref()],
         );
         if let Some(bytes) = &write.after {
-            script.call("ts_stage", &[raw(spare), write.moved_from.as_deref().map_or(entry, raw)]);
+            let own: &[u8] = if write.replaces_link { b"" } else { entry };
+            script.call("ts_stage", &[raw(spare), write.moved_from.as_deref().map_or(own, raw)]);
             script.append(raw(spare), bytes);
+            script.call("ts_sync", &[raw(spare)]);
         }
     }
     script.call("ts_commit", &[]);
     script
-}
-
-fn sha256(bytes: &[u8]) -> String {
-    hex::encode(Sha256::digest(bytes))
 }

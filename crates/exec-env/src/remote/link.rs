@@ -110,6 +110,7 @@ impl Dialer {
             command.current_dir(folder);
         }
         command.args(arguments).env_clear().envs(self.settings.variables.for_transport());
+        command.envs(self.settings.path.iter().map(|path| ("PATH", path)));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut group = Group::spawn(command)?;
         let child = &mut group.leader;

@@ -15,15 +15,15 @@ use std::{
     sync::Arc,
 };
 
-use bytes::Bytes;
 use tokio_util::sync::DropGuard;
 use turn_core::{
-    Access, Environment, EnvironmentError, Exit, FileWrite, Finding, Machine, MachineError, Probe,
-    Readiness, SandboxMode, Secrets, ShellCommand, async_trait,
+    Access, Environment, EnvironmentError, Exit, FileRead, FileWrite, Finding, Machine,
+    MachineError, Probe, Readiness, SandboxMode, Secrets, ShellCommand, async_trait,
 };
 
 pub use self::builder::RemoteBuilder;
 use self::{control::Control, link::Dialer, workers::Workers};
+use crate::credentials;
 
 /// An environment behind `ssh`, `docker exec -i`, `kubectl exec -i` or the like. Nothing is
 /// installed there.
@@ -135,8 +135,19 @@ impl Machine for Remote {
         command::run(&self.workers, command, access.cwd, on_output).await
     }
 
-    async fn read(&self, path: &Path, limit: usize) -> Result<Option<Bytes>, MachineError> {
-        files::read(&self.workers, path, limit).await
+    async fn read(
+        &self,
+        path: &Path,
+        limit: usize,
+        access: Access<'_>,
+    ) -> Result<Option<FileRead>, MachineError> {
+        // Where commands run unasked, they can read anything.
+        let home = self.home().filter(|_| !self.dialer.settings.is_sandbox);
+        let stores = home.as_deref().map(credentials::in_home).unwrap_or_default();
+        let Some((file, real)) = files::read(&self.workers, path, limit).await? else {
+            return Ok(None);
+        };
+        credentials::screen(file, &[path.to_owned(), real], &stores, access).map(Some)
     }
 
     async fn write(&self, writes: &[FileWrite], access: Access<'_>) -> Result<(), MachineError> {
@@ -147,6 +158,10 @@ impl Machine for Remote {
         let committing = async move { files::commit(&workers, &script, &writes).await };
         let committed = self.dialer.tasks.spawn(committing).await;
         committed.map_err(|error| MachineError::Unknown(error.to_string()))?
+    }
+
+    fn writable_roots(&self, _: Access<'_>) -> Vec<PathBuf> {
+        Vec::new()
     }
 
     fn temp_folder(&self) -> Option<PathBuf> {

@@ -8,8 +8,8 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use turn_core::{
-    Access, Environment, EnvironmentError, Exit, FileChange, FileChanges, FileWrite, Finding,
-    Machine, MachineError, Probe, Readiness, ShellCommand, async_trait,
+    Access, Environment, EnvironmentError, Exit, FileChange, FileChanges, FileRead, FileWrite,
+    Finding, Machine, MachineError, Probe, Readiness, ShellCommand, async_trait,
 };
 
 use crate::{
@@ -210,7 +210,12 @@ impl Machine for InMemory {
         Err(cannot_run("this environment has no shell"))
     }
 
-    async fn read(&self, path: &Path, limit: usize) -> Result<Option<Bytes>, MachineError> {
+    async fn read(
+        &self,
+        path: &Path,
+        limit: usize,
+        _: Access<'_>,
+    ) -> Result<Option<FileRead>, MachineError> {
         let probe = Probe::Read { path: path.to_owned(), limit, within: None };
         content_of(self.disk.lock().answer(&probe), path, limit)
     }

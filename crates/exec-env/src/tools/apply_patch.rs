@@ -49,7 +49,7 @@ async fn draft<'a>(patch: &str, site: &'a Site) -> Result<Draft<'a>, String> {
     for change in edit::parse(patch).map_err(|why| format!("The patch is not valid: {why}."))? {
         match change {
             Change::Add { path, content } => draft.create(path, &content).await?,
-            Change::Delete { path } => _ = draft.remove(path).await?,
+            Change::Delete { path } => draft.delete(path).await?,
             Change::Update { path, move_to, hunks } => {
                 if !hunks.is_empty() {
                     draft.change(path, |text| edit::apply(text, &hunks)).await?;

@@ -1,16 +1,14 @@
 //! The files of one edit, changed in memory and then written together.
 
-use std::{
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::time::Duration;
 
 use bytes::Bytes;
 use encoding_rs::UTF_8;
 use similar::TextDiff;
-use turn_core::{FileWrite, MachineError, Secrets, ToolOutput};
+use turn_core::{FileWrite, Secrets, ToolOutput};
 
 use super::{
+    drafted::Drafted,
     mask,
     site::{MAX_FILE, Outcome, Question, Site},
 };
@@ -24,41 +22,36 @@ const REMEDY: &str = "To allow it ahead of time, use sandbox_mode = \"workspace-
 
 pub(super) struct Draft<'a> {
     site: &'a Site,
-    writes: Vec<FileWrite>,
+    files: Vec<Drafted>,
 }
 
 impl<'a> Draft<'a> {
     pub(super) fn new(site: &'a Site) -> Self {
-        Self { site, writes: Vec::new() }
+        Self { site, files: Vec::new() }
     }
 
     /// Writes a whole file. If it takes the place of text, it takes that text's form.
     pub(super) async fn create(&mut self, name: &str, content: &str) -> Result<(), String> {
-        let secrets = self.site.secrets();
-        let write = self.claim(name).await?;
-        let new = match write.after.as_deref().map(|old| Text::decode(old, secrets)) {
+        let site = self.site;
+        let file = self.open(name).await?;
+        file.check_replaceable(site, name).await?;
+        let new = match file.write.after.as_deref().map(|old| Text::decode(old, site.secrets())) {
             Some(Ok(text)) => rewrite(&text, content).map_err(|why| cannot_edit(name, &why))?,
             _ => content.into(),
         };
-        write.after = Some(new.into());
+        (file.write.after, file.is_target) = (Some(new.into()), true);
         Ok(())
     }
 
-    /// A file that is there already is replaced only if the model knows what it holds.
-    async fn claim(&mut self, name: &str) -> Result<&mut FileWrite, String> {
+    pub(super) async fn delete(&mut self, name: &str) -> Result<(), String> {
         let site = self.site;
-        let write = self.open(name).await?;
-        let is_known = |old: &Bytes| old.is_empty() || site.has_seen(&write.path, old).is_some();
-        if !write.after.as_ref().is_none_or(is_known) {
-            return Err(format!(
-                "{name} already exists. Edit it, or read it before you replace it."
-            ));
+        let file = self.open(name).await?;
+        file.write.after.take().ok_or_else(|| missing(name))?;
+        if file.is_link() {
+            file.unlink();
+            return Ok(());
         }
-        Ok(write)
-    }
-
-    pub(super) async fn remove(&mut self, name: &str) -> Result<Bytes, String> {
-        self.open(name).await?.after.take().ok_or_else(|| missing(name))
+        file.check_deletable(site, name).await
     }
 
     pub(super) async fn change(
@@ -67,29 +60,46 @@ impl<'a> Draft<'a> {
         edit: impl FnOnce(&Text<'_>) -> Result<Vec<u8>, String>,
     ) -> Result<(), String> {
         let secrets = self.site.secrets();
-        let write = self.open(name).await?;
+        let write = &mut self.open(name).await?.write;
         let old = write.after.as_deref().ok_or_else(|| missing(name))?;
         let new = Text::decode(old, secrets).and_then(|text| edit(&text));
         write.after = Some(new.map_err(|why| cannot_edit(name, &why))?.into());
         Ok(())
     }
 
+    /// As with `mv`, a link at either end is not followed.
     pub(super) async fn rename(&mut self, from: &str, to: &str) -> Result<(), String> {
-        let content = self.remove(from).await?;
+        let site = self.site;
+        if site.path(from)? == site.path(to)? {
+            return self.open(from).await?.write.after.as_ref().map(drop).ok_or(missing(from));
+        }
         let source = self.open(from).await?;
-        let origin = source.moved_from.take().unwrap_or_else(|| source.path.clone());
-        let target = self.claim(to).await?;
-        (target.after, target.moved_from) = (Some(content), Some(origin));
+        let content = source.write.after.take().ok_or_else(|| missing(from))?;
+        let origin = source.write.moved_from.take().unwrap_or_else(|| source.write.path.clone());
+        let unseen = source.unseen.take();
+        if source.is_link() {
+            source.unlink();
+        }
+        let target = self.open(to).await?;
+        if target.is_link() && target.write.after == target.write.before {
+            target.unlink();
+        }
+        target.check_replaceable(site, to).await?;
+        (target.write.after, target.write.moved_from) = (Some(content), Some(origin));
+        (target.unseen, target.is_target) = (unseen, true);
         Ok(())
     }
 
     /// Writes all that has changed, with the user's approval if that is needed.
     pub(super) async fn commit(self) -> Outcome {
-        let Self { site, mut writes } = self;
-        writes.retain(|write| write.before != write.after);
-        if writes.is_empty() {
+        let Self { site, mut files } = self;
+        let differs = |it: &Drafted| it.write.before != it.write.after || it.write.replaces_link;
+        if !files.iter().any(differs) {
             return Ok(ToolOutput::text("The edit changes nothing."));
         }
+        // A target that seems unchanged may be another name for a file that the edit takes away.
+        files.retain(|file| differs(file) || file.is_target && file.write.after.is_some());
+        let writes: Vec<FileWrite> = files.iter().map(|file| file.write.clone()).collect();
         if writes.iter().flat_map(|write| &write.after).any(|content| content.len() > MAX_FILE) {
             return Err(format!("A file may have {MAX_FILE} bytes at most."));
         }
@@ -112,8 +122,9 @@ impl<'a> Draft<'a> {
         let machine = site.machine()?;
         site.with_approval(question, &mut String::new(), |it| machine.write(&writes, it)).await?;
 
-        let summary = writes.iter().map(|FileWrite { path, before, after, .. }| {
-            site.record(path, after.as_deref());
+        let summary = files.iter().map(|file| {
+            let FileWrite { path, before, after, .. } = &file.write;
+            site.note_written(path, after.as_deref(), file.is_known_whole());
             let verb = match (before, after) {
                 (None, _) => "Created",
                 (_, None) => "Deleted",
@@ -124,27 +135,18 @@ impl<'a> Draft<'a> {
         Ok(ToolOutput::text(summary.collect::<Vec<_>>().join("\n")))
     }
 
-    async fn open(&mut self, name: &str) -> Result<&mut FileWrite, String> {
+    async fn open(&mut self, name: &str) -> Result<&mut Drafted, String> {
         let path = self.site.path(name)?;
-        let known = self.writes.iter().position(|write| write.path == path);
-        let place = known.unwrap_or(self.writes.len());
+        let known = self.files.iter().position(|file| file.write.path == path);
+        let place = known.unwrap_or(self.files.len());
         if known.is_none() {
-            self.load(name, path).await?;
+            self.files.push(Drafted::load(self.site, name, path).await?);
+            let sizes = self.files.iter().flat_map(|it| &it.write.before).map(Bytes::len);
+            if sizes.sum::<usize>() > MAX_TOTAL {
+                return Err(format!("The files of one edit may have {MAX_TOTAL} bytes at most."));
+            }
         }
-        Ok(&mut self.writes[place])
-    }
-
-    async fn load(&mut self, name: &str, path: PathBuf) -> Result<(), String> {
-        let before = self.site.read(&path).await?;
-        if before.as_ref().is_some_and(|content| self.site.has_seen(&path, content) == Some(false))
-        {
-            return Err(MachineError::Changed(Path::new(name).to_owned()).to_string());
-        }
-        self.writes.push(FileWrite { path, after: before.clone(), before, moved_from: None });
-        if self.writes.iter().flat_map(|it| &it.before).map(Bytes::len).sum::<usize>() > MAX_TOTAL {
-            return Err(format!("The files of one edit may have {MAX_TOTAL} bytes at most."));
-        }
-        Ok(())
+        Ok(&mut self.files[place])
     }
 }
 

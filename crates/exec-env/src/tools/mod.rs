@@ -2,10 +2,12 @@
 
 mod apply_patch;
 mod draft;
+mod drafted;
 mod edit_file;
 mod mask;
 mod output;
 mod read_file;
+mod seen;
 mod shell;
 mod site;
 

@@ -1,9 +1,11 @@
+use std::ops::Range;
+
 use base64::{Engine, prelude::BASE64_STANDARD};
 use encoding_rs::UTF_8;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tool_router::Tool;
-use turn_core::{Content, ToolOutput};
+use turn_core::{Content, FileRead, FileView, ToolOutput};
 
 use super::site::{self, Outcome, Site};
 use crate::edit::is_binary;
@@ -28,9 +30,13 @@ struct Arguments {
 
 async fn run(Arguments { path: name, offset, limit }: Arguments, site: Site) -> Outcome {
     let path = site.path(&name)?;
-    let Some(bytes) = site.read(&path).await? else {
+    let Some(FileRead { bytes, is_censored, .. }) = site.read(&path).await? else {
+        if site.known(&path).is_some() {
+            site.note_read(&path, None, |_| {});
+        }
         return Err(format!("{name} does not exist."));
     };
+    let mut shown = None;
     let capabilities = site.context.turn().capabilities();
     let output = match image_type(&bytes) {
         Some(media_type) if capabilities.images => {
@@ -47,10 +53,15 @@ async fn run(Arguments { path: name, offset, limit }: Arguments, site: Site) -> 
             site.secrets().redact(&mut text);
             let limit = limit.filter(|limit| *limit > 0).unwrap_or(DEFAULT_LINES);
             let room = capabilities.max_result_bytes().saturating_sub(200);
-            ToolOutput::text(page(&text, offset.unwrap_or(1).max(1), limit, room)?)
+            let Page { text, lines, total } = page(&text, offset.unwrap_or(1).max(1), limit, room)?;
+            shown = Some((lines, total));
+            ToolOutput::text(text)
         }
     };
-    site.record(&path, Some(&bytes));
+    if !is_censored {
+        let show = |view: &mut FileView| shown.into_iter().for_each(|(it, all)| view.show(it, all));
+        site.note_read(&path, Some(&bytes), show);
+    }
     Ok(output)
 }
 
@@ -64,22 +75,30 @@ fn image_type(bytes: &[u8]) -> Option<&'static str> {
     }
 }
 
+struct Page {
+    text: String,
+    /// The lines that it shows uncut, counted from 0.
+    lines: Range<usize>,
+    total: usize,
+}
+
 /// Whole lines from number `first` on, in about `room` bytes.
-fn page(text: &str, first: usize, limit: usize, room: usize) -> Result<String, String> {
+fn page(text: &str, first: usize, limit: usize, room: usize) -> Result<Page, String> {
     let total = text.lines().count();
     if total == 0 {
-        return Ok("[The file is empty.]".to_owned());
+        return Ok(Page { text: "[The file is empty.]".to_owned(), lines: 0..0, total });
     }
     if first > total {
         return Err(format!("The offset is past the end: the last line is {total}."));
     }
-    let (mut page, mut last) = (String::new(), first - 1);
+    let (mut page, mut start, mut last) = (String::new(), first - 1, first - 1);
     for line in text.lines().skip(last).take(limit) {
         if page.len() + line.len() < room {
             page += line;
         } else if page.is_empty() {
             let shown = line.floor_char_boundary(room);
             page = format!("{} [... {} bytes cut]", &line[..shown], line.len() - shown);
+            start += 1;
         } else {
             break;
         }
@@ -91,5 +110,5 @@ fn page(text: &str, first: usize, limit: usize, room: usize) -> Result<String, S
     } else if first > 1 || page.trim().is_empty() {
         page += &format!("[Lines {first} to {last} of {total}.]");
     }
-    Ok(page)
+    Ok(Page { text: page, lines: start..last, total })
 }

@@ -37,7 +37,7 @@ const READ_ONLY: &str = "Read-only file system";
 /// What programs say when the sandbox stops them.
 const DENIALS: [&str; 6] = [
     READ_ONLY,
-    ".git: File exists",
+    "Device or resource busy",
     "Network is unreachable",
     "Could not resolve",
     "failure in name resolution",
@@ -101,7 +101,7 @@ async fn run(
         }
     };
     let exit = tokio::select! {
-        exit = running => exit,
+        exit = site.noting_deletions(running) => exit,
         never = reporting => never,
     };
     let text = output.lock().finish();

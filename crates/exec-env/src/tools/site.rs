@@ -5,13 +5,11 @@ use std::{
     sync::Arc,
 };
 
-use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::{Deserialize, de::DeserializeOwned};
-use sha2::{Digest, Sha256};
 use tool_router::Tool;
 use turn_core::{
-    Access, ApprovalRequest, CallContext, Environment, FilesSeen, Machine, MachineError, Readiness,
+    Access, ApprovalRequest, CallContext, Environment, FileRead, Machine, MachineError, Readiness,
     Secrets, ToolOutput,
 };
 
@@ -20,6 +18,8 @@ pub(super) const MAX_FILE: usize = 16 << 20;
 const MAX_PATH: usize = 4096;
 /// How many bytes of the model's words go into one line of ours.
 const MAX_BRIEF: usize = 200;
+
+const READ_REMEDY: &str = "To allow it ahead of time, set sandbox_mode = \"danger-full-access\".";
 
 /// What a handler gives. An error is a message for the model.
 pub(super) type Outcome = Result<ToolOutput, String>;
@@ -58,8 +58,8 @@ struct Addressed<A> {
 pub(super) struct Site {
     tool: &'static str,
     pub(super) context: CallContext,
-    environment: Arc<dyn Environment>,
-    cwd: PathBuf,
+    pub(super) environment: Arc<dyn Environment>,
+    pub(super) cwd: PathBuf,
 }
 
 impl Site {
@@ -135,21 +135,16 @@ impl Site {
         if cut.is_empty() { line } else { format!("{kept}...") }
     }
 
-    pub(super) async fn read(&self, path: &Path) -> Result<Option<Bytes>, String> {
-        self.machine()?.read(path, MAX_FILE).await.map_err(|error| error.to_string())
-    }
-
-    /// Notes that the model knows the file to hold this.
-    pub(super) fn record(&self, path: &Path, content: Option<&[u8]>) {
-        if let Some(seen) = self.context.extensions().get::<FilesSeen>() {
-            seen.record(self.environment.name(), path, content.map(digest));
-        }
-    }
-
-    /// Whether this is what the model last saw there, or `None` if it has not seen the file.
-    pub(super) fn has_seen(&self, path: &Path, content: &[u8]) -> Option<bool> {
-        let seen = self.context.extensions().get::<FilesSeen>()?;
-        Some(seen.digest(self.environment.name(), path)? == digest(content))
+    /// Reads a file, with the user's approval if it is a store of credentials.
+    pub(super) async fn read(&self, path: &Path) -> Result<Option<FileRead>, String> {
+        let question = || {
+            let (detail, remedy) = (self.show(path), READ_REMEDY);
+            let grant = format!("reading {}", self.brief(&detail));
+            Question { detail, scope: String::new(), grant, motive: None, remedy }
+        };
+        let machine = self.machine()?;
+        self.with_approval(question, &mut String::new(), |it| machine.read(path, MAX_FILE, it))
+            .await
     }
 
     /// Does `act` within the baseline. If that needs approval, asks and then does it once more.
@@ -210,8 +205,4 @@ fn beneath(folder: Option<PathBuf>, kind: &str, rest: &str) -> Result<PathBuf, S
     let folder =
         folder.ok_or_else(|| format!("The {kind} folder is unknown. Give a full path."))?;
     Ok(folder.join(rest.trim_start_matches('/')))
-}
-
-fn digest(content: &[u8]) -> [u8; 32] {
-    Sha256::digest(content).into()
 }

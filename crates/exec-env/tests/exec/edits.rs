@@ -194,7 +194,6 @@ async fn a_whole_file_is_rewritten_in_the_form_that_it_had() {
         (b"\xef\xbb\xbfa\n", "\u{feff}b", b"\xef\xbb\xbfb\n"),
         (b"\xff\xfea\0\r\0\n\0", "é", b"\xff\xfe\xe9\0\r\0\n\0"),
         (b"caf\xe9\n", "un caf\u{fffd}", b"un caf\xe9\n"),
-        (b"\0\r\n", "b", b"b\n"),
     ] {
         for is_patch in [true, false] {
             let bench = Bench::memory().await;

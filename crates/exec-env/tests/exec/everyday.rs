@@ -39,9 +39,6 @@ async fn git_status_and_diff_work_at_the_root_and_below() {
         assert_eq!(bench.shell("git status --porcelain").await.unwrap(), " M sub/a\n");
         assert!(bench.shell("git diff").await.unwrap().ends_with("-old\n+new\n"));
     }
-    // Search tools read no ignore file above a `.git` that they can see.
-    below.shell("test ! -e .git").await.unwrap();
-    assert_fails(below.shell("git init -q").await, "`escalate`");
 }
 
 #[tokio::test]
@@ -64,6 +61,6 @@ async fn a_folder_with_no_repository_can_be_searched_and_copied() {
     let command = format!("grep -R text . && cp -rL . \"$TMPDIR/b\" && {copy} \"$TMPDIR/c\"");
     assert_eq!(bench.shell(&command).await.unwrap(), "./a:text\n");
     assert_fails(bench.shell("git status").await, "not a git repository");
-    assert_fails(bench.shell("git init -q").await, "`escalate`");
+    assert_eq!(bench.shell("ls -A").await.unwrap(), "a\n");
     assert_eq!(bench.names(), ["a"]);
 }

@@ -2,6 +2,7 @@
 
 use std::{fs, os::unix::fs::PermissionsExt};
 
+use rustix::fs::{XattrFlags, getxattr, setxattr};
 use serde_json::json;
 use turn_core::{Access, Capabilities, Content, FileWrite, MachineError, Permissions};
 
@@ -24,6 +25,7 @@ contract! {
 contract! {
     [local, remote]:
     edits_keep_modes_and_links,
+    edits_keep_acls_and_extended_attributes,
     file_tools_and_commands_mean_the_same_temp_folder,
     a_failed_patch_leaves_no_litter,
     two_names_for_one_file_are_refused,
@@ -67,13 +69,14 @@ async fn any_name_and_any_bytes_make_the_round_trip(bench: Bench) {
     let bytes: Vec<u8> = b"-n".iter().copied().chain((0..=255).cycle().take(70_000)).collect();
     for name in ["a b", "it's \"$(q)\"", "line\nend\n", "-f/*\\/é`"] {
         let (path, after) = (bench.path(name), Some(bytes.clone().into()));
-        let write = FileWrite { path: path.clone(), before: None, after, moved_from: None };
+        let write = FileWrite { path: path.clone(), after, ..FileWrite::default() };
         let again = FileWrite { before: write.after.clone(), ..write.clone() };
         for write in [write, again] {
             machine.write(&[write], Access::new(&bench.cwd, &permissions)).await.unwrap();
         }
         assert_eq!(bench.bytes(name).unwrap(), bytes);
-        assert_eq!(machine.read(&path, bytes.len()).await.unwrap().unwrap(), bytes);
+        let read = machine.read(&path, bytes.len(), Access::new(&bench.cwd, &permissions)).await;
+        assert_eq!(read.unwrap().unwrap().bytes, bytes);
     }
 }
 
@@ -131,7 +134,8 @@ async fn a_write_checks_what_it_replaces(bench: Bench) {
     bench.put("a", "now");
     for (name, before) in [("a", Some("won")), ("a", Some("no")), ("a", None), ("b", Some(""))] {
         let (path, before) = (bench.path(name), before.map(Into::into));
-        let writes = [FileWrite { path, before, after: Some("new".into()), moved_from: None }];
+        let writes =
+            [FileWrite { path, before, after: Some("new".into()), ..FileWrite::default() }];
         let writing =
             environment.machine().unwrap().write(&writes, Access::new(&bench.cwd, &permissions));
         assert_eq!(writing.await, Err(MachineError::Changed(bench.path(name))));
@@ -167,6 +171,45 @@ async fn edits_keep_modes_and_links(bench: Bench) {
     bench.patch("*** Update File: run\n*** Move to: moved").await.unwrap();
     assert_eq!((bench.names(), bench.text("moved")), (vec!["moved".into()], "new\n".into()));
     assert_eq!(fs::metadata(bench.path("moved")).unwrap().permissions().mode() & 0o777, 0o751);
+}
+
+/// As Linux stores it: the owner and user 1234 may read and write, and nobody else anything.
+fn acl() -> Vec<u8> {
+    let entries = [
+        (1u16, 6u16, u32::MAX),
+        (2, 6, 1234),
+        (4, 0, u32::MAX),
+        (16, 6, u32::MAX),
+        (32, 0, u32::MAX),
+    ];
+    let entry = |(tag, rights, id): (u16, u16, u32)| {
+        [&tag.to_le_bytes()[..], &rights.to_le_bytes(), &id.to_le_bytes()].concat()
+    };
+    [2u32.to_le_bytes().to_vec()].into_iter().chain(entries.map(entry)).flatten().collect()
+}
+
+async fn edits_keep_acls_and_extended_attributes(bench: Bench) {
+    const ACL: &str = "system.posix_acl_access";
+    let set =
+        |path, name, value: &[u8]| setxattr(bench.path(path), name, value, XattrFlags::empty());
+    let get = |path, name| {
+        let mut value = [0; 99];
+        getxattr(bench.path(path), name, &mut value[..]).ok().map(|length| value[..length].to_vec())
+    };
+    ["a", "plain"].iter().for_each(|name| bench.put(name, "old\n"));
+    // Not every file system has them, and busybox's `cp` knows of neither.
+    let is_busybox = std::env::var("TURNSTEP_TEST_SHELL").is_ok_and(|it| it.contains("busybox"));
+    if is_busybox || set("a", "user.tag", b"kept").and(set("a", ACL, &acl())).is_err() {
+        return;
+    }
+    set(".", "system.posix_acl_default", &acl()).unwrap();
+    bench.edit("a", "old", "new").await.unwrap();
+    bench
+        .patch("*** Update File: a\n*** Move to: b\n*** Update File: plain\n-old\n+new")
+        .await
+        .unwrap();
+    assert_eq!([get("b", "user.tag"), get("b", ACL)], [Some(b"kept".to_vec()), Some(acl())]);
+    assert_eq!(get("plain", ACL), None);
 }
 
 async fn two_names_for_one_file_are_refused(bench: Bench) {

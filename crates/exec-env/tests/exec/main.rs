@@ -5,9 +5,13 @@
 mod bench;
 
 mod approvals;
+mod blind;
+mod crashes;
+mod credentials;
 mod edits;
 mod everyday;
 mod files;
+mod git;
 mod inspect;
 mod processes;
 mod properties;

@@ -9,13 +9,12 @@ use std::{
 
 use exec_env::Local;
 use serde_json::json;
-use step_capture::LocalFolder;
-use turn_core::{Environment, Permissions, SandboxMode};
+use turn_core::{Access, Permissions, SandboxMode};
 
 use crate::bench::{Bench, REFUSED, Tether, assert_fails, confined, role, workspace};
 
 /// Tries each command on a fresh bench, where it must fail confined and then work unconfined.
-async fn assert_denied(bench: impl Fn() -> Bench, commands: &[&str]) {
+pub(crate) async fn assert_denied(bench: impl Fn() -> Bench, commands: &[&str]) {
     for command in commands {
         let Some(bench) = confined(bench()).await else { return };
         let denied = bench.shell(command).await;
@@ -31,7 +30,7 @@ fn with_files(names: &[&str], configure: impl FnOnce(Local) -> Local) -> Bench {
     bench
 }
 
-fn plain(names: &[&str]) -> Bench {
+pub(crate) fn plain(names: &[&str]) -> Bench {
     with_files(names, |local| local)
 }
 
@@ -92,6 +91,29 @@ async fn more_folders_can_be_opened_but_not_by_a_planted_link() {
 }
 
 #[tokio::test]
+async fn the_further_folders_that_the_model_is_told_of_are_those_that_it_can_write() {
+    let bench =
+        with_files(&[".git/config", "sub/.git/objects/a", "home/a"], |it| it.protecting("home"));
+    let Some(mut bench) = confined(bench).await else { return };
+    bench.link("planted", "../outside");
+    let roots = ["~/cache/new", ".git", "sub/.git/objects", "home/inner", "planted"];
+    let permissions = Permissions::default().writable_roots(roots);
+    let access = Access::new(&bench.cwd, &permissions);
+    let told = bench.environment().machine().unwrap().writable_roots(access);
+    assert_eq!(told, [bench.path("../outside/cache/new"), bench.path(".git")]);
+
+    bench.permit(permissions);
+    for (root, is_told) in
+        ["../outside/cache/new"].iter().chain(&roots[1..]).zip([true, true, false, false, false])
+    {
+        assert_eq!(bench.shell(&format!("touch {root}/new")).await.is_ok(), is_told, "{root}");
+        assert_eq!(bench.edit(&format!("{root}/more"), "", "a").await.is_ok(), is_told, "{root}");
+    }
+    assert_fails(bench.shell("echo new >.git/config").await, "Read-only");
+    assert_fails(bench.edit(".git/hooks/pre-commit", "", "a").await, REFUSED);
+}
+
+#[tokio::test]
 async fn a_git_folder_cannot_be_written_renamed_or_replaced() {
     let commands = [
         "echo new >.git/config",
@@ -136,28 +158,7 @@ async fn a_git_folder_above_is_guarded_in_a_writable_root() {
         bench.permit(Permissions::default().writable_roots([".."]));
         bench
     };
-    assert_denied(below, &["echo new >../.git/config", "mkdir .git", "mv \"$PWD\" ../moved"]).await;
-}
-
-#[tokio::test]
-async fn a_missing_git_folder_cannot_be_made_and_leaves_no_trace() {
-    let commands = ["mkdir .git", "echo new >.git", "rm -f .git; mkdir .git", "mkdir d; mv d .git"];
-    assert_denied(|| plain(&[]), &commands).await;
-
-    let (folder, cwd) = workspace();
-    let local = Local::new(LocalFolder::new(&cwd).unwrap().tracking_files());
-    let Some(bench) = confined(Bench::of(local.clone(), folder)).await else { return };
-    let _pipes = ["gate", "answer"].map(|name| Tether::new(&bench.path(name)));
-    let mark = local.changes(None).await.unwrap().mark;
-    let job = "exec 3<>gate 4>answer; { read -r _ <&3; mkdir .git || echo denied >&4; } &";
-    bench.shell(job).await.unwrap();
-    // The end of this command must not take away what the background job is still held by.
-    bench.shell("true").await.unwrap();
-    assert!(!bench.path(".git").exists(), "capture would take this for a project's root");
-    assert_eq!(bench.shell("exec <answer; echo >gate; cat").await.unwrap(), "denied\n");
-    local.shutdown().await;
-    assert_eq!(bench.names(), ["answer", "gate"]);
-    assert_eq!(local.changes(Some(mark)).await.unwrap().files, [].into());
+    assert_denied(below, &["echo new >../.git/config", "mv \"$PWD\" ../moved"]).await;
 }
 
 #[tokio::test]

@@ -3,12 +3,12 @@
 use std::{
     collections::{BTreeMap, HashSet},
     fmt::Write,
-    path::Path,
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
 use mcp_runtime::{Binding, Server, ServerState};
-use turn_core::{Capabilities, Readiness, Turn};
+use turn_core::{Access, Capabilities, Readiness, Turn};
 
 use super::{Section, World};
 use crate::{Memory, Place, scan::Scan, text::clip, toolset::Toolset};
@@ -101,7 +101,7 @@ impl Facts {
             if permissions.sandbox == turn_core::SandboxMode::WorkspaceWrite {
                 let network = if permissions.network_access { "open" } else { "closed" };
                 lines.push(format!("network: {network}"));
-                let roots = permissions.writable_roots.iter();
+                let roots = self.writable_roots().into_iter();
                 lines.extend(roots.map(|root| format!("also writable: {}", root.display())));
             }
             lines.push(format!("approval: {}", permissions.approval.as_str()));
@@ -110,6 +110,16 @@ impl Facts {
             self.turn.grants().map(|tool| format!("the user allowed for this turn: {tool}")),
         );
         (!lines.is_empty()).then(|| Section::new("permissions", "", lines.join("\n")))
+    }
+
+    /// Only the machine knows which of those that were asked for can be written.
+    fn writable_roots(&self) -> Vec<PathBuf> {
+        let (permissions, first) = (self.turn.permissions(), self.turn.environments().next());
+        let machine = first.and_then(|(environment, cwd)| Some((environment.machine()?, cwd)));
+        match machine.filter(|_| !permissions.writable_roots.is_empty()) {
+            Some((machine, cwd)) => machine.writable_roots(Access::new(cwd, permissions)),
+            None => permissions.writable_roots.clone(),
+        }
     }
 
     fn skills(&self, sections: &mut Vec<Section>) {

@@ -2,7 +2,7 @@ use std::{sync::Arc, time::SystemTime};
 
 use serde::{Deserialize, Serialize};
 use step_capture::{Change, Memory, Section};
-use turn_core::{Item, Reply, ToolResult, ToolSpec};
+use turn_core::{FileSeen, Item, Reply, ToolResult, ToolSpec};
 
 use super::patch::Patch;
 
@@ -109,6 +109,9 @@ pub struct StepRecord {
     pub(crate) own_tools: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) memory: Option<Arc<Memory>>,
+    /// What the model has come to know of files since the Step before.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) files_seen: Vec<FileSeen>,
     /// Whether a mask stands for a secret from here on. Later Steps need not say so again.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) shows_a_mask: bool,

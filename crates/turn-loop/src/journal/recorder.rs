@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use step_capture::{ChangeKind, Memory, Step, World, WorldDiff};
-use turn_core::{Item, Request};
+use turn_core::{FileSeen, FilesSeen, Item, Request};
 
 use super::{Record, StepRecord, Writer, now, patch::Differ};
 
@@ -38,6 +38,7 @@ impl Recorder {
         let mut record =
             StepRecord { items, changes, forgot_reasoning, ..self.record_of(number, request) };
         self.note_world(step.world(), &mut record);
+        record.files_seen = files_seen(step);
         record.shows_a_mask =
             step.secrets().has_masked() && !std::mem::replace(&mut self.has_shown_a_mask, true);
         if self.own_tools != step.own_tools() {
@@ -77,4 +78,11 @@ impl Recorder {
         }
         self.world = world.clone();
     }
+}
+
+/// A file whose path cannot be stored has to be read again after a resume.
+fn files_seen(step: &Step) -> Vec<FileSeen> {
+    let mut news = step.extensions().get().map(FilesSeen::take_news).unwrap_or_default();
+    news.retain(|file| file.path.to_str().is_some_and(|path| !step.secrets().appear_in(path)));
+    news
 }

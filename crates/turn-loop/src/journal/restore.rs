@@ -6,7 +6,7 @@ use std::{
 };
 
 use step_capture::{Capturer, Memory, Sources};
-use turn_core::{Bytes, Item, Secrets};
+use turn_core::{Bytes, FileSeen, FilesSeen, Item, Secrets};
 
 use super::{
     JournalError, OpenCalls, Rebuilder, Record, Recorder, StepRecord, Worlds, Writer, patch::Differ,
@@ -30,6 +30,7 @@ pub(crate) struct Restored {
     is_summary: bool,
     knows_the_world: bool,
     has_shown_a_mask: bool,
+    files_seen: FilesSeen,
     worlds: Worlds,
     requests: Rebuilder,
 }
@@ -57,7 +58,8 @@ impl Restored {
                     restored.items.push(Item::Reply(reply));
                 }
                 Record::Compacted { items, .. } => {
-                    (restored.items, restored.knows_the_world) = (items, false)
+                    (restored.items, restored.knows_the_world) = (items, false);
+                    restored.files_seen.forget_text();
                 }
                 _ => {}
             }
@@ -80,6 +82,9 @@ impl Restored {
             (self.knows_the_world, self.captured_at) = (true, Some(step.at));
         }
         self.has_shown_a_mask |= step.shows_a_mask;
+        for FileSeen { environment, path, view } in step.files_seen {
+            self.files_seen.note_written(&environment, &path, view);
+        }
         if step.forgot_reasoning {
             forget_reasoning(&mut self.items);
         }
@@ -98,6 +103,7 @@ impl Restored {
         if self.has_shown_a_mask {
             capturer.secrets().note_masked();
         }
+        capturer.files_seen().restore(&self.files_seen);
         capturer
     }
 

@@ -9,7 +9,6 @@
 mod filter;
 mod keeper;
 mod mounts;
-mod placeholder;
 mod restrictions;
 mod sandbox;
 #[expect(unsafe_code, reason = "a fork has no safe form")]
@@ -18,23 +17,22 @@ mod sys;
 use std::{
     io::{self, Read},
     os::unix::net,
-    path::Path,
     process::{Command, Stdio},
 };
 
 use tokio::{io::AsyncReadExt, net::UnixStream, process::Child};
 
 use self::{keeper::Keeper, sandbox::Sandbox};
-use super::{NoSandbox, bounds::Bounds, command::Confinement};
+use super::{NoSandbox, confinement::Confinement};
 
 pub(super) struct Job {
     keeper: Child,
     lifeline: UnixStream,
+    lingers: bool,
 }
 
 pub(super) fn probe() -> Result<(), NoSandbox> {
-    let confinement =
-        Confinement { bounds: Bounds::default(), cwd: Path::new("/"), has_network: false };
+    let confinement = Confinement { cwd: "/".into(), ..Confinement::default() };
     let mut command = Command::new("/bin/sh");
     command.env_clear().stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     let sandbox = Sandbox::new(&confinement)?;
@@ -46,7 +44,7 @@ impl Job {
     /// The outer error is one that running with no sandbox would not cure.
     pub(super) fn confined(
         command: Command,
-        confinement: &Confinement<'_>,
+        confinement: &Confinement,
     ) -> io::Result<Result<Self, NoSandbox>> {
         match Sandbox::new(confinement) {
             Ok(sandbox) => Self::start(command, Some(sandbox)),
@@ -60,7 +58,9 @@ impl Job {
 
     fn start(command: Command, sandbox: Option<Sandbox>) -> io::Result<Result<Self, NoSandbox>> {
         match launch(command, sandbox, |command| tokio::process::Command::from(command).spawn())? {
-            Ok((keeper, lifeline)) => Ok(Ok(Self { keeper, lifeline: lifeline.try_into()? })),
+            Ok((keeper, lifeline)) => {
+                Ok(Ok(Self { keeper, lifeline: lifeline.try_into()?, lingers: true }))
+            }
             Err(no_sandbox) => Ok(Err(no_sandbox)),
         }
     }
@@ -70,11 +70,13 @@ impl Job {
         let mut report = [0; 2];
         self.lifeline.read_exact(&mut report).await?;
         let [status, is_last] = report;
-        if is_last == 1 {
-            // The next Step should find the workspace with no placeholder in it.
-            self.emptied().await;
-        }
+        self.lingers = is_last == 0;
         Ok(status.into())
+    }
+
+    /// Whether background jobs have outlived the command.
+    pub(super) fn lingers(&self) -> bool {
+        self.lingers
     }
 
     /// Waits for its background jobs too.

@@ -2,8 +2,8 @@
 
 use std::{
     ffi::{CStr, CString},
-    fs::DirBuilder,
-    io,
+    fs::{DirBuilder, File},
+    io::{self, Write},
     os::{
         fd::{AsFd, OwnedFd},
         unix::{ffi::OsStrExt, fs::DirBuilderExt},
@@ -13,20 +13,17 @@ use std::{
 
 use libc::{MOUNT_ATTR_NODEV, MOUNT_ATTR_RDONLY};
 use rustix::{
-    fs::{CWD, Mode, OFlags, mkdir, open, symlink},
+    fs::{CWD, Mode, OFlags, mkdir, open, symlink, unlink},
     io::Errno,
     mount::{
-        MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, mount, mount_change,
-        move_mount, open_tree,
+        MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags, mount,
+        mount_change, move_mount, open_tree, unmount,
     },
     process::chdir,
 };
 
 use super::sys::restrict_mounts;
-use crate::local::{
-    bounds::{Bounds, NO_REPOSITORY},
-    command::Confinement,
-};
+use crate::local::{bounds::Bounds, confinement::Confinement};
 
 /// Root owns the disks, so it gets a `/dev` with nothing in it but these.
 const DEVICES: [&CStr; 6] =
@@ -49,15 +46,14 @@ pub(super) struct Mounts {
     pinned: Vec<CString>,
     sealed: Vec<CString>,
     hidden: Vec<CString>,
+    /// Each file that is to look as if it held this text.
+    covered: Vec<(CString, String)>,
     /// Whether to keep the host's `/dev/shm`, because a path that we mount on lies in it.
     keeps_shared_memory: bool,
-    /// Below a repository, a `.git` that leads anywhere would keep tools such as ripgrep from the
-    /// ignore files above it. So there the placeholder dangles in the sandbox too.
-    is_in_repository: bool,
 }
 
 impl Mounts {
-    pub(super) fn new(Confinement { bounds, cwd, .. }: &Confinement<'_>) -> io::Result<Self> {
+    pub(super) fn new(Confinement { bounds, covers, cwd, .. }: &Confinement) -> io::Result<Self> {
         let Bounds { policy, hidden, pinned } = bounds;
         let roots = outermost(policy.roots.iter().filter(|root| root.exists()));
         if roots.iter().any(|root| root.parent().is_none()) {
@@ -69,16 +65,18 @@ impl Mounts {
             let made = DirBuilder::new().recursive(true).mode(0o700).create(path);
             made.or_else(|error| if is_writable(&path) { Err(error) } else { Ok(()) })?;
         }
-        let git = policy.roots.first().map(|workspace| workspace.join(".git"));
+        let covered = covers.files.iter().map(|(path, text)| Ok((c_string(path)?, text.clone())));
         let holds_a_root = |path: &PathBuf| roots.iter().any(|root| root.starts_with(path));
         let sealed = policy.sealed.iter().filter(|path| is_writable(path) || holds_a_root(path));
         Ok(Self {
             cwd: c_string(cwd)?,
             roots: c_strings(roots.clone())?.into_iter().map(|root| (root, None)).collect(),
-            pinned: c_strings(pinned.iter().chain(&git).filter(is_writable))?,
+            pinned: c_strings(pinned.iter().filter(is_writable))?,
             sealed: c_strings(sealed.filter(|path| path.exists()))?,
-            hidden: c_strings(outermost(hidden.iter().filter(|path| path.exists())))?,
-            is_in_repository: cwd.ancestors().any(|folder| folder.join(".git").exists()),
+            hidden: c_strings(outermost(
+                hidden.iter().chain(&covers.folders).filter(|it| it.exists()),
+            ))?,
+            covered: covered.collect::<io::Result<_>>()?,
             keeps_shared_memory: cwd.starts_with("/dev/shm")
                 || policy.roots.iter().chain(hidden).any(|path| path.starts_with("/dev/shm")),
         })
@@ -97,10 +95,7 @@ impl Mounts {
         // A mount point cannot be renamed or removed, even through another mount. So pins go on
         // the tree that the roots' copies will cover, and files still move freely across them.
         for path in &self.pinned {
-            match copy(path, 0) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                tree => attach(&tree?, path)?,
-            }
+            unless_gone(copy(path, 0).and_then(|tree| attach(&tree, path)))?;
         }
         let devices = DEVICES.map(|device| copy(device, MOUNT_ATTR_RDONLY));
         restrict_mounts(CWD, c"/", MOUNT_ATTR_RDONLY | MOUNT_ATTR_NODEV)?;
@@ -111,11 +106,25 @@ impl Mounts {
             attach(&tree.take().ok_or(Errno::BADF)?, root)?;
         }
         for path in &self.sealed {
-            attach(&copy(path, MOUNT_ATTR_RDONLY)?, path)?;
+            unless_gone(copy(path, MOUNT_ATTR_RDONLY).and_then(|tree| attach(&tree, path)))?;
         }
-        self.hidden.iter().try_for_each(|path| hide(path))?;
+        self.cover_files()?;
+        self.hidden.iter().try_for_each(|path| unless_gone(hide(path)))?;
         // The directory that we were started in still belongs to a mount that is now covered.
         Ok(chdir(&*self.cwd)?)
+    }
+
+    /// The texts go into a file system in memory, which is mounted only while they are written.
+    fn cover_files(&self) -> io::Result<()> {
+        const TEXT: &CStr = c"/dev/pts/text";
+        mount(c"tmpfs", c"/dev/pts", c"tmpfs", INERT, c"")?;
+        for (path, text) in &self.covered {
+            let flags = OFlags::CREATE | OFlags::WRONLY | OFlags::CLOEXEC;
+            File::from(open(TEXT, flags, Mode::RUSR | Mode::WUSR)?).write_all(text.as_bytes())?;
+            unless_gone(attach(&copy(TEXT, MOUNT_ATTR_RDONLY)?, path))?;
+            unlink(TEXT)?;
+        }
+        Ok(unmount(c"/dev/pts", UnmountFlags::DETACH)?)
     }
 
     fn make_dev(&self, devices: [io::Result<OwnedFd>; DEVICES.len()]) -> io::Result<()> {
@@ -128,10 +137,6 @@ impl Mounts {
         DEVICE_LINKS.into_iter().try_for_each(|(link, target)| symlink(target, link))?;
         mkdir(c"/dev/pts", Mode::RWXU)?;
         mkdir(c"/dev/shm", Mode::RWXU)?;
-        if !self.is_in_repository {
-            // A name this short is turned into a C string on the stack.
-            mkdir(NO_REPOSITORY, Mode::from_raw_mode(0o755))?;
-        }
         restrict_mounts(CWD, c"/dev", MOUNT_ATTR_RDONLY)?;
 
         mount(c"devpts", c"/dev/pts", c"devpts", MountFlags::NOSUID, c"ptmxmode=666")?;
@@ -140,6 +145,12 @@ impl Mounts {
             None => Ok(mount(c"tmpfs", c"/dev/shm", c"tmpfs", INERT, c"size=1g")?),
         }
     }
+}
+
+/// What has been removed since the mounts were planned needs none.
+fn unless_gone(mounted: io::Result<()>) -> io::Result<()> {
+    mounted
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
 /// Covers a folder with an empty one, and a file with a device that cannot be opened.

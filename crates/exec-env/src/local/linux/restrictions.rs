@@ -22,10 +22,11 @@ pub(super) struct Restrictions {
     ruleset: Option<RulesetCreated>,
     writes: BitFlags<AccessFs>,
     filter: BpfProgram,
+    has_input: bool,
 }
 
 impl Restrictions {
-    pub(super) fn new() -> io::Result<Self> {
+    pub(super) fn new(has_input: bool) -> io::Result<Self> {
         // The first version of Landlock forbids all renames between folders, which breaks builds.
         let basic = AccessFs::from_write(ABI::V2);
         let full = AccessFs::from_write(ABI::V9);
@@ -36,13 +37,14 @@ impl Restrictions {
         let ruleset = ruleset.map_err(|_| io::Error::other("it takes Landlock and Linux 5.19"))?;
         // Where Landlock cannot tell the sandbox's Unix sockets from the host's, it gets none.
         let filter = filter::compile(writes.contains(AccessFs::ResolveUnix));
-        Ok(Self { ruleset: Some(ruleset), writes, filter: filter.map_err(io::Error::other)? })
+        let filter = filter.map_err(io::Error::other)?;
+        Ok(Self { ruleset: Some(ruleset), writes, filter, has_input })
     }
 
     pub(super) fn apply<'a>(&mut self, writable: impl Iterator<Item = &'a CStr>) -> io::Result<()> {
-        // The input that we were given is on the host's mount, where root could change its mode.
+        // The `/dev/null` that we were given is on the host's mount, where root could change its mode.
         let null = open(c"/dev/null", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
-        sys::pass_on_only_stdio(null.as_fd())?;
+        sys::pass_on_only_stdio((!self.has_input).then(|| null.as_fd()))?;
 
         let mut ruleset = self.ruleset.take().ok_or(Errno::BADF)?;
         let devices = (c"/dev", self.writes & (AccessFs::WriteFile | AccessFs::IoctlDev));

@@ -1,6 +1,6 @@
 //! Puts the sandbox's layers on, in order. All but `new` runs after `fork`.
 
-use std::{ffi::CStr, fmt::Display, io, os::fd::AsFd};
+use std::{ffi::CStr, fmt::Display, fs::File, io, os::fd::AsFd};
 
 use rustix::{
     fs::{self, Mode, OFlags},
@@ -9,14 +9,15 @@ use rustix::{
     thread::UnshareFlags,
 };
 
-use super::{mounts::Mounts, placeholder::Placeholder, restrictions::Restrictions, sys};
-use crate::local::{NoSandbox, command::Confinement};
+use super::{mounts::Mounts, restrictions::Restrictions, sys};
+use crate::local::{NoSandbox, confinement::Confinement, unfinished::Note};
 
 pub(super) struct Sandbox {
     user_map: String,
     group_map: String,
     has_network: bool,
-    placeholder: Option<Placeholder>,
+    /// The note of the sweep that is owed, which is to say when the sandbox ended.
+    note: Option<File>,
     mounts: Mounts,
     restrictions: Restrictions,
 }
@@ -36,23 +37,22 @@ fn cannot<E: Display>(stage: &str) -> impl Fn(E) -> NoSandbox {
 }
 
 impl Sandbox {
-    pub(super) fn new(confinement: &Confinement<'_>) -> Result<Self, NoSandbox> {
-        let workspace = confinement.bounds.policy.roots.first();
-        let placeholder = workspace.map(|root| Placeholder::new(root)).transpose();
+    pub(super) fn new(confinement: &Confinement) -> Result<Self, NoSandbox> {
+        let note = confinement.owed.as_ref().map(|owed| owed.note.file.try_clone()).transpose();
         Ok(Self {
             user_map: format!("{0} {0} 1", geteuid().as_raw()),
             group_map: format!("{0} {0} 1", getegid().as_raw()),
             has_network: confinement.has_network,
-            placeholder: placeholder.map_err(cannot("guard .git"))?.flatten(),
-            restrictions: Restrictions::new().map_err(cannot("restrict commands"))?,
+            note: note.map_err(cannot("keep a note"))?,
+            restrictions: Restrictions::new(confinement.has_input)
+                .map_err(cannot("restrict commands"))?,
             mounts: Mounts::new(confinement).map_err(cannot("plan the mounts"))?,
         })
     }
 
-    /// Returns in process 1 of the new namespaces. Its parent stays outside, to tidy up after it.
+    /// Returns in process 1 of the new namespaces. Its parent stays outside, to note its end.
     pub(super) fn enter(&mut self) -> Result<(), Failure> {
         stage("make a user namespace", self.unshare_processes())?;
-        stage("guard .git", self.placeholder.as_ref().map_or(Ok(()), Placeholder::put))?;
         stage("start process 1", self.fork_init())?;
         stage("cut off the network", self.unshare_network())?;
         let namespaces = UnshareFlags::NEWNS | UnshareFlags::NEWIPC;
@@ -81,9 +81,9 @@ impl Sandbox {
 
     fn fork_init(&self) -> io::Result<()> {
         if sys::fork()?.is_some() {
-            sys::close_all_but(self.placeholder.as_ref().map(AsFd::as_fd));
+            sys::close_all_but(self.note.as_ref().map(AsFd::as_fd));
             let _ = wait(WaitOptions::empty());
-            self.placeholder.iter().for_each(Placeholder::remove);
+            let _ = self.note.as_ref().map(|note| rustix::io::write(note, &[Note::STAGE]));
             sys::exit();
         }
         Ok(())

@@ -81,10 +81,12 @@ pub(super) fn close_all_but(kept: Option<BorrowedFd<'_>>) {
     }
 }
 
-/// Leaves the coming program only `input`, its output and its errors.
-pub(super) fn pass_on_only_stdio(input: BorrowedFd<'_>) -> io::Result<()> {
-    // SAFETY: Nothing in this process reads its standard input.
-    check(unsafe { libc::dup2(input.as_raw_fd(), 0) })?;
+/// Leaves the coming program only its input, which `input` replaces, its output and its errors.
+pub(super) fn pass_on_only_stdio(input: Option<BorrowedFd<'_>>) -> io::Result<()> {
+    if let Some(input) = input {
+        // SAFETY: Nothing in this process reads its standard input.
+        check(unsafe { libc::dup2(input.as_raw_fd(), 0) })?;
+    }
     let flags = libc::CLOSE_RANGE_CLOEXEC;
     // SAFETY: With this flag, nothing is closed before `exec`.
     check(unsafe { libc::syscall(libc::SYS_close_range, 3, i32::MAX, flags) }).map(drop)

@@ -47,3 +47,10 @@ ts_is_within() {
     cd -P "$2" && ts_resolve "$1" || return
     case ${ts_real-} in "${PWD%/}"/*) ;; *) return 1 ;; esac
 }
+
+# Gives $1 resolved. The tag says whether it is a link, when it changed, and what time it is.
+ts_status() {
+    if ts_resolve "$1"; then printf %s "${ts_real-}"; fi
+    if [ -L "$1" ]; then ts_kind='link'; else ts_kind='file'; fi
+    ts_mark "$ts_kind $(stat -L -c %.9Z "$1") $(date +%s.%N)"
+}

@@ -46,19 +46,24 @@ ts_expect() {
     if [ "$2" = replace ]; then
         # A rename would get past a mode that forbids writing.
         [ -w "$3" ] || { echo 'permission is denied' && ts_end "failed $1"; }
-        cp -p "$3" "$4.old" || ts_end "failed $1"
+        cp -a "$3" "$4.old" || ts_end "failed $1"
     fi
 }
 
-# Makes $1 an empty file, with the mode of $2 if that exists.
+# Makes $1 an empty file, with the mode and attributes of $2 if that exists.
 ts_stage() {
-    { mkdir -p "${1%/*}/" && { [ ! -e "$2" ] || cp -p "$2" "$1"; } && true >"$1"; } ||
+    { mkdir -p "${1%/*}/" && { [ ! -f "$2" ] || cp -aL "$2" "$1"; } && true >"$1"; } ||
         ts_end "failed $ts_last"
 }
 
 ts_append() {
     # shellcheck disable=SC2059 # The format is the content, with its odd bytes escaped.
     printf "$2" >>"$1" || ts_end "failed $ts_last"
+}
+
+# Without this, a power cut after the rename could leave the file empty.
+ts_sync() {
+    sync "$1" 2>/dev/null || true
 }
 
 ts_commit() {

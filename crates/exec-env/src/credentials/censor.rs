@@ -1,0 +1,121 @@
+//! Takes secrets out of settings, whatever their syntax: INI, TOML, YAML, JSON, XML or a shell's.
+
+use encoding_rs::UTF_8;
+use turn_core::names_a_secret;
+
+const NOTE: &str = "a secret is left out here";
+
+/// The text of a file without its secrets, if it has any. A line that sets one becomes a comment.
+pub(crate) fn censored(bytes: &[u8]) -> Option<String> {
+    let (text, mut shown) = (UTF_8.decode(bytes).0, String::new());
+    let mut lines = text.split_inclusive('\n');
+    while let Some(line) = lines.next() {
+        if !holds_a_secret(line) {
+            shown += &without_logins(line);
+            continue;
+        }
+        if let Some(closer) = closer(line) {
+            lines.find(|line| line.contains(closer));
+        }
+        let is_xml = line.trim_start().starts_with('<');
+        shown += &if is_xml { format!("<!-- {NOTE} -->\n") } else { format!("# {NOTE}\n") };
+    }
+    (shown != text).then_some(shown)
+}
+
+/// What ends the value that `line` begins, if it goes on below.
+fn closer(line: &str) -> Option<&'static str> {
+    let is_open = |(opener, closer): &(&str, &str)| {
+        line.split_once(opener).is_some_and(|(_, rest)| !rest.contains(closer))
+    };
+    let pairs = [("-----BEGIN", "-----END"), ("\"\"\"", "\"\"\""), ("'''", "'''")];
+    let element = line.trim_end().ends_with('>').then_some(("<", "/"));
+    pairs.into_iter().chain(element).find(is_open).map(|(_, closer)| closer)
+}
+
+/// Whether `text` has a private key, or gives a value to something that is named like a secret.
+pub(crate) fn holds_a_secret(text: &str) -> bool {
+    let in_name = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+    let sets_a_secret = |(at, sign): (usize, &str)| {
+        let (before, value) = (text[..at].trim_end(), &text[at + 1..]);
+        let unquoted = before.trim_end_matches(['"', '\'']);
+        let (lead, name) = unquoted.split_at(unquoted.trim_end_matches(in_name).len());
+        let first =
+            value.trim_start().split([' ', '\r', '\n', ',', '<']).next().unwrap_or_default();
+        let is_setting = match sign {
+            // Elsewhere a colon parts the folders of a path, or a host from its port.
+            ":" => value.starts_with(char::is_whitespace) || unquoted != before,
+            ">" => lead.ends_with('<'),
+            "\"" => value.starts_with(' ') && (lead.ends_with([':', '"']) || lead.is_empty()),
+            _ => true,
+        };
+        // Bundler names each login after its host.
+        let is_login = name.starts_with("BUNDLE_") && name.contains("__") && !first.contains('/');
+        // Outside a URL, a bare `key` is most often the name of another setting.
+        let is_secret = names_a_secret(name) && (name != "key" || lead.ends_with(['?', '&']));
+        let is_switch = ["true", "false"].contains(&first.trim_matches(['"', '\'']));
+        is_setting && (is_secret || is_login && sign == ":") && !is_switch
+    };
+    text.contains("PRIVATE KEY-----") || text.match_indices(['=', ':', '>', '"']).any(sets_a_secret)
+}
+
+/// `text` without the password of any URL in it. Over HTTP the user's name goes too, since tokens
+/// are given there.
+pub(crate) fn without_logins(text: &str) -> String {
+    let mut parts = text.split("://");
+    let mut kept = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let is_http = kept.ends_with("http") || kept.ends_with("https");
+        let url = part.split(char::is_whitespace).next().unwrap_or_default();
+        let host = url.split('/').next().unwrap_or_default();
+        // People leave slashes in passwords unescaped. What follows a host's colon is a port.
+        let port = host.rsplit_once(':').map(|(_, port)| port);
+        let is_open = port.is_some_and(|it| !it.bytes().all(|byte| byte.is_ascii_digit()));
+        let at = host.rfind('@').or_else(|| url.find('@').filter(|_| is_open));
+        kept += "://";
+        match at.map(|at| part.split_at(at)) {
+            Some((_, rest)) if is_http => kept += &rest[1..],
+            Some((login, rest)) => kept.extend([login.split(':').next().unwrap_or(login), rest]),
+            None => kept += part,
+        }
+    }
+    kept
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn settings_lose_their_secrets_in_any_syntax() {
+        let secret_lines = [
+            "//registry.test/:_authToken=hush",
+            "_auth = hush",
+            r#""//registry.test/:_authToken" "hush""#,
+            "  npmAuthToken: hush",
+            r#"{"ANTHROPIC_API_KEY":"hush"}"#,
+            "token = \"\"\"\nhush\n\"\"\"",
+            "\textraheader = Authorization: Bearer hush",
+            "export OPENAI_API_KEY=hush",
+            "  <password>hush</password>",
+            "<password>\nhush\n</password>",
+            r#"<add key="ClearTextPassword" value="hush" />"#,
+            r#"BUNDLE_GEMS__TEST: "me:hush""#,
+            "key = -----BEGIN PRIVATE KEY-----\nhush\n-----END PRIVATE KEY-----",
+            "index-url = https://me:hush@pypi.test/simple",
+            "[url \"https://hush@git.test/\"]",
+            "db = postgres://app:hu/sh-hush@db/app",
+            "url = https://maps.test/?key=hush",
+        ];
+        let settings = "registry=https://npm.test:8443/@scope/\r\nalways-auth=true\nPATH=/a/key:/b\n\
+            url = ssh://git@git.test/a\n<add key=\"a\" value=\"b\" />\n[credential \"https://a.test\"]\n\
+            BUNDLE_PATH__SYSTEM: \"true\"\n";
+        assert_eq!(censored(settings.as_bytes()), None);
+        for line in secret_lines {
+            let shown = censored(format!("{settings}{line}\n{settings}").as_bytes());
+            let rest =
+                shown.as_ref().and_then(|it| it.strip_prefix(settings)?.strip_suffix(settings));
+            assert!(rest.is_some_and(|rest| !rest.contains("hush")), "{line}: {shown:?}");
+        }
+    }
+}

@@ -1,0 +1,6 @@
+use sha2::{Digest, Sha256};
+
+/// In hex, as `sha256sum` prints it.
+pub(crate) fn sha256(bytes: &[u8]) -> String {
+    hex::encode(Sha256::digest(bytes))
+}

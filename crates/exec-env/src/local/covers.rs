@@ -1,0 +1,81 @@
+//! What a sandboxed command sees in the place of the user's credentials.
+
+use std::path::{Path, PathBuf};
+
+use super::{
+    bounds::Bounds,
+    folder,
+    resolve::{links_in, resolve},
+};
+use crate::credentials::{self, Kind, Store};
+
+/// A larger file of settings is hidden whole.
+const LARGEST_SETTINGS: usize = 1 << 20;
+
+/// All paths are resolved.
+#[derive(Debug, Default)]
+pub(super) struct Covers {
+    /// These look empty.
+    pub(super) folders: Vec<PathBuf>,
+    /// These hold the text beside them.
+    pub(super) files: Vec<(PathBuf, String)>,
+    /// The stores that look empty, as a command would spell them after the home.
+    names: Vec<String>,
+}
+
+/// The stores that exist, resolved, with the files that their own links lead to.
+pub(super) fn stores(home: Option<PathBuf>) -> Vec<Store> {
+    let real =
+        |(path, kind): (PathBuf, Kind)| Some(Store { path: resolve(&path).ok()?.real, kind });
+    existing(home).filter_map(real).collect()
+}
+
+fn existing(home: Option<PathBuf>) -> impl Iterator<Item = (PathBuf, Kind)> {
+    let stores = credentials::on_this_machine(home).into_iter().filter(|store| store.path.exists());
+    stores.flat_map(|Store { path, kind }| {
+        links_in(&path).filter(|link| link.is_file()).chain([path]).map(move |path| (path, kind))
+    })
+}
+
+impl Covers {
+    pub(super) fn new(home: Option<PathBuf>, cwd: &Path, bounds: &mut Bounds) -> Self {
+        let mut covers = Self::default();
+        for (path, kind) in existing(home) {
+            let Ok(resolved) = resolve(&path) else { continue };
+            // Whoever works in a store, or lets it be written, has asked for it.
+            let roots = bounds.policy.roots.iter().map(PathBuf::as_path);
+            if roots.chain([cwd]).any(|root| root.starts_with(&resolved.real)) {
+                continue;
+            }
+            if resolved.real.is_dir() {
+                covers.folders.push(bounds.pin(resolved));
+            } else if let Some(text) = text_for(&resolved.real, kind) {
+                covers.files.push((bounds.pin(resolved), text));
+            }
+            let path = path.to_string_lossy();
+            let name = path.rfind("/.").filter(|_| kind == Kind::Secrets).map(|at| &path[at..]);
+            covers.names.extend(name.map(str::to_owned));
+        }
+        covers
+    }
+
+    /// Without this, a model that looks for a key would conclude that there is none.
+    pub(super) fn note_for(&self, script: &str) -> Option<String> {
+        let name = self.names.iter().find(|name| script.contains(*name))?;
+        Some(format!(
+            "~{name} holds credentials, so it looks empty in the sandbox. If the task needs it, \
+             call again with `escalate`."
+        ))
+    }
+}
+
+fn text_for(real: &Path, kind: Kind) -> Option<String> {
+    let file = folder::open(real).ok()??;
+    if kind == Kind::Secrets {
+        return Some(String::new());
+    }
+    match folder::read_past(&file, LARGEST_SETTINGS) {
+        Ok(bytes) if bytes.len() <= LARGEST_SETTINGS => credentials::censored(&bytes),
+        _ => Some(String::new()),
+    }
+}

@@ -1,0 +1,173 @@
+//! One repository: where its history lies, and where git looks for code to run.
+
+use std::{
+    env,
+    ffi::OsStr,
+    fs,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    path::{Path, PathBuf},
+};
+
+use super::config;
+use crate::local::{
+    folder,
+    resolve::{links_in, resolve},
+};
+
+/// From `git help hooks`.
+const HOOKS: &str = "applypatch-msg commit-msg fsmonitor-watchman p4-changelist p4-post-changelist \
+    p4-pre-submit p4-prepare-changelist post-applypatch post-checkout post-commit post-index-change \
+    post-merge post-receive post-rewrite post-update pre-applypatch pre-auto-gc pre-commit \
+    pre-merge-commit pre-push pre-rebase pre-receive prepare-commit-msg proc-receive \
+    push-to-checkout reference-transaction sendemail-validate update";
+
+/// How many config files are followed for one repository.
+const MOST_CONFIGS: usize = 64;
+
+/// The file, in a repository that a sandboxed command made, with the state that it was left in.
+const MARK: &str = "turnstep-made";
+
+/// Whether a folder in which `has` finds these names is one that git can run in.
+pub(crate) fn has_the_parts(has: impl Fn(&str) -> bool) -> bool {
+    has("HEAD") && (has("objects") && has("refs") || has("commondir"))
+}
+
+#[derive(Debug)]
+pub(crate) struct Repository {
+    /// Its `.git`, or the folder itself if it has no working tree.
+    pub(super) entry: PathBuf,
+    /// The folder with its `HEAD`. In a worktree or a submodule, `.git` is a file that names this.
+    pub(super) own: PathBuf,
+    /// The folder with its config, which worktrees share.
+    pub(super) common: PathBuf,
+    is_bare: bool,
+}
+
+/// What git reads or runs for a repository. Not all of it exists.
+#[derive(Default)]
+pub(crate) struct Code {
+    pub(super) configs: Vec<PathBuf>,
+    pub(super) hook_folders: Vec<PathBuf>,
+    others: Vec<PathBuf>,
+}
+
+impl Repository {
+    pub(super) fn of(dot_git: PathBuf) -> Option<Self> {
+        let own = if dot_git.is_dir() { dot_git.clone() } else { follow(&dot_git, b"gitdir: ")? };
+        Some(Self { entry: dot_git, is_bare: false, ..Self::bare(own) })
+    }
+
+    pub(super) fn bare(own: PathBuf) -> Self {
+        let common = follow(&own.join("commondir"), b"").unwrap_or_else(|| own.clone());
+        Self { entry: own.clone(), own, common, is_bare: true }
+    }
+
+    /// Stands for the user's repositories outside the roots, whose global hooks may lie inside.
+    pub(super) fn elsewhere() -> Self {
+        Self::bare("/dev/null/elsewhere".into())
+    }
+
+    /// Builds keep bare repositories as caches and fixtures, so of those only the code is guarded.
+    pub(crate) fn history(&self) -> impl Iterator<Item = &Path> {
+        let paths = [&self.entry, &self.own, &self.common];
+        paths.into_iter().filter(|_| !self.is_bare).map(PathBuf::as_path)
+    }
+
+    pub(super) fn own_configs(&self) -> [PathBuf; 2] {
+        [self.common.join("config"), self.own.join("config.worktree")]
+    }
+
+    pub(crate) fn code(&self, home: Option<&Path>) -> Code {
+        let tree = self.entry.parent().filter(|_| !self.is_bare).unwrap_or(&self.own);
+        let mut code = Code {
+            configs: self.own_configs().into_iter().chain(users_configs(home)).collect(),
+            hook_folders: vec![self.common.join("hooks")],
+            others: vec![self.own.join("commondir")],
+        };
+        for place in 0..MOST_CONFIGS {
+            let Some(file) = code.configs.get(place).cloned() else { break };
+            for setting in config::read(&file).0.into_iter().filter(|it| !it.value.is_empty()) {
+                let from = |base: &Path| match setting.value.strip_prefix("~/").zip(home) {
+                    Some((rest, home)) => home.join(rest),
+                    None => base.join(&setting.value),
+                };
+                match setting.name().as_str() {
+                    "include.path" | "includeif.path" => {
+                        code.configs.extend(file.parent().map(from))
+                    }
+                    "core.fsmonitor" => {
+                        code.others.extend(Some(from(tree)).filter(|it| it.is_file()))
+                    }
+                    "core.hookspath" => code.hook_folders.push(from(tree)),
+                    _ => {}
+                }
+            }
+        }
+        // Husky's hooks only run those of the same names in the folder above.
+        let husky = code.hook_folders.iter().filter(|folder| folder.ends_with(".husky/_"));
+        let husky: Vec<_> = husky.filter_map(|it| it.parent().map(Path::to_owned)).collect();
+        code.hook_folders.extend(husky);
+        code
+    }
+
+    /// Whether a sandboxed command made it, and nobody else has committed to it or configured it.
+    pub(crate) fn is_the_sandboxs(&self) -> bool {
+        read(&self.own.join(MARK)).is_some_and(|mark| mark == self.state().as_bytes())
+    }
+
+    pub(super) fn mark(&self) -> (PathBuf, String) {
+        (self.own.join(MARK), self.state())
+    }
+
+    fn state(&self) -> String {
+        let shared = ["config", "hooks", "objects", "refs/heads"].map(|it| self.common.join(it));
+        let stamp = |path: &PathBuf| match fs::symlink_metadata(path) {
+            Ok(it) => format!("{} {}.{}\n", it.ino(), it.ctime(), it.ctime_nsec()),
+            Err(_) => "none\n".to_owned(),
+        };
+        shared.iter().chain([&self.own.join("logs/HEAD")]).map(stamp).collect()
+    }
+}
+
+impl Code {
+    /// All that has to be sealed. Of a folder of hooks that `is_too_wide`, that is only the hooks.
+    pub(crate) fn paths(self, is_too_wide: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
+        let mut paths = [self.configs, self.others].concat();
+        for folder in self.hook_folders {
+            if resolve(&folder).is_ok_and(|it| is_too_wide(&it.real)) {
+                paths.extend(hooks_in(&folder));
+            } else {
+                let links = links_in(&folder).filter(|link| link.is_file());
+                paths.extend([folder].into_iter().chain(links));
+            }
+        }
+        paths
+    }
+}
+
+pub(super) fn hooks_in(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    HOOKS.split(' ').map(|name| folder.join(name))
+}
+
+fn users_configs(home: Option<&Path>) -> impl Iterator<Item = PathBuf> {
+    let named = |variable| env::var_os(variable).map(PathBuf::from).filter(|it| it.is_absolute());
+    let settings = named("XDG_CONFIG_HOME").or(home.map(|home| home.join(".config")));
+    let usual = [home.map(|it| it.join(".gitconfig")), settings.map(|it| it.join("git/config"))];
+    let others = [named("GIT_CONFIG_GLOBAL"), Some("/etc/gitconfig".into())];
+    usual.into_iter().chain(others).flatten()
+}
+
+/// Git drops only the line's end from such a file, and any NUL ends the path.
+fn follow(file: &Path, prefix: &[u8]) -> Option<PathBuf> {
+    let bytes = read(file)?;
+    let mut path = bytes.strip_prefix(prefix)?;
+    while let [rest @ .., b'\n' | b'\r'] = path {
+        path = rest;
+    }
+    Some(file.parent()?.join(OsStr::from_bytes(path.split(|byte| *byte == 0).next()?)))
+}
+
+/// Git itself reads no larger `.git` file.
+fn read(path: &Path) -> Option<Vec<u8>> {
+    folder::read_past(&folder::open(&resolve(path).ok()?.real).ok()??, 1 << 20).ok()
+}

@@ -1,0 +1,119 @@
+//! One file of an edit, and the rules that keep the edit from losing what the model has not seen.
+
+use std::path::{Path, PathBuf};
+
+use encoding_rs::UTF_8;
+use turn_core::{FileRead, FileView, FileWrite, MachineError};
+
+use super::site::Site;
+use crate::{digest::sha256, edit::is_binary};
+
+pub(super) struct Drafted {
+    pub(super) write: FileWrite,
+    /// What the model has not seen of the text that is here, or that the edit has deleted here.
+    pub(super) unseen: Option<Unseen>,
+    /// Whether the edit puts a whole text here, even if that is the text which is here already.
+    pub(super) is_target: bool,
+    found: Option<FileRead>,
+    known: Option<FileView>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Unseen {
+    Binary,
+    /// Counted from 0.
+    FromLine(usize),
+    /// Only a secret, which was masked.
+    Secret,
+}
+
+impl Drafted {
+    /// Refuses a file that is not the version which the model knows.
+    pub(super) async fn load(site: &Site, name: &str, path: PathBuf) -> Result<Self, String> {
+        let found = site.read(&path).await?;
+        if found.as_ref().is_some_and(|file| file.is_censored) {
+            return Err(format!(
+                "{name} holds credentials that you are not shown, so it cannot be edited with this \
+                 tool. Use a command with `escalate`."
+            ));
+        }
+        let before = found.as_ref().map(|file| file.bytes.clone());
+        // That a file was gone says nothing of one that has come since.
+        let known = site.known(&path).filter(|view| view.sha256.is_some() || before.is_none());
+        if let Some((known, now)) = known.as_ref().zip(before.as_deref())
+            && known.sha256 != Some(sha256(now))
+        {
+            return Err(MachineError::Changed(Path::new(name).to_owned()).to_string());
+        }
+        let first_unseen = known.as_ref().map_or(Some(0), FileView::first_unseen);
+        let unseen = match (before.as_deref().unwrap_or_default(), first_unseen) {
+            ([], _) => None,
+            (bytes, Some(_)) if is_binary(bytes) => Some(Unseen::Binary),
+            (_, Some(line)) => Some(Unseen::FromLine(line)),
+            (bytes, None) => {
+                site.secrets().appear_in(&UTF_8.decode(bytes).0).then_some(Unseen::Secret)
+            }
+        };
+        let write = FileWrite { path, after: before.clone(), before, ..FileWrite::default() };
+        Ok(Self { write, unseen, is_target: false, found, known })
+    }
+
+    /// Whether the model will know all that the file holds after the edit.
+    pub(super) fn is_known_whole(&self) -> bool {
+        self.write.after.is_some() && self.unseen.is_none_or(|unseen| unseen == Unseen::Secret)
+    }
+
+    /// Whether the path is a link that the edit has not yet removed or replaced.
+    pub(super) fn is_link(&self) -> bool {
+        self.found.as_ref().is_some_and(|file| file.is_link) && !self.write.replaces_link
+    }
+
+    /// Takes away the link, which loses no text.
+    pub(super) fn unlink(&mut self) {
+        (self.write.replaces_link, self.write.after, self.unseen) = (true, None, None);
+    }
+
+    /// A delete needs no read, but the model cannot have meant what came after its Step.
+    pub(super) async fn check_deletable(&self, site: &Site, name: &str) -> Result<(), String> {
+        let is_the_models = self.known.is_some() || self.is_target;
+        if is_the_models
+            || !site.has_changed_since_step(&self.write.path, self.found.as_ref()).await
+        {
+            return Ok(());
+        }
+        Err(format!("{name} has changed since you last looked. Read it before you delete it."))
+    }
+
+    /// Passes if a whole new text here would replace only what the model has seen.
+    pub(super) async fn check_replaceable(&self, site: &Site, name: &str) -> Result<(), String> {
+        if self.found.is_none() && !self.is_target && self.was_deleted(site).await {
+            site.note_read(&self.write.path, None, |_| {});
+            return Err(format!(
+                "{name} was deleted since you last looked, perhaps by the user. Write it again \
+                 only if it should come back."
+            ));
+        }
+        match self.unseen {
+            Some(Unseen::Binary) => Err(format!(
+                "{name} already exists, and is binary. If it is to go, delete it in a call of its own."
+            )),
+            Some(Unseen::FromLine(line)) => Err(format!(
+                "{name} already exists, and you have not been shown all of it. Edit it, or call \
+                 read_file with offset {} and wait for the result before you replace it.",
+                line + 1
+            )),
+            Some(Unseen::Secret) => Err(format!(
+                "{name} cannot be replaced whole, as you are shown a mask in the place of a secret \
+                 there. Edit only the text around it."
+            )),
+            None => Ok(()),
+        }
+    }
+
+    async fn was_deleted(&self, site: &Site) -> bool {
+        match &self.known {
+            Some(view) => view.sha256.is_some(),
+            None => site.has_changed_since_step(&self.write.path, None).await,
+        }
+    }
+}

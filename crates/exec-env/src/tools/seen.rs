@@ -1,0 +1,70 @@
+//! What the model knows of the files at a site, and what has happened to them behind its back.
+
+use std::path::Path;
+
+use turn_core::{CapturedAt, FileChange, FileChanges, FileRead, FileView, FilesSeen};
+
+use super::site::Site;
+use crate::digest::sha256;
+
+impl Site {
+    /// What the model knew of the file when it wrote this call.
+    pub(super) fn known(&self, path: &Path) -> Option<FileView> {
+        self.seen()?.known(&self.context, self.environment.name(), path)
+    }
+
+    /// Notes what this call's result shows of the file, or that it is missing.
+    pub(super) fn note_read(
+        &self,
+        path: &Path,
+        content: Option<&[u8]>,
+        show: impl FnOnce(&mut FileView),
+    ) {
+        if let Some(seen) = self.seen() {
+            let file = (self.environment.name(), path);
+            seen.note_read(&self.context, file, content.map(sha256), show);
+        }
+    }
+
+    pub(super) fn note_written(&self, path: &Path, content: Option<&[u8]>, is_whole: bool) {
+        if let Some(seen) = self.seen() {
+            let view = FileView { sha256: content.map(sha256), is_whole, lines: Vec::new() };
+            seen.note_written(self.environment.name(), path, view);
+        }
+    }
+
+    /// Whether the file was written or deleted after the model's Step. Its own time covers what is
+    /// not tracked, but lags by a tick of the clock.
+    pub(super) async fn has_changed_since_step(&self, path: &Path, now: Option<&FileRead>) -> bool {
+        let Some(step) = self.context.extensions().get::<CapturedAt>() else { return false };
+        if now.and_then(|file| file.changed_at).is_some_and(|time| time > step.time) {
+            return true;
+        }
+        let changes = self.changes(step.marks.get(self.environment.name()).copied()).await;
+        path.strip_prefix(&self.cwd).is_ok_and(|path| changes.files.contains_key(path))
+    }
+
+    /// Runs a command of the model's. A file that goes meanwhile is not one that the user deleted.
+    pub(super) async fn noting_deletions<T>(&self, command: impl Future<Output = T>) -> T {
+        if self.seen().is_none_or(|seen| seen.folders(self.environment.name()).is_empty()) {
+            return command.await;
+        }
+        let mark = self.changes(None).await.mark;
+        let outcome = command.await;
+        for (path, change) in self.changes(Some(mark)).await.files {
+            let path = self.cwd.join(path);
+            if change == FileChange::Deleted && self.known(&path).is_some() {
+                self.note_written(&path, None, false);
+            }
+        }
+        outcome
+    }
+
+    async fn changes(&self, since: Option<u64>) -> FileChanges {
+        self.environment.changes(since).await.unwrap_or_default()
+    }
+
+    fn seen(&self) -> Option<&FilesSeen> {
+        self.context.extensions().get()
+    }
+}

@@ -1,0 +1,318 @@
+//! Promise 10 in whole sessions: what the model knows of files goes with its history.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+use proptest::{prelude::*, test_runner::RngSeed};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use turnstep::{
+    LocalFolder, Part, Permissions, SandboxMode, Session, SessionBuilder, ToolCall,
+    exec::{self, EditTool, Local},
+    journal::MemoryJournal,
+    testing::ScriptedModel,
+};
+
+use crate::support::*;
+
+type Call = (&'static str, Value);
+
+/// A session in a real folder, whose model makes the calls that a test gives it.
+struct Desk {
+    folder: TempDir,
+    journal: MemoryJournal,
+    model: ScriptedModel,
+    session: Session,
+}
+
+impl Desk {
+    async fn new() -> Self {
+        let (folder, journal, model) =
+            (project([(".gitignore", "ignored")]), MemoryJournal::default(), ScriptedModel::new());
+        let session = Self::start(folder.path(), &journal, &model).await;
+        Self { folder, journal, model, session }
+    }
+
+    async fn start(folder: &Path, journal: &MemoryJournal, model: &ScriptedModel) -> Session {
+        let local = Local::new(LocalFolder::new(folder).unwrap().tracking_files());
+        // Once this has answered, the watches are set.
+        turnstep::Environment::changes(&local, Some(0)).await;
+        let builder = agent(model).environment(local).journal(journal.clone());
+        let builder =
+            builder.permissions(Permissions::default().sandbox(SandboxMode::DangerFullAccess));
+        let tools = exec::tools(EditTool::ApplyPatch, &[]).into_iter();
+        started(tools.fold(builder, SessionBuilder::tool)).await
+    }
+
+    async fn resume(&mut self) {
+        self.session = Self::start(self.folder.path(), &self.journal, &self.model).await;
+    }
+
+    async fn compact(&self) {
+        let _script = self.model.clone().say("A summary.");
+        self.session.compact().await.unwrap();
+    }
+
+    /// Runs a turn of one reply, during which the user does `meanwhile`. Gives the calls' results.
+    async fn turn(
+        &self,
+        meanwhile: impl FnOnce() + Send + 'static,
+        calls: Vec<Call>,
+    ) -> Vec<String> {
+        let reply =
+            calls.into_iter().map(|(name, it)| Part::call(ToolCall::new("", name, it))).collect();
+        let _script = self.model.clone().then(thinking(async { meanwhile() }, Ok(reply))).say("");
+        self.session.prompt("Go.").await.unwrap();
+        results(self.model.requests().last().unwrap())
+    }
+
+    async fn call(&self, call: Call) -> String {
+        self.turn(|| {}, vec![call]).await.remove(0)
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+}
+
+fn read(name: &str) -> Call {
+    ("read_file", json!({ "path": name }))
+}
+
+fn patch(body: &str) -> Call {
+    ("apply_patch", json!({ "input": format!("*** Begin Patch\n{body}\n*** End Patch") }))
+}
+
+fn rewrite(name: &str) -> Call {
+    patch(&format!("*** Add File: {name}\n+new"))
+}
+
+#[tokio::test]
+async fn what_was_seen_outlasts_a_resume_and_not_a_compaction() {
+    for (compacts, resumes) in [(false, true), (true, false), (true, true)] {
+        let mut desk = Desk::new().await;
+        write(&desk.path("a"), "old\n");
+        desk.call(read("a")).await;
+        if compacts {
+            desk.compact().await;
+        }
+        if resumes {
+            desk.resume().await;
+        }
+        let result = desk.call(rewrite("a")).await;
+        assert_eq!(result == "Changed a", !compacts, "{result}");
+    }
+}
+
+#[tokio::test]
+async fn a_delete_needs_no_read_but_spares_what_changed_since_the_step() {
+    let desk = Desk::new().await;
+    for name in ["tracked", "ignored"] {
+        let (path, delete) = (desk.path(name), patch(&format!("*** Delete File: {name}")));
+        write(&path, "old\n");
+        let save = move || {
+            // The clock of files lags behind ours.
+            let now = std::time::SystemTime::now();
+            while path.metadata().unwrap().modified().unwrap() <= now {
+                write(&path, "the user's\n");
+            }
+        };
+        assert!(desk.turn(save, vec![delete.clone()]).await[0].contains("has changed since"));
+        assert_eq!(desk.call(delete).await, format!("Deleted {name}"));
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn only_a_file_that_the_model_deleted_itself_is_written_again_at_once() {
+    let desk = Desk::new().await;
+    ["read", "unread", "own"].iter().for_each(|name| write(&desk.path(name), "old\n"));
+    desk.turn(|| {}, vec![read("read"), read("own")]).await;
+    let paths = [desk.path("read"), desk.path("unread")];
+    let delete = move || paths.iter().for_each(|path| fs::remove_file(path).unwrap());
+    let remove = ("shell", json!({ "command": "rm own" }));
+    let results =
+        desk.turn(delete, vec![remove, rewrite("read"), rewrite("unread"), rewrite("own")]).await;
+    assert!(
+        results[1].contains("was deleted") && results[2].contains("was deleted"),
+        "{results:?}"
+    );
+    assert_eq!(results[3], "Created own");
+}
+
+/// `link` leads to `a` when the user makes it, and `alias` is a link to the folder itself.
+const NAMES: [&str; 4] = ["a", "b", "link", "alias/a"];
+
+#[derive(Debug, Clone, Copy)]
+enum Tool {
+    Read {
+        offset: usize,
+        limit: usize,
+    },
+    Rewrite,
+    /// Replaces one line, which it may know from `cat`.
+    Edit,
+    Delete,
+    DeleteAndAdd,
+    Move(usize),
+    DeleteAndMove(usize),
+}
+
+#[derive(Debug, Clone, Copy)]
+enum User {
+    Idles,
+    Saves(usize),
+    Deletes(usize),
+    Links,
+}
+
+#[derive(Debug, Clone)]
+enum Act {
+    /// The user acts before the Step, and again while the model thinks.
+    Turn([User; 2], Vec<(Tool, usize)>),
+    Resume,
+    Compact,
+}
+
+fn act() -> impl Strategy<Value = Act> {
+    let name = || 0..NAMES.len();
+    let user = prop_oneof![
+        6 => Just(User::Idles),
+        4 => name().prop_map(User::Saves),
+        1 => name().prop_map(User::Deletes),
+        1 => Just(User::Links),
+    ];
+    let tool = prop_oneof![
+        3 => Just(Tool::Read { offset: 1, limit: 99 }),
+        2 => (1..4usize, 1..3usize).prop_map(|(offset, limit)| Tool::Read { offset, limit }),
+        4 => Just(Tool::Rewrite),
+        2 => Just(Tool::Edit),
+        1 => Just(Tool::Delete),
+        1 => Just(Tool::DeleteAndAdd),
+        1 => name().prop_map(Tool::Move),
+        1 => name().prop_map(Tool::DeleteAndMove),
+    ];
+    let turn = (prop::array::uniform2(user), prop::collection::vec((tool, name()), 1..3));
+    prop_oneof![
+        10 => turn.prop_map(|(user, calls)| Act::Turn(user, calls)),
+        1 => Just(Act::Resume),
+        1 => Just(Act::Compact),
+    ]
+}
+
+impl User {
+    fn act(self, folder: &Path, line: &str) {
+        match self {
+            Self::Idles => {}
+            Self::Saves(name) => {
+                let path = folder.join(NAMES[name]);
+                write(&path, &format!("{}{line}\n", fs::read_to_string(&path).unwrap_or_default()));
+            }
+            Self::Deletes(name) => drop(fs::remove_file(folder.join(NAMES[name]))),
+            Self::Links => drop(std::os::unix::fs::symlink("a", folder.join("link"))),
+        }
+    }
+}
+
+fn lines(folder: &Path, names: &[&str]) -> BTreeSet<String> {
+    let texts = names.iter().filter_map(|name| fs::read_to_string(folder.join(name)).ok());
+    texts.flat_map(|text| text.lines().map(str::to_owned).collect::<Vec<_>>()).collect()
+}
+
+/// Plays one turn, and gives the lines that it lost unseen.
+async fn lost_in(
+    desk: &Desk,
+    number: usize,
+    [before, meanwhile]: [User; 2],
+    calls: &[(Tool, usize)],
+) -> Vec<String> {
+    let folder = desk.folder.path().to_owned();
+    before.act(&folder, &format!("<before {number}>"));
+    // A plain delete may take what was there at the Step, and a call may take what it quotes.
+    let is_moved =
+        calls.iter().any(|(tool, _)| matches!(tool, Tool::Move(_) | Tool::DeleteAndMove(_)));
+    let mut given_up = BTreeSet::new();
+    let made = calls.iter().enumerate().map(|(place, &(tool, name))| {
+        let (name, new) = (NAMES[name], format!("+<model {number} {place}>"));
+        let (add, delete) =
+            (format!("*** Add File: {name}\n{new}"), format!("*** Delete File: {name}"));
+        let rename = |from: usize| format!("*** Update File: {}\n*** Move to: {name}", NAMES[from]);
+        match tool {
+            Tool::Read { offset, limit } => {
+                ("read_file", json!({ "path": name, "offset": offset, "limit": limit }))
+            }
+            Tool::Rewrite => patch(&add),
+            Tool::Edit => {
+                let old = lines(&folder, &[name]).pop_first().unwrap_or("<none>".to_owned());
+                given_up.insert(old.clone());
+                patch(&format!("*** Update File: {name}\n-{old}\n{new}"))
+            }
+            Tool::Delete => {
+                given_up.extend(lines(
+                    &folder,
+                    if is_moved { &NAMES } else { std::slice::from_ref(&name) },
+                ));
+                patch(&delete)
+            }
+            Tool::DeleteAndAdd => patch(&format!("{delete}\n{add}")),
+            Tool::Move(from) => patch(&rename(from)),
+            Tool::DeleteAndMove(from) => patch(&format!("{delete}\n{}", rename(from))),
+        }
+    });
+    let made = made.collect();
+
+    let at_stake = Arc::new(Mutex::new(BTreeSet::new()));
+    let (noted, place) = (at_stake.clone(), folder.clone());
+    let user = move || {
+        meanwhile.act(&place, &format!("<meanwhile {number}>"));
+        *noted.lock() = lines(&place, &NAMES);
+    };
+    desk.turn(user, made).await;
+
+    let requests = desk.model.requests();
+    let shown = String::from_utf8_lossy(&requests[requests.len() - 2].bytes).into_owned();
+    let (left, at_stake) = (lines(&folder, &NAMES), at_stake.lock().clone());
+    let is_lost =
+        |line: &String| !left.contains(line) && !given_up.contains(line) && !shown.contains(line);
+    at_stake.into_iter().filter(is_lost).collect()
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 96,
+        rng_seed: RngSeed::Fixed(10),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[cfg(target_os = "linux")]
+    #[test]
+    fn promise_10_no_blind_overwrite(acts in prop::collection::vec(act(), 8..20)) {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        runtime.block_on(async {
+            let mut desk = Desk::new().await;
+            write(&desk.path("a"), "<a 1>\n<a 2>\n<a 3>\n");
+            write(&desk.path("b"), "<b 1>\n<b 2>\n");
+            std::os::unix::fs::symlink(".", desk.path("alias"))?;
+            desk.call(read("none")).await;
+            let mut can_compact = true;
+            for (number, act) in acts.iter().enumerate() {
+                match act {
+                    Act::Turn(user, calls) => {
+                        prop_assert_eq!(lost_in(&desk, number, *user, calls).await, [""; 0], "in act {}", number);
+                        can_compact = true;
+                    }
+                    Act::Resume => desk.resume().await,
+                    Act::Compact if std::mem::take(&mut can_compact) => desk.compact().await,
+                    Act::Compact => {}
+                }
+            }
+            Ok(())
+        })?;
+    }
+}
