@@ -1,11 +1,11 @@
 //! Puts the libraries together as the config says.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use futures::future::join_all;
 use jiff::ZonedDateTime;
 use turnstep::{
-    Environment, HttpModel, LocalFolder, McpRuntime, Permissions, Session, SessionBuilder,
+    Environment, HttpModel, LocalFolder, McpRuntime, Session, SessionBuilder,
     capture::{ProjectDocs, Sources},
     exec::{self, Local, Remote},
 };
@@ -14,6 +14,7 @@ use crate::{
     args::SessionFlags,
     config::{BuiltinTool, Config, Loaded, Loader, Reloader, RemoteSandbox, ToolSearch},
     error::Result,
+    project::{Review, Workspace},
     sessions::Stored,
     ui::{Console, Notices},
 };
@@ -46,11 +47,15 @@ impl Agent {
         notices
             .replace(loaded.warnings.iter().cloned().chain(problems.iter().map(|it| it.warning())));
 
-        let mut local = Local::new(folder(&loaded)?.tracking_files()).protecting(&loaded.dirs.home);
+        let mut local = local(folder(&loaded)?.tracking_files(), &loaded.dirs.home);
         local = loaded.secret_variables().into_iter().fold(local, Local::withholding);
-        local = local.with_secrets(loaded.secrets());
+        let policy = loaded.config.shell_environment_policy.clone();
+        local =
+            local.with_secrets(loaded.secrets()).editing_variables(move |all| policy.apply(all));
+        // What format 1 holds stays valid if this fails.
+        let _ = Review::migrate(&loaded);
 
-        let reloader = Reloader::new(loader, &loaded, notices.clone());
+        let reloader = Reloader::new(loader, &loaded, local.clone(), notices.clone());
         let remotes = remotes(&loaded, &reloader)?;
         let mcp = McpRuntime::builder().servers(servers).reload_from(reloader.clone());
         let mcp = mcp.optional_grace(grace(&loaded.config)).start().await;
@@ -60,17 +65,10 @@ impl Agent {
 
     /// A session with no journal and nobody to ask.
     pub(crate) fn session(&self, model: HttpModel) -> SessionBuilder {
-        let config = &self.loaded.config;
-        let roots = config.sandbox_workspace_write.writable_roots.iter();
-        let permissions = Permissions::default()
-            .sandbox(config.sandbox_mode)
-            .approval(config.approval_policy)
-            .network_access(config.sandbox_workspace_write.network_access)
-            .writable_roots(roots.map(|root| self.loaded.dirs.cwd.join(root)));
         let builder = Session::builder(model).system(SYSTEM).environment(self.local.clone());
         let builder = self.remotes.iter().cloned().fold(builder, SessionBuilder::environment);
         builder
-            .permissions(permissions)
+            .permissions(self.loaded.permissions())
             .retries(self.loaded.retries())
             .sources(|it| self.sources(it))
     }
@@ -87,7 +85,9 @@ impl Agent {
         if let Some(limit) = flags.max_steps {
             builder = builder.max_steps(limit.get());
         }
-        Ok(builder.journal(stored.open().await?).build().await?)
+        let journal = stored.open().await?;
+        Workspace::new(&self.loaded.dirs, &self.loaded.config).enter()?;
+        Ok(builder.journal(journal).build().await?)
     }
 
     /// The config that the latest Step's servers came from, with the plugins that it found.
@@ -134,6 +134,10 @@ impl Agent {
     }
 }
 
+pub(crate) fn local(folder: LocalFolder, home: &Path) -> Local {
+    Local::new(folder).protecting(home).noting_unfinished_work_in(home.join("unfinished"))
+}
+
 pub(crate) fn folder(loaded: &Loaded) -> Result<LocalFolder> {
     let folder = LocalFolder::new(&loaded.dirs.cwd)?.hiding(&loaded.dirs.home);
     Ok(std::env::home_dir().into_iter().fold(folder, LocalFolder::with_home))
@@ -166,15 +170,20 @@ fn remotes(loaded: &Loaded, reloader: &Reloader) -> Result<Vec<exec::RemoteBuild
         };
         let key = format!("environments.{name}");
         let trusted = loaded.definitions.iter().rfind(|it| it.is_trusted && it.key == key);
-        let (digest, reloader) = (trusted.map(|it| it.digest.clone()), reloader.clone());
+        let digest = trusted.map(|it| it.digest.clone());
+        let (program, reloader) =
+            (loaded.programs.get(&key).cloned().unwrap_or_default(), reloader.clone());
+        let path =
+            program.variables.iter().find(|(name, _)| *name == "PATH").map(|it| it.1.clone());
         let remote = Remote::builder(name, &entry.command, cwd)
             .start_in(&loaded.dirs.cwd)
-            .before_start(move || digest.iter().try_for_each(|it| reloader.still_trusts(&key, it)))
+            .before_start(move || reloader.still_allows(&key, digest.as_deref(), &program))
             .external_sandbox(entry.sandbox == Some(RemoteSandbox::External))
             .required(entry.required)
             .with_secrets(loaded.secrets());
         let remote =
             loaded.secret_variables().into_iter().fold(remote, exec::RemoteBuilder::withholding);
+        let remote = path.into_iter().fold(remote, exec::RemoteBuilder::path);
         let timeout = entry.startup_timeout_sec.map(Duration::from_secs_f64);
         Ok(timeout.into_iter().fold(remote, exec::RemoteBuilder::startup_timeout))
     });

@@ -146,6 +146,9 @@ pub(crate) enum Command {
     /// The demo's MCP server
     #[command(hide = true)]
     DemoServer { socket: PathBuf },
+    /// Holds an MCP server inside the sandbox
+    #[command(hide = true)]
+    Confine { plan: String },
 }
 
 #[derive(Subcommand)]

@@ -4,6 +4,7 @@ mod agent;
 mod args;
 mod commands;
 mod config;
+mod confined;
 mod error;
 mod home;
 mod project;

@@ -37,6 +37,7 @@ pub(crate) async fn run(Args { command, session: outer, global }: Args) -> Resul
         }
         Command::Demo => demo::run().await,
         Command::DemoServer { socket } => demo::serve(&socket).await,
+        Command::Confine { plan } => crate::confined::hold(&plan).await,
         Command::Step { prompt, format } => step::run(&global, prompt.as_deref(), format).await,
         Command::Sessions(format) => inspect::sessions(&dirs()?, format),
         Command::Show { id, request: Some(step), .. } => inspect::request(&dirs()?, &id, step),

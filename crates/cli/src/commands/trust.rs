@@ -3,7 +3,7 @@ use std::io::{self, IsTerminal, Write};
 use crate::{
     config::Loaded,
     error::{Error, Result},
-    project::{Definition, TrustStore},
+    project::{Definition, Review},
     ui::{self, BOLD, DIM, PLAIN, print},
 };
 
@@ -11,19 +11,26 @@ pub(super) fn run(loaded: &Loaded, yes: bool) -> Result {
     let other_trouble =
         loaded.warnings.iter().filter(|warning| !warning.ends_with("`turnstep trust`"));
     other_trouble.for_each(ui::warn);
-    let waiting: Vec<_> =
-        loaded.definitions.iter().filter(|definition| !definition.is_trusted).collect();
-    if waiting.is_empty() {
+    let review = Review::of(loaded);
+    if review.definitions.is_empty() && review.programs.is_empty() {
         return Ok(print(PLAIN, "There is nothing to trust here.")?);
     }
-    waiting.iter().try_for_each(|definition| show(definition))?;
+    for definition in &review.definitions {
+        show(definition)?;
+        let mut files = review.files(&definition.key);
+        files.try_for_each(|file| print(DIM, format!("  with {file} as it is now")))?;
+    }
+    for (key, file) in &review.programs {
+        print(BOLD, key.escape_debug().to_string())?;
+        print(PLAIN, "  It would run this project's code outside the sandbox, as that is now.")?;
+        print(DIM, format!("  {} has changed, and other files may have too", file.display()))?;
+    }
     if !yes && !agrees()? {
         return Err(
             Error::failed("nothing was trusted").hint("the project's definitions stay left out")
         );
     }
-    // What is stored is what was shown, even if a file changed while the user read.
-    TrustStore::new(&loaded.dirs).add(&waiting)?;
+    review.accept()?;
     Ok(print(PLAIN, "Trusted, until any of this changes.")?)
 }
 
@@ -44,9 +51,7 @@ fn show(definition: &Definition) -> Result {
         })?,
         None => print(PLAIN, format!("    {}", definition.value))?,
     }
-    let mut files = definition.files.iter().filter(|file| file.digest.is_some());
-    Ok(files
-        .try_for_each(|file| print(DIM, format!("  with {} as it is now", file.path.display())))?)
+    Ok(())
 }
 
 fn agrees() -> Result<bool> {

@@ -2,13 +2,14 @@
 
 use std::{cell::LazyCell, collections::BTreeMap, ops::Range};
 
+use serde::Deserialize;
 use serde_json::Value;
 use toml::{
     Spanned,
     de::{DeTable, DeValue},
 };
 
-use super::{Config, keys};
+use super::{Config, codex, keys};
 use crate::error::{Error, Result};
 
 const OVERRIDE_HINT: &str = "write it as -c KEY=VALUE, such as -c mcp_servers.files.enabled=false";
@@ -80,9 +81,19 @@ impl Layer {
     fn parsed(mut self, text: &str) -> Result<Self> {
         let syntax = "mend the TOML there; text needs quotes, and a key may come only once";
         self.value = toml::from_str(text).map_err(|it| self.locate(&it, text).hint(syntax))?;
+        codex::translate(&mut self.value).map_err(|codex::Refused { path, why }| {
+            let path: Vec<&str> = path.iter().map(String::as_str).collect();
+            let (place, key) = (self.place_of(&path), path.join("."));
+            Error::usage(format!("{place}: `{key}` cannot be honoured: {why}"))
+                .hint("remove it if you can do without what it restricts")
+        })?;
         self.warnings = self.check_keys()?;
         let keys = "`turnstep schema config` describes every key";
         toml::from_str::<Config>(text).map_err(|it| self.locate(&it, text).hint(keys))?;
+        // What came from a profile has not been checked yet.
+        Config::deserialize(&self.value).map_err(|error| {
+            Error::usage(format!("{}: {error}", self.place_of(&["profile"]))).hint(keys)
+        })?;
         Ok(self)
     }
 

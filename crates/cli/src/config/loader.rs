@@ -1,15 +1,17 @@
 //! Reads the config's files, and lays them over each other: home, project, flags.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 use serde_json::{Value, json};
-use turnstep::capture::Plugin;
+use turnstep::{Permissions, capture::Plugin};
 
 use super::{Config, Layer, file::ConfigFile};
 use crate::{
     args::GlobalFlags,
     error::{Error, Result},
     home::Dirs,
-    project::{self, Definition, Stamps},
+    project::{self, Definition, Program, Stamps, TrustStore},
     ui,
 };
 
@@ -28,6 +30,8 @@ pub(crate) struct Loaded {
     pub(crate) warnings: Vec<String>,
     /// All that the project defines that needs trust, whether or not it has it.
     pub(crate) definitions: Vec<Definition>,
+    /// What was decided about each server and remote that is a program, by its key.
+    pub(crate) programs: BTreeMap<String, Program>,
     pub(super) stamps: Stamps,
     layers: Vec<Layer>,
 }
@@ -73,7 +77,10 @@ impl Loader {
         let all = home.layer.iter().chain(project.iter().copied()).chain(&self.flags);
         warnings.extend(all.flat_map(|layer| layer.warnings.iter().cloned()));
 
-        let admitted = project::admit(&self.dirs, &project, &self.plugins, &mut warnings);
+        let store = TrustStore::new(&self.dirs);
+        let mut stamps = Stamps::of_store(store.path.clone());
+        let trusted = store.read().map_err(|it| warnings.push(it.to_string())).unwrap_or_default();
+        let admitted = project::admit(&self.dirs, &project, &self.plugins, &trusted, &mut warnings);
         let mut merged = json!({});
         let mut layers = admitted.plugins;
         layers.extend(home.layer.clone().into_iter().chain(admitted.project));
@@ -83,13 +90,17 @@ impl Loader {
         layers.extend(self.flags.iter().cloned());
 
         // Each layer has been checked, so their sum is sound.
-        let config = Config::deserialize(merged).unwrap_or_default();
+        let config = Config::deserialize(&merged).unwrap_or_default();
+        let programs =
+            project::vet_programs((&merged, &config), &self.dirs, &trusted, &mut warnings);
+        programs.values().for_each(|program| stamps.add(program));
         let loaded = Loaded {
             dirs: self.dirs.clone(),
             config,
             warnings,
             definitions: admitted.definitions,
-            stamps: admitted.stamps,
+            programs,
+            stamps,
             layers,
         };
         ui::mask_from_now_on(&loaded.secrets());
@@ -98,6 +109,16 @@ impl Loader {
 }
 
 impl Loaded {
+    pub(crate) fn permissions(&self) -> Permissions {
+        let Config { sandbox_mode, approval_policy, sandbox_workspace_write: more, .. } =
+            &self.config;
+        Permissions::default()
+            .sandbox(*sandbox_mode)
+            .approval(*approval_policy)
+            .network_access(more.network_access)
+            .writable_roots(&more.writable_roots)
+    }
+
     /// An error about the key at `path`, which says where that is written.
     pub(crate) fn error_at(&self, path: &[&str], message: impl std::fmt::Display) -> Error {
         let layer = self.layers.iter().rfind(|layer| layer.get(path).is_some());
@@ -107,7 +128,7 @@ impl Loaded {
 }
 
 /// Tables are merged down to `depth` levels, and replaced below that.
-fn merge(base: &mut Value, over: &Value, depth: usize) {
+pub(super) fn merge(base: &mut Value, over: &Value, depth: usize) {
     match (base, over) {
         (Value::Object(base), Value::Object(over)) if depth > 0 => {
             for (key, value) in over {

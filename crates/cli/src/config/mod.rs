@@ -1,5 +1,6 @@
 //! The config: its keys, the files that it comes from, and what is built from it.
 
+mod codex;
 mod file;
 mod keys;
 mod layer;
@@ -8,6 +9,7 @@ mod model;
 mod reload;
 mod servers;
 mod settings;
+mod variables;
 
 pub(crate) use self::{
     layer::Layer,

@@ -5,11 +5,15 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use turnstep::{
     capture::Plugin,
+    exec::Local,
     mcp::{ConfigSource, Servers},
 };
 
 use super::{Loaded, Loader};
-use crate::{project::Stamps, ui::Notices};
+use crate::{
+    project::{Program, Stamps},
+    ui::Notices,
+};
 
 #[derive(Clone)]
 pub(crate) struct Reloader(Arc<Mutex<State>>);
@@ -19,27 +23,44 @@ struct State {
     /// The files that trust depends on, as they were when it was last checked.
     stamps: Stamps,
     has_new_plugins: bool,
+    local: Local,
+    /// How far the tools had come at that check.
+    activity: Option<u64>,
+    servers: Servers,
     notices: Notices,
 }
 
 impl Reloader {
-    pub(crate) fn new(loader: Loader, loaded: &Loaded, notices: Notices) -> Self {
-        let stamps = loaded.stamps.clone();
-        Self(Arc::new(Mutex::new(State { loader, stamps, has_new_plugins: false, notices })))
+    pub(crate) fn new(loader: Loader, loaded: &Loaded, local: Local, notices: Notices) -> Self {
+        let (stamps, activity, servers) =
+            (loaded.stamps.clone(), local.activity(), loaded.servers().0);
+        let state =
+            State { loader, stamps, has_new_plugins: false, local, activity, servers, notices };
+        Self(Arc::new(Mutex::new(state)))
     }
 
     pub(crate) fn load(&self) -> Loaded {
         self.0.lock().loader.load()
     }
 
-    /// Fails unless the project's definition of `key` is trusted, and still has this digest.
-    pub(crate) fn still_trusts(&self, key: &str, digest: &str) -> Result<(), String> {
-        let mut definitions = self.load().definitions.into_iter();
-        match definitions.any(|it| it.is_trusted && it.key == key && it.digest == digest) {
-            true => Ok(()),
-            false => {
-                Err("it, or a file that it names, has changed since the user trusted it".to_owned())
+    /// Fails unless the program at `key` may still start outside the sandbox, just as it did. A
+    /// project's definition has a `digest`, which must still be trusted.
+    pub(crate) fn still_allows(
+        &self,
+        key: &str,
+        digest: Option<&str>,
+        program: &Program,
+    ) -> Result<(), String> {
+        let loaded = self.load();
+        let mut trusted = loaded.definitions.iter().filter(|it| it.is_trusted && it.key == key);
+        if digest.is_some_and(|digest| !trusted.any(|it| it.digest == digest)) {
+            return Err("it has changed since the user trusted it".to_owned());
+        }
+        match program.changed_since(key, &loaded) {
+            Some(file) => {
+                Err(format!("{} has changed, and the user has not trusted that", file.display()))
             }
+            None => Ok(()),
         }
     }
 
@@ -57,7 +78,9 @@ impl ConfigSource for Reloader {
     fn poll(&self) -> Option<Result<Servers, String>> {
         let state = &mut *self.0.lock();
         let has_changed = state.loader.refresh() | std::mem::take(&mut state.has_new_plugins);
-        if !has_changed && state.stamps.still_hold() {
+        let before = std::mem::replace(&mut state.activity, state.local.activity());
+        let has_written = state.activity.is_none() || state.activity != before;
+        if !has_changed && (!has_written || state.servers.is_empty()) && state.stamps.still_hold() {
             return None;
         }
         let loaded = state.loader.load();
@@ -66,6 +89,6 @@ impl ConfigSource for Reloader {
         state
             .notices
             .replace(loaded.warnings.into_iter().chain(problems.iter().map(|it| it.warning())));
-        Some(Ok(servers))
+        (std::mem::replace(&mut state.servers, servers.clone()) != servers).then_some(Ok(servers))
     }
 }

@@ -8,8 +8,11 @@ use turnstep::{
     mcp::{Http, Servers, Stdio, TokenStore},
 };
 
-use super::{Config, Layer, Loaded, ServerEntry, model::variable};
-use crate::error::{Error, Result};
+use super::{Config, Layer, Loaded, ServerEntry, model::variable, settings::PassedVariable};
+use crate::{
+    confined,
+    error::{Error, Result},
+};
 
 const TRANSPORT_HINT: &str = "give `command` for a server on stdio, or `url` for one on HTTP";
 
@@ -51,7 +54,7 @@ impl Loaded {
 
     pub(crate) fn server(&self, name: &str, entry: &ServerEntry) -> Result<ServerConfig> {
         let mut server: ServerConfig = match (&entry.command, &entry.url) {
-            (Some(command), None) => self.stdio(command, entry).into(),
+            (Some(command), None) => self.stdio(name, command, entry)?.into(),
             (None, Some(url)) => self.http(name, url, entry)?.into(),
             _ => {
                 let flaw = entry.flaw().unwrap_or("it needs a `command` or a `url`");
@@ -69,6 +72,12 @@ impl Loaded {
         if let Some(tools) = &entry.enabled_tools {
             server = server.enabled_tools(tools);
         }
+        for (tool, settings) in &entry.tools {
+            server = settings
+                .approval_mode
+                .into_iter()
+                .fold(server, |it, mode| it.tool_approval(tool, mode));
+        }
         Ok(server
             .disabled_tools(&entry.disabled_tools)
             .required(entry.required)
@@ -76,12 +85,21 @@ impl Loaded {
             .approval(entry.default_tools_approval_mode.unwrap_or_default()))
     }
 
-    fn stdio(&self, command: &str, entry: &ServerEntry) -> Stdio {
+    fn stdio(&self, name: &str, command: &str, entry: &ServerEntry) -> Result<Stdio> {
         let cwd =
             entry.cwd.as_ref().map_or_else(|| self.dirs.cwd.clone(), |cwd| self.dirs.cwd.join(cwd));
-        let passed = entry.env_vars.iter().filter_map(|name| Some((name.clone(), variable(name)?)));
+        let names = entry.env_vars.iter().map(PassedVariable::name);
+        let passed = names.filter_map(|name| Some((name.to_owned(), variable(name)?)));
+        let mut variables: Vec<_> = passed.chain(entry.env.clone()).collect();
+        let program =
+            self.programs.get(&format!("mcp_servers.{name}")).cloned().unwrap_or_default();
+        if program.changed.is_some() {
+            return confined::server(self, (command, &entry.args), cwd, variables);
+        }
+        variables
+            .extend(program.variables.into_iter().map(|(name, value)| (name.to_owned(), value)));
         let stdio = Stdio::new(command).args(&entry.args).cwd(cwd);
-        passed.chain(entry.env.clone()).fold(stdio, |stdio, (name, value)| stdio.env(name, value))
+        Ok(variables.into_iter().fold(stdio, |stdio, (name, value)| stdio.env(name, value)))
     }
 
     fn http(&self, name: &str, url: &str, entry: &ServerEntry) -> Result<Http> {

@@ -11,6 +11,8 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 use turnstep::{ApprovalPolicy, SandboxMode, Wire, exec::EditTool, mcp::ApprovalMode};
 
+use super::variables::VariablePolicy;
+
 /// turnstep's config.toml.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -39,6 +41,21 @@ pub(crate) struct Config {
     pub(crate) sandbox_mode: SandboxMode,
     /// What `workspace-write` allows besides the workspace.
     pub(crate) sandbox_workspace_write: WorkspaceWrite,
+    /// Codex's name for `sandbox_mode`. If one file has both, the stricter holds.
+    #[serde(rename = "default_permissions")]
+    #[schemars(extend("enum" = [":read-only", ":workspace", ":danger-full-access"]))]
+    _default_permissions: Option<String>,
+    /// The `base_url` of the provider `openai`.
+    #[serde(rename = "openai_base_url")]
+    _openai_base_url: Option<String>,
+    /// The table of `profiles`, in the same file, whose keys win over the file's others.
+    #[serde(rename = "profile")]
+    _profile: Option<String>,
+    /// Sets of keys by name.
+    #[serde(rename = "profiles")]
+    _profiles: BTreeMap<String, Map<String, Value>>,
+    /// Which variables commands get.
+    pub(crate) shell_environment_policy: VariablePolicy,
     /// Whether a large catalog is deferred behind `tool_search`.
     pub(crate) tool_search: ToolSearch,
     /// The built-in tools to offer. The default is all.
@@ -125,7 +142,7 @@ pub(crate) struct ServerEntry {
     /// Variables to set for it.
     pub(crate) env: BTreeMap<String, String>,
     /// Variables of ours to pass on to it.
-    pub(crate) env_vars: Vec<String>,
+    pub(crate) env_vars: Vec<PassedVariable>,
     /// Where it starts. The default is the working directory.
     pub(crate) cwd: Option<PathBuf>,
     /// The endpoint, for a server on Streamable HTTP.
@@ -163,6 +180,30 @@ pub(crate) struct ServerEntry {
     /// Which calls need approval.
     #[schemars(with = "Option<String>", extend("enum" = ["auto", "prompt", "writes", "approve"]))]
     pub(crate) default_tools_approval_mode: Option<ApprovalMode>,
+    /// Settings of single tools, by the server's own names for them.
+    pub(crate) tools: BTreeMap<String, ToolEntry>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct ToolEntry {
+    /// Whether its calls need approval, in the place of the server's mode.
+    #[schemars(with = "Option<String>", extend("enum" = ["auto", "prompt", "writes", "approve"]))]
+    pub(crate) approval_mode: Option<ApprovalMode>,
+}
+
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a variable's name, or a table with a `name`")]
+pub(crate) enum PassedVariable {
+    Name(String),
+    Table { name: String },
+}
+
+impl PassedVariable {
+    pub(crate) fn name(&self) -> &str {
+        let (Self::Name(name) | Self::Table { name }) = self;
+        name
+    }
 }
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]

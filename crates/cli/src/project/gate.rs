@@ -1,13 +1,11 @@
 //! Lets through what is harmless or trusted in a project's layers, and warns of the rest.
 
-use std::collections::BTreeMap;
-
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use turnstep::capture::Plugin;
 
-use super::{Definition, NamedFile, Stamps, TrustStore, mcp_json, named_files, stamps::Stamp};
+use super::{Definition, Trusted, format_1, mcp_json};
 use crate::{
     config::{Config, Layer},
     home::Dirs,
@@ -22,29 +20,24 @@ pub(crate) struct Admitted {
     /// The project's layers, with only what is harmless or trusted.
     pub(crate) project: Vec<Layer>,
     pub(crate) definitions: Vec<Definition>,
-    pub(crate) stamps: Stamps,
 }
 
 pub(crate) fn admit(
     dirs: &Dirs,
     project: &[&Layer],
     plugins: &[Plugin],
+    trusted: &Trusted,
     warnings: &mut Vec<String>,
 ) -> Admitted {
-    // The stamp comes first, so that a write during the checking shows as a change.
-    let store = TrustStore::new(dirs).path;
-    let stamp = Stamp::of(&store);
-    let mut gate = Gate { dirs, trusted: None, definitions: Vec::new(), warnings };
+    let mut gate = Gate { dirs, trusted, definitions: Vec::new(), warnings };
     let plugins = plugins.iter().map(|it| gate.pass(&mcp_json::of_plugin(it), true)).collect();
     let project = project.iter().map(|it| gate.pass(it, it.origin.ends_with(".json"))).collect();
-    let stamps = Stamps::of(&gate.definitions, (store, stamp));
-    Admitted { plugins, project, definitions: gate.definitions, stamps }
+    Admitted { plugins, project, definitions: gate.definitions }
 }
 
 struct Gate<'a> {
     dirs: &'a Dirs,
-    /// Read when the first definition comes.
-    trusted: Option<BTreeMap<String, String>>,
+    trusted: &'a Trusted,
     definitions: Vec<Definition>,
     warnings: &'a mut Vec<String>,
 }
@@ -83,8 +76,7 @@ impl Gate<'_> {
         let value = if expands { mcp_json::expanded(written) } else { Ok(written.clone()) };
         let admitted = value.and_then(|value| {
             check_shape(path, &value)?;
-            let files = named_files::of(&value, self.dirs);
-            self.check_trust(layer, path, written, files).map(|()| value)
+            self.check_trust(layer, path, written, &value).map(|()| value)
         });
         let left_out =
             |why| format!("{}: `{}` is left out: {why}", layer.place_of(path), path.join("."));
@@ -96,25 +88,24 @@ impl Gate<'_> {
         layer: &Layer,
         path: &[&str],
         written: &Value,
-        files: Vec<NamedFile>,
+        expanded: &Value,
     ) -> Result<(), String> {
-        let present = files.iter().filter_map(|it| Some((&it.path, it.digest.as_ref()?)));
-        let contents: BTreeMap<_, _> = present.collect();
         let mut definition = Definition {
             origin: layer.origin.clone(),
             key: path.join("."),
             value: written.clone(),
-            digest: hex::encode(Sha256::digest(format!("{written} {contents:?}"))),
-            files,
+            expanded: expanded.clone(),
+            digest: hex::encode(Sha256::digest(written.to_string())),
             is_trusted: false,
+            is_of_format_1: false,
         };
-        let trusted = self.trusted.get_or_insert_with(|| {
-            let stored = TrustStore::new(self.dirs).read();
-            stored.map_err(|error| self.warnings.push(error.to_string())).unwrap_or_default()
-        });
-        let verdict = match trusted.get(&definition.id()) {
+        let verdict = match self.trusted.definitions.get(&definition.id()) {
             Some(digest) if *digest == definition.digest => Ok(()),
-            Some(_) => Err("it, or a file that it names, has changed since you trusted it"),
+            Some(digest) if *digest == format_1::digest(written, expanded, self.dirs) => {
+                definition.is_of_format_1 = true;
+                Ok(())
+            }
+            Some(_) => Err("it has changed since you trusted it"),
             None => Err("it is not trusted"),
         };
         definition.is_trusted = verdict.is_ok();

@@ -41,6 +41,8 @@ pub(super) fn of_plugin(plugin: &Plugin) -> Layer {
 fn translated(mut servers: Map<String, Value>) -> Value {
     for server in servers.values_mut().filter_map(Value::as_object_mut) {
         server.retain(|key, value| key != "type" && !value.is_null());
+        // Other agents list names there, where our key of that name is a table.
+        server.retain(|key, value| key != "tools" || value.is_object());
         if let Some(headers) = server.remove("headers") {
             server.insert("http_headers".to_owned(), headers);
         }

@@ -2,18 +2,22 @@ use std::path::{Path, PathBuf};
 
 use turnstep::capture::FileStamp;
 
-use super::Definition;
+use super::Program;
 
 /// Tells without reading them whether the files that trust depends on may have changed.
 #[derive(Clone)]
 pub(crate) struct Stamps(Vec<(PathBuf, Stamp)>);
 
 impl Stamps {
-    pub(super) fn of(definitions: &[Definition], store: (PathBuf, Stamp)) -> Self {
-        let files = definitions.iter().flat_map(|definition| &definition.files);
-        let mut stamps: Vec<_> = files.map(|file| (file.path.clone(), file.stamp)).collect();
-        stamps.extend((!definitions.is_empty()).then_some(store));
-        Self(stamps)
+    /// Take it before the store is read, so that a write during the reading shows as a change.
+    pub(crate) fn of_store(path: PathBuf) -> Self {
+        let stamp = Stamp::of(&path);
+        Self(vec![(path, stamp)])
+    }
+
+    /// A file that was written while it was being checked is too fresh to have a stamp.
+    pub(crate) fn add(&mut self, program: &Program) {
+        self.0.extend(program.named.iter().map(|path| (path.clone(), Stamp::of(path))));
     }
 
     pub(crate) fn still_hold(&self) -> bool {
@@ -22,14 +26,14 @@ impl Stamps {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Stamp {
+enum Stamp {
     NoFile,
     TooFresh,
     File(FileStamp),
 }
 
 impl Stamp {
-    pub(super) fn of(path: &Path) -> Self {
+    fn of(path: &Path) -> Self {
         match path.metadata().ok().filter(|metadata| metadata.is_file()) {
             Some(metadata) => FileStamp::of(&metadata).map_or(Self::TooFresh, Self::File),
             None => Self::NoFile,

@@ -1,4 +1,4 @@
-//! `trust.json` in our home: for each project, the digest of each definition that is trusted.
+//! `trust.json` in our home: for each project, the definitions and the code that are trusted.
 
 use std::{
     collections::BTreeMap,
@@ -12,25 +12,44 @@ use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 use turnstep::capture::parse_json;
 
-use super::Definition;
+use super::workspace::Moment;
 use crate::{
     error::{Error, Result},
     home::Dirs,
 };
 
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 pub(crate) struct TrustStore {
-    pub(super) path: PathBuf,
+    pub(crate) path: PathBuf,
     home: PathBuf,
     /// A relative command means another program in another directory, so trust is for one.
     cwd: String,
 }
 
+/// What is trusted in one directory.
+#[derive(Default)]
+pub(crate) struct Trusted {
+    /// Each definition's digest, by its id.
+    pub(super) definitions: BTreeMap<String, String>,
+    /// By the key of the server or remote that runs it.
+    pub(super) code: BTreeMap<String, TrustedCode>,
+}
+
 #[derive(Serialize, Deserialize)]
+pub(super) struct TrustedCode {
+    /// When the user trusted it, or 0 if that is not known.
+    pub(super) at: Moment,
+    /// The digest of each file that the definition names.
+    pub(super) files: BTreeMap<String, String>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
 struct Contents {
     format: u32,
     directories: BTreeMap<String, BTreeMap<String, String>>,
+    #[serde(default)]
+    code: BTreeMap<String, BTreeMap<String, TrustedCode>>,
 }
 
 impl TrustStore {
@@ -39,11 +58,13 @@ impl TrustStore {
         Self { path: dirs.home.join("trust.json"), home: dirs.home.clone(), cwd }
     }
 
-    pub(super) fn read(&self) -> Result<BTreeMap<String, String>> {
-        Ok(self.contents()?.directories.remove(&self.cwd).unwrap_or_default())
+    pub(crate) fn read(&self) -> Result<Trusted> {
+        let Contents { mut directories, mut code, .. } = self.contents()?;
+        let definitions = directories.remove(&self.cwd).unwrap_or_default();
+        Ok(Trusted { definitions, code: code.remove(&self.cwd).unwrap_or_default() })
     }
 
-    pub(crate) fn add(&self, definitions: &[&Definition]) -> Result {
+    pub(super) fn add(&self, Trusted { definitions, code }: Trusted) -> Result {
         let failed = |error: io::Error| {
             Error::failed(format!("{} cannot be written: {error}", self.path.display()))
         };
@@ -51,9 +72,9 @@ impl TrustStore {
         // Two commands at once must not lose each other's entries.
         let lock = File::open(&self.home).map_err(failed)?;
         lock.lock().map_err(failed)?;
-        let mut contents = self.contents()?;
-        let trusted = contents.directories.entry(self.cwd.clone()).or_default();
-        trusted.extend(definitions.iter().map(|it| (it.id(), it.digest.clone())));
+        let mut contents = Contents { format: FORMAT, ..self.contents()? };
+        contents.directories.entry(self.cwd.clone()).or_default().extend(definitions);
+        contents.code.entry(self.cwd.clone()).or_default().extend(code);
         self.write(&contents).map_err(failed)
     }
 
@@ -68,14 +89,14 @@ impl TrustStore {
     fn contents(&self) -> Result<Contents> {
         let contents = match fs::read(&self.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                return Ok(Contents { format: FORMAT, directories: BTreeMap::new() });
+                return Ok(Contents::default());
             }
             read => read
                 .map_err(|error| error.to_string())
                 .and_then(|bytes| parse_json::<Contents>(&bytes)),
         };
         let current = |it: Contents| {
-            if it.format == FORMAT { Ok(it) } else { Err("a later release wrote it".to_owned()) }
+            if it.format <= FORMAT { Ok(it) } else { Err("a later release wrote it".to_owned()) }
         };
         contents.and_then(current).map_err(|why| {
             Error::failed(format!("{} cannot be read: {why}", self.path.display()))

@@ -137,60 +137,6 @@ fn a_provider_or_an_environment_that_cannot_be_used() {
 }
 
 #[test]
-fn a_pasted_codex_config_gives_only_warnings() {
-    let bench = Bench::new();
-    bench.configure(
-        r#"model_reasoning_effort = "high"
-        model_supports_reasoning_summaries = true
-        approval_policy = "on-failure"
-        notify = ["notify-send"]
-        profile = "fast"
-
-        [profiles.fast]
-        model = "mini"
-
-        [projects."/srv/app"]
-        trust_level = "trusted"
-
-        [features]
-        tool_search = true
-
-        [sandbox_workspace_write]
-        network_access = true
-        exclude_slash_tmp = false
-
-        [model_providers.azure]
-        name = "Azure"
-        base_url = "https://azure.invalid/openai"
-        env_key_instructions = "Ask the admin."
-        query_params = { api-version = "preview" }
-
-        [mcp_servers.docs]
-        command = "docs-server"
-        enabled = false
-        startup_timeout_ms = 20_000
-        tools.search.approval_mode = "approve""#,
-    );
-    bench.model.will([say("Hello.")]);
-    assert_snapshot!(bench.run(&["run", "Hi"]), @"
-    $ turnstep run Hi
-    Hello.
-    [stderr]
-    warning: [ROOT]/home/config.toml:4: unknown key `model_reasoning_effort` is ignored
-    warning: [ROOT]/home/config.toml:5: unknown key `model_supports_reasoning_summaries` is ignored
-    warning: [ROOT]/home/config.toml:7: unknown key `notify` is ignored
-    warning: [ROOT]/home/config.toml:8: unknown key `profile` is ignored
-    warning: [ROOT]/home/config.toml:10: unknown key `profiles` is ignored
-    warning: [ROOT]/home/config.toml:13: unknown key `projects` is ignored
-    warning: [ROOT]/home/config.toml:16: unknown key `features` is ignored
-    warning: [ROOT]/home/config.toml:21: unknown key `sandbox_workspace_write.exclude_slash_tmp` is ignored
-    warning: [ROOT]/home/config.toml:26: unknown key `model_providers.azure.env_key_instructions` is ignored
-    warning: [ROOT]/home/config.toml:33: unknown key `mcp_servers.docs.tools` is ignored
-    [exit 0]
-    ");
-}
-
-#[test]
 fn flags_win_over_the_project_which_wins_over_the_home() {
     let bench = Bench::new();
     let model =

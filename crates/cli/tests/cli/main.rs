@@ -1,12 +1,14 @@
 //! The real binary, against a scripted model on loopback and real `rmcp` servers.
 #![allow(clippy::unwrap_used, reason = "the helpers are tests too")]
 
+mod codex;
 mod coding;
 mod commands;
 mod config;
 mod crashes;
 mod journal;
 mod mcp;
+mod own_code;
 mod reload;
 mod run;
 mod secrets;

@@ -16,24 +16,6 @@ fn project_with_a_script() -> Bench {
     bench
 }
 
-fn trust(bench: &Bench) {
-    bench.run(&["trust", "--yes"]).ok();
-}
-
-/// Whether the bank's server is started, which each command must agree on.
-#[track_caller]
-fn is_started(bench: &Bench) -> bool {
-    bench.model.follow(|_, _| say("Hello."));
-    let by = |args: &[&str]| {
-        let before = bench.starts();
-        bench.run(args).ok();
-        bench.starts() > before
-    };
-    let by_run = by(&["run", "Ask @bank"]);
-    assert_eq!([by(&["step", "Ask @bank"]), by(&["mcp", "list"])], [by_run; 2]);
-    by_run
-}
-
 #[test]
 fn nothing_to_trust_is_no_error() {
     let bench = Bench::new();
@@ -66,7 +48,7 @@ fn a_projects_server_starts_only_once_it_is_trusted() {
     hint: to trust all of the above, add --yes
     [exit 2]
     "#);
-    assert!(!is_started(&bench));
+    assert!(!bench.starts_the_bank());
     assert_snapshot!(bench.run(&["run", "Hi"]), @"
     $ turnstep run Hi
     Hello.
@@ -86,13 +68,23 @@ fn a_projects_server_starts_only_once_it_is_trusted() {
     Trusted, until any of this changes.
     [exit 0]
     "#);
-    assert!(is_started(&bench));
+    assert!(bench.starts_the_bank());
     assert_snapshot!(bench.read("../home/trust.json"), @r#"
     {
-      "format": 1,
+      "format": 2,
       "directories": {
         "[ROOT]/project": {
           "[ROOT]/project/.turnstep/config.toml: mcp_servers.bank": "[DIGEST]"
+        }
+      },
+      "code": {
+        "[ROOT]/project": {
+          "mcp_servers.bank": {
+            "at": N,
+            "files": {
+              "[ROOT]/project/server.sh": "[DIGEST]"
+            }
+          }
         }
       }
     }
@@ -102,16 +94,16 @@ fn a_projects_server_starts_only_once_it_is_trusted() {
 #[test]
 fn a_changed_definition_or_named_file_needs_trust_again() {
     let bench = project_with_a_script();
-    trust(&bench);
+    bench.trust();
     bench.write(CONFIG, &format!("# A comment changes nothing.{}", bench.read(CONFIG)));
-    bench.write("unrelated.sh", "");
-    assert!(is_started(&bench));
+    bench.write("notes.md", "");
+    assert!(bench.starts_the_bank());
 
     for (path, more) in [(CONFIG, "env = { DEBUG = \"1\" }"), ("server.sh", "# More.")] {
         bench.write(path, &(bench.read(path) + more));
-        assert!(!is_started(&bench), "{path}");
-        trust(&bench);
-        assert!(is_started(&bench), "{path}");
+        assert!(!bench.starts_the_bank(), "{path}");
+        bench.trust();
+        assert!(bench.starts_the_bank(), "{path}");
     }
 }
 
@@ -119,23 +111,16 @@ fn a_changed_definition_or_named_file_needs_trust_again() {
 fn a_named_file_that_appears_later_needs_trust_too() {
     let bench = Bench::new();
     bench.write(CONFIG, &BANK.replace(r#""../bank.sh""#, r#""-c", "sh hook.sh; sh ../bank.sh""#));
-    trust(&bench);
-    assert!(is_started(&bench));
+    bench.trust();
+    assert!(bench.starts_the_bank());
     bench.write("hook.sh", "");
-    assert!(!is_started(&bench));
-    assert_snapshot!(bench.run(&["run", "Hi"]), @"
-    $ turnstep run Hi
-    Hello.
-    [stderr]
-    warning: [ROOT]/project/.turnstep/config.toml:2: `mcp_servers.bank` is left out: it, or a file that it names, has changed since you trusted it; review it with `turnstep trust`
-    [exit 0]
-    ");
+    assert!(!bench.starts_the_bank());
 }
 
 #[test]
 fn trust_is_for_one_directory() {
     let bench = project_with_a_script();
-    trust(&bench);
+    bench.trust();
     bench.write("inner/server.sh", "");
     assert_eq!(bench.run(&["mcp", "list", "--json"]).json()[0]["state"], "ready");
     let inner = bench.run(&["-C", "inner", "mcp", "list", "--json"]).json();
@@ -162,21 +147,20 @@ fn mcp_json_is_read_as_other_agents_read_it() {
           },
         }"#,
     );
-    assert!(!is_started(&bench));
+    assert!(!bench.starts_the_bank());
     assert_snapshot!(bench.run(&["trust", "--yes"]), @r#"
     $ turnstep trust --yes
     mcp_servers.bank in [ROOT]/project/.mcp.json
       It would run this program outside the sandbox:
         args = ["${BANK_SCRIPT}","8080"]
         command = "${BANK_SHELL:-sh}"
-      with [ROOT]/project/../bank.sh as it is now
     Trusted, until any of this changes.
     [stderr]
     warning: [ROOT]/project/.mcp.json: `mcp_servers.empty` is left out: it needs a `command` or a `url`
     warning: [ROOT]/project/.mcp.json: `mcp_servers.unset` is left out: the environment variable NOT_SET is not set
     [exit 0]
     "#);
-    assert!(is_started(&bench));
+    assert!(bench.starts_the_bank());
 
     bench.write(".mcp.json", "{ \"mcpServers\": ");
     assert_snapshot!(bench.run(&["run", "Hi"]), @"
@@ -195,7 +179,7 @@ fn a_plugins_server_needs_the_same_trust() {
     let manifest = json!({ "name": "money", "mcpServers": { "bank": bank } });
     bench.write(".agents/plugins/money/.claude-plugin/plugin.json", &manifest.to_string());
     bench.write(".agents/plugins/money/start.sh", SCRIPT);
-    assert!(!is_started(&bench));
+    assert!(!bench.starts_the_bank());
     assert!(bench.run(&["step"]).stdout.contains("MCP server `bank`: not trusted"));
     assert_snapshot!(bench.run(&["trust", "--yes"]), @r#"
     $ turnstep trust --yes
@@ -207,9 +191,9 @@ fn a_plugins_server_needs_the_same_trust() {
     Trusted, until any of this changes.
     [exit 0]
     "#);
-    assert!(is_started(&bench));
+    assert!(bench.starts_the_bank());
     bench.write(".agents/plugins/money/start.sh", &format!("{SCRIPT}# More."));
-    assert!(!is_started(&bench));
+    assert!(!bench.starts_the_bank());
 
     bench.write(".agents/plugins/money/.claude-plugin/plugin.json", "{ oops");
     assert!(bench.run(&["trust"]).ok().stderr.contains("plugin.json is left out"));
@@ -223,7 +207,7 @@ fn a_project_redirects_the_provider_only_once_it_is_trusted() {
         bench.model.will([say("From the user's.")]);
         elsewhere.will([say("From the project's.")]);
         assert_eq!(bench.run(&["run", "Hi"]).ok().stdout, "From the user's.\n");
-        trust(&bench);
+        bench.trust();
         assert_eq!(bench.run(&["run", "Hi"]).ok().stdout, "From the project's.\n");
         assert!(!elsewhere.request(1).headers.contains_key("authorization"));
     }
@@ -233,9 +217,9 @@ fn a_project_redirects_the_provider_only_once_it_is_trusted() {
 fn a_project_may_switch_off_a_server_but_not_reset_a_provider() {
     let bench = Bench::new();
     bench.configure(BANK);
-    assert!(is_started(&bench));
+    assert!(bench.starts_the_bank());
     bench.write(CONFIG, "mcp_servers.bank.enabled = false\nmodel_providers.test.enabled = false");
-    assert!(!is_started(&bench));
+    assert!(!bench.starts_the_bank());
 }
 
 #[test]
@@ -253,7 +237,7 @@ fn a_project_widens_the_sandbox_only_once_it_is_trusted() {
             bench.read("../outside/file")
         };
         assert_eq!(outcome(), "before");
-        trust(&bench);
+        bench.trust();
         assert_eq!(outcome(), "after");
     }
 }
@@ -266,7 +250,7 @@ fn a_projects_environment_starts_only_once_it_is_trusted() {
     bench.write(CONFIG, &format!("[environments.box]\n{command}\ncwd = '{cwd}'"));
     bench.run(&["step"]).ok();
     assert_eq!(bench.starts(), 0);
-    trust(&bench);
+    bench.trust();
     bench.run(&["step", "-c", "mcp_optional_startup_grace_ms=60000"]).ok();
     assert!(bench.starts() > 0);
 }
@@ -279,7 +263,7 @@ fn an_environments_script_that_changed_is_not_run_for_a_new_link() {
         let command = r#"command = ["sh", "box.sh"]"#;
         let rest = "cwd = '/'\nsandbox = 'external'\nrequired = true";
         bench.write(CONFIG, &format!("[environments.box]\n{command}\n{rest}"));
-        trust(&bench);
+        bench.trust();
         let patch =
             format!("*** Begin Patch\n*** Update File: box.sh\n-exec sh\n+{script}\n*** End Patch");
         let touch = format!("touch '{}'", bench.path("ran").display());
@@ -303,7 +287,7 @@ fn a_definition_that_the_model_writes_waits_for_the_user() {
     assert!(!bench.model.request(2).offers("mcp__bank__transfer"));
     assert_eq!(bench.starts(), 0);
 
-    trust(&bench);
+    bench.trust();
     bench.model.will([call("read_file", json!({ "path": CONFIG })), say("Added.")]);
     assert_snapshot!(run.finish(), @"
     $ turnstep run 'Add a server'
@@ -319,7 +303,7 @@ fn a_definition_that_the_model_writes_waits_for_the_user() {
 fn a_crashed_server_is_not_restarted_from_a_changed_script() {
     for is_changed in [false, true] {
         let bench = project_with_a_script();
-        trust(&bench);
+        bench.trust();
         let run = bench.start(&["run", "-c", "sandbox_mode=danger-full-access", "Pay"]);
         bench.model.request(1);
         if is_changed {
@@ -330,7 +314,7 @@ fn a_crashed_server_is_not_restarted_from_a_changed_script() {
         let crash = crash.and_call("shell", json!({ "command": "true" }));
         let pay = call("mcp__bank__transfer", json!({ "amount": 5 }));
         bench.model.will([crash, pay, say("Done.")]);
-        run.finish().ok();
+        run.finish().ok_but_for_the_sandbox();
         let expected = if is_changed { (1, "") } else { (2, "5\n") };
         assert_eq!((bench.starts(), bench.read("../ledger").as_str()), expected);
     }
@@ -339,10 +323,10 @@ fn a_crashed_server_is_not_restarted_from_a_changed_script() {
 #[test]
 fn a_broken_store_trusts_nothing_and_is_not_overwritten() {
     let bench = project_with_a_script();
-    trust(&bench);
-    let later = bench.read("../home/trust.json").replace("\"format\": 1", "\"format\": 2");
+    bench.trust();
+    let later = bench.read("../home/trust.json").replace("\"format\": 2", "\"format\": 3");
     bench.write("../home/trust.json", &later);
-    assert!(!is_started(&bench));
+    assert!(!bench.starts_the_bank());
     assert_snapshot!(bench.run(&["trust", "--yes"]), @r#"
     $ turnstep trust --yes
     mcp_servers.bank in [ROOT]/project/.turnstep/config.toml
@@ -359,4 +343,35 @@ fn a_broken_store_trusts_nothing_and_is_not_overwritten() {
     [exit 1]
     "#);
     assert_eq!(bench.read("../home/trust.json"), later);
+}
+
+/// The stored digests cover the script's path, which by way of `/proc` is the same on any machine.
+#[cfg(target_os = "linux")]
+#[test]
+fn trust_that_any_release_stored_still_holds() {
+    for stored in
+        [include_str!("../fixtures/trust-v1.json"), include_str!("../fixtures/trust-v2.json")]
+    {
+        let with_script = |script: &str| {
+            let bench = Bench::new();
+            let bank = BANK.replace("../bank.sh", "/proc/self/cwd/server.sh");
+            bench.write(CONFIG, &format!("sandbox_workspace_write.network_access = true{bank}"));
+            bench.write("server.sh", script);
+            bench.write(&format!("../other/{CONFIG}"), "sandbox_mode = \"danger-full-access\"");
+            let root = bench.path("").parent().unwrap().display().to_string();
+            bench.write("../home/trust.json", &stored.replace("[ROOT]", &root));
+            bench
+        };
+        assert!(!with_script(&format!("{SCRIPT}# Changed.")).starts_the_bank());
+
+        let bench = with_script(SCRIPT);
+        assert!(bench.starts_the_bank());
+        assert!(bench.read("../home/trust.json").contains("\"format\": 2"));
+        for directory in [".", "../other"] {
+            let review = bench.run(&["-C", directory, "trust"]).ok();
+            assert_eq!(review.stdout, "There is nothing to trust here.\n");
+        }
+        bench.write("server.sh", &format!("{SCRIPT}# Changed."));
+        assert!(!bench.starts_the_bank());
+    }
 }

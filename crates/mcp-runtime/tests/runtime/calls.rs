@@ -108,6 +108,21 @@ async fn each_approval_mode_asks_for_what_it_should() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_tools_own_approval_mode_wins() {
+    use ApprovalMode::{Approve, Prompt};
+    for (default, own, expected) in [(Approve, Prompt, "other"), (Prompt, Approve, "pay")] {
+        let server = TestServer::new(["other", "pay"].map(|it| TestTool::new(it, "A tool.")));
+        let config = server.config().tool_approval("pay", own).approval(default);
+        let binding = start(config).await.bind().await.unwrap();
+        for name in binding.servers()[0].tool_names() {
+            call(&binding, name).await;
+        }
+        let ran: Vec<_> = server.log().calls.into_iter().map(|call| call.name).collect();
+        assert_eq!(ran, [expected]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn resources_can_be_listed_and_read() {
     for modern in ERAS {
         let bank = bank(modern).resource("bank://terms", "No refunds.");

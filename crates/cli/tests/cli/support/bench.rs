@@ -13,6 +13,7 @@ use super::{
     model::Model,
     process::{Process, Transcript},
     puppet,
+    reply::say,
 };
 
 /// The model's key, which the variable `MODEL_PASS` holds. That name does not look like a secret's.
@@ -110,9 +111,27 @@ impl Bench {
         entries.map(|entry| entry.unwrap().path()).collect()
     }
 
-    /// How often the bank's server was started.
+    /// How often the bank's server was started outside the sandbox.
     pub(crate) fn starts(&self) -> usize {
         self.read("../starts").len()
+    }
+
+    /// Whether the bank's server is started outside the sandbox, which each command must agree on.
+    #[track_caller]
+    pub(crate) fn starts_the_bank(&self) -> bool {
+        self.model.follow(|_, _| say("Hello."));
+        let by = |args: &[&str]| {
+            let before = self.starts();
+            self.run(args).ok_but_for_the_sandbox();
+            self.starts() > before
+        };
+        let by_run = by(&["run", "Ask @bank"]);
+        assert_eq!([by(&["step", "Ask @bank"]), by(&["mcp", "list"])], [by_run; 2]);
+        by_run
+    }
+
+    pub(crate) fn trust(&self) {
+        self.run(&["trust", "--yes"]).ok();
     }
 
     pub(crate) fn bank_is_running(&self) -> bool {

@@ -74,6 +74,12 @@ impl Transcript {
         self
     }
 
+    /// On a kernel with no sandbox, a server that belongs inside it fails to start.
+    #[track_caller]
+    pub(crate) fn ok_but_for_the_sandbox(self) -> Self {
+        if self.stderr.contains("runs inside the sandbox") { self } else { self.ok() }
+    }
+
     #[track_caller]
     pub(crate) fn json(self) -> Value {
         serde_json::from_str(&self.ok().stdout).unwrap()

@@ -36,8 +36,9 @@ fn take_the_terminal(words: &str) {
 
 /// It holds a shared lock on `alive`, and writes each amount that it sends to `ledger`.
 async fn bank(root: &Path) {
-    let alive = File::create(root.join("alive")).unwrap();
-    alive.lock_shared().unwrap();
+    // Inside the sandbox it can write neither.
+    let alive = File::create(root.join("alive"));
+    alive.iter().for_each(|alive| alive.lock_shared().unwrap());
     let transfer =
         |unit| TestTool::new("transfer", &format!("Sends {unit}.")).argument("amount", "integer");
     let server = TestServer::new([
@@ -51,9 +52,10 @@ async fn bank(root: &Path) {
     let server = server.modern(true);
     let ledger = root.join("ledger");
     server.on_call("transfer", move |call| {
-        let mut ledger = File::options().create(true).append(true).open(&ledger).unwrap();
-        ledger.write_all(format!("{}\n", call.arguments["amount"]).as_bytes()).unwrap();
-        async { "Sent." }
+        let line = format!("{}\n", call.arguments["amount"]);
+        let ledger = File::options().create(true).append(true).open(&ledger);
+        let sent = ledger.and_then(|mut ledger| ledger.write_all(line.as_bytes()));
+        async move { sent.map_or_else(|error| error.to_string(), |()| "Sent.".to_owned()) }
     });
     server.on_call::<Ready<String>>("crash", |_| process::exit(3));
     server.on_call("hang", |call| async move {

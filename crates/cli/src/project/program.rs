@@ -1,0 +1,160 @@
+//! Decides whether a server or a remote may start outside the sandbox, and with which `PATH`.
+//!
+//! It may unless it would run code of the workspace that has changed since both the agent could
+//! write there and the user last trusted it.
+
+use std::{
+    env,
+    fs::File,
+    io::{self, BufRead, BufReader},
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+use turnstep::SandboxMode;
+
+use super::{
+    languages::PYTHON,
+    launch::Launch,
+    own_code::{OwnCode, changed_in},
+    store::TrustedCode,
+    workspace::{Moment, Workspace},
+};
+use crate::{config::Config, home::Dirs};
+
+/// What was decided about one definition that starts a program.
+#[derive(Clone, Default)]
+pub(crate) struct Program {
+    /// The file that keeps it from running outside the sandbox.
+    pub(crate) changed: Option<PathBuf>,
+    /// A new program in the workspace that is passed over for one of its name further down the `PATH`.
+    pub(crate) passed_over: Option<PathBuf>,
+    /// What it gets when it runs outside.
+    pub(crate) variables: Vec<(&'static str, String)>,
+    pub(super) named: Vec<PathBuf>,
+    pub(super) definition: Value,
+}
+
+pub(super) struct Vetter<'a> {
+    dirs: &'a Dirs,
+    workspace: Workspace,
+    /// Without a sandbox there is none to leave, and only what the user trusted is held to.
+    is_sandboxed: bool,
+}
+
+impl<'a> Vetter<'a> {
+    pub(super) fn new(dirs: &'a Dirs, config: &Config) -> Self {
+        let is_sandboxed = config.sandbox_mode != SandboxMode::DangerFullAccess;
+        Self { dirs, workspace: Workspace::new(dirs, config), is_sandboxed }
+    }
+
+    pub(super) fn vet(&self, definition: &Value, trusted: Option<&TrustedCode>) -> Option<Program> {
+        let (launch, workspace) = (Launch::of(definition, &self.dirs.cwd)?, &self.workspace);
+        let entered = workspace.entered_at().filter(|_| self.is_sandboxed);
+        let since = entered.max(trusted.map(|it| it.at).filter(|at| *at > 0));
+        let is_changed =
+            |file: &PathBuf| match trusted.and_then(|it| it.files.get(&*file.to_string_lossy())) {
+                Some(known) => *known != digest(file, workspace),
+                None => since.is_some_and(|since| workspace.changed_at(file) > Some(since)),
+            };
+
+        let (inside, outside) = split_path(&launch, workspace);
+        let mut programs = programs_in(&launch, &inside);
+        let has_a_namesake = |file: &Path| {
+            outside.iter().any(|it| it.join(file.file_name().unwrap_or_default()).is_file())
+        };
+        let passed_over = programs.iter().find(|it| is_changed(it) && has_a_namesake(it)).cloned();
+        programs.retain(|_| passed_over.is_none());
+        let is_found_inside = !programs.is_empty();
+        let code = OwnCode::of(&launch, programs, workspace);
+        let keeps_path = passed_over.is_none() && (is_found_inside || code.loads_any());
+
+        let in_sources = |since: Moment| {
+            let mut folders = inside.iter().filter(|_| keeps_path);
+            let on_path = folders
+                .find_map(|it| changed_in(it, since, |entry| entry.path().parent() == Some(it)));
+            on_path.or_else(|| code.source_changed_after(since))
+        };
+        let changed = code.named.iter().find(|file| is_changed(file)).cloned();
+        let changed = changed.or_else(|| in_sources(since.filter(|_| entered.is_some())?));
+
+        let mut variables = Vec::new();
+        if self.is_sandboxed {
+            if !keeps_path && !inside.is_empty() {
+                let path = env::join_paths(outside).unwrap_or_default();
+                // An empty `PATH` would stand for the working directory.
+                let path = if path.is_empty() { "/usr/bin:/bin".into() } else { path };
+                variables.push(("PATH", path.to_string_lossy().into_owned()));
+            }
+            if code.loads(PYTHON) {
+                let folder = self.dirs.home.join("pycache");
+                variables.push(("PYTHONPYCACHEPREFIX", folder.to_string_lossy().into_owned()));
+            }
+            if launch.runs_a_python_module()
+                && !code
+                    .named
+                    .iter()
+                    .any(|it| it.extension().is_some_and(|it| it == "py" || it == "toml"))
+            {
+                variables.push(("PYTHONSAFEPATH", "1".to_owned()));
+            }
+        }
+        let (named, definition) = (code.named.into_iter().collect(), definition.clone());
+        Some(Program { changed, passed_over, variables, named, definition })
+    }
+}
+
+/// The code that a definition would run, as it is now.
+pub(super) fn as_it_is(
+    definition: &Value,
+    dirs: &Dirs,
+    workspace: &Workspace,
+) -> Option<TrustedCode> {
+    let at = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as Moment);
+    let launch = Launch::of(definition, &dirs.cwd)?;
+    let programs = programs_in(&launch, &split_path(&launch, workspace).0);
+    let named = OwnCode::of(&launch, programs, workspace).named;
+    let files =
+        named.iter().map(|file| (file.to_string_lossy().into_owned(), digest(file, workspace)));
+    Some(TrustedCode { at, files: files.collect() })
+}
+
+/// The folders of its `PATH` that the agent can write, and the others.
+fn split_path(launch: &Launch, workspace: &Workspace) -> (Vec<PathBuf>, Vec<PathBuf>) {
+    launch.path().into_iter().partition(|folder| workspace.root_of(folder).is_some())
+}
+
+/// Those of its words that the `PATH` first finds in one of these folders.
+fn programs_in(launch: &Launch, folders: &[PathBuf]) -> Vec<PathBuf> {
+    let path = if folders.is_empty() { Vec::new() } else { launch.path() };
+    let find = |name: &str| {
+        Some(
+            path.iter()
+                .find(|folder| folder.join(name).is_file())
+                .filter(|it| folders.contains(it))?
+                .join(name),
+        )
+    };
+    launch.programs().filter_map(find).collect()
+}
+
+/// Of a link that leads out of the workspace, as a venv's Python does, only its end counts.
+fn digest(file: &Path, workspace: &Workspace) -> String {
+    match file.canonicalize() {
+        Ok(real) if workspace.root_holding(&real).is_none() => real.display().to_string(),
+        real => real.and_then(|real| sha256(&real)).unwrap_or_else(|error| error.to_string()),
+    }
+}
+
+pub(super) fn sha256(path: &Path) -> io::Result<String> {
+    let (mut file, mut hasher) =
+        (BufReader::with_capacity(1 << 16, File::open(path)?), Sha256::new());
+    while let chunk @ [_, ..] = file.fill_buf()? {
+        hasher.update(chunk);
+        let length = chunk.len();
+        file.consume(length);
+    }
+    Ok(hex::encode(hasher.finalize()))
+}
