@@ -20,7 +20,7 @@ use super::{
     launch::Launch,
     own_code::{OwnCode, changed_in},
     store::TrustedCode,
-    workspace::{Moment, Workspace},
+    workspace::{Moment, Workspace, moment},
 };
 use crate::{config::Config, home::Dirs};
 
@@ -112,7 +112,7 @@ pub(super) fn as_it_is(
     dirs: &Dirs,
     workspace: &Workspace,
 ) -> Option<TrustedCode> {
-    let at = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as Moment);
+    let at = moment(SystemTime::now());
     let launch = Launch::of(definition, &dirs.cwd)?;
     let programs = programs_in(&launch, &split_path(&launch, workspace).0);
     let named = OwnCode::of(&launch, programs, workspace).named;

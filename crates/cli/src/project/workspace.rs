@@ -3,11 +3,13 @@
 use std::{
     fs::{self, DirBuilder, File, Metadata},
     io,
-    os::unix::fs::{DirBuilderExt, MetadataExt},
+    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
+    time::SystemTime,
 };
 
 use sha2::{Digest, Sha256};
+use turnstep::capture::FileStamp;
 
 use crate::{config::Config, home::Dirs};
 
@@ -52,11 +54,7 @@ impl Workspace {
     pub(super) fn entered_at(&self) -> Option<Moment> {
         let marks = self.roots.iter().flat_map(|root| root.ancestors()).map(|it| self.mark_of(it));
         let times = marks.filter_map(|mark| fs::metadata(mark).ok()?.modified().ok());
-        times
-            .filter_map(|time| {
-                time.duration_since(std::time::UNIX_EPOCH).ok()?.as_nanos().try_into().ok()
-            })
-            .min()
+        times.min().map(moment)
     }
 
     /// The root in which the agent could change what `path` leads to.
@@ -94,8 +92,11 @@ impl Workspace {
     }
 }
 
-/// The `ctime`, which unlike the time of modification no program can set.
+pub(super) fn moment(time: SystemTime) -> Moment {
+    let since = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    since.as_nanos().try_into().unwrap_or(Moment::MAX)
+}
+
 pub(super) fn changed_at(metadata: &Metadata) -> Moment {
-    let (seconds, nanos) = (metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u64);
-    seconds.saturating_mul(1_000_000_000).saturating_add(nanos)
+    moment(FileStamp::changed_at(metadata))
 }

@@ -2,14 +2,12 @@
 
 use std::{
     collections::BTreeSet,
-    fs::Metadata,
     io,
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    time::{Duration, SystemTime},
 };
 
 use bytes::Bytes;
+use step_capture::FileStamp;
 use turn_core::{Access, FileRead, FileWrite, MachineError};
 
 use super::{
@@ -43,19 +41,13 @@ pub(super) fn read(
         let Some(opened) = folder::open(&real)? else { return Ok(None) };
         let mut file = FileRead::from(Bytes::from(folder::read_past(&opened, limit)?));
         (file.is_link, file.changed_at) =
-            (path.is_symlink(), Some(changed_at(&opened.metadata()?)));
+            (path.is_symlink(), Some(FileStamp::changed_at(&opened.metadata()?)));
         io::Result::Ok(Some((file, links.into_iter().chain([real]).collect())))
     };
     match reading().map_err(|error| cannot_read(path, error))? {
         Some((file, _)) if file.bytes.len() > limit => Err(too_large(path, limit)),
         found => Ok(found),
     }
-}
-
-/// The `ctime`, which unlike the time of modification no program can set.
-pub(super) fn changed_at(metadata: &Metadata) -> SystemTime {
-    let seconds = metadata.ctime().try_into().unwrap_or(0);
-    SystemTime::UNIX_EPOCH + Duration::new(seconds, metadata.ctime_nsec().try_into().unwrap_or(0))
 }
 
 /// Finds where each write would land, and checks that it may.

@@ -26,8 +26,15 @@ impl FileStamp {
         Self::at(SystemTime::now(), metadata)
     }
 
+    /// The file's `ctime`.
+    pub fn changed_at(metadata: &Metadata) -> SystemTime {
+        let seconds = metadata.ctime().try_into().unwrap_or(0);
+        SystemTime::UNIX_EPOCH
+            + Duration::new(seconds, metadata.ctime_nsec().try_into().unwrap_or(0))
+    }
+
     fn at(now: SystemTime, metadata: &Metadata) -> Option<Self> {
-        let changed = changed_at(metadata);
+        let changed = Self::changed_at(metadata);
         let lag = if metadata.ctime_nsec() == 0 { COARSE_LAG } else { LAG };
         let identity = (metadata.dev(), metadata.ino());
         (now.duration_since(changed).ok()? > lag).then_some(Self {
@@ -36,11 +43,6 @@ impl FileStamp {
             changed,
         })
     }
-}
-
-pub(super) fn changed_at(metadata: &Metadata) -> SystemTime {
-    let seconds = metadata.ctime().try_into().unwrap_or(0);
-    SystemTime::UNIX_EPOCH + Duration::new(seconds, metadata.ctime_nsec().try_into().unwrap_or(0))
 }
 
 #[cfg(test)]
@@ -52,7 +54,7 @@ mod tests {
     #[test]
     fn a_file_has_no_stamp_within_a_tick_of_its_change_or_before_it() {
         let metadata = tempfile::tempfile().unwrap().metadata().unwrap();
-        let (changed, tick) = (changed_at(&metadata), Duration::from_millis(10));
+        let (changed, tick) = (FileStamp::changed_at(&metadata), Duration::from_millis(10));
         assert_eq!(FileStamp::at(changed + tick, &metadata), None);
         assert_eq!(FileStamp::at(changed - 2 * COARSE_LAG, &metadata), None);
         assert!(FileStamp::at(changed + 2 * COARSE_LAG, &metadata).is_some());

@@ -25,7 +25,7 @@ use turn_core::{
 
 use super::{
     rules::Rules,
-    stamp::{LAG, changed_at},
+    stamp::{FileStamp, LAG},
     tracker::{FirstWalk, Log},
 };
 
@@ -309,10 +309,11 @@ impl Tree {
 }
 
 fn change_after(file: &Path, moment: SystemTime) -> Option<FileChange> {
-    let metadata = fs::symlink_metadata(file).ok().filter(|it| changed_at(it) > moment)?;
+    let metadata =
+        fs::symlink_metadata(file).ok().filter(|it| FileStamp::changed_at(it) > moment)?;
     Some(if metadata.created().is_ok_and(|born| born > moment) { Created } else { Changed })
 }
 
 fn changed_since(path: &Path, moment: SystemTime) -> bool {
-    fs::symlink_metadata(path).is_ok_and(|metadata| changed_at(&metadata) > moment)
+    fs::symlink_metadata(path).is_ok_and(|metadata| FileStamp::changed_at(&metadata) > moment)
 }

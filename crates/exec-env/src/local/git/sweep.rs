@@ -9,11 +9,11 @@ use std::{
 };
 
 use rustix::fs::AtFlags;
+use step_capture::FileStamp;
 
 use super::{Repository, Search, disarm, repository::hooks_in};
 use crate::local::{
     bounds::Bounds,
-    files::changed_at,
     folder::{self, Folder},
     resolve::resolve,
     unfinished::Abandoned,
@@ -163,7 +163,7 @@ impl Sweep {
         let entry = resolve(path.parent()?).ok()?.real.join(path.file_name()?);
         let is_ours = self.is_writable(&entry)
             && !self.pinned_links.contains(&entry)
-            && self.ended_at.is_none_or(|end| changed_at(&metadata) <= end);
+            && self.ended_at.is_none_or(|end| FileStamp::changed_at(&metadata) <= end);
         is_ours.then_some(entry)
     }
 
