@@ -111,19 +111,26 @@ async fn what_was_seen_outlasts_a_resume_and_not_a_compaction() {
 
 #[tokio::test]
 async fn a_delete_needs_no_read_but_spares_what_changed_since_the_step() {
-    let desk = Desk::new().await;
-    for name in ["tracked", "ignored"] {
+    for (name, edits_first) in [("tracked", false), ("ignored", false), ("tracked", true)] {
+        let desk = Desk::new().await;
         let (path, delete) = (desk.path(name), patch(&format!("*** Delete File: {name}")));
         write(&path, "old\n");
         let save = move || {
             // The clock of files lags behind ours.
             let now = std::time::SystemTime::now();
             while path.metadata().unwrap().modified().unwrap() <= now {
-                write(&path, "the user's\n");
+                write(&path, "old\nthe user's\n");
             }
         };
-        assert!(desk.turn(save, vec![delete.clone()]).await[0].contains("has changed since"));
-        assert_eq!(desk.call(delete).await, format!("Deleted {name}"));
+        let edit = edits_first.then(|| patch(&format!("*** Update File: {name}\n-old\n+new")));
+        let results = desk.turn(save, edit.into_iter().chain([delete.clone()]).collect()).await;
+        assert!(results.last().unwrap().contains("has changed since"), "{results:?}");
+        assert!(desk.call(delete.clone()).await.contains("has changed since"));
+        desk.call(read(name)).await;
+        assert_eq!(desk.call(delete.clone()).await, format!("Deleted {name}"));
+
+        write(&desk.path("unread"), "old\n");
+        assert_eq!(desk.call(patch("*** Delete File: unread")).await, "Deleted unread");
     }
 }
 
@@ -131,18 +138,19 @@ async fn a_delete_needs_no_read_but_spares_what_changed_since_the_step() {
 #[tokio::test]
 async fn only_a_file_that_the_model_deleted_itself_is_written_again_at_once() {
     let desk = Desk::new().await;
-    ["read", "unread", "own"].iter().for_each(|name| write(&desk.path(name), "old\n"));
-    desk.turn(|| {}, vec![read("read"), read("own")]).await;
+    ["read", "unread", "ignored"].iter().for_each(|name| write(&desk.path(name), "old\n"));
+    desk.turn(|| {}, vec![read("read"), read("ignored")]).await;
     let paths = [desk.path("read"), desk.path("unread")];
     let delete = move || paths.iter().for_each(|path| fs::remove_file(path).unwrap());
-    let remove = ("shell", json!({ "command": "rm own" }));
-    let results =
-        desk.turn(delete, vec![remove, rewrite("read"), rewrite("unread"), rewrite("own")]).await;
+    let remove = ("shell", json!({ "command": "rm ignored" }));
+    let results = desk
+        .turn(delete, vec![remove, rewrite("read"), rewrite("unread"), rewrite("ignored")])
+        .await;
     assert!(
         results[1].contains("was deleted") && results[2].contains("was deleted"),
         "{results:?}"
     );
-    assert_eq!(results[3], "Created own");
+    assert_eq!(results[3], "Created ignored");
 }
 
 /// `link` leads to `a` when the user makes it, and `alias` is a link to the folder itself.

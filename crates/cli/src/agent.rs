@@ -16,7 +16,7 @@ use crate::{
     error::Result,
     project::{Review, Workspace},
     sessions::Stored,
-    ui::{Console, Notices},
+    ui::{self, Console, Notices},
 };
 
 const SYSTEM: &str = "\
@@ -47,7 +47,8 @@ impl Agent {
         notices
             .replace(loaded.warnings.iter().cloned().chain(problems.iter().map(|it| it.warning())));
 
-        let mut local = local(folder(&loaded)?.tracking_files(), &loaded.dirs.home);
+        let mut local = local(folder(&loaded)?.tracking_files(), &loaded.dirs.home)
+            .on_notice(|notice| ui::warn(notice));
         local = loaded.secret_variables().into_iter().fold(local, Local::withholding);
         let policy = loaded.config.shell_environment_policy.clone();
         local =
@@ -99,6 +100,8 @@ impl Agent {
     pub(crate) async fn shutdown(self) {
         let remotes = join_all(self.remotes.iter().map(Remote::shutdown));
         futures::join!(self.mcp.shutdown(), self.local.shutdown(), remotes);
+        // A server inside the sandbox leaves its sweep to us.
+        self.local.recover().await;
     }
 
     fn sources(&self, sources: Sources) -> Sources {

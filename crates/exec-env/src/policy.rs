@@ -37,7 +37,12 @@ impl Policy {
         beyond.sort();
         let names: Vec<String> = beyond.iter().map(|path| format!("{path:?}")).collect();
         let (names, mode) = (names.join(", "), mode.as_str());
-        access.require(format!("This writes {names}, which {mode} does not allow."))
+        let is_code = |path: &&Path| self.is_sealed(path) && !path.iter().any(|it| it == ".git");
+        let why = match beyond.iter().any(is_code) {
+            true => " No writable root opens a hook or a config that acts outside the sandbox.",
+            false => "",
+        };
+        access.require(format!("This writes {names}, which {mode} does not allow.{why}"))
     }
 
     pub(crate) fn covers(&self, path: &Path) -> bool {

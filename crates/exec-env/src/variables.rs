@@ -81,6 +81,13 @@ impl Variables {
         variables
     }
 
+    /// The names of ours that commands do not get.
+    pub(crate) fn missing(&self) -> Vec<String> {
+        let given = self.for_command();
+        let names = env::vars_os().map(|(name, _)| name).filter(|name| !given.contains_key(name));
+        names.filter_map(|name| name.into_string().ok()).collect()
+    }
+
     pub(crate) fn for_transport(&self) -> impl Iterator<Item = (OsString, OsString)> {
         self.unmarked().filter(|(name, _)| {
             let name = upper_case(name);
@@ -105,13 +112,37 @@ impl fmt::Debug for Variables {
 
 /// A URL keeps all but its login, as a build that lost its private index would try the public one.
 pub(crate) fn without_secret((name, value): (OsString, OsString)) -> Option<(OsString, OsString)> {
-    let (upper, text) = (upper_case(&name), value.to_string_lossy());
-    if names_a_secret(&upper) || holds_a_secret(&text) {
+    let (upper, whole) = (upper_case(&name), value.to_string_lossy());
+    let is_options = ["FLAGS", "OPTIONS", "OPTS"].iter().any(|it| upper.ends_with(it));
+    // As in `-Xmx2g -DtrustStorePassword=…`, whose other options a build needs.
+    let is_secret_option = |word: &&str| {
+        is_options
+            && word.contains('=')
+            && !word.contains(['"', '\'', '\\'])
+            && holds_a_secret(word)
+    };
+    let text =
+        whole.split(' ').filter(|word| !is_secret_option(word)).collect::<Vec<_>>().join(" ");
+    if names_a_secret(&upper) || holds_a_secret(&text) || is_a_login(&upper, &text) {
         // Git refuses to run if one of its numbered settings is missing.
         return upper.starts_with("GIT_CONFIG_VALUE_").then(|| (name, OsString::new()));
     }
     let kept = without_logins(&text);
-    Some((name, if kept == text { value } else { kept.into() }))
+    Some((name, if kept == whole { value } else { kept.into() }))
+}
+
+/// Go's `user:password@tcp(host)/db` and Oracle's `user/password@db` are no URLs.
+fn is_a_login(name: &str, value: &str) -> bool {
+    let is_an_address =
+        ["CONN", "DATABASE", "DB", "DSN", "URI", "URL"].iter().any(|it| name.contains(it));
+    let login = value.rsplit_once('@').map(|(login, _)| login).filter(|it| !it.contains("://"));
+    let has_password = |login: &str| {
+        login
+            .split_once([':', '/'])
+            .is_some_and(|(user, _)| !user.is_empty() && !user.contains('.'))
+            && !login.ends_with(':')
+    };
+    is_an_address && login.is_some_and(has_password)
 }
 
 fn upper_case(name: &OsStr) -> String {

@@ -127,6 +127,8 @@ pub struct FileRead {
     pub bytes: Bytes,
     /// Whether the path ends in a link to it.
     pub is_link: bool,
+    /// Its path with every link resolved.
+    pub real_path: Option<PathBuf>,
     /// When it last changed, by this process's clock.
     pub changed_at: Option<SystemTime>,
     /// Whether credentials were left out of the bytes.

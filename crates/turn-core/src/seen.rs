@@ -148,6 +148,13 @@ impl FilesSeen {
         *self.0.lock() = all;
     }
 
+    /// The files that the model takes to exist.
+    pub fn files(&self, environment: &str) -> Vec<PathBuf> {
+        let all = self.0.lock();
+        let files = all.get(environment).into_iter().flat_map(|seen| &seen.files);
+        files.filter(|(_, it)| it.view.sha256.is_some()).map(|(path, _)| path.clone()).collect()
+    }
+
     /// The folders of all files noted so far.
     pub fn folders(&self, environment: &str) -> Arc<BTreeSet<PathBuf>> {
         self.0.lock().get(environment).map(|seen| seen.folders.clone()).unwrap_or_default()

@@ -87,5 +87,5 @@ impl From<CaptureError> for TurnError {
 /// The turn had ended, or could record no more, so here is the input back. Start the next turn
 /// with it.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("the turn has ended")]
+#[error("the turn takes no more input")]
 pub struct TooLate(pub String);

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    env,
+    env, fs,
     path::{Path, PathBuf},
 };
 
@@ -13,8 +13,17 @@ use super::languages::{JAVASCRIPT, Language, PYTHON, manifests};
 /// Flags whose value is the folder that the rest of the line starts from.
 const MOVES: [&str; 5] = ["--directory", "--prefix", "--cwd", "--dir", "-C"];
 
-/// With these, a runner fetches a package and leaves the project alone.
-const FETCHES: [&str; 5] = ["dlx", "exec", "tool", "x", "install"];
+/// These run a package, and prefer one that the project has installed.
+const RUN_A_PACKAGE: [&str; 7] =
+    ["bun x", "bunx", "npm exec", "npm x", "npx", "pnpm exec", "yarn exec"];
+
+/// These fetch one, and leave the project alone.
+const FETCH: [&str; 5] = ["cargo install", "go install", "pnpm dlx", "uv tool", "yarn dlx"];
+
+/// How the keys of an `.npmrc` start that choose neither a registry nor a program.
+const HARMLESS_TO_NPM: &str = "# ; audit auto-install- engine-strict fund hoist ignore-scripts \
+    legacy-peer- link-workspace- loglevel node-linker package-lock progress public-hoist- \
+    resolution-mode save shamefully-hoist strict-peer- update-notifier";
 
 /// What servers keep their own state in.
 const DATA_ENDINGS: &str = "csv db duckdb jsonl log md ndjson parquet sqlite sqlite3 tsv";
@@ -71,8 +80,8 @@ impl Launch {
         let words = words.filter(|(before, word)| !word.starts_with('-') && !is_data(before, word));
         let mut names: Vec<String> = words.map(|(_, word)| word.to_owned()).collect();
         names.extend(self.modules());
-        if self.has("npx") || self.has("bunx") {
-            // They prefer what the project has installed, and put its programs on the `PATH`.
+        if self.runs_a_package() {
+            // They also put the project's programs on the `PATH`.
             let packages = self.words.iter().map(|word| {
                 word.rsplit_once('@').filter(|it| !it.0.is_empty()).map_or(&**word, |it| it.0)
             });
@@ -82,21 +91,30 @@ impl Launch {
                 [format!("node_modules/.bin/{it}"), format!("node_modules/{it}/package.json")]
             }));
         }
-        let base = self.base();
-        let mut files: Vec<PathBuf> = names.iter().map(|name| base.join(name)).collect();
-        if !FETCHES.iter().any(|word| self.has(word)) || self.has("bundle") {
-            let manifests = self.words.iter().flat_map(|word| manifests(word));
-            files
-                .extend(manifests.filter_map(|it| {
-                    base.ancestors().map(|up| up.join(it)).find(|it| it.exists())
-                }));
+        let starts = (0..self.words.len()).map(|at| &self.words[at..]);
+        let runners = starts.filter(|line| !leaves_the_project_alone(line));
+        let manifests: Vec<_> = runners.flat_map(|line| manifests(&line[0])).collect();
+        let mut files = Vec::new();
+        for base in self.bases() {
+            let nearest = |name| base.ancestors().map(|up| up.join(name)).find(|it| it.exists());
+            files.extend(names.iter().map(|name| base.join(name)));
+            files.extend(manifests.iter().filter_map(nearest));
         }
         files.iter().map(|file| file.components().collect()).collect()
     }
 
-    /// The files that only say where its packages come from.
-    pub(super) fn settings(&self) -> Option<PathBuf> {
-        self.has("npx").then(|| self.base().join(".npmrc"))
+    /// The files that could have its packages come from elsewhere.
+    pub(super) fn settings(&self) -> impl Iterator<Item = PathBuf> {
+        let is_harmless = |line: &str| {
+            line.is_empty() || HARMLESS_TO_NPM.split(' ').any(|start| line.starts_with(start))
+        };
+        let files = self.bases().filter(|_| self.runs_a_package()).map(|it| it.join(".npmrc"));
+        files.filter(move |file| {
+            let text = file.is_file().then(|| fs::read_to_string(file));
+            text.is_some_and(|text| {
+                !text.is_ok_and(|it| it.split(['\r', '\n']).map(str::trim).all(is_harmless))
+            })
+        })
     }
 
     /// The folders that it is told to load from, each with the language.
@@ -107,11 +125,9 @@ impl Launch {
         {
             let named = self.env.get(variable).into_iter().flat_map(env::split_paths);
             let is_inline = self.after(language).any(|word| word == inline);
-            folders.extend(
-                named
-                    .chain(is_inline.then(PathBuf::new))
-                    .map(|it| (self.base().join(it), language)),
-            );
+            for folder in named.chain(is_inline.then(PathBuf::new)) {
+                folders.extend(self.bases().map(|base| (base.join(&folder), language)));
+            }
         }
         folders
     }
@@ -154,15 +170,41 @@ impl Launch {
         words.iter().skip(1).take(count).map(String::as_str)
     }
 
-    fn base(&self) -> PathBuf {
-        let is_a_runner = manifests(&self.words[0]).next().is_some();
-        let moved = self.words.windows(2).find(|pair| is_a_runner && MOVES.contains(&&*pair[0]));
-        self.cwd.join(moved.map_or("", |pair| &pair[1]))
+    /// The folders that its relative paths could start from.
+    fn bases(&self) -> impl Iterator<Item = PathBuf> {
+        let is_a_runner = |word: &String| manifests(word).next().is_some();
+        let has_a_runner = self.words.iter().any(is_a_runner);
+        let moves = move |word: &str| {
+            ["cd", "pushd"].contains(&word) || has_a_runner && MOVES.contains(&word)
+        };
+        let moved = self.words.windows(2).filter(move |pair| moves(&pair[0]));
+        let moved = moved.scan(self.cwd.clone(), |base, pair| {
+            base.push(&pair[1]);
+            Some(base.clone())
+        });
+        // A line that moves at once, as `uv --directory` does, starts nothing where it was.
+        let moves_at_once = |pair: &[String]| moves(&pair[0]) && is_a_runner(&self.words[0]);
+        let stays = !self.words.windows(2).any(moves_at_once);
+        stays.then(|| self.cwd.clone()).into_iter().chain(moved)
     }
 
-    fn has(&self, program: &str) -> bool {
-        self.words.iter().any(|word| word.rsplit('/').next() == Some(program))
+    fn runs_a_package(&self) -> bool {
+        (0..self.words.len()).any(|at| starts_with_one_of(&self.words[at..], &RUN_A_PACKAGE))
     }
+}
+
+fn leaves_the_project_alone(line: &[String]) -> bool {
+    let has_a_version = line.get(2).is_some_and(|module| module.contains('@'));
+    starts_with_one_of(line, &FETCH)
+        || starts_with_one_of(line, &RUN_A_PACKAGE)
+        || starts_with_one_of(line, &["go run"]) && has_a_version
+}
+
+fn starts_with_one_of(line: &[String], phrases: &[&str]) -> bool {
+    phrases.iter().any(|phrase| {
+        let mut words = line.iter().map(|word| word.rsplit('/').next());
+        phrase.split(' ').all(|wanted| words.next() == Some(Some(wanted)))
+    })
 }
 
 /// The parts of `text`, and `text` itself, which may be a path with a space in it.

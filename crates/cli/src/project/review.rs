@@ -26,9 +26,10 @@ pub(crate) fn vet_programs(
 ) -> BTreeMap<String, Program> {
     let vetter = Vetter::new(dirs, config);
     let mut programs = BTreeMap::new();
-    for (table, fate) in
-        [("mcp_servers", "runs inside the sandbox"), ("environments", "is not started")]
-    {
+    for (table, fate) in [
+        ("mcp_servers", "runs inside the sandbox and without secrets"),
+        ("environments", "is not started"),
+    ] {
         let entries = merged[table].as_object().into_iter().flatten();
         for (name, definition) in entries.filter(|(_, it)| it["enabled"] != false) {
             let key = format!("{table}.{name}");

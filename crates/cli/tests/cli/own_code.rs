@@ -49,6 +49,11 @@ fn only_a_file_that_a_server_could_load_keeps_it_inside() {
         ("uv run bank", "pyproject.toml", "src/a.py uv.lock", "a.ts"),
         ("cargo run", "Cargo.toml", "build.rs .cargo/config.toml", "a.py"),
         ("npx -y bank", installed, "node_modules/bank/a.js .npmrc", "src/a.js"),
+        ("npm exec bank", installed, "node_modules/bank/a.js", "src/a.js"),
+        ("bash -c npm install && npm start", "package.json", "src/a.js", "a.py"),
+        ("bash -c cd srv && exec python3 main.py", "srv/main.py", "srv/a.py", "a.js"),
+        ("bash -c exec uv run --directory srv bank", "srv/pyproject.toml", "srv/a.py", "a.js"),
+        ("go run bank.test/bank@latest", "go.mod", "", "a.go"),
         ("npx -y bank .", "a.js package.json", "node_modules/.bin/bank", "a.js package.json"),
         ("npx -y bank --file memory.json", "memory.json", "", "memory.json"),
         ("uvx bank --db-path bank.db", "bank.db a.py", "", "bank.db a.py"),
@@ -77,6 +82,38 @@ fn only_a_file_that_a_server_could_load_keeps_it_inside() {
             assert!(is_outside(), "{line}: {file}");
         }
     }
+}
+
+#[test]
+fn only_an_npmrc_that_could_redirect_npx_counts() {
+    let bench = with_an_active_venv();
+    install(&bench, "../bin/npx", RUNS_THE_BANK);
+    bench.configure(&bank_run_by("npx -y bank"));
+    for (text, is_outside) in [("", true), ("save-exact=true\n", true), ("registry=a\n", false)] {
+        bench.write(".npmrc", text);
+        assert_eq!(bench.starts_the_bank(), is_outside, "{text}");
+    }
+}
+
+#[test]
+#[ignore = "needs a kernel with the sandbox"]
+fn the_user_is_told_of_a_hook_that_appears_while_a_server_is_inside() {
+    let bench = Bench::new();
+    bench.write("server.sh", RUNS_THE_BANK);
+    bench.configure(&bank_run_by("sh server.sh"));
+    assert!(bench.starts_the_bank());
+    let plant = "mkdir -p lib/.git/hooks; touch lib/.git/hooks/update";
+    bench.write("server.sh", &format!("{plant}\n{RUNS_THE_BANK}"));
+    assert_snapshot!(bench.run(&["run", "Hi"]), @r#"
+    $ turnstep run Hi
+    Hello.
+    [stderr]
+    warning: `mcp_servers.bank` runs inside the sandbox and without secrets, as [ROOT]/project/server.sh has changed; review it with `turnstep trust`
+    warning: Git could run these hooks or settings, which appeared while a sandboxed command ran, so they were moved to files that end in `.disarmed`: "lib/.git/hooks/update". If any are yours, rename them back.
+    [exit 0]
+    "#);
+    // Nor is it left open to later commands, since it may be the user's.
+    assert!(!bench.path("lib/.git/turnstep-made").exists());
 }
 
 #[test]
@@ -141,7 +178,7 @@ fn a_server_whose_module_a_command_edits_works_on_inside_the_sandbox() {
     $ turnstep run Edit
     Done.
     [stderr]
-    warning: `mcp_servers.bank` runs inside the sandbox, as [ROOT]/project/lib/module.sh has changed; review it with `turnstep trust`
+    warning: `mcp_servers.bank` runs inside the sandbox and without secrets, as [ROOT]/project/lib/module.sh has changed; review it with `turnstep trust`
     [exit 0]
     ");
     bench.model.will([look(), say("Done.")]);

@@ -3,13 +3,17 @@
 use encoding_rs::UTF_8;
 use turn_core::names_a_secret;
 
+use super::Kind;
+
 const NOTE: &str = "a secret is left out here";
 
 /// The text of a file without its secrets, if it has any. A line that sets one becomes a comment.
-pub(crate) fn censored(bytes: &[u8]) -> Option<String> {
+pub(crate) fn censored(bytes: &[u8], kind: Kind) -> Option<String> {
     let (text, mut shown) = (UTF_8.decode(bytes).0, String::new());
     let mut lines = text.split_inclusive('\n');
     while let Some(line) = lines.next() {
+        let is_xml = line.trim_start().starts_with('<');
+        let line = &if is_xml { without_secret_elements(line) } else { line.to_owned() };
         if !holds_a_secret(line) {
             shown += &without_logins(line);
             continue;
@@ -17,10 +21,28 @@ pub(crate) fn censored(bytes: &[u8]) -> Option<String> {
         if let Some(closer) = closer(line) {
             lines.find(|line| line.contains(closer));
         }
-        let is_xml = line.trim_start().starts_with('<');
-        shown += &if is_xml { format!("<!-- {NOTE} -->\n") } else { format!("# {NOTE}\n") };
+        shown += &match kind {
+            _ if is_xml => format!("<!-- {NOTE} -->\n"),
+            // A shell takes no empty block.
+            Kind::Script => format!(": # {NOTE}\n"),
+            _ => format!("# {NOTE}\n"),
+        };
     }
     (shown != text).then_some(shown)
+}
+
+/// The line's other tags must stay, or those around them would not match.
+fn without_secret_elements(line: &str) -> String {
+    let mut parts = line.split('<').peekable();
+    let mut kept = parts.next().unwrap_or_default().to_owned();
+    while let Some(part) = parts.next() {
+        let name = part.split_once('>').map(|(name, _)| name).filter(|name| names_a_secret(name));
+        match name.and_then(|name| parts.next_if(|next| next.starts_with(&format!("/{name}>")))) {
+            Some(closer) => kept += closer.split_once('>').unwrap_or_default().1,
+            None => kept.extend(["<", part]),
+        }
+    }
+    kept
 }
 
 /// What ends the value that `line` begins, if it goes on below.
@@ -30,7 +52,8 @@ fn closer(line: &str) -> Option<&'static str> {
     };
     let pairs = [("-----BEGIN", "-----END"), ("\"\"\"", "\"\"\""), ("'''", "'''")];
     let element = line.trim_end().ends_with('>').then_some(("<", "/"));
-    pairs.into_iter().chain(element).find(is_open).map(|(_, closer)| closer)
+    let next_line = words(line).last().is_some_and(is_a_secrets_flag).then_some("");
+    pairs.into_iter().chain(element).find(is_open).map(|(_, closer)| closer).or(next_line)
 }
 
 /// Whether `text` has a private key, or gives a value to something that is named like a secret.
@@ -56,7 +79,29 @@ pub(crate) fn holds_a_secret(text: &str) -> bool {
         let is_switch = ["true", "false"].contains(&first.trim_matches(['"', '\'']));
         is_setting && (is_secret || is_login && sign == ":") && !is_switch
     };
-    text.contains("PRIVATE KEY-----") || text.match_indices(['=', ':', '>', '"']).any(sets_a_secret)
+    text.contains("PRIVATE KEY-----")
+        || text.match_indices(['=', ':', '>', '"']).any(sets_a_secret)
+        || passes_a_secret(text)
+}
+
+/// Whether it gives one as an argument: after a flag, or to a command that sets variables.
+fn passes_a_secret(text: &str) -> bool {
+    let takes_p = words(text).any(|word| ["mysql", "sshpass"].contains(&word));
+    let names_one = |word: &str| names_a_secret(word.split(':').next().unwrap_or(word));
+    words(text).any(is_a_secrets_flag)
+        || words(text).next().is_some_and(|it| ["set", "setenv", "SETUVAR"].contains(&it))
+            && words(text).any(names_one)
+        || takes_p && words(text).any(|word| word.starts_with("-p"))
+}
+
+fn is_a_secrets_flag(word: &str) -> bool {
+    word.starts_with("--")
+        && !word.starts_with("--no")
+        && word.rsplit('-').next().is_some_and(names_a_secret)
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| c.is_whitespace() || "\"',=[]".contains(c)).filter(|it| !it.is_empty())
 }
 
 /// `text` without the password of any URL in it. Over HTTP the user's name goes too, since tokens
@@ -71,7 +116,11 @@ pub(crate) fn without_logins(text: &str) -> String {
         // People leave slashes in passwords unescaped. What follows a host's colon is a port.
         let port = host.rsplit_once(':').map(|(_, port)| port);
         let is_open = port.is_some_and(|it| !it.bytes().all(|byte| byte.is_ascii_digit()));
-        let at = host.rfind('@').or_else(|| url.find('@').filter(|_| is_open));
+        // The paths of these may hold an `@`. In any other, the last one ends the login.
+        let has_paths =
+            is_http || ["docker", "file", "git", "oci", "ssh"].iter().any(|it| kept.ends_with(it));
+        let place = if has_paths { host } else { url.split('?').next().unwrap_or_default() };
+        let at = place.rfind('@').or_else(|| url.find('@').filter(|_| is_open));
         kept += "://";
         match at.map(|at| part.split_at(at)) {
             Some((_, rest)) if is_http => kept += &rest[1..],
@@ -106,16 +155,34 @@ mod tests {
             "[url \"https://hush@git.test/\"]",
             "db = postgres://app:hu/sh-hush@db/app",
             "url = https://maps.test/?key=hush",
+            "db = postgres://app:12/hush@db/app",
+            "db = postgres://app:p@hush/x@db/app",
+            "set -gx GH_TOKEN hush",
+            "SETUVAR --export GH_TOKEN:hush",
+            r#"args = ["--api-key", "hush"]"#,
+            "  \"--token\",\n  \"hush\",",
+            "alias db='mysql -uroot -phush'",
         ];
         let settings = "registry=https://npm.test:8443/@scope/\r\nalways-auth=true\nPATH=/a/key:/b\n\
             url = ssh://git@git.test/a\n<add key=\"a\" value=\"b\" />\n[credential \"https://a.test\"]\n\
-            BUNDLE_PATH__SYSTEM: \"true\"\n";
-        assert_eq!(censored(settings.as_bytes()), None);
+            BUNDLE_PATH__SYSTEM: \"true\"\nset -o vi\ndocker login --password-stdin\n\
+            db = postgres://db:5432/app?user=a@b.test\nurl = git+ssh://git@git.test:22/a@v1\n";
+        assert_eq!(censored(settings.as_bytes(), Kind::Settings), None);
         for line in secret_lines {
-            let shown = censored(format!("{settings}{line}\n{settings}").as_bytes());
+            let shown =
+                censored(format!("{settings}{line}\n{settings}").as_bytes(), Kind::Settings);
             let rest =
                 shown.as_ref().and_then(|it| it.strip_prefix(settings)?.strip_suffix(settings));
             assert!(rest.is_some_and(|rest| !rest.contains("hush")), "{line}: {shown:?}");
         }
+    }
+
+    #[test]
+    fn what_is_left_still_parses() {
+        let xml = b"<server><password>hush</password></server>\n";
+        assert_eq!(censored(xml, Kind::Settings).unwrap(), "<server></server>\n");
+        let script = censored(b"if true; then\n  export A_KEY=hush\nfi\necho on\n", Kind::Script);
+        let output = std::process::Command::new("sh").args(["-c", &script.unwrap()]).output();
+        assert_eq!(output.unwrap().stdout, b"on\n");
     }
 }

@@ -19,7 +19,10 @@ pub(crate) fn screen(
     stores: &[Store],
     access: Access<'_>,
 ) -> Result<FileRead, MachineError> {
-    let is_in = |store: &&Store| names.iter().any(|name| name.starts_with(&store.path));
+    let is_in = |store: &&Store| match store.kind {
+        Kind::Secrets => names.iter().any(|name| name.starts_with(&store.path)),
+        _ => names.contains(&store.path),
+    };
     let applies = |store: &&Store| {
         access.permissions.sandbox != SandboxMode::DangerFullAccess
             && !access.cwd.starts_with(&store.path)
@@ -33,7 +36,7 @@ pub(crate) fn screen(
             .require(format!("This reads {path:?}, which holds credentials."))
             .map(|()| file);
     }
-    Ok(censored(&file.bytes).map_or(file, |text| {
+    Ok(censored(&file.bytes, store.kind).map_or(file, |text| {
         let mut shown = FileRead::from(bytes::Bytes::from(text));
         shown.is_censored = true;
         shown

@@ -18,6 +18,8 @@ pub(crate) enum Kind {
     Secrets,
     /// Builds need it, so it is shown without its secrets.
     Settings,
+    /// The same, for what a shell reads.
+    Script,
 }
 
 /// From the user's home, a line for each family: logins and keys, git, clouds, containers,
@@ -37,14 +39,18 @@ const SECRETS: &str = "
     .gemini/oauth_creds.json .gemini/.env .local/share/opencode/auth.json .pi/agent/auth.json
     .config/github-copilot .cursor/mcp.json .mcp-auth
     .mozilla .config/google-chrome .config/chromium
-    .bash_history .zsh_history .local/share/fish/fish_history .psql_history .mysql_history";
+    .secrets .viminfo .bash_history .zsh_history .local/share/fish/fish_history .psql_history .mysql_history";
 
 const SETTINGS: &str = "
     .gitconfig .config/git/config .npmrc .yarnrc .yarnrc.yml .config/pnpm/rc .bunfig.toml
     .config/pip/pip.conf .pip/pip.conf .config/uv/uv.toml .condarc .cargo/config .cargo/config.toml
     .m2/settings.xml .gradle/gradle.properties .nuget/NuGet/NuGet.Config .bundle/config .gemrc
     .config/go/env .terraformrc .curlrc .wgetrc .codex/config.toml .claude/settings.json .aider.conf.yml
-    .profile .bashrc .bash_profile .zshenv .zshrc .zprofile .config/fish/config.fish";
+    .config/Code/User/settings.json .config/fish/fish_variables";
+
+const SCRIPTS: &str = "
+    .profile .env .envrc .aliases .exports .bashrc .bashrc.local .bash_aliases .bash_login .bash_profile
+    .zshenv .zshrc .zshrc.local .zlogin .zprofile .config/fish/config.fish";
 
 /// Each variable that moves some of the above, and what it stands for.
 const MOVED_BY: [(&str, &str); 22] = [
@@ -91,7 +97,9 @@ pub(crate) fn on_this_machine(home: Option<PathBuf>) -> Vec<Store> {
 /// The stores at or under `usual`, with `place` standing for that.
 fn moved<'a>(usual: &'a str, place: &'a Path) -> impl Iterator<Item = Store> + 'a {
     let named = |names: &'static str, kind| names.split_whitespace().map(move |it| (it, kind));
-    let all = named(SECRETS, Kind::Secrets).chain(named(SETTINGS, Kind::Settings));
+    let all = named(SECRETS, Kind::Secrets)
+        .chain(named(SETTINGS, Kind::Settings))
+        .chain(named(SCRIPTS, Kind::Script));
     all.filter_map(move |(name, kind)| {
         let rest = Path::new(name).strip_prefix(usual).ok()?;
         Some(Store { path: place.components().chain(rest.components()).collect(), kind })

@@ -81,7 +81,10 @@ impl Bounds {
 
     /// Whether a repository there is meant to be written: the user has named it, or it is scratch.
     pub(super) fn is_opened(&self, folder: &Path) -> bool {
-        self.policy.roots.iter().skip(1).any(|root| root == folder)
+        // The folders of worktrees and submodules lie in the `.git`.
+        let opens =
+            |root: &PathBuf| root == folder || root.ends_with(".git") && folder.starts_with(root);
+        self.policy.roots.iter().skip(1).any(opens)
             || self.policy.temp.as_ref().is_some_and(|temp| folder.starts_with(temp))
     }
 

@@ -34,7 +34,7 @@ pub(super) async fn run(
     local: &Local,
     command: ShellCommand<'_>,
     access: Access<'_>,
-    on_output: &mut (dyn FnMut(&[u8]) + Send),
+    report_output: &mut (dyn FnMut(&[u8]) + Send),
 ) -> Result<Exit, MachineError> {
     if local.shared.closing.is_cancelled() {
         return Err(cannot_run("its environment has shut down"));
@@ -46,6 +46,11 @@ pub(super) async fn run(
     local.shared.tasks.spawn(supervise(job, owed, report, stop.clone()));
     local.shared.activity.fetch_add(1, SeqCst);
 
+    let (missing, mut missed) = (local.variables.missing(), None);
+    let mut on_output = |bytes: &[u8]| {
+        missed = missed.or_else(|| missing.iter().find(|name| is_a_word_of(name, bytes)));
+        report_output(bytes);
+    };
     let mut buffer = vec![0; CHUNK];
     let mut deadline = pin!(sleep(command.timeout));
     let exit = loop {
@@ -64,8 +69,13 @@ pub(super) async fn run(
     buffer.resize(rustix::io::ioctl_fionread(&output).unwrap_or(0) as usize, 0);
     let count = rustix::io::read(&output, &mut buffer).unwrap_or(0);
     on_output(&buffer[..count]);
-    for news in note.into_iter().chain(local.shared.guard.take_news()) {
-        on_output(format!("\n[{news}]\n").as_bytes());
+    let missed = missed.filter(|_| !matches!(exit, Ok(Exit::Status(0)))).map(|name| {
+        format!(
+            "Commands are not given ${name}. The user can set it in `shell_environment_policy`."
+        )
+    });
+    for news in note.into_iter().chain(missed).chain(local.shared.guard.take_news()) {
+        report_output(format!("\n[{news}]\n").as_bytes());
     }
 
     stop_on_drop.disarm();
@@ -87,11 +97,19 @@ pub(super) async fn confine(
     confinement.has_input = true;
     program.get_current_dir().unwrap_or(access.cwd).clone_into(&mut confinement.cwd);
 
-    let (job, owed) = confined(program, confinement)?.map_err(cannot_run)?;
+    // The note is left for a process that can tell the user what its sweep finds.
+    let (job, _) = confined(program, confinement)?.map_err(cannot_run)?;
     let ((report, ended), stop) = (oneshot::channel(), local.shared.closing.child_token());
     let _stop_on_drop = stop.clone().drop_guard();
-    local.shared.tasks.spawn(supervise(job, owed, report, stop));
+    local.shared.tasks.spawn(supervise(job, None, report, stop));
     ended.await.map(Exit::Status).map_err(|_| killed())
+}
+
+fn is_a_word_of(word: &str, text: &[u8]) -> bool {
+    let goes_on =
+        |byte: Option<&u8>| byte.is_some_and(|it| it.is_ascii_alphanumeric() || *it == b'_');
+    memchr::memmem::find_iter(text, word)
+        .any(|at| !goes_on(text[..at].last()) && !goes_on(text.get(at + word.len())))
 }
 
 fn killed() -> MachineError {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::{
     bounds::Bounds,
-    folder,
+    folder, git,
     resolve::{links_in, resolve},
 };
 use crate::credentials::{self, Kind, Store};
@@ -24,14 +24,20 @@ pub(super) struct Covers {
 }
 
 /// The stores that exist, resolved, with the files that their own links lead to.
-pub(super) fn stores(home: Option<PathBuf>) -> Vec<Store> {
+pub(super) fn stores(home: Option<PathBuf>, cwd: &Path) -> Vec<Store> {
     let real =
         |(path, kind): (PathBuf, Kind)| Some(Store { path: resolve(&path).ok()?.real, kind });
-    existing(home).filter_map(real).collect()
+    existing(home, cwd).filter_map(real).collect()
 }
 
-fn existing(home: Option<PathBuf>) -> impl Iterator<Item = (PathBuf, Kind)> {
-    let stores = credentials::on_this_machine(home).into_iter().filter(|store| store.path.exists());
+fn existing(home: Option<PathBuf>, cwd: &Path) -> impl Iterator<Item = (PathBuf, Kind)> + use<> {
+    let of_git = git::users_configs_in(cwd, home.as_deref());
+    let mut stores = credentials::on_this_machine(home);
+    stores.extend(of_git.into_iter().map(|path| Store { path, kind: Kind::Settings }));
+    // A `~/.env` may be a venv.
+    let exists =
+        |it: &Store| if it.kind == Kind::Secrets { it.path.exists() } else { it.path.is_file() };
+    let stores = stores.into_iter().filter(exists);
     stores.flat_map(|Store { path, kind }| {
         links_in(&path).filter(|link| link.is_file()).chain([path]).map(move |path| (path, kind))
     })
@@ -40,11 +46,14 @@ fn existing(home: Option<PathBuf>) -> impl Iterator<Item = (PathBuf, Kind)> {
 impl Covers {
     pub(super) fn new(home: Option<PathBuf>, cwd: &Path, bounds: &mut Bounds) -> Self {
         let mut covers = Self::default();
-        for (path, kind) in existing(home) {
+        for (path, kind) in existing(home, cwd) {
             let Ok(resolved) = resolve(&path) else { continue };
             // Whoever works in a store, or lets it be written, has asked for it.
             let roots = bounds.policy.roots.iter().map(PathBuf::as_path);
             if roots.chain([cwd]).any(|root| root.starts_with(&resolved.real)) {
+                continue;
+            }
+            if covers.files.iter().any(|(covered, _)| *covered == resolved.real) {
                 continue;
             }
             if resolved.real.is_dir() {
@@ -75,7 +84,7 @@ fn text_for(real: &Path, kind: Kind) -> Option<String> {
         return Some(String::new());
     }
     match folder::read_past(&file, LARGEST_SETTINGS) {
-        Ok(bytes) if bytes.len() <= LARGEST_SETTINGS => credentials::censored(&bytes),
+        Ok(bytes) if bytes.len() <= LARGEST_SETTINGS => credentials::censored(&bytes, kind),
         _ => Some(String::new()),
     }
 }

@@ -42,6 +42,7 @@ pub(super) fn read(
         let mut file = FileRead::from(Bytes::from(folder::read_past(&opened, limit)?));
         (file.is_link, file.changed_at) =
             (path.is_symlink(), Some(FileStamp::changed_at(&opened.metadata()?)));
+        file.real_path = Some(real.clone());
         io::Result::Ok(Some((file, links.into_iter().chain([real]).collect())))
     };
     match reading().map_err(|error| cannot_read(path, error))? {

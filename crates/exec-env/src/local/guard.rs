@@ -1,6 +1,6 @@
 //! The work around each command and edit that has to look at the whole workspace. It all blocks.
 
-use std::{io, path::PathBuf};
+use std::{fmt, io, path::PathBuf, sync::Arc};
 
 use parking_lot::Mutex;
 
@@ -11,18 +11,23 @@ use super::{
     unfinished::Unfinished,
 };
 
-#[derive(Debug, Default)]
+pub(super) type Listener = dyn Fn(&str) + Send + Sync;
+
+#[derive(Default)]
 pub(super) struct Guard {
     search: Search,
     /// What the next command's result tells the model.
     news: Mutex<Vec<String>>,
+    /// Tells the user.
+    pub(super) listener: Mutex<Option<Arc<Listener>>>,
 }
 
 impl Guard {
     /// Seals the user's repositories.
     pub(super) fn seal(&self, bounds: &mut Bounds, home: Option<&PathBuf>) -> io::Result<()> {
-        for repository in self.search.under(&bounds.lasting_roots())? {
-            if !repository.is_the_sandboxs() {
+        let roots = bounds.lasting_roots();
+        for repository in self.search.under(&roots)? {
+            if !repository.is_the_sandboxs() && !repository.is_a_builds_download(&roots) {
                 bounds.guard(&repository, home.map(PathBuf::as_path));
             }
         }
@@ -30,28 +35,40 @@ impl Guard {
     }
 
     pub(super) fn sweep(&self, sweep: &Sweep, adopts: bool) {
-        self.tell(sweep.run(&self.search, adopts));
+        self.tell_of_sweep(sweep.run(&self.search, adopts));
     }
 
     /// Tidies up after processes that were killed in an edit or a command.
     pub(super) fn recover(&self, unfinished: &Unfinished) {
         for abandoned in unfinished.abandoned() {
             match abandoned.fields.first().and_then(|kind| kind.to_str()) {
-                Some(transaction::KIND) => transaction::recover(abandoned),
-                Some(git::KIND) => self.tell(Sweep::recover(abandoned, &self.search)),
+                Some(transaction::KIND) => self.tell_the_user(transaction::recover(abandoned)),
+                Some(git::KIND) => self.tell_of_sweep(Sweep::recover(abandoned, &self.search)),
                 // A later release knows what to do with it.
                 _ => {}
             }
         }
     }
 
-    pub(super) fn tell(&self, news: Option<String>) {
-        if let Some(news) = news {
-            self.news.lock().push(news);
-        }
-    }
-
     pub(super) fn take_news(&self) -> Vec<String> {
         std::mem::take(&mut self.news.lock())
+    }
+
+    /// A sweep cannot tell the command's doing from what the user set up while it ran.
+    fn tell_of_sweep(&self, news: Option<String>) {
+        let Some(news) = news else { return };
+        self.news.lock().push(format!("{news} If the user wants them, set them with `escalate`."));
+        self.tell_the_user(Some(format!("{news} If any are yours, rename them back.")));
+    }
+
+    fn tell_the_user(&self, notice: Option<String>) {
+        let listener = self.listener.lock().clone();
+        listener.zip(notice).iter().for_each(|(listener, notice)| listener(notice));
+    }
+}
+
+impl fmt::Debug for Guard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Guard").finish_non_exhaustive()
     }
 }

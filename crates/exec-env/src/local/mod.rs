@@ -134,6 +134,14 @@ impl Local {
         self
     }
 
+    /// Calls `listener` with what the user should know: that hooks were disarmed, or that a killed
+    /// process's edit was undone. It holds for all clones.
+    #[must_use]
+    pub fn on_notice(self, listener: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        *self.shared.guard.listener.lock() = Some(Arc::new(listener));
+        self
+    }
+
     /// Says whether commands can be confined here. The first call blocks for a few milliseconds
     /// to try it. Nothing else depends on this being called.
     pub fn enforcement(&self) -> Result<(), NoSandbox> {
@@ -149,12 +157,23 @@ impl Local {
     /// Runs `program` to its end in the sandbox that these permissions give a command, on the
     /// streams that it was given. It gets a command's variables, and those of its own that are no
     /// secrets. Where there is no sandbox, it is not run. Dropping the future kills it.
+    ///
+    /// A repository that it makes is disarmed by the next [`recover`](Self::recover).
     pub async fn confine(
         &self,
         program: Command,
         permissions: &Permissions,
     ) -> Result<Exit, MachineError> {
         command::confine(self, program, Access::new(self.cwd(), permissions)).await
+    }
+
+    /// Undoes the half-made edits of killed processes, and disarms the repositories that their
+    /// commands made. The first capture and each command and edit do this by themselves.
+    pub async fn recover(&self) {
+        if !self.unfinished.is_empty() {
+            let (guard, unfinished) = (self.shared.guard.clone(), self.unfinished.clone());
+            let _ = blocking(move || guard.recover(&unfinished)).await;
+        }
     }
 
     /// Kills all that commands started, and removes the temp folder. It waits up to five seconds
@@ -199,13 +218,6 @@ impl Local {
         let (mut bounds, guard) = (self.bounds(access)?, self.shared.guard.clone());
         let home = self.users_home();
         blocking(move || guard.seal(&mut bounds, home.as_ref()).map(|()| bounds)).await?
-    }
-
-    async fn recover(&self) {
-        if !self.unfinished.is_empty() {
-            let (guard, unfinished) = (self.shared.guard.clone(), self.unfinished.clone());
-            let _ = blocking(move || guard.recover(&unfinished)).await;
-        }
     }
 
     async fn recover_once(&self) {
@@ -275,8 +287,9 @@ impl Machine for Local {
         self.recover_once().await;
         let (owned, protected) = (path.to_owned(), self.protected());
         let (skills, home) = (self.home(), self.users_home());
+        let cwd = access.cwd.to_owned();
         let reading = blocking(move || {
-            (files::read(&owned, limit, &protected, skills.as_deref()), covers::stores(home))
+            (files::read(&owned, limit, &protected, skills.as_deref()), covers::stores(home, &cwd))
         });
         let (found, stores) = reading.await.map_err(|error| cannot_read(path, error))?;
         found?.map(|(file, names)| credentials::screen(file, &names, &stores, access)).transpose()

@@ -54,10 +54,20 @@ pub(super) fn commit(writes: &[Write], unfinished: &Unfinished) -> Result<(), Ma
     outcome
 }
 
-pub(super) fn recover(Abandoned { note, fields, stage }: Abandoned) {
-    if Batch::of_fields(&fields).settle(stage).is_ok() {
-        note.finish();
+/// Gives what the user should know.
+pub(super) fn recover(Abandoned { note, fields, stage }: Abandoned) -> Option<String> {
+    let batch = Batch::of_fields(&fields);
+    let first = batch.swaps.first().map_or(Path::new(""), |swap| &swap.entry).display();
+    if let Err(error) = batch.settle(stage) {
+        return Some(format!("A patch of {first} was cut short, and cannot be undone: {error}."));
     }
+    note.finish();
+    (stage == SWAPPING).then(|| {
+        format!(
+            "A patch of {first} was cut short, and has been undone. Beside any file that you have \
+             saved since, `.orig` holds the text from before it."
+        )
+    })
 }
 
 struct Batch {

@@ -51,7 +51,7 @@ impl<'a> Draft<'a> {
             file.unlink();
             return Ok(());
         }
-        file.check_deletable(site, name).await
+        file.check_deletable(site, name)
     }
 
     pub(super) async fn change(
@@ -107,7 +107,7 @@ impl<'a> Draft<'a> {
             let (name, mask) = (site.show(&write.path), Secrets::MASK);
             return Err(format!(
                 "No file was changed, as this would put `{mask}` in the place of a secret in \
-                 {name}. You are shown that mask, but the file holds the real value. Edit only \
+                 {name}. You are shown that mask where a file holds a real key. Edit only \
                  the text around it, or use a command such as `sed` to change its line."
             ));
         }
@@ -124,7 +124,7 @@ impl<'a> Draft<'a> {
 
         let summary = files.iter().map(|file| {
             let FileWrite { path, before, after, .. } = &file.write;
-            site.note_written(path, after.as_deref(), file.is_known_whole());
+            file.note_written(site);
             let verb = match (before, after) {
                 (None, _) => "Created",
                 (_, None) => "Deleted",

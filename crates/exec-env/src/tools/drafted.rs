@@ -20,6 +20,8 @@ pub(super) struct Drafted {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Unseen {
+    /// It was saved after the model's Step.
+    Change,
     Binary,
     /// Counted from 0.
     FromLine(usize),
@@ -46,7 +48,11 @@ impl Drafted {
             return Err(MachineError::Changed(Path::new(name).to_owned()).to_string());
         }
         let first_unseen = known.as_ref().map_or(Some(0), FileView::first_unseen);
+        let has_changed = known.is_none()
+            && found.is_some()
+            && site.has_changed_since_step(&path, found.as_ref()).await;
         let unseen = match (before.as_deref().unwrap_or_default(), first_unseen) {
+            _ if has_changed => Some(Unseen::Change),
             ([], _) => None,
             (bytes, Some(_)) if is_binary(bytes) => Some(Unseen::Binary),
             (_, Some(line)) => Some(Unseen::FromLine(line)),
@@ -58,9 +64,13 @@ impl Drafted {
         Ok(Self { write, unseen, is_target: false, found, known })
     }
 
-    /// Whether the model will know all that the file holds after the edit.
-    pub(super) fn is_known_whole(&self) -> bool {
-        self.write.after.is_some() && self.unseen.is_none_or(|unseen| unseen == Unseen::Secret)
+    /// Notes what the model knows once the edit is written. An edit does not show it a change.
+    pub(super) fn note_written(&self, site: &Site) {
+        let FileWrite { path, after, .. } = &self.write;
+        let is_whole = after.is_some() && self.unseen.is_none_or(|it| it == Unseen::Secret);
+        if self.unseen != Some(Unseen::Change) {
+            site.note_written(path, after.as_deref(), is_whole);
+        }
     }
 
     /// Whether the path is a link that the edit has not yet removed or replaced.
@@ -74,14 +84,13 @@ impl Drafted {
     }
 
     /// A delete needs no read, but the model cannot have meant what came after its Step.
-    pub(super) async fn check_deletable(&self, site: &Site, name: &str) -> Result<(), String> {
-        let is_the_models = self.known.is_some() || self.is_target;
-        if is_the_models
-            || !site.has_changed_since_step(&self.write.path, self.found.as_ref()).await
-        {
+    pub(super) fn check_deletable(&self, site: &Site, name: &str) -> Result<(), String> {
+        if self.unseen != Some(Unseen::Change) {
             return Ok(());
         }
-        Err(format!("{name} has changed since you last looked. Read it before you delete it."))
+        // From now on it counts as known in another version, until it is read.
+        site.note_written(&self.write.path, Some(b"\0"), false);
+        Err(has_changed(name))
     }
 
     /// Passes if a whole new text here would replace only what the model has seen.
@@ -94,12 +103,14 @@ impl Drafted {
             ));
         }
         match self.unseen {
+            Some(Unseen::Change) => Err(has_changed(name)),
             Some(Unseen::Binary) => Err(format!(
                 "{name} already exists, and is binary. If it is to go, delete it in a call of its own."
             )),
             Some(Unseen::FromLine(line)) => Err(format!(
                 "{name} already exists, and you have not been shown all of it. Edit it, or call \
-                 read_file with offset {} and wait for the result before you replace it.",
+                 read_file with offset {} and wait for the result before you replace it. If a line \
+                 is too long to be shown, delete the file in a call of its own.",
                 line + 1
             )),
             Some(Unseen::Secret) => Err(format!(
@@ -116,4 +127,8 @@ impl Drafted {
             None => site.has_changed_since_step(&self.write.path, None).await,
         }
     }
+}
+
+fn has_changed(name: &str) -> String {
+    format!("{name} has changed since you last looked. Read it first.")
 }

@@ -1,8 +1,8 @@
 //! What the model knows of the files at a site, and what has happened to them behind its back.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use turn_core::{CapturedAt, FileChange, FileChanges, FileRead, FileView, FilesSeen};
+use turn_core::{CapturedAt, FileChanges, FileRead, FileView, FilesSeen, Finding, Probe};
 
 use super::site::Site;
 use crate::digest::sha256;
@@ -41,23 +41,30 @@ impl Site {
             return true;
         }
         let changes = self.changes(step.marks.get(self.environment.name()).copied()).await;
-        path.strip_prefix(&self.cwd).is_ok_and(|path| changes.files.contains_key(path))
+        let names = [Some(path), now.and_then(|file| file.real_path.as_deref())];
+        let mut names = names.into_iter().filter_map(|name| name?.strip_prefix(&self.cwd).ok());
+        names.any(|name| changes.files.contains_key(name))
     }
 
     /// Runs a command of the model's. A file that goes meanwhile is not one that the user deleted.
     pub(super) async fn noting_deletions<T>(&self, command: impl Future<Output = T>) -> T {
-        if self.seen().is_none_or(|seen| seen.folders(self.environment.name()).is_empty()) {
-            return command.await;
-        }
-        let mark = self.changes(None).await.mark;
+        let known = self.seen().map(|seen| seen.files(self.environment.name()));
+        let there = self.found_to_be(Finding::Exists, known.unwrap_or_default()).await;
         let outcome = command.await;
-        for (path, change) in self.changes(Some(mark)).await.files {
-            let path = self.cwd.join(path);
-            if change == FileChange::Deleted && self.known(&path).is_some() {
-                self.note_written(&path, None, false);
-            }
+        for path in self.found_to_be(Finding::Missing, there).await {
+            self.note_written(&path, None, false);
         }
         outcome
+    }
+
+    async fn found_to_be(&self, wanted: Finding, paths: Vec<PathBuf>) -> Vec<PathBuf> {
+        if paths.is_empty() {
+            return paths;
+        }
+        let probes: Vec<Probe> = paths.iter().cloned().map(Probe::Exists).collect();
+        let findings = self.environment.inspect(&probes).await.unwrap_or_default();
+        let found = paths.into_iter().zip(findings).filter(|(_, finding)| *finding == wanted);
+        found.map(|(path, _)| path).collect()
     }
 
     async fn changes(&self, since: Option<u64>) -> FileChanges {

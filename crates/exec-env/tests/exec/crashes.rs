@@ -75,7 +75,10 @@ async fn a_patch_that_is_killed_is_undone_at_the_next_start() {
             expected.push(("0.orig".to_owned(), "old\n".to_owned()));
         }
         expected.sort();
-        local(&cwd).inspect(&[]).await.unwrap();
+        let (tell, told) = std::sync::mpsc::channel();
+        let local = local(&cwd).on_notice(move |notice| tell.send(notice.to_owned()).unwrap());
+        local.inspect(&[]).await.unwrap();
+        assert!(moment == "new" || told.try_recv().unwrap().contains("has been undone"));
         assert_eq!(files(&cwd), expected, "{moment}");
         assert_eq!(files(&cwd.with_file_name("notes")), []);
     }
@@ -114,4 +117,21 @@ async fn what_a_killed_command_planted_is_disarmed_at_the_next_start() {
         "{output}"
     );
     assert!(output.contains("\".git/hooks/pre-commit\""), "{output}");
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn hooks_set_up_after_a_power_cut_are_the_users() {
+    for (is_from_before_the_boot, stays) in [(true, true), (false, false)] {
+        let (_folder, cwd) = workspace();
+        let (note, hook) = (cwd.with_file_name("notes").join("a"), cwd.join(".git/hooks/update"));
+        [&note, &hook].iter().for_each(|it| fs::create_dir_all(it.parent().unwrap()).unwrap());
+        fs::write(&note, format!("command\0root\0{}\0\0", cwd.display())).unwrap();
+        if is_from_before_the_boot {
+            fs::File::open(&note).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+        }
+        fs::write(&hook, "").unwrap();
+        local(&cwd).recover().await;
+        assert_eq!((hook.exists(), note.exists()), (stays, false));
+    }
 }

@@ -67,6 +67,18 @@ async fn the_file_tools_ask_first_here_and_on_a_remote() {
 }
 
 #[tokio::test]
+async fn every_config_that_git_reads_loses_its_secrets() {
+    let bench = Bench::guarded().await;
+    bench.put("../outside/.gitconfig", "[include]\npath = more\n");
+    bench.put("../outside/more", "[github]\ntoken = hush\n");
+    bench.put(".git/config", "[remote \"a\"]\nurl = https://me:hush@git.test/a\n");
+    let shown = "[remote \"a\"]\nurl = https://git.test/a\n";
+    assert_eq!(bench.read(".git/config").await.unwrap(), shown);
+    let Some(bench) = confined(bench).await else { return };
+    assert_eq!(bench.shell("cat .git/config; grep -Rs hush .. || :").await.unwrap(), shown);
+}
+
+#[tokio::test]
 async fn no_command_inherits_a_credential_and_moved_stores_are_hidden() {
     let withheld = [
         ("MYSQL_PWD", "hush"),
@@ -75,6 +87,8 @@ async fn no_command_inherits_a_credential_and_moved_stores_are_hidden() {
         ("REDISCLI_AUTH", "hush"),
         ("SQL", "Server=db;Password=hush"),
         ("JDBC", "jdbc:postgresql://db/app?user=a&password=hush"),
+        ("MYSQL_DSN", "app:hush@tcp(db:3306)/app"),
+        ("DATABASE", "jdbc:oracle:thin:app/hush@db"),
         ("PEM", "-----BEGIN PRIVATE KEY-----\nhush"),
     ];
     let kept = [
@@ -82,6 +96,8 @@ async fn no_command_inherits_a_credential_and_moved_stores_are_hidden() {
         ("PIP_INDEX_URL", "https://hush@pypi.test/simple", "https://pypi.test/simple"),
         ("GIT_CONFIG_VALUE_0", "Authorization: Bearer hush", ""),
         ("MAX_TOKENS", "100", "100"),
+        ("JAVA_OPTS", "-Xmx2g -DtrustStorePassword=hush", "-Xmx2g"),
+        ("REPO_URL", "git@git.test:a/b", "git@git.test:a/b"),
         ("RUSTFLAGS", "-C link-arg=-s --cfg key=\"a\"", "-C link-arg=-s --cfg key=\"a\""),
     ];
     if role().is_none() {
@@ -101,6 +117,7 @@ async fn no_command_inherits_a_credential_and_moved_stores_are_hidden() {
     for (name, _, value) in kept {
         assert!(variables.lines().any(|line| line == format!("{name}={value}")), "{name}");
     }
+    assert_fails(Bench::local().await.shell(": ${DB_PASS?}").await, "not given $DB_PASS");
     let Some(bench) = confined(Bench::guarded().await).await else { return };
     assert_eq!(bench.shell("cat \"$KUBECONFIG\"").await.unwrap(), "");
 }

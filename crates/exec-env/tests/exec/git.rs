@@ -2,6 +2,8 @@
 
 use std::{fs, process::Command};
 
+use turn_core::Permissions;
+
 use crate::{
     bench::{Bench, REFUSED, Tether, assert_fails, confined},
     sandbox::{assert_denied, plain},
@@ -128,6 +130,36 @@ async fn a_new_repository_is_the_commands_until_the_user_works_in_it() {
     assert!(as_the_user(&bench, &format!("git status && {COMMIT}")));
     assert_fails(bench.shell("rm -rf .git").await, "Read-only");
     assert!(bench.user.details().is_empty());
+}
+
+#[tokio::test]
+#[ignore = "needs git"]
+async fn a_clean_build_can_delete_its_downloads_unless_the_user_has_worked_in_them() {
+    for (place, work, goes) in [
+        ("build/a", "git checkout -q --detach", true),
+        ("build/a", COMMIT, false),
+        ("build/a", "touch .git/hooks/pre-commit", false),
+        ("build/a", "git config alias.a status", false),
+        ("vendor/a", "true", false),
+    ] {
+        let Some(bench) = confined(plain(&[])).await else { return };
+        let origin = format!("git init -q ../origin && (cd ../origin && {COMMIT})");
+        let clone = format!("git clone -q ../origin {place} && cd {place}");
+        assert!(as_the_user(&bench, &format!("{origin} && {clone} && {work}")));
+        assert_eq!(bench.shell("rm -rf build vendor").await.is_ok(), goes, "{place}: {work}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs git"]
+async fn a_git_folder_that_is_opened_takes_commits_from_its_worktrees() {
+    let Some(mut bench) = confined(plain(&[])).await else { return };
+    assert!(as_the_user(&bench, &format!("git init -q && {COMMIT}")));
+    bench.permit(Permissions::default().writable_roots([".git"]));
+    for step in [COMMIT, "git worktree add -q tree", &format!("cd tree && {COMMIT}")] {
+        assert_eq!(bench.shell(step).await.unwrap(), "", "{step}");
+    }
+    assert_fails(bench.shell("touch .git/hooks/pre-commit").await, "Read-only");
 }
 
 #[tokio::test]

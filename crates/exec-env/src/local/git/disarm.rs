@@ -11,12 +11,15 @@ use super::config::{self, Setting};
 use crate::local::folder::{self, Folder};
 
 /// New ways to run a program keep being added to git, so only what is known to run none stays.
-const HARMLESS: &str = "advice.* branch.* color.* commit.gpgsign core.autocrlf core.bare core.eol \
-    core.filemode core.ignorecase core.logallrefupdates core.precomposeunicode core.quotepath \
-    core.repositoryformatversion core.safecrlf core.sparsecheckout core.sparsecheckoutcone \
-    core.symlinks extensions.* gc.auto index.* init.defaultbranch lfs.repositoryformatversion \
-    maintenance.auto pull.ff pull.rebase push.default remote.fetch remote.mirror \
-    remote.partialclonefilter remote.promisor remote.push remote.pushurl remote.tagopt remote.url \
+const HARMLESS: &str = "advice.* branch.* color.* commit.gpgsign commit.verbose core.autocrlf \
+    core.bare core.eol core.filemode core.ignorecase core.logallrefupdates core.longpaths \
+    core.precomposeunicode core.quotepath core.repositoryformatversion core.safecrlf \
+    core.sparsecheckout core.sparsecheckoutcone core.symlinks core.whitespace diff.algorithm \
+    diff.renames extensions.* fetch.prune fetch.prunetags gc.auto index.* init.defaultbranch \
+    lfs.repositoryformatversion log.date maintenance.auto merge.conflictstyle merge.ff pull.ff \
+    pull.rebase push.autosetupremote push.default push.followtags rebase.autosquash \
+    rebase.autostash remote.fetch remote.mirror remote.partialclonefilter remote.promisor \
+    remote.prune remote.push remote.pushurl remote.tagopt remote.url rerere.enabled status.* \
     submodule.active submodule.branch submodule.url tag.gpgsign user.email user.name";
 
 /// Renames a hook or a pointer. Its path is resolved but for its own name.
@@ -36,15 +39,11 @@ pub(super) fn config(path: &Path, is_writable: impl Fn(&Path) -> bool) -> io::Re
     // What a link leads to could be changed later, or be a file that the sandbox hides.
     let (settings, is_whole) =
         if path.is_symlink() { Default::default() } else { config::read(path) };
-    let is_harmless = |setting: &&Setting| {
-        let names = [setting.name(), format!("{}.*", setting.section)];
-        if names[0] == "core.worktree" {
-            return is_writable(&path.with_file_name("").join(&setting.value));
-        }
-        // An address such as `ext::sh` names a helper to run.
-        HARMLESS.split(' ').any(|it| names.iter().any(|name| name == it)) && !is_a_helper(setting)
+    let stays = |setting: &&Setting| match setting.name().as_str() {
+        "core.worktree" => is_writable(&path.with_file_name("").join(&setting.value)),
+        _ => is_harmless(setting),
     };
-    let kept: Vec<String> = settings.iter().filter(is_harmless).map(Setting::to_string).collect();
+    let kept: Vec<String> = settings.iter().filter(stays).map(Setting::to_string).collect();
     if is_whole && kept.len() == settings.len() {
         return Ok(false);
     }
@@ -54,6 +53,12 @@ pub(super) fn config(path: &Path, is_writable: impl Fn(&Path) -> bool) -> io::Re
     Ok(true)
 }
 
+pub(super) fn is_harmless(setting: &Setting) -> bool {
+    let names = [setting.name(), format!("{}.*", setting.section)];
+    HARMLESS.split(' ').any(|it| names.iter().any(|name| name == it)) && !is_a_helper(setting)
+}
+
+/// An address such as `ext::sh` names a helper to run.
 fn is_a_helper(setting: &Setting) -> bool {
     let helper = setting.value.split_once("::").map(|(helper, _)| helper);
     helper.is_some_and(|name| !name.contains(['/', '[', ' ']))

@@ -11,6 +11,6 @@ mod sweep;
 
 pub(super) use self::{
     repository::{Repository, has_the_parts},
-    search::{Search, around},
+    search::{Search, around, users_configs_in},
     sweep::{KIND, Sweep},
 };

@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::config;
+use super::{config, disarm};
 use crate::local::{
     folder,
     resolve::{links_in, resolve},
@@ -23,6 +23,10 @@ const HOOKS: &str = "applypatch-msg commit-msg fsmonitor-watchman p4-changelist 
 
 /// How many config files are followed for one repository.
 const MOST_CONFIGS: usize = 64;
+
+/// Where builds and package managers put what they fetch.
+const BUILD_FOLDERS: &str =
+    "_build _deps .build .cache .terraform .tox .venv build deps node_modules target venv";
 
 /// The file, in a repository that a sandboxed command made, with the state that it was left in.
 const MARK: &str = "turnstep-made";
@@ -113,6 +117,25 @@ impl Repository {
     /// Whether a sandboxed command made it, and nobody else has committed to it or configured it.
     pub(crate) fn is_the_sandboxs(&self) -> bool {
         read(&self.own.join(MARK)).is_some_and(|mark| mark == self.state().as_bytes())
+    }
+
+    /// Whether it is a clone in a build's folder with nothing of the user's in it, which a clean
+    /// build must be able to delete.
+    pub(crate) fn is_a_builds_download(&self, roots: &[PathBuf]) -> bool {
+        let inner = roots
+            .iter()
+            .filter_map(|root| self.entry.strip_prefix(root).ok())
+            .min_by_key(|it| it.as_os_str().len());
+        let is_built = |name: &OsStr| BUILD_FOLDERS.split(' ').any(|it| name == it);
+        let is_fetched = |line: &str| line.contains("\tclone: ") || line.contains("\tcheckout: ");
+        let has_only_fetched = |log: Vec<u8>| String::from_utf8_lossy(&log).lines().all(is_fetched);
+        inner.is_some_and(|it| it.iter().any(is_built))
+            && self.entry == self.common
+            && read(&self.own.join("logs/HEAD"))
+                .is_some_and(|log| !log.is_empty() && has_only_fetched(log))
+            && !self.own.join("refs/stash").exists()
+            && !hooks_in(&self.own.join("hooks")).any(|hook| folder::exists(&hook))
+            && config::read(&self.own.join("config")).0.iter().all(disarm::is_harmless)
     }
 
     pub(super) fn mark(&self) -> (PathBuf, String) {

@@ -33,6 +33,12 @@ pub(crate) fn around<'a>(folders: impl IntoIterator<Item = &'a Path>) -> Vec<Rep
     above.filter_map(|folder| Repository::of(folder.join(".git"))).collect()
 }
 
+/// The config files that git reads there, but for those that a sandboxed command may write.
+pub(crate) fn users_configs_in(cwd: &Path, home: Option<&Path>) -> Vec<PathBuf> {
+    let own = around([cwd]).into_iter().filter(|it| !it.is_the_sandboxs());
+    own.chain([Repository::elsewhere()]).flat_map(|it| it.code(home).configs).collect()
+}
+
 impl Search {
     /// Those that the roots lie in and those that lie in the roots, each before any within it.
     pub(crate) fn under(&self, roots: &[PathBuf]) -> io::Result<Vec<Repository>> {

@@ -5,7 +5,7 @@ use std::{
     ffi::{OsStr, OsString},
     io::{self, Write},
     path::{Path, PathBuf},
-    time::SystemTime,
+    time::{Duration, SystemTime},
 };
 
 use rustix::fs::AtFlags;
@@ -64,7 +64,10 @@ impl Sweep {
         let all = |wanted: &'static str| {
             pairs.iter().filter(move |[tag, _]| tag == wanted).map(|[_, path]| PathBuf::from(path))
         };
-        let ended_at = note.file.metadata().and_then(|it| it.modified()).ok().filter(|_| stage > 0);
+        let noted_at = note.file.metadata().and_then(|it| it.modified()).ok();
+        // No end was noted if the machine went down.
+        let ended_at =
+            if stage > 0 { noted_at } else { booted_at().filter(|it| Some(*it) > noted_at) };
         let [roots, pinned_links] = ["root", "link"].map(|tag| all(tag).collect());
         let (sealed, home) = (all("sealed").collect(), all("home").next());
         let news =
@@ -96,8 +99,8 @@ impl Sweep {
         }
         (!names.is_empty()).then(|| {
             format!(
-                "Git would run these hooks or settings outside the sandbox, so they were moved to \
-                 files that end in `.disarmed`: {}. If the user wants them, set them with `escalate`.",
+                "Git could run these hooks or settings, which appeared while a sandboxed command \
+                 ran, so they were moved to files that end in `.disarmed`: {}.",
                 names.join(", ")
             )
         })
@@ -171,4 +174,10 @@ impl Sweep {
         self.roots.iter().chain(&self.temp).any(|root| real.starts_with(root))
             && !real.ancestors().any(|up| self.sealed.contains(up))
     }
+}
+
+fn booted_at() -> Option<SystemTime> {
+    let figures = std::fs::read_to_string("/proc/stat").ok()?;
+    let seconds = figures.lines().find_map(|line| line.strip_prefix("btime "))?.parse().ok()?;
+    SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(seconds))
 }
