@@ -56,7 +56,8 @@ impl Agent {
         // What format 1 holds stays valid if this fails.
         let _ = Review::migrate(&loaded);
 
-        let reloader = Reloader::new(loader, &loaded, local.clone(), notices.clone());
+        let reloader =
+            Reloader::new(loader, &loaded, servers.clone(), local.clone(), notices.clone());
         let remotes = remotes(&loaded, &reloader)?;
         let mcp = McpRuntime::builder().servers(servers).reload_from(reloader.clone());
         let mcp = mcp.optional_grace(grace(&loaded.config)).start().await;
@@ -69,7 +70,7 @@ impl Agent {
         let builder = Session::builder(model).system(SYSTEM).environment(self.local.clone());
         let builder = self.remotes.iter().cloned().fold(builder, SessionBuilder::environment);
         builder
-            .permissions(self.loaded.permissions())
+            .permissions(self.loaded.config.permissions())
             .retries(self.loaded.retries())
             .sources(|it| self.sources(it))
     }

@@ -33,7 +33,7 @@ pub(crate) fn server(
     if !cfg!(target_os = "linux") {
         return Err(Error::failed("its code has changed, and there is no sandbox to run it in"));
     }
-    let mut permissions = loaded.permissions();
+    let mut permissions = loaded.config.permissions();
     if permissions.sandbox == SandboxMode::DangerFullAccess {
         permissions.sandbox = SandboxMode::WorkspaceWrite;
     }

@@ -81,13 +81,6 @@ impl Variables {
         variables
     }
 
-    /// The names of ours that commands do not get.
-    pub(crate) fn missing(&self) -> Vec<String> {
-        let given = self.for_command();
-        let names = env::vars_os().map(|(name, _)| name).filter(|name| !given.contains_key(name));
-        names.filter_map(|name| name.into_string().ok()).collect()
-    }
-
     pub(crate) fn for_transport(&self) -> impl Iterator<Item = (OsString, OsString)> {
         self.unmarked().filter(|(name, _)| {
             let name = upper_case(name);
@@ -108,6 +101,12 @@ impl fmt::Debug for Variables {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Variables").field("withheld", &self.withheld).finish_non_exhaustive()
     }
+}
+
+/// The names of ours that are not among those `given`.
+pub(crate) fn missing_from(given: &BTreeMap<OsString, OsString>) -> Vec<String> {
+    let names = env::vars_os().map(|(name, _)| name).filter(|name| !given.contains_key(name));
+    names.filter_map(|name| name.into_string().ok()).collect()
 }
 
 /// A URL keeps all but its login, as a build that lost its private index would try the public one.

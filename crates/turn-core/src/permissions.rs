@@ -1,4 +1,4 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -42,6 +42,15 @@ impl Permissions {
     #[must_use]
     pub fn writable_roots(self, roots: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
         Self { writable_roots: roots.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// The further folders as absolute paths. A relative one starts at `cwd`, and `~` is `home`.
+    pub fn writable_paths(&self, cwd: &Path, home: Option<&Path>) -> Vec<PathBuf> {
+        let absolute = |root: &PathBuf| match root.strip_prefix("~") {
+            Ok(rest) => Some(home?.join(rest)),
+            Err(_) => Some(cwd.join(root)),
+        };
+        self.writable_roots.iter().filter_map(absolute).collect()
     }
 }
 

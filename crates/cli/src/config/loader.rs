@@ -108,17 +108,17 @@ impl Loader {
     }
 }
 
-impl Loaded {
+impl Config {
     pub(crate) fn permissions(&self) -> Permissions {
-        let Config { sandbox_mode, approval_policy, sandbox_workspace_write: more, .. } =
-            &self.config;
         Permissions::default()
-            .sandbox(*sandbox_mode)
-            .approval(*approval_policy)
-            .network_access(more.network_access)
-            .writable_roots(&more.writable_roots)
+            .sandbox(self.sandbox_mode)
+            .approval(self.approval_policy)
+            .network_access(self.sandbox_workspace_write.network_access)
+            .writable_roots(&self.sandbox_workspace_write.writable_roots)
     }
+}
 
+impl Loaded {
     /// An error about the key at `path`, which says where that is written.
     pub(crate) fn error_at(&self, path: &[&str], message: impl std::fmt::Display) -> Error {
         let layer = self.layers.iter().rfind(|layer| layer.get(path).is_some());

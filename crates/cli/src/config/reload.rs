@@ -31,9 +31,14 @@ struct State {
 }
 
 impl Reloader {
-    pub(crate) fn new(loader: Loader, loaded: &Loaded, local: Local, notices: Notices) -> Self {
-        let (stamps, activity, servers) =
-            (loaded.stamps.clone(), local.activity(), loaded.servers().0);
+    pub(crate) fn new(
+        loader: Loader,
+        loaded: &Loaded,
+        servers: Servers,
+        local: Local,
+        notices: Notices,
+    ) -> Self {
+        let (stamps, activity) = (loaded.stamps.clone(), local.activity());
         let state =
             State { loader, stamps, has_new_plugins: false, local, activity, servers, notices };
         Self(Arc::new(Mutex::new(state)))

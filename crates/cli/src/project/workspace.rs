@@ -26,10 +26,7 @@ pub(crate) struct Workspace {
 impl Workspace {
     pub(crate) fn new(dirs: &Dirs, config: &Config) -> Self {
         let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
-        let more = config.sandbox_workspace_write.writable_roots.iter().map(|root| {
-            let in_home = root.strip_prefix("~").ok().zip(home.as_ref());
-            in_home.map_or_else(|| dirs.cwd.join(root), |(rest, home)| home.join(rest))
-        });
+        let more = config.permissions().writable_paths(&dirs.cwd, home.as_deref()).into_iter();
         // With all of the user's home writable, every program of theirs would count as the project's.
         let is_narrow = |root: &PathBuf| !home.as_ref().is_some_and(|home| home.starts_with(root));
         let project =

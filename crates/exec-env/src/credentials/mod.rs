@@ -12,16 +12,17 @@ pub(crate) use self::{
     stores::{Kind, Store, in_home, on_this_machine},
 };
 
-/// Gives what the model may see of a file that is known by any of these `names`.
+/// Gives what the model may see of a file that was reached by way of `links`.
 pub(crate) fn screen(
     file: FileRead,
-    names: &[PathBuf],
+    links: &[PathBuf],
     stores: &[Store],
     access: Access<'_>,
 ) -> Result<FileRead, MachineError> {
+    let names = || links.iter().chain(&file.real_path);
     let is_in = |store: &&Store| match store.kind {
-        Kind::Secrets => names.iter().any(|name| name.starts_with(&store.path)),
-        _ => names.contains(&store.path),
+        Kind::Secrets => names().any(|name| name.starts_with(&store.path)),
+        _ => names().any(|name| *name == store.path),
     };
     let applies = |store: &&Store| {
         access.permissions.sandbox != SandboxMode::DangerFullAccess
@@ -31,7 +32,7 @@ pub(crate) fn screen(
         return Ok(file);
     };
     if store.kind == Kind::Secrets {
-        let path = names.last().unwrap_or(&store.path);
+        let path = names().last().unwrap_or(&store.path);
         return access
             .require(format!("This reads {path:?}, which holds credentials."))
             .map(|()| file);

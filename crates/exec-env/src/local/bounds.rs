@@ -38,10 +38,7 @@ impl Bounds {
             bounds.hidden.push(real);
         }
         if access.permissions.sandbox == SandboxMode::WorkspaceWrite {
-            let more = access.permissions.writable_roots.iter().filter_map(|root| {
-                root.strip_prefix("~")
-                    .map_or(Some(access.cwd.join(root)), |it| Some(home?.join(it)))
-            });
+            let more = access.permissions.writable_paths(access.cwd, home).into_iter();
             bounds.policy.temp = temp.as_deref().map(resolve).transpose()?.map(|temp| temp.real);
             bounds.open(resolve(access.cwd)?, more.chain(temp));
             // A config file is often a link into a repository of dotfiles, which may be the workspace.

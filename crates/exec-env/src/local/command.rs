@@ -1,6 +1,8 @@
 //! One local command, from the decision to confine it to the end of its last background job.
 
 use std::{
+    collections::BTreeMap,
+    ffi::OsString,
     io,
     path::Path,
     pin::pin,
@@ -23,7 +25,10 @@ use super::{
     confinement::{Confinement, OwedSweep},
     job::Job,
 };
-use crate::{failure::cannot_run, variables::without_secret};
+use crate::{
+    failure::cannot_run,
+    variables::{missing_from, without_secret},
+};
 
 const CHUNK: usize = 64 * 1024;
 
@@ -39,14 +44,15 @@ pub(super) async fn run(
     if local.shared.closing.is_cancelled() {
         return Err(cannot_run("its environment has shut down"));
     }
-    let Started { job, owed, mut output, note } = start(local, command, access).await?;
+    let variables = local.variables.for_command();
+    let Started { job, owed, mut output, note } = start(local, command, &variables, access).await?;
     let stop = local.shared.closing.child_token();
     let stop_on_drop = stop.clone().drop_guard();
     let (report, mut ended) = oneshot::channel();
     local.shared.tasks.spawn(supervise(job, owed, report, stop.clone()));
     local.shared.activity.fetch_add(1, SeqCst);
 
-    let (missing, mut missed) = (local.variables.missing(), None);
+    let (missing, mut missed) = (missing_from(&variables), None);
     let mut on_output = |bytes: &[u8]| {
         missed = missed.or_else(|| missing.iter().find(|name| is_a_word_of(name, bytes)));
         report_output(bytes);
@@ -127,10 +133,11 @@ struct Started {
 async fn start(
     local: &Local,
     command: ShellCommand<'_>,
+    variables: &BTreeMap<OsString, OsString>,
     access: Access<'_>,
 ) -> Result<Started, MachineError> {
     let mode = access.permissions.sandbox;
-    let prepare = || prepare(local, command.script, access.cwd).map_err(cannot_run);
+    let prepare = || prepare(local, command.script, variables, access.cwd).map_err(cannot_run);
     if mode != SandboxMode::DangerFullAccess {
         let reason = if command.escalate {
             "This command runs outside the sandbox.".to_owned()
@@ -159,7 +166,12 @@ fn confined(command: Command, confinement: Confinement) -> Result<Confined, Mach
     Ok(started.map_err(cannot_run)?.map(|job| (job, owed)))
 }
 
-fn prepare(local: &Local, script: &str, cwd: &Path) -> io::Result<(Command, Receiver)> {
+fn prepare(
+    local: &Local,
+    script: &str,
+    variables: &BTreeMap<OsString, OsString>,
+    cwd: &Path,
+) -> io::Result<(Command, Receiver)> {
     // Models write for bash, whatever they are told.
     let shell = ["/bin/bash", "/usr/bin/bash"].into_iter().find(|path| Path::new(path).exists());
     let (output, input) = io::pipe()?;
@@ -168,7 +180,7 @@ fn prepare(local: &Local, script: &str, cwd: &Path) -> io::Result<(Command, Rece
         .args(["-c", "--", script])
         .current_dir(cwd)
         .env_clear()
-        .envs(local.variables.for_command())
+        .envs(variables)
         .env("PWD", cwd)
         .env("TMPDIR", local.temp()?)
         .stdin(Stdio::null())

@@ -21,7 +21,7 @@ use crate::failure::{cannot_read, cannot_write, check_distinct, too_large};
 /// The folders of the user's home that can be read even if all of that home is protected.
 const SKILLS: [&str; 2] = [".agents", ".codex/skills"];
 
-/// Gives the file, and every name that it was reached by, the real one last.
+/// Gives the file, and the links that it was reached by.
 pub(super) fn read(
     path: &Path,
     limit: usize,
@@ -42,8 +42,8 @@ pub(super) fn read(
         let mut file = FileRead::from(Bytes::from(folder::read_past(&opened, limit)?));
         (file.is_link, file.changed_at) =
             (path.is_symlink(), Some(FileStamp::changed_at(&opened.metadata()?)));
-        file.real_path = Some(real.clone());
-        io::Result::Ok(Some((file, links.into_iter().chain([real]).collect())))
+        file.real_path = Some(real);
+        io::Result::Ok(Some((file, links)))
     };
     match reading().map_err(|error| cannot_read(path, error))? {
         Some((file, _)) if file.bytes.len() > limit => Err(too_large(path, limit)),

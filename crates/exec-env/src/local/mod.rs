@@ -289,10 +289,13 @@ impl Machine for Local {
         let (skills, home) = (self.home(), self.users_home());
         let cwd = access.cwd.to_owned();
         let reading = blocking(move || {
-            (files::read(&owned, limit, &protected, skills.as_deref()), covers::stores(home, &cwd))
+            let found = files::read(&owned, limit, &protected, skills.as_deref())?;
+            Ok(found.map(|(file, links)| (file, links, covers::stores(home, &cwd))))
         });
-        let (found, stores) = reading.await.map_err(|error| cannot_read(path, error))?;
-        found?.map(|(file, names)| credentials::screen(file, &names, &stores, access)).transpose()
+        let found = reading.await.map_err(|error| cannot_read(path, error))??;
+        found
+            .map(|(file, links, stores)| credentials::screen(file, &links, &stores, access))
+            .transpose()
     }
 
     async fn write(&self, writes: &[FileWrite], access: Access<'_>) -> Result<(), MachineError> {

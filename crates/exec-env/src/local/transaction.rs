@@ -19,7 +19,7 @@ use super::{
     folder::{self, Folder, exists, link, remove, rename},
     unfinished::{Abandoned, Note, Unfinished},
 };
-use crate::{digest::sha256, failure::cannot_write};
+use crate::{action::action_of, digest::sha256, failure::cannot_write};
 
 /// The first field of a batch's note.
 pub(super) const KIND: &str = "edit";
@@ -92,14 +92,9 @@ impl Batch {
     fn plan(writes: &[Write]) -> Self {
         let swap = |Write { asked, entry, .. }: &Write| {
             let spare = entry.with_file_name(format!(".turnstep-{:016x}", fastrand::u64(..)));
-            let action = match (&asked.before, &asked.after) {
-                (_, None) => "remove",
-                (None, _) => "create",
-                _ => "replace",
-            };
             let sha256 = sha256(asked.after.as_deref().unwrap_or_default()).into();
             let (entry, old) = (entry.clone(), spare.with_extension("old"));
-            Swap { entry, new: spare, old, action: action.into(), sha256 }
+            Swap { entry, new: spare, old, action: action_of(asked).into(), sha256 }
         };
         let missing = writes
             .iter()

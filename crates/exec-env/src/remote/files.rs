@@ -15,17 +15,17 @@ use super::{
     workers::Workers,
 };
 use crate::{
+    action::action_of,
     digest::sha256,
     failure::{cannot_read, cannot_write, check_distinct, content_of},
     policy::Policy,
 };
 
-/// Gives the file, and its path with every link resolved.
 pub(super) async fn read(
     workers: &Workers,
     path: &Path,
     limit: usize,
-) -> Result<Option<(FileRead, PathBuf)>, MachineError> {
+) -> Result<Option<FileRead>, MachineError> {
     let probes = [Probe::Read { path: path.to_owned(), limit, within: None }];
     let (mut script, asked_at) = (inspect::script(&probes), SystemTime::now());
     script.call("ts_status", &[raw(path)]);
@@ -36,7 +36,8 @@ pub(super) async fn read(
         let mut words = status.tag.split(' ');
         file.is_link = words.next() == Some("link");
         file.changed_at = age(words).and_then(|age| asked_at.checked_sub(age));
-        (file, path_from(status.data))
+        file.real_path = Some(path_from(status.data));
+        file
     }))
 }
 
@@ -134,11 +135,7 @@ fn transaction(writes: &[FileWrite], places: &[Place]) -> Script {
         writes.iter().zip(places.iter().zip(&spares)).enumerate()
     {
         let sum = write.before.as_deref().map(sha256).unwrap_or_default();
-        let action = match (&write.before, &write.after) {
-            (_, None) => "remove",
-            (None, _) => "create",
-            _ => "replace",
-        };
+        let action = action_of(write);
         let (number, entry) = (number.to_string(), raw(&place.entry));
         script.call(
             "ts_expect",

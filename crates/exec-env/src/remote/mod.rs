@@ -144,10 +144,8 @@ impl Machine for Remote {
         // Where commands run unasked, they can read anything.
         let home = self.home().filter(|_| !self.dialer.settings.is_sandbox);
         let stores = home.as_deref().map(credentials::in_home).unwrap_or_default();
-        let Some((file, real)) = files::read(&self.workers, path, limit).await? else {
-            return Ok(None);
-        };
-        credentials::screen(file, &[path.to_owned(), real], &stores, access).map(Some)
+        let found = files::read(&self.workers, path, limit).await?;
+        found.map(|file| credentials::screen(file, &[path.to_owned()], &stores, access)).transpose()
     }
 
     async fn write(&self, writes: &[FileWrite], access: Access<'_>) -> Result<(), MachineError> {

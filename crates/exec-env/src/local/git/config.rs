@@ -2,9 +2,7 @@
 
 use std::{fmt, iter::Peekable, path::Path, str::Chars};
 
-use crate::local::{folder, resolve::resolve};
-
-const LARGEST: usize = 1 << 20;
+use super::{LARGEST, read_small};
 
 /// Git ignores the case of sections and keys, so those are in lower case.
 #[derive(Debug, Clone, PartialEq)]
@@ -17,8 +15,7 @@ pub(super) struct Setting {
 
 /// The settings up to the first mistake, and whether that is all of the file.
 pub(super) fn read(path: &Path) -> (Vec<Setting>, bool) {
-    let file = resolve(path).and_then(|it| folder::open(&it.real)).ok().flatten();
-    match file.and_then(|file| folder::read_past(&file, LARGEST).ok()) {
+    match read_small(path) {
         Some(bytes) => {
             let (settings, is_whole) = parse(&String::from_utf8_lossy(&bytes));
             (settings, is_whole && bytes.len() <= LARGEST)

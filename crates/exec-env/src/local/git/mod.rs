@@ -9,8 +9,19 @@ mod repository;
 mod search;
 mod sweep;
 
+use std::path::Path;
+
 pub(super) use self::{
     repository::{Repository, has_the_parts},
     search::{Search, around, users_configs_in},
     sweep::{KIND, Sweep},
 };
+use super::{folder, resolve::resolve};
+
+/// Git itself reads no larger `.git` file.
+const LARGEST: usize = 1 << 20;
+
+/// Gives more than `LARGEST` bytes if the file is larger.
+fn read_small(path: &Path) -> Option<Vec<u8>> {
+    folder::read_past(&folder::open(&resolve(path).ok()?.real).ok()??, LARGEST).ok()
+}

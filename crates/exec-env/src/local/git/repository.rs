@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{config, disarm};
+use super::{config, disarm, read_small};
 use crate::local::{
     folder,
     resolve::{links_in, resolve},
@@ -116,7 +116,7 @@ impl Repository {
 
     /// Whether a sandboxed command made it, and nobody else has committed to it or configured it.
     pub(crate) fn is_the_sandboxs(&self) -> bool {
-        read(&self.own.join(MARK)).is_some_and(|mark| mark == self.state().as_bytes())
+        read_small(&self.own.join(MARK)).is_some_and(|mark| mark == self.state().as_bytes())
     }
 
     /// Whether it is a clone in a build's folder with nothing of the user's in it, which a clean
@@ -131,7 +131,7 @@ impl Repository {
         let has_only_fetched = |log: Vec<u8>| String::from_utf8_lossy(&log).lines().all(is_fetched);
         inner.is_some_and(|it| it.iter().any(is_built))
             && self.entry == self.common
-            && read(&self.own.join("logs/HEAD"))
+            && read_small(&self.own.join("logs/HEAD"))
                 .is_some_and(|log| !log.is_empty() && has_only_fetched(log))
             && !self.own.join("refs/stash").exists()
             && !hooks_in(&self.own.join("hooks")).any(|hook| folder::exists(&hook))
@@ -182,15 +182,10 @@ fn users_configs(home: Option<&Path>) -> impl Iterator<Item = PathBuf> {
 
 /// Git drops only the line's end from such a file, and any NUL ends the path.
 fn follow(file: &Path, prefix: &[u8]) -> Option<PathBuf> {
-    let bytes = read(file)?;
+    let bytes = read_small(file)?;
     let mut path = bytes.strip_prefix(prefix)?;
     while let [rest @ .., b'\n' | b'\r'] = path {
         path = rest;
     }
     Some(file.parent()?.join(OsStr::from_bytes(path.split(|byte| *byte == 0).next()?)))
-}
-
-/// Git itself reads no larger `.git` file.
-fn read(path: &Path) -> Option<Vec<u8>> {
-    folder::read_past(&folder::open(&resolve(path).ok()?.real).ok()??, 1 << 20).ok()
 }

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use step_capture::FileStamp;
 
 use super::{Repository, has_the_parts};
+use crate::local::folder::exists;
 
 const MOST_FOLDERS: usize = 1_000_000;
 
@@ -91,8 +92,7 @@ impl Listing {
                 listing.folders.push(name);
             }
         }
-        listing.is_git_folder =
-            has_head && has_the_parts(|name| folder.join(name).symlink_metadata().is_ok());
+        listing.is_git_folder = has_head && has_the_parts(|name| exists(&folder.join(name)));
         if listing.is_git_folder && folder.iter().any(|name| name == ".git") {
             listing.folders.retain(|name| name != "objects");
         }
