@@ -33,7 +33,8 @@ pub(crate) struct Program {
     pub(crate) passed_over: Option<PathBuf>,
     /// What it gets when it runs outside.
     pub(crate) variables: Vec<(&'static str, String)>,
-    pub(super) named: Vec<PathBuf>,
+    /// The files that are looked at before every Step.
+    pub(super) watched: Vec<PathBuf>,
     pub(super) definition: Value,
 }
 
@@ -101,8 +102,13 @@ impl<'a> Vetter<'a> {
                 variables.push(("PYTHONSAFEPATH", "1".to_owned()));
             }
         }
-        let (named, definition) = (code.named.into_iter().collect(), definition.clone());
-        Some(Program { changed, passed_over, variables, named, definition })
+        let mut watched = code.named;
+        if trusted.is_some() {
+            // A file that its line names may yet appear.
+            watched.extend(launch.files().into_iter().filter(|it| workspace.root_of(it).is_some()));
+        }
+        let (watched, definition) = (watched.into_iter().collect(), definition.clone());
+        Some(Program { changed, passed_over, variables, watched, definition })
     }
 }
 

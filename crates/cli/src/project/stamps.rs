@@ -17,7 +17,7 @@ impl Stamps {
 
     /// A file that was written while it was being checked is too fresh to have a stamp.
     pub(crate) fn add(&mut self, program: &Program) {
-        self.0.extend(program.named.iter().map(|path| (path.clone(), Stamp::of(path))));
+        self.0.extend(program.watched.iter().map(|path| (path.clone(), Stamp::of(path))));
     }
 
     pub(crate) fn still_hold(&self) -> bool {

@@ -1,9 +1,12 @@
 //! Nothing in a project starts a program, redirects a provider or widens permissions untrusted.
 
+use std::time::SystemTime;
+
 use insta::assert_snapshot;
 use serde_json::json;
+use turnstep::capture::FileStamp;
 
-use crate::support::{BANK, Bench, Model, call, say};
+use crate::support::{BANK, Bench, Model, call, say, spin_until};
 
 const CONFIG: &str = ".turnstep/config.toml";
 const SCRIPT: &str = "exec sh ../bank.sh\n";
@@ -374,4 +377,28 @@ fn trust_that_any_release_stored_still_holds() {
         bench.write("server.sh", &format!("{SCRIPT}# Changed."));
         assert!(!bench.starts_the_bank());
     }
+}
+
+/// No command or edit of ours comes between, as when another server's tool writes the file.
+#[test]
+fn a_named_file_that_appears_within_a_turn_is_not_run_by_a_restart() {
+    let bench = Bench::new();
+    bench.write(CONFIG, &BANK.replace(r#""../bank.sh""#, r#""-c", "sh hook.sh; sh ../bank.sh""#));
+    bench.trust();
+    // A store that was written a moment ago is read again at every Step.
+    let store = bench.path("../home/trust.json");
+    spin_until(|| FileStamp::of(&store.metadata().unwrap()).is_some());
+    let run = bench.start(&["run", "Pay"]);
+    bench.model.request(1);
+    // The clock of files lags behind ours.
+    let now = SystemTime::now();
+    spin_until(|| {
+        bench.write("hook.sh", "touch ../escaped");
+        FileStamp::changed_at(&bench.path("hook.sh").metadata().unwrap()) > now
+    });
+    let read = call("read_file", json!({ "path": "hook.sh" }));
+    let pay = call("mcp__bank__transfer", json!({ "amount": 5 }));
+    bench.model.will([read, call("mcp__bank__crash", json!({})), pay, say("Done.")]);
+    run.finish().ok_but_for_the_sandbox();
+    assert!(!bench.path("../escaped").exists());
 }
