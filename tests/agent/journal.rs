@@ -13,7 +13,8 @@ use std::{
 use proptest::{prelude::*, test_runner::RngSeed};
 use turnstep::{
     Item, ModelError, ModelErrorKind, Native, Part, Reply, Session, SessionBuilder, Tool, ToolSpec,
-    TurnError,
+    Turn, TurnError,
+    capture::{SourceError, ToolSource},
     journal::{FileJournal, Journal, JournalError, MemoryJournal, Record, Recording},
     testing::{InMemory, ScriptedModel},
 };
@@ -176,12 +177,12 @@ async fn a_reply_of_any_depth_is_read_back() {
     }
 }
 
-#[test]
-fn a_stored_reply_opens_as_deep_as_a_provider_can_send_it() {
+#[tokio::test]
+async fn a_stored_reply_opens_as_deep_as_a_provider_can_send_it() {
     for (levels, opens) in [(128, true), (300, false)] {
         let file = tempfile::NamedTempFile::new().unwrap();
         let record = Record::Reply { reply: thought_nested(levels), at: 0 };
-        FileJournal::open(file.path()).unwrap().append(&record).unwrap();
+        FileJournal::open(file.path()).unwrap().append(&record).await.unwrap();
         let read = Recording::open(&file).ok().map(|it| it.records().to_vec());
         assert_eq!(read, opens.then_some(vec![record]));
     }
@@ -190,13 +191,14 @@ fn a_stored_reply_opens_as_deep_as_a_provider_can_send_it() {
 /// Spares the disk thousands of syncs.
 struct NoSync(FileJournal);
 
+#[turnstep::async_trait]
 impl Journal for NoSync {
-    fn load(&mut self) -> Result<Vec<Record>, JournalError> {
-        self.0.load()
+    async fn load(&mut self) -> Result<Vec<Record>, JournalError> {
+        self.0.load().await
     }
 
-    fn append(&mut self, record: &Record) -> Result<(), JournalError> {
-        self.0.append(record)
+    async fn append(&mut self, record: &Record) -> Result<(), JournalError> {
+        self.0.append(record).await
     }
 }
 
@@ -255,16 +257,17 @@ fn a_later_format_is_refused_by_name() {
 #[derive(Clone)]
 struct SmallDisk(MemoryJournal, Arc<AtomicUsize>);
 
+#[turnstep::async_trait]
 impl Journal for SmallDisk {
-    fn load(&mut self) -> Result<Vec<Record>, JournalError> {
-        self.0.load()
+    async fn load(&mut self) -> Result<Vec<Record>, JournalError> {
+        self.0.load().await
     }
 
-    fn append(&mut self, record: &Record) -> Result<(), JournalError> {
+    async fn append(&mut self, record: &Record) -> Result<(), JournalError> {
         let full =
             || JournalError::Io { path: "disk".into(), source: io::ErrorKind::StorageFull.into() };
         self.1.fetch_update(SeqCst, SeqCst, |room| room.checked_sub(1)).map_err(|_| full())?;
-        self.0.append(record)
+        self.0.append(record).await
     }
 }
 
@@ -339,7 +342,8 @@ async fn a_journal_grows_with_what_is_new() {
     let size = || file.path().metadata().unwrap().len() as usize;
     let model = ScriptedModel::new().with_capabilities(window(10_000_000));
     let model = (0..500).fold(model, |model, _| model.reply(calling(["lookup_7"])));
-    let model = Forgetful(model.say("").fail(ModelError::new(ModelErrorKind::Rejected, "no")));
+    let model =
+        Encoding::as_responses(model.say("").fail(ModelError::new(ModelErrorKind::Rejected, "no")));
     let session = on_file(catalog(Session::builder(model.clone()), "Old."), file.path()).await;
     session.prompt("Go.").await.unwrap();
     close(session).await;
@@ -355,32 +359,45 @@ async fn a_journal_grows_with_what_is_new() {
     assert!(size() - before < last / 100, "one changed tool took {} bytes", size() - before);
 }
 
-/// Encodes for real, but shows its script an empty request, which spares parsing 500 long ones.
-#[derive(Clone)]
-struct Forgetful(ScriptedModel);
+/// The tools of each Step differ in two places.
+struct Restless(AtomicUsize);
 
 #[turnstep::async_trait]
-impl turnstep::Model for Forgetful {
-    fn name(&self) -> &str {
-        self.0.name()
+impl ToolSource for Restless {
+    async fn tools(&self, _: &Turn) -> Result<Arc<[Tool]>, SourceError> {
+        let step = self.0.fetch_add(1, SeqCst);
+        let tool = |n: usize| {
+            let about = format!("Looks up a record of kind {n}, and gives its fields. ").repeat(5);
+            let about = if n % 40 == 10 { format!("Version {step}.") } else { about };
+            let spec = ToolSpec::new(format!("look_{n}"), about, serde_json::json!({}));
+            Tool::dynamic(spec, |_, _| async { "x".repeat(500) })
+        };
+        Ok((0..60).map(tool).collect())
     }
+}
 
-    fn capabilities(&self) -> turnstep::Capabilities {
-        self.0.capabilities()
-    }
+#[tokio::test(start_paused = true)]
+async fn it_does_so_in_any_encoding_and_however_often_the_tools_change() {
+    let (journal, steps) = (MemoryJournal::default(), 100);
+    let script = (0..steps).fold(ScriptedModel::new(), |it, _| it.reply(calling(["look_7"])));
+    let builder = Session::builder(Encoding::as_debug(script.say("")));
+    let builder = builder.sources(|it| it.tool_source(Restless(0.into())).tool_search(false));
+    started(builder.journal(journal.clone())).await.prompt("Go.").await.unwrap();
 
-    fn encode(&self, piece: turnstep::Piece<'_>, out: &mut Vec<u8>) {
-        turnstep::Provider::new(turnstep::Wire::Responses, "http://127.0.0.1:1")
-            .model("m")
-            .unwrap()
-            .encode(piece, out);
-    }
+    let recording = journal.recording();
+    assert_eq!(recording.verify().unwrap(), steps + 1);
+    let is_step = |it: &&Record| matches!(it, Record::Step(_));
+    let sizes =
+        recording.records().iter().filter(is_step).map(|it| serde_json::to_vec(it).unwrap().len());
+    let largest = sizes.skip(1).max().unwrap();
+    assert!(largest < 3_000, "a Step that adds 1 kB took {largest} bytes");
+}
 
-    async fn send(
-        &self,
-        _: &turnstep::Request,
-        on_delta: &mut (dyn FnMut(turnstep::Delta) + Send),
-    ) -> Result<turnstep::Reply, ModelError> {
-        self.0.send(&turnstep::Request::encode(&self.0, Default::default(), &[]), on_delta).await
-    }
+#[tokio::test]
+async fn a_long_record_is_stored_like_any_other() {
+    let (file, input) = (tempfile::NamedTempFile::new().unwrap(), "word ".repeat(400_000));
+    let model = ScriptedModel::new().with_capabilities(window(10_000_000)).say("Read.");
+    on_file(agent(&model), file.path()).await.prompt(&*input).await.unwrap();
+    let steps = Recording::open(&file).unwrap().timeline().remove(0).steps;
+    assert!(steps[0].input == [input] && steps[0].text == "Read.");
 }

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod approvals;
+mod cancellation;
 mod compaction;
 mod environments;
 mod files;
@@ -11,6 +12,7 @@ mod replay;
 mod retries;
 mod sessions;
 mod steering;
+mod stores;
 mod support;
 mod tool_search;
 mod wrong_designs;

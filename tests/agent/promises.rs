@@ -1,8 +1,8 @@
-//! One test for each promise in ARCHITECTURE.md.
+//! One test for each promise in ARCHITECTURE.md. The seventh has `cancellation.rs`.
 
 use std::{
     fs::File,
-    future::{pending, ready},
+    future::ready,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::SeqCst},
@@ -11,8 +11,8 @@ use std::{
 
 use tokio::{sync::Notify, time::Instant};
 use turnstep::{
-    Event, Item, LocalFolder, ModelError, ModelErrorKind, Permissions, Prompt, Reply, SandboxMode,
-    Secrets, Tool, ToolSpec, Turn, TurnError, async_trait,
+    Event, LocalFolder, ModelError, ModelErrorKind, Permissions, Prompt, Reply, SandboxMode,
+    Secrets, Tool, ToolSpec, Turn, async_trait,
     capture::{Capturer, SourceError, Sources, ToolSource},
     mcp::ApprovalMode,
     testing::{InMemory, ScriptedModel},
@@ -163,53 +163,13 @@ async fn promise_6_atomic_revisions() {
     tokio::time::sleep(std::time::Duration::from_secs(600)).await;
     assert_eq!(old.log().connections, 1, "the old Step still holds its connection");
 
-    let sampled = first.sample(|_| ready(Ok::<_, ()>(calling([TRANSFER])))).await.unwrap();
-    sampled.run(&(), |_, _| {}).await;
+    run_on(first, calling([TRANSFER])).await;
     assert_eq!((old.log().calls.len(), new.log().calls.len()), (1, 0));
 
     let dropped_at = Instant::now();
     old.wait_until(|log| log.connections == 0).await;
     assert_eq!((dropped_at.elapsed().as_secs(), new.log().connections), (0, 1));
     drop(second);
-}
-
-#[tokio::test(start_paused = true)]
-async fn promise_7_cancellation_is_prompt_and_clean() {
-    let waits = ["start", "listing", "model", "retry", "call"];
-    for wait in waits {
-        let bank = bank("dollars");
-        let mut model = ScriptedModel::new();
-        let mut slow_down = ModelError::new(ModelErrorKind::Unavailable, "later");
-        slow_down.retry_after = Some(std::time::Duration::from_secs(200));
-        match wait {
-            "start" => bank.on_start(pending),
-            "listing" => bank.on_list(|_| pending()),
-            "model" => model = model.then(|_| pending()),
-            "retry" => model = model.fail(slow_down),
-            _ => model = model.reply(calling([TRANSFER, BALANCE])),
-        }
-        bank.on_call("transfer", |_| pending::<String>());
-        let runtime = serving(bank.config()).await;
-        let session = started(agent(&model).mcp(runtime.clone())).await;
-
-        let turn = session.prompt("Go.");
-        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
-        let cancelled_at = Instant::now();
-        turn.control().cancel();
-        assert!(matches!(turn.await, Err(TurnError::Cancelled)), "{wait}");
-        assert!(cancelled_at.elapsed().is_zero(), "{wait}");
-
-        let history = session.history().await.unwrap();
-        assert_well_formed(&history);
-        assert_eq!(history.is_empty(), wait == "start" || wait == "listing", "{wait}");
-        if let Some(Item::Results(results)) = history.last() {
-            assert!(results[0].output.to_text().contains("outcome is unknown"));
-            assert!(results[1].output.to_text().contains("was not run"));
-            bank.wait_until(|log| log.cancelled == 1).await;
-        }
-        runtime.shutdown().await;
-        assert_eq!(bank.log().calls.len(), usize::from(wait == "call"));
-    }
 }
 
 #[tokio::test(start_paused = true)]

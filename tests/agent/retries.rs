@@ -55,7 +55,13 @@ async fn what_cannot_get_better_is_not_retried() {
 #[tokio::test(start_paused = true)]
 async fn requests_and_streams_have_their_own_counts() {
     let mut retries = Retries::default();
-    (retries.requests, retries.streams) = (0, 2);
-    assert_eq!(attempts(failing(Unreachable, None), retries).await, 1);
-    assert_eq!(attempts(failing(BrokenStream, None), retries).await, 3);
+    (retries.requests, retries.streams) = (1, 2);
+    let [r, s] = [Unreachable, BrokenStream];
+    for (failures, expected) in
+        [([r; 5], 2), ([s; 5], 3), ([s, s, r, r, s], 4), ([r, s, s, s, r], 4)]
+    {
+        let errors = failures.map(|kind| ModelError::new(kind, "no"));
+        let model = errors.into_iter().fold(ScriptedModel::new(), ScriptedModel::fail);
+        assert_eq!(attempts(model, retries).await, expected, "{failures:?}");
+    }
 }

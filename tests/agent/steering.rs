@@ -100,7 +100,9 @@ async fn a_steer_is_in_the_journal_once_it_is_acknowledged() {
         let records = journal.recording().records().to_vec();
         for killed_at in acknowledged..=records.len() {
             let (mut left, next) = (MemoryJournal::default(), ScriptedModel::new().say(""));
-            records[..killed_at].iter().for_each(|record| left.append(record).unwrap());
+            for record in &records[..killed_at] {
+                left.append(record).await.unwrap();
+            }
             started(agent(&next).journal(left)).await.prompt("Well?").await.unwrap();
             let request = next.requests().remove(0);
             assert_eq!(said(&request.items), ["Go.", "Left.", "Well?"], "{seconds} {killed_at}");

@@ -1,11 +1,13 @@
-use std::{fs, future::ready, path::Path};
+use std::{fs, future::ready, io::Write, path::Path, sync::Arc};
 
 use futures::StreamExt;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use turnstep::{
-    Answer, CallContext, Capabilities, Event, Item, McpRuntime, ModelError, Part, Reply,
-    ServerConfig, Session, SessionBuilder, Tool, ToolCall, ToolSpec, TurnError, TurnHandle,
+    Answer, CallContext, Capabilities, Delta, Event, HttpModel, Item, McpRuntime, Model,
+    ModelError, Part, Piece, Provider, Reply, Request, ServerConfig, Session, SessionBuilder, Step,
+    Tool, ToolCall, ToolResult, ToolSpec, TurnError, TurnHandle, Wire, async_trait,
+    capture::RequestEncoder,
     mcp::Servers,
     testing::{ScriptedModel, ScriptedRequest, TestServer, TestTool},
     tools::IntoOutput,
@@ -71,6 +73,64 @@ pub(crate) fn thinking(
             meanwhile.await;
             reply
         })
+    }
+}
+
+/// Has a model give `reply` to `step`, and runs its calls.
+pub(crate) async fn run_on(step: Step, reply: Reply) -> Vec<ToolResult> {
+    let mut encoder = RequestEncoder::new(Arc::new(ScriptedModel::new().reply(reply)), "", None);
+    let sampled = step.request(&mut encoder).sample(&mut |_| {}).await.unwrap();
+    sampled.run(&(), |_, _| {}).await.0
+}
+
+/// Answers from a script, but encodes as `wire` does, or else with `Debug`.
+#[derive(Clone)]
+pub(crate) struct Encoding {
+    pub(crate) script: ScriptedModel,
+    pub(crate) wire: Option<HttpModel>,
+}
+
+impl Encoding {
+    pub(crate) fn as_responses(script: ScriptedModel) -> Self {
+        Self { script, wire: responses().model("m").ok() }
+    }
+
+    pub(crate) fn as_debug(script: ScriptedModel) -> Self {
+        Self { script, wire: None }
+    }
+}
+
+pub(crate) fn responses() -> Provider {
+    Provider::new(Wire::Responses, "http://127.0.0.1:1")
+}
+
+#[async_trait]
+impl Model for Encoding {
+    fn name(&self) -> &str {
+        self.script.name()
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        self.script.capabilities()
+    }
+
+    fn settings(&self) -> serde_json::Map<String, Value> {
+        self.wire.as_ref().map(Model::settings).unwrap_or_default()
+    }
+
+    fn encode(&self, piece: Piece<'_>, out: &mut Vec<u8>) {
+        match &self.wire {
+            Some(wire) => wire.encode(piece, out),
+            None => write!(out, "{piece:?}").unwrap(),
+        }
+    }
+
+    async fn send(
+        &self,
+        _: &Request,
+        on_delta: &mut (dyn FnMut(Delta) + Send),
+    ) -> Result<Reply, ModelError> {
+        self.script.send(&Request::encode(&self.script, Default::default(), &[]), on_delta).await
     }
 }
 

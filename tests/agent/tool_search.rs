@@ -1,7 +1,5 @@
 //! Large catalogs are deferred, recommended and searched.
 
-use std::future::ready;
-
 use serde_json::json;
 use turnstep::{
     Capabilities, McpRuntime, Part, Secrets, ToolCall, Turn,
@@ -34,8 +32,7 @@ async fn of_400_tools_at_most_128_are_offered_and_each_is_one_search_away() {
         for call in [search, ToolCall::new("2", format!("mcp__bank__{name}"), "{}")] {
             let step = steps.capture(&turn, &[]).await.unwrap();
             most = most.max(step.tools().len());
-            let reply = [Part::call(call)].into_iter().collect();
-            step.sample(|_| ready(Ok::<_, ()>(reply))).await.unwrap().run(&(), |_, _| {}).await;
+            run_on(step, [Part::call(call)].into_iter().collect()).await;
         }
     }
     assert_eq!((store.log().calls.len(), most), (399, 128));

@@ -1,11 +1,11 @@
 //! Each test fails under one design that looks simpler.
 
-use std::{future::ready, sync::Arc};
+use std::sync::Arc;
 
 use tokio::sync::Barrier;
 use turnstep::{
     ModelError, ModelErrorKind, Permissions, Prompt, SandboxMode, Secrets, Turn,
-    capture::{Capturer, Sources},
+    capture::{Capturer, RequestEncoder, Sources},
     testing::{InMemory, ScriptedModel, TestTool},
 };
 
@@ -122,7 +122,24 @@ async fn after_an_mcp_refresh_in_one_turn_the_old_step_keeps_its_state_and_the_n
     assert_eq!(&*new.world().tool(TRANSFER).unwrap().description, "cents");
 
     for (step, runs) in [(old, false), (new, true)] {
-        let sampled = step.sample(|_| ready(Ok::<_, ()>(calling([TRANSFER])))).await.unwrap();
-        assert_eq!(!sampled.run(&(), |_, _| {}).await.0[0].output.is_error, runs);
+        assert_eq!(!run_on(step, calling([TRANSFER])).await[0].output.is_error, runs);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn letting_the_caller_bring_the_reply_would_run_an_old_one_on_a_new_step() {
+    let (bank, model) = (bank("dollars"), ScriptedModel::new().say("").say("").say(""));
+    let mut capturer = Capturer::new(Sources::default().mcp(serving(bank.config()).await));
+    let (turn, mut steps) = (Turn::builder().build(), capturer.steps(&Secrets::default()));
+    let mut encoder = RequestEncoder::new(Arc::new(model.clone()), "", None);
+    let old = steps.capture(&turn, &[]).await.unwrap();
+    bank.set(transfer("cents")).await;
+    let new = steps.capture(&turn, &[]).await.unwrap();
+
+    for step in [&old, &new, &old] {
+        let _ = step.request(&mut encoder).sample(&mut |_| {}).await.unwrap();
+    }
+    let requests = model.requests();
+    let shown: Vec<_> = requests.iter().map(|request| about(request, TRANSFER)).collect();
+    assert_eq!(shown, ["dollars", "cents", "dollars"]);
 }

@@ -34,6 +34,7 @@ pub(crate) struct Agent {
     pub(crate) notices: Notices,
     reloader: Reloader,
     local: Local,
+    root: LocalFolder,
     remotes: Vec<Remote>,
 }
 
@@ -62,7 +63,7 @@ impl Agent {
         let mcp = McpRuntime::builder().servers(servers).reload_from(reloader.clone());
         let mcp = mcp.optional_grace(grace(&loaded.config)).start().await;
         let remotes = join_all(remotes.into_iter().map(|remote| remote.start())).await;
-        Ok(Self { loaded, mcp, notices, reloader, local, remotes })
+        Ok(Self { loaded, mcp, notices, reloader, local, root: LocalFolder::new("/")?, remotes })
     }
 
     /// A session with no journal and nobody to ask.
@@ -111,7 +112,7 @@ impl Agent {
             .mcp(self.mcp.clone())
             .on_plugins(move |plugins| reloader.set_plugins(plugins))
             .world_source("date", || ZonedDateTime::now().date().to_string())
-            .global_instructions(&self.loaded.dirs.home)
+            .global_instructions(self.root.clone(), &self.loaded.dirs.home)
             .project_docs(project_docs(config))
             .tool_search(config.tool_search == ToolSearch::Auto)
             .optional_grace(grace(config))

@@ -1,9 +1,8 @@
 //! Runs tool calls in a scratch folder, as a model might make them, and shows what it would be told.
 #![allow(clippy::print_stdout)]
 
-use exec_env::{EditTool, Local};
+use exec_env::{EditTool, Local, LocalFolder};
 use serde_json::json;
-use step_capture::LocalFolder;
 use tool_router::Router;
 use turn_core::{CallScope, ToolCall, Turn};
 

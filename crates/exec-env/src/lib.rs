@@ -7,6 +7,7 @@ mod edit;
 mod failure;
 mod group;
 mod local;
+mod local_folder;
 mod policy;
 mod remote;
 #[cfg(feature = "testing")]
@@ -15,5 +16,6 @@ mod tools;
 mod variables;
 
 pub use local::{Local, NoSandbox};
+pub use local_folder::{FileStamp, LocalFolder};
 pub use remote::{Remote, RemoteBuilder};
 pub use tools::{EditTool, apply_patch, edit_file, read_file, shell, tools};

@@ -1,7 +1,8 @@
 //! Prints what a model would see in a folder: `cargo run -p step-capture --example look -- DIR`.
 #![allow(clippy::print_stdout)]
 
-use step_capture::{Capturer, LocalFolder, Sources};
+use exec_env::LocalFolder;
+use step_capture::{Capturer, Sources};
 use turn_core::{Secrets, Turn};
 
 #[tokio::main(flavor = "current_thread")]

@@ -1,19 +1,24 @@
-//! The capture itself, in the order that its parts depend on each other.
+//! The capture itself, in the order that its parts depend on each other:
+//!
+//! 1. the environments' readiness;
+//! 2. in each, the instructions, joined with the capability roots and their discovery;
+//! 3. the MCP binding, joined with the other tools and sections;
+//! 4. the recommendations, ranked against that binding;
+//! 5. the router.
 
-use std::{sync::Arc, time::SystemTime};
+use std::{path::Path, sync::Arc, time::SystemTime};
 
 use futures::{future::try_join_all, try_join};
-use mcp_runtime::{Binder, Binding, McpRuntime};
-use tool_router::Tool;
-use turn_core::{Extensions, FilesSeen, Secrets, Turn};
+use mcp_runtime::{Binder, McpRuntime};
+use turn_core::{Environment, EnvironmentError, Extensions, FilesSeen, Secrets, Turn};
 
 use crate::{
-    CaptureError, Capturer, Memory, Step, ToolSource, WorldSource,
-    places::{self, Places},
-    scan::mentioned_skills,
+    CaptureError, Capturer, EnvironmentSnapshot, Section, Step,
+    environment::{Reading, wait_for_readiness},
+    scan::{CachedScan, Prober, Project, Scan, discovery, git, instructions},
     step::Frozen,
-    toolset::{Catalog, Query, Toolset, with_tokens_of},
-    world::{Facts, Section},
+    tools::{Catalog, Query, Selection, Toolset, with_tokens_of},
+    world::Parts,
 };
 
 /// Captures the Steps of one turn. Dropping it lets go of the last Step and its connections.
@@ -30,13 +35,90 @@ pub struct Steps<'a> {
 
 /// What the sources gave for one Step.
 struct Gathered {
-    places: Places,
-    binding: Binding,
-    tools: Vec<Arc<[Tool]>>,
-    sections: Vec<(Option<Section>, Extensions)>,
+    environments: Vec<EnvironmentSnapshot>,
+    global: Option<Arc<CachedScan>>,
+    catalog: Catalog,
+    notes: Vec<Section>,
+    extensions: Extensions,
 }
 
 impl<'a> Steps<'a> {
+    /// Captures the world as it is now, for a request that will carry `input` for the first time.
+    ///
+    /// The input may make servers required, load skills and have tools recommended. If the Turn is
+    /// cancelled or the future dropped, nothing of this capture is kept.
+    #[doc(alias = "capture_step_context")]
+    pub async fn capture(&mut self, turn: &Turn, input: &[String]) -> Result<Step, CaptureError> {
+        self.last.take_if(|last| !last.turn().shares_baseline_with(turn));
+        input.iter().skip(self.left_over).for_each(|input| self.binder.require_mentioned(input));
+        let gathered = turn.unless_cancelled(self.gather(turn)).await?;
+        let gathered = gathered.map_err(|error| error.masked(&self.secrets))?;
+        // Nothing from here on waits or fails, so a capture is published whole or not at all.
+        let step = self.freeze(turn, input, gathered);
+        (self.last, self.left_over) = (Some(step.clone()), 0);
+        Ok(step)
+    }
+
+    async fn gather(&mut self, turn: &Turn) -> Result<Gathered, CaptureError> {
+        let (capturer, sources) = (&*self.capturer, &self.capturer.sources);
+
+        // 1. Readiness.
+        let grace = capturer.readings.is_none().then_some(sources.grace);
+        try_join_all(turn.environments().map(|(it, _)| wait_for_readiness(&**it, grace))).await?;
+
+        // 2. Instructions, roots and discovery.
+        let environments = try_join_all(turn.environments().map(|(it, cwd)| {
+            EnvironmentSnapshot::take(&**it, cwd, move || read_project(capturer, &**it, cwd))
+        }));
+        let global = async { Ok(instructions::global(sources, capturer.global.clone()).await) };
+        let (environments, global) = try_join!(environments, global)?;
+        if let Some(listener) = &sources.on_plugins {
+            listener(environments.first().map_or(&[], EnvironmentSnapshot::plugins));
+        }
+
+        // 3. The binding. A new server may need a port or a lock that the last Step's still holds.
+        let binding = async { Ok(self.binder.bind_releasing(|| self.last = None).await?) };
+        let (binding, sourced, (notes, extensions)) =
+            try_join!(binding, sources.tools_now(turn), sources.notes_now(turn))?;
+        Ok(Gathered {
+            environments,
+            global,
+            catalog: Catalog { binding, sourced },
+            notes,
+            extensions,
+        })
+    }
+
+    fn freeze(&mut self, turn: &Turn, input: &[String], gathered: Gathered) -> Step {
+        let Gathered { environments, global, catalog, notes, extensions: of_sources } = gathered;
+        let (capturer, last) = (&mut *self.capturer, self.last.as_ref().map(Step::frozen));
+        capturer.remember(&environments, global.clone(), input, &self.secrets);
+        self.query.update(input);
+
+        let binding = catalog.binding.clone();
+        let toolset = match last.map(|last| &last.toolset) {
+            Some(last) if last.still_fits(&catalog, &self.query, &capturer.found) => last.clone(),
+            _ => {
+                // 4. Recommendations, and so which tools are on offer.
+                let selection = Selection::new(capturer, turn, &catalog, &self.query);
+                // 5. The router.
+                Arc::new(Toolset::new(selection, catalog, capturer, turn, &self.secrets))
+            }
+        };
+
+        let (global, memory) = (global.map(|it| it.scan.clone()), capturer.memory.clone());
+        let parts = Parts { turn: turn.clone(), environments, global, binding, memory, notes };
+        let (world, warnings) = match last {
+            Some(last) if last.parts.same_as(&parts) && Arc::ptr_eq(&last.toolset, &toolset) => {
+                (last.world.clone(), last.warnings.clone())
+            }
+            _ => (parts.world(&toolset), parts.warnings(&toolset)),
+        };
+        let mut extensions = toolset.extensions.clone();
+        extensions.extend(of_sources);
+        Step::new(Frozen { parts, toolset, extensions, world, warnings, time: SystemTime::now() })
+    }
+
     pub(crate) fn new(capturer: &'a mut Capturer, secrets: &Secrets) -> Self {
         let binder = Binder::new(capturer.sources.runtimes.iter().cloned());
         let servers: Vec<_> =
@@ -52,21 +134,6 @@ impl<'a> Steps<'a> {
         Self { left_over: count, ..self }
     }
 
-    /// Captures the world as it is now, for a request that will carry `input` for the first time.
-    ///
-    /// The input may make servers required, load skills and have tools recommended. If the Turn is
-    /// cancelled or the future dropped, nothing of this capture is kept.
-    pub async fn capture(&mut self, turn: &Turn, input: &[String]) -> Result<Step, CaptureError> {
-        self.last.take_if(|last| !last.turn().shares_baseline_with(turn));
-        input.iter().skip(self.left_over).for_each(|input| self.binder.require_mentioned(input));
-        let gathered = turn.unless_cancelled(self.gather(turn)).await?;
-        let gathered = gathered.map_err(|error| error.masked(&self.secrets))?;
-        // Nothing from here on waits or fails, so a capture is published whole or not at all.
-        let step = self.freeze(turn, input, gathered);
-        (self.last, self.left_over) = (Some(step.clone()), 0);
-        Ok(step)
-    }
-
     /// All that is masked in this turn.
     pub fn secrets(&self) -> &Secrets {
         &self.secrets
@@ -76,91 +143,34 @@ impl<'a> Steps<'a> {
     pub fn files_seen(&self) -> &FilesSeen {
         self.capturer.files_seen()
     }
-
-    async fn gather(&mut self, turn: &Turn) -> Result<Gathered, CaptureError> {
-        let sources = &self.capturer.sources;
-        let places = places::visit_all(self.capturer, turn).await?;
-        if let Some(listener) = &sources.on_plugins {
-            listener(places.all.first().map_or(&[], |place| place.plugins()));
-        }
-        let tools = sources.tool_sources.iter().map(|source| tools_of(&**source, turn));
-        let sections = sources.world_sources.iter().map(|(name, it)| section_of(name, &**it, turn));
-        let (tools, sections) = (try_join_all(tools), try_join_all(sections));
-        // A new server may need a port or a lock that the old one holds until it is let go.
-        let binding = async { Ok(self.binder.bind_releasing(|| self.last = None).await?) };
-        let (binding, tools, sections) = try_join!(binding, tools, sections)?;
-        Ok(Gathered { places, binding, tools, sections })
-    }
-
-    fn freeze(&mut self, turn: &Turn, input: &[String], gathered: Gathered) -> Step {
-        let Gathered { mut places, binding, tools, sections } = gathered;
-        let last = self.last.as_ref().map(Step::frozen);
-        let capturer = &mut *self.capturer;
-        capturer.visits = Some(std::mem::take(&mut places.visits));
-        remember(&mut capturer.memory, &places, input, &self.secrets);
-        self.query.is_new = !input.is_empty();
-        if self.query.is_new {
-            self.query.text = input.join("\n");
-        }
-
-        let catalog = Catalog { binding: binding.clone(), sourced: tools };
-        let toolset = match last.map(|last| &last.toolset) {
-            Some(last) if last.still_fits(&catalog, &self.query, &capturer.found) => last.clone(),
-            _ => Arc::new(Toolset::new(capturer, turn, catalog, &self.query, &self.secrets)),
-        };
-
-        let mut extensions = toolset.extensions.clone();
-        let notes = sections.into_iter().filter_map(|(section, store)| {
-            extensions.extend(store);
-            section
-        });
-        let facts = Facts {
-            turn: turn.clone(),
-            notes: notes.collect(),
-            memory: capturer.memory.clone(),
-            global: places.global,
-            places: places.all,
-            binding,
-        };
-        let (world, warnings) = match last {
-            Some(last) if last.facts.same_as(&facts) && Arc::ptr_eq(&last.toolset, &toolset) => {
-                (last.world.clone(), last.warnings.clone())
-            }
-            _ => (facts.world(&toolset), facts.warnings(&toolset)),
-        };
-        Step::new(Frozen { facts, toolset, extensions, world, warnings, time: SystemTime::now() })
-    }
 }
 
-async fn tools_of(source: &dyn ToolSource, turn: &Turn) -> Result<Arc<[Tool]>, CaptureError> {
-    source.tools(turn).await.map_err(CaptureError::Source)
-}
-
-async fn section_of(
-    name: &str,
-    source: &dyn WorldSource,
-    turn: &Turn,
-) -> Result<(Option<Section>, Extensions), CaptureError> {
-    let mut store = Extensions::default();
-    let text = source.capture(turn, &mut store).await.map_err(CaptureError::Source)?;
-    Ok((text.map(|text| Section::new("note", name, text)), store))
-}
-
-/// Copies the memory only if there is something new to put in it.
-fn remember(memory: &mut Arc<Memory>, places: &Places, input: &[String], secrets: &Secrets) {
-    for place in &places.all {
-        for skill in input.iter().flat_map(|input| mentioned_skills(input, place.skills())) {
-            if !memory.skills.contains(&skill.name) {
-                Arc::make_mut(memory).skills.insert(skill.name.clone());
-            }
-        }
-        // The memory is stored, and a masked path would lead nowhere.
-        let folders = place.nested_folders().iter();
-        for folder in folders.filter(|folder| !secrets.appear_in(&folder.to_string_lossy())) {
-            if !memory.folders.get(place.name()).is_some_and(|known| known.contains(folder)) {
-                let known = Arc::make_mut(memory).folders.entry(place.name().to_owned());
-                known.or_default().insert(folder.clone());
-            }
-        }
-    }
+/// Reads one environment's AGENTS.md files, skills and plugins, unless none of them has changed.
+async fn read_project(
+    capturer: &Capturer,
+    environment: &dyn Environment,
+    cwd: &Path,
+) -> Result<Reading, EnvironmentError> {
+    let (scope, last) = capturer.scope_and_last_reading(environment, cwd);
+    let prober = Prober::new(environment, scope, last.map(|last| last.scan.clone())).await?;
+    let docs = &capturer.sources.docs;
+    let remembered = capturer.memory.folders.get(environment.name());
+    let scanning = async {
+        let project = Project::find(&prober, &docs.root_markers).await?;
+        let (instructions, discovery, branch) = try_join!(
+            instructions::of_project(&prober, &project, docs, remembered),
+            discovery::discover(&prober, &project),
+            git::branch(&prober, project.root),
+        )?;
+        Ok(prober.cache(Scan { root: project.root.to_owned(), branch, instructions, discovery }))
+    };
+    let scan = match prober.unchanged() {
+        Some(scan) => scan,
+        None => Box::pin(scanning).await?,
+    };
+    let changes = match capturer.resumed_after.filter(|_| capturer.readings.is_none()) {
+        Some(time) => environment.changes_after(time).await,
+        None => environment.changes(last.and_then(Reading::mark)).await,
+    };
+    Ok(Reading { scan, changes: changes.map(Arc::new) })
 }

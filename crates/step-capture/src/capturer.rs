@@ -1,27 +1,27 @@
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
-    sync::Arc,
-    time::SystemTime,
+use std::{collections::BTreeMap, path::Path, sync::Arc, time::SystemTime};
+
+use turn_core::{Environment, FilesSeen, Secrets};
+
+use crate::{
+    EnvironmentSnapshot, Memory, Sources, Steps,
+    environment::Reading,
+    scan::{CachedScan, Scope},
+    tools::{Found, LastSearchable},
 };
 
-use serde::{Deserialize, Serialize};
-use turn_core::{FilesSeen, Secrets};
-
-use crate::{Sources, Steps, places::Visit, tool_search::Found, toolset::LastShelf};
-
 /// Captures the Steps of one session, and remembers what lasts from turn to turn.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Capturer {
     pub(crate) sources: Sources,
     pub(crate) memory: Arc<Memory>,
     /// What the last capture found in each environment, by name. There is none before the first.
-    pub(crate) visits: Option<BTreeMap<String, Visit>>,
+    pub(crate) readings: Option<BTreeMap<String, Reading>>,
+    pub(crate) global: Option<Arc<CachedScan>>,
     pub(crate) files_seen: FilesSeen,
     /// Those of the sources. Every turn adds its own, and they all note here that they have masked.
     pub(crate) secrets: Secrets,
     pub(crate) found: Found,
-    pub(crate) last_shelf: LastShelf,
+    pub(crate) last_searchable: LastSearchable,
     /// When the Step that a resumed session goes on from was captured.
     pub(crate) resumed_after: Option<SystemTime>,
 }
@@ -29,22 +29,18 @@ pub struct Capturer {
 impl Capturer {
     /// A capturer for a new session.
     pub fn new(sources: Sources) -> Self {
-        Self {
-            secrets: Secrets::default().and(&sources.secrets),
-            sources,
-            memory: Arc::default(),
-            visits: None,
-            files_seen: FilesSeen::default(),
-            found: Found::default(),
-            last_shelf: LastShelf::default(),
-            resumed_after: None,
-        }
+        Self { secrets: Secrets::default().and(&sources.secrets), sources, ..Self::default() }
     }
 
     /// A capturer that goes on from the Step that had this [`memory`](crate::Step::memory), and was
     /// captured at this time.
     pub fn resume(sources: Sources, memory: Arc<Memory>, captured_at: SystemTime) -> Self {
         Self { memory, resumed_after: Some(captured_at), ..Self::new(sources) }
+    }
+
+    /// What it captures from.
+    pub fn sources(&self) -> &Sources {
+        &self.sources
     }
 
     /// What the model knows of files. A loop keeps this in step with its history.
@@ -69,26 +65,41 @@ impl Capturer {
             sources: self.sources.clone(),
             secrets: Secrets::default().and(&self.secrets),
             memory: self.memory.clone(),
-            visits: self.visits.clone(),
+            readings: self.readings.clone(),
+            global: self.global.clone(),
             files_seen: self.files_seen.clone(),
             found: self.found.copy(),
-            last_shelf: self.last_shelf.clone(),
+            last_searchable: self.last_searchable.clone(),
             resumed_after: self.resumed_after,
         }
     }
-}
 
-/// What a session has brought in so far, and every later Step keeps.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Memory {
-    /// Deferred tools that are loaded, the longest unused first.
-    pub(crate) tools: Vec<String>,
-    /// Skills whose bodies are loaded.
-    pub(crate) skills: BTreeSet<String>,
-    /// The subfolders whose instructions are in, by environment.
-    pub(crate) folders: BTreeMap<String, BTreeSet<PathBuf>>,
-    /// Once on offer, these two stay, since their going would cost the prompt's cache.
-    pub(crate) offers_search: bool,
-    pub(crate) offers_waiting: bool,
+    /// A new Turn may have moved the environment to another directory, where the last reading is void.
+    pub(crate) fn scope_and_last_reading(
+        &self,
+        environment: &dyn Environment,
+        cwd: &Path,
+    ) -> (Scope, Option<&Reading>) {
+        let touched = self.files_seen.folders(environment.name());
+        let last = self.readings.as_ref().and_then(|readings| readings.get(environment.name()));
+        let scope = Scope { cwd: cwd.to_owned(), home: environment.home(), touched };
+        (scope, last.filter(|last| last.scan.scope.cwd == cwd))
+    }
+
+    /// Keeps what the next capture goes on from. An environment that is away keeps its last reading.
+    pub(crate) fn remember(
+        &mut self,
+        environments: &[EnvironmentSnapshot],
+        global: Option<Arc<CachedScan>>,
+        input: &[String],
+        secrets: &Secrets,
+    ) {
+        let readings = self.readings.get_or_insert_default();
+        readings.retain(|name, _| environments.iter().any(|it| it.name() == name));
+        for environment in environments {
+            readings.extend(environment.reading.clone().map(|it| (environment.name().into(), it)));
+            self.memory.note(environment, input, secrets);
+        }
+        self.global = global;
+    }
 }

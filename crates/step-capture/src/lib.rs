@@ -2,26 +2,23 @@
 
 mod capture;
 mod capturer;
+mod environment;
 mod error;
-mod local;
-mod places;
-mod sampled;
+mod memory;
+mod request;
 mod scan;
-mod shelf;
 mod sources;
 mod step;
 mod text;
-mod tool_search;
-mod toolset;
-mod wait_for;
+mod tools;
 mod world;
 
 pub use capture::Steps;
-pub use capturer::{Capturer, Memory};
+pub use capturer::Capturer;
+pub use environment::EnvironmentSnapshot;
 pub use error::{CaptureError, SourceError};
-pub use local::{FileStamp, LocalFolder};
-pub use places::Place;
-pub use sampled::Sampled;
+pub use memory::Memory;
+pub use request::{RequestEncoder, Sampled, StepRequest};
 pub use scan::{Instructions, Plugin, ProjectDocs, Skill};
 pub use sources::{Sources, ToolSource, WorldSource};
 pub use step::Step;

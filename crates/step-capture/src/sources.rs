@@ -1,10 +1,11 @@
 use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
+use futures::future::try_join_all;
 use mcp_runtime::McpRuntime;
-use tool_router::{Router, Tool};
-use turn_core::{Extensions, Secrets, ToolSpec, Turn, async_trait};
+use tool_router::Tool;
+use turn_core::{Environment, Extensions, Secrets, Turn, async_trait};
 
-use crate::{Plugin, ProjectDocs, SourceError, shelf::IndexCache};
+use crate::{CaptureError, Plugin, ProjectDocs, Section, SourceError, tools::IndexCache};
 
 /// What Steps are captured from, besides the Turn's environments. It starts with nothing.
 ///
@@ -13,20 +14,17 @@ use crate::{Plugin, ProjectDocs, SourceError, shelf::IndexCache};
 #[must_use]
 pub struct Sources {
     pub(crate) runtimes: Vec<McpRuntime>,
-    pub(crate) tools: Vec<(Tool, Condition)>,
-    pub(crate) tool_sources: Vec<Arc<dyn ToolSource>>,
-    pub(crate) world_sources: Vec<(String, Arc<dyn WorldSource>)>,
+    tools: Vec<(Tool, Condition)>,
+    tool_sources: Vec<Arc<dyn ToolSource>>,
+    world_sources: Vec<(String, Arc<dyn WorldSource>)>,
     pub(crate) on_plugins: Option<Arc<PluginListener>>,
     pub(crate) docs: Arc<ProjectDocs>,
-    pub(crate) global_folder: Option<PathBuf>,
+    pub(crate) global: Option<(Arc<dyn Environment>, PathBuf)>,
     pub(crate) tool_search: bool,
     pub(crate) grace: Duration,
     pub(crate) secrets: Secrets,
     pub(crate) indexes: IndexCache,
 }
-
-/// An embedder's own tools are never deferred, unless there are more than this.
-const MOST_PINNED: usize = 32;
 
 type Condition = fn(&Turn) -> bool;
 type PluginListener = dyn Fn(&[Plugin]) + Send + Sync;
@@ -40,7 +38,7 @@ impl Default for Sources {
             world_sources: Vec::new(),
             on_plugins: None,
             docs: Arc::default(),
-            global_folder: None,
+            global: None,
             tool_search: true,
             grace: Duration::from_secs(1),
             secrets: Secrets::default(),
@@ -91,9 +89,14 @@ impl Sources {
         Self { docs: Arc::new(docs), ..self }
     }
 
-    /// Reads `AGENTS.md` from this local folder too, ahead of any project's.
-    pub fn global_instructions(self, folder: impl Into<PathBuf>) -> Self {
-        Self { global_folder: Some(folder.into()), ..self }
+    /// Reads `AGENTS.md` from this folder of `environment` too, ahead of any project's. That need
+    /// not be one of the Turn's, and the folder need not exist yet.
+    pub fn global_instructions(
+        self,
+        environment: impl Environment,
+        folder: impl Into<PathBuf>,
+    ) -> Self {
+        Self { global: Some((Arc::new(environment), folder.into())), ..self }
     }
 
     /// Sets whether a large catalog is deferred behind `tool_search`. It is by default.
@@ -111,15 +114,32 @@ impl Sources {
         Self { secrets: self.secrets.and(more), ..self }
     }
 
-    /// The embedder's own tools that every Step of `turn` offers, as the model would see them.
-    pub fn own_tools(&self, turn: &Turn) -> Arc<[ToolSpec]> {
-        Router::new(self.pinned_and_other_tools(turn).0, turn.capabilities()).specs().clone()
+    /// The embedder's own tools for `turn`, whether they are on offer or deferred.
+    pub fn own_tools(&self, turn: &Turn) -> Vec<Tool> {
+        let tools = self.tools.iter().filter(|(_, condition)| condition(turn));
+        tools.map(|(tool, _)| tool.clone()).collect()
     }
 
-    pub(crate) fn pinned_and_other_tools(&self, turn: &Turn) -> (Vec<Tool>, Vec<Tool>) {
-        let tools = self.tools.iter().filter(|(_, condition)| condition(turn));
-        let tools: Vec<_> = tools.map(|(tool, _)| tool.clone()).collect();
-        if tools.len() > MOST_PINNED { (Vec::new(), tools) } else { (tools, Vec::new()) }
+    /// Asks each [`ToolSource`].
+    pub(crate) async fn tools_now(&self, turn: &Turn) -> Result<Vec<Arc<[Tool]>>, CaptureError> {
+        let asking = self.tool_sources.iter().map(|source| source.tools(turn));
+        try_join_all(asking).await.map_err(CaptureError::Source)
+    }
+
+    /// Asks each [`WorldSource`], and gives their sections and what they stored.
+    pub(crate) async fn notes_now(
+        &self,
+        turn: &Turn,
+    ) -> Result<(Vec<Section>, Extensions), CaptureError> {
+        let mut stores = vec![Extensions::default(); self.world_sources.len()];
+        let sources = self.world_sources.iter().zip(&mut stores);
+        let asking: Vec<_> = sources.map(|((_, it), store)| it.capture(turn, store)).collect();
+        let texts = try_join_all(asking).await.map_err(CaptureError::Source)?;
+        let named = self.world_sources.iter().zip(texts);
+        let notes = named.filter_map(|((name, _), text)| Some(Section::new("note", name, text?)));
+        let mut all = Extensions::default();
+        stores.into_iter().for_each(|store| all.extend(store));
+        Ok((notes.collect(), all))
     }
 }
 

@@ -2,20 +2,22 @@ use std::{fmt, sync::Arc, time::SystemTime};
 
 use mcp_runtime::{Server, ServerState};
 use serde::{Serialize, Serializer, ser::SerializeStruct};
-use turn_core::{Extensions, Reply, Secrets, ToolSpec, Turn};
+use turn_core::{Extensions, Secrets, ToolSpec, Turn};
 
 use crate::{
-    Instructions, Memory, Place, Sampled, World, WorldDiff, toolset::Toolset, world::Facts,
+    EnvironmentSnapshot, Instructions, Memory, RequestEncoder, StepRequest, World, WorldDiff,
+    tools::Toolset, world::Parts,
 };
 
 /// All that one model request sees, frozen with the handlers that run its calls.
 ///
 /// It never changes, and clones share it. It keeps its MCP connections open while it lives.
 #[derive(Clone)]
+#[doc(alias = "StepContext")]
 pub struct Step(Arc<Frozen>);
 
 pub(crate) struct Frozen {
-    pub(crate) facts: Facts,
+    pub(crate) parts: Parts,
     pub(crate) toolset: Arc<Toolset>,
     pub(crate) extensions: Extensions,
     pub(crate) world: World,
@@ -32,45 +34,35 @@ impl Step {
         &self.0
     }
 
-    /// Gets a reply from `ask`, which shows this Step to a model, and ties the two together. That
-    /// is the only way to run a Step's tools. The types cannot see what `ask` sends, so it must
-    /// build its request from the Step that it is given.
-    pub async fn sample<E, F>(self, ask: impl FnOnce(Self) -> F) -> Result<Sampled, E>
-    where
-        F: Future<Output = Result<Reply, E>>,
-    {
-        let reply = ask(self.clone()).await?;
-        Ok(Sampled::new(self, reply))
+    /// The request that shows the model this Step's tools and the history in `encoder`. A reply to
+    /// it is the only way to run those tools.
+    pub fn request(&self, encoder: &mut RequestEncoder) -> StepRequest {
+        encoder.request(self)
     }
 
     /// The Turn that it was captured in.
     pub fn turn(&self) -> &Turn {
-        &self.0.facts.turn
+        &self.0.parts.turn
     }
 
     /// The Turn's environments, each with its readiness, instructions, skills and plugins.
-    pub fn environments(&self) -> &[Place] {
-        &self.0.facts.places
+    pub fn environments(&self) -> &[EnvironmentSnapshot] {
+        &self.0.parts.environments
     }
 
     /// The instructions that hold in every project.
     pub fn global_instructions(&self) -> &[Instructions] {
-        self.0.facts.global.as_ref().map_or(&[], |scan| &scan.instructions)
+        self.0.parts.global.as_ref().map_or(&[], |scan| &scan.instructions.files)
     }
 
     /// The MCP servers, in any state.
     pub fn servers(&self) -> &[Arc<Server>] {
-        self.0.facts.binding.servers()
+        self.0.parts.binding.servers()
     }
 
     /// The tools on offer, sorted by name. While they are unchanged, so is this `Arc`.
     pub fn tools(&self) -> &Arc<[ToolSpec]> {
         self.0.toolset.router.specs()
-    }
-
-    /// The names of the embedder's own tools that are always on offer, sorted.
-    pub fn own_tools(&self) -> &[String] {
-        &self.0.toolset.own
     }
 
     /// The names of the tools that `tool_search` has yet to load.
@@ -139,7 +131,7 @@ impl Step {
 
     /// What the session has loaded up to this Step, for [`Capturer::resume`](crate::Capturer::resume).
     pub fn memory(&self) -> &Arc<Memory> {
-        &self.0.facts.memory
+        &self.0.parts.memory
     }
 }
 

@@ -8,6 +8,7 @@ use crate::{Tool, mask};
 ///
 /// The same tools give the same bytes, whatever order they come in. Clones are cheap.
 #[derive(Clone)]
+#[doc(alias = "ToolRouter")]
 pub struct Router {
     specs: Arc<[ToolSpec]>,
     tools: Arc<[Tool]>,

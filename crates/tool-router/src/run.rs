@@ -2,17 +2,24 @@ use std::{any::Any, panic::AssertUnwindSafe};
 
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use tracing::{Instrument, info_span};
-use turn_core::{CallScope, Refusal, ToolCall, ToolOutput, ToolResult};
+use turn_core::{CallScope, Refusal, ToolCall, ToolOutput, ToolResult, async_trait};
 
 use crate::{Router, Tool, arguments, fit::fit, mask, text, unknown, violation};
 
 const MAX_AT_ONCE: usize = 16;
 
 /// Watches calls start and end, as a journal or a display does. `()` watches nothing.
+#[async_trait]
 pub trait CallObserver: Sync {
     /// Called just before a call is looked up and run, unless the Turn is already cancelled.
     /// After `Err(reason)` the call is not run, and its result gives the reason.
     fn starting(&self, _call: &ToolCall) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// Awaited after [`starting`](Self::starting), by an observer that has to store the start before
+    /// the call may run. An error counts as it does there. Cancelling the Turn drops the future.
+    async fn stored(&self) -> Result<(), String> {
         Ok(())
     }
 
@@ -109,6 +116,8 @@ impl<'a> Run<'a> {
             return Err(Refusal::Cancelled.to_string());
         }
         self.observer.starting(call).map_err(not_run)?;
+        let stored = turn.unless_cancelled(self.observer.stored()).await;
+        stored.map_err(|_| Refusal::Cancelled.to_string())?.map_err(not_run)?;
 
         let tool = self.router.find(&call.name);
         let tool = tool.ok_or_else(|| not_run(unknown::explain(self.router, &call.name)))?;

@@ -23,6 +23,7 @@ struct Parts {
     namespace: Option<Arc<str>>,
     concurrent: bool,
     reads_masks: bool,
+    is_builtin: bool,
     approval: Option<Approval>,
 }
 
@@ -89,6 +90,7 @@ impl Tool {
             namespace: None,
             concurrent: false,
             reads_masks: false,
+            is_builtin: false,
             approval: None,
         }))
     }
@@ -117,6 +119,14 @@ impl Tool {
         self
     }
 
+    /// Says that its description and schema are a library's, not the embedder's. A recorded test
+    /// then checks only that it is on offer, and so outlasts a release that rewords it.
+    #[must_use]
+    pub fn builtin(mut self) -> Self {
+        Arc::make_mut(&mut self.0).is_builtin = true;
+        self
+    }
+
     /// Asks the user about each call, after its arguments are checked and before it runs.
     #[must_use]
     pub fn needs_approval(mut self, approval: Approval) -> Self {
@@ -137,6 +147,11 @@ impl Tool {
     /// The namespace as it was written.
     pub fn namespace_name(&self) -> Option<&str> {
         self.0.namespace.as_deref()
+    }
+
+    /// Whether it was marked as [`builtin`](Self::builtin).
+    pub fn is_builtin(&self) -> bool {
+        self.0.is_builtin
     }
 
     /// The bytes of the advertised spec as JSON, or 0 if its schema keeps it out of every router.

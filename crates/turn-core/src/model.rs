@@ -1,5 +1,6 @@
 use async_trait::async_trait;
 use bytes::Bytes;
+use serde_json::{Map, Value};
 
 use crate::{Capabilities, Item, ModelError, Reply, Secrets, ToolSpec};
 
@@ -15,6 +16,12 @@ pub trait Model: Send + Sync + 'static {
     /// What the model and its provider accept.
     fn capabilities(&self) -> Capabilities {
         Capabilities::default()
+    }
+
+    /// What the embedder has set that shapes its requests, such as a temperature. A journal stores
+    /// these and a recorded test compares them, so leave out keys and your own defaults.
+    fn settings(&self) -> Map<String, Value> {
+        Map::new()
     }
 
     /// The keys that this model is reached with, so that others can keep them out of sight too.

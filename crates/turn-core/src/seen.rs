@@ -82,6 +82,11 @@ impl FileView {
         self.lines.retain(|lines| !self.is_whole && !lines.is_empty());
     }
 
+    /// Keeps only which version it was.
+    pub fn forget_text(&mut self) {
+        (self.is_whole, self.lines) = (false, Vec::new());
+    }
+
     /// The first line that is not known, counted from 0.
     pub fn first_unseen(&self) -> Option<usize> {
         let known = self.lines.first().filter(|lines| lines.start == 0);
@@ -124,8 +129,8 @@ impl FilesSeen {
     /// Notes that no file's text is in the history any more, as after a compaction.
     pub fn forget_text(&self) {
         for entry in self.0.lock().values_mut().flat_map(|seen| seen.files.values_mut()) {
-            let view = FileView { sha256: entry.view.sha256.take(), ..FileView::default() };
-            *entry = Entry { view, earlier: None };
+            entry.view.forget_text();
+            entry.earlier = None;
         }
     }
 
@@ -139,13 +144,6 @@ impl FilesSeen {
             }));
         }
         news
-    }
-
-    /// Takes over what `earlier` holds, none of which counts as news.
-    pub fn restore(&self, earlier: &Self) {
-        let mut all = std::mem::take(&mut *earlier.0.lock());
-        all.values_mut().for_each(|seen| seen.unreported.clear());
-        *self.0.lock() = all;
     }
 
     /// The files that the model takes to exist.

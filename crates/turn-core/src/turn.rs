@@ -19,6 +19,7 @@ use crate::{
 /// A Turn has no setters, and a clone shares it. A standing approval makes a successor (see
 /// [`CallScope`](crate::CallScope)) and never edits the Turn that running calls hold.
 #[derive(Clone)]
+#[doc(alias = "TurnContext")]
 pub struct Turn {
     baseline: Arc<TurnBuilder>,
     /// The words for each subject that the user allowed for this turn.

@@ -5,7 +5,8 @@ use turn_core::{Cancelled, ModelError, ModelErrorKind};
 
 use crate::journal::JournalError;
 
-/// Why a turn ended without an answer. The session can go on after any of these but `Closed`.
+/// Why a turn ended without an answer. The session can go on after any of these but `Closed`
+/// and [`JournalError::TakenOver`].
 ///
 /// `Debug` gives the message with its causes, so that `?` in `main` or a test shows a replay's diff.
 #[derive(thiserror::Error)]
@@ -35,12 +36,12 @@ pub enum TurnError {
     /// The journal could not be written, so the turn stopped before its next side effect.
     #[error(transparent)]
     Journal(#[from] JournalError),
-    /// In a replay, a request is not the recorded one.
+    /// In a replay, what the embedder controls of a request is not as it was recorded.
     #[error("request {step} differs from the recording:\n{diff}")]
     Diverged {
         /// The Step's number.
         step: u64,
-        /// From the recorded request to the new one.
+        /// For each part that differs, from the recorded to the present.
         diff: String,
     },
     /// In a replay, the recording has no more to play, or its turn ended without an answer.

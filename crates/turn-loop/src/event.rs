@@ -2,9 +2,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use step_capture::Change;
 use tokio::sync::mpsc::UnboundedSender;
-use turn_core::{Secrets, ToolCall, ToolResult, Usage};
+use turn_core::{Secrets, ToolCall, Usage};
 
-use crate::{Answer, TurnError, mask};
+use crate::{
+    Answer, TurnError, mask,
+    record::Record,
+    state::{CallSummary, State},
+};
 
 /// Something that happened in a turn. The last is one of the three that end it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -109,14 +113,27 @@ pub enum Event {
 }
 
 impl Event {
-    pub(crate) fn call_started(call: &ToolCall) -> Self {
-        let ToolCall { id, name, arguments } = call.clone();
-        Self::CallStarted { id, name, arguments }
-    }
-
-    pub(crate) fn call_finished(call: &ToolCall, ToolResult { output, .. }: &ToolResult) -> Self {
-        let (id, name) = (call.id.clone(), call.name.clone());
-        Self::CallFinished { id, name, output: output.to_text(), is_error: output.is_error }
+    /// The event that stands for a record, given the state after it. A replay gives the same.
+    pub(crate) fn of(record: &Record, state: &State) -> Option<Self> {
+        let step = state.step.as_ref().filter(|step| !step.is_summary);
+        let call = |id: &str| step?.calls.iter().find(|it| it.call.id == id).cloned();
+        Some(match record {
+            Record::Turn { .. } => Self::TurnStarted { turn: state.turns },
+            Record::Step(_) => {
+                let (input, changes) = (step?.input.clone(), step?.changes.clone());
+                Self::StepStarted { step: state.steps, input, changes }
+            }
+            Record::Reply { .. } => Self::Replied { usage: step?.usage },
+            Record::Call { id, .. } => {
+                let ToolCall { id, name, arguments } = call(id)?.call;
+                Self::CallStarted { id, name, arguments }
+            }
+            Record::Result { result, .. } => {
+                let CallSummary { call, output, is_error, .. } = call(&result.call_id)?;
+                Self::CallFinished { id: call.id, name: call.name, output: output?, is_error }
+            }
+            _ => return None,
+        })
     }
 
     pub(crate) fn ending(outcome: &Result<Answer, TurnError>) -> Self {
@@ -137,9 +154,13 @@ pub(crate) struct Events {
 }
 
 impl Events {
+    pub(crate) fn are_read(&self) -> bool {
+        !self.sender.is_closed()
+    }
+
     /// An event that nobody will read is not even made.
     pub(crate) fn send(&self, event: impl FnOnce() -> Event) {
-        if !self.sender.is_closed() {
+        if self.are_read() {
             let mut event = event();
             mask::event(&mut event, &self.secrets);
             let _ = self.sender.send(event);

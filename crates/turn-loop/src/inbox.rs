@@ -1,67 +1,66 @@
 //! The one place where input enters a turn.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use parking_lot::Mutex;
 use turn_core::Secrets;
 
-use crate::{
-    TooLate,
-    journal::{Record, Writer},
-};
+use crate::{TooLate, live::LiveState, record::Record};
 
-/// Input on its way into a turn. It holds `None` once the turn takes no more.
-pub(crate) struct Inbox(Mutex<Option<Queue>>);
+pub(crate) struct Inbox(Mutex<Phase>);
 
-struct Queue {
-    inputs: Vec<String>,
-    /// Where each input is recorded as it comes, once the turn has begun.
-    journal: Option<(Writer, Secrets)>,
+enum Phase {
+    /// The turn waits for the session's earlier ones.
+    Waiting(Vec<String>),
+    /// Each input is committed as it comes.
+    Open(Arc<LiveState>, Secrets),
+    Closed,
 }
 
 impl Inbox {
     pub(crate) fn new(first: Option<String>) -> Self {
-        Self(Mutex::new(first.map(|first| Queue { inputs: vec![first], journal: None })))
+        Self(Mutex::new(first.map_or(Phase::Closed, |first| Phase::Waiting(vec![first]))))
     }
 
-    /// Records what has come while the turn waited, and from now on all that comes.
-    pub(crate) fn open(&self, journal: Writer, secrets: Secrets) {
-        let Some(queue) = &mut *self.0.lock() else { return };
-        for text in &mut queue.inputs {
-            secrets.redact(text);
-            journal.write(|| Record::Input { text: text.clone() });
-        }
-        queue.journal = Some((journal, secrets));
+    pub(crate) fn open(&self, state: &Arc<LiveState>, secrets: &Secrets) {
+        let mut phase = self.0.lock();
+        let Phase::Waiting(inputs) = &*phase else { return };
+        inputs.iter().for_each(|input| state.commit(record(input, secrets), None));
+        *phase = Phase::Open(state.clone(), secrets.clone());
     }
 
     pub(crate) fn push(&self, input: String) -> Result<(), TooLate> {
-        let Some(queue) = &mut *self.0.lock() else { return Err(TooLate(input)) };
-        let mut text = input.clone();
-        if let Some((journal, secrets)) = &queue.journal {
-            secrets.redact(&mut text);
-            if !journal.try_write(&Record::Input { text: text.clone() }) {
-                return Err(TooLate(input));
-            }
+        match &mut *self.0.lock() {
+            Phase::Waiting(inputs) => inputs.push(input),
+            Phase::Open(state, secrets) if state.try_commit(&record(&input, secrets)) => {}
+            _ => return Err(TooLate(input)),
         }
-        queue.inputs.push(text);
         Ok(())
     }
 
-    pub(crate) fn take(&self) -> Vec<String> {
-        self.0.lock().as_mut().map(|queue| std::mem::take(&mut queue.inputs)).unwrap_or_default()
-    }
-
     /// Looking and closing are one act, so no input can slip in between them.
-    pub(crate) fn close_if_empty(&self) -> bool {
-        let mut queue = self.0.lock();
-        queue.take_if(|queue| queue.inputs.is_empty());
-        queue.is_none()
+    pub(crate) fn close_if_none_is_pending(&self) -> bool {
+        let mut phase = self.0.lock();
+        if matches!(&*phase, Phase::Open(state, _) if !state.get().pending.is_empty()) {
+            return false;
+        }
+        *phase = Phase::Closed;
+        true
     }
 
-    /// Closes it, and gives what was left.
+    /// Gives what was never committed.
     pub(crate) fn close(&self) -> Vec<String> {
-        self.0.lock().take().map(|queue| queue.inputs).unwrap_or_default()
+        match std::mem::replace(&mut *self.0.lock(), Phase::Closed) {
+            Phase::Waiting(inputs) => inputs,
+            _ => Vec::new(),
+        }
     }
+}
+
+fn record(input: &str, secrets: &Secrets) -> Record {
+    let mut text = input.to_owned();
+    secrets.redact(&mut text);
+    Record::Input { text }
 }
 
 impl fmt::Debug for Inbox {

@@ -1,29 +1,20 @@
 #![doc = include_str!("../README.md")]
 
-mod act;
-mod builder;
-mod chunks;
-mod compact;
-mod conversation;
-mod digest;
-mod driver;
 mod error;
 mod event;
-mod handle;
 mod inbox;
 pub mod journal;
+mod live;
 mod mask;
-mod prompt;
+mod record;
 mod replay;
 mod run;
-mod sample;
 mod session;
-mod transcript;
+mod setup;
+mod state;
 
-pub use builder::SessionBuilder;
 pub use error::{TooLate, TurnError};
 pub use event::Event;
-pub use handle::{Answer, TurnControl, TurnHandle};
-pub use prompt::Prompt;
-pub use sample::Retries;
-pub use session::Session;
+pub use run::Retries;
+pub use session::{Prompt, Session, SessionBuilder, TurnControl, TurnHandle};
+pub use state::Answer;

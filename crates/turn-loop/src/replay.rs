@@ -1,153 +1,153 @@
 //! Plays a recorded session for the embedder's present code.
+//!
+//! The records are applied as they are. Only what the embedder controls is compared with them, so
+//! a change to our encoders or our wording fails no recorded test.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::collections::VecDeque;
 
-use step_capture::Sources;
-use turn_core::{Bytes, Head, Item, Part, Reply, ToolSpec, Turn};
+use serde_json::json;
+use tool_router::{Router, Tool};
+use turn_core::{Head, Item, Part, Request, ToolSpec, Turn};
 
 use crate::{
-    Answer, Event, TurnError,
-    builder::Settings,
-    conversation::Conversation,
+    Event, TurnError,
     event::Events,
-    handle::Wires,
-    journal::{OpenCalls, Rebuilder, Record, Recording, StepRecord, Worlds, text_diff},
-    transcript::Transcript,
+    journal::{Rebuilder, Record, text_diff},
+    live::LiveState,
+    run::Settings,
+    setup::{self, Setup},
+    state::State,
 };
 
 pub(crate) struct Player {
     records: VecDeque<Record>,
-    sources: Sources,
     requests: Rebuilder,
-    worlds: Worlds,
+    /// How the history that the embedder starts from differs from the recorded one.
+    first_diff: String,
 }
 
 impl Player {
-    /// The id is part of each request, so the session takes the recorded one.
-    pub(crate) fn new(recording: Recording, id: &mut String, sources: Sources) -> Self {
-        recording.id().clone_into(id);
-        let records = recording.into_records().into();
-        Self { records, sources, requests: Rebuilder::default(), worlds: Worlds::default() }
+    /// Gives the state that the recorded session began in, too.
+    pub(crate) fn new(records: Vec<Record>, history: &[Item]) -> (Self, State) {
+        let mut records = VecDeque::from(records);
+        let state: State = up_to_next_turn(&mut records).collect();
+        let texts = [&state.history.items[..], history].map(|items| format!("{:#}", json!(items)));
+        let first_diff = diff("history", &texts[0], &texts[1]);
+        (Self { records, requests: Rebuilder::default(), first_diff }, state)
     }
 
-    /// Plays the next recorded turn. The embedder's input takes the place of the recorded, and what
-    /// was steered in later is played too.
+    /// Plays the next recorded turn. `input` stands for its first inputs, and later steers are played.
     pub(crate) fn play(
         &mut self,
-        turn: &Turn,
+        (turn, tools): (&Turn, &[Tool]),
+        input: Vec<String>,
         settings: &Settings,
-        conversation: &mut Conversation,
-        Wires { events, control, .. }: &Wires,
-    ) -> Result<Answer, TurnError> {
-        let start = self.records.iter().position(|record| matches!(record, Record::Turn { .. }));
-        let start =
-            start.ok_or_else(|| TurnError::NotRecorded("it has no more turns".to_owned()))?;
-        self.records.drain(..=start);
-        let mut own_input = control.inbox.close().into_iter();
-        let (mut answer, mut is_summary) = (Answer::default(), false);
-
-        while let Some(record) = self.records.pop_front_if(|it| !matches!(it, Record::Turn { .. }))
-        {
-            match record {
-                Record::Input { text } => {
-                    conversation.pending.push(own_input.next().unwrap_or(text))
-                }
-                Record::Step(step) => {
-                    is_summary = step.is_summary;
-                    self.step(*step, turn, settings, conversation, events)?;
-                }
-                Record::Reply { reply, .. } => {
-                    answer.usage += reply.usage;
-                    if !is_summary {
-                        answer.text = reply.to_text();
-                        self.reply(reply, &mut conversation.transcript, events);
-                    }
-                }
-                Record::Compacted { items, .. } => {
-                    conversation.transcript = Transcript::new(items, Bytes::new())
-                }
-                Record::TurnEnded { error: None, .. } => return Ok(answer),
-                Record::TurnEnded { error: Some(error), .. } => {
-                    return Err(TurnError::NotRecorded(error));
-                }
-                _ => {}
-            }
-        }
-        Err(TurnError::NotRecorded("the turn never ended".to_owned()))
-    }
-
-    fn step(
-        &mut self,
-        step: StepRecord,
-        turn: &Turn,
-        settings: &Settings,
-        conversation: &mut Conversation,
+        state: &LiveState,
         events: &Events,
     ) -> Result<(), TurnError> {
-        let recorded = self.requests.apply(&step)?;
-        self.worlds.apply(&step);
-        if step.is_summary {
-            return Ok(());
-        }
-        let others = self
-            .worlds
-            .tools
-            .values()
-            .filter(|it| !self.worlds.own_tools.iter().any(|own| **own == *it.name));
-        let mut tools: Vec<_> =
-            others.chain(self.sources.own_tools(turn).iter()).cloned().collect();
-        tools.sort_by(|a, b| a.name.cmp(&b.name));
-        let tools: Arc<[ToolSpec]> = tools.into();
+        let Some(Record::Turn { model, .. }) = self.records.pop_front() else {
+            return Err(TurnError::NotRecorded("it has no more turns".to_owned()));
+        };
+        let records: Vec<_> = up_to_next_turn(&mut self.records).collect();
+        let said = records
+            .iter()
+            .filter_map(|it| if let Record::Input { text } = it { Some(&**text) } else { None });
+        let mut input = (said.take(input.len()).collect::<Vec<_>>().join("\n"), input.join("\n"));
+        events.secrets.redact(&mut input.1);
+        let mut found = std::mem::take(&mut self.first_diff)
+            + &diff("model", &model, turn.model())
+            + &diff("input", &input.0, &input.1);
 
-        let transcript = &mut conversation.transcript;
-        let head = Head { system: &settings.system, tools: &tools, cache_key: Some(&settings.id) };
-        transcript.set_head(&settings.model, head, &tools);
-        let input = step.take_its_input(&mut conversation.pending);
-        let world = step.items.into_iter().filter(|item| matches!(item, Item::World(_)));
-        world.chain(input.iter().cloned().map(Item::User)).for_each(|item| transcript.push(item));
-
-        let request = transcript.request().to_vec();
-        if request != recorded {
-            let diff = text_diff(&readable(recorded), &readable(&request));
-            return Err(TurnError::Diverged { step: step.number, diff });
-        }
-        events.send(|| Event::StepStarted { step: step.number, input, changes: step.changes });
-        Ok(())
-    }
-
-    fn reply(&mut self, reply: Reply, transcript: &mut Transcript, events: &Events) {
-        for part in reply.parts.iter().cloned() {
-            match part {
-                Part::Text { text, .. } => events.send(|| Event::Text { text }),
-                Part::Reasoning { text, .. } => events.send(|| Event::Reasoning { text }),
-                _ => {}
-            }
-        }
-        events.send(|| Event::Replied { usage: reply.usage });
-
-        let (mut open, mut steers) = (OpenCalls::of(&reply), Vec::new());
-        let is_input = |record: &Record| matches!(record, Record::Input { .. });
-        while let Some(record) = self.records.pop_front_if(|it| open.note(it) || is_input(it)) {
-            let call = |id: &str| reply.calls().find(|call| call.id == id);
-            let event = match &record {
-                Record::Call { id, .. } => call(id).map(Event::call_started),
-                Record::Result { result, .. } => {
-                    call(&result.call_id).map(|it| Event::call_finished(it, result))
+        let present = setup::of(&settings.system, &*settings.model, tools, &events.secrets);
+        let mut step = state.get().steps + 1;
+        let mut outcome = Err(TurnError::NotRecorded("the turn never ended".to_owned()));
+        // Each Step builds on the one before, so all are applied even after a difference.
+        for record in records {
+            let shown = found.is_empty().then_some(events);
+            let request = match &record {
+                Record::TurnEnded { error, .. } => {
+                    outcome = error.clone().map(TurnError::NotRecorded).map_or(Ok(()), Err);
+                    continue;
                 }
+                Record::Reply { reply, .. }
+                    if state.get().step.as_ref().is_some_and(|it| !it.is_summary) =>
+                {
+                    shown.into_iter().for_each(|events| stream(&reply.parts, events));
+                    None
+                }
+                Record::Step(step) => Some(self.requests.apply(step)?).filter(|_| !step.is_summary),
                 _ => None,
             };
-            event.into_iter().for_each(|event| events.send(|| event));
-            steers.extend(Some(record).filter(is_input));
+            state.commit(record, shown);
+            if let Some(request) = request.filter(|_| found.is_empty()) {
+                let state = state.get();
+                step = state.steps;
+                found = match state.told.setup.is_empty() {
+                    false => diff_of_setups(&state.told.setup, &present),
+                    true => diff_without_setup(&state, request, settings, turn, tools),
+                };
+            }
         }
-        steers.into_iter().rev().for_each(|steer| self.records.push_front(steer));
-        [Item::Reply(reply)].into_iter().chain(open.close()).for_each(|item| transcript.push(item));
+        if found.is_empty() { outcome } else { Err(TurnError::Diverged { step, diff: found }) }
     }
 }
 
-/// A request is one long line, so JSON is spread out for the diff.
-fn readable(request: &[u8]) -> String {
-    match serde_json::from_slice::<serde_json::Value>(request) {
-        Ok(json) => format!("{json:#}"),
-        Err(_) => String::from_utf8_lossy(request).into_owned(),
+fn up_to_next_turn(records: &mut VecDeque<Record>) -> impl Iterator<Item = Record> {
+    std::iter::from_fn(|| records.pop_front_if(|it| !matches!(it, Record::Turn { .. })))
+}
+
+fn stream(parts: &[Part], events: &Events) {
+    for part in parts.iter().cloned() {
+        match part {
+            Part::Text { text, .. } => events.send(|| Event::Text { text }),
+            Part::Reasoning { text, .. } => events.send(|| Event::Reasoning { text }),
+            _ => {}
+        }
+    }
+}
+
+/// A recording with no setup has the tools as they were offered, and the names of the embedder's
+/// own if they were at most 32. Its system prompt is only in the bytes of the `request`.
+fn diff_without_setup(
+    state: &State,
+    request: &[u8],
+    settings: &Settings,
+    turn: &Turn,
+    tools: &[Tool],
+) -> String {
+    let (offered, named) = (&state.told.tools, &state.told.own_tools);
+    let own = |name: &str| tools.iter().find(|tool| tool.name() == name);
+    let entry = |spec: &ToolSpec| {
+        setup::entry(&spec.name, spec, own(&spec.name).is_some_and(Tool::is_builtin))
+    };
+    let recorded = offered
+        .values()
+        .filter(|it| own(&it.name).is_some() || named.iter().any(|name| **name == *it.name));
+    let router = Router::new(tools.to_vec(), turn.capabilities());
+    let may_be_deferred = named.is_empty() && tools.len() > 32;
+    let present =
+        router.specs().iter().filter(|it| !may_be_deferred || offered.contains_key(&it.name));
+    let mut found = diff_of_setups(&recorded.map(entry).collect(), &present.map(entry).collect());
+
+    let (system, quoted) = (&settings.system, json!(settings.system).to_string());
+    let holds_it = |bytes: &[u8]| String::from_utf8_lossy(bytes).contains(&quoted);
+    let head = Request::encode(&*settings.model, Head { system, ..Head::default() }, &[]);
+    if !system.trim().is_empty() && holds_it(&head.to_vec()) && !holds_it(request) {
+        found += &diff(setup::SYSTEM, "(another, which the recorded request shows)", system);
+    }
+    found
+}
+
+fn diff_of_setups(recorded: &Setup, present: &Setup) -> String {
+    let before = |key: &str| recorded.get(key).map_or("", String::as_str);
+    let changes = setup::changes(recorded, present).into_iter();
+    changes.map(|(key, now)| diff(&key, before(&key), &now.unwrap_or_default())).collect()
+}
+
+fn diff(part: &str, recorded: &str, present: &str) -> String {
+    if recorded == present {
+        String::new()
+    } else {
+        format!("{part}:\n{}", text_diff(recorded, present))
     }
 }

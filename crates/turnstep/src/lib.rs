@@ -2,11 +2,12 @@
 
 #[cfg(feature = "exec")]
 pub use exec_env as exec;
+pub use exec_env::LocalFolder;
 pub use mcp_runtime::{self as mcp, McpRuntime, ServerConfig};
 pub use model_wire as wire;
 #[cfg(any(feature = "responses", feature = "chat", feature = "messages"))]
 pub use model_wire::{HttpModel, Provider, Wire};
-pub use step_capture::{self as capture, LocalFolder, Step};
+pub use step_capture::{self as capture, Step};
 pub use tool_router::{self as tools, Json, Tool};
 pub use turn_core::*;
 pub use turn_loop::*;

@@ -7,7 +7,7 @@ use std::{
 };
 
 use serde_json::json;
-use turnstep::capture::{FileStamp, decode_text};
+use turnstep::{capture::decode_text, exec::FileStamp};
 
 use super::Layer;
 use crate::{

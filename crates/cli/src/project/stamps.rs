@@ -1,6 +1,6 @@
 use std::path::{Path, PathBuf};
 
-use turnstep::capture::FileStamp;
+use turnstep::exec::FileStamp;
 
 use super::Program;
 

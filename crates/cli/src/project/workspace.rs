@@ -9,7 +9,7 @@ use std::{
 };
 
 use sha2::{Digest, Sha256};
-use turnstep::capture::FileStamp;
+use turnstep::exec::FileStamp;
 
 use crate::{config::Config, home::Dirs};
 

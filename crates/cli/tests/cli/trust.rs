@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use insta::assert_snapshot;
 use serde_json::json;
-use turnstep::capture::FileStamp;
+use turnstep::exec::FileStamp;
 
 use crate::support::{BANK, Bench, Model, call, say, spin_until};
 

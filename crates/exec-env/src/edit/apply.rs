@@ -4,10 +4,10 @@ use std::{borrow::Cow, ops::Range};
 
 use super::{
     indent::Indents,
-    legacy::Spellings,
     locate::Locator,
     patch::{Hunk, Role},
     text::{Line, Text, end_near},
+    unknown_encoding::Spellings,
 };
 
 /// Gives the file's new bytes. Context comes from the file, so a lenient match changes none of it.

@@ -2,12 +2,12 @@
 
 mod apply;
 mod indent;
-mod legacy;
 mod locate;
 mod patch;
 mod replace;
 mod rewrite;
 mod text;
+mod unknown_encoding;
 
 pub(crate) use apply::apply;
 pub(crate) use patch::{Change, parse};

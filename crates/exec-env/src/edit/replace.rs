@@ -6,10 +6,10 @@ use memchr::{memchr_iter, memmem::Finder};
 
 use super::{
     apply::apply_named,
-    legacy::ONLY_ASCII,
     locate::ambiguous,
     patch::{Hunk, Role},
     text::{Line, Text, end_near},
+    unknown_encoding::ONLY_ASCII,
 };
 
 /// Gives the file's new bytes. `old` is not empty, and the kind of line end plays no part in it.
@@ -29,7 +29,7 @@ pub(crate) fn replace(text: &Text<'_>, old: &str, new: &str) -> Result<Vec<u8>, 
     let (old, new) = (old.as_bytes(), new.as_bytes());
     let (head, tail) = shared_ends(old, new);
     let (from, to, added) = (start + head, start + old.len() - tail, &new[head..new.len() - tail]);
-    if text.is_legacy() && !added.is_ascii() {
+    if text.has_unknown_encoding() && !added.is_ascii() {
         return Err(ONLY_ASCII.to_owned());
     }
     let added: Vec<&[u8]> = added.split(|byte| *byte == b'\n').collect();

@@ -1,6 +1,6 @@
 //! Replaces all of a file's text.
 
-use super::{legacy::Spellings, text::Text};
+use super::{text::Text, unknown_encoding::Spellings};
 
 /// Gives `new` in the file's encoding and line ends, as the model can see neither.
 pub(crate) fn rewrite(text: &Text<'_>, new: &str) -> Result<Vec<u8>, String> {

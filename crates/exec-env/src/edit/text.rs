@@ -10,7 +10,7 @@ pub(crate) struct Text<'a> {
     encoding: &'static Encoding,
     mark: &'a [u8],
     body: Cow<'a, [u8]>,
-    is_legacy: bool,
+    has_unknown_encoding: bool,
     /// What the model has seen masked.
     secrets: Secrets,
 }
@@ -30,13 +30,13 @@ impl<'a> Text<'a> {
         let (encoding, length) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
         let (mark, body) = bytes.split_at(length);
         if encoding == UTF_8 {
-            let is_legacy = str::from_utf8(body).is_err();
-            return Ok(Self { encoding, mark, body: body.into(), is_legacy, secrets });
+            let has_unknown_encoding = str::from_utf8(body).is_err();
+            return Ok(Self { encoding, mark, body: body.into(), has_unknown_encoding, secrets });
         }
         let text = encoding.decode_without_bom_handling_and_without_replacement(body);
         let text = text.ok_or("it is not valid UTF-16")?;
         let body = text.into_owned().into_bytes().into();
-        Ok(Self { encoding, mark, body, is_legacy: false, secrets })
+        Ok(Self { encoding, mark, body, has_unknown_encoding: false, secrets })
     }
 
     pub(super) fn body(&self) -> &[u8] {
@@ -61,8 +61,8 @@ impl<'a> Text<'a> {
     }
 
     /// Whether it is in some encoding that we do not know.
-    pub(super) fn is_legacy(&self) -> bool {
-        self.is_legacy
+    pub(super) fn has_unknown_encoding(&self) -> bool {
+        self.has_unknown_encoding
     }
 
     pub(super) fn has_mark(&self) -> bool {

@@ -7,7 +7,6 @@ use std::{
 };
 
 use bytes::Bytes;
-use step_capture::FileStamp;
 use turn_core::{Access, FileRead, FileWrite, MachineError};
 
 use super::{
@@ -16,7 +15,10 @@ use super::{
     resolve::{Resolved, resolve},
     transaction::Write,
 };
-use crate::failure::{cannot_read, cannot_write, check_distinct, too_large};
+use crate::{
+    FileStamp,
+    failure::{cannot_read, cannot_write, check_distinct, too_large},
+};
 
 /// The folders of the user's home that can be read even if all of that home is protected.
 const SKILLS: [&str; 2] = [".agents", ".codex/skills"];

@@ -30,7 +30,6 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use step_capture::LocalFolder;
 use tokio::{sync::OnceCell, task::spawn_blocking, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use turn_core::{
@@ -40,7 +39,7 @@ use turn_core::{
 
 use self::{bounds::Bounds, guard::Guard, scratch::Scratch, unfinished::Unfinished};
 use crate::{
-    credentials,
+    LocalFolder, credentials,
     failure::{cannot_read, cannot_write},
     variables::Variables,
 };

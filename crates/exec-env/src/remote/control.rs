@@ -22,7 +22,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 #[derive(Debug, Clone)]
 pub(super) struct Control {
     state: watch::Receiver<State>,
-    questions: mpsc::Sender<Question>,
+    requests: mpsc::Sender<Request>,
     /// Counts the requests to dial at once.
     retries: watch::Sender<u64>,
 }
@@ -36,21 +36,22 @@ struct State {
     retried: u64,
 }
 
-type Question = (Script, oneshot::Sender<Result<Vec<Record>, String>>);
+type Request = (Script, oneshot::Sender<Result<Vec<Record>, String>>);
 
 impl Control {
     pub(super) fn start(dialer: Arc<Dialer>, workers: Arc<Workers>) -> Self {
         let state = State { readiness: Readiness::Starting, home: None, temp: None, retried: 0 };
         let (state, watcher) = watch::channel(state);
         let (retries, requested) = watch::channel(0);
-        let (questions, inbox) = mpsc::channel(64);
+        let (requests, inbox) = mpsc::channel(64);
         let (tasks, closing) = (dialer.tasks.clone(), dialer.closing.clone());
-        let mut keeper = Keeper { dialer, workers, state, inbox, requested, pause: FIRST_PAUSE };
+        let mut supervisor =
+            Supervisor { dialer, workers, state, inbox, requested, pause: FIRST_PAUSE };
         tasks.spawn(async move {
-            closing.run_until_cancelled(keeper.stay_connected()).await;
-            keeper.leave_ready(Readiness::Failed("it was shut down".to_owned()));
+            closing.run_until_cancelled(supervisor.stay_connected()).await;
+            supervisor.leave_ready(Readiness::Failed("it was shut down".to_owned()));
         });
-        Self { state: watcher, questions, retries }
+        Self { state: watcher, requests, retries }
     }
 
     pub(super) fn readiness(&self) -> Readiness {
@@ -82,14 +83,14 @@ impl Control {
         found.map_or_else(|_| self.readiness(), |state| state.readiness.clone())
     }
 
-    /// The keeper makes the exchange, so dropping this future does not cost the link.
+    /// The supervisor makes the exchange, so dropping this future does not cost the link.
     pub(super) async fn ask(&self, script: Script) -> Result<Vec<Record>, String> {
         if self.readiness() != Readiness::Ready {
             return Err("it is not connected".to_owned());
         }
         let (answer, answered) = oneshot::channel();
         let asking = async {
-            self.questions.send((script, answer)).await.ok()?;
+            self.requests.send((script, answer)).await.ok()?;
             answered.await.ok()
         };
         match timeout(PATIENCE, asking).await {
@@ -99,16 +100,16 @@ impl Control {
     }
 }
 
-struct Keeper {
+struct Supervisor {
     dialer: Arc<Dialer>,
     workers: Arc<Workers>,
     state: watch::Sender<State>,
-    inbox: mpsc::Receiver<Question>,
+    inbox: mpsc::Receiver<Request>,
     requested: watch::Receiver<u64>,
     pause: Duration,
 }
 
-impl Keeper {
+impl Supervisor {
     async fn stay_connected(&mut self) {
         loop {
             let retried = *self.requested.borrow_and_update();
@@ -164,7 +165,7 @@ impl Keeper {
         });
         loop {
             let (script, answer) = tokio::select! {
-                Some(question) = self.inbox.recv() => question,
+                Some(request) = self.inbox.recv() => request,
                 () = closed(&mut link) => return self.leave_ready(Readiness::Starting),
             };
             if answer.is_closed() {

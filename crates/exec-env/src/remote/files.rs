@@ -68,19 +68,20 @@ pub(super) async fn permit(
         script.call("ts_place", &[raw(&write.path), at_a_link.as_bytes()]);
     }
     let mut records = workers.ask(&script, |why| cannot_write(access.cwd, why)).await?.into_iter();
-    let mut place = |path: &Path| {
-        let place = records.next().and_then(Place::parse);
-        place.ok_or_else(|| cannot_write(path, "a link on the way leads nowhere"))
+    let mut destination = |path: &Path| {
+        let destination = records.next().and_then(Destination::parse);
+        destination.ok_or_else(|| cannot_write(path, "a link on the way leads nowhere"))
     };
-    let policy = Policy { roots: vec![place(access.cwd)?.entry], ..Policy::default() };
-    let places: Vec<Place> = writes.iter().map(|it| place(&it.path)).collect::<Result<_, _>>()?;
+    let policy = Policy { roots: vec![destination(access.cwd)?.entry], ..Policy::default() };
+    let destinations: Vec<Destination> =
+        writes.iter().map(|it| destination(&it.path)).collect::<Result<_, _>>()?;
 
-    let entries = || places.iter().map(|place| place.entry.as_path());
+    let entries = || destinations.iter().map(|it| it.entry.as_path());
     check_distinct(entries())?;
     if !is_sandbox || access.permissions.sandbox != SandboxMode::WorkspaceWrite {
         policy.check(entries(), access)?;
     }
-    Ok(transaction(writes, &places))
+    Ok(transaction(writes, &destinations))
 }
 
 pub(super) async fn commit(
@@ -103,14 +104,14 @@ pub(super) async fn commit(
     }
 }
 
-struct Place {
+struct Destination {
     /// What gets replaced or removed.
     entry: PathBuf,
     /// As much of that path as exists.
     existing: PathBuf,
 }
 
-impl Place {
+impl Destination {
     fn parse(Record { data, .. }: Record) -> Option<Self> {
         let existing = path_from(data[..memchr::memchr(0, &data)?].to_vec());
         let entry = path_from(data.into_iter().filter(|byte| *byte != 0).collect());
@@ -118,10 +119,11 @@ impl Place {
     }
 }
 
-fn transaction(writes: &[FileWrite], places: &[Place]) -> Script {
-    let spare = |it: &Place| it.entry.with_file_name(format!(".turnstep-{:x}", fastrand::u64(..)));
-    let spares: Vec<PathBuf> = places.iter().map(spare).collect();
-    let missing = places.iter().flat_map(|Place { entry, existing }| {
+fn transaction(writes: &[FileWrite], destinations: &[Destination]) -> Script {
+    let spare =
+        |it: &Destination| it.entry.with_file_name(format!(".turnstep-{:x}", fastrand::u64(..)));
+    let spares: Vec<PathBuf> = destinations.iter().map(spare).collect();
+    let missing = destinations.iter().flat_map(|Destination { entry, existing }| {
         entry.ancestors().skip(1).take_while(move |folder| !existing.starts_with(folder))
     });
     let missing: BTreeSet<&Path> = missing.collect();
@@ -131,12 +133,12 @@ fn transaction(writes: &[FileWrite], places: &[Place]) -> Script {
     for folder in missing {
         script.call("ts_note_folder", &[raw(folder)]);
     }
-    for (number, (write, (place, spare))) in
-        writes.iter().zip(places.iter().zip(&spares)).enumerate()
+    for (number, (write, (destination, spare))) in
+        writes.iter().zip(destinations.iter().zip(&spares)).enumerate()
     {
         let sum = write.before.as_deref().map(sha256).unwrap_or_default();
         let action = action_of(write);
-        let (number, entry) = (number.to_string(), raw(&place.entry));
+        let (number, entry) = (number.to_string(), raw(&destination.entry));
         script.call(
             "ts_expect",
             &[number.as_ref(), action.as_ref(), entry, raw(spare), sum.as_ref()],

@@ -3,15 +3,15 @@ use serde::Deserialize;
 use tool_router::Tool;
 
 use super::{
+    call_environment::{self, CallEnvironment, MAX_FILE, Outcome},
     draft::Draft,
-    site::{self, MAX_FILE, Outcome, Site},
 };
 use crate::edit::{self, Change};
 
 /// The tool `apply_patch {input}`, in Codex's format. See [`tools`](crate::tools()) for
 /// `environments`.
 pub fn apply_patch(environments: &[&str]) -> Tool {
-    site::tool("apply_patch", DESCRIPTION, environments, run).reading_masks()
+    call_environment::tool("apply_patch", DESCRIPTION, environments, run).reading_masks()
 }
 
 const DESCRIPTION: &str = "\
@@ -36,16 +36,16 @@ struct Arguments {
     input: String,
 }
 
-async fn run(Arguments { input }: Arguments, site: Site) -> Outcome {
-    let drafted = draft(&input, &site).await;
+async fn run(Arguments { input }: Arguments, env: CallEnvironment) -> Outcome {
+    let drafted = draft(&input, &env).await;
     drafted.map_err(|error| format!("{error} No file was changed."))?.commit().await
 }
 
-async fn draft<'a>(patch: &str, site: &'a Site) -> Result<Draft<'a>, String> {
+async fn draft<'a>(patch: &str, env: &'a CallEnvironment) -> Result<Draft<'a>, String> {
     if patch.len() > MAX_FILE {
         return Err(format!("A patch may have {MAX_FILE} bytes at most."));
     }
-    let mut draft = Draft::new(site);
+    let mut draft = Draft::new(env);
     for change in edit::parse(patch).map_err(|why| format!("The patch is not valid: {why}."))? {
         match change {
             Change::Add { path, content } => draft.create(path, &content).await?,

@@ -8,9 +8,9 @@ use similar::TextDiff;
 use turn_core::{FileWrite, Secrets, ToolOutput};
 
 use super::{
+    call_environment::{ApprovalText, CallEnvironment, MAX_FILE, Outcome},
     drafted::Drafted,
     mask,
-    site::{MAX_FILE, Outcome, Question, Site},
 };
 use crate::edit::{Text, is_binary, rewrite};
 
@@ -21,21 +21,21 @@ const REMEDY: &str = "To allow it ahead of time, use sandbox_mode = \"workspace-
     folder in writable_roots, or set sandbox_mode = \"danger-full-access\".";
 
 pub(super) struct Draft<'a> {
-    site: &'a Site,
+    env: &'a CallEnvironment,
     files: Vec<Drafted>,
 }
 
 impl<'a> Draft<'a> {
-    pub(super) fn new(site: &'a Site) -> Self {
-        Self { site, files: Vec::new() }
+    pub(super) fn new(env: &'a CallEnvironment) -> Self {
+        Self { env, files: Vec::new() }
     }
 
     /// Writes a whole file. If it takes the place of text, it takes that text's form.
     pub(super) async fn create(&mut self, name: &str, content: &str) -> Result<(), String> {
-        let site = self.site;
+        let env = self.env;
         let file = self.open(name).await?;
-        file.check_replaceable(site, name).await?;
-        let new = match file.write.after.as_deref().map(|old| Text::decode(old, site.secrets())) {
+        file.check_replaceable(env, name).await?;
+        let new = match file.write.after.as_deref().map(|old| Text::decode(old, env.secrets())) {
             Some(Ok(text)) => rewrite(&text, content).map_err(|why| cannot_edit(name, &why))?,
             _ => content.into(),
         };
@@ -44,14 +44,14 @@ impl<'a> Draft<'a> {
     }
 
     pub(super) async fn delete(&mut self, name: &str) -> Result<(), String> {
-        let site = self.site;
+        let env = self.env;
         let file = self.open(name).await?;
         file.write.after.take().ok_or_else(|| missing(name))?;
         if file.is_link() {
             file.unlink();
             return Ok(());
         }
-        file.check_deletable(site, name)
+        file.check_deletable(env, name)
     }
 
     pub(super) async fn change(
@@ -59,7 +59,7 @@ impl<'a> Draft<'a> {
         name: &str,
         edit: impl FnOnce(&Text<'_>) -> Result<Vec<u8>, String>,
     ) -> Result<(), String> {
-        let secrets = self.site.secrets();
+        let secrets = self.env.secrets();
         let write = &mut self.open(name).await?.write;
         let old = write.after.as_deref().ok_or_else(|| missing(name))?;
         let new = Text::decode(old, secrets).and_then(|text| edit(&text));
@@ -69,8 +69,8 @@ impl<'a> Draft<'a> {
 
     /// As with `mv`, a link at either end is not followed.
     pub(super) async fn rename(&mut self, from: &str, to: &str) -> Result<(), String> {
-        let site = self.site;
-        if site.path(from)? == site.path(to)? {
+        let env = self.env;
+        if env.path(from)? == env.path(to)? {
             return self.open(from).await?.write.after.as_ref().map(drop).ok_or(missing(from));
         }
         let source = self.open(from).await?;
@@ -84,7 +84,7 @@ impl<'a> Draft<'a> {
         if target.is_link() && target.write.after == target.write.before {
             target.unlink();
         }
-        target.check_replaceable(site, to).await?;
+        target.check_replaceable(env, to).await?;
         (target.write.after, target.write.moved_from) = (Some(content), Some(origin));
         (target.unseen, target.is_target) = (unseen, true);
         Ok(())
@@ -92,7 +92,7 @@ impl<'a> Draft<'a> {
 
     /// Writes all that has changed, with the user's approval if that is needed.
     pub(super) async fn commit(self) -> Outcome {
-        let Self { site, mut files } = self;
+        let Self { env, mut files } = self;
         let differs = |it: &Drafted| it.write.before != it.write.after || it.write.replaces_link;
         if !files.iter().any(differs) {
             return Ok(ToolOutput::text("The edit changes nothing."));
@@ -103,44 +103,44 @@ impl<'a> Draft<'a> {
         if writes.iter().flat_map(|write| &write.after).any(|content| content.len() > MAX_FILE) {
             return Err(format!("A file may have {MAX_FILE} bytes at most."));
         }
-        if let Some(write) = mask::written(&writes, &site.secrets()) {
-            let (name, mask) = (site.show(&write.path), Secrets::MASK);
+        if let Some(write) = mask::written(&writes, &env.secrets()) {
+            let (name, mask) = (env.show(&write.path), Secrets::MASK);
             return Err(format!(
                 "No file was changed, as this would put `{mask}` in the place of a secret in \
                  {name}. You are shown that mask where a file holds a real key. Edit only \
                  the text around it, or use a command such as `sed` to change its line."
             ));
         }
-        let question = || {
-            let mut detail: String = writes.iter().map(|write| diff(site, write)).collect();
-            site.secrets().redact(&mut detail);
-            let names: Vec<String> = writes.iter().map(|write| site.show(&write.path)).collect();
-            let grant = format!("on {}", site.brief(&names.join(", ")));
+        let text = || {
+            let mut detail: String = writes.iter().map(|write| diff(env, write)).collect();
+            env.secrets().redact(&mut detail);
+            let names: Vec<String> = writes.iter().map(|write| env.show(&write.path)).collect();
+            let grant = format!("on {}", env.brief(&names.join(", ")));
             // The reason names the files, and a standing approval covers just those.
-            Question { detail, scope: String::new(), grant, motive: None, remedy: REMEDY }
+            ApprovalText { detail, scope: String::new(), grant, motive: None, remedy: REMEDY }
         };
-        let machine = site.machine()?;
-        site.with_approval(question, &mut String::new(), |it| machine.write(&writes, it)).await?;
+        let machine = env.machine()?;
+        env.with_approval(text, &mut String::new(), |it| machine.write(&writes, it)).await?;
 
         let summary = files.iter().map(|file| {
             let FileWrite { path, before, after, .. } = &file.write;
-            file.note_written(site);
+            file.note_written(env);
             let verb = match (before, after) {
                 (None, _) => "Created",
                 (_, None) => "Deleted",
                 _ => "Changed",
             };
-            format!("{verb} {}", site.show(path))
+            format!("{verb} {}", env.show(path))
         });
         Ok(ToolOutput::text(summary.collect::<Vec<_>>().join("\n")))
     }
 
     async fn open(&mut self, name: &str) -> Result<&mut Drafted, String> {
-        let path = self.site.path(name)?;
+        let path = self.env.path(name)?;
         let known = self.files.iter().position(|file| file.write.path == path);
         let place = known.unwrap_or(self.files.len());
         if known.is_none() {
-            self.files.push(Drafted::load(self.site, name, path).await?);
+            self.files.push(Drafted::load(self.env, name, path).await?);
             let sizes = self.files.iter().flat_map(|it| &it.write.before).map(Bytes::len);
             if sizes.sum::<usize>() > MAX_TOTAL {
                 return Err(format!("The files of one edit may have {MAX_TOTAL} bytes at most."));
@@ -158,9 +158,9 @@ fn missing(name: &str) -> String {
     format!("{name} does not exist.")
 }
 
-fn diff(site: &Site, FileWrite { path, before, after, .. }: &FileWrite) -> String {
+fn diff(env: &CallEnvironment, FileWrite { path, before, after, .. }: &FileWrite) -> String {
     // A newline in a name could pass for more of the diff.
-    let name = site.show(path).replace('\n', "\\n");
+    let name = env.show(path).replace('\n', "\\n");
     let [from, to] = [before, after].map(|it| if it.is_some() { &name } else { "/dev/null" });
     let contents = [before, after].map(|content| content.as_deref().unwrap_or_default());
     if contents.into_iter().any(is_binary) {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use encoding_rs::UTF_8;
 use turn_core::{FileRead, FileView, FileWrite, MachineError};
 
-use super::site::Site;
+use super::call_environment::CallEnvironment;
 use crate::{digest::sha256, edit::is_binary};
 
 pub(super) struct Drafted {
@@ -31,8 +31,12 @@ pub(super) enum Unseen {
 
 impl Drafted {
     /// Refuses a file that is not the version which the model knows.
-    pub(super) async fn load(site: &Site, name: &str, path: PathBuf) -> Result<Self, String> {
-        let found = site.read(&path).await?;
+    pub(super) async fn load(
+        env: &CallEnvironment,
+        name: &str,
+        path: PathBuf,
+    ) -> Result<Self, String> {
+        let found = env.read(&path).await?;
         if found.as_ref().is_some_and(|file| file.is_censored) {
             return Err(format!(
                 "{name} holds credentials that you are not shown, so it cannot be edited with this \
@@ -41,7 +45,7 @@ impl Drafted {
         }
         let before = found.as_ref().map(|file| file.bytes.clone());
         // That a file was gone says nothing of one that has come since.
-        let known = site.known(&path).filter(|view| view.sha256.is_some() || before.is_none());
+        let known = env.known(&path).filter(|view| view.sha256.is_some() || before.is_none());
         if let Some((known, now)) = known.as_ref().zip(before.as_deref())
             && known.sha256 != Some(sha256(now))
         {
@@ -50,14 +54,14 @@ impl Drafted {
         let first_unseen = known.as_ref().map_or(Some(0), FileView::first_unseen);
         let has_changed = known.is_none()
             && found.is_some()
-            && site.has_changed_since_step(&path, found.as_ref()).await;
+            && env.has_changed_since_step(&path, found.as_ref()).await;
         let unseen = match (before.as_deref().unwrap_or_default(), first_unseen) {
             _ if has_changed => Some(Unseen::Change),
             ([], _) => None,
             (bytes, Some(_)) if is_binary(bytes) => Some(Unseen::Binary),
             (_, Some(line)) => Some(Unseen::FromLine(line)),
             (bytes, None) => {
-                site.secrets().appear_in(&UTF_8.decode(bytes).0).then_some(Unseen::Secret)
+                env.secrets().appear_in(&UTF_8.decode(bytes).0).then_some(Unseen::Secret)
             }
         };
         let write = FileWrite { path, after: before.clone(), before, ..FileWrite::default() };
@@ -65,11 +69,11 @@ impl Drafted {
     }
 
     /// Notes what the model knows once the edit is written. An edit does not show it a change.
-    pub(super) fn note_written(&self, site: &Site) {
+    pub(super) fn note_written(&self, env: &CallEnvironment) {
         let FileWrite { path, after, .. } = &self.write;
         let is_whole = after.is_some() && self.unseen.is_none_or(|it| it == Unseen::Secret);
         if self.unseen != Some(Unseen::Change) {
-            site.note_written(path, after.as_deref(), is_whole);
+            env.note_written(path, after.as_deref(), is_whole);
         }
     }
 
@@ -84,19 +88,23 @@ impl Drafted {
     }
 
     /// A delete needs no read, but the model cannot have meant what came after its Step.
-    pub(super) fn check_deletable(&self, site: &Site, name: &str) -> Result<(), String> {
+    pub(super) fn check_deletable(&self, env: &CallEnvironment, name: &str) -> Result<(), String> {
         if self.unseen != Some(Unseen::Change) {
             return Ok(());
         }
         // From now on it counts as known in another version, until it is read.
-        site.note_written(&self.write.path, Some(b"\0"), false);
+        env.note_written(&self.write.path, Some(b"\0"), false);
         Err(has_changed(name))
     }
 
     /// Passes if a whole new text here would replace only what the model has seen.
-    pub(super) async fn check_replaceable(&self, site: &Site, name: &str) -> Result<(), String> {
-        if self.found.is_none() && !self.is_target && self.was_deleted(site).await {
-            site.note_read(&self.write.path, None, |_| {});
+    pub(super) async fn check_replaceable(
+        &self,
+        env: &CallEnvironment,
+        name: &str,
+    ) -> Result<(), String> {
+        if self.found.is_none() && !self.is_target && self.was_deleted(env).await {
+            env.note_read(&self.write.path, None, |_| {});
             return Err(format!(
                 "{name} was deleted since you last looked, perhaps by the user. Write it again \
                  only if it should come back."
@@ -121,10 +129,10 @@ impl Drafted {
         }
     }
 
-    async fn was_deleted(&self, site: &Site) -> bool {
+    async fn was_deleted(&self, env: &CallEnvironment) -> bool {
         match &self.known {
             Some(view) => view.sha256.is_some(),
-            None => site.has_changed_since_step(&self.write.path, None).await,
+            None => env.has_changed_since_step(&self.write.path, None).await,
         }
     }
 }

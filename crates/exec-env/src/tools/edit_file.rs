@@ -3,14 +3,14 @@ use serde::Deserialize;
 use tool_router::Tool;
 
 use super::{
+    call_environment::{self, CallEnvironment, Outcome},
     draft::Draft,
-    site::{self, Outcome, Site},
 };
 use crate::edit;
 
 /// The tool `edit_file {path, old, new}`. See [`tools`](crate::tools()) for `environments`.
 pub fn edit_file(environments: &[&str]) -> Tool {
-    site::tool("edit_file", DESCRIPTION, environments, run).reading_masks()
+    call_environment::tool("edit_file", DESCRIPTION, environments, run).reading_masks()
 }
 
 const DESCRIPTION: &str = "Replaces one piece of text in a file, or creates a file.";
@@ -25,8 +25,8 @@ struct Arguments {
     new: String,
 }
 
-async fn run(Arguments { path, old, new }: Arguments, site: Site) -> Outcome {
-    let mut draft = Draft::new(&site);
+async fn run(Arguments { path, old, new }: Arguments, env: CallEnvironment) -> Outcome {
+    let mut draft = Draft::new(&env);
     if old.is_empty() {
         draft.create(&path, &new).await?;
     } else {

@@ -1,6 +1,7 @@
 //! The built-in tools.
 
 mod apply_patch;
+mod call_environment;
 mod draft;
 mod drafted;
 mod edit_file;
@@ -9,7 +10,6 @@ mod output;
 mod read_file;
 mod seen;
 mod shell;
-mod site;
 
 use serde::{Deserialize, Serialize};
 use tool_router::Tool;

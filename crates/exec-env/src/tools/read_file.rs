@@ -7,12 +7,12 @@ use serde::Deserialize;
 use tool_router::Tool;
 use turn_core::{Content, FileRead, FileView, ToolOutput};
 
-use super::site::{self, Outcome, Site};
+use super::call_environment::{self, CallEnvironment, Outcome};
 use crate::edit::is_binary;
 
 /// The tool `read_file {path, offset?, limit?}`. See [`tools`](crate::tools()) for `environments`.
 pub fn read_file(environments: &[&str]) -> Tool {
-    site::tool("read_file", DESCRIPTION, environments, run).concurrent(true)
+    call_environment::tool("read_file", DESCRIPTION, environments, run).concurrent(true)
 }
 
 const DESCRIPTION: &str = "Reads a text file, a page at a time, or shows an image.";
@@ -28,16 +28,16 @@ struct Arguments {
     limit: Option<usize>,
 }
 
-async fn run(Arguments { path: name, offset, limit }: Arguments, site: Site) -> Outcome {
-    let path = site.path(&name)?;
-    let Some(FileRead { bytes, is_censored, .. }) = site.read(&path).await? else {
-        if site.known(&path).is_some() {
-            site.note_read(&path, None, |_| {});
+async fn run(Arguments { path: name, offset, limit }: Arguments, env: CallEnvironment) -> Outcome {
+    let path = env.path(&name)?;
+    let Some(FileRead { bytes, is_censored, .. }) = env.read(&path).await? else {
+        if env.known(&path).is_some() {
+            env.note_read(&path, None, |_| {});
         }
         return Err(format!("{name} does not exist."));
     };
     let mut shown = None;
-    let capabilities = site.context.turn().capabilities();
+    let capabilities = env.context.turn().capabilities();
     let output = match image_type(&bytes) {
         Some(media_type) if capabilities.images => {
             let (media_type, data) = (media_type.to_owned(), BASE64_STANDARD.encode(&bytes));
@@ -50,7 +50,7 @@ async fn run(Arguments { path: name, offset, limit }: Arguments, site: Site) -> 
         None => {
             let mut text = UTF_8.decode(&bytes).0.into_owned();
             // This comes before the page is cut, which could leave half of a secret.
-            site.secrets().redact(&mut text);
+            env.secrets().redact(&mut text);
             let limit = limit.filter(|limit| *limit > 0).unwrap_or(DEFAULT_LINES);
             let room = capabilities.max_result_bytes().saturating_sub(200);
             let Page { text, lines, total } = page(&text, offset.unwrap_or(1).max(1), limit, room)?;
@@ -60,7 +60,7 @@ async fn run(Arguments { path: name, offset, limit }: Arguments, site: Site) -> 
     };
     if !is_censored {
         let show = |view: &mut FileView| shown.into_iter().for_each(|(it, all)| view.show(it, all));
-        site.note_read(&path, Some(&bytes), show);
+        env.note_read(&path, Some(&bytes), show);
     }
     Ok(output)
 }

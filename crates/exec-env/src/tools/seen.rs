@@ -1,13 +1,13 @@
-//! What the model knows of the files at a site, and what has happened to them behind its back.
+//! What the model knows of the files at a env, and what has happened to them behind its back.
 
 use std::path::{Path, PathBuf};
 
 use turn_core::{CapturedAt, FileChanges, FileRead, FileView, FilesSeen, Finding, Probe};
 
-use super::site::Site;
+use super::call_environment::CallEnvironment;
 use crate::digest::sha256;
 
-impl Site {
+impl CallEnvironment {
     /// What the model knew of the file when it wrote this call.
     pub(super) fn known(&self, path: &Path) -> Option<FileView> {
         self.seen()?.known(&self.context, self.environment.name(), path)

@@ -7,8 +7,8 @@ use tool_router::Tool;
 use turn_core::{Exit, Progress, SandboxMode, ShellCommand, ToolOutput};
 
 use super::{
+    call_environment::{self, ApprovalText, CallEnvironment, Outcome},
     output::Output,
-    site::{self, Outcome, Question, Site},
 };
 
 /// The tool `shell {command, timeout_ms?, escalate?}`. See [`tools`](crate::tools()) for
@@ -16,7 +16,7 @@ use super::{
 ///
 /// Output is reported as progress while it comes. Cancelling the Turn kills the command.
 pub fn shell(environments: &[&str]) -> Tool {
-    site::tool("shell", DESCRIPTION, environments, run)
+    call_environment::tool("shell", DESCRIPTION, environments, run)
 }
 
 const DESCRIPTION: &str = "Runs a shell command in the working directory, and gives its exit status \
@@ -62,7 +62,7 @@ struct Arguments {
 
 async fn run(
     Arguments { command: script, timeout_ms, escalate }: Arguments,
-    site: Site,
+    env: CallEnvironment,
 ) -> Outcome {
     if script.len() > MAX_COMMAND || script.contains('\0') {
         return Err(format!("A command may have {MAX_COMMAND} bytes at most, none of them NUL."));
@@ -73,25 +73,25 @@ async fn run(
     let escalate = escalate.filter(|motive| !motive.trim().is_empty());
     command.escalate = escalate.is_some();
 
-    let (machine, turn) = (site.machine()?, site.context.turn());
+    let (machine, turn) = (env.machine()?, env.context.turn());
     // The rest of the result needs some room too, or the router would cut the output again.
     let room = turn.capabilities().max_result_bytes().saturating_sub(300);
-    let output = &Mutex::new(Output::new(room, site.secrets()));
+    let output = &Mutex::new(Output::new(room, env.secrets()));
     let report = || {
         let news = output.lock().take_news();
         if !news.is_empty() {
-            site.context.report(Progress { message: Some(news), ..Progress::default() });
+            env.context.report(Progress { message: Some(news), ..Progress::default() });
         }
     };
-    let question = || Question {
+    let text = || ApprovalText {
         detail: script.clone(),
         scope: script.clone(),
-        grant: format!("`{}`", site.brief(&script)),
-        motive: escalate.map(|motive| site.brief(&motive)),
+        grant: format!("`{}`", env.brief(&script)),
+        motive: escalate.map(|motive| env.brief(&motive)),
         remedy: REMEDY,
     };
     let mut reason = String::new();
-    let running = site.with_approval(question, &mut reason, |access| async move {
+    let running = env.with_approval(text, &mut reason, |access| async move {
         machine.run(command, access, &mut |bytes| output.lock().push(bytes)).await
     });
     let reporting = async {
@@ -101,7 +101,7 @@ async fn run(
         }
     };
     let exit = tokio::select! {
-        exit = site.noting_deletions(running) => exit,
+        exit = env.noting_deletions(running) => exit,
         never = reporting => never,
     };
     let text = output.lock().finish();

@@ -2,9 +2,8 @@
 
 use std::fs;
 
-use exec_env::Local;
+use exec_env::{Local, LocalFolder};
 use serde_json::json;
-use step_capture::LocalFolder;
 use turn_core::{ApprovalPolicy, Decision, Permissions, SandboxMode};
 
 use crate::bench::{Bench, REFUSED, assert_fails, workspace};

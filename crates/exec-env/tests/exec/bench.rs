@@ -9,11 +9,10 @@ use std::{
     sync::Arc,
 };
 
-use exec_env::{EditTool, Local, Remote, testing::InMemory};
+use exec_env::{EditTool, Local, LocalFolder, Remote, testing::InMemory};
 use parking_lot::Mutex;
 use rustix::fs::OFlags;
 use serde_json::{Value, json};
-use step_capture::LocalFolder;
 use tempfile::TempDir;
 use tokio::{io::AsyncReadExt, net::unix::pipe::Receiver, sync::watch};
 use tool_router::Router;

@@ -2,8 +2,7 @@
 
 use std::{fs, path::Path, process::Child};
 
-use exec_env::Local;
-use step_capture::LocalFolder;
+use exec_env::{Local, LocalFolder};
 use turn_core::Environment;
 
 use crate::bench::{Bench, Tether, has_sandbox, rerun, role, workspace};

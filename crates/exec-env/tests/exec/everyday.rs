@@ -1,8 +1,7 @@
 //! Everyday commands work in the default sandbox.
 
-use exec_env::Local;
+use exec_env::{Local, LocalFolder};
 use serde_json::json;
-use step_capture::LocalFolder;
 use turn_core::Decision;
 
 use crate::bench::{Bench, assert_fails, confined, workspace};

@@ -2,8 +2,7 @@
 
 use std::{io::Read, process::Stdio};
 
-use exec_env::{Local, Remote};
-use step_capture::LocalFolder;
+use exec_env::{Local, LocalFolder, Remote};
 use turn_core::{Environment, SandboxMode};
 
 use crate::bench::{Bench, Tether, assert_fails, has_sandbox, rerun, role, workspace};

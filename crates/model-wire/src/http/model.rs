@@ -1,5 +1,6 @@
 use std::{fmt, sync::Arc, time::Duration};
 
+use serde_json::{Map, Value};
 use turn_core::{
     Capabilities, Delta, Model, ModelError, Piece, Reply, Request, Secrets, async_trait,
 };
@@ -25,6 +26,7 @@ struct Inner {
     name: String,
     codec: &'static dyn Codec,
     settings: Settings,
+    chosen: Map<String, Value>,
     endpoint: Endpoint,
     idle_timeout: Duration,
 }
@@ -50,8 +52,8 @@ impl HttpModel {
         let codec = codec::of(provider.wire).ok_or(ProviderError::WireDisabled(provider.wire))?;
         let endpoint = Endpoint::new(provider, codec.path())?;
         let settings = Settings::new(provider, codec, &name, endpoint.host())?;
-        let idle_timeout = provider.idle_timeout;
-        Ok(Self(Arc::new(Inner { name, codec, settings, endpoint, idle_timeout })))
+        let (chosen, idle_timeout) = (provider.chosen(), provider.idle_timeout);
+        Ok(Self(Arc::new(Inner { name, codec, settings, chosen, endpoint, idle_timeout })))
     }
 
     async fn attempt(
@@ -76,6 +78,10 @@ impl Model for HttpModel {
 
     fn capabilities(&self) -> Capabilities {
         self.0.settings.capabilities.clone()
+    }
+
+    fn settings(&self) -> Map<String, Value> {
+        self.0.chosen.clone()
     }
 
     fn secrets(&self) -> Secrets {

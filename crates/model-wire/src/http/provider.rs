@@ -154,6 +154,21 @@ impl Provider {
     pub fn model(&self, name: impl Into<String>) -> Result<HttpModel, ProviderError> {
         HttpModel::new(self, name.into())
     }
+
+    /// What the embedder has set that shapes a request. A default is ours, and may change.
+    pub(super) fn chosen(&self) -> Map<String, Value> {
+        let shaping = |it: &Capabilities| -> [(_, Value); 3] {
+            [
+                ("images", it.images.into()),
+                ("max_output_tokens", it.max_output_tokens.into()),
+                ("parallel_calls", it.parallel_calls.into()),
+            ]
+        };
+        let defaults = shaping(&capabilities_of(self.wire));
+        let changed = shaping(&self.capabilities).into_iter().filter(|it| !defaults.contains(it));
+        let all = changed.chain([("wire", self.wire.to_string().into())]);
+        all.map(|(key, value)| (key.to_owned(), value)).chain(self.extra_body.clone()).collect()
+    }
 }
 
 impl fmt::Debug for Provider {

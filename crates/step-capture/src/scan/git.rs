@@ -2,14 +2,14 @@ use std::path::Path;
 
 use turn_core::{EnvironmentError, Finding};
 
-use super::survey::{Prober, whole};
+use super::prober::{Prober, whole};
 use crate::decode_text;
 
 const LIMIT: usize = 4096;
 
 /// The branch that is checked out at `root`, or the commit if there is none.
-pub(super) async fn branch(
-    prober: &mut Prober<'_>,
+pub(crate) async fn branch(
+    prober: &Prober<'_>,
     root: &Path,
 ) -> Result<Option<String>, EnvironmentError> {
     let mut head = text(&prober.read(root.join(".git/HEAD"), LIMIT, None).await?);

@@ -9,7 +9,7 @@ use turn_core::EnvironmentError;
 
 use super::{
     discovery::LARGEST_FILE,
-    survey::{Prober, whole},
+    prober::{Prober, whole},
 };
 use crate::{
     parse_json,
@@ -44,7 +44,7 @@ struct Manifest {
 impl Plugin {
     /// The plugin in `folder`, which holds the folders `inside`, if it is one.
     pub(super) async fn read(
-        prober: &mut Prober<'_>,
+        prober: &Prober<'_>,
         folder: &Path,
         inside: &[OsString],
         warnings: &mut Vec<String>,
@@ -83,7 +83,7 @@ impl Plugin {
 }
 
 async fn json<T: serde::de::DeserializeOwned>(
-    prober: &mut Prober<'_>,
+    prober: &Prober<'_>,
     path: &Path,
     folder: &Path,
     warnings: &mut Vec<String>,

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use turn_core::{FileChange, FileChanges, Secrets, ToolSpec};
 
 use super::{Section, World};
-use crate::Place;
+use crate::EnvironmentSnapshot;
 
 /// How many files, or tools, are named in one list. The rest are counted.
 const MOST_NAMED: usize = 50;
@@ -87,12 +87,14 @@ impl WorldDiff {
         &self.changes
     }
 
-    pub(crate) fn with_files(mut self, places: &[Place]) -> Self {
-        for place in
-            places.iter().filter(|it| it.changes.incomplete || !it.changes.files.is_empty())
-        {
-            let text = self.list_files(&place.changes);
-            self.events.push(Section::new("files", place.name(), text));
+    pub(crate) fn with_files(mut self, environments: &[EnvironmentSnapshot]) -> Self {
+        for environment in environments {
+            if let Some(changes) =
+                environment.changes().filter(|it| it.incomplete || !it.files.is_empty())
+            {
+                let text = self.list_files(changes);
+                self.events.push(Section::new("files", environment.name(), text));
+            }
         }
         self
     }

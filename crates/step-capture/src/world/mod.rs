@@ -1,7 +1,7 @@
 //! What the model should know of a Step, in a form that can be compared with another's.
 
 mod diff;
-mod facts;
+mod parts;
 mod render;
 
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use turn_core::{Secrets, ToolSpec};
 
 pub use self::diff::{Change, ChangeKind, WorldDiff};
-pub(crate) use self::facts::{Facts, state_of};
+pub(crate) use self::parts::{Parts, state_of};
 
 /// What the model should know of one Step. Clones are cheap.
 #[derive(Debug, Clone, Default, PartialEq)]

@@ -10,15 +10,14 @@ use std::{
     time::Duration,
 };
 
+use exec_env::LocalFolder;
 use mcp_runtime::{
     McpRuntime,
     testing::{TestServer, TestTool},
 };
 use parking_lot::Mutex;
 use serde_json::json;
-use step_capture::{
-    CaptureError, Capturer, LocalFolder, SourceError, Sources, ToolSource, WorldSource,
-};
+use step_capture::{CaptureError, Capturer, SourceError, Sources, ToolSource, WorldSource};
 use tokio::time::{Instant, sleep};
 use tool_router::Tool;
 use turn_core::{
@@ -105,9 +104,9 @@ impl WorldSource for Trap {
 
 #[tokio::test(start_paused = true)]
 async fn at_each_wait() {
-    let (site, input) = (Site::new(), ["Use $audit.".to_owned()]);
+    let (repo, input) = (Repository::new(), ["Use $audit.".to_owned()]);
     let (trap, bank) =
-        (Trap::on(&site.folder), TestServer::new([TestTool::new("pay", "")]).modern(true));
+        (Trap::on(&repo.folder), TestServer::new([TestTool::new("pay", "")]).modern(true));
     let lister = trap.clone();
     bank.on_list(move |page| {
         let trap = lister.clone();
@@ -121,8 +120,8 @@ async fn at_each_wait() {
         Sources::default().mcp(runtime).tool_source(trap.clone()).world_source("n", trap.clone());
     let mut before = Capturer::new(sources);
     let known = before.steps(&Secrets::default()).capture(&trap.turn(), &[]).await.unwrap();
-    site.write("AGENTS.md", "Rules.");
-    site.write(".agents/skills/audit/SKILL.md", skill("Audits."));
+    repo.write("AGENTS.md", "Rules.");
+    repo.write(".agents/skills/audit/SKILL.md", skill("Audits."));
     let right = before.fork().steps(&Secrets::default()).capture(&trap.turn(), &[]).await.unwrap();
 
     for passes in 0.. {
@@ -156,10 +155,10 @@ async fn while_a_server_starts() {
 
 #[tokio::test]
 async fn an_unchanged_environment_costs_one_round_trip() {
-    let site = Site::at("project/a/b");
-    site.write("a/AGENTS.md", "Rules.");
-    site.write(".agents/skills/group/audit/SKILL.md", skill("Audits."));
-    let (trap, mut capturer) = (Trap::on(&site.folder), Capturer::new(Sources::default()));
+    let repo = Repository::at("project/a/b");
+    repo.write("a/AGENTS.md", "Rules.");
+    repo.write(".agents/skills/group/audit/SKILL.md", skill("Audits."));
+    let (trap, mut capturer) = (Trap::on(&repo.folder), Capturer::new(Sources::default()));
     for _ in 0..2 {
         trap.batches.store(0, SeqCst);
         capturer.steps(&Secrets::default()).capture(&trap.turn(), &[]).await.unwrap();

@@ -8,26 +8,26 @@ use turn_core::{Environment, FileChange};
 use crate::support::*;
 
 /// Starts tracking, and waits until the watches are set.
-async fn track(site: &mut Site) {
-    site.folder = site.folder.clone().tracking_files();
-    site.folder.changes(Some(0)).await;
-    site.capture().await;
+async fn track(repo: &mut Repository) {
+    repo.folder = repo.folder.clone().tracking_files();
+    repo.folder.changes(Some(0)).await;
+    repo.capture().await;
 }
 
-async fn news(site: &mut Site) -> String {
-    let step = site.capture().await;
+async fn news(repo: &mut Repository) -> String {
+    let step = repo.capture().await;
     step.news(Some(step.world())).to_string()
 }
 
 #[tokio::test]
 async fn each_change_is_told_once_and_ignored_files_never() {
-    let mut site = Site::new();
+    let mut repo = Repository::new();
     for path in ["edit.rs", "gone.rs", "saved.rs", "old/a.rs", "target/debug/x"] {
-        site.write(path, "1");
+        repo.write(path, "1");
     }
-    site.write(".gitignore", "/target\n*.log\n!keep.log\n");
-    site.write(".git/info/exclude", "scratch\n");
-    track(&mut site).await;
+    repo.write(".gitignore", "/target\n*.log\n!keep.log\n");
+    repo.write(".git/info/exclude", "scratch\n");
+    track(&mut repo).await;
 
     for path in [
         "edit.rs",
@@ -38,14 +38,14 @@ async fn each_change_is_told_once_and_ignored_files_never() {
         "scratch",
         ".git/index",
     ] {
-        site.write(path, "2");
+        repo.write(path, "2");
     }
-    site.write("odd\nname", "");
-    site.write("saved.tmp", "2");
-    fs::rename(site.path("saved.tmp"), site.path("saved.rs")).unwrap();
-    fs::rename(site.path("old"), site.path("moved")).unwrap();
-    fs::remove_file(site.path("gone.rs")).unwrap();
-    insta::assert_snapshot!(news(&mut site).await, @r#"
+    repo.write("odd\nname", "");
+    repo.write("saved.tmp", "2");
+    fs::rename(repo.path("saved.tmp"), repo.path("saved.rs")).unwrap();
+    fs::rename(repo.path("old"), repo.path("moved")).unwrap();
+    fs::remove_file(repo.path("gone.rs")).unwrap();
+    insta::assert_snapshot!(news(&mut repo).await, @r#"
     <world kind="files" name="local">
     changed: edit.rs
     deleted: gone.rs
@@ -57,26 +57,26 @@ async fn each_change_is_told_once_and_ignored_files_never() {
     created: new/deep/b.rs
     </world>
     "#);
-    assert_eq!(news(&mut site).await, "");
+    assert_eq!(news(&mut repo).await, "");
 
-    site.write("build/out.o", "");
-    site.write("moved/a.rs", "3");
-    site.write(".gitignore", "/target\n*.log\n/build\n");
-    let text = news(&mut site).await;
+    repo.write("build/out.o", "");
+    repo.write("moved/a.rs", "3");
+    repo.write(".gitignore", "/target\n*.log\n/build\n");
+    let text = news(&mut repo).await;
     assert!(text.contains("changed: moved/a.rs") && text.lines().count() == 4, "{text}");
 }
 
 #[tokio::test]
 async fn a_flood_is_summarised_even_past_the_kernels_queue() {
-    let mut site = Site::new();
-    site.write("flood/first", "");
-    site.write("gone", "");
-    track(&mut site).await;
-    let flood = site.path("flood");
+    let mut repo = Repository::new();
+    repo.write("flood/first", "");
+    repo.write("gone", "");
+    track(&mut repo).await;
+    let flood = repo.path("flood");
     (0..17_000).for_each(|n| fs::write(flood.join(n.to_string()), "").unwrap());
-    fs::remove_file(site.path("gone")).unwrap();
+    fs::remove_file(repo.path("gone")).unwrap();
 
-    let text = news(&mut site).await;
+    let text = news(&mut repo).await;
     let counted =
         text.split("and ").last().unwrap().split(' ').next().unwrap().parse::<usize>().unwrap();
     assert!(text.contains("deleted: gone") && text.lines().count() == 53, "{text}");
@@ -86,13 +86,13 @@ async fn a_flood_is_summarised_even_past_the_kernels_queue() {
 
 #[tokio::test]
 async fn each_session_on_one_watch_hears_of_a_change() {
-    let mut site = Site::new();
-    track(&mut site).await;
-    let other = site.capturer.fork();
-    site.write("a.rs", "");
-    let first = news(&mut site).await;
-    site.capturer = other;
-    assert_eq!((first.contains("created: a.rs"), first), (true, news(&mut site).await));
+    let mut repo = Repository::new();
+    track(&mut repo).await;
+    let other = repo.capturer.fork();
+    repo.write("a.rs", "");
+    let first = news(&mut repo).await;
+    repo.capturer = other;
+    assert_eq!((first.contains("created: a.rs"), first), (true, news(&mut repo).await));
 }
 
 #[derive(Debug, Clone)]
@@ -136,8 +136,8 @@ proptest! {
     #[test]
     fn the_changes_add_up_to_what_is_on_disk(edits in prop::collection::vec(edit(), 1..40)) {
         let runtime = tokio::runtime::Builder::new_current_thread().build()?;
-        let site = Site::at("elsewhere");
-        let (root, folder) = (site.folder.cwd(), site.folder.clone().tracking_files());
+        let repo = Repository::at("elsewhere");
+        let (root, folder) = (repo.folder.cwd(), repo.folder.clone().tracking_files());
         let (mut mark, mut known) = (runtime.block_on(folder.changes(Some(0))).unwrap().mark, BTreeMap::new());
 
         for (number, edit) in edits.into_iter().chain([Edit::Ask]).enumerate() {
@@ -169,19 +169,19 @@ proptest! {
 
 #[tokio::test]
 async fn a_resumed_session_hears_what_changed_while_nobody_watched() {
-    let mut site = Site::new();
-    site.write("old.rs", "");
-    site.write("edited.rs", "");
+    let mut repo = Repository::new();
+    repo.write("old.rs", "");
+    repo.write("edited.rs", "");
     // A file's time is taken from a clock that moves in ticks.
-    let (left_at, tick) = (std::time::SystemTime::now(), site.path("../elsewhere/tick"));
+    let (left_at, tick) = (std::time::SystemTime::now(), repo.path("../elsewhere/tick"));
     while fs::write(&tick, "x").and_then(|()| tick.metadata()?.modified()).unwrap() <= left_at {}
-    site.write("edited.rs", "x");
+    repo.write("edited.rs", "x");
 
-    site.folder = site.folder.clone().tracking_files();
-    site.capturer = step_capture::Capturer::resume(Default::default(), Default::default(), left_at);
+    repo.folder = repo.folder.clone().tracking_files();
+    repo.capturer = step_capture::Capturer::resume(Default::default(), Default::default(), left_at);
     assert_eq!(
-        news(&mut site).await,
+        news(&mut repo).await,
         "<world kind=\"files\" name=\"local\">\nchanged: edited.rs\n</world>"
     );
-    assert_eq!(news(&mut site).await, "");
+    assert_eq!(news(&mut repo).await, "");
 }

@@ -6,7 +6,7 @@ use crate::support::*;
 
 #[tokio::test]
 async fn one_file_a_folder_from_the_global_one_down_to_the_directory() {
-    let mut site = Site::at("project/a/b/c");
+    let mut repo = Repository::at("project/a/b/c");
     for path in [
         "../AGENTS.md",
         "../home/.turnstep/AGENTS.md",
@@ -14,13 +14,13 @@ async fn one_file_a_folder_from_the_global_one_down_to_the_directory() {
         "a/AGENTS.md",
         "a/AGENTS.override.md",
     ] {
-        site.write(path, "Rules.");
+        repo.write(path, "Rules.");
     }
-    site.write("a/b/AGENTS.override.md", " \n");
+    repo.write("a/b/AGENTS.override.md", " \n");
     for path in ["a/b/AGENTS.md", "a/b/c/CLAUDE.md", "a/b/c/d/AGENTS.md", "z/AGENTS.md"] {
-        site.write(path, "Rules.");
+        repo.write(path, "Rules.");
     }
-    insta::assert_snapshot!(site.seen("instructions").await, @"
+    insta::assert_snapshot!(repo.seen("instructions").await, @"
     /home/.turnstep/AGENTS.md: Rules.
     /project/AGENTS.md: Rules.
     /project/a/AGENTS.override.md: Rules.
@@ -29,46 +29,46 @@ async fn one_file_a_folder_from_the_global_one_down_to_the_directory() {
 
     let mut docs = ProjectDocs::default();
     (docs.root_markers, docs.fallback_names) = (vec![], vec!["CLAUDE.md".to_owned()]);
-    site.capturer = Capturer::new(Sources::default().project_docs(docs));
-    assert_eq!(site.seen("instructions").await, "/project/a/b/c/CLAUDE.md: Rules.");
+    repo.capturer = Capturer::new(Sources::default().project_docs(docs));
+    assert_eq!(repo.seen("instructions").await, "/project/a/b/c/CLAUDE.md: Rules.");
 }
 
 #[tokio::test]
 async fn a_file_may_come_change_and_go_with_its_size_and_time_unchanged() {
-    let mut site = Site::new();
-    assert_eq!(site.seen("instructions").await, "");
+    let mut repo = Repository::new();
+    assert_eq!(repo.seen("instructions").await, "");
     for text in ["Tabs.", "Dots.", "Bars."] {
-        site.write("AGENTS.md", text);
-        let file = fs::File::options().write(true).open(site.path("AGENTS.md")).unwrap();
+        repo.write("AGENTS.md", text);
+        let file = fs::File::options().write(true).open(repo.path("AGENTS.md")).unwrap();
         file.set_modified(std::time::UNIX_EPOCH).unwrap();
         // The second round goes on until the file is old enough to be remembered.
         let written = std::time::Instant::now();
         while {
-            assert_eq!(site.seen("instructions").await, format!("/project/AGENTS.md: {text}"));
+            assert_eq!(repo.seen("instructions").await, format!("/project/AGENTS.md: {text}"));
             text == "Dots." && written.elapsed().as_millis() < 150
         } {}
     }
-    fs::remove_file(site.path("AGENTS.md")).unwrap();
-    assert_eq!(site.seen("instructions").await, "");
+    fs::remove_file(repo.path("AGENTS.md")).unwrap();
+    assert_eq!(repo.seen("instructions").await, "");
 }
 
 #[tokio::test]
 async fn every_way_of_saving_a_file_gives_the_same_text() {
-    let mut site = Site::new();
+    let mut repo = Repository::new();
     let text = "Größe: 大\n".repeat(2_500);
     for bytes in saved_forms(&text) {
-        site.write("AGENTS.md", bytes);
-        let step = site.capture().await;
+        repo.write("AGENTS.md", bytes);
+        let step = repo.capture().await;
         assert_eq!(&*step.environments()[0].instructions()[0].text, text.trim_end());
     }
 }
 
 #[tokio::test]
 async fn past_the_limit_both_the_model_and_the_user_are_told() {
-    let mut site = Site::at("project/a");
-    site.write("AGENTS.md", format!("x{}", "é".repeat(20_000)));
-    fs::File::create(site.path("a/AGENTS.md")).unwrap().set_len(1 << 40).unwrap();
-    let seen = site.seen("instructions").await;
+    let mut repo = Repository::at("project/a");
+    repo.write("AGENTS.md", format!("x{}", "é".repeat(20_000)));
+    fs::File::create(repo.path("a/AGENTS.md")).unwrap().set_len(1 << 40).unwrap();
+    let seen = repo.seen("instructions").await;
     assert_eq!(seen.matches('é').count(), 16_383);
     insta::assert_snapshot!(seen.replace(['é', '\0'], ""), @"
     /project/AGENTS.md: x [The rest is left out: it is past the size limit.]
@@ -80,24 +80,24 @@ async fn past_the_limit_both_the_model_and_the_user_are_told() {
 
 #[tokio::test]
 async fn only_regular_files_inside_the_project_are_read() {
-    let mut site = Site::at("project/a/b/c/d/e");
-    site.write("../elsewhere/secret", "Secret.");
-    site.write("docs/rules.md", "Linked rules.");
-    site.link("AGENTS.md", "docs/rules.md");
-    site.link("a/AGENTS.md", site.path("../elsewhere/secret"));
-    site.link("a/b/AGENTS.md", "/dev/zero");
-    site.link("a/b/c/AGENTS.md", "AGENTS.md");
-    fs::create_dir(site.path("a/b/c/d/AGENTS.md")).unwrap();
+    let mut repo = Repository::at("project/a/b/c/d/e");
+    repo.write("../elsewhere/secret", "Secret.");
+    repo.write("docs/rules.md", "Linked rules.");
+    repo.link("AGENTS.md", "docs/rules.md");
+    repo.link("a/AGENTS.md", repo.path("../elsewhere/secret"));
+    repo.link("a/b/AGENTS.md", "/dev/zero");
+    repo.link("a/b/c/AGENTS.md", "AGENTS.md");
+    fs::create_dir(repo.path("a/b/c/d/AGENTS.md")).unwrap();
     assert!(
         std::process::Command::new("mkfifo")
-            .arg(site.path("a/b/c/d/e/AGENTS.md"))
+            .arg(repo.path("a/b/c/d/e/AGENTS.md"))
             .status()
             .unwrap()
             .success()
     );
-    site.link("../home/.turnstep/AGENTS.md", site.path("docs/rules.md"));
+    repo.link("../home/.turnstep/AGENTS.md", repo.path("docs/rules.md"));
 
-    let seen = site.seen("instructions").await;
+    let seen = repo.seen("instructions").await;
     let seen: Vec<_> = seen.lines().map(|line| line.split(": Too many").next().unwrap()).collect();
     insta::assert_snapshot!(seen.join("\n"), @"
     /home/.turnstep/AGENTS.md: Linked rules.
@@ -112,8 +112,8 @@ async fn only_regular_files_inside_the_project_are_read() {
 
 #[tokio::test]
 async fn a_hidden_folder_is_not_read_even_inside_the_project() {
-    let mut site = Site::at("home");
-    site.write("../home/.turnstep/tokens", "Secret.");
-    site.link("../home/AGENTS.md", ".turnstep/tokens");
-    insta::assert_snapshot!(site.seen("instructions").await, @"warning: /home/AGENTS.md is left out: it leads to a folder that is never read");
+    let mut repo = Repository::at("home");
+    repo.write("../home/.turnstep/tokens", "Secret.");
+    repo.link("../home/AGENTS.md", ".turnstep/tokens");
+    insta::assert_snapshot!(repo.seen("instructions").await, @"warning: /home/AGENTS.md is left out: it leads to a folder that is never read");
 }

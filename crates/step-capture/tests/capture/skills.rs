@@ -3,9 +3,9 @@ use std::fs;
 use crate::support::*;
 
 async fn read(text: impl AsRef<[u8]>) -> String {
-    let mut site = Site::new();
-    site.write(".agents/skills/folder/SKILL.md", text);
-    let step = site.capture().await;
+    let mut repo = Repository::new();
+    repo.write(".agents/skills/folder/SKILL.md", text);
+    let step = repo.capture().await;
     match step.environments()[0].skills() {
         [skill] => format!("{} | {} | {}", skill.name, skill.description, skill.body),
         _ => step.warnings()[0].split("left out: ").last().unwrap().to_owned(),
@@ -61,13 +61,13 @@ async fn front_matter_is_taken_as_people_write_it() {
 
 #[tokio::test]
 async fn skills_come_from_each_root_and_the_nearest_keeps_the_name() {
-    let mut site = Site::at("project/app");
-    site.write("app/.agents/skills/lint/SKILL.md", skill("Near."));
-    site.write(".agents/skills/lint/SKILL.md", skill("Far."));
-    site.write(".codex/skills/group/deep/SKILL.md", skill("Grouped."));
-    site.write("../home/.agents/skills/mine/SKILL.md", skill("At home."));
-    site.write("other/.agents/skills/not/SKILL.md", skill("Off the way."));
-    insta::assert_snapshot!(site.seen("skill").await, @"
+    let mut repo = Repository::at("project/app");
+    repo.write("app/.agents/skills/lint/SKILL.md", skill("Near."));
+    repo.write(".agents/skills/lint/SKILL.md", skill("Far."));
+    repo.write(".codex/skills/group/deep/SKILL.md", skill("Grouped."));
+    repo.write("../home/.agents/skills/mine/SKILL.md", skill("At home."));
+    repo.write("other/.agents/skills/not/SKILL.md", skill("Off the way."));
+    insta::assert_snapshot!(repo.seen("skill").await, @"
     lint: Near. file: /project/app/.agents/skills/lint/SKILL.md
     lint (/project/.agents/skills/lint/SKILL.md): Far. file: /project/.agents/skills/lint/SKILL.md
     deep: Grouped. file: /project/.codex/skills/group/deep/SKILL.md
@@ -77,15 +77,15 @@ async fn skills_come_from_each_root_and_the_nearest_keeps_the_name() {
 
 #[tokio::test]
 async fn a_folder_may_be_a_link_but_a_file_may_not_lead_just_anywhere() {
-    let mut site = Site::new();
-    site.write("../elsewhere/shared/SKILL.md", skill("Linked folder."));
-    site.write("../elsewhere/diary.md", skill("Private."));
-    site.write("docs/inside.md", skill("Linked file."));
-    site.link(".agents/skills/shared", site.path("../elsewhere/shared"));
-    site.link(".codex/skills/shared", site.path("../elsewhere/shared"));
-    site.link(".agents/skills/inside/SKILL.md", site.path("docs/inside.md"));
-    site.link(".agents/skills/leak/SKILL.md", site.path("../elsewhere/diary.md"));
-    insta::assert_snapshot!(site.seen("skill").await, @"
+    let mut repo = Repository::new();
+    repo.write("../elsewhere/shared/SKILL.md", skill("Linked folder."));
+    repo.write("../elsewhere/diary.md", skill("Private."));
+    repo.write("docs/inside.md", skill("Linked file."));
+    repo.link(".agents/skills/shared", repo.path("../elsewhere/shared"));
+    repo.link(".codex/skills/shared", repo.path("../elsewhere/shared"));
+    repo.link(".agents/skills/inside/SKILL.md", repo.path("docs/inside.md"));
+    repo.link(".agents/skills/leak/SKILL.md", repo.path("../elsewhere/diary.md"));
+    insta::assert_snapshot!(repo.seen("skill").await, @"
     inside: Linked file. file: /project/.agents/skills/inside/SKILL.md
     shared: Linked folder. file: /project/.agents/skills/shared/SKILL.md
     warning: /project/.agents/skills/leak/SKILL.md is left out: it is a link that leads out of the project
@@ -94,15 +94,15 @@ async fn a_folder_may_be_a_link_but_a_file_may_not_lead_just_anywhere() {
 
 #[tokio::test]
 async fn a_loop_and_a_huge_tree_hide_nothing_else() {
-    let mut site = Site::new();
-    site.write(".agents/skills/zz/good/SKILL.md", skill("Found."));
-    site.link(".agents/skills/loop/up", "..");
-    site.link(".agents/skills/loop/again", ".");
-    site.link(".agents/skills/dangling", "nowhere");
+    let mut repo = Repository::new();
+    repo.write(".agents/skills/zz/good/SKILL.md", skill("Found."));
+    repo.link(".agents/skills/loop/up", "..");
+    repo.link(".agents/skills/loop/again", ".");
+    repo.link(".agents/skills/dangling", "nowhere");
     for n in 0..2_100 {
-        fs::create_dir(site.path(format!(".agents/skills/huge/{n}"))).unwrap();
+        fs::create_dir(repo.path(format!(".agents/skills/huge/{n}"))).unwrap();
     }
-    insta::assert_snapshot!(site.seen("skill").await, @"
+    insta::assert_snapshot!(repo.seen("skill").await, @"
     good: Found. file: /project/.agents/skills/zz/good/SKILL.md
     warning: /project/.agents/skills/loop/again is left out: it is a link that loops
     warning: /project/.agents/skills was searched only in part: the limits are 6 levels, 2000 folders, 20000 entries and 16 MiB
@@ -111,34 +111,34 @@ async fn a_loop_and_a_huge_tree_hide_nothing_else() {
 
 #[tokio::test]
 async fn a_mention_loads_the_body_which_stays_and_follows_edits() {
-    let mut site = Site::new();
+    let mut repo = Repository::new();
     for name in ["pdf", "pdf-forms", "other"] {
-        site.write(format!(".agents/skills/{name}/SKILL.md"), skill("A skill."));
+        repo.write(format!(".agents/skills/{name}/SKILL.md"), skill("A skill."));
     }
-    site.capture_for("It costs $5, in $HOME, unlike $others. Use $pdf-forms.").await;
-    site.write(".agents/skills/pdf-forms/SKILL.md", skill("A skill.") + "More.");
-    assert_eq!(site.seen("skill_body").await, "pdf-forms: The body. More.");
+    repo.capture_for("It costs $5, in $HOME, unlike $others. Use $pdf-forms.").await;
+    repo.write(".agents/skills/pdf-forms/SKILL.md", skill("A skill.") + "More.");
+    assert_eq!(repo.seen("skill_body").await, "pdf-forms: The body. More.");
 }
 
 #[tokio::test]
 async fn the_homes_skills_are_read_even_if_the_home_is_hidden() {
-    let mut site = Site::new();
-    site.folder = site.folder.clone().hiding(site.top.join("home"));
-    site.write("../home/.agents/skills/mine/SKILL.md", skill("Mine."));
-    site.write("../home/tokens/SKILL.md", skill("Secret."));
-    site.link("../home/.agents/skills/leak", "../../tokens");
-    let step = site.capture().await;
+    let mut repo = Repository::new();
+    repo.folder = repo.folder.clone().hiding(repo.top.join("home"));
+    repo.write("../home/.agents/skills/mine/SKILL.md", skill("Mine."));
+    repo.write("../home/tokens/SKILL.md", skill("Secret."));
+    repo.link("../home/.agents/skills/leak", "../../tokens");
+    let step = repo.capture().await;
     let found: Vec<_> = step.environments()[0].skills().iter().map(|it| &it.description).collect();
     assert_eq!(found, ["Mine."]);
 }
 
 #[tokio::test]
 async fn a_list_that_would_crowd_out_the_work_is_cut_short() {
-    let mut site = Site::new();
+    let mut repo = Repository::new();
     (0..800).for_each(|n| {
-        site.write(format!(".agents/skills/{n}/SKILL.md"), skill(&"Long. ".repeat(99)))
+        repo.write(format!(".agents/skills/{n}/SKILL.md"), skill(&"Long. ".repeat(99)))
     });
-    let seen = site.seen("skill").await;
+    let seen = repo.seen("skill").await;
     assert!(
         seen.len() < 135_000 && seen.ends_with("more skills are not listed, for lack of room.")
     );

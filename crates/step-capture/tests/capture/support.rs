@@ -3,19 +3,20 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use step_capture::{Capturer, LocalFolder, Sources, Step};
+use exec_env::LocalFolder;
+use step_capture::{Capturer, Sources, Step};
 use tempfile::TempDir;
 use turn_core::{Secrets, Turn};
 
 /// A repository at `project/`, with the user's `home/` and `elsewhere/` beside it.
-pub(crate) struct Site {
+pub(crate) struct Repository {
     pub(crate) top: PathBuf,
     pub(crate) folder: LocalFolder,
     pub(crate) capturer: Capturer,
     _scratch: TempDir,
 }
 
-impl Site {
+impl Repository {
     pub(crate) fn new() -> Self {
         Self::at("project")
     }
@@ -29,7 +30,9 @@ impl Site {
         let own = top.join("home/.turnstep");
         let folder =
             LocalFolder::new(top.join(cwd)).unwrap().with_home(top.join("home")).hiding(&own);
-        let capturer = Capturer::new(Sources::default().global_instructions(own));
+        let capturer = Capturer::new(
+            Sources::default().global_instructions(LocalFolder::new(&top).unwrap(), own),
+        );
         Self { top, folder, capturer, _scratch: scratch }
     }
 

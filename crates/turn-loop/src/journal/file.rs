@@ -6,16 +6,20 @@ use std::{
     sync::Arc,
 };
 
+use tokio::task::spawn_blocking;
 use turn_core::async_trait;
 
 use super::{
-    Journal, JournalError, Record, calls,
+    Journal, JournalError, Record,
     lines::{self, Contents, End},
-    now,
 };
+use crate::{record::now, state::State};
 
 /// A line buffer that grew past this is not kept.
 const KEPT_BUFFER: usize = 16 * 1024;
+
+/// A shorter line goes to the kernel's cache in less time than a hop to another thread would take.
+const LONG_LINE: usize = 1024 * 1024;
 
 /// A journal in one append-only `.jsonl` file, which only its owner can read.
 #[derive(Debug)]
@@ -37,6 +41,8 @@ impl FileJournal {
     /// A last line that a crash tore is dropped at the first append, and what a power cut spoiled of
     /// the last turn is [set aside](Self::set_aside). Any other damage is an error.
     /// Just after a `kill -9`, a child that was being started may hold the lock for a moment more.
+    ///
+    /// This reads the whole file, so in async code open a long one with `spawn_blocking`.
     pub fn open(path: impl Into<PathBuf>) -> Result<Self, JournalError> {
         let path = path.into();
         let failed = |source| JournalError::Io { path: path.clone(), source };
@@ -73,21 +79,28 @@ impl FileJournal {
         self.set_aside = Some(path);
         self.file.set_len(self.end.byte)?;
         // The records that are lost may have said that these calls started.
-        for id in calls::not_started(&self.records) {
-            let record = Record::Call { id, at: now() };
-            self.write(&record)?;
+        let calls = State::from_iter(&self.records).step.into_iter().flat_map(|step| step.calls);
+        for unstarted in calls.filter(|it| it.at.is_none() && it.output.is_none()) {
+            let record = Record::Call { id: unstarted.call.id, at: now() };
+            self.end = self.end.encode(&record, &mut self.line)?;
+            (&*self.file).write_all(&self.line)?;
             self.records.push(record);
         }
         Ok(())
     }
 
-    fn write(&mut self, record: &Record) -> io::Result<()> {
+    async fn write(&mut self, record: &Record) -> io::Result<()> {
         if self.is_torn {
             self.file.set_len(self.end.byte)?;
         }
         let end = self.end.encode(record, &mut self.line)?;
         self.is_torn = true;
-        (&*self.file).write_all(&self.line)?;
+        if self.line.len() < LONG_LINE {
+            (&*self.file).write_all(&self.line)?;
+        } else {
+            let (file, line) = (self.file.clone(), std::mem::take(&mut self.line));
+            spawn_blocking(move || (&*file).write_all(&line)).await??;
+        }
         (self.end, self.is_torn) = (end, false);
         self.line.clear();
         self.line.shrink_to(KEPT_BUFFER);
@@ -101,19 +114,19 @@ impl FileJournal {
 
 #[async_trait]
 impl Journal for FileJournal {
-    fn load(&mut self) -> Result<Vec<Record>, JournalError> {
+    async fn load(&mut self) -> Result<Vec<Record>, JournalError> {
         Ok(std::mem::take(&mut self.records))
     }
 
-    fn append(&mut self, record: &Record) -> Result<(), JournalError> {
-        self.write(record).map_err(|source| self.failed(source))
+    async fn append(&mut self, record: &Record) -> Result<(), JournalError> {
+        self.write(record).await.map_err(|source| self.failed(source))
     }
 
     async fn sync(&mut self) -> Result<(), JournalError> {
         let file = self.file.clone();
         // A new file is safe only once its folder's entry for it is.
         let folder = std::mem::take(&mut self.is_new).then(|| folder_of(&self.path).to_owned());
-        let syncing = tokio::task::spawn_blocking(move || {
+        let syncing = spawn_blocking(move || {
             file.sync_data()?;
             folder.map_or(Ok(()), |folder| File::open(folder)?.sync_all())
         });

@@ -1,50 +1,43 @@
 //! The record of a session: to resume it, to see what the model saw, and to replay it.
 
-mod calls;
 mod compare;
 mod file;
 mod lines;
 mod patch;
-mod record;
-mod recorder;
 mod recording;
-mod restore;
-mod timeline;
-mod worlds;
 mod writer;
 
-use std::{io, path::PathBuf, sync::Arc};
+use std::{error::Error, io, path::PathBuf, sync::Arc};
 
 use parking_lot::Mutex;
 use turn_core::async_trait;
 
+pub use self::{compare::Difference, file::FileJournal, recording::Recording};
 pub(crate) use self::{
-    calls::{OpenCalls, answer_every_call},
     compare::text_diff,
-    patch::Rebuilder,
-    record::now,
-    recorder::Recorder,
-    restore::Restored,
-    worlds::Worlds,
-    writer::Writer,
+    patch::{Differ, Rebuilder},
+    writer::{Flush, Writer},
 };
-pub use self::{
-    compare::Difference,
-    file::FileJournal,
+pub use crate::{
     record::{Record, StepRecord},
-    recording::Recording,
-    timeline::{CallSummary, StepSummary, TurnSummary},
+    state::{CallSummary, StepSummary, TurnSummary},
 };
 
 /// Where a session's [`Record`]s are kept. They serialise with `serde`.
+///
+/// One method runs at a time, and always to its end: cancelling a turn drops none of these futures.
+/// Wrap your own errors with [`JournalError::store`].
 #[async_trait]
 pub trait Journal: Send + 'static {
     /// All that has been appended so far. It is called once, before any append.
-    fn load(&mut self) -> Result<Vec<Record>, JournalError>;
+    async fn load(&mut self) -> Result<Vec<Record>, JournalError>;
 
-    /// Adds one record, wholly or not at all. A call runs only after its record was added, so the
-    /// record should outlast this process once this returns. It is on every Step's path.
-    fn append(&mut self, record: &Record) -> Result<(), JournalError>;
+    /// Adds one record, wholly or not at all. No request is sent and no call runs until the records
+    /// before it were added, so a record should outlast this process once this returns.
+    ///
+    /// After an error the same record comes again, ahead of any other. After
+    /// [`TakenOver`](JournalError::TakenOver), the journal is dropped.
+    async fn append(&mut self, record: &Record) -> Result<(), JournalError>;
 
     /// Makes all records so far outlast the machine. It is called at the end of each turn.
     async fn sync(&mut self) -> Result<(), JournalError> {
@@ -63,12 +56,13 @@ impl MemoryJournal {
     }
 }
 
+#[async_trait]
 impl Journal for MemoryJournal {
-    fn load(&mut self) -> Result<Vec<Record>, JournalError> {
+    async fn load(&mut self) -> Result<Vec<Record>, JournalError> {
         Ok(self.0.lock().clone())
     }
 
-    fn append(&mut self, record: &Record) -> Result<(), JournalError> {
+    async fn append(&mut self, record: &Record) -> Result<(), JournalError> {
         self.0.lock().push(record.clone());
         Ok(())
     }
@@ -78,7 +72,14 @@ impl Journal for MemoryJournal {
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum JournalError {
-    /// The storage failed.
+    /// A store other than a file failed.
+    #[error("the journal's store failed")]
+    Store(#[source] Box<dyn Error + Send + Sync>),
+    /// Another writer has opened the session since. This one sends and runs nothing more, so build
+    /// a new session to go on.
+    #[error("another writer has taken over the session")]
+    TakenOver,
+    /// The file system failed.
     #[error("the journal {} cannot be used", path.display())]
     Io {
         /// Where the journal is.
@@ -120,4 +121,11 @@ pub enum JournalError {
         /// How many there are.
         steps: usize,
     },
+}
+
+impl JournalError {
+    /// The error of a store of your own, as in `.map_err(JournalError::store)`.
+    pub fn store(error: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
+        Self::Store(error.into())
+    }
 }

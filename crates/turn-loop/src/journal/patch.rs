@@ -4,11 +4,11 @@
 
 use std::collections::HashMap;
 
-use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use turn_core::{Bytes, Request};
 
 use super::{JournalError, StepRecord};
+use crate::record::Piece;
 
 /// Shorter runs cost more to point to than to repeat.
 const SHORTEST_COPY: usize = 32;
@@ -16,39 +16,33 @@ const SHORTEST_COPY: usize = 32;
 /// No request is larger, so a damaged patch cannot ask for more memory than this.
 const LARGEST_REQUEST: usize = 1 << 30;
 
-pub(crate) type Patch = Vec<Piece>;
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(untagged)]
-pub(crate) enum Piece {
-    Text(String),
-    /// A start and a length in the request before.
-    Copy(usize, usize),
-    Binary {
-        bytes: Vec<u8>,
-    },
-}
-
 /// Makes the patch and the digest of each request. While requests only grow, the work grows with
 /// what is new, not with the request.
 #[derive(Default)]
-pub(super) struct Differ {
+pub(crate) struct Differ {
     previous: Request,
+    head_bytes: usize,
     hasher: PrefixHasher,
 }
 
 impl Differ {
-    pub(super) fn after(previous: Bytes) -> Self {
-        Self { previous: [previous].into_iter().collect(), hasher: PrefixHasher::default() }
+    pub(crate) fn after(previous: Bytes, head_bytes: usize) -> Self {
+        Self { previous: [previous].into_iter().collect(), head_bytes, ..Self::default() }
     }
 
-    pub(super) fn next(&mut self, request: &Request) -> (Patch, String) {
+    /// Head is compared with head and history with history. So a change to the tools never stores
+    /// the history again, whatever the model's encoding is.
+    pub(crate) fn next(&mut self, request: &Request, head_bytes: usize) -> (Vec<Piece>, String) {
         let shared = shared_prefix(self.previous.chunks(), request.chunks());
         let digest = self.hasher.digest(request.chunks(), shared);
-        let (old, new) = (rest(self.previous.chunks(), shared), rest(request.chunks(), shared));
-        let (old, new): (Vec<_>, Vec<_>) = (old.collect(), new.collect());
-        let patch = patch(shared, &old.concat(), &new.concat());
-        self.previous = request.clone();
+        let [old, new] = [&self.previous, request]
+            .map(|it| rest(it.chunks(), shared).collect::<Vec<_>>().concat());
+        let old = old.split_at(self.head_bytes.saturating_sub(shared).min(old.len()));
+        let new = new.split_at(head_bytes.saturating_sub(shared));
+        let mut patch = Vec::from_iter((shared > 0).then_some(Piece::Copy(0, shared)));
+        extend(&mut patch, shared, old.0, new.0);
+        extend(&mut patch, shared + old.0.len(), old.1, new.1);
+        (self.previous, self.head_bytes) = (request.clone(), head_bytes);
         (patch, digest)
     }
 }
@@ -127,7 +121,7 @@ fn rest<T: AsRef<[u8]>>(chunks: &[T], mut start: usize) -> impl Iterator<Item = 
 }
 
 /// How many bytes both start with, ending between two characters.
-fn shared_prefix(old: &[Bytes], new: &[Bytes]) -> usize {
+fn shared_prefix<T: AsRef<[u8]>>(old: &[T], new: &[T]) -> usize {
     let (mut olds, mut news) = (rest(old, 0), rest(new, 0));
     let (mut a, mut b, mut shared) = (olds.next(), news.next(), 0);
     while let (Some(left), Some(right)) = (a, b) {
@@ -136,8 +130,8 @@ fn shared_prefix(old: &[Bytes], new: &[Bytes]) -> usize {
         if left.as_ptr() != right.as_ptr() && left[..length] != right[..length] {
             let blocks = left.chunks(64).zip(right.chunks(64)).take_while(|(a, b)| a == b).count();
             let same = left.iter().zip(right).skip(blocks * 64).take_while(|(a, b)| a == b).count();
-            let starts_a_character = |&at: &usize| right[at] & 0xC0 != 0x80;
-            return shared + (0..=blocks * 64 + same).rfind(starts_a_character).unwrap_or(0);
+            let is_whole = |&at: &usize| starts_a_character(right[at]);
+            return shared + (0..=blocks * 64 + same).rfind(is_whole).unwrap_or(0);
         }
         shared += length;
         a = Some(&left[length..]).filter(|it| !it.is_empty()).or_else(|| olds.next());
@@ -146,44 +140,56 @@ fn shared_prefix(old: &[Bytes], new: &[Bytes]) -> usize {
     shared
 }
 
-/// `old` and `new` are what follows the `shared` bytes.
-fn patch(shared: usize, old: &[u8], new: &[u8]) -> Patch {
-    let mut patch = Patch::from_iter((shared > 0).then_some(Piece::Copy(0, shared)));
+/// Adds the pieces that make `new`, given that `old` lies at `offset` in the request before.
+fn extend(patch: &mut Vec<Piece>, offset: usize, old: &[u8], new: &[u8]) {
     if old.len() < SHORTEST_COPY {
-        patch.extend(literal(new));
-        return patch;
+        return patch.extend(literal(new));
     }
-    let mut places = HashMap::new();
-    for (start, segment) in segments(old).filter(|(_, it)| it.len() >= SHORTEST_COPY) {
-        places.entry(segment).or_insert(shared + start);
-    }
-    let mut written = 0;
+    let same = shared_prefix(&[old], &[new]);
+    patch.extend((same > 0).then_some(Piece::Copy(offset, same)));
+    let (offset, old, new) = (offset + same, &old[same..], &new[same..]);
+    let mut starts = HashMap::new();
+    segments(old).for_each(|(start, segment)| _ = starts.entry(segment).or_insert(start));
+    // What has been given to `patch`, and where its last copy ends in `old`.
+    let (mut written, mut copied_to) = (0, 0);
     for (start, segment) in segments(new) {
         match patch.last_mut() {
-            Some(Piece::Copy(from, length))
-                if written == start && old[*from + *length - shared..].starts_with(segment) =>
+            Some(Piece::Copy(_, length))
+                if start > 0 && written == start && old[copied_to..].starts_with(segment) =>
             {
                 *length += segment.len();
             }
             _ => {
-                let Some(&place) = places.get(segment) else { continue };
+                let Some(&found) = starts.get(segment) else { continue };
                 patch.extend(literal(&new[written..start]));
-                patch.push(Piece::Copy(place, segment.len()));
+                patch.push(Piece::Copy(offset + found, segment.len()));
+                copied_to = found;
             }
         }
-        written = start + segment.len();
+        (written, copied_to) = (start + segment.len(), copied_to + segment.len());
     }
     patch.extend(literal(&new[written..]));
-    patch
 }
 
-/// Cuts where one entry of a JSON list ends, so that a tool or an item is found again once moved.
+/// Cuts where a rolling hash of the last bytes says so. The same text is then cut at the same
+/// places wherever it has moved to, in any encoding.
 fn segments(bytes: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
-    let mut start = 0;
-    bytes.chunk_by(|&a, &b| (a, b) != (b',', b'{')).map(move |segment| {
+    let (mut hash, mut length, mut start) = (0u32, 0, 0);
+    let goes_on = move |&last: &u8, &next: &u8| {
+        hash = (hash << 2).wrapping_add(u32::from(last).wrapping_mul(0x9E37_79B1));
+        length += 1;
+        let ends = length >= SHORTEST_COPY && hash >> 27 == 0 && starts_a_character(next);
+        length = if ends { 0 } else { length };
+        !ends
+    };
+    bytes.chunk_by(goes_on).map(move |segment| {
         start += segment.len();
         (start - segment.len(), segment)
     })
+}
+
+fn starts_a_character(byte: u8) -> bool {
+    byte & 0xC0 != 0x80
 }
 
 fn literal(bytes: &[u8]) -> Option<Piece> {
@@ -218,7 +224,8 @@ mod tests {
             let (mut differ, mut rebuilder) = (Differ::default(), Rebuilder::default());
             for chunks in requests {
                 let whole = chunks.concat();
-                let (request, sha256) = differ.next(&chunks.into_iter().map(Bytes::from).collect());
+                let head = chunks.first().map_or(0, Vec::len);
+                let (request, sha256) = differ.next(&chunks.into_iter().map(Bytes::from).collect(), head);
                 prop_assert_eq!(&sha256, &hex::encode(Sha256::digest(&whole)));
                 let stored = serde_json::to_vec(&StepRecord { request, sha256, ..Default::default() })?;
                 prop_assert_eq!(rebuilder.apply(&serde_json::from_slice(&stored)?)?, whole);
@@ -228,7 +235,7 @@ mod tests {
         #[test]
         fn a_made_up_patch_is_a_mismatch(copies in prop::collection::vec((edge(), edge()), 1..5)) {
             let (mut differ, mut rebuilder) = (Differ::default(), Rebuilder::default());
-            let (request, sha256) = differ.next(&[Bytes::from("a request")].into_iter().collect());
+            let (request, sha256) = differ.next(&[Bytes::from("a request")].into_iter().collect(), 0);
             rebuilder.apply(&StepRecord { request, sha256, ..Default::default() })?;
             let request = copies.into_iter().map(|(start, length)| Piece::Copy(start, length)).collect();
             let step = StepRecord { request, ..Default::default() };

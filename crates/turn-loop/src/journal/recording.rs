@@ -2,10 +2,8 @@ use std::{fs::File, io::BufReader, path::Path};
 
 use step_capture::World;
 
-use super::{
-    Difference, JournalError, Rebuilder, Record, StepRecord, TurnSummary, Worlds, compare, lines,
-    timeline,
-};
+use super::{Difference, JournalError, Rebuilder, Record, StepRecord, TurnSummary, compare, lines};
+use crate::state::State;
 
 /// A session's records, to look into. It needs no model, server, config or workspace.
 ///
@@ -48,13 +46,22 @@ impl Recording {
 
     /// What happened, turn by turn.
     pub fn timeline(&self) -> Vec<TurnSummary> {
-        timeline::of(&self.0)
+        let (mut state, mut turns) = (State::default(), Vec::new());
+        for records in self.0.chunk_by(|_, next| !matches!(next, Record::Turn { .. })) {
+            let mut steps = Vec::new();
+            for records in records.chunk_by(|_, next| !matches!(next, Record::Step(_))) {
+                records.iter().for_each(|record| state.apply(record));
+                steps.extend(state.step.clone());
+            }
+            turns.extend(state.turn.clone().map(|turn| TurnSummary { steps, ..turn }));
+        }
+        turns
     }
 
     /// The exact bytes that were sent for a Step, checked against the digest taken then.
     pub fn request(&self, step: u64) -> Result<Vec<u8>, JournalError> {
         let mut rebuilder = Rebuilder::default();
-        for record in self.up_to(step)? {
+        for record in steps(self.up_to(step)?) {
             rebuilder.apply(record)?;
         }
         Ok(rebuilder.into_last())
@@ -63,14 +70,12 @@ impl Recording {
     /// Rebuilds every request and checks it against its digest. Gives how many there are.
     pub fn verify(&self) -> Result<usize, JournalError> {
         let mut rebuilder = Rebuilder::default();
-        self.steps().try_fold(0, |count, record| rebuilder.apply(record).map(|_| count + 1))
+        steps(&self.0).try_fold(0, |count, record| rebuilder.apply(record).map(|_| count + 1))
     }
 
     /// The sections and tools of a Step.
     pub fn world(&self, step: u64) -> Result<World, JournalError> {
-        let mut worlds = Worlds::default();
-        self.up_to(step)?.for_each(|record| worlds.apply(record));
-        Ok(worlds.current())
+        Ok(State::from_iter(self.up_to(step)?).told.world())
     }
 
     /// How the sections and tools of Step `to` differ from those of Step `from`.
@@ -82,16 +87,14 @@ impl Recording {
         self.0
     }
 
-    fn steps(&self) -> impl Iterator<Item = &StepRecord> {
-        self.0
-            .iter()
-            .filter_map(|record| if let Record::Step(step) = record { Some(&**step) } else { None })
-    }
-
-    fn up_to(&self, step: u64) -> Result<impl Iterator<Item = &StepRecord>, JournalError> {
-        match self.steps().position(|record| record.number == step) {
-            Some(place) => Ok(self.steps().take(place + 1)),
-            None => Err(JournalError::NoSuchStep { step, steps: self.steps().count() }),
+    fn up_to(&self, step: u64) -> Result<&[Record], JournalError> {
+        match self.0.iter().position(|it| matches!(it, Record::Step(it) if it.number == step)) {
+            Some(last) => Ok(&self.0[..=last]),
+            None => Err(JournalError::NoSuchStep { step, steps: steps(&self.0).count() }),
         }
     }
+}
+
+fn steps(records: &[Record]) -> impl Iterator<Item = &StepRecord> {
+    records.iter().filter_map(|it| if let Record::Step(step) = it { Some(&**step) } else { None })
 }

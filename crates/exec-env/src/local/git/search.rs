@@ -8,10 +8,9 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use step_capture::FileStamp;
 
 use super::{Repository, has_the_parts};
-use crate::local::folder::exists;
+use crate::{FileStamp, local::folder::exists};
 
 const MOST_FOLDERS: usize = 1_000_000;
 

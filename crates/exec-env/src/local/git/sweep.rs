@@ -9,14 +9,16 @@ use std::{
 };
 
 use rustix::fs::AtFlags;
-use step_capture::FileStamp;
 
 use super::{Repository, Search, disarm, repository::hooks_in};
-use crate::local::{
-    bounds::Bounds,
-    folder::{self, Folder},
-    resolve::resolve,
-    unfinished::Abandoned,
+use crate::{
+    FileStamp,
+    local::{
+        bounds::Bounds,
+        folder::{self, Folder},
+        resolve::resolve,
+        unfinished::Abandoned,
+    },
 };
 
 /// The first field of a sweep's note.

@@ -1,14 +1,14 @@
 //! A command and all that it starts, on Linux.
 //!
-//! Each command has a keeper: a fork of this process that adopts the command's orphans, and kills
-//! them all once its socket to us closes. A confined command's keeper is process 1 of the sandbox.
+//! Each command has a reaper: a fork of this process that adopts the command's orphans, and kills
+//! them all once its socket to us closes. A confined command's reaper is process 1 of the sandbox.
 //!
 //! Between `fork` and `exec`, another thread may be holding the allocator's lock for ever. So each
 //! part has a `new` that prepares, and methods for the child that only make system calls.
 
 mod filter;
-mod keeper;
 mod mounts;
+mod reaper;
 mod restrictions;
 mod sandbox;
 #[expect(unsafe_code, reason = "a fork has no safe form")]
@@ -22,11 +22,11 @@ use std::{
 
 use tokio::{io::AsyncReadExt, net::UnixStream, process::Child};
 
-use self::{keeper::Keeper, sandbox::Sandbox};
+use self::{reaper::Reaper, sandbox::Sandbox};
 use super::{NoSandbox, confinement::Confinement};
 
 pub(super) struct Job {
-    keeper: Child,
+    reaper: Child,
     lifeline: UnixStream,
     lingers: bool,
 }
@@ -58,8 +58,8 @@ impl Job {
 
     fn start(command: Command, sandbox: Option<Sandbox>) -> io::Result<Result<Self, NoSandbox>> {
         match launch(command, sandbox, |command| tokio::process::Command::from(command).spawn())? {
-            Ok((keeper, lifeline)) => {
-                Ok(Ok(Self { keeper, lifeline: lifeline.try_into()?, lingers: true }))
+            Ok((reaper, lifeline)) => {
+                Ok(Ok(Self { reaper, lifeline: lifeline.try_into()?, lingers: true }))
             }
             Err(no_sandbox) => Ok(Err(no_sandbox)),
         }
@@ -81,12 +81,12 @@ impl Job {
 
     /// Waits for its background jobs too.
     pub(super) async fn emptied(&mut self) {
-        let _ = self.keeper.wait().await;
+        let _ = self.reaper.wait().await;
     }
 
     pub(super) async fn end(mut self) {
         drop(self.lifeline);
-        let _ = self.keeper.wait().await;
+        let _ = self.reaper.wait().await;
     }
 }
 
@@ -97,14 +97,14 @@ fn launch<T>(
 ) -> io::Result<Result<(T, net::UnixStream), NoSandbox>> {
     let (mut ours, theirs) = net::UnixStream::pair()?;
     ours.set_nonblocking(true)?;
-    sys::install(&mut command, Keeper::new(theirs.into(), sandbox));
+    sys::install(&mut command, Reaper::new(theirs.into(), sandbox));
     let error = match spawn(command) {
         Ok(spawned) => return Ok(Ok((spawned, ours))),
         Err(error) => error,
     };
     let mut stage = [0; 128];
     let count = ours.read(&mut stage).unwrap_or(0);
-    match str::from_utf8(&stage[..count]).ok().and_then(|it| it.strip_prefix(keeper::FAILED)) {
+    match str::from_utf8(&stage[..count]).ok().and_then(|it| it.strip_prefix(reaper::FAILED)) {
         Some(stage) => Ok(Err(NoSandbox(format!("cannot {stage}: {error}")))),
         None => Err(error),
     }

@@ -19,11 +19,11 @@ use rustix::{
     thread::UnshareFlags,
 };
 
-use super::keeper::Keeper;
+use super::reaper::Reaper;
 
-pub(super) fn install(command: &mut Command, mut keeper: Keeper) {
-    // SAFETY: `Keeper::split` and all that it calls neither allocate, take a lock nor panic.
-    unsafe { command.pre_exec(move || keeper.split()) };
+pub(super) fn install(command: &mut Command, mut reaper: Reaper) {
+    // SAFETY: `Reaper::split` and all that it calls neither allocate, take a lock nor panic.
+    unsafe { command.pre_exec(move || reaper.split()) };
 }
 
 /// Gives the child's id in the parent, and `None` in the child.

@@ -1,0 +1,210 @@
+//! The environment that a call addresses, and what all tools do there alike.
+
+use std::{
+    path::{Component, Path, PathBuf},
+    sync::Arc,
+};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, de::DeserializeOwned};
+use tool_router::Tool;
+use turn_core::{
+    Access, ApprovalRequest, CallContext, Environment, FileRead, Machine, MachineError, Readiness,
+    Secrets, ToolOutput,
+};
+
+/// The largest file that a tool reads or writes.
+pub(super) const MAX_FILE: usize = 16 << 20;
+const MAX_PATH: usize = 4096;
+/// How many bytes of the model's words go into one line of ours.
+const MAX_BRIEF: usize = 200;
+
+const READ_REMEDY: &str = "To allow it ahead of time, set sandbox_mode = \"danger-full-access\".";
+
+/// What a handler gives. An error is a message for the model.
+pub(super) type Outcome = Result<ToolOutput, String>;
+
+/// A tool that takes an `environment` only if there is a choice.
+pub(super) fn tool<A, Fut>(
+    name: &'static str,
+    description: &str,
+    environments: &[&str],
+    handler: fn(A, CallEnvironment) -> Fut,
+) -> Tool
+where
+    A: DeserializeOwned + JsonSchema + Send + 'static,
+    Fut: Future<Output = Outcome> + Send + 'static,
+{
+    let call = move |arguments: A, environment: Option<String>, context| async move {
+        handler(arguments, CallEnvironment::find(name, environment.as_deref(), context)?).await
+    };
+    if environments.len() < 2 {
+        return Tool::typed(name, description, move |it: A, context| call(it, None, context))
+            .builtin();
+    }
+    let description = format!("{description}\nEnvironments: {}.", environments.join(", "));
+    Tool::typed(name, description, move |it: Addressed<A>, context| {
+        call(it.arguments, it.environment, context)
+    })
+    .builtin()
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Addressed<A> {
+    #[serde(flatten)]
+    arguments: A,
+    /// Where to do it. The default is the first environment.
+    environment: Option<String>,
+}
+
+/// One call, with the environment that it addresses.
+pub(super) struct CallEnvironment {
+    tool: &'static str,
+    pub(super) context: CallContext,
+    pub(super) environment: Arc<dyn Environment>,
+    pub(super) cwd: PathBuf,
+}
+
+impl CallEnvironment {
+    fn find(tool: &'static str, name: Option<&str>, context: CallContext) -> Result<Self, String> {
+        let all = || context.turn().environments();
+        let name = name.filter(|name| !name.is_empty());
+        let Some((environment, cwd)) =
+            all().find(|(it, _)| name.is_none_or(|name| it.name() == name))
+        else {
+            let names: Vec<&str> = all().map(|(it, _)| it.name()).collect();
+            return Err(format!("There is no such environment. This turn has {names:?}."));
+        };
+        let name = environment.name();
+        match environment.readiness() {
+            Readiness::Ready => {}
+            Readiness::Failed(why) => return Err(format!("{name} cannot be used: {why}.")),
+            _ => return Err(format!("{name} is still starting. Wait for it, then call again.")),
+        }
+        let (environment, cwd) = (environment.clone(), cwd.to_owned());
+        Ok(Self { tool, context, environment, cwd })
+    }
+
+    pub(super) fn machine(&self) -> Result<&dyn Machine, String> {
+        let name = self.environment.name();
+        self.environment.machine().ok_or_else(|| format!("Tools cannot be used in {name}."))
+    }
+
+    pub(super) fn access(&self) -> Access<'_> {
+        Access::new(&self.cwd, self.context.turn().permissions())
+    }
+
+    /// All that the Step masks, so that a tool can do so before it cuts anything.
+    pub(super) fn secrets(&self) -> Secrets {
+        let of_step = self.context.extensions().get::<Secrets>().cloned();
+        of_step.unwrap_or_else(|| self.context.turn().secrets())
+    }
+
+    /// The absolute path, with `.` and `..` taken by their spelling alone.
+    pub(super) fn path(&self, written: &str) -> Result<PathBuf, String> {
+        if written.is_empty() || written.len() > MAX_PATH || written.contains('\0') {
+            return Err(format!("A path must have 1 to {MAX_PATH} bytes, none of them NUL."));
+        }
+        let joined = match written.split_once('/') {
+            Some(("~", rest)) => beneath(self.environment.home(), "home", rest)?,
+            Some(("$TMPDIR" | "${TMPDIR}", rest)) => {
+                beneath(self.environment.machine().and_then(Machine::temp_folder), "temp", rest)?
+            }
+            _ => self.cwd.join(written),
+        };
+        let mut path = PathBuf::new();
+        for component in joined.components() {
+            match component {
+                Component::ParentDir => _ = path.pop(),
+                _ => path.push(component),
+            }
+        }
+        Ok(path)
+    }
+
+    /// The path as the model and the user would write it.
+    pub(super) fn show(&self, path: &Path) -> String {
+        path.strip_prefix(&self.cwd).unwrap_or(path).display().to_string()
+    }
+
+    /// The model's text on one short line, so that it cannot pass for more of ours.
+    pub(super) fn brief(&self, text: &str) -> String {
+        let mut text = text.to_owned();
+        // This comes before the cut, which could leave half of a secret.
+        self.secrets().redact(&mut text);
+        let words = text.split(|it: char| it.is_whitespace() || it.is_control());
+        let line = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ");
+        let (kept, cut) = line.split_at(line.floor_char_boundary(MAX_BRIEF));
+        if cut.is_empty() { line } else { format!("{kept}...") }
+    }
+
+    /// Reads a file, with the user's approval if it is a store of credentials.
+    pub(super) async fn read(&self, path: &Path) -> Result<Option<FileRead>, String> {
+        let text = || {
+            let (detail, remedy) = (self.show(path), READ_REMEDY);
+            let grant = format!("reading {}", self.brief(&detail));
+            ApprovalText { detail, scope: String::new(), grant, motive: None, remedy }
+        };
+        let machine = self.machine()?;
+        self.with_approval(text, &mut String::new(), |it| machine.read(path, MAX_FILE, it)).await
+    }
+
+    /// Does `act` within the baseline. If that needs approval, asks and then does it once more.
+    pub(super) async fn with_approval<'a, T, Fut>(
+        &'a self,
+        text: impl FnOnce() -> ApprovalText,
+        reason: &'a mut String,
+        act: impl Fn(Access<'a>) -> Fut,
+    ) -> Result<T, String>
+    where
+        Fut: Future<Output = Result<T, MachineError>>,
+    {
+        let mut access = self.access();
+        match act(access).await {
+            Err(MachineError::NeedsApproval(why)) => *reason = why,
+            done => return done.map_err(|error| error.to_string()),
+        }
+        self.ask(text(), reason).await?;
+        access.approved = Some(reason);
+        act(access).await.map_err(|error| match error {
+            MachineError::NeedsApproval(now) => {
+                format!("Nothing was done, as the approval no longer fits. {now}")
+            }
+            error => error.to_string(),
+        })
+    }
+
+    async fn ask(&self, text: ApprovalText, reason: &str) -> Result<(), String> {
+        let ApprovalText { detail, scope, grant, motive, remedy } = text;
+        let mut request = ApprovalRequest::new(self.tool, detail);
+        request.subject = format!("{:?}", (self.tool, self.environment.name(), reason, scope));
+        request.remedy = format!("{reason} {remedy}");
+        request.reason = match motive {
+            Some(motive) => format!("{reason} The model says: {motive}"),
+            None => reason.to_owned(),
+        };
+        request.grant = match self.context.turn().environments().count() {
+            1 => format!("{} {grant}", self.tool),
+            _ => format!("{} {grant} in {}", self.tool, self.environment.name()),
+        };
+        self.context.approve(&request).await.map_err(|refusal| refusal.to_string())
+    }
+}
+
+/// What a tool asks the user.
+pub(super) struct ApprovalText {
+    pub(super) detail: String,
+    /// What narrows a standing approval, beside the tool, the environment and the reason.
+    pub(super) scope: String,
+    /// What a standing approval covers, in words to follow the tool's name.
+    pub(super) grant: String,
+    /// Why the model asks. It plays no part in what an approval covers.
+    pub(super) motive: Option<String>,
+    pub(super) remedy: &'static str,
+}
+
+fn beneath(folder: Option<PathBuf>, kind: &str, rest: &str) -> Result<PathBuf, String> {
+    let folder =
+        folder.ok_or_else(|| format!("The {kind} folder is unknown. Give a full path."))?;
+    Ok(folder.join(rest.trim_start_matches('/')))
+}

@@ -1,0 +1,150 @@
+//! All that can happen to a session. This is the stored format: see `docs/journal.md`.
+//!
+//! To add a record, add it here and give it its meaning in [`State::apply`](crate::state::State::apply),
+//! which will not compile until you have. The runner commits it through `LiveState`.
+
+use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
+
+use serde::{Deserialize, Serialize};
+use step_capture::{Change, Memory, Section};
+use turn_core::{FileSeen, Item, Reply, ToolResult, ToolSpec};
+
+/// One entry of a journal. Each `at` is in milliseconds since 1970.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Record {
+    /// The session began. This is the first record.
+    Session {
+        /// Its id.
+        id: String,
+        /// Its working directory, if it had one.
+        cwd: Option<String>,
+        /// When.
+        at: u64,
+        /// The history that it started from.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        history: Vec<Item>,
+    },
+    /// A turn began.
+    Turn {
+        /// Its model.
+        model: String,
+        /// When.
+        at: u64,
+    },
+    /// The user said something, which is pending until a Step carries it.
+    Input {
+        /// The words.
+        text: String,
+    },
+    /// A request is about to be sent.
+    Step(Box<StepRecord>),
+    /// The request failed, and will be sent again.
+    Retry {
+        /// What went wrong.
+        reason: String,
+    },
+    /// The model finished its reply.
+    Reply {
+        /// The reply.
+        reply: Reply,
+        /// When.
+        at: u64,
+    },
+    /// A call of the last reply is about to run.
+    Call {
+        /// The call's id.
+        id: String,
+        /// When.
+        at: u64,
+    },
+    /// A call has its result.
+    Result {
+        /// The result.
+        result: ToolResult,
+        /// When.
+        at: u64,
+    },
+    /// The history was replaced.
+    Compacted {
+        /// The new history.
+        items: Vec<Item>,
+        /// When.
+        at: u64,
+    },
+    /// The turn ended.
+    TurnEnded {
+        /// Why, if not with an answer.
+        error: Option<String>,
+        /// When.
+        at: u64,
+    },
+}
+
+/// One Step, as what differs from the Step before. Read it through a [`Recording`](crate::journal::Recording).
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StepRecord {
+    pub(crate) number: u64,
+    pub(crate) at: u64,
+    /// Whether it asks for a summary. Such a request is no part of the history.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) is_summary: bool,
+    /// Whether the reasoning of earlier replies left the history first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) forgot_reasoning: bool,
+    /// What it added to the history: news of the world, and the pending input.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) items: Vec<Item>,
+    /// That news, as a list.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) changes: Vec<Change>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) sections: Vec<Section>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) removed_sections: Vec<(String, String)>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) tools: Vec<ToolSpec>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) removed_tools: Vec<String>,
+    /// The entries of the embedder's [`Setup`](crate::setup::Setup) that are new, changed or gone.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) setup: BTreeMap<String, Option<String>>,
+    /// All that a journal with no `setup` says of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) own_tools: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) memory: Option<Arc<Memory>>,
+    /// What the model has come to know of files since the Step before.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) files_seen: Vec<FileSeen>,
+    /// Whether a mask stands for a secret from here on. Later Steps need not say so again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) shows_a_mask: bool,
+    /// The size of what comes before the history in its request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) head_bytes: Option<usize>,
+    pub(crate) request: Vec<Piece>,
+    pub(crate) sha256: String,
+}
+
+/// A part of a request's bytes.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub(crate) enum Piece {
+    Text(String),
+    /// A start and a length in the request before.
+    Copy(usize, usize),
+    Binary {
+        bytes: Vec<u8>,
+    },
+}
+
+fn is_default(flag: &bool) -> bool {
+    !flag
+}
+
+pub(crate) fn now() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
+}

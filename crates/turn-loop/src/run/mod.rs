@@ -1,0 +1,75 @@
+//! The loop.
+
+mod calls;
+mod compact;
+mod recorder;
+mod retry;
+mod sample;
+mod summary_prompt;
+
+use std::sync::Arc;
+
+use step_capture::Steps;
+use tracing::{Instrument, info_span};
+use turn_core::{Model, Turn};
+
+pub(crate) use self::recorder::Recorder;
+pub use self::retry::Retries;
+use crate::{TurnError, event::Events, inbox::Inbox, live::LiveState, record::Record, state::Next};
+
+/// One turn while it runs. It does what the state says comes next, and commits what came of that.
+pub(crate) struct Run<'a> {
+    pub(crate) turn: Turn,
+    pub(crate) settings: &'a Settings,
+    pub(crate) state: &'a LiveState,
+    pub(crate) steps: Steps<'a>,
+    pub(crate) recorder: &'a mut Recorder,
+    pub(crate) events: &'a Events,
+}
+
+/// What the embedder has set for every turn.
+pub(crate) struct Settings {
+    pub(crate) model: Arc<dyn Model>,
+    pub(crate) system: String,
+    pub(crate) max_steps: usize,
+    pub(crate) retries: Retries,
+}
+
+impl Run<'_> {
+    pub(crate) async fn until_answered(&mut self, inbox: &Inbox) -> Result<(), TurnError> {
+        loop {
+            let next = self.state.get().next(self.turn.capabilities(), self.settings.max_steps);
+            match next {
+                Next::Step => {
+                    let number = self.state.get().steps + 1;
+                    self.step().instrument(info_span!("step", turnstep.step = number)).await?;
+                }
+                Next::Compact => self.compact().await?,
+                Next::Answer if inbox.close_if_none_is_pending() => return Ok(()),
+                Next::Answer => {}
+                Next::GiveUp => return Err(TurnError::StepLimit(self.settings.max_steps)),
+            }
+        }
+    }
+
+    async fn step(&mut self) -> Result<(), TurnError> {
+        let input = self.state.get().pending.clone();
+        let step = self.steps.capture(&self.turn, &input).await?;
+        match self.sample(step, input).await {
+            Ok(sampled) => self.run_calls(sampled).await,
+            Err(error) if error.is_overflow() && self.state.get().can_compact() => {
+                self.compact_after_overflow().await
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    fn commit(&self, record: Record) {
+        self.state.commit(record, Some(self.events));
+    }
+
+    /// Comes before every side effect.
+    async fn stored(&self) -> Result<(), TurnError> {
+        Ok(self.turn.unless_cancelled(self.state.stored()).await??)
+    }
+}

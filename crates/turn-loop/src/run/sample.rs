@@ -1,0 +1,82 @@
+//! Shows the model a Step, and commits the request and the reply.
+
+use serde_json::Value;
+use step_capture::{Sampled, Step};
+use turn_core::{Delta, Part};
+
+use super::Run;
+use crate::{
+    Event, TurnError,
+    event::Events,
+    mask,
+    record::{Record, now},
+};
+
+/// A store that reads its records with `serde_json` takes 128 levels, the record's own included.
+const DEEPEST_NATIVE: usize = 100;
+
+impl Run<'_> {
+    pub(super) async fn sample(
+        &mut self,
+        step: Step,
+        input: Vec<String>,
+    ) -> Result<Sampled, TurnError> {
+        for message in self.recorder.new_warnings(&step) {
+            self.events.send(|| Event::Warning { message });
+        }
+        let (record, request) = self.recorder.step(&self.state.get(), &step, input);
+        self.commit(record);
+        let attempt = || async {
+            let mut draft = Draft { events: self.events, is_void: false };
+            let sampled = request.sample(&mut |delta| draft.show(delta)).await?;
+            draft.is_void = false;
+            Ok(sampled)
+        };
+        let mut sampled = self.with_retries(attempt, Sampled::reply).await?;
+        sampled.edit_call_ids(self.state.get().history.unique_ids());
+        let mut reply = mask::reply(sampled.reply(), step.secrets());
+        reply.parts.iter_mut().for_each(drop_native_if_too_deep);
+        self.commit(Record::Reply { reply, at: now() });
+        Ok(sampled)
+    }
+}
+
+/// What one attempt streams. It is withdrawn if the attempt fails or is dropped.
+struct Draft<'a> {
+    events: &'a Events,
+    is_void: bool,
+}
+
+impl Draft<'_> {
+    fn show(&mut self, delta: Delta) {
+        self.is_void = true;
+        match delta {
+            Delta::Text(text) => self.events.send(|| Event::Text { text }),
+            Delta::Reasoning(text) => self.events.send(|| Event::Reasoning { text }),
+            _ => {}
+        }
+    }
+}
+
+impl Drop for Draft<'_> {
+    fn drop(&mut self) {
+        if self.is_void {
+            self.events.send(|| Event::Withdrawn);
+        }
+    }
+}
+
+fn drop_native_if_too_deep(part: &mut Part) {
+    fn fits(value: &Value, levels: usize) -> bool {
+        match value {
+            Value::Array(items) => levels > 0 && items.iter().all(|it| fits(it, levels - 1)),
+            Value::Object(fields) => levels > 0 && fields.values().all(|it| fits(it, levels - 1)),
+            _ => true,
+        }
+    }
+    if let Part::Text { native, .. } | Part::Reasoning { native, .. } | Part::Call { native, .. } =
+        part
+    {
+        native.take_if(|native| !fits(&native.data, DEEPEST_NATIVE));
+    }
+}

@@ -1,0 +1,84 @@
+//! Writes a history out as one message that asks for its summary, within a given size.
+
+use std::borrow::Cow;
+
+use turn_core::{Item, Part};
+
+/// The kind of the world block that holds a summary.
+pub(crate) const SUMMARY: &str = "summary";
+
+/// An entry is never cut shorter than this. Whole entries go instead.
+const SHORTEST_ENTRY: usize = 200;
+
+pub(super) fn of(items: &[Item], bytes: usize, words: usize) -> String {
+    // An earlier summary stands for all that came before it, so it does not share with the rest.
+    let earlier = without_middle(earlier_summary(items).unwrap_or_default(), bytes / 2);
+    let (entries, bytes) = (entries(items), bytes.saturating_sub(earlier.len()));
+    let longest = fair_share(&entries, bytes).max(SHORTEST_ENTRY);
+    let entries: Vec<_> = entries.iter().map(|entry| without_middle(entry, longest)).collect();
+    format!(
+        "This is a record of your work so far.\n{earlier}\n{}\n\nThe record ends here, and will be replaced by \
+         your summary of it. Say what has been done and found, what was decided, and what remains. \
+         Keep exact names, paths and numbers. Write only the summary, in at most {words} words.",
+        without_middle(&entries.join("\n\n"), bytes)
+    )
+}
+
+fn earlier_summary(items: &[Item]) -> Option<&str> {
+    let start = format!("<world kind=\"{SUMMARY}\"");
+    items.iter().find_map(|item| match item {
+        Item::World(text) if text.starts_with(&start) => Some(text.as_str()),
+        _ => None,
+    })
+}
+
+/// The world is left out, as it is stated afresh after the summary.
+fn entries(items: &[Item]) -> Vec<String> {
+    let mut entries = Vec::new();
+    for item in items {
+        match item {
+            Item::User(text) => entries.push(format!("The user said: {text}")),
+            Item::Reply(reply) => {
+                entries.extend(reply.parts.iter().filter_map(|part| match part {
+                    Part::Text { text, .. } => Some(format!("You said: {text}")),
+                    Part::Call { call, .. } => {
+                        Some(format!("You called {} with {}", call.name, call.arguments))
+                    }
+                    _ => None,
+                }))
+            }
+            Item::Results(results) => entries.extend(results.iter().map(|result| {
+                let verb = if result.output.is_error { "failed with" } else { "gave" };
+                // Quoting keeps a tool's text from passing for the user's.
+                format!("The call {verb}: {:?}", result.output.to_text())
+            })),
+            _ => {}
+        }
+    }
+    entries
+}
+
+/// The greatest length that entries can keep, so that the long ones give way and all fit.
+fn fair_share(entries: &[String], bytes: usize) -> usize {
+    let mut lengths: Vec<_> = entries.iter().map(String::len).collect();
+    lengths.sort_unstable();
+    let mut left = bytes.saturating_sub(2 * entries.len());
+    for (place, &length) in lengths.iter().enumerate() {
+        let share = left / (lengths.len() - place);
+        if length > share {
+            return share;
+        }
+        left -= length;
+    }
+    usize::MAX
+}
+
+fn without_middle(text: &str, limit: usize) -> Cow<'_, str> {
+    const MARK: &str = " […] ";
+    if text.len() <= limit {
+        return text.into();
+    }
+    let half = limit.saturating_sub(MARK.len()) / 2;
+    let (start, end) = (text.floor_char_boundary(half), text.ceil_char_boundary(text.len() - half));
+    format!("{}{MARK}{}", &text[..start], &text[end..]).into()
+}

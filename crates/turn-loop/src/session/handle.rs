@@ -1,0 +1,115 @@
+use std::{
+    pin::Pin,
+    sync::{Arc, Weak},
+    task::{Context, Poll},
+};
+
+use futures::{FutureExt, Stream, future::BoxFuture};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio_util::sync::DropGuard;
+use turn_core::{CancellationToken, Secrets};
+
+use crate::{Answer, Event, TooLate, TurnError, event::Events, inbox::Inbox, live::LiveState};
+
+/// A turn that is running, or waiting for the session's earlier ones.
+///
+/// Await it for the answer. To follow it, read its events first, with [`next_event`](Self::next_event)
+/// or as a [`Stream`]; they wait in memory until they are read or the handle is awaited. Dropping
+/// the handle cancels the turn.
+#[derive(Debug)]
+#[must_use = "dropping the handle cancels the turn"]
+pub struct TurnHandle {
+    events: mpsc::UnboundedReceiver<Event>,
+    outcome: oneshot::Receiver<Result<Answer, TurnError>>,
+    control: TurnControl,
+    cancel_on_drop: DropGuard,
+}
+
+/// The session's end of a [`TurnHandle`].
+pub(super) struct TurnChannels {
+    pub(super) events: Events,
+    pub(super) outcome: oneshot::Sender<Result<Answer, TurnError>>,
+    pub(super) control: TurnControl,
+    pub(super) begun: watch::Sender<Weak<LiveState>>,
+}
+
+impl TurnHandle {
+    pub(super) fn new(input: Option<String>) -> (Self, TurnChannels) {
+        let ((sender, events), (tell, outcome)) = (mpsc::unbounded_channel(), oneshot::channel());
+        let inbox = Arc::new(Inbox::new(input));
+        let (begun, state) = watch::channel(Weak::new());
+        let control = TurnControl { inbox, cancellation: CancellationToken::new(), state };
+        let sender = Events { sender, secrets: Secrets::default() };
+        let channels =
+            TurnChannels { events: sender, outcome: tell, control: control.clone(), begun };
+        let cancel_on_drop = control.cancellation.clone().drop_guard();
+        (Self { events, outcome, control, cancel_on_drop }, channels)
+    }
+
+    /// The next event, or `None` after the last. Dropping the future loses none.
+    pub async fn next_event(&mut self) -> Option<Event> {
+        self.events.recv().await
+    }
+
+    /// The means to steer or cancel this turn, from anywhere.
+    pub fn control(&self) -> TurnControl {
+        self.control.clone()
+    }
+}
+
+impl Stream for TurnHandle {
+    type Item = Event;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Event>> {
+        self.events.poll_recv(context)
+    }
+}
+
+impl IntoFuture for TurnHandle {
+    type Output = Result<Answer, TurnError>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let Self { outcome, cancel_on_drop, .. } = self;
+        async move {
+            let _cancel_on_drop = cancel_on_drop;
+            outcome.await.unwrap_or(Err(TurnError::Closed))
+        }
+        .boxed()
+    }
+}
+
+/// Steers or cancels one turn. Clones are cheap, and dropping one does nothing.
+#[derive(Debug, Clone)]
+pub struct TurnControl {
+    pub(super) inbox: Arc<Inbox>,
+    pub(super) cancellation: CancellationToken,
+    /// It is sent when the turn begins, and does not keep the journal open.
+    pub(crate) state: watch::Receiver<Weak<LiveState>>,
+}
+
+impl TurnControl {
+    /// Adds input, which the next Step carries. The turn will not end with an answer before that,
+    /// and if it fails first, the input joins the next turn.
+    ///
+    /// Once the turn has started, the input goes to the journal at once, and is handed back if that
+    /// refuses it. A store may have to wait, so await [`stored`](Self::stored) before you tell anyone
+    /// that the input is safe.
+    pub fn steer(&self, input: impl Into<String>) -> Result<(), TooLate> {
+        self.inbox.push(input.into())
+    }
+
+    /// Waits until the turn has started, and all of its input so far is in the journal. After an
+    /// error the input is still pending, and is stored first once the journal works again.
+    pub async fn stored(&self) -> Result<(), TurnError> {
+        let mut state = self.state.clone();
+        state.changed().await.map_err(|_| TurnError::Closed)?;
+        let state = state.borrow().upgrade().ok_or(TurnError::Closed)?;
+        Ok(state.stored().await?)
+    }
+
+    /// Ends every wait of the turn. Running calls are dropped, and each gets a result that says so.
+    pub fn cancel(&self) {
+        self.cancellation.cancel();
+    }
+}

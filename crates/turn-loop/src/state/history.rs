@@ -1,0 +1,163 @@
+//! What the model has been sent and has said, and how much of its window that fills.
+
+use std::collections::HashSet;
+
+use turn_core::{Capabilities, Content, Item, Part, Reply, ToolOutput, ToolResult};
+
+pub(super) const UNKNOWN: &str = "The session was interrupted during this call. Its outcome is \
+                                  unknown: it may have run. Check before you repeat it.";
+pub(super) const NOT_RUN: &str =
+    "The call was not run: the session was interrupted before it started.";
+
+/// Providers charge for an image by its pixels, which they cap, not by its bytes.
+const TOKENS_PER_IMAGE: usize = 1_600;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct History {
+    pub(crate) items: Vec<Item>,
+    /// Counts the times that items were rewritten, so that their encoded form is known to be stale.
+    pub(crate) revision: u64,
+    /// The provider's last count, plus an estimate of what came after.
+    pub(crate) tokens: usize,
+    /// The size of the system prompt and the tools, as far as `tokens` has them.
+    pub(crate) head_bytes: usize,
+    /// Whether the model has not replied since the last compaction, so another would gain nothing.
+    pub(super) is_compacted: bool,
+    /// The tokens that were left after the last compaction, which another would leave too.
+    floor: usize,
+    call_ids: HashSet<String>,
+}
+
+impl History {
+    pub(super) fn replace(&mut self, items: &[Item]) {
+        *self = Self { revision: self.revision + 1, ..Self::default() };
+        items.iter().for_each(|item| self.push(item.clone()));
+    }
+
+    pub(super) fn compact(&mut self, items: &[Item]) {
+        self.replace(items);
+        self.is_compacted = true;
+    }
+
+    pub(super) fn push(&mut self, item: Item) {
+        self.tokens = match &item {
+            Item::Reply(Reply { usage, .. }) if usage.input_tokens > 0 => {
+                usage.input_tokens.saturating_add(usage.output_tokens) as usize
+            }
+            item => self.tokens.saturating_add(estimate(item)),
+        };
+        if let Item::Reply(reply) = &item {
+            self.call_ids.extend(reply.calls().map(|call| call.id.clone()));
+        }
+        self.items.push(item);
+    }
+
+    /// Each of the reply's calls has the result `until_then`, unless another is set.
+    pub(super) fn add_reply(&mut self, reply: Reply, until_then: &str) {
+        let ids = reply.calls().map(|call| call.id.clone());
+        let results: Vec<_> = ids
+            .map(|call_id| ToolResult { call_id, output: ToolOutput::error(until_then) })
+            .collect();
+        self.push(Item::Reply(reply));
+        if std::mem::take(&mut self.is_compacted) {
+            self.floor = self.tokens;
+        }
+        if !results.is_empty() {
+            self.push(Item::Results(results));
+        }
+    }
+
+    /// Does nothing unless it is a call of the last reply.
+    pub(super) fn set_result(&mut self, id: &str, output: ToolOutput) {
+        if let Some(Item::Results(results)) = self.items.last_mut()
+            && let Some(result) = results.iter_mut().find(|result| result.call_id == id)
+        {
+            let without = self.tokens.saturating_sub(estimate_output(&result.output));
+            self.tokens = without.saturating_add(estimate_output(&output));
+            result.output = output;
+        }
+    }
+
+    pub(super) fn set_head(&mut self, bytes: usize) {
+        let growth = bytes.saturating_sub(std::mem::replace(&mut self.head_bytes, bytes));
+        self.tokens = self.tokens.saturating_add(growth / Capabilities::BYTES_PER_TOKEN);
+    }
+
+    pub(crate) fn has_reasoning(&self) -> bool {
+        self.items
+            .iter()
+            .any(|it| matches!(it, Item::Reply(it) if it.parts.iter().any(is_reasoning)))
+    }
+
+    pub(crate) fn forget_reasoning(&mut self) {
+        self.revision += 1;
+        for item in &mut self.items {
+            if let Item::Reply(reply) = item {
+                reply.parts.retain(|part| !is_reasoning(part));
+            }
+        }
+    }
+
+    pub(super) fn is_nearly_full(&self, more_tokens: usize, capabilities: &Capabilities) -> bool {
+        let tenth = capabilities.context_window / 10;
+        // A compaction that frees little would come before every Step, and take each result with it.
+        self.tokens.saturating_add(more_tokens) >= (9 * tenth).max(self.floor.saturating_add(tenth))
+    }
+
+    /// Gives each call of a new reply an id that no other has. Some servers number each reply's
+    /// calls from 0, and others reject an id that they have seen.
+    pub(crate) fn unique_ids(&self) -> impl FnMut(&mut String) {
+        let mut new = HashSet::new();
+        move |id| {
+            let mut numbers = self.call_ids.len() + new.len()..;
+            while id.is_empty() || self.call_ids.contains(id) || !new.insert(id.clone()) {
+                *id = format!("call{:05}", numbers.next().unwrap_or_default());
+            }
+        }
+    }
+}
+
+/// Repairs a history from elsewhere, which a provider would otherwise reject.
+pub(crate) fn answer_every_call(items: impl IntoIterator<Item = Item>) -> Vec<Item> {
+    let mut history = History::default();
+    for item in items {
+        match item {
+            Item::Reply(reply) => history.add_reply(reply, UNKNOWN),
+            Item::Results(all) => {
+                all.into_iter().for_each(|it| history.set_result(&it.call_id, it.output))
+            }
+            item => history.push(item),
+        }
+    }
+    history.items
+}
+
+pub(crate) fn tokens_in(text: &str) -> usize {
+    text.len().div_ceil(Capabilities::BYTES_PER_TOKEN)
+}
+
+fn is_reasoning(part: &Part) -> bool {
+    matches!(part, Part::Reasoning { .. })
+}
+
+fn estimate(item: &Item) -> usize {
+    let of_part = |part: &Part| match part {
+        Part::Text { text, .. } | Part::Reasoning { text, .. } => tokens_in(text),
+        Part::Call { call, .. } => tokens_in(&call.name) + tokens_in(&call.arguments),
+        _ => 0,
+    };
+    match item {
+        Item::User(text) | Item::World(text) => tokens_in(text),
+        Item::Reply(reply) => reply.parts.iter().map(of_part).sum(),
+        Item::Results(results) => results.iter().map(|it| estimate_output(&it.output)).sum(),
+        _ => 0,
+    }
+}
+
+fn estimate_output(output: &ToolOutput) -> usize {
+    let of_content = |content: &Content| match content {
+        Content::Text { text } => tokens_in(text),
+        _ => TOKENS_PER_IMAGE,
+    };
+    output.content.iter().map(of_content).sum()
+}

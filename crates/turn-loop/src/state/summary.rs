@@ -1,0 +1,122 @@
+//! A turn, a Step and a call, as far as each has come.
+
+use serde::Serialize;
+use step_capture::Change;
+use turn_core::{Item, ToolCall, Usage};
+
+use crate::record::{Record, StepRecord};
+
+/// One turn of a [`Recording`](crate::journal::Recording).
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct TurnSummary {
+    /// Its model.
+    pub model: String,
+    /// When it began, in milliseconds since 1970.
+    pub at: u64,
+    /// How long it took. There is none if it is still running, or its process was killed.
+    pub duration_ms: Option<u64>,
+    /// Why it ended, if not with an answer.
+    pub error: Option<String>,
+    /// Its Steps.
+    pub steps: Vec<StepSummary>,
+}
+
+/// One Step of a [`Recording`](crate::journal::Recording).
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct StepSummary {
+    /// Its number in the session.
+    pub number: u64,
+    /// Whether it asked for a summary.
+    pub is_summary: bool,
+    /// The user's input that it carried for the first time.
+    pub input: Vec<String>,
+    /// What the model was told had changed.
+    pub changes: Vec<Change>,
+    /// The digest of its request.
+    pub sha256: String,
+    /// Why each failed attempt failed.
+    pub retries: Vec<String>,
+    /// When it was sent, in milliseconds since 1970.
+    pub at: u64,
+    /// How long the reply took, if one came.
+    pub duration_ms: Option<u64>,
+    /// What it cost.
+    pub usage: Usage,
+    /// The reply's words.
+    pub text: String,
+    /// The reply's calls.
+    pub calls: Vec<CallSummary>,
+}
+
+/// One call of a [`Recording`](crate::journal::Recording).
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct CallSummary {
+    /// The call.
+    #[serde(flatten)]
+    pub call: ToolCall,
+    /// When it started, if it did, in milliseconds since 1970.
+    pub at: Option<u64>,
+    /// How long it took.
+    pub duration_ms: Option<u64>,
+    /// The text of its result, if one was recorded.
+    pub output: Option<String>,
+    /// Whether it failed or was refused.
+    pub is_error: bool,
+}
+
+impl TurnSummary {
+    pub(super) fn begin(model: &str, at: u64) -> Self {
+        Self { model: model.to_owned(), at, ..Self::default() }
+    }
+
+    pub(super) fn end(&mut self, error: Option<String>, at: u64) {
+        (self.error, self.duration_ms) = (error, Some(at.saturating_sub(self.at)));
+    }
+}
+
+impl StepSummary {
+    pub(super) fn begin(step: &StepRecord) -> Self {
+        let said =
+            |item: &Item| if let Item::User(text) = item { Some(text.clone()) } else { None };
+        Self {
+            number: step.number,
+            is_summary: step.is_summary,
+            input: step.items.iter().filter_map(said).collect(),
+            changes: step.changes.clone(),
+            sha256: step.sha256.clone(),
+            at: step.at,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn note(&mut self, record: &Record) {
+        match record {
+            Record::Retry { reason } => self.retries.push(reason.clone()),
+            Record::Reply { reply, at } => {
+                (self.text, self.usage) = (reply.to_text(), reply.usage);
+                self.duration_ms = Some(at.saturating_sub(self.at));
+                self.calls.extend(reply.calls().cloned().map(|call| CallSummary {
+                    call,
+                    at: None,
+                    duration_ms: None,
+                    output: None,
+                    is_error: false,
+                }));
+            }
+            Record::Call { id, at } => self.call(id).for_each(|call| call.at = Some(*at)),
+            Record::Result { result, at } => self.call(&result.call_id).for_each(|call| {
+                call.duration_ms = call.at.map(|start| at.saturating_sub(start));
+                (call.output, call.is_error) =
+                    (Some(result.output.to_text()), result.output.is_error);
+            }),
+            _ => {}
+        }
+    }
+
+    fn call(&mut self, id: &str) -> impl Iterator<Item = &mut CallSummary> {
+        self.calls.iter_mut().filter(move |summary| summary.call.id == id)
+    }
+}

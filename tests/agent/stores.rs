@@ -1,0 +1,160 @@
+//! A journal in a store that waits, fails or is taken over.
+
+use std::{
+    future::ready,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+use turnstep::{
+    Event, TooLate, Tool, TurnError, async_trait,
+    journal::{Journal, JournalError, Record},
+    testing::ScriptedModel,
+};
+
+use crate::support::*;
+
+/// Takes `latency` for each append, and accepts only the clone that loaded it last.
+#[derive(Clone, Default)]
+struct Database {
+    rows: Arc<Mutex<Vec<&'static str>>>,
+    records: Arc<Mutex<Vec<Record>>>,
+    latest: Arc<AtomicUsize>,
+    epoch: usize,
+    latency: Duration,
+}
+
+impl Database {
+    fn taking(seconds: u64) -> Self {
+        Self { latency: Duration::from_secs(seconds), ..Self::default() }
+    }
+
+    fn log(&self) -> String {
+        self.rows.lock().join(" ")
+    }
+
+    fn pay(&self) -> Tool {
+        let rows = self.rows.clone();
+        tool("pay", move |_| {
+            rows.lock().push("PAID");
+            ready(())
+        })
+    }
+}
+
+#[async_trait]
+impl Journal for Database {
+    async fn load(&mut self) -> Result<Vec<Record>, JournalError> {
+        self.epoch = self.latest.fetch_add(1, SeqCst) + 1;
+        Ok(self.records.lock().clone())
+    }
+
+    async fn append(&mut self, record: &Record) -> Result<(), JournalError> {
+        sleep(self.latency).await;
+        if self.epoch != self.latest.load(SeqCst) {
+            self.rows.lock().push("REFUSED");
+            return Err(JournalError::TakenOver);
+        }
+        let kind = serde_json::json!(record).as_object().unwrap().keys().next().unwrap().clone();
+        self.rows.lock().push(kind.leak());
+        self.records.lock().push(record.clone());
+        Ok(())
+    }
+
+    async fn sync(&mut self) -> Result<(), JournalError> {
+        self.rows.lock().push("sync");
+        Ok(())
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn nothing_is_sent_or_run_until_a_slow_store_has_its_record() {
+    let database = Database::taking(1);
+    let rows = database.rows.clone();
+    let sent = async move { rows.lock().push("SENT") };
+    let model = ScriptedModel::new().then(thinking(sent, Ok(calling(["pay"])))).say("");
+    let session = started(agent(&model).tool(database.pay()).journal(database.clone())).await;
+    session.prompt("Pay.").await.unwrap();
+    let log = "session turn input step SENT reply call PAID result step reply turn_ended sync";
+    assert_eq!(database.log(), log);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_steer_can_be_awaited_until_it_is_stored() {
+    let (database, model) = (Database::taking(1), ScriptedModel::new().say("").say("").say(""));
+    let session = started(agent(&model).journal(database.clone())).await;
+    let (first, second) = (session.prompt("One."), session.prompt("Two."));
+    second.control().steer("Left.").unwrap();
+    second.control().stored().await.unwrap();
+    assert!(database.log().contains("sync turn input input"), "{}", database.log());
+    drop(first);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_store_that_hangs_holds_up_no_cancel_and_loses_no_record() {
+    let (database, model) =
+        (Database::taking(100), ScriptedModel::new().reply(calling(["pay"])).say(""));
+    let session = started(agent(&model).tool(database.pay()).journal(database.clone())).await;
+    for waits_at in ["call", "step"] {
+        let mut turn = session.prompt("Pay.");
+        while !matches!(
+            (turn.next_event().await.unwrap(), waits_at),
+            (Event::CallStarted { .. }, "call") | (Event::StepStarted { .. }, "step")
+        ) {}
+        let cancelled_at = Instant::now();
+        turn.control().cancel();
+        assert!(matches!(turn.await, Err(TurnError::Cancelled)));
+        assert_eq!(cancelled_at.elapsed().as_millis(), 250);
+    }
+    drop(session);
+    sleep(Duration::from_secs(2_000)).await;
+    let log =
+        "session turn input step reply call result turn_ended sync turn input step turn_ended sync";
+    assert_eq!((&*database.log(), model.requests().len()), (log, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_writer_that_was_taken_over_sends_and_runs_nothing_more() {
+    let database = Database::taking(0);
+    let mut other = database.clone();
+    let take_over = async move { drop(other.load().await) };
+    let model = ScriptedModel::new().then(thinking(take_over, Ok(calling(["pay"])))).say("");
+    let session = started(agent(&model).tool(database.pay()).journal(database.clone())).await;
+    for _ in 0..2 {
+        let outcome = session.prompt("Pay.").await;
+        assert!(matches!(outcome, Err(TurnError::Journal(JournalError::TakenOver))), "{outcome:?}");
+    }
+    let mut turn = session.prompt("Pay.");
+    turn.next_event().await;
+    assert_eq!(turn.control().steer("Left."), Err(TooLate("Left.".into())));
+    assert_eq!((&*database.log(), model.requests().len()), ("session turn input step REFUSED", 1));
+}
+
+struct Unsyncable;
+
+#[async_trait]
+impl Journal for Unsyncable {
+    async fn load(&mut self) -> Result<Vec<Record>, JournalError> {
+        Ok(Vec::new())
+    }
+
+    async fn append(&mut self, _: &Record) -> Result<(), JournalError> {
+        Ok(())
+    }
+
+    async fn sync(&mut self) -> Result<(), JournalError> {
+        Err(JournalError::store("no quorum"))
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stores_own_error_reaches_the_caller() {
+    let session = started(agent(&ScriptedModel::new().say("")).journal(Unsyncable)).await;
+    let error = session.prompt("Go.").await.unwrap_err();
+    assert_eq!(format!("{error:?}"), "the journal's store failed: no quorum");
+}
