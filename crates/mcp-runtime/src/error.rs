@@ -1,8 +1,4 @@
-use std::{error::Error, io};
-
-use rmcp::{ErrorData, ServiceError, transport::DynamicTransportError};
-
-use crate::runtime::Slot;
+use std::error::Error;
 
 /// A required server could not be started, or restarted, in time.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -28,7 +24,7 @@ pub(crate) enum StartErrorKind {
     Passing,
     /// The probe was not answered in time, and the handshake that followed it failed.
     Rushed,
-    /// Someone has to mend something first, such as the command's name.
+    /// Someone has to fix something first, such as the command's name.
     Lasting,
     /// The server wants a token that we do not have.
     #[cfg_attr(not(feature = "http"), expect(dead_code))]
@@ -66,50 +62,10 @@ pub(crate) enum Fate {
     Unknown,
 }
 
-impl Fault {
-    pub(crate) fn of(slot: &Slot, error: &ServiceError) -> Self {
-        let (fate, is_fatal, reason) = match error {
-            ServiceError::TransportSend(error) => return Self::of_transport(slot, error),
-            ServiceError::TransportClosed => (Fate::Unknown, true, "the connection closed".into()),
-            #[cfg(feature = "http")]
-            ServiceError::McpError(error)
-                if slot.config().as_http().is_some()
-                    && let Some(fate) = crate::http::fault::lost_session(error) =>
-            {
-                (fate, true, describe(error))
-            }
-            ServiceError::McpError(error) => (Fate::Answered, false, describe(error)),
-            ServiceError::ResponseTooLarge { max_line_length } => {
-                let limit = max_line_length >> 20;
-                (Fate::Unknown, false, format!("its answer is past the limit of {limit} MiB"))
-            }
-            other => (Fate::Unknown, false, root_cause(other)),
-        };
-        Self { kind: StartErrorKind::Passing, fate, is_fatal, reason }
-    }
-
-    #[cfg_attr(not(feature = "http"), expect(unused_variables))]
-    pub(crate) fn of_transport(slot: &Slot, error: &DynamicTransportError) -> Self {
-        #[cfg(feature = "http")]
-        if let (Some(error), Some(http)) = (error.error.downcast_ref(), slot.config().as_http()) {
-            return crate::http::fault::of(error, http);
-        }
-        let reason = match error.error.downcast_ref::<io::Error>().map(io::Error::kind) {
-            Some(io::ErrorKind::BrokenPipe) => "it closed the connection".to_owned(),
-            _ => root_cause(error.error.as_ref()),
-        };
-        Self { kind: StartErrorKind::Passing, fate: Fate::Unknown, is_fatal: true, reason }
-    }
-}
-
 impl From<Fault> for StartError {
     fn from(Fault { kind, reason, .. }: Fault) -> Self {
         Self { kind, reason }
     }
-}
-
-fn describe(error: &ErrorData) -> String {
-    format!("{} (error {})", clip(&error.message), error.code.0)
 }
 
 /// The innermost error. The outer ones add little, and may show a URL that holds a token.

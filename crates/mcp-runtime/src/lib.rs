@@ -1,47 +1,36 @@
 #![doc = include_str!("../README.md")]
 
-mod backlog;
-mod binder;
-mod binding;
-mod call;
-mod callers;
-mod catalog;
-mod config;
-mod connection;
-mod dial;
-mod elicitation;
+// Each group imports only from the groups before it, which `.ci/crates` checks.
 mod error;
-mod exchange;
-mod freshness;
-mod handshake;
 #[cfg(feature = "http")]
-mod http;
-mod keeper;
-mod lines;
-mod listing;
-mod mend;
-mod mentions;
-#[cfg(feature = "oauth")]
-mod oauth;
-mod observed;
-mod outbox;
-mod output;
-mod resources;
-mod revision;
-mod runtime;
-mod stdio;
-mod supervisor;
+mod http_client;
+mod sync;
 #[cfg(feature = "testing")]
 pub mod testing;
 
-pub use binder::Binder;
-pub use binding::Binding;
-pub use config::{ApprovalMode, ServerConfig, Servers, Stdio};
-pub use elicitation::{Answer, Elicitor, Question};
-pub use error::Unavailable;
-#[cfg(feature = "http")]
-pub use http::Http;
+mod config;
+
 #[cfg(feature = "oauth")]
-pub use oauth::{Login, LoginError, TokenStore};
-pub use revision::{Server, ServerState};
-pub use runtime::{ConfigSource, McpRuntime, McpRuntimeBuilder};
+mod oauth;
+
+mod transport;
+
+mod call;
+
+mod catalog;
+
+mod life_cycle;
+
+mod binding;
+
+pub use binding::{Binder, Binding};
+pub use call::{Answer, Elicitor, Question};
+#[cfg(feature = "http")]
+pub use config::Http;
+#[cfg(feature = "oauth")]
+pub use config::TokenStore;
+pub use config::{ApprovalMode, ServerConfig, Servers, Stdio};
+pub use error::Unavailable;
+pub use life_cycle::{ConfigSource, McpRuntime, McpRuntimeBuilder, Server, ServerState};
+#[cfg(feature = "oauth")]
+pub use oauth::{Login, LoginError};

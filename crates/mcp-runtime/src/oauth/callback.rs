@@ -11,7 +11,7 @@ use tokio::{
 };
 use url::Url;
 
-use super::LoginError;
+use super::error::LoginError;
 use crate::error::clip;
 
 /// Browsers open connections that they never use, so several are served at once, each for a while.

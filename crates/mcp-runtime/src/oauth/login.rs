@@ -4,13 +4,14 @@ use rmcp::transport::auth::{AuthError, WWWAuthenticateParams};
 use tokio::time::timeout;
 use turn_core::Secrets;
 
-use super::{
-    Client, LoginError,
-    callback::Callback,
-    grant::Authority,
-    store::{Entry, Record},
+use super::{authority::Authority, callback::Callback, error::LoginError};
+use crate::{
+    config::{
+        Http,
+        token_store::{Client, Entry, Record},
+    },
+    error::clip,
 };
-use crate::{Http, error::clip};
 
 /// One OAuth login to an HTTP server, from the URL for the user's browser to the stored token.
 ///
@@ -45,7 +46,7 @@ impl Login {
         if http.has_fixed_token() {
             return Err(LoginError::Config("it has a token of its own".to_owned()));
         }
-        let (entry, secrets) = (http.entry()?, http.secrets());
+        let (entry, secrets) = (http.entry().map_err(LoginError::Config)?, http.secrets());
         let undiscovered = |error| LoginError::Discovery(words(&error, &secrets));
         // A file that cannot be read is what a new login mends.
         let record = entry.read().unwrap_or_default();
@@ -88,7 +89,7 @@ impl Login {
             manager.exchange_code_for_token_with_issuer(&answer.code, &answer.csrf_token, issuer);
         exchange.await.map_err(refused)?;
         let grant = authority.grant(client).await.map_err(refused)?;
-        Ok(entry.lock().await?.write(&Record { grant: Some(grant), challenge: None })?)
+        Ok(entry.lock().await?.write(&Record { grant: Some(grant), challenge: None }).await?)
     }
 }
 

@@ -5,8 +5,14 @@ use std::{io, sync::Arc, time::Duration};
 use rmcp::transport::auth::AuthError;
 use tokio::time::{sleep, timeout};
 
-use super::{Client, store::Entry};
-use crate::{Http, http::fault::HttpError, runtime::Tasks};
+use crate::{
+    config::{
+        Http,
+        token_store::{Client, Entry},
+    },
+    http_client::HttpError,
+    sync::Tasks,
+};
 
 /// How long a refresh may take, and so keep other processes waiting.
 const REFRESH_PATIENCE: Duration = Duration::from_secs(60);
@@ -98,7 +104,7 @@ impl Tokens {
             Err(AuthError::AuthorizationRequired) => return Ok(None),
             Err(error) => return Err(error),
         };
-        locked.write(&record).map_err(unusable)?;
+        locked.write(&record).await.map_err(unusable)?;
         Ok(record.grant.map(|grant| grant.access_token))
     }
 
@@ -113,7 +119,7 @@ impl Tokens {
             return Ok(());
         }
         record.challenge = Some(challenge.to_owned());
-        locked.write(&record)
+        locked.write(&record).await
     }
 }
 

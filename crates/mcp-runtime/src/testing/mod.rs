@@ -20,7 +20,6 @@ use tokio_util::sync::CancellationToken;
 
 use self::service::Listener;
 pub use self::tool::{TestCall, TestTool};
-use crate::{ApprovalMode, ServerConfig, config::Transport};
 
 /// An MCP server for tests. Clones share it, and it serves any number of connections.
 #[derive(Clone, Default)]
@@ -93,12 +92,6 @@ impl TestServer {
     #[must_use]
     pub fn resource(self, uri: impl Into<String>, text: impl Into<String>) -> Self {
         self.edited(|state| drop(state.resources.insert(uri.into(), text.into())))
-    }
-
-    /// A definition that reaches it inside this process: required, and needing no approval.
-    pub fn config(&self) -> ServerConfig {
-        let config = ServerConfig::new(Transport::InProcess(self.clone()));
-        config.required(true).approval(ApprovalMode::Approve)
     }
 
     /// Sets what a tool does. The handler gives text, or a whole result as a JSON object. Without

@@ -24,19 +24,19 @@ use tokio::io::{
 use tokio_util::io::InspectWriter;
 
 use super::{TestCall, TestServer};
-use crate::backlog::{Backlog, Incoming};
 
 const PIPE_SIZE: usize = 64 * 1024;
 
 impl TestServer {
-    /// Starts serving a new connection, and gives the client's ends.
-    pub(crate) fn accept(&self) -> (Incoming<DuplexStream>, DuplexStream) {
+    /// Starts serving a new connection, and gives the client's ends. The last says, given the bytes
+    /// read so far, whether there is more to read.
+    pub(crate) fn accept(&self) -> (DuplexStream, DuplexStream, impl Fn(u64) -> bool + use<>) {
         let ((requests, input), (output, replies)) = (duplex(PIPE_SIZE), duplex(PIPE_SIZE));
         let (written, alive) = (Arc::<AtomicU64>::default(), self.0.state.lock().alive.clone());
         let (server, counter) = (self.clone(), written.clone());
         tokio::spawn(async move { server.serve(input, output, counter).await });
         let is_readable = move |read| alive.is_cancelled() || written.load(SeqCst) > read;
-        (Backlog::of(replies, is_readable), requests)
+        (replies, requests, is_readable)
     }
 
     pub(super) async fn serve(

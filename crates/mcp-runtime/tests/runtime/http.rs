@@ -6,9 +6,9 @@ use futures::future::join_all;
 use mcp_runtime::{Binding, Http, McpRuntime, ServerState, Servers};
 use serde_json::json;
 
-use crate::{site::*, support::*};
+use crate::{support::*, web_server::*};
 
-async fn connect(site: &Site) -> (McpRuntime, Binding) {
+async fn connect(site: &WebServer) -> (McpRuntime, Binding) {
     let runtime = start(config(site.http())).await;
     let binding = runtime.bind().await.unwrap();
     (runtime, binding)
@@ -26,7 +26,7 @@ fn on(method: &'static str, verdict: fn() -> Verdict) -> impl Fn(&Visit) -> Verd
 #[tokio::test]
 async fn calls_carry_the_headers_and_share_connections() {
     for (modern, protocol) in [(false, "2025-11-25"), (true, "2026-07-28")] {
-        let site = Site::open(modern);
+        let site = WebServer::open(modern);
         let http = site.http().header("X-Team", "red").header("Authorization", "Basic old");
         let binding = start(config(http.bearer_token("key"))).await.bind().await.unwrap();
         for _ in 0..30 {
@@ -47,7 +47,7 @@ async fn calls_carry_the_headers_and_share_connections() {
 #[tokio::test]
 async fn an_announced_change_arrives_unasked_and_the_old_contract_is_refused() {
     for modern in ERAS {
-        let site = Site::open(modern);
+        let site = WebServer::open(modern);
         let (runtime, old) = connect(&site).await;
         let listings = site.log().count("tools/list");
         site.change("cents");
@@ -67,7 +67,7 @@ async fn a_change_whose_notice_is_lost_is_seen_after_a_call_and_by_older_servers
         json_reply(200, json!({ "jsonrpc": "2.0", "id": id, "result": result }))
     };
     for modern in ERAS {
-        let site = Site::open(modern);
+        let site = WebServer::open(modern);
         // With no stream for notices, nothing else causes a listing.
         let streamless = |visit: &Visit| match visit.method == "GET" {
             true => reply(405, &[], ""),
@@ -86,7 +86,7 @@ async fn a_change_whose_notice_is_lost_is_seen_after_a_call_and_by_older_servers
 #[tokio::test]
 async fn a_dropped_call_is_cancelled_at_the_server() {
     for modern in ERAS {
-        let site = Site::open(modern);
+        let site = WebServer::open(modern);
         let (_runtime, binding) = connect(&site).await;
         tokio::select! {
             output = call(&binding, "transfer") => panic!("{output:?}"),
@@ -100,7 +100,7 @@ async fn a_dropped_call_is_cancelled_at_the_server() {
 
 #[tokio::test]
 async fn a_cancellation_and_the_end_of_the_session_arrive_though_a_shutdown_follows_at_once() {
-    let site = Site::open(false);
+    let site = WebServer::open(false);
     let (runtime, binding) = connect(&site).await;
     tokio::select! {
         output = call(&binding, "transfer") => panic!("{output:?}"),
@@ -116,7 +116,7 @@ async fn a_cancellation_and_the_end_of_the_session_arrive_though_a_shutdown_foll
 #[tokio::test(flavor = "multi_thread")]
 async fn many_slow_calls_hold_up_neither_listings_nor_other_calls() {
     for modern in ERAS {
-        let site = Site::open(modern);
+        let site = WebServer::open(modern);
         site.gate(|visit| match visit.is("tools/call") && visit.body.contains("transfer") {
             true => Verdict::Hold,
             false => Verdict::Pass,
@@ -142,7 +142,7 @@ async fn a_call_on_an_expired_session_is_not_sent_again_and_the_next_binding_has
     };
     let expired: fn() -> Verdict = || reply(404, &[], "");
     for (verdict, why) in [(expired, "was not run"), (forgotten, "No valid session")] {
-        let site = Site::open(false);
+        let site = WebServer::open(false);
         let (runtime, old) = connect(&site).await;
         // The session ends just as the call arrives, after the listing that goes before it.
         let ended = std::sync::OnceLock::new();
@@ -165,7 +165,7 @@ async fn a_call_on_an_expired_session_is_not_sent_again_and_the_next_binding_has
 #[tokio::test]
 async fn a_server_that_goes_away_keeps_its_tools_on_offer_and_is_found_again() {
     for modern in ERAS {
-        let mut site = Site::open(modern);
+        let mut site = WebServer::open(modern);
         let (runtime, binding) = connect(&site).await;
         let (output, ()) = tokio::join!(eventually(call(&binding, "transfer")), async {
             site.wait_until(|log| log.transfers == 1).await;
@@ -187,7 +187,7 @@ async fn a_server_that_goes_away_keeps_its_tools_on_offer_and_is_found_again() {
 #[tokio::test]
 async fn the_loss_of_an_idle_server_is_noticed() {
     for modern in ERAS {
-        let mut site = Site::open(modern);
+        let mut site = WebServer::open(modern);
         let (runtime, _) = connect(&site).await;
         site.close().await;
         let down = eventually(runtime.wait_until(|it| it[0].state() == ServerState::Failed)).await;
@@ -198,7 +198,7 @@ async fn the_loss_of_an_idle_server_is_noticed() {
 #[tokio::test]
 async fn a_busy_server_is_stale_and_keeps_its_connection() {
     for modern in ERAS {
-        let site = Site::open(modern);
+        let site = WebServer::open(modern);
         let (runtime, binding) = connect(&site).await;
         site.gate(on("tools/list", || reply(503, &[], "")));
         site.change("cents");
@@ -220,7 +220,7 @@ async fn each_kind_of_failed_call_says_whether_it_may_have_run() {
         (|| reply(200, EVENTS, format!("data: {}\n\n", "x".repeat(16 << 20))), "is unknown"),
         (|| reply(200, EVENTS, ""), "is unknown"),
     ];
-    let site = Site::open(true);
+    let site = WebServer::open(true);
     let (_runtime, binding) = connect(&site).await;
     for (verdict, why) in cases {
         site.gate(on("tools/call", verdict));
@@ -231,7 +231,7 @@ async fn each_kind_of_failed_call_says_whether_it_may_have_run() {
 
 #[tokio::test]
 async fn a_cut_stream_is_resumed_only_so_often() {
-    let site = Site::open(false);
+    let site = WebServer::open(false);
     let (_runtime, binding) = connect(&site).await;
     site.gate(|visit| match visit.header("last-event-id") {
         "cut" => reply(500, &[], ""),
@@ -247,7 +247,7 @@ async fn a_cut_stream_is_resumed_only_so_often() {
 
 #[tokio::test]
 async fn a_handshake_that_nobody_waits_for_is_hung_up() {
-    let site = Site::open(true);
+    let site = WebServer::open(true);
     site.gate(|_| Verdict::Hold);
     let runtime = start(config(site.http()).startup_timeout(Duration::from_secs(3600))).await;
     site.wait_until(|log| log.held == 1).await;
@@ -257,7 +257,7 @@ async fn a_handshake_that_nobody_waits_for_is_hung_up() {
 
 #[tokio::test]
 async fn a_redirect_is_followed_only_within_the_origin() {
-    let (site, other) = (Site::open(true), Site::open(true));
+    let (site, other) = (WebServer::open(true), WebServer::open(true));
     let elsewhere = other.url("/mcp");
     site.gate(move |visit| match visit.uri.path() {
         "/moved" => reply(307, &[("location", "/mcp")], ""),
@@ -276,7 +276,7 @@ async fn a_redirect_is_followed_only_within_the_origin() {
 
 #[tokio::test]
 async fn a_bad_definition_or_a_rejected_token_says_so() {
-    let site = Site::open(true);
+    let site = WebServer::open(true);
     site.gate(|_| reply(401, &[], "No."));
     let mut reasons = Vec::new();
     for http in [
@@ -305,7 +305,7 @@ async fn a_bad_definition_or_a_rejected_token_says_so() {
 
 #[tokio::test]
 async fn no_token_or_query_is_in_a_message() {
-    let mut site = Site::open(true);
+    let mut site = WebServer::open(true);
     site.gate(|visit| {
         let token = visit.header("authorization").trim_start_matches("Bearer ");
         reply(400, &[], format!("{} with {token} or the-querys-secret", visit.uri))
@@ -322,7 +322,7 @@ async fn no_token_or_query_is_in_a_message() {
 
 #[tokio::test]
 async fn a_streamed_result_that_is_not_quite_json_still_arrives() {
-    let site = Site::open(true);
+    let site = WebServer::open(true);
     let (_runtime, binding) = connect(&site).await;
     site.gate(|visit| {
         if !visit.is("tools/call") {

@@ -191,12 +191,10 @@ async fn a_binding_has_the_change_that_another_thread_is_still_taking_up() {
     let meeting = Arc::new(Barrier::new(2));
     let source = Slow { is_taken: false.into(), meeting: meeting.clone() };
     let runtime = McpRuntime::builder().reload_from(source).start().await;
-    let warnings = || runtime.bind().now_or_never().unwrap().unwrap().config_warnings().count();
-    std::thread::scope(|scope| {
-        scope.spawn(warnings);
-        meeting.wait();
-        assert_eq!(warnings(), 1);
-    });
+    // Its poll blocks until the next binding looks, so it cannot be on this thread.
+    assert!(runtime.bind().now_or_never().is_none());
+    meeting.wait();
+    assert_eq!(runtime.bind().await.unwrap().config_warnings().count(), 1);
 }
 
 #[tokio::test(start_paused = true)]

@@ -15,6 +15,6 @@ mod puppet;
 mod questions;
 #[cfg(feature = "http")]
 mod reference;
-#[cfg(feature = "http")]
-mod site;
 mod support;
+#[cfg(feature = "http")]
+mod web_server;

@@ -13,10 +13,10 @@ use tokio::{
 };
 use url::Url;
 
-use crate::{site::*, support::*};
+use crate::{support::*, web_server::*};
 
 struct Guarded {
-    site: Site,
+    site: WebServer,
     issuer: Arc<Mutex<Issuer>>,
     home: TempDir,
     http: Http,
@@ -39,7 +39,7 @@ struct Issuer {
 
 impl Guarded {
     fn open(modern: bool) -> Self {
-        let (site, home) = (Site::open(modern), tempdir().unwrap());
+        let (site, home) = (WebServer::open(modern), tempdir().unwrap());
         let issuer = Arc::new(Mutex::new(Issuer::default()));
         let (origin, state) = (site.url(""), issuer.clone());
         site.gate(move |visit| state.lock().answer(visit, &origin));

@@ -1,0 +1,181 @@
+use std::{collections::BTreeSet, sync::Arc};
+
+use futures::future::{join_all, try_join_all};
+use tokio::time::{Instant, timeout_at};
+
+use super::{
+    mentions::mentions,
+    snapshot::{Binding, Modes, WeakBinding},
+};
+use crate::{
+    error::Unavailable,
+    life_cycle::{McpRuntime, Revision, Server, ServerState},
+    transport::Patience,
+};
+
+/// Takes the bindings of one turn, and remembers what holds for the rest of it: which servers are
+/// required, and how strict each one's approval mode has been.
+#[derive(Debug, Default)]
+pub struct Binder {
+    runtimes: Vec<McpRuntime>,
+    required: BTreeSet<String>,
+    /// A call asks if any of its server's modes would, so a reload can tighten but not loosen.
+    modes: Arc<Modes>,
+    last: WeakBinding,
+}
+
+impl McpRuntime {
+    /// Takes a binding now. An agent loop keeps a [`Binder`] for each turn instead.
+    pub async fn bind(&self) -> Result<Binding, Unavailable> {
+        Binder::new([self.clone()]).bind().await
+    }
+}
+
+impl Binder {
+    /// A binder over these runtimes, such as a shared one and a private one. Where two have a
+    /// server of one name, the later is used.
+    pub fn new(runtimes: impl IntoIterator<Item = McpRuntime>) -> Self {
+        Self { runtimes: runtimes.into_iter().collect(), ..Self::default() }
+    }
+
+    /// Requires `server` from now on. A name that is not configured requires nothing.
+    pub fn require(&mut self, server: impl Into<String>) {
+        self.required.insert(server.into());
+    }
+
+    /// Requires each server that `input` mentions as `@name` or `[$label](mcp://name)`.
+    pub fn require_mentioned(&mut self, input: &str) {
+        self.required.extend(mentions(input).map(str::to_owned));
+    }
+
+    /// Takes a binding that holds every required server, and every change announced before now.
+    ///
+    /// While nothing has changed, this gives the last binding again, if that is still alive.
+    /// Dropping the future stops the wait and nothing else.
+    pub async fn bind(&mut self) -> Result<Binding, Unavailable> {
+        self.bind_releasing(|| {}).await
+    }
+
+    /// As [`bind`](Self::bind), for a caller that still holds the last binding. If a reload has
+    /// replaced one of its servers, `release` is called before the wait for the new one.
+    pub async fn bind_releasing(&mut self, release: impl FnOnce()) -> Result<Binding, Unavailable> {
+        for runtime in &self.runtimes {
+            runtime.reload().await;
+        }
+        let mut revisions: Vec<_> =
+            self.runtimes.iter().map(|runtime| runtime.0.revisions.current.load_full()).collect();
+        if !revisions.iter().all(|revision| self.is_settled(revision)) {
+            if self.last.upgrade().is_some_and(|last| last.is_replaced_in(&revisions)) {
+                release();
+            }
+            // They would keep a replaced server running too.
+            revisions.clear();
+            let settling = self.runtimes.iter().map(|runtime| self.settle(runtime));
+            revisions = try_join_all(settling).await?;
+        }
+        if let Some(binding) = self.last.upgrade().filter(|last| last.is_of(&revisions)) {
+            return Ok(binding);
+        }
+        for (name, server) in revisions.iter().flat_map(|revision| &revision.servers) {
+            let mode = &server.config().approval;
+            if !self.modes.get(name).is_some_and(|modes| modes.contains(mode)) {
+                Arc::make_mut(&mut self.modes).entry(name.clone()).or_default().push(mode.clone());
+            }
+        }
+        let binding = Binding::new(revisions, self.modes.clone());
+        self.last = binding.downgrade();
+        Ok(binding)
+    }
+
+    /// Whether there is nothing to wait for, as is usual.
+    fn is_settled(&self, revision: &Revision) -> bool {
+        let mut servers = revision.servers.values();
+        servers.all(|server| server.is_current() && matches!(self.wait_for(server), Ok(Wait::No)))
+    }
+
+    async fn settle(&self, runtime: &McpRuntime) -> Result<Arc<Revision>, Unavailable> {
+        self.give_another_chance(runtime);
+        let mut revision = self.await_servers(runtime).await?;
+        // A server that comes up during one round may have announced a change already.
+        for _ in 0..2 {
+            let connections = revision.servers.values().filter_map(|it| it.connection.as_ref());
+            let behind: Vec<_> =
+                connections.filter(|it| it.link.freshness.is_worth_waiting_for()).collect();
+            join_all(behind.iter().map(|connection| connection.link.catch_up(Patience::BINDING)))
+                .await;
+            // A listing is published before it counts as done, so this revision has them all.
+            let next = self.await_servers(runtime).await?;
+            let settled = next.servers.iter().all(|(name, server)| {
+                let before = revision.servers.get(name).and_then(|it| it.connection.as_ref());
+                server.connection.as_ref().map(Arc::as_ptr) == before.map(Arc::as_ptr)
+            });
+            revision = next;
+            if settled {
+                break;
+            }
+        }
+        Ok(revision)
+    }
+
+    /// An old failure is no reason to fail a new request for that server without trying.
+    fn give_another_chance(&self, runtime: &McpRuntime) {
+        for server in runtime.0.revisions.current.load().servers.values() {
+            if server.given_up && self.requires(server) {
+                // Both happen in one update, so that the supervisor's report sees both or neither.
+                runtime.0.revisions.update(&server.definition, |server| {
+                    if std::mem::take(&mut server.given_up) {
+                        server.definition.retry_now.notify_one();
+                    }
+                });
+            }
+        }
+    }
+
+    /// Waits for the required servers, and for the optional ones that are within their grace.
+    async fn await_servers(&self, runtime: &McpRuntime) -> Result<Arc<Revision>, Unavailable> {
+        loop {
+            let published = runtime.0.revisions.published.notified();
+            let revision = runtime.0.revisions.current.load_full();
+            let mut longest = Wait::No;
+            for server in revision.servers.values() {
+                longest = longest.max(self.wait_for(server)?);
+            }
+            if longest == Wait::No {
+                return Ok(revision);
+            }
+            drop(revision);
+            match longest {
+                Wait::Until(deadline) => drop(timeout_at(deadline, published).await),
+                _ => published.await,
+            }
+        }
+    }
+
+    fn wait_for(&self, server: &Server) -> Result<Wait, Unavailable> {
+        Ok(match server.state {
+            // Its supervisor is about to publish the loss.
+            ServerState::Ready | ServerState::Stale if server.freshness.is_lost() => Wait::ForNews,
+            ServerState::Ready | ServerState::Stale => Wait::No,
+            _ if !self.requires(server) => match server.grace {
+                Some(deadline) if Instant::now() < deadline => Wait::Until(deadline),
+                _ => Wait::No,
+            },
+            _ if server.given_up => {
+                let reason = server.last_error.clone().unwrap_or_default();
+                return Err(Unavailable { server: server.name().to_owned(), reason });
+            }
+            _ => Wait::ForNews,
+        })
+    }
+
+    fn requires(&self, server: &Server) -> bool {
+        server.config().required || self.required.contains(server.name())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Wait {
+    No,
+    Until(Instant),
+    ForNews,
+}

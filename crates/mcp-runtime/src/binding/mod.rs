@@ -1,0 +1,7 @@
+//! One revision of all servers, taken for one model request.
+
+mod binder;
+mod mentions;
+mod snapshot;
+
+pub use self::{binder::Binder, snapshot::Binding};

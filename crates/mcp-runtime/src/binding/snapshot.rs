@@ -1,0 +1,133 @@
+use std::{
+    collections::BTreeMap,
+    fmt,
+    sync::{Arc, OnceLock, Weak},
+};
+
+use tool_router::{Approval, Tool};
+
+use crate::{
+    call::resources,
+    catalog::Entry,
+    config::Approvals,
+    life_cycle::{Revision, Server},
+};
+
+/// The servers and their tools at one moment. It never changes, and clones share it.
+///
+/// Its tools call the very connections that listed them, and keep those open for as long as they
+/// live. A call is refused, unsent, if its contract is known to have changed since.
+#[derive(Clone, Default)]
+pub struct Binding(Arc<Frozen>);
+
+/// Taking a binding costs the same however many tools there are: they are gathered on first use.
+#[derive(Default)]
+struct Frozen {
+    revisions: Vec<Arc<Revision>>,
+    modes: Arc<Modes>,
+    servers: OnceLock<Vec<Arc<Server>>>,
+    tools: OnceLock<Vec<Tool>>,
+}
+
+/// For each server, the approval modes that a turn has seen it in.
+pub(crate) type Modes = BTreeMap<Arc<str>, Vec<Approvals>>;
+
+impl Binding {
+    pub(crate) fn new(revisions: Vec<Arc<Revision>>, modes: Arc<Modes>) -> Self {
+        Self(Arc::new(Frozen {
+            revisions,
+            modes,
+            servers: OnceLock::new(),
+            tools: OnceLock::new(),
+        }))
+    }
+
+    /// Every configured server, in any state, sorted by name.
+    pub fn servers(&self) -> &[Arc<Server>] {
+        self.0.servers.get_or_init(|| {
+            let mut by_name = BTreeMap::new();
+            by_name.extend(self.0.revisions.iter().flat_map(|revision| &revision.servers));
+            by_name.into_values().cloned().collect()
+        })
+    }
+
+    /// The server of this name.
+    pub fn server(&self, name: &str) -> Option<&Server> {
+        self.servers().iter().map(Arc::as_ref).find(|server| server.name() == name)
+    }
+
+    /// The tools, ready for a [`Router`](tool_router::Router), which knows each as
+    /// `mcp__server__tool`. Where a server has resources, `list_mcp_resources` and
+    /// `read_mcp_resource` are among them.
+    pub fn tools(&self) -> &[Tool] {
+        self.0.tools.get_or_init(|| {
+            let mut tools =
+                resources::tools(self.servers().iter().filter_map(|it| it.connection.clone()));
+            for server in self.servers() {
+                let modes = self.0.modes.get(server.name()).map_or(&[][..], Vec::as_slice);
+                tools
+                    .extend(server.catalog.entries.iter().map(|entry| gated(server, entry, modes)));
+            }
+            tools
+        })
+    }
+
+    /// Why a config could not be reloaded, if the last good one is in use.
+    pub fn config_warnings(&self) -> impl Iterator<Item = &str> {
+        self.0.revisions.iter().filter_map(|revision| revision.config_warning.as_deref())
+    }
+
+    /// Whether these are one and the same binding.
+    pub fn ptr_eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    pub(crate) fn is_of(&self, revisions: &[Arc<Revision>]) -> bool {
+        self.0.revisions.iter().map(Arc::as_ptr).eq(revisions.iter().map(Arc::as_ptr))
+    }
+
+    pub(crate) fn is_replaced_in(&self, revisions: &[Arc<Revision>]) -> bool {
+        self.0.revisions.iter().zip(revisions).any(|(then, now)| {
+            let id = |server: &Arc<Server>| server.definition.id;
+            then.servers.iter().any(|(name, was)| now.servers.get(name).map(id) != Some(id(was)))
+        })
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakBinding {
+        WeakBinding(Arc::downgrade(&self.0))
+    }
+}
+
+/// The tool, needing approval if any of `modes` asks for it.
+fn gated(server: &Server, entry: &Entry, modes: &[Approvals]) -> Tool {
+    let name = &*entry.tool.spec().name;
+    if !modes.iter().any(|mode| mode.asks(name, entry.hints)) {
+        return entry.tool.clone();
+    }
+    let subject = format!("{} {:02x?}", server.definition.id, entry.fingerprint);
+    let key = match server.config().approval.tools.contains_key(name) {
+        true => format!("tools.{name}.approval_mode"),
+        false => "default_tools_approval_mode".to_owned(),
+    };
+    entry.tool.clone().needs_approval(Approval::new().subject(subject).remedy(format!(
+        "To allow it in later turns, the user can set the approval mode of the MCP server `{}` to \
+         `approve` ({key}).",
+        server.name()
+    )))
+}
+
+impl fmt::Debug for Binding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.servers()).finish()
+    }
+}
+
+/// Finds a binding again without keeping its connections open.
+#[derive(Debug, Default)]
+pub(crate) struct WeakBinding(Weak<Frozen>);
+
+impl WeakBinding {
+    pub(crate) fn upgrade(&self) -> Option<Binding> {
+        self.0.upgrade().map(Binding)
+    }
+}

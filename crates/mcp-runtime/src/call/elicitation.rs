@@ -1,0 +1,65 @@
+use rmcp::model::{ElicitRequestParams, ElicitResult, ElicitationAction};
+use serde_json::{Map, Value};
+use turn_core::{CallContext, async_trait};
+
+/// Answers the questions that servers ask during a call.
+#[async_trait]
+pub trait Elicitor: Send + Sync + 'static {
+    /// Gets the user's answer. `context` is that of the call which led to the question, so its
+    /// Turn's data can tell sessions apart. The call's time-out stands still meanwhile, and the
+    /// future is dropped if the call or the question is cancelled.
+    async fn answer(&self, question: Question, context: &CallContext) -> Answer;
+}
+
+/// A form that a server wants filled in.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Question {
+    /// The server's name.
+    pub server: String,
+    /// What it asks. These are the server's words, so show them as text.
+    pub message: String,
+    /// The JSON Schema of the answer: an object of plain values.
+    pub schema: Value,
+}
+
+/// The user's answer to a [`Question`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Answer {
+    /// These values. A field left out gets the schema's default, if it has one.
+    Accept(Map<String, Value>),
+    /// The user said no.
+    Decline,
+    /// The user gave no answer.
+    Cancel,
+}
+
+pub(super) async fn elicit(
+    (server, elicitor): (&str, Option<&dyn Elicitor>),
+    params: ElicitRequestParams,
+    context: &CallContext,
+) -> ElicitResult {
+    let declined = || ElicitResult::new(ElicitationAction::Decline);
+    let (
+        Some(elicitor),
+        ElicitRequestParams::FormElicitationParams { message, requested_schema, .. },
+    ) = (elicitor, params)
+    else {
+        return declined();
+    };
+    let schema = serde_json::to_value(requested_schema).unwrap_or_default();
+    let question = Question { server: server.to_owned(), message, schema: schema.clone() };
+    match elicitor.answer(question, context).await {
+        Answer::Accept(mut values) => {
+            for (name, field) in schema["properties"].as_object().into_iter().flatten() {
+                if let Some(default) = field.get("default") {
+                    values.entry(name).or_insert_with(|| default.clone());
+                }
+            }
+            ElicitResult::new(ElicitationAction::Accept).with_content(values.into())
+        }
+        Answer::Decline => declined(),
+        Answer::Cancel => ElicitResult::new(ElicitationAction::Cancel),
+    }
+}

@@ -1,0 +1,121 @@
+//! The two tools through which the model reaches the servers' resources.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use rmcp::model::{
+    ClientRequest, ListResourceTemplatesRequest, ListResourcesRequest, PaginatedRequestParams,
+    ReadResourceRequest, ReadResourceRequestParams, ServerResult,
+};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+use tokio::time::Instant;
+use tool_router::Tool;
+use turn_core::{CallContext, ToolOutput};
+
+use super::{
+    connection::Connection,
+    exchange::{Continuation, exchange},
+    output,
+};
+
+/// Gives no tools if no server has resources.
+pub(crate) fn tools(connections: impl Iterator<Item = Arc<Connection>>) -> Vec<Tool> {
+    let holders: BTreeMap<_, _> = connections
+        .filter(|connection| connection.link.info.capabilities.resources.is_some())
+        .map(|connection| (connection.link.name.to_string(), connection))
+        .collect();
+    if holders.is_empty() {
+        return Vec::new();
+    }
+    let names = serde_json::to_string(&holders.keys().collect::<Vec<_>>()).unwrap_or_default();
+    let (lister, reader) = (Holders(Arc::new(holders.clone())), Holders(Arc::new(holders)));
+    let about = format!("Lists the resources of an MCP server, one of {names}.");
+    let list = Tool::typed("list_mcp_resources", about, move |args, context| {
+        lister.clone().list(args, context)
+    });
+    let about = "Reads a resource of an MCP server.";
+    let read = Tool::typed("read_mcp_resource", about, move |args, context| {
+        reader.clone().read(args, context)
+    });
+    vec![list.concurrent(true), read.concurrent(true)]
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct List {
+    /// The server's name.
+    server: String,
+    /// The `nextCursor` of the page before.
+    cursor: Option<String>,
+    /// List URI templates instead.
+    #[serde(default)]
+    templates: bool,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Read {
+    /// The server's name.
+    server: String,
+    /// The resource's URI.
+    uri: String,
+}
+
+#[derive(Clone)]
+struct Holders(Arc<BTreeMap<String, Arc<Connection>>>);
+
+impl Holders {
+    async fn list(self, args: List, context: CallContext) -> Result<String, String> {
+        let request = |_| {
+            let page = PaginatedRequestParams::default().with_cursor(args.cursor.clone());
+            match args.templates {
+                true => ListResourceTemplatesRequest::with_param(page).into(),
+                false => ListResourcesRequest::with_param(page).into(),
+            }
+        };
+        let (cursor, entries) = match self.ask(&args.server, &context, request).await? {
+            ServerResult::ListResourcesResult(page) => (page.next_cursor, json!(page.resources)),
+            ServerResult::ListResourceTemplatesResult(page) => {
+                (page.next_cursor, json!(page.resource_templates))
+            }
+            _ => return Err("The server's answer is not a list of resources.".to_owned()),
+        };
+        Ok(json!({ "nextCursor": cursor, "resources": entries }).to_string())
+    }
+
+    async fn read(self, args: Read, context: CallContext) -> Result<ToolOutput, String> {
+        let request = |continuation: Continuation| {
+            let mut params = ReadResourceRequestParams::new(args.uri.clone());
+            (params.input_responses, params.request_state) = continuation;
+            ReadResourceRequest::new(params).into()
+        };
+        match self.ask(&args.server, &context, request).await? {
+            ServerResult::ReadResourceResult(read) => {
+                let content = read.contents.into_iter().flat_map(output::of_resource).collect();
+                Ok(ToolOutput { content, is_error: false })
+            }
+            _ => Err("The server's answer is not a resource.".to_owned()),
+        }
+    }
+
+    async fn ask(
+        &self,
+        server: &str,
+        context: &CallContext,
+        request: impl Fn(Continuation) -> ClientRequest,
+    ) -> Result<ServerResult, String> {
+        let Some(Connection { link, .. }) = self.0.get(server).map(Arc::as_ref) else {
+            let names: Vec<_> = self.0.keys().collect();
+            return Err(format!("No such server has resources. These do: {names:?}."));
+        };
+        let admit = || async {
+            let permit = link.queue(Instant::now()).await?;
+            let ended = || format!("the connection to the MCP server `{server}` has ended.");
+            (!link.freshness.is_lost()).then_some(permit).ok_or_else(ended)
+        };
+        exchange(link, context, admit, request).await.map_err(|failure| {
+            // Over HTTP, it takes a listing to find out that the session is gone.
+            link.freshness.announce();
+            link.config.redacted(failure.message)
+        })
+    }
+}

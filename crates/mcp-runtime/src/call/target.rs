@@ -1,0 +1,106 @@
+//! Runs one tool call against the contract that the model saw, or not at all.
+
+use std::sync::{Arc, atomic::Ordering::SeqCst};
+
+use rmcp::model::{CallToolRequest, CallToolRequestParams};
+use serde_json::{Map, Value};
+use tokio::time::Instant;
+use turn_core::{CallContext, ToolOutput};
+
+use super::{
+    connection::{Connection, Link},
+    exchange::{Continuation, exchange},
+    output,
+};
+use crate::transport::{Fingerprint, Latest, Patience, SendPermit};
+
+/// One tool, as one connection advertised it.
+pub(crate) struct Target {
+    pub(crate) connection: Arc<Connection>,
+    pub(crate) name: Arc<str>,
+    pub(crate) fingerprint: Fingerprint,
+}
+
+impl Target {
+    pub(crate) async fn call(
+        self: Arc<Self>,
+        arguments: Map<String, Value>,
+        context: CallContext,
+    ) -> ToolOutput {
+        let link = &*self.connection.link;
+        let request = |continuation: Continuation| {
+            let mut params =
+                CallToolRequestParams::new(self.name.to_string()).with_arguments(arguments.clone());
+            (params.input_responses, params.request_state) = continuation;
+            CallToolRequest::new(params).into()
+        };
+        let mut after = ListAfter { link, needed: !(link.ordered && link.announces.load(SeqCst)) };
+        match exchange(link, &context, || self.admit(), request).await {
+            Ok(result) => output::of_call(result),
+            Err(failure) => {
+                // A server that turns down a call may have changed without a word.
+                after.needed |= failure.may_mean_a_change;
+                ToolOutput::error(link.config.redacted(failure.message))
+            }
+        }
+    }
+
+    /// Gives a permit to write, with no wait between it and the last check.
+    async fn admit(&self) -> Result<SendPermit, String> {
+        let (link, since) = (&self.connection.link, Instant::now());
+        loop {
+            let permit = link.queue(since).await?;
+            // Without their permits, all calls can wait for one and the same listing.
+            let permit = (!link.freshness.needs_a_listing()).then_some(permit);
+            self.check().await?;
+            if let Some(permit) = permit.or_else(|| link.send_queue.try_enter()) {
+                return Ok(permit);
+            }
+        }
+    }
+
+    /// Fails unless the contract still stands, as far as the server has told us.
+    async fn check(&self) -> Result<(), String> {
+        let link = &self.connection.link;
+        // Before 2026-07-28, nothing shows whether an HTTP server's notices can reach us at all.
+        if !link.ordered && !link.is_modern() {
+            link.freshness.announce();
+        }
+        let in_time = link.freshness.is_settled() || link.catch_up(Patience::CALL).await;
+        let server = &link.name;
+        Err(match &*link.freshness.latest() {
+            _ if link.freshness.is_lost() => format!(
+                "the connection to the MCP server `{server}` that offered this tool has ended. \
+                 If the tool is still listed, check its definition and call it again."
+            ),
+            _ if !in_time => format!("the MCP server `{server}` is not responding."),
+            Latest::Failed { reason, .. } => format!(
+                "the tools of the MCP server `{server}` may have changed, and {reason}. \
+                 Try again later."
+            ),
+            Latest::Listed { contracts, .. } => match contracts.get(&self.name) {
+                Some(current) if *current == self.fingerprint => return Ok(()),
+                Some(_) => format!(
+                    "the MCP server `{server}` changed this tool after you saw it. \
+                     Read its new definition, and call it again if that still fits."
+                ),
+                None => format!("the MCP server `{server}` no longer offers this tool."),
+            },
+        })
+    }
+}
+
+/// Has the tools listed again once a call ends, however it ends. That is needed wherever nothing
+/// puts a notice of what the call changed before its result.
+struct ListAfter<'a> {
+    link: &'a Link,
+    needed: bool,
+}
+
+impl Drop for ListAfter<'_> {
+    fn drop(&mut self) {
+        if self.needed {
+            self.link.freshness.announce();
+        }
+    }
+}

@@ -1,0 +1,39 @@
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use turn_core::ToolSpec;
+
+use crate::{config::Hints, transport::Fingerprint};
+
+/// All that a server says about one tool.
+pub(crate) struct Contract {
+    pub(crate) spec: ToolSpec,
+    pub(crate) fingerprint: Fingerprint,
+    pub(crate) size: usize,
+    pub(super) hints: Hints,
+}
+
+impl Contract {
+    pub(crate) fn new(tool: rmcp::model::Tool) -> Self {
+        let mut schema = Value::Object(Arc::unwrap_or_clone(tool.input_schema));
+        let mut rest =
+            json!([tool.name, tool.title, tool.description, tool.output_schema, tool.annotations]);
+        schema.sort_all_objects();
+        rest.sort_all_objects();
+        let bytes = serde_json::to_vec(&(&schema, rest)).unwrap_or_default();
+
+        let annotations = tool.annotations.unwrap_or_default();
+        let description = tool.description.as_deref().or(tool.title.as_deref()).unwrap_or_default();
+        Self {
+            spec: ToolSpec::new(&*tool.name, description, schema),
+            fingerprint: Sha256::digest(&bytes).into(),
+            size: bytes.len(),
+            hints: Hints {
+                read_only: annotations.read_only_hint == Some(true),
+                destructive: annotations.destructive_hint,
+                open_world: annotations.open_world_hint != Some(false),
+            },
+        }
+    }
+}

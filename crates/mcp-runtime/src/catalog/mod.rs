@@ -1,0 +1,69 @@
+//! A server's tools: how they are listed, and tied to the connection that listed them.
+
+mod contract;
+mod listing;
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use tool_router::Tool;
+
+use self::contract::Contract;
+pub(crate) use self::listing::{ListError, Listing, list};
+use crate::{
+    call::{Connection, Target},
+    config::Hints,
+    transport::Fingerprint,
+};
+
+/// The tools of one listing, each tied to the connection that gave it.
+#[derive(Default)]
+pub(crate) struct Catalog {
+    /// Sorted by name.
+    pub(crate) entries: Vec<Entry>,
+    pub(crate) hidden: BTreeSet<String>,
+    pub(crate) warnings: Vec<String>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Entry {
+    pub(crate) tool: Tool,
+    pub(crate) fingerprint: Fingerprint,
+    pub(crate) hints: Hints,
+}
+
+impl Catalog {
+    /// Tools that are unchanged since `previous` are shared with it, compiled validators and all.
+    pub(crate) fn new(
+        listing: Listing,
+        connection: &Arc<Connection>,
+        previous: Option<&Self>,
+    ) -> Self {
+        let namespace = format!("mcp__{}", connection.link.name);
+        let parallel = connection.link.config.parallel_calls;
+        let entries = listing.contracts.into_values().map(|contract| {
+            if let Some(entry) = previous.and_then(|previous| previous.find(&contract)) {
+                return entry.clone();
+            }
+            let Contract { spec, fingerprint, hints, .. } = contract;
+            let name = spec.name.clone();
+            let target = Arc::new(Target { connection: connection.clone(), name, fingerprint });
+            let tool = Tool::dynamic(spec, move |args, context| target.clone().call(args, context))
+                .namespace(namespace.as_str())
+                .concurrent(parallel || hints.read_only);
+            Entry { tool, fingerprint, hints }
+        });
+        Self { entries: entries.collect(), hidden: listing.hidden, warnings: listing.warnings }
+    }
+
+    pub(crate) fn matches(&self, listing: &Listing) -> bool {
+        let theirs = listing.contracts.values().map(|contract| contract.fingerprint);
+        self.entries.iter().map(|entry| entry.fingerprint).eq(theirs)
+            && (&self.hidden, &self.warnings) == (&listing.hidden, &listing.warnings)
+    }
+
+    fn find(&self, contract: &Contract) -> Option<&Entry> {
+        let place =
+            self.entries.binary_search_by(|it| it.tool.spec().name.cmp(&contract.spec.name));
+        self.entries.get(place.ok()?).filter(|entry| entry.fingerprint == contract.fingerprint)
+    }
+}

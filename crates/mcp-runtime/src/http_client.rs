@@ -1,0 +1,66 @@
+//! The HTTP client of one connection.
+
+use std::time::Duration;
+
+use reqwest::{
+    Client, StatusCode,
+    redirect::{Action, Attempt, Policy},
+};
+use rmcp::transport::streamable_http_client::StreamableHttpError;
+use url::{Host, Url};
+
+pub(crate) type HttpError = StreamableHttpError<reqwest::Error>;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const MOST_REDIRECTS: usize = 5;
+
+/// How many connections stay open after a burst of calls.
+const MOST_IDLE: usize = 32;
+
+pub(crate) fn build(url: &Url) -> reqwest::Result<Client> {
+    install_tls_provider();
+    let mut builder = Client::builder()
+        .user_agent(concat!("turnstep/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(CONNECT_TIMEOUT)
+        .pool_max_idle_per_host(MOST_IDLE)
+        .redirect(Policy::custom(redirect))
+        .retry(reqwest::retry::never());
+    if url.scheme() == "http" {
+        // Loading the system's roots would take longer than the rest of the start.
+        builder = builder.tls_certs_only([]);
+    }
+    if is_loopback(url) {
+        builder = builder.no_proxy();
+    }
+    builder.build()
+}
+
+/// `reqwest` panics without one.
+pub(crate) fn install_tls_provider() {
+    // This fails only if the program has chosen a provider already, and that one serves as well.
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds far faster")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+pub(crate) fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.to_canonical().is_loopback(),
+        Some(Host::Domain(name)) => {
+            name.trim_end_matches('.').rsplit('.').next() == Some("localhost")
+        }
+        None => false,
+    }
+}
+
+/// Another origin must not see our headers, and other statuses would drop the message.
+fn redirect(attempt: Attempt<'_>) -> Action {
+    let keeps_body =
+        matches!(attempt.status(), StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT);
+    let stays = attempt.previous().iter().all(|url| url.origin() == attempt.url().origin());
+    if keeps_body && stays && attempt.previous().len() <= MOST_REDIRECTS {
+        attempt.follow()
+    } else {
+        attempt.stop()
+    }
+}

@@ -1,0 +1,17 @@
+//! Starts servers, brings them back, and publishes what is known of them as revisions.
+
+mod connection_task;
+mod context;
+mod revision;
+mod runtime;
+mod server;
+mod start;
+mod supervisor;
+
+pub(crate) use self::revision::Revision;
+#[cfg(test)]
+pub(crate) use self::{context::Context, revision::Revisions, server::Definition};
+pub use self::{
+    runtime::{ConfigSource, McpRuntime, McpRuntimeBuilder},
+    server::{Server, ServerState},
+};

@@ -1,0 +1,106 @@
+//! Gets grants from an authorization server, through `rmcp`.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use rmcp::transport::auth::{
+    AuthError, AuthorizationManager, AuthorizationMetadataResolution, CredentialStore,
+    InMemoryCredentialStore, OAuthClientConfig, StoredCredentials,
+};
+use serde_json::json;
+use url::Url;
+
+use crate::{
+    config::token_store::{Client, Grant},
+    http_client::{install_tls_provider, is_loopback},
+};
+
+/// How many seconds before its end a token is replaced, unless it lives less than twice as long.
+const MARGIN: u64 = 30;
+
+impl Grant {
+    pub(super) fn is_due(&self) -> bool {
+        self.refresh_token.is_some() && self.refresh_at.is_some_and(|at| at <= now())
+    }
+
+    /// Trades the refresh token for the next grant.
+    pub(super) async fn refreshed(
+        &self,
+        url: &Url,
+        configured: Option<&Client>,
+    ) -> Result<Self, AuthError> {
+        let mut authority = Authority::discover(url, self.found_by.clone()).await?;
+        let client = configured.filter(|it| it.id == self.client.id).unwrap_or(&self.client);
+        authority.introduce(client, url.as_str())?;
+        let token = json!({
+            "token_type": "bearer",
+            "access_token": self.access_token,
+            "refresh_token": self.refresh_token,
+        });
+        let token = serde_json::from_value(token).ok();
+        let credentials =
+            StoredCredentials::new(client.id.clone(), token, self.scopes.clone(), None);
+        authority.credentials.save(credentials.with_issuer(self.issuer.clone())).await?;
+        authority.manager.refresh_token().await?;
+        authority.grant(self.client.clone()).await
+    }
+}
+
+/// A server's authorization server.
+pub(super) struct Authority {
+    pub(super) manager: AuthorizationManager,
+    pub(super) found: AuthorizationMetadataResolution,
+    found_by: Option<String>,
+    /// `rmcp` works on these, so that only we write the file, and under its lock.
+    credentials: InMemoryCredentialStore,
+}
+
+impl Authority {
+    pub(super) async fn discover(url: &Url, challenge: Option<String>) -> Result<Self, AuthError> {
+        install_tls_provider();
+        // Its own client keeps a public server from steering our requests to private addresses.
+        let mut manager = AuthorizationManager::new(url.clone()).await?;
+        let found = manager.resolve_metadata_from_challenge(challenge.as_deref()).await?;
+        for endpoint in [&found.metadata.authorization_endpoint, &found.metadata.token_endpoint] {
+            let url = Url::parse(endpoint)?;
+            if !(url.scheme() == "https" || url.scheme() == "http" && is_loopback(&url)) {
+                return Err(AuthError::MetadataError("an endpoint does not use HTTPS".to_owned()));
+            }
+        }
+        let credentials = InMemoryCredentialStore::new();
+        manager.set_metadata(found.metadata.clone());
+        manager.set_credential_store(credentials.clone());
+        Ok(Self { manager, found, found_by: challenge, credentials })
+    }
+
+    /// The name under which `rmcp` records it in a grant.
+    pub(super) fn issuer(&self) -> &str {
+        self.found.metadata.issuer.as_ref().unwrap_or(&self.found.metadata.token_endpoint)
+    }
+
+    pub(super) fn introduce(&mut self, client: &Client, redirect: &str) -> Result<(), AuthError> {
+        let mut config = OAuthClientConfig::new(&client.id, redirect);
+        config.client_secret.clone_from(&client.secret);
+        self.manager.configure_client(config)
+    }
+
+    /// What the last exchange or refresh gave.
+    pub(super) async fn grant(self, client: Client) -> Result<Grant, AuthError> {
+        let stored = self.credentials.load().await?.ok_or(AuthError::AuthorizationRequired)?;
+        let token = json!(stored.token_response);
+        let text = |field| token[field].as_str().map(str::to_owned);
+        let lifetime = token["expires_in"].as_u64();
+        Ok(Grant {
+            access_token: text("access_token").ok_or(AuthError::AuthorizationRequired)?,
+            refresh_token: text("refresh_token"),
+            refresh_at: lifetime.map(|it| now().saturating_add(it - MARGIN.min(it / 2))),
+            scopes: stored.granted_scopes,
+            issuer: stored.issuer,
+            client,
+            found_by: self.found_by,
+        })
+    }
+}
+
+fn now() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
+}

@@ -1,0 +1,129 @@
+//! Carries `rmcp`'s requests, and adds what it leaves out: the login's token, an end to a handshake
+//! that nobody waits for, and word of a stream that has been cut.
+
+use std::{collections::HashMap, sync::Arc};
+
+use futures::{StreamExt, TryStreamExt, stream::BoxStream};
+use http::{HeaderName, HeaderValue};
+use rmcp::{
+    model::ClientJsonRpcMessage,
+    transport::streamable_http_client::{
+        AuthRequiredError, SseError, StreamableHttpClient, StreamableHttpPostResponse,
+    },
+};
+use sse_stream::Sse;
+use tokio_util::sync::CancellationToken;
+
+use super::fault::status;
+use crate::{
+    http_client::HttpError,
+    transport::{freshness::Freshness, json_repair::repair},
+};
+
+/// The least pause before a stream is resumed. A server that asks for 0 would make us spin.
+const LEAST_RETRY_MS: u64 = 100;
+
+type Headers = HashMap<HeaderName, HeaderValue>;
+type Events = BoxStream<'static, Result<Sse, SseError>>;
+
+#[derive(Clone)]
+pub(super) struct Carrier {
+    pub(super) client: reqwest::Client,
+    pub(super) freshness: Arc<Freshness>,
+    /// `rmcp` would wait for ever on a handshake, even once its transport is dropped.
+    pub(super) abandoned: CancellationToken,
+    #[cfg(feature = "oauth")]
+    pub(super) tokens: Option<Arc<crate::oauth::Tokens>>,
+}
+
+impl StreamableHttpClient for Carrier {
+    type Error = reqwest::Error;
+
+    async fn post_message(
+        &self,
+        url: Arc<str>,
+        message: ClientJsonRpcMessage,
+        session: Option<Arc<str>>,
+        _: Option<String>,
+        headers: Headers,
+    ) -> Result<StreamableHttpPostResponse, HttpError> {
+        let response = self.send(|token| {
+            let (message, headers) = (message.clone(), headers.clone());
+            self.client.post_message(url.clone(), message, session.clone(), token, headers)
+        });
+        Ok(match response.await? {
+            StreamableHttpPostResponse::Sse(events, session) => {
+                StreamableHttpPostResponse::Sse(self.tamed(events), session)
+            }
+            whole => whole,
+        })
+    }
+
+    async fn get_stream(
+        &self,
+        url: Arc<str>,
+        session: Option<Arc<str>>,
+        last_event: Option<String>,
+        _: Option<String>,
+        headers: Headers,
+    ) -> Result<Events, HttpError> {
+        let events = self.send(|token| {
+            let (last_event, headers) = (last_event.clone(), headers.clone());
+            self.client.get_stream(url.clone(), session.clone(), last_event, token, headers)
+        });
+        let events = events.await;
+        // While no stream was open, a notice may have been missed. If none opens now, a listing
+        // shows whether the session or the server is gone.
+        if !matches!(events, Err(HttpError::ServerDoesNotSupportSse)) {
+            self.freshness.announce();
+        }
+        Ok(self.tamed(events?))
+    }
+
+    async fn delete_session(
+        &self,
+        url: Arc<str>,
+        session: Arc<str>,
+        _: Option<String>,
+        headers: Headers,
+    ) -> Result<(), HttpError> {
+        self.send(|token| {
+            self.client.delete_session(url.clone(), session.clone(), token, headers.clone())
+        })
+        .await
+    }
+}
+
+impl Carrier {
+    async fn send<T, Sent: Future<Output = Result<T, HttpError>>>(
+        &self,
+        request: impl Fn(Option<String>) -> Sent,
+    ) -> Result<T, HttpError> {
+        let request = |token| {
+            let response = self.abandoned.run_until_cancelled(request(token));
+            async { response.await.ok_or(HttpError::TransportChannelClosed)?.map_err(challenged) }
+        };
+        #[cfg(feature = "oauth")]
+        if let Some(tokens) = &self.tokens {
+            return tokens.authorize(request).await;
+        }
+        request(None).await
+    }
+
+    fn tamed(&self, events: Events) -> Events {
+        let tame = |mut event: Sse| {
+            event.retry = event.retry.map(|pause| pause.max(LEAST_RETRY_MS));
+            event.data = event.data.as_deref().map(repair);
+            event
+        };
+        events.map_ok(tame).take_until(self.abandoned.clone().cancelled_owned()).boxed()
+    }
+}
+
+/// Many servers answer 401 without the challenge by which `rmcp` knows that status.
+fn challenged(error: HttpError) -> HttpError {
+    match status(&error) {
+        Some(401) => HttpError::AuthRequired(AuthRequiredError::new("Bearer".to_owned())),
+        _ => error,
+    }
+}

@@ -1,0 +1,85 @@
+//! Opens a connection to a server on Streamable HTTP.
+
+mod carrier;
+pub(super) mod fault;
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use http::{HeaderName, HeaderValue, header::AUTHORIZATION};
+use rmcp::transport::{
+    StreamableHttpClientTransport, common::client_side_sse::ExponentialBackoff,
+    streamable_http_client::StreamableHttpClientTransportConfig,
+};
+use tokio_util::sync::CancellationToken;
+
+use self::carrier::Carrier;
+use super::{
+    freshness::Freshness,
+    negotiate::{Dialed, Era, agree, explain},
+};
+use crate::{
+    config::{Http, ServerConfig},
+    error::{StartError, root_cause},
+    http_client,
+    sync::Tasks,
+};
+
+/// How often in a row a cut stream may fail to resume before its request fails.
+const MOST_RESUMES: usize = 4;
+
+/// The first pause before a stream is resumed, unless the server names one. It then doubles.
+const RESUME_PAUSE: Duration = Duration::from_millis(200);
+
+/// The headers that the protocol sets.
+const RESERVED: [&str; 3] = ["accept", "last-event-id", "mcp-session-id"];
+
+#[cfg_attr(not(feature = "oauth"), expect(unused_variables))]
+pub(super) async fn dial(
+    server: &ServerConfig,
+    http: &Http,
+    tasks: &Tasks,
+    era: Era,
+) -> Result<Dialed, StartError> {
+    let url = http.url().map_err(StartError::lasting)?;
+    let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
+    config.custom_headers = headers(http)?;
+    // It would send a call a second time, on a session whose tools nobody has listed.
+    config.reinit_on_expired_session = false;
+    // Under any limit, that many slow calls would hold up listings and every other session.
+    config.max_concurrent_requests = usize::MAX;
+    let mut resumes = ExponentialBackoff::default();
+    (resumes.max_times, resumes.base_duration) = (Some(MOST_RESUMES), RESUME_PAUSE);
+    config.retry_config = Arc::new(resumes);
+
+    let (freshness, abandoned) = (Arc::<Freshness>::default(), CancellationToken::new());
+    let carrier = Carrier {
+        client: http_client::build(&url)
+            .map_err(|error| StartError::lasting(root_cause(&error)))?,
+        freshness: freshness.clone(),
+        abandoned: abandoned.clone(),
+        #[cfg(feature = "oauth")]
+        tokens: crate::oauth::Tokens::of(http, tasks),
+    };
+    let transport = StreamableHttpClientTransport::with_client(carrier, config);
+    let unless_agreed = abandoned.drop_guard();
+    let dialed = agree(transport, era, freshness, None).await;
+    let dialed = dialed.map_err(|error| explain(server, &error))?;
+    unless_agreed.disarm();
+    Ok(dialed)
+}
+
+fn headers(http: &Http) -> Result<HashMap<HeaderName, HeaderValue>, StartError> {
+    let bearer = http.bearer_token.as_ref().map(|token| format!("Bearer {token}"));
+    let named = http.headers.iter().map(|(name, value)| (name.as_str(), value));
+    let all = named.chain(bearer.iter().map(|value| (AUTHORIZATION.as_str(), value)));
+    all.map(|(name, value)| match (HeaderName::try_from(name), HeaderValue::try_from(value)) {
+        _ if RESERVED.contains(&name) => Err(format!("its header `{name}` is the protocol's own")),
+        (Ok(name), Ok(mut value)) => {
+            value.set_sensitive(true);
+            Ok((name, value))
+        }
+        _ => Err(format!("its header `{name}` is not valid")),
+    })
+    .collect::<Result<_, _>>()
+    .map_err(StartError::lasting)
+}

@@ -1,0 +1,246 @@
+//! A transport of one message a line, which looks at each line before `rmcp` does.
+//!
+//! `rmcp` tries a tool's result as fifteen other kinds first, and words an error for each, which
+//! adds a tenth to the work of a Step. So the usual result is read here. Every other line is repaired
+//! and goes on to `rmcp`, in its place.
+
+use std::{
+    future::poll_fn,
+    io::{self, Cursor},
+    pin::{Pin, pin},
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
+
+use parking_lot::Mutex;
+use rmcp::{
+    RoleClient,
+    model::{
+        CallToolResult, ClientJsonRpcMessage, ContentBlock, JsonRpcMessage, JsonRpcVersion2_0,
+        MetaObject, RequestId, ResultType, ServerJsonRpcMessage, ServerResult,
+    },
+    transport::{
+        Transport,
+        async_rw::{AsyncRwTransport, DEFAULT_MAX_LINE_LENGTH},
+    },
+};
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, BufReader, ReadBuf};
+
+use super::json_repair::repair;
+
+/// As much as a pipe holds.
+const BUFFER: usize = 64 * 1024;
+
+pub(crate) struct Lines<R: AsyncRead + Unpin, W: AsyncWrite> {
+    inner: AsyncRwTransport<RoleClient, LineFilter<R>, W>,
+    caught: Caught,
+}
+
+type Caught = Arc<Mutex<Option<ServerJsonRpcMessage>>>;
+
+impl<R: AsyncRead + Send + Unpin, W: AsyncWrite + Send + Unpin + 'static> Lines<R, W> {
+    pub(crate) fn new(output: R, input: W) -> Self {
+        let (source, caught) = (BufReader::with_capacity(BUFFER, output), Caught::default());
+        let (line, passing) = Default::default();
+        let filter =
+            LineFilter { source, line, is_too_long: false, passing, caught: caught.clone() };
+        Self { inner: AsyncRwTransport::new(filter, input), caught }
+    }
+}
+
+impl<R, W> Transport<RoleClient> for Lines<R, W>
+where
+    R: AsyncRead + Send + Unpin,
+    W: AsyncWrite + Send + Unpin + 'static,
+{
+    type Error = io::Error;
+
+    fn send(
+        &mut self,
+        message: ClientJsonRpcMessage,
+    ) -> impl Future<Output = io::Result<()>> + Send + 'static {
+        self.inner.send(message)
+    }
+
+    // This is cancel-safe because the inner one is, and what is caught is taken in the same poll.
+    async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {
+        let mut parsed = pin!(self.inner.receive());
+        poll_fn(|context| match parsed.as_mut().poll(context) {
+            Poll::Pending => self.caught.lock().take().map_or(Poll::Pending, |it| Some(it).into()),
+            ready => ready,
+        })
+        .await
+    }
+
+    async fn close(&mut self) -> io::Result<()> {
+        self.inner.close().await
+    }
+}
+
+/// `rmcp` reads on only when it has dealt with every whole line that it was given, so a result that
+/// is caught here overtakes nothing.
+struct LineFilter<R> {
+    source: BufReader<R>,
+    line: Vec<u8>,
+    /// Such a line goes on as it comes, for `rmcp` to fail its request.
+    is_too_long: bool,
+    passing: Cursor<Vec<u8>>,
+    caught: Caught,
+}
+
+impl<R: AsyncRead + Unpin> AsyncRead for LineFilter<R> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let Self { source, line, is_too_long, passing, caught } = self.get_mut();
+        while passing.position() == passing.get_ref().len() as u64 {
+            *passing = Cursor::default();
+            let bytes = ready!(Pin::new(&mut *source).poll_fill_buf(context))?;
+            if bytes.is_empty() {
+                break;
+            }
+            let end = memchr::memchr(b'\n', bytes);
+            let length = end.map_or(bytes.len(), |end| end + 1);
+            line.extend_from_slice(&bytes[..length]);
+            Pin::new(&mut *source).consume(length);
+
+            if *is_too_long || line.len() > DEFAULT_MAX_LINE_LENGTH {
+                (*passing, *is_too_long) = (Cursor::new(std::mem::take(line)), end.is_none());
+            } else if end.is_some() {
+                let line = std::mem::take(line);
+                if let Some(result) = usual_result(&line) {
+                    *caught.lock() = Some(result);
+                    return Poll::Pending;
+                }
+                let repaired = repair(&String::from_utf8_lossy(line.trim_ascii_end())) + "\n";
+                *passing = Cursor::new(repaired.into_bytes());
+            }
+        }
+        Pin::new(passing).poll_read(context, buffer)
+    }
+}
+
+fn usual_result(line: &[u8]) -> Option<ServerJsonRpcMessage> {
+    // `serde` would take an array for a struct too.
+    let object = line.starts_with(b"{").then_some(line)?;
+    let Response { id, result, .. } = serde_json::from_slice(object).ok()?;
+    let mut called = CallToolResult::success(result.content);
+    called.result_type = result.result_type;
+    called.structured_content = result.structured_content;
+    (called.is_error, called.meta) = (result.is_error, result.meta);
+    let is_complete = called.result_type.as_ref().is_none_or(|kind| kind.is_complete());
+    is_complete.then(|| JsonRpcMessage::response(ServerResult::CallToolResult(called), id))
+}
+
+/// With any further field, a message might be of another kind.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Response {
+    #[serde(rename = "jsonrpc")]
+    _version: JsonRpcVersion2_0,
+    id: RequestId,
+    result: Usual,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct Usual {
+    content: Vec<ContentBlock>,
+    result_type: Option<ResultType>,
+    structured_content: Option<Value>,
+    is_error: Option<bool>,
+    #[serde(rename = "_meta")]
+    meta: Option<MetaObject>,
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use proptest::{prelude::*, sample::select, test_runner::RngSeed};
+    use tokio::io::{AsyncWriteExt, duplex, sink};
+
+    use super::*;
+
+    const TEXT: &str = r#""content":[{"type":"text","text":"é\n"}]"#;
+
+    fn response(id: u8, fields: &str) -> String {
+        format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{{fields}}}}}"#)
+    }
+
+    fn line() -> impl Strategy<Value = String> {
+        let fields = select(
+            &[
+                r#""content":[{"type":"odd"}]"#,
+                r#""isError":true"#,
+                r#""structuredContent":{"n":1.5}"#,
+                r#""resultType":"complete""#,
+                r#""resultType":"input_required""#,
+                r#""_meta":{"a":1}"#,
+                r#""tools":[]"#,
+                r#""action":"accept""#,
+            ][..],
+        );
+        let fields = prop::collection::vec(prop_oneof![Just(TEXT), fields], 0..4);
+        let result = (any::<u8>(), fields).prop_map(|(id, it)| response(id, &it.join(",")));
+        let other = select(vec![
+            r#"{"jsonrpc":"2.0","method":"notifications/tools/list_changed"}"#.to_owned(),
+            r#"{"jsonrpc":"2.0","id":1,"error":{"code":1,"message":""}}"#.to_owned(),
+            format!(r#"{{"jsonrpc":"2.0","id":1,"method":"ping","result":{{{TEXT}}}}}"#),
+            format!(r#"{{"jsonrpc":"1.0","id":1,"result":{{{TEXT}}}}}"#),
+            format!(r#"["2.0",1,{{{TEXT}}}]"#),
+            "junk".to_owned(),
+        ]);
+        let ending = select(&["\n", "\n", "\r\n", "\n\n", ""][..]);
+        (prop_oneof![result, other], ending).prop_map(|(line, ending)| line + ending)
+    }
+
+    /// Drops each `receive` that has to wait, as the loop of `rmcp` may.
+    fn messages<T: Transport<RoleClient>>(
+        open: impl FnOnce(tokio::io::DuplexStream) -> T,
+        writes: &[&[u8]],
+    ) -> Vec<String> {
+        let (mut server, client) = duplex(BUFFER);
+        let (mut transport, mut messages) = (open(client), Vec::new());
+        for bytes in writes {
+            server.write_all(bytes).now_or_never().unwrap().unwrap();
+            while let Some(message) = transport.receive().now_or_never() {
+                messages.push(format!("{message:?}"));
+            }
+        }
+        messages
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(3),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn gives_the_messages_that_rmcp_would_in_their_order(
+            lines in prop::collection::vec(line(), 0..12),
+            size in prop_oneof![1..8usize, 8..600usize],
+        ) {
+            let text = lines.concat();
+            let writes: Vec<_> = text.as_bytes().chunks(size).collect();
+            prop_assert_eq!(
+                messages(|output| Lines::new(output, sink()), &writes),
+                messages(|output| AsyncRwTransport::new(output, sink()), &writes)
+            );
+        }
+    }
+
+    #[test]
+    fn the_results_of_both_eras_never_reach_rmcp() {
+        for fields in [TEXT.to_owned(), format!(r#"{TEXT},"resultType":"complete","_meta":{{}}"#)] {
+            let mut lines = Lines::new(Cursor::new(response(1, &fields) + "\n"), sink());
+            assert!(lines.inner.receive().now_or_never().is_none(), "{fields}");
+            assert!(lines.caught.lock().is_some(), "{fields}");
+        }
+    }
+}

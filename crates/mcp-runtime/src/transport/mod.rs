@@ -1,0 +1,81 @@
+//! Carries messages to and from one server, and counts its notices where they are read.
+
+mod callers;
+pub(crate) mod fault;
+mod freshness;
+#[cfg(feature = "http")]
+mod http;
+mod json_repair;
+mod lines;
+mod negotiate;
+mod observed;
+mod send_queue;
+mod stdio;
+mod unread;
+
+use std::sync::{Arc, atomic::Ordering::SeqCst};
+
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    time::Instant,
+};
+
+pub(crate) use self::{
+    callers::{Caller, Callers},
+    freshness::{Fingerprint, Freshness, Latest, Patience},
+    negotiate::{Client, Dialed, Era},
+    send_queue::{SendPermit, SendQueue},
+    stdio::Process,
+};
+use self::{
+    lines::Lines,
+    negotiate::{PROBE_PATIENCE, agree, explain},
+    observed::Probe,
+    unread::Incoming,
+};
+use crate::{
+    config::{ServerConfig, Transport},
+    error::{StartError, StartErrorKind},
+    sync::Tasks,
+};
+
+/// A child that is started goes into `process`, where the caller can ask it what went wrong.
+pub(crate) async fn dial(
+    config: &ServerConfig,
+    tasks: &Tasks,
+    era: Era,
+    process: &mut Option<Process>,
+) -> Result<Dialed, StartError> {
+    match &config.transport {
+        Transport::Stdio(stdio) => {
+            let (child, output, input) = Process::spawn(stdio, &tasks.tracker)?;
+            *process = Some(child);
+            over_streams(config, output, input, era).await
+        }
+        #[cfg(feature = "http")]
+        Transport::Http(http) => http::dial(config, http, tasks, era).await,
+        #[cfg(feature = "testing")]
+        Transport::InProcess(server) => {
+            let (output, input, is_readable) = server.accept();
+            over_streams(config, unread::Unread::of(output, is_readable), input, era).await
+        }
+    }
+}
+
+async fn over_streams(
+    config: &ServerConfig,
+    (unread, output): Incoming<impl AsyncRead + Send + Unpin + 'static>,
+    input: impl AsyncWrite + Send + Unpin + 'static,
+    era: Era,
+) -> Result<Dialed, StartError> {
+    let transport = Lines::new(output, input);
+    let patience = PROBE_PATIENCE.min(config.startup_timeout / 3);
+    let probe = Probe::until((era == Era::Unknown).then(|| Instant::now() + patience));
+    let expired = probe.expired.clone();
+    let freshness = Arc::new(Freshness::new(unread));
+    agree(transport, era, freshness, Some(probe)).await.map_err(|error| {
+        let error = explain(config, &error);
+        let kind = if expired.load(SeqCst) { StartErrorKind::Rushed } else { error.kind };
+        StartError { kind, ..error }
+    })
+}

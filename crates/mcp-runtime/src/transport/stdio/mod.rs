@@ -1,0 +1,208 @@
+//! A server's child process, and the end of all that it starts.
+
+mod stderr;
+
+use std::{
+    ffi::OsString,
+    fmt, io,
+    os::fd::{AsFd, OwnedFd},
+    process::{self, ExitStatus},
+    time::Duration,
+};
+
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    process::{Pid, Signal, kill_process, kill_process_group},
+};
+use tokio::{
+    io::AsyncWriteExt,
+    process::{Child, ChildStderr, ChildStdin, ChildStdout, Command},
+    sync::oneshot,
+    task::JoinHandle,
+    time::timeout,
+};
+use tokio_util::task::TaskTracker;
+
+use self::stderr::Tail;
+use super::unread::{Incoming, Unread};
+use crate::{config::Stdio, error::StartError};
+
+const INHERITED: [&str; 11] = [
+    "HOME",
+    "LOGNAME",
+    "PATH",
+    "SHELL",
+    "USER",
+    "LANG",
+    "LC_ALL",
+    "TERM",
+    "TMPDIR",
+    "TZ",
+    "__CF_USER_TEXT_ENCODING",
+];
+
+/// The variable that marks a server's descendants.
+const MARK: &str = "TURNSTEP_MCP_SERVER";
+
+/// How long a server has between `SIGTERM` and `SIGKILL`.
+const LAST_CHANCE: Duration = Duration::from_millis(500);
+
+/// A running server. Dropping this ends its process tree, with no grace.
+pub(crate) struct Process {
+    stop: oneshot::Sender<Duration>,
+    reaper: JoinHandle<Exit>,
+}
+
+impl Process {
+    /// How long a server may take to exit by itself once its input has closed.
+    pub(crate) const GRACE: Duration = Duration::from_secs(1);
+    /// Enough for a process that is already exiting to give its own status.
+    pub(crate) const MOMENT: Duration = Duration::from_millis(100);
+
+    pub(crate) fn spawn(
+        stdio: &Stdio,
+        tracker: &TaskTracker,
+    ) -> Result<(Self, Incoming<ChildStdout>, ChildStdin), StartError> {
+        if let Some(cwd) = stdio.cwd.as_ref().filter(|cwd| !cwd.is_dir()) {
+            return Err(StartError::lasting(format!("its cwd {} is no folder", cwd.display())));
+        }
+        let mark = format!("{:032x}", fastrand::u128(..));
+        // The watchdog comes first, so that the server is never unwatched. As the leader, it also
+        // keeps the group's id from being reused until we have reaped it.
+        let watchdog = spawn_watchdog(&mark).map_err(|error| cannot_run("/bin/sh", &error))?;
+        let group = watchdog.id().and_then(|id| id.try_into().ok()).unwrap_or_default();
+        let spawned = spawn_server(stdio, &mark, group);
+        let (server, input, output, errors, peephole) =
+            spawned.map_err(|error| cannot_run(&stdio.command, &error))?;
+
+        let (stop, stopped) = oneshot::channel();
+        let reaper = tracker.spawn(reap(server, watchdog, errors, stopped));
+        Ok((Self { stop, reaper }, Unread::of(output, move |_| is_readable(&peephole)), input))
+    }
+
+    /// Gives the server `grace` to exit, ends its whole tree, and says how it went.
+    pub(crate) async fn stop(self, grace: Duration) -> Exit {
+        let _ = self.stop.send(grace);
+        self.reaper.await.unwrap_or_default()
+    }
+}
+
+fn cannot_run(command: &str, error: &io::Error) -> StartError {
+    StartError::lasting(format!("`{command}` cannot be run: {error}"))
+}
+
+fn spawn_watchdog(mark: &str) -> io::Result<Child> {
+    // The user's path may begin in the workspace, where a command could have planted a program.
+    let mut path = OsString::from("/usr/bin:/bin:");
+    path.push(std::env::var_os("PATH").unwrap_or_default());
+    Command::new("/bin/sh")
+        .args(["-c", include_str!("watchdog.sh"), "turnstep-watchdog", &format!("{MARK}={mark}")])
+        .env_clear()
+        .env("PATH", path)
+        .current_dir("/")
+        .stdin(process::Stdio::piped())
+        .stdout(process::Stdio::null())
+        .stderr(process::Stdio::null())
+        .process_group(0)
+        .spawn()
+}
+
+fn spawn_server(
+    stdio: &Stdio,
+    mark: &str,
+    group: i32,
+) -> io::Result<(Child, ChildStdin, ChildStdout, ChildStderr, OwnedFd)> {
+    let mut command = Command::new(&stdio.command);
+    command
+        .args(&stdio.args)
+        .env_clear()
+        .envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
+        .envs(&stdio.env)
+        .env(MARK, mark)
+        .stdin(process::Stdio::piped())
+        .stdout(process::Stdio::piped())
+        .stderr(process::Stdio::piped())
+        .process_group(group);
+    if let Some(cwd) = &stdio.cwd {
+        command.current_dir(cwd);
+    }
+    let mut child = command.spawn()?;
+    let (Some(input), Some(output), Some(errors)) =
+        (child.stdin.take(), child.stdout.take(), child.stderr.take())
+    else {
+        return Err(io::ErrorKind::BrokenPipe.into());
+    };
+    let peephole = output.as_fd().try_clone_to_owned()?;
+    Ok((child, input, output, errors, peephole))
+}
+
+fn is_readable(pipe: &OwnedFd) -> bool {
+    let now = Timespec { tv_sec: 0, tv_nsec: 0 };
+    let ready = || poll(&mut [PollFd::new(pipe, PollFlags::IN)], Some(&now));
+    rustix::io::retry_on_intr(ready).is_ok_and(|count| count > 0)
+}
+
+async fn reap(
+    mut server: Child,
+    mut watchdog: Child,
+    errors: ChildStderr,
+    stopped: oneshot::Receiver<Duration>,
+) -> Exit {
+    let pid = |child: &Child| Pid::from_raw(child.id()?.try_into().ok()?);
+    let ending = async {
+        let grace = tokio::select! {
+            _ = server.wait() => Duration::ZERO,
+            grace = stopped => grace.unwrap_or_default(),
+        };
+        let status = timeout(grace, server.wait()).await.ok().and_then(Result::ok);
+        if let (None, Some(group), Some(leaver)) = (status, pid(&watchdog), pid(&server)) {
+            let _ = kill_process_group(group, Signal::TERM);
+            if rustix::process::getpgid(Some(leaver)) != Ok(group) {
+                let _ = kill_process(leaver, Signal::TERM);
+            }
+            if timeout(LAST_CHANCE, server.wait()).await.is_err() {
+                let _ = server.kill().await;
+            }
+        }
+        sweep(&mut watchdog, pid).await;
+        status
+    };
+    let mut tail = Tail::new(errors);
+    let status = tail.follow_during(ending).await;
+    Exit { status, stderr: tail.text() }
+}
+
+/// Has the watchdog kill what is left, and sees to the group itself should the watchdog be dead.
+async fn sweep(watchdog: &mut Child, pid: impl Fn(&Child) -> Option<Pid>) {
+    let told = match &mut watchdog.stdin {
+        Some(pipe) => pipe.write_all(b"\n").await.is_ok(),
+        None => false,
+    };
+    if (!told || timeout(LAST_CHANCE, watchdog.wait()).await.is_err())
+        && let Some(group) = pid(watchdog)
+    {
+        let _ = kill_process_group(group, Signal::KILL);
+        let _ = watchdog.wait().await;
+    }
+}
+
+/// How a server's process ended.
+#[derive(Default)]
+pub(crate) struct Exit {
+    /// There is none if we had to end it.
+    status: Option<ExitStatus>,
+    stderr: String,
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.status {
+            Some(status) => write!(f, "its process ended ({status})")?,
+            None => write!(f, "its process was stopped")?,
+        }
+        match self.stderr.as_str() {
+            "" => Ok(()),
+            stderr => write!(f, ", and its stderr ends with:\n{stderr}"),
+        }
+    }
+}
