@@ -1,8 +1,9 @@
 //! Every failure ends here: what failed, why, what to try, and the exit code.
 
-use std::{fmt, io, process::ExitCode};
+use std::{io, process::ExitCode};
 
 use turnstep::{ModelErrorKind, TurnError, capture::CaptureError, journal::JournalError};
+use turnstep_config::{ConfigError, ConfigErrorKind};
 
 use crate::ui;
 
@@ -74,9 +75,22 @@ impl Error {
     }
 }
 
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
+impl From<ConfigError> for Error {
+    fn from(ConfigError { kind, message, hint, .. }: ConfigError) -> Self {
+        match kind {
+            ConfigErrorKind::Failed => Self { hint, ..Self::failed(message) },
+            ConfigErrorKind::NoSession => {
+                Self::usage(message).hint("`turnstep sessions` lists them")
+            }
+            ConfigErrorKind::NoModel => Self::usage(message).hint(format!(
+                "name one, or {}:\n  \
+                 OPENAI_API_KEY=… turnstep run --model gpt-5 \"Say hello\"\n  \
+                 turnstep run --provider ollama --model qwen3 \"Say hello\"\n\
+                 `turnstep demo` needs no model",
+                hint.unwrap_or_default()
+            )),
+            _ => Self { hint, ..Self::usage(message) },
+        }
     }
 }
 

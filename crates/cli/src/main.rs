@@ -1,14 +1,9 @@
-//! The `turnstep` command: flags, config, composition and rendering.
+//! The `turnstep` command: flags and rendering.
 
 mod agent;
 mod args;
 mod commands;
-mod config;
-mod confined;
 mod error;
-mod home;
-mod project;
-mod sessions;
 mod ui;
 
 use std::process::ExitCode;

@@ -5,11 +5,10 @@ use std::io::{self, IsTerminal};
 use turnstep::Session;
 
 use crate::{
-    agent::Agent,
+    agent::Plan,
     args::{GlobalFlags, SessionFlags},
     error::{Error, Result},
-    sessions,
-    ui::{self, Console, LineEditor, Mode, Signals},
+    ui::{self, Console, LineEditor, Mode},
 };
 
 const HELP: &str = "\
@@ -20,24 +19,10 @@ const HELP: &str = "\
 A line typed during a turn steers it. Ctrl-C cancels the turn and keeps the session.";
 
 pub(super) async fn run(global: &GlobalFlags, flags: &SessionFlags) -> Result {
-    let (loader, loaded, model) = super::load_with_model(global)?;
-    let stored = sessions::choose(&loaded.dirs, flags.resume.as_deref())?;
-    let signals = Signals::listen()?;
-    let agent = Agent::start(loader, loaded).await?;
-    let outcome = async {
-        let mut console = Console::new(Mode::Conversation, signals, &agent);
-        let session = agent.recorded_session(model, &stored, flags, &console).await?;
-        converse(&agent, &session, &mut console).await
-    };
-    let outcome = outcome.await;
-    if flags.resume.is_none() {
-        stored.discard_if_unused();
-    }
-    agent.shutdown().await;
-    outcome
+    Plan::new(global, flags)?.run(Mode::Conversation, converse).await
 }
 
-async fn converse(agent: &Agent, session: &Session, console: &mut Console) -> Result {
+async fn converse(session: &Session, console: &mut Console) -> Result {
     console.show_notices()?;
     ui::status(ui::DIM, &format!("session {}; /help lists the commands", session.id()));
 
@@ -46,7 +31,7 @@ async fn converse(agent: &Agent, session: &Session, console: &mut Console) -> Re
         if matches!(line.as_str(), "/quit" | "/exit") {
             break;
         }
-        match obey(&line, agent, session, console).await {
+        match obey(&line, session, console).await {
             // With no terminal, nobody is there to see the error and put it right.
             Err(error)
                 if error.is_fatal() || console.signals.must_exit || !io::stdin().is_terminal() =>
@@ -60,24 +45,23 @@ async fn converse(agent: &Agent, session: &Session, console: &mut Console) -> Re
     Ok(())
 }
 
-async fn obey(line: &str, agent: &Agent, session: &Session, console: &mut Console) -> Result {
+async fn obey(line: &str, session: &Session, console: &mut Console) -> Result {
     let (word, rest) = line.split_once(' ').map_or((line, ""), |(word, it)| (word, it.trim()));
     match word {
         "" => {}
         "/help" => ui::status(ui::PLAIN, HELP),
         "/compact" => console.follow(session.compact()).await?,
-        "/step" => tokio::select! {
-            step = session.preview(Some(rest).filter(|it| !it.is_empty())) => {
-                console.show_notices()?;
-                super::step::show(&step?, &agent.config_now())?;
-            }
-            () = console.signals.next() => return Err(Error::interrupted()),
-        },
+        "/step" => {
+            let preview = session.preview(Some(rest).filter(|it| !it.is_empty()));
+            let step = console.signals.unless_interrupted(preview).await?;
+            console.show_notices()?;
+            super::step::show(&step?, &console.agent.config_now())?;
+        }
         "/model" if rest.is_empty() => {
             return Err(Error::usage("no model is named").hint("write it as /model NAME"));
         }
         "/model" => {
-            session.set_model(agent.loaded.model_named(rest)?);
+            session.set_model(console.agent.config().model_named(rest)?);
             ui::status(ui::DIM, &format!("the next turn uses {rest}"));
         }
         // A path is no command.

@@ -5,12 +5,11 @@ use std::io::{self, Write};
 use jiff::{Timestamp, tz::TimeZone};
 use serde_json::json;
 use turnstep::journal::{CallSummary, Difference, Record, Recording, StepSummary};
+use turnstep_config::{Dirs, SessionFile};
 
 use crate::{
     args::Format,
     error::Result,
-    home::Dirs,
-    sessions,
     ui::{self, ACCENT, BAD, BOLD, DIM, GOOD, PLAIN, WARN, brief, print, print_json},
 };
 
@@ -18,7 +17,7 @@ const WIDTH: usize = 100;
 
 pub(super) fn sessions(dirs: &Dirs, format: Format) -> Result {
     let mut rows = Vec::new();
-    for session in sessions::list(dirs) {
+    for session in SessionFile::list(dirs) {
         let (mut cwd, mut input) = (None, None);
         let start = Recording::open_start(&session.path, 3)
             .inspect_err(|error| ui::warn(error.to_string()));
@@ -146,7 +145,7 @@ pub(super) fn replay(dirs: &Dirs, id: &str, format: Format) -> Result {
 }
 
 fn open(dirs: &Dirs, id: &str) -> Result<Recording> {
-    Ok(Recording::open(sessions::find(dirs, id)?.path)?)
+    Ok(Recording::open(SessionFile::find(dirs, id)?.path)?)
 }
 
 fn clock(millis: u64) -> String {

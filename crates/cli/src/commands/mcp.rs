@@ -3,12 +3,11 @@ use turnstep::{
     McpRuntime,
     mcp::{Http, Login, Server, ServerState},
 };
+use turnstep_config::{Config, LeftOut};
 
 use crate::{
     args::Format,
-    config::Loaded,
     error::{Error, Result},
-    project::Definition,
     ui::{self, BOLD, DIM, PLAIN, Signals, WARN, print},
 };
 
@@ -22,9 +21,9 @@ struct Row {
     warnings: Vec<String>,
 }
 
-pub(super) async fn list(loaded: Loaded, format: Format) -> Result {
-    loaded.warnings.iter().for_each(ui::warn);
-    let (servers, problems) = loaded.servers();
+pub(super) async fn list(config: Config, format: Format) -> Result {
+    config.warnings().iter().for_each(ui::warn);
+    let (servers, left_out) = config.servers();
     servers.values().for_each(|server| ui::mask_from_now_on(&server.secrets()));
     let mut signals = Signals::listen()?;
     let runtime = McpRuntime::builder().servers(servers).start().await;
@@ -33,23 +32,19 @@ pub(super) async fn list(loaded: Loaded, format: Format) -> Result {
         // Some servers add tools right after they start. A failure shows in the states.
         let _ = runtime.bind().await;
     };
-    let is_interrupted = tokio::select! { () = started => false, () = signals.next() => true };
+    let outcome = signals.unless_interrupted(started).await;
     let mut rows: Vec<_> = runtime.servers().iter().map(|server| Row::of(server)).collect();
     runtime.shutdown().await;
-    if is_interrupted {
-        return Err(Error::interrupted());
-    }
+    outcome?;
 
-    let idle =
-        |name: &str, state: &str| Row { name: name.into(), state: state.into(), ..Row::default() };
-    rows.extend(loaded.disabled_servers().map(|name| idle(name, "disabled")));
-    rows.extend(
-        problems
-            .iter()
-            .map(|it| Row { last_error: Some(it.error.to_string()), ..idle(&it.name, "failed") }),
-    );
-    let untrusted = loaded.definitions.iter().filter_map(Definition::untrusted_server);
-    rows.extend(untrusted.map(|name| idle(name, "not trusted")));
+    rows.extend(left_out.into_iter().map(|(name, why)| {
+        let (state, last_error) = match why {
+            LeftOut::Untrusted => ("not trusted", None),
+            LeftOut::Broken(error) => ("failed", Some(error.message)),
+            LeftOut::Disabled => ("disabled", None),
+        };
+        Row { name, state: state.into(), last_error, ..Row::default() }
+    }));
     rows.sort_by(|a, b| a.name.cmp(&b.name));
 
     if format.json {
@@ -58,7 +53,10 @@ pub(super) async fn list(loaded: Loaded, format: Format) -> Result {
     if rows.is_empty() {
         ui::status(
             DIM,
-            &format!("no servers; add [mcp_servers.NAME] to {}", loaded.dirs.config().display()),
+            &format!(
+                "no servers; add [mcp_servers.NAME] to {}",
+                config.dirs().config_file().display()
+            ),
         );
     }
     rows.iter().try_for_each(Row::show)
@@ -92,10 +90,10 @@ impl Row {
     }
 }
 
-pub(super) async fn login(loaded: &Loaded, name: &str) -> Result {
+pub(super) async fn login(config: &Config, name: &str) -> Result {
     let failed =
         |error| Error::of(&error).hint("check the server's `url`, or use `bearer_token_env_var`");
-    let login = Login::start(&http(loaded, name)?).await.map_err(failed)?;
+    let login = Login::start(&http(config, name)?).await.map_err(failed)?;
     ui::status(PLAIN, &format!("To log in to `{name}`, open this in a browser:"));
     print(PLAIN, login.url())?;
     login.finish().await.map_err(|error| Error::of(&error).hint("run the command again"))?;
@@ -103,22 +101,22 @@ pub(super) async fn login(loaded: &Loaded, name: &str) -> Result {
     Ok(())
 }
 
-pub(super) async fn logout(loaded: &Loaded, name: &str) -> Result {
-    let was_in = http(loaded, name)?.logout().await.map_err(|error| Error::of(&error))?;
+pub(super) async fn logout(config: &Config, name: &str) -> Result {
+    let was_in = http(config, name)?.logout().await.map_err(|error| Error::of(&error))?;
     ui::status(PLAIN, if was_in { "Logged out." } else { "There was no login to forget." });
     Ok(())
 }
 
-fn http(loaded: &Loaded, name: &str) -> Result<Http> {
-    let Some(entry) = loaded.config.mcp_servers.get(name) else {
-        if loaded.definitions.iter().any(|it| it.untrusted_server() == Some(name)) {
+fn http(config: &Config, name: &str) -> Result<Http> {
+    let Some(server) = config.server_named(name) else {
+        if config.servers().1.contains(&(name.to_owned(), LeftOut::Untrusted)) {
             return Err(Error::usage(format!("the MCP server `{name}` is not trusted"))
                 .hint("review it with `turnstep trust`"));
         }
         return Err(Error::usage(format!("there is no MCP server `{name}`"))
             .hint("`turnstep mcp list` lists them"));
     };
-    let http = loaded.server(name, entry)?.as_http().cloned();
+    let http = server?.as_http().cloned();
     http.ok_or_else(|| {
         Error::usage(format!("`{name}` runs on stdio, where there is no login"))
             .hint("give it its token through `env_vars`")

@@ -8,23 +8,19 @@ mod trust;
 
 use std::io::{self, Write};
 
-use turnstep::{
-    HttpModel, Secrets, Turn,
-    capture::{Capturer, Sources},
-};
+use turnstep_config::Config;
 
 use crate::{
     agent,
-    args::{Args, Command, GlobalFlags, Mcp, Schema, SessionFlags},
-    config::{Config, Loaded, Loader},
+    args::{Args, Command, Mcp, Schema, SessionFlags},
     error::{Error, Result},
-    home::Dirs,
     ui,
 };
 
 pub(crate) async fn run(Args { command, session: outer, global }: Args) -> Result {
     let Some(command) = command else { return chat::run(&global, &outer).await };
-    let dirs = || Dirs::find(&global);
+    let dirs = || agent::dirs(&global);
+    let config = async || Ok::<_, Error>(agent::config(&global)?.with_plugins().await?);
     match command {
         Command::Run { prompt, json, session } => {
             let (resume, max_steps) =
@@ -37,29 +33,23 @@ pub(crate) async fn run(Args { command, session: outer, global }: Args) -> Resul
         }
         Command::Demo => demo::run().await,
         Command::DemoServer { socket } => demo::serve(&socket).await,
-        Command::Confine { plan } => crate::confined::hold(&plan).await,
+        Command::Confine { plan } => Ok(turnstep_config::run_confined(&plan).await?),
         Command::Step { prompt, format } => step::run(&global, prompt.as_deref(), format).await,
         Command::Sessions(format) => inspect::sessions(&dirs()?, format),
         Command::Show { id, request: Some(step), .. } => inspect::request(&dirs()?, &id, step),
         Command::Show { id, request: None, format } => inspect::show(&dirs()?, &id, format),
         Command::Diff { id, a, b, format } => inspect::diff(&dirs()?, &id, (a, b), format),
         Command::Replay { id, format } => inspect::replay(&dirs()?, &id, format),
-        Command::Mcp(Mcp::List(format)) => {
-            mcp::list(load_with_plugins(&global).await?, format).await
-        }
-        Command::Mcp(Mcp::Login { name }) => {
-            mcp::login(&load_with_plugins(&global).await?, &name).await
-        }
-        Command::Mcp(Mcp::Logout { name }) => {
-            mcp::logout(&load_with_plugins(&global).await?, &name).await
-        }
-        Command::Trust { yes } => trust::run(&load_with_plugins(&global).await?, yes),
+        Command::Mcp(Mcp::List(format)) => mcp::list(config().await?, format).await,
+        Command::Mcp(Mcp::Login { name }) => mcp::login(&config().await?, &name).await,
+        Command::Mcp(Mcp::Logout { name }) => mcp::logout(&config().await?, &name).await,
+        Command::Trust { yes } => trust::run(&config().await?, yes),
         Command::Schema { of } => {
             let schema = match of {
-                Schema::Config => schemars::schema_for!(Config),
-                Schema::Events => schemars::schema_for!(ui::Line),
+                Schema::Config => Config::schema(),
+                Schema::Events => schemars::schema_for!(ui::Line).into(),
             };
-            Ok(writeln!(io::stdout(), "{:#}", schema.as_value())?)
+            Ok(writeln!(io::stdout(), "{schema:#}")?)
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -67,30 +57,4 @@ pub(crate) async fn run(Args { command, session: outer, global }: Args) -> Resul
             Ok(io::stdout().write_all(&script)?)
         }
     }
-}
-
-/// The config and its model, for commands that call it.
-fn load_with_model(flags: &GlobalFlags) -> Result<(Loader, Loaded, HttpModel)> {
-    let loader = Loader::open(flags)?;
-    let loaded = loader.load();
-    // A setting that was left out may be why there is no model.
-    let model = loaded.model().inspect_err(|_| loaded.warnings.iter().for_each(ui::warn))?;
-    Ok((loader, loaded, model))
-}
-
-/// The config with the plugins' servers in it, for commands that capture no Step of their own.
-async fn load_with_plugins(flags: &GlobalFlags) -> Result<Loaded> {
-    let mut loader = Loader::open(flags)?;
-    let loaded = loader.load();
-    let turn = Turn::builder().environment(agent::folder(&loaded)?).build();
-    let mut capturer =
-        Capturer::new(Sources::default().project_docs(agent::project_docs(&loaded.config)));
-    let step = capturer.steps(&Secrets::default()).capture(&turn, &[]).await;
-    let step = step.map_err(|error| Error::of(&error))?;
-    loader.plugins =
-        step.environments().iter().flat_map(|place| place.plugins()).cloned().collect();
-    let mut loaded = loader.load();
-    // A broken plugin would otherwise look like one with no servers.
-    loaded.warnings.extend_from_slice(step.warnings());
-    Ok(loaded)
 }

@@ -2,37 +2,31 @@
 
 use serde_json::json;
 use turnstep::{Capabilities, Step, ToolSpec, capture::Section};
+use turnstep_config::{Config, LeftOut};
 
 use crate::{
-    agent::Agent,
+    agent,
     args::{Format, GlobalFlags},
-    config::{Loaded, Loader},
-    error::{Error, Result},
-    project::Definition,
+    error::Result,
     ui::{self, ACCENT, BOLD, DIM, PLAIN, Signals, WARN, brief, print},
 };
 
 pub(super) async fn run(global: &GlobalFlags, prompt: Option<&str>, format: Format) -> Result {
-    let loader = Loader::open(global)?;
-    let loaded = loader.load();
-    let (model, mut signals) = (loaded.stand_in()?, Signals::listen()?);
-    let agent = Agent::start(loader, loaded).await?;
+    let (config, mut signals) = (agent::config(global)?, Signals::listen()?);
+    let agent = agent::start(config).await?;
     let showing = async {
-        let step = agent.session(model).build().await?.preview(prompt).await;
-        let notices = agent.notices.take_unseen();
+        let session = agent::with_our_prompt(agent.preview_session()?).build().await?;
+        let (step, notices) = (session.preview(prompt).await, agent.take_warnings());
         notices.iter().for_each(ui::warn);
-        let (step, loaded) = (step?, &agent.config_now());
-        if format.json { show_json(&step, loaded, notices) } else { show(&step, loaded) }
+        let (step, config) = (step?, &agent.config_now());
+        if format.json { show_json(&step, config, notices) } else { show(&step, config) }
     };
-    let outcome = tokio::select! {
-        outcome = showing => outcome,
-        () = signals.next() => Err(Error::interrupted()),
-    };
+    let outcome = signals.unless_interrupted(showing).await.flatten();
     agent.shutdown().await;
     outcome
 }
 
-pub(super) fn show(step: &Step, loaded: &Loaded) -> Result {
+pub(super) fn show(step: &Step, config: &Config) -> Result {
     let (world, tools) = costs(step);
     let (model, window) = (step.turn().model(), step.turn().capabilities().context_window);
     print(BOLD, format!("Model {model}, with a window of {window} tokens"))?;
@@ -43,11 +37,11 @@ pub(super) fn show(step: &Step, loaded: &Loaded) -> Result {
         print(ACCENT, format!("  {} ({} tokens)", title.trim_end(), section_cost(section)))?;
         section.text.lines().try_for_each(|line| print(PLAIN, format!("    {line}").trim_end()))?;
     }
-    for place in step.environments() {
-        for root in place.capability_roots() {
+    for environment in step.environments() {
+        for root in environment.capability_roots() {
             print(DIM, format!("  searched for skills and plugins: {}", root.display()))?;
         }
-        for plugin in place.plugins() {
+        for plugin in environment.plugins() {
             print(DIM, format!("  plugin {}: {}", plugin.name, plugin.folder.display()))?;
         }
     }
@@ -65,7 +59,7 @@ pub(super) fn show(step: &Step, loaded: &Loaded) -> Result {
         )?;
         print(PLAIN, format!("    {}", brief(&tool.description, 94)).trim_end())?;
     }
-    let missing = missing(step, loaded);
+    let missing = missing(step, config);
     if !missing.is_empty() {
         print(BOLD, "\nNot on offer, and why")?;
     }
@@ -73,22 +67,20 @@ pub(super) fn show(step: &Step, loaded: &Loaded) -> Result {
 }
 
 /// The answers to "why can't the model see my tool?".
-fn missing(step: &Step, loaded: &Loaded) -> Vec<String> {
-    let Loaded { config, definitions, .. } = loaded;
+fn missing(step: &Step, config: &Config) -> Vec<String> {
     let mut lines = step.not_on_offer();
-    if config.builtin_tools.is_some() {
+    if config.names_builtin_tools() {
         lines.push("built-in tools: all but those in builtin_tools".to_owned());
     }
-    let untrusted = definitions.iter().filter_map(Definition::untrusted_server);
-    lines.extend(untrusted.map(|name| format!("MCP server `{name}`: not trusted")));
-    let (_, problems) = loaded.servers();
-    lines.extend(problems.iter().map(|it| format!("MCP server `{}`: {}", it.name, it.error)));
-    let disabled = loaded.disabled_servers();
-    lines.extend(disabled.map(|name| format!("MCP server `{name}`: enabled = false")));
+    lines.extend(config.servers().1.into_iter().map(|(name, why)| match why {
+        LeftOut::Untrusted => format!("MCP server `{name}`: not trusted"),
+        LeftOut::Broken(error) => format!("MCP server `{name}`: {error}"),
+        LeftOut::Disabled => format!("MCP server `{name}`: enabled = false"),
+    }));
     lines
 }
 
-fn show_json(step: &Step, loaded: &Loaded, mut warnings: Vec<String>) -> Result {
+fn show_json(step: &Step, config: &Config, mut warnings: Vec<String>) -> Result {
     let (mut json, (world, tools)) = (json!(step), costs(step));
     for (place, section) in step.world().sections().iter().enumerate() {
         json["world"][place]["tokens"] = section_cost(section).into();
@@ -99,7 +91,7 @@ fn show_json(step: &Step, loaded: &Loaded, mut warnings: Vec<String>) -> Result 
     }
     warnings.extend_from_slice(step.warnings());
     (json["tokens"], json["warnings"]) = ((world + tools).into(), warnings.into());
-    json["not_on_offer"] = missing(step, loaded).into();
+    json["not_on_offer"] = missing(step, config).into();
     Ok(ui::print_json(&json)?)
 }
 

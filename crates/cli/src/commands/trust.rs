@@ -1,17 +1,17 @@
 use std::io::{self, IsTerminal, Write};
 
+use turnstep_config::{Config, Definition, Review};
+
 use crate::{
-    config::Loaded,
     error::{Error, Result},
-    project::{Definition, Review},
     ui::{self, BOLD, DIM, PLAIN, print},
 };
 
-pub(super) fn run(loaded: &Loaded, yes: bool) -> Result {
+pub(super) fn run(config: &Config, yes: bool) -> Result {
     let other_trouble =
-        loaded.warnings.iter().filter(|warning| !warning.ends_with("`turnstep trust`"));
+        config.warnings().iter().filter(|warning| !warning.ends_with("`turnstep trust`"));
     other_trouble.for_each(ui::warn);
-    let review = Review::of(loaded);
+    let review = Review::of(config);
     if review.definitions.is_empty() && review.programs.is_empty() {
         return Ok(print(PLAIN, "There is nothing to trust here.")?);
     }

@@ -7,10 +7,10 @@ use turnstep::{ApprovalRequest, Approver, Decision, async_trait};
 
 use super::{PLAIN, WARN, brief, labelled, status};
 
-pub(super) type Question = (ApprovalRequest, oneshot::Sender<Decision>);
+pub(super) type OpenApproval = (ApprovalRequest, oneshot::Sender<Decision>);
 
 /// Passes each request to the console, which owns the keyboard.
-pub(super) struct TerminalApprover(pub(super) mpsc::UnboundedSender<Question>);
+pub(super) struct TerminalApprover(pub(super) mpsc::UnboundedSender<OpenApproval>);
 
 #[async_trait]
 impl Approver for TerminalApprover {

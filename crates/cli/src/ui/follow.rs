@@ -13,18 +13,20 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::{
     sync::mpsc,
-    time::{Instant, sleep},
+    task::spawn_blocking,
+    time::{Instant, sleep, timeout},
 };
-use turnstep::{Event, McpRuntime, SessionBuilder, TooLate, TurnControl, TurnHandle};
+use turnstep::{Event, SessionBuilder, TooLate, TurnControl, TurnHandle};
+use turnstep_config::Agent;
 
 use super::{
-    DIM, LineEditor, Notices, Signals,
-    approval::{self, Question, TerminalApprover},
+    DIM, LineEditor, Signals,
+    approval::{self, OpenApproval, TerminalApprover},
     keyboard::Keyboard,
     progress::Progress,
     push_json, status, warn,
 };
-use crate::{agent::Agent, error::Result};
+use crate::error::{Error, Result};
 
 /// One line of `turnstep run --json`.
 #[derive(Serialize, JsonSchema)]
@@ -43,6 +45,9 @@ pub(crate) enum Line {
 /// otherwise cost a write for each token.
 const BATCH: Duration = Duration::from_millis(5);
 
+/// After Ctrl-C, output that has not been taken within this time is given up on.
+const STUCK: Duration = Duration::from_millis(500);
+
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Mode {
     /// One turn, shown to a person.
@@ -54,22 +59,20 @@ pub(crate) enum Mode {
 }
 
 pub(crate) struct Console {
+    pub(crate) agent: Agent,
     pub(crate) signals: Signals,
     /// Lines that were typed too late for their turn.
     typed_ahead: VecDeque<String>,
     keyboard: Option<Keyboard>,
-    asking: mpsc::UnboundedSender<Question>,
-    questions: mpsc::UnboundedReceiver<Question>,
-    notices: Notices,
-    mcp: McpRuntime,
+    asking: mpsc::UnboundedSender<OpenApproval>,
+    questions: mpsc::UnboundedReceiver<OpenApproval>,
     /// There is none when the output is JSON.
     progress: Option<Progress>,
     steers: bool,
-    out: Vec<u8>,
 }
 
 impl Console {
-    pub(crate) fn new(mode: Mode, signals: Signals, agent: &Agent) -> Self {
+    pub(crate) fn new(mode: Mode, signals: Signals, agent: Agent) -> Self {
         let (asking, questions) = mpsc::unbounded_channel();
         Self {
             signals,
@@ -77,11 +80,9 @@ impl Console {
             keyboard: Keyboard::open(),
             asking,
             questions,
-            notices: agent.notices.clone(),
-            mcp: agent.mcp.clone(),
+            agent,
             progress: (mode != Mode::Json).then(Progress::new),
             steers: mode == Mode::Conversation,
-            out: Vec::new(),
         }
     }
 
@@ -102,8 +103,16 @@ impl Console {
     }
 
     pub(crate) fn show_notices(&mut self) -> io::Result<()> {
-        let mut notices = self.notices.take_unseen().into_iter();
-        notices.try_for_each(|message| self.show(Event::Warning { message }))
+        let notices = self.notices();
+        show(self.progress.as_mut(), notices)
+    }
+
+    fn notices(&self) -> Vec<Event> {
+        let warnings = self.agent.take_warnings();
+        if !warnings.is_empty() {
+            super::mask_from_now_on(&self.agent.config_now().secrets());
+        }
+        warnings.into_iter().map(|message| Event::Warning { message }).collect()
     }
 
     pub(crate) async fn follow(&mut self, mut turn: TurnHandle) -> Result {
@@ -117,12 +126,8 @@ impl Console {
         Ok(outcome.map(drop)?)
     }
 
-    async fn until_it_ends(
-        &mut self,
-        turn: &mut TurnHandle,
-        control: &TurnControl,
-    ) -> io::Result<()> {
-        let (mut open, mut is_typing): (Option<Question>, _) = (None, true);
+    async fn until_it_ends(&mut self, turn: &mut TurnHandle, control: &TurnControl) -> Result {
+        let (mut open, mut is_typing): (Option<OpenApproval>, _) = (None, true);
         let (mut rest, mut is_resting) = (pin!(sleep(BATCH)), false);
         loop {
             // Reading the terminal stops a command in the background, so we read only at need.
@@ -133,7 +138,7 @@ impl Console {
                 () = &mut rest, if is_resting => is_resting = false,
                 event = turn.next_event(), if !is_resting => {
                     let Some(event) = event else { return Ok(()) };
-                    self.show_all(event, turn)?;
+                    self.show_all(event, turn, control).await?;
                     is_resting = self.progress.is_none();
                     rest.as_mut().reset(Instant::now() + BATCH);
                 }
@@ -145,7 +150,7 @@ impl Console {
                     // Dropping a question refuses it.
                     None => (open, is_typing) = (None, false),
                 },
-                () = Progress::servers(self.progress.as_mut(), &self.mcp) => {}
+                () = Progress::servers(self.progress.as_mut(), self.agent.mcp()) => {}
             }
         }
     }
@@ -159,7 +164,7 @@ impl Console {
     }
 
     /// Shows a question, unless its call has stopped waiting for the answer.
-    fn ask(&mut self, (request, reply): Question) -> Option<Question> {
+    fn ask(&mut self, (request, reply): OpenApproval) -> Option<OpenApproval> {
         if reply.is_closed() {
             return None;
         }
@@ -170,7 +175,7 @@ impl Console {
         Some((request, reply))
     }
 
-    fn typed(&mut self, line: String, open: &mut Option<Question>, control: &TurnControl) {
+    fn typed(&mut self, line: String, open: &mut Option<OpenApproval>, control: &TurnControl) {
         if let Some(decision) = approval::decision(&line)
             && let Some((_, reply)) = open.take()
         {
@@ -189,25 +194,42 @@ impl Console {
         }
     }
 
-    /// Events that are ready together go out in one write.
-    fn show_all(&mut self, first: Event, turn: &mut TurnHandle) -> io::Result<()> {
-        self.show_notices()?;
-        self.show(first)?;
-        while let Some(Some(event)) = turn.next_event().now_or_never() {
-            self.show(event)?;
+    /// Events that are ready together go out in one write. That is on another thread, since a pager
+    /// or a stopped terminal can hold it up for ever.
+    async fn show_all(
+        &mut self,
+        first: Event,
+        turn: &mut TurnHandle,
+        control: &TurnControl,
+    ) -> Result {
+        let (mut events, mut progress) = (self.notices(), self.progress.take());
+        events.extend(std::iter::successors(Some(first), |_| turn.next_event().now_or_never()?));
+        let mut showing =
+            spawn_blocking(move || show(progress.as_mut(), events).map(|()| progress));
+        if let Ok(shown) = self.signals.unless_interrupted(&mut showing).await {
+            self.progress = shown.map_err(io::Error::from)??;
+            return Ok(());
         }
-        io::stdout().write_all(&self.out)?;
-        self.out.clear();
+        control.cancel();
+        let shown = timeout(STUCK, showing).await;
+        self.signals.must_exit |= shown.is_err();
+        self.progress = shown.map_err(|_| Error::interrupted())?.map_err(io::Error::from)??;
+        self.cancel(control);
         Ok(())
     }
+}
 
-    fn show(&mut self, event: Event) -> io::Result<()> {
-        if let Some(progress) = &mut self.progress {
-            return progress.show(event);
-        }
-        super::progress::what_the_user_must_know(&event).into_iter().for_each(warn);
-        push_json(&Line::Event(event), &mut self.out)
+/// With no `progress`, each event is a line of JSON.
+fn show(progress: Option<&mut Progress>, events: Vec<Event>) -> io::Result<()> {
+    if let Some(progress) = progress {
+        return events.into_iter().try_for_each(|event| progress.show(event));
     }
+    let mut lines = Vec::new();
+    for event in events {
+        super::progress::what_the_user_must_know(&event).into_iter().for_each(warn);
+        push_json(&Line::Event(event), &mut lines)?;
+    }
+    io::stdout().write_all(&lines)
 }
 
 async fn line_from(keyboard: Option<&mut Keyboard>) -> Option<String> {

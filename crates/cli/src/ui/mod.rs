@@ -4,7 +4,6 @@ mod approval;
 mod editor;
 mod follow;
 mod keyboard;
-mod notices;
 mod progress;
 mod signals;
 mod stdin;
@@ -24,7 +23,6 @@ use turnstep::Secrets;
 pub(crate) use self::{
     editor::LineEditor,
     follow::{Console, Line, Mode},
-    notices::Notices,
     progress::{changes, tokens},
     signals::Signals,
     stdin::prompt_with_stdin,

@@ -2,6 +2,8 @@ use std::io;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
+use crate::error::{Error, Result};
+
 /// Ctrl-C and the requests to end. While this lives, they no longer kill the process.
 pub(crate) struct Signals {
     interrupt: Signal,
@@ -22,6 +24,13 @@ impl Signals {
             hangup: signal(SignalKind::hangup())?,
             must_exit: false,
         })
+    }
+
+    pub(crate) async fn unless_interrupted<T>(
+        &mut self,
+        work: impl Future<Output = T>,
+    ) -> Result<T> {
+        tokio::select! { output = work => Ok(output), () = self.next() => Err(Error::interrupted()) }
     }
 
     pub(crate) async fn next(&mut self) {

@@ -1,8 +1,10 @@
+use std::io::Read;
+
 use insta::{allow_duplicates, assert_snapshot};
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::{BANK, Bench, KEY, WIRES, call, say};
+use crate::support::{BANK, Bench, KEY, Process, WIRES, call, say};
 
 #[test]
 fn a_pipe_gets_the_answer_alone() {
@@ -252,4 +254,17 @@ fn waiting_for_a_pipe_is_announced() {
     let script = "mkfifo said; { read -r line <said; echo \"$line\"; } | \"$0\" run Go. 2>said";
     bench.shell(script).ok();
     assert!(bench.model.request(1).has("waiting for stdin to end; to send none, add"));
+}
+
+#[test]
+fn a_reader_that_has_stopped_does_not_hold_up_ctrl_c() {
+    for args in [&["run", "Go"][..], &["run", "--json", "Go"]] {
+        let (bench, (mut pager, output)) = (Bench::new(), std::io::pipe().unwrap());
+        bench.model.will([say(&"word ".repeat(200_000))]);
+        let running = Process::start(bench.command(args).stdout(output));
+        // The write that holds this is far more than the pipe takes.
+        pager.read_exact(&mut [0; 8_000]).unwrap();
+        running.signal(Signal::INT);
+        assert_eq!(running.finish().code, Some(130));
+    }
 }

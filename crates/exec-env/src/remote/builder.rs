@@ -70,7 +70,7 @@ impl RemoteBuilder {
     }
 
     /// Asks `check` before each start of the transport, of which there is one for every link. An
-    /// error fails that link, with its words.
+    /// error fails that link, with its words. It runs on a thread where it may block.
     pub fn before_start(
         self,
         check: impl Fn() -> Result<(), String> + Send + Sync + 'static,

@@ -79,7 +79,7 @@ impl Dialer {
             return Err(shut_down().to_string());
         }
         let nonce = format!("{:032x}", fastrand::u128(..));
-        let link = self.spawn(program, arguments, &nonce);
+        let link = self.spawn(program, arguments, &nonce).await;
         let mut link = link.map_err(|error| format!("`{program}` cannot be run: {error}"))?;
 
         let mut hello = Script::default();
@@ -103,8 +103,9 @@ impl Dialer {
         }
     }
 
-    fn spawn(&self, program: &str, arguments: &[String], nonce: &str) -> io::Result<Link> {
-        (self.settings.before_start)().map_err(io::Error::other)?;
+    async fn spawn(&self, program: &str, arguments: &[String], nonce: &str) -> io::Result<Link> {
+        let check = self.settings.before_start.clone();
+        tokio::task::spawn_blocking(move || check()).await?.map_err(io::Error::other)?;
         let mut command = Command::new(program);
         if let Some(folder) = &self.settings.start_in {
             command.current_dir(folder);

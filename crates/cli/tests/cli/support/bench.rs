@@ -167,7 +167,7 @@ impl Bench {
         Process::start(self.program("sh").args(args)).finish()
     }
 
-    fn command(&self, args: &[&str]) -> Command {
+    pub(crate) fn command(&self, args: &[&str]) -> Command {
         let mut command = self.program(env!("CARGO_BIN_EXE_turnstep"));
         command.args(args);
         command

@@ -11,7 +11,7 @@ use std::{
 use sha2::{Digest, Sha256};
 use turnstep::exec::FileStamp;
 
-use crate::{config::Config, home::Dirs};
+use crate::{Dirs, settings::Settings};
 
 /// Nanoseconds since 1970.
 pub(crate) type Moment = u64;
@@ -24,9 +24,9 @@ pub(crate) struct Workspace {
 }
 
 impl Workspace {
-    pub(crate) fn new(dirs: &Dirs, config: &Config) -> Self {
+    pub(crate) fn new(dirs: &Dirs, settings: &Settings) -> Self {
         let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
-        let more = config.permissions().writable_paths(&dirs.cwd, home.as_deref()).into_iter();
+        let more = settings.permissions().writable_paths(&dirs.cwd, home.as_deref()).into_iter();
         // With all of the user's home writable, every program of theirs would count as the project's.
         let is_narrow = |root: &PathBuf| !home.as_ref().is_some_and(|home| home.starts_with(root));
         let project =

@@ -6,7 +6,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::program::sha256;
-use crate::home::Dirs;
+use crate::Dirs;
 
 const ENDINGS: [&str; 6] = ["", ".py", ".js", "/__main__.py", "/index.js", "/package.json"];
 

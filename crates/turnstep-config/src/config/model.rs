@@ -4,24 +4,25 @@ use std::time::Duration;
 
 use turnstep::{Capabilities, HttpModel, Provider, Retries, Secrets, Wire, exec::EditTool};
 
-use super::{Loaded, ProviderConfig};
-use crate::error::{Error, Result};
+use super::Config;
+use crate::{
+    ConfigErrorKind,
+    error::{ConfigError, Result},
+    settings::ProviderConfig,
+};
 
-impl Loaded {
-    pub(crate) fn model(&self) -> Result<HttpModel> {
-        let Some(name) = self.config.model.as_deref().filter(|name| !name.trim().is_empty()) else {
-            return Err(Error::usage("no model is configured").hint(format!(
-                "name one, or set `model` in {}:\n  \
-                 OPENAI_API_KEY=… turnstep run --model gpt-5 \"Say hello\"\n  \
-                 turnstep run --provider ollama --model qwen3 \"Say hello\"\n\
-                 `turnstep demo` needs no model",
-                self.dirs.config().display()
-            )));
-        };
-        self.model_named(name)
+impl Config {
+    /// The configured model, with its key from the environment.
+    pub fn model(&self) -> Result<HttpModel> {
+        let name = self.settings.model.as_deref().filter(|name| !name.trim().is_empty());
+        let hint = || format!("set `model` in {}", self.dirs.config_file().display());
+        let none =
+            || ConfigError::new(ConfigErrorKind::NoModel, "no model is configured").hint(hint());
+        self.model_named(name.ok_or_else(none)?)
     }
 
-    pub(crate) fn model_named(&self, name: &str) -> Result<HttpModel> {
+    /// Another model of the configured provider.
+    pub fn model_named(&self, name: &str) -> Result<HttpModel> {
         let (id, entry) = self.provider_entry();
         let mut provider = self.provider()?;
         // At another address a built-in provider may need no key.
@@ -37,7 +38,7 @@ impl Loaded {
     /// A model that has no key, and is never called.
     pub(crate) fn stand_in(&self) -> Result<HttpModel> {
         let model =
-            self.provider()?.model(self.config.model.as_deref().unwrap_or("(not configured)"));
+            self.provider()?.model(self.settings.model.as_deref().unwrap_or("(not configured)"));
         model.map_err(|error| self.error_at(&["model_providers", self.provider_entry().0], error))
     }
 
@@ -53,16 +54,17 @@ impl Loaded {
         let usual = Provider::BUILTIN
             .iter()
             .filter_map(|it| Some(Provider::builtin(it)?.env_key()?.to_owned()));
-        let providers = self.config.model_providers.values();
+        let providers = self.settings.model_providers.values();
         let providers =
             providers.flat_map(|it| it.env_key.iter().chain(it.env_http_headers.values()));
-        let servers = self.config.mcp_servers.values();
+        let servers = self.settings.mcp_servers.values();
         let servers = servers
             .flat_map(|it| it.bearer_token_env_var.iter().chain(it.env_http_headers.values()));
         usual.chain(providers.chain(servers).cloned()).collect()
     }
 
-    pub(crate) fn secrets(&self) -> Secrets {
+    /// The keys and tokens that it names, to keep out of all that you show.
+    pub fn secrets(&self) -> Secrets {
         self.secret_variables().iter().filter_map(|name| variable(name)).collect()
     }
 
@@ -71,7 +73,7 @@ impl Loaded {
         let is_a_name =
             holder.len() < 64 && !holder.contains(|c: char| c.is_lowercase() || c == '-');
         variable(holder).ok_or_else(|| match is_a_name {
-            true => Error::usage(format!("the environment variable {holder} is not set"))
+            true => ConfigError::invalid(format!("the environment variable {holder} is not set"))
                 .hint(format!("export the secret in it, or name another in `{}`", path.join("."))),
             // It may be the secret itself, so it is not shown.
             false => self
@@ -81,8 +83,8 @@ impl Loaded {
     }
 
     fn provider_entry(&self) -> (&str, ProviderConfig) {
-        let id = self.config.model_provider.as_deref().unwrap_or("openai");
-        (id, self.config.model_providers.get(id).cloned().unwrap_or_default())
+        let id = self.settings.model_provider.as_deref().unwrap_or("openai");
+        (id, self.settings.model_providers.get(id).cloned().unwrap_or_default())
     }
 
     fn provider(&self) -> Result<Provider> {
@@ -91,12 +93,12 @@ impl Loaded {
             (Some(builtin), None) => builtin,
             (Some(builtin), Some(url)) => builtin.with_base_url(url),
             (None, Some(url)) => Provider::new(Wire::Responses, url),
-            (None, None) if self.config.model_providers.contains_key(id) => {
+            (None, None) if self.settings.model_providers.contains_key(id) => {
                 let error = self.error_at(&["model_providers", id], "it needs a `base_url`");
                 return Err(error.hint("add one, such as \"http://127.0.0.1:8080/v1\""));
             }
             (None, None) => {
-                let own = self.config.model_providers.keys().map(String::as_str);
+                let own = self.settings.model_providers.keys().map(String::as_str);
                 let known: Vec<_> = Provider::BUILTIN.iter().copied().chain(own).collect();
                 let error =
                     self.error_at(&["model_provider"], format!("there is no provider `{id}`"));
@@ -125,15 +127,17 @@ impl Loaded {
     }
 
     fn override_capabilities(&self, it: &mut Capabilities) {
-        let config = &self.config;
-        it.context_window = config.model_context_window.map_or(it.context_window, usize::from);
+        let settings = &self.settings;
+        it.context_window = settings.model_context_window.map_or(it.context_window, usize::from);
         it.max_output_tokens =
-            config.model_max_output_tokens.map_or(it.max_output_tokens, usize::from);
-        it.max_tools = config.model_max_tools.map(usize::from).or(it.max_tools);
-        it.images = config.model_supports_images.unwrap_or(it.images);
-        it.parallel_calls = config.model_supports_parallel_tool_calls.unwrap_or(it.parallel_calls);
-        it.prefers_patches =
-            config.model_edit_tool.map_or(it.prefers_patches, |tool| tool == EditTool::ApplyPatch);
+            settings.model_max_output_tokens.map_or(it.max_output_tokens, usize::from);
+        it.max_tools = settings.model_max_tools.map(usize::from).or(it.max_tools);
+        it.images = settings.model_supports_images.unwrap_or(it.images);
+        it.parallel_calls =
+            settings.model_supports_parallel_tool_calls.unwrap_or(it.parallel_calls);
+        it.prefers_patches = settings
+            .model_edit_tool
+            .map_or(it.prefers_patches, |tool| tool == EditTool::ApplyPatch);
     }
 }
 

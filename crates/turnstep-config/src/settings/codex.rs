@@ -45,7 +45,7 @@ pub(super) fn translate(config: &mut Value) -> Result<(), Refused> {
     }
     if let Some(url) = take(config, "openai_base_url").filter(|url| url != "") {
         let mut own = json!({ "model_providers": { "openai": { "base_url": url } } });
-        super::loader::merge(&mut own, config, usize::MAX);
+        merge(&mut own, config, usize::MAX);
         *config = own;
     }
     if config["approval_policy"]["granular"]["sandbox_approval"] == false {
@@ -74,7 +74,7 @@ fn select_profile(config: &mut Value) -> Result<(), Refused> {
     let profile = name.as_str().and_then(|name| profiles.get(name)).filter(|it| it.is_object());
     let why = "there is no table of that name under [profiles] in the same file";
     let profile = profile.ok_or(Refused { path: vec!["profile".to_owned()], why })?;
-    super::loader::merge(config, profile, usize::MAX);
+    merge(config, profile, usize::MAX);
     Ok(())
 }
 
@@ -100,4 +100,16 @@ fn is_elsewhere(value: &Value) -> bool {
 
 fn has_a_remote_source(variables: &Value) -> bool {
     variables.as_array().into_iter().flatten().any(|it| it.get("source").is_some_and(is_elsewhere))
+}
+
+/// Tables are merged down to `depth` levels, and replaced below that.
+pub(crate) fn merge(base: &mut Value, over: &Value, depth: usize) {
+    match (base, over) {
+        (Value::Object(base), Value::Object(over)) if depth > 0 => {
+            for (key, value) in over {
+                merge(base.entry(key).or_insert(Value::Null), value, depth - 1);
+            }
+        }
+        (base, over) => *base = over.clone(),
+    }
 }

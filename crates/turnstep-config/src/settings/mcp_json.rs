@@ -4,10 +4,8 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use turnstep::capture::{Plugin, parse_json};
 
-use crate::{
-    config::Layer,
-    error::{Error, Result},
-};
+use super::layer::Layer;
+use crate::error::{ConfigError, Result};
 
 const PLUGIN_ROOTS: [&str; 3] = ["${PLUGIN_ROOT}", "${CLAUDE_PLUGIN_ROOT}", "${CODEX_PLUGIN_ROOT}"];
 
@@ -17,14 +15,14 @@ struct File {
     servers: Map<String, Value>,
 }
 
-pub(crate) fn read_mcp_json(origin: String, bytes: &[u8]) -> Result<Layer> {
+pub(crate) fn read(origin: String, bytes: &[u8]) -> Result<Layer> {
     let file: Option<File> =
-        parse_json(bytes).map_err(|why| Error::usage(format!("{origin}: {why}")))?;
+        parse_json(bytes).map_err(|why| ConfigError::invalid(format!("{origin}: {why}")))?;
     let value = file.map_or_else(|| json!({}), |file| translated(file.servers));
     Ok(Layer::of_value(origin, value))
 }
 
-pub(super) fn of_plugin(plugin: &Plugin) -> Layer {
+pub(crate) fn of_plugin(plugin: &Plugin) -> Layer {
     let folder = plugin.folder.to_string_lossy();
     let mut value = translated(plugin.servers.clone());
     each_string(&mut value, &mut |text| {
@@ -61,7 +59,7 @@ fn translated(mut servers: Map<String, Value>) -> Value {
 }
 
 /// Fills in each `${VAR}` and `${VAR:-default}`.
-pub(super) fn expanded(value: &Value) -> Result<Value, String> {
+pub(crate) fn expanded(value: &Value) -> Result<Value, String> {
     let (mut value, mut missing) = (value.clone(), None);
     each_string(&mut value, &mut |text| {
         let (mut done, mut rest) = (String::new(), text.as_str());

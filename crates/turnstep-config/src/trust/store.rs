@@ -14,8 +14,8 @@ use turnstep::capture::parse_json;
 
 use super::workspace::Moment;
 use crate::{
-    error::{Error, Result},
-    home::Dirs,
+    Dirs,
+    error::{ConfigError, Result},
 };
 
 const FORMAT: u32 = 2;
@@ -31,17 +31,17 @@ pub(crate) struct TrustStore {
 #[derive(Default)]
 pub(crate) struct Trusted {
     /// Each definition's digest, by its id.
-    pub(super) definitions: BTreeMap<String, String>,
+    pub(crate) definitions: BTreeMap<String, String>,
     /// By the key of the server or remote that runs it.
-    pub(super) code: BTreeMap<String, TrustedCode>,
+    pub(crate) code: BTreeMap<String, TrustedCode>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct TrustedCode {
+pub(crate) struct TrustedCode {
     /// When the user trusted it, or 0 if that is not known.
-    pub(super) at: Moment,
+    pub(crate) at: Moment,
     /// The digest of each file that the definition names.
-    pub(super) files: BTreeMap<String, String>,
+    pub(crate) files: BTreeMap<String, String>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -64,9 +64,9 @@ impl TrustStore {
         Ok(Trusted { definitions, code: code.remove(&self.cwd).unwrap_or_default() })
     }
 
-    pub(super) fn add(&self, Trusted { definitions, code }: Trusted) -> Result {
+    pub(crate) fn add(&self, Trusted { definitions, code }: Trusted) -> Result {
         let failed = |error: io::Error| {
-            Error::failed(format!("{} cannot be written: {error}", self.path.display()))
+            ConfigError::failed(format!("{} cannot be written: {error}", self.path.display()))
         };
         DirBuilder::new().recursive(true).mode(0o700).create(&self.home).map_err(failed)?;
         // Two commands at once must not lose each other's entries.
@@ -99,7 +99,7 @@ impl TrustStore {
             if it.format <= FORMAT { Ok(it) } else { Err("a later release wrote it".to_owned()) }
         };
         contents.and_then(current).map_err(|why| {
-            Error::failed(format!("{} cannot be read: {why}", self.path.display()))
+            ConfigError::failed(format!("{} cannot be read: {why}", self.path.display()))
                 .hint("mend it, or delete it and trust your projects again")
         })
     }

@@ -5,11 +5,11 @@ use std::sync::LazyLock;
 use schemars::generate::SchemaSettings;
 use serde_json::Value;
 
-use super::Config;
+use super::keys::Settings;
 
 static SCHEMA: LazyLock<Value> = LazyLock::new(|| {
     let settings = SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
-    settings.into_generator().into_root_schema_for::<Config>().into()
+    settings.into_generator().into_root_schema_for::<Settings>().into()
 });
 
 /// A key that the config does not have.
@@ -35,7 +35,7 @@ fn walk(value: &Value, schema: &Value, path: &mut Vec<String>, strays: &mut Vec<
                 let near = known.keys().filter_map(|it| Some((distance(key, it)?, it))).min();
                 let advice =
                     near.map(|(_, meant)| format!("did you mean `{meant}`?")).or_else(|| {
-                        let is_top_level = Config::has_key(key);
+                        let is_top_level = Settings::has_key(key);
                         is_top_level
                             .then(|| "it belongs at the top, before the first [table]".to_owned())
                     });
@@ -58,7 +58,7 @@ fn distance(key: &str, known: &str) -> Option<usize> {
         .filter(|&distance| distance <= allowed)
 }
 
-impl Config {
+impl Settings {
     pub(crate) fn has_key(key: &str) -> bool {
         SCHEMA["properties"].get(key).is_some()
     }

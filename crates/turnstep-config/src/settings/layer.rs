@@ -9,10 +9,8 @@ use toml::{
     de::{DeTable, DeValue},
 };
 
-use super::{Config, codex, keys};
-use crate::error::{Error, Result};
-
-const OVERRIDE_HINT: &str = "write it as -c KEY=VALUE, such as -c mcp_servers.files.enabled=false";
+use super::{codex, keys::Settings, typos};
+use crate::error::{ConfigError, Result};
 
 /// What serde and Rust say, and the same in a user's words.
 const JARGON: [(&str, &str); 7] = [
@@ -25,9 +23,41 @@ const JARGON: [(&str, &str); 7] = [
     ("a sequence", "a list"),
 ];
 
+/// A setting that wins over every file and needs no trust, such as one from a command line.
+#[derive(Debug, Clone)]
+pub struct Override(pub(crate) Layer);
+
+impl Override {
+    /// Sets a key to a text. `origin` says in errors where it came from.
+    pub fn text(origin: &str, key: &str, text: &str) -> Result<Self> {
+        let layer = Layer { origin: origin.to_owned(), ..Layer::default() };
+        layer.parsed(&format!("{key} = {}", toml::Value::from(text))).map(Self)
+    }
+
+    /// Reads `KEY=VALUE`, where the key may have dots. A value that is not TOML is a text, so that
+    /// a shell's quotes are enough.
+    pub fn parse(origin: &str, setting: &str) -> Result<Self> {
+        let hint = format!(
+            "write it as {origin} KEY=VALUE, such as {origin} mcp_servers.files.enabled=false"
+        );
+        let Some((key, value)) = setting.split_once('=') else {
+            return Err(ConfigError::invalid(format!("{origin} {setting} has no value")).hint(hint));
+        };
+        if toml::from_str::<toml::Table>(&format!("{key} = 0")).is_err() {
+            return Err(ConfigError::invalid(format!("{origin}: `{key}` is not a key")).hint(hint));
+        }
+        let (layer, as_text) =
+            (Layer::of_value(origin.into(), Value::Null), || Self::text(origin, key, value.trim()));
+        match value.trim().parse::<toml::Value>() {
+            Ok(_) => layer.parsed(setting).map(Self).or_else(|error| as_text().map_err(|_| error)),
+            Err(_) => as_text(),
+        }
+    }
+}
+
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Layer {
-    /// A file's path, or a flag.
+    /// A file's path, or an override's origin.
     pub(crate) origin: String,
     /// The TOML of a file, to find lines in. Other layers have none.
     text: String,
@@ -38,23 +68,6 @@ pub(crate) struct Layer {
 impl Layer {
     pub(super) fn of_file(origin: String, text: String) -> Result<Self> {
         Self { origin, text: text.clone(), ..Self::default() }.parsed(&text)
-    }
-
-    /// A value that is not TOML is a string, so that the shell's quotes are enough.
-    pub(super) fn of_override(setting: &str) -> Result<Self> {
-        let Some((key, value)) = setting.split_once('=') else {
-            return Err(Error::usage(format!("-c {setting} has no value")).hint(OVERRIDE_HINT));
-        };
-        if toml::from_str::<toml::Table>(&format!("{key} = 0")).is_err() {
-            return Err(Error::usage(format!("-c: `{key}` is not a key")).hint(OVERRIDE_HINT));
-        }
-        let layer = Self { origin: "-c".to_owned(), ..Self::default() };
-        let as_string =
-            || layer.clone().parsed(&format!("{key} = {}", toml::Value::from(value.trim())));
-        match value.trim().parse::<toml::Value>() {
-            Ok(_) => layer.clone().parsed(setting).or_else(|error| as_string().map_err(|_| error)),
-            Err(_) => as_string(),
-        }
     }
 
     pub(crate) fn of_value(origin: String, value: Value) -> Self {
@@ -84,15 +97,15 @@ impl Layer {
         codex::translate(&mut self.value).map_err(|codex::Refused { path, why }| {
             let path: Vec<&str> = path.iter().map(String::as_str).collect();
             let (place, key) = (self.place_of(&path), path.join("."));
-            Error::usage(format!("{place}: `{key}` cannot be honoured: {why}"))
+            ConfigError::invalid(format!("{place}: `{key}` cannot be honoured: {why}"))
                 .hint("remove it if you can do without what it restricts")
         })?;
         self.warnings = self.check_keys()?;
         let keys = "`turnstep schema config` describes every key";
-        toml::from_str::<Config>(text).map_err(|it| self.locate(&it, text).hint(keys))?;
+        toml::from_str::<Settings>(text).map_err(|it| self.locate(&it, text).hint(keys))?;
         // What came from a profile has not been checked yet.
-        Config::deserialize(&self.value).map_err(|error| {
-            Error::usage(format!("{}: {error}", self.place_of(&["profile"]))).hint(keys)
+        Settings::deserialize(&self.value).map_err(|error| {
+            ConfigError::invalid(format!("{}: {error}", self.place_of(&["profile"]))).hint(keys)
         })?;
         Ok(self)
     }
@@ -101,13 +114,13 @@ impl Layer {
     fn check_keys(&self) -> Result<Vec<String>> {
         let spans = LazyCell::new(|| spans(&self.text));
         let offset = |path: &Vec<String>| spans.get(path).map(|span| span.start);
-        let mut strays = keys::strays(&self.value);
+        let mut strays = typos::strays(&self.value);
         strays.sort_by_key(|stray| offset(&stray.path));
-        let check = |keys::Stray { path, advice }| {
+        let check = |typos::Stray { path, advice }| {
             let message =
                 format!("{}: unknown key `{}`", self.place_at(offset(&path)), path.join("."));
             match advice {
-                Some(advice) => Err(Error::usage(message).hint(advice)),
+                Some(advice) => Err(ConfigError::invalid(message).hint(advice)),
                 None => Ok(format!("{message} is ignored")),
             }
         };
@@ -115,7 +128,7 @@ impl Layer {
     }
 
     /// Names the file, line and key of `error`. It does not quote the line, which may hold a token.
-    fn locate(&self, error: &toml::de::Error, text: &str) -> Error {
+    fn locate(&self, error: &toml::de::Error, text: &str) -> ConfigError {
         let offset = error.span().map(|span| span.start);
         let holds =
             |span: &Range<usize>| offset.is_some_and(|at| span.start <= at && at <= span.end);
@@ -129,7 +142,7 @@ impl Layer {
             }
         };
         let why = JARGON.iter().fold(error.message().to_owned(), |why, (a, b)| why.replace(a, b));
-        Error::usage(format!("{}: {key}{why}", self.place_at(offset)))
+        ConfigError::invalid(format!("{}: {key}{why}", self.place_at(offset)))
     }
 }
 

@@ -2,57 +2,51 @@
 
 use std::time::Duration;
 
-use serde::Deserialize;
 use turnstep::{
     ServerConfig,
     mcp::{Http, Servers, Stdio, TokenStore},
 };
 
-use super::{Config, Layer, Loaded, ServerEntry, model::variable, settings::PassedVariable};
+use super::{Config, confined, model::variable};
 use crate::{
-    confined,
-    error::{Error, Result},
+    Definition,
+    error::{ConfigError, Result},
+    settings::{PassedVariable, ServerEntry, TRANSPORT_HINT},
 };
 
-const TRANSPORT_HINT: &str = "give `command` for a server on stdio, or `url` for one on HTTP";
-
-/// A server that cannot be started as it is configured.
-pub(crate) struct Problem {
-    pub(crate) name: String,
-    pub(crate) error: Error,
-    pub(crate) is_fatal: bool,
+/// Why a server that is defined does not run.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum LeftOut {
+    /// The project defines it, and the user has not trusted that.
+    Untrusted,
+    /// It cannot be started as it is configured.
+    Broken(ConfigError),
+    /// It has `enabled = false`.
+    Disabled,
 }
 
-impl Problem {
-    pub(crate) fn warning(&self) -> String {
-        format!("the MCP server `{}` is left out: {}", self.name, self.error)
-    }
-}
-
-impl Loaded {
-    pub(crate) fn servers(&self) -> (Servers, Vec<Problem>) {
-        let (mut servers, mut problems) = (Servers::new(), Vec::new());
-        for (name, entry) in
-            self.config.mcp_servers.iter().filter(|(_, it)| it.enabled != Some(false))
-        {
-            match self.server(name, entry) {
-                Ok(server) => drop(servers.insert(name.clone(), server)),
-                Err(error) => {
-                    let is_fatal = entry.required || entry.flaw().is_some();
-                    problems.push(Problem { name: name.clone(), error, is_fatal });
-                }
+impl Config {
+    /// The MCP servers to run, and by name those that are left out.
+    pub fn servers(&self) -> (Servers, Vec<(String, LeftOut)>) {
+        let untrusted = self.definitions.iter().filter_map(Definition::untrusted_server);
+        let mut left_out: Vec<_> = untrusted.map(|it| (it.into(), LeftOut::Untrusted)).collect();
+        let mut servers = Servers::new();
+        for (name, entry) in self.settings.mcp_servers.clone() {
+            match (entry.enabled != Some(false)).then(|| self.server(&name, &entry)) {
+                Some(Ok(server)) => _ = servers.insert(name, server),
+                Some(Err(error)) => left_out.push((name, LeftOut::Broken(error))),
+                None => left_out.push((name, LeftOut::Disabled)),
             }
         }
-        (servers, problems)
+        (servers, left_out)
     }
 
-    /// The names of the servers that have `enabled = false`.
-    pub(crate) fn disabled_servers(&self) -> impl Iterator<Item = &str> {
-        let disabled = self.config.mcp_servers.iter().filter(|(_, it)| it.enabled == Some(false));
-        disabled.map(|(name, _)| name.as_str())
+    /// The server of this name, even if it is disabled. There is none that waits for trust.
+    pub fn server_named(&self, name: &str) -> Option<Result<ServerConfig>> {
+        Some(self.server(name, self.settings.mcp_servers.get(name)?))
     }
 
-    pub(crate) fn server(&self, name: &str, entry: &ServerEntry) -> Result<ServerConfig> {
+    fn server(&self, name: &str, entry: &ServerEntry) -> Result<ServerConfig> {
         let mut server: ServerConfig = match (&entry.command, &entry.url) {
             (Some(command), None) => self.stdio(name, command, entry)?.into(),
             (None, Some(url)) => self.http(name, url, entry)?.into(),
@@ -122,25 +116,4 @@ impl Loaded {
         }
         Ok(entry.oauth_callback_port.into_iter().fold(http, Http::callback_port))
     }
-}
-
-impl ServerEntry {
-    pub(crate) fn flaw(&self) -> Option<&'static str> {
-        match (&self.command, &self.url) {
-            (None, None) if self.enabled != Some(false) => Some("it needs a `command` or a `url`"),
-            (Some(_), Some(_)) => Some("it has both a `command` and a `url`"),
-            _ => None,
-        }
-    }
-}
-
-/// Fails on a server that a file defines only in part, as a half-saved one does.
-pub(super) fn check(layer: &Layer) -> Result {
-    let servers = Config::deserialize(&layer.value).unwrap_or_default().mcp_servers;
-    let Some((name, flaw)) = servers.iter().find_map(|(name, entry)| Some((name, entry.flaw()?)))
-    else {
-        return Ok(());
-    };
-    let place = layer.place_of(&["mcp_servers", name]);
-    Err(Error::usage(format!("{place}: `mcp_servers.{name}`: {flaw}")).hint(TRANSPORT_HINT))
 }

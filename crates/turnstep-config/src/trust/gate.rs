@@ -5,14 +5,44 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use turnstep::capture::Plugin;
 
-use super::{Definition, Trusted, format_1, mcp_json};
+use super::{format_1, store::Trusted};
 use crate::{
-    config::{Config, Layer},
-    home::Dirs,
+    Dirs,
+    settings::{Layer, Settings, mcp_json},
 };
 
 /// Tables whose entries are trusted one by one.
 const TABLES: [&str; 3] = ["mcp_servers", "model_providers", "environments"];
+
+/// One thing that a project defines, which does nothing until it is trusted exactly as it is.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Definition {
+    /// The file or the plugin that defines it.
+    pub origin: String,
+    /// Such as `mcp_servers.files` or `sandbox_mode`.
+    pub key: String,
+    /// As it is written, with any `${VAR}` in place.
+    pub value: Value,
+    /// With those filled in.
+    pub(crate) expanded: Value,
+    pub(crate) digest: String,
+    pub(crate) is_trusted: bool,
+    /// Whether its trust is stored as format 1 has it.
+    pub(crate) is_of_format_1: bool,
+}
+
+impl Definition {
+    /// What trust is stored under.
+    pub(crate) fn id(&self) -> String {
+        format!("{}: {}", self.origin, self.key)
+    }
+
+    /// The server's name, if this is a server that waits for trust.
+    pub(crate) fn untrusted_server(&self) -> Option<&str> {
+        self.key.strip_prefix("mcp_servers.").filter(|_| !self.is_trusted)
+    }
+}
 
 pub(crate) struct Admitted {
     /// The trusted servers of plugins. Any other server of the same name wins over these.
@@ -53,7 +83,7 @@ impl Gate<'_> {
                         passed.value[key][name] = entry;
                     }
                 }
-            } else if Config::has_key(key)
+            } else if Settings::has_key(key)
                 && let Some(value) = self.check(layer, &[key], value, false)
             {
                 passed.value[key] = value;
@@ -117,7 +147,7 @@ impl Gate<'_> {
 /// JSON is checked here, one server at a time, so that a bad one is left out alone.
 fn check_shape(path: &[&str], value: &Value) -> Result<(), String> {
     let alone = path.iter().rfold(value.clone(), |inner, key| json!({ *key: inner }));
-    let config = Config::deserialize(alone).map_err(|error| error.to_string())?;
+    let config = Settings::deserialize(alone).map_err(|error| error.to_string())?;
     config.mcp_servers.values().find_map(|it| it.flaw()).map_or(Ok(()), |flaw| Err(flaw.into()))
 }
 

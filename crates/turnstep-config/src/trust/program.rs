@@ -4,9 +4,10 @@
 //! write there and the user last trusted it.
 
 use std::{
+    collections::BTreeMap,
     env,
     fs::File,
-    io::{self, BufRead, BufReader},
+    io,
     path::{Path, PathBuf},
     time::SystemTime,
 };
@@ -19,10 +20,10 @@ use super::{
     languages::PYTHON,
     launch::Launch,
     own_code::{OwnCode, changed_in},
-    store::TrustedCode,
+    store::{Trusted, TrustedCode},
     workspace::{Moment, Workspace, moment},
 };
-use crate::{config::Config, home::Dirs};
+use crate::{Dirs, settings::Settings};
 
 /// What was decided about one definition that starts a program.
 #[derive(Clone, Default)]
@@ -35,10 +36,10 @@ pub(crate) struct Program {
     pub(crate) variables: Vec<(&'static str, String)>,
     /// The files that are looked at before every Step.
     pub(super) watched: Vec<PathBuf>,
-    pub(super) definition: Value,
+    pub(crate) definition: Value,
 }
 
-pub(super) struct Vetter<'a> {
+pub(crate) struct Vetter<'a> {
     dirs: &'a Dirs,
     workspace: Workspace,
     /// Without a sandbox there is none to leave, and only what the user trusted is held to.
@@ -46,12 +47,45 @@ pub(super) struct Vetter<'a> {
 }
 
 impl<'a> Vetter<'a> {
-    pub(super) fn new(dirs: &'a Dirs, config: &Config) -> Self {
-        let is_sandboxed = config.sandbox_mode != SandboxMode::DangerFullAccess;
-        Self { dirs, workspace: Workspace::new(dirs, config), is_sandboxed }
+    pub(crate) fn new(dirs: &'a Dirs, settings: &Settings) -> Self {
+        let is_sandboxed = settings.sandbox_mode != SandboxMode::DangerFullAccess;
+        Self { dirs, workspace: Workspace::new(dirs, settings), is_sandboxed }
     }
 
-    pub(super) fn vet(&self, definition: &Value, trusted: Option<&TrustedCode>) -> Option<Program> {
+    /// Decides on each server and remote of the `merged` config, by its key.
+    pub(crate) fn vet_all(
+        &self,
+        merged: &Value,
+        trusted: &Trusted,
+        warnings: &mut Vec<String>,
+    ) -> BTreeMap<String, Program> {
+        let mut programs = BTreeMap::new();
+        for (table, fate) in [
+            ("mcp_servers", "runs inside the sandbox and without secrets"),
+            ("environments", "is not started"),
+        ] {
+            let entries = merged[table].as_object().into_iter().flatten();
+            for (name, definition) in entries.filter(|(_, it)| it["enabled"] != false) {
+                let key = format!("{table}.{name}");
+                let Some(program) = self.vet(definition, trusted.code.get(&key)) else { continue };
+                let mut warn = |fate: &str, file: &Path| {
+                    let file = file.display();
+                    warnings.push(format!(
+                        "`{key}` {fate}, as {file} has changed; review it with `turnstep trust`"
+                    ));
+                };
+                program.changed.iter().for_each(|file| warn(fate, file));
+                program
+                    .passed_over
+                    .iter()
+                    .for_each(|file| warn("leaves the workspace off its PATH", file));
+                programs.insert(key, program);
+            }
+        }
+        programs
+    }
+
+    pub(crate) fn vet(&self, definition: &Value, trusted: Option<&TrustedCode>) -> Option<Program> {
         let (launch, workspace) = (Launch::of(definition, &self.dirs.cwd)?, &self.workspace);
         let entered = workspace.entered_at().filter(|_| self.is_sandboxed);
         let since = entered.max(trusted.map(|it| it.at).filter(|at| *at > 0));
@@ -113,7 +147,7 @@ impl<'a> Vetter<'a> {
 }
 
 /// The code that a definition would run, as it is now.
-pub(super) fn as_it_is(
+pub(crate) fn as_it_is(
     definition: &Value,
     dirs: &Dirs,
     workspace: &Workspace,
@@ -155,12 +189,7 @@ fn digest(file: &Path, workspace: &Workspace) -> String {
 }
 
 pub(super) fn sha256(path: &Path) -> io::Result<String> {
-    let (mut file, mut hasher) =
-        (BufReader::with_capacity(1 << 16, File::open(path)?), Sha256::new());
-    while let chunk @ [_, ..] = file.fill_buf()? {
-        hasher.update(chunk);
-        let length = chunk.len();
-        file.consume(length);
-    }
+    let mut hasher = Sha256::new();
+    io::copy(&mut File::open(path)?, &mut hasher)?;
     Ok(hex::encode(hasher.finalize()))
 }

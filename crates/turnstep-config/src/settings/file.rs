@@ -6,36 +6,39 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use serde::Deserialize;
 use serde_json::json;
 use turnstep::{capture::decode_text, exec::FileStamp};
 
-use super::Layer;
-use crate::{
-    error::{Error, Result},
-    project,
+use super::{
+    keys::{Settings, TRANSPORT_HINT},
+    layer::Layer,
+    mcp_json,
 };
+use crate::error::{ConfigError, Result};
 
 const LARGEST_FILE: u64 = 1024 * 1024;
 
-pub(super) struct ConfigFile {
+#[derive(Clone)]
+pub(crate) struct ConfigFile {
     path: PathBuf,
     stamp: Option<FileStamp>,
     /// What the last read gave, if there was a file.
     bytes: Result<Option<Vec<u8>>, String>,
     /// The last version that could be used.
-    pub(super) layer: Option<Layer>,
-    trouble: Option<Error>,
+    pub(crate) layer: Option<Layer>,
+    trouble: Option<ConfigError>,
 }
 
 impl ConfigFile {
-    pub(super) fn read(path: PathBuf) -> Self {
+    pub(crate) fn read(path: PathBuf) -> Self {
         let mut file = Self { path, stamp: None, bytes: Ok(None), layer: None, trouble: None };
         file.refresh();
         file
     }
 
     /// `.mcp.json` is shared with other agents, so a broken one is no reason not to start.
-    pub(super) fn fatal_trouble(&self) -> Option<Error> {
+    pub(crate) fn fatal_trouble(&self) -> Option<ConfigError> {
         self.trouble.clone().filter(|_| !self.is_json())
     }
 
@@ -44,7 +47,7 @@ impl ConfigFile {
     }
 
     /// Reads the file again, and says whether it has changed.
-    pub(super) fn refresh(&mut self) -> bool {
+    pub(crate) fn refresh(&mut self) -> bool {
         let metadata = self.path.metadata();
         let stamp = metadata.as_ref().ok().and_then(FileStamp::of);
         if stamp.is_some() && stamp == self.stamp {
@@ -63,24 +66,25 @@ impl ConfigFile {
     fn parse(&self) -> Result<Option<Layer>> {
         let origin = self.path.display().to_string();
         let bytes = self.bytes.as_ref().map_err(|why| {
-            Error::usage(format!("{origin} cannot be read: {why}")).hint("mend it, or move it away")
+            ConfigError::invalid(format!("{origin} cannot be read: {why}"))
+                .hint("mend it, or move it away")
         })?;
         let layer = match bytes.as_deref() {
             None => None,
-            Some(bytes) if self.is_json() => Some(project::read_mcp_json(origin.clone(), bytes)?),
+            Some(bytes) if self.is_json() => Some(mcp_json::read(origin.clone(), bytes)?),
             Some(bytes) => Some(Layer::of_file(origin.clone(), decode_text(bytes))?),
         };
         let layer = layer.filter(|layer| layer.value != json!({}));
         match (&layer, &self.layer) {
             // Editors empty a file, or move it away, in the middle of saving it.
-            (None, Some(_)) => Err(Error::usage(format!("{origin}: it is empty or gone"))),
+            (None, Some(_)) => Err(ConfigError::invalid(format!("{origin}: it is empty or gone"))),
             // Half a JSON file does not parse, but half a TOML file may.
-            (Some(it), _) if !self.is_json() => super::servers::check(it).map(|()| layer),
+            (Some(it), _) if !self.is_json() => check(it).map(|()| layer),
             _ => Ok(layer),
         }
     }
 
-    pub(super) fn warning(&self) -> Option<String> {
+    pub(crate) fn warning(&self) -> Option<String> {
         let then = if self.layer.is_some() {
             "the last good config stays in use"
         } else {
@@ -109,4 +113,15 @@ fn read(path: &Path, metadata: io::Result<Metadata>) -> io::Result<Option<Vec<u8
     let mut bytes = Vec::with_capacity(size as usize + 1);
     File::open(path)?.take(LARGEST_FILE).read_to_end(&mut bytes)?;
     Ok(Some(bytes))
+}
+
+/// Fails on a server that a file defines only in part, as a half-saved one does.
+fn check(layer: &Layer) -> Result {
+    let servers = Settings::deserialize(&layer.value).unwrap_or_default().mcp_servers;
+    let Some((name, flaw)) = servers.iter().find_map(|(name, entry)| Some((name, entry.flaw()?)))
+    else {
+        return Ok(());
+    };
+    let place = layer.place_of(&["mcp_servers", name]);
+    Err(ConfigError::invalid(format!("{place}: `mcp_servers.{name}`: {flaw}")).hint(TRANSPORT_HINT))
 }

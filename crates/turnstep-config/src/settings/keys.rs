@@ -9,14 +9,15 @@ use std::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
-use turnstep::{ApprovalPolicy, SandboxMode, Wire, exec::EditTool, mcp::ApprovalMode};
+use turnstep::{ApprovalPolicy, Permissions, SandboxMode, Wire, exec::EditTool, mcp::ApprovalMode};
 
 use super::variables::VariablePolicy;
 
 /// turnstep's config.toml.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default)]
-pub(crate) struct Config {
+#[schemars(rename = "Config")]
+pub(crate) struct Settings {
     /// The model's name.
     pub(crate) model: Option<String>,
     /// `openai` (the default), `anthropic`, `ollama`, `lmstudio`, `llama-cpp`, or one defined here.
@@ -197,6 +198,29 @@ pub(crate) struct ToolEntry {
 pub(crate) enum PassedVariable {
     Name(String),
     Table { name: String },
+}
+
+impl Settings {
+    pub(crate) fn permissions(&self) -> Permissions {
+        Permissions::default()
+            .sandbox(self.sandbox_mode)
+            .approval(self.approval_policy)
+            .network_access(self.sandbox_workspace_write.network_access)
+            .writable_roots(&self.sandbox_workspace_write.writable_roots)
+    }
+}
+
+pub(crate) const TRANSPORT_HINT: &str =
+    "give `command` for a server on stdio, or `url` for one on HTTP";
+
+impl ServerEntry {
+    pub(crate) fn flaw(&self) -> Option<&'static str> {
+        match (&self.command, &self.url) {
+            (None, None) if self.enabled != Some(false) => Some("it needs a `command` or a `url`"),
+            (Some(_), Some(_)) => Some("it has both a `command` and a `url`"),
+            _ => None,
+        }
+    }
 }
 
 impl PassedVariable {

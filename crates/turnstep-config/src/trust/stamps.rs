@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 
 use turnstep::exec::FileStamp;
 
-use super::Program;
+use super::program::Program;
 
 /// Tells without reading them whether the files that trust depends on may have changed.
 #[derive(Clone)]

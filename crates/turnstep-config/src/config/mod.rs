@@ -1,0 +1,172 @@
+//! Lays the config's files over each other (home, project, overrides), and builds what they describe.
+
+mod confined;
+mod model;
+mod servers;
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use turnstep::{
+    LocalFolder, Secrets, Turn,
+    capture::{Capturer, Plugin, ProjectDocs, Sources},
+};
+
+pub(crate) use self::confined::local;
+pub use self::{confined::run_confined, servers::LeftOut};
+use crate::{
+    Definition, Dirs, Override,
+    error::{ConfigError, Result},
+    settings::{ConfigFile, Layer, Settings, merge},
+    trust::{self, Program, Stamps, TrustStore, Vetter},
+};
+
+/// The config at one moment, without what the project defines and the user has not trusted.
+pub struct Config {
+    pub(crate) dirs: Dirs,
+    pub(crate) settings: Settings,
+    pub(crate) warnings: Vec<String>,
+    /// All that the project defines that needs trust, whether or not it has it.
+    pub(crate) definitions: Vec<Definition>,
+    /// What was decided about each server and remote that is a program, by its key.
+    pub(crate) programs: BTreeMap<String, Program>,
+    pub(crate) stamps: Stamps,
+    pub(crate) loader: Loader,
+    layers: Vec<Layer>,
+}
+
+/// What a config is made from.
+#[derive(Clone)]
+pub(crate) struct Loader {
+    dirs: Dirs,
+    home: ConfigFile,
+    project: Vec<ConfigFile>,
+    overrides: Vec<Layer>,
+    pub(crate) plugins: Vec<Plugin>,
+    confiner: Vec<String>,
+}
+
+impl Config {
+    /// Reads the home's and the project's files. It fails if a `config.toml` cannot be used.
+    ///
+    /// This blocks while it checks the code that servers would run, which may take a project's walk.
+    pub fn load(dirs: Dirs, overrides: impl IntoIterator<Item = Override>) -> Result<Self> {
+        let mut paths = Vec::new();
+        for folder in [dirs.project_root(), &dirs.cwd] {
+            for path in [folder.join(".mcp.json"), folder.join(".turnstep/config.toml")] {
+                if !paths.contains(&path) && path != dirs.config_file() {
+                    paths.push(path);
+                }
+            }
+        }
+        let (home, project) = (
+            ConfigFile::read(dirs.config_file()),
+            paths.into_iter().map(ConfigFile::read).collect(),
+        );
+        let overrides = overrides.into_iter().map(|it| it.0).collect();
+        let loader = Loader { dirs, home, project, overrides, plugins: vec![], confiner: vec![] };
+        let trouble = loader.files().find_map(ConfigFile::fatal_trouble);
+        trouble.map_or_else(|| Ok(loader.load()), Err)
+    }
+
+    /// Names a command that passes one further argument to [`run_confined`]. A server whose code has
+    /// changed then runs inside the sandbox. Without one, it is left out.
+    #[must_use]
+    pub fn confining_with(mut self, command: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.loader.confiner = command.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Adds the servers of the project's plugins. An [`Agent`](crate::Agent) does that at each Step.
+    pub async fn with_plugins(mut self) -> Result<Self> {
+        let turn = Turn::builder().environment(self.folder()?).build();
+        let mut capturer = Capturer::new(Sources::default().project_docs(self.project_docs()));
+        let step = capturer.steps(&Secrets::default()).capture(&turn, &[]).await;
+        let step = step.map_err(ConfigError::failed)?;
+        self.loader.plugins =
+            step.environments().iter().flat_map(|it| it.plugins()).cloned().collect();
+        let mut config = self.loader.load();
+        // A broken plugin would otherwise look like one with no servers.
+        config.warnings.extend_from_slice(step.warnings());
+        Ok(config)
+    }
+
+    /// The JSON Schema of `config.toml`.
+    pub fn schema() -> Value {
+        schemars::schema_for!(Settings).into()
+    }
+
+    /// Where it was loaded for.
+    pub fn dirs(&self) -> &Dirs {
+        &self.dirs
+    }
+
+    /// What the user should know, such as a key that is ignored or a server that waits for trust.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// Whether it says which built-in tools to offer. Otherwise all are.
+    pub fn names_builtin_tools(&self) -> bool {
+        self.settings.builtin_tools.is_some()
+    }
+
+    pub(crate) fn folder(&self) -> Result<LocalFolder> {
+        let folder = LocalFolder::new(&self.dirs.cwd).map_err(ConfigError::failed)?;
+        Ok(std::env::home_dir()
+            .into_iter()
+            .fold(folder.hiding(&self.dirs.home), LocalFolder::with_home))
+    }
+
+    pub(crate) fn project_docs(&self) -> ProjectDocs {
+        let (settings, mut docs) = (&self.settings, ProjectDocs::default());
+        docs.root_markers = settings.project_root_markers.clone().unwrap_or(docs.root_markers);
+        docs.fallback_names.clone_from(&settings.project_doc_fallback_filenames);
+        docs.max_bytes = settings.project_doc_max_bytes.unwrap_or(docs.max_bytes);
+        docs
+    }
+
+    /// An error about the key at `path`, which says where that is written.
+    pub(crate) fn error_at(&self, path: &[&str], message: impl fmt::Display) -> ConfigError {
+        let layer = self.layers.iter().rfind(|layer| layer.get(path).is_some());
+        let place = layer.map(|layer| format!("{}: ", layer.place_of(path))).unwrap_or_default();
+        ConfigError::invalid(format!("{place}`{}`: {message}", path.join(".")))
+    }
+}
+
+impl Loader {
+    /// Reads the files again, and says whether any has changed.
+    pub(crate) fn refresh(&mut self) -> bool {
+        self.project.iter_mut().fold(self.home.refresh(), |changed, file| file.refresh() | changed)
+    }
+
+    pub(crate) fn load(self) -> Config {
+        let mut warnings: Vec<_> = self.files().filter_map(ConfigFile::warning).collect();
+        let all = self.files().filter_map(|file| file.layer.as_ref()).chain(&self.overrides);
+        warnings.extend(all.flat_map(|layer| layer.warnings.iter().cloned()));
+
+        let store = TrustStore::new(&self.dirs);
+        let mut stamps = Stamps::of_store(store.path.clone());
+        let trusted = store.read().map_err(|it| warnings.push(it.to_string())).unwrap_or_default();
+        let project: Vec<_> = self.project.iter().filter_map(|file| file.layer.as_ref()).collect();
+        let admitted = trust::admit(&self.dirs, &project, &self.plugins, &trusted, &mut warnings);
+        let (mut merged, mut layers) = (json!({}), admitted.plugins);
+        layers.extend(self.home.layer.clone().into_iter().chain(admitted.project));
+        // A file's server or provider is taken whole, so a project cannot inherit the user's key.
+        layers.iter().for_each(|layer| merge(&mut merged, &layer.value, 2));
+        self.overrides.iter().for_each(|layer| merge(&mut merged, &layer.value, usize::MAX));
+        layers.extend(self.overrides.iter().cloned());
+
+        // Each layer has been checked, so their sum is sound.
+        let settings = Settings::deserialize(&merged).unwrap_or_default();
+        let programs = Vetter::new(&self.dirs, &settings).vet_all(&merged, &trusted, &mut warnings);
+        programs.values().for_each(|program| stamps.add(program));
+        let (dirs, definitions) = (self.dirs.clone(), admitted.definitions);
+        Config { dirs, settings, warnings, definitions, programs, stamps, loader: self, layers }
+    }
+
+    fn files(&self) -> impl Iterator<Item = &ConfigFile> {
+        [&self.home].into_iter().chain(&self.project)
+    }
+}

@@ -1,0 +1,48 @@
+use std::path::{Path, PathBuf};
+
+use etcetera::BaseStrategy;
+
+use crate::error::{ConfigError, Result};
+
+/// Where the user's config, trust, tokens and sessions are kept, and where the agent works.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Dirs {
+    /// The home, as an absolute path. It need not exist yet.
+    pub home: PathBuf,
+    /// The working directory, resolved.
+    pub cwd: PathBuf,
+}
+
+impl Dirs {
+    /// A relative path starts at the process's directory. This fails if `cwd` is no directory.
+    pub fn new(home: impl AsRef<Path>, cwd: impl AsRef<Path>) -> Result<Self> {
+        let cannot = |why: String| {
+            ConfigError::invalid(format!("cannot work in {}: {why}", cwd.as_ref().display()))
+        };
+        let cwd = cwd.as_ref().canonicalize().map_err(|error| cannot(error.to_string()))?;
+        if !cwd.is_dir() {
+            return Err(cannot("it is not a directory".to_owned()));
+        }
+        let home = std::path::absolute(home).map_err(ConfigError::failed)?;
+        Ok(Self { home: home.canonicalize().unwrap_or(home), cwd })
+    }
+
+    /// The CLI's home: `TURNSTEP_HOME`, or else `turnstep` in the user's config folder.
+    pub fn usual_home() -> Result<PathBuf> {
+        let named = std::env::var_os("TURNSTEP_HOME").filter(|home| !home.is_empty());
+        let usual = || Ok(etcetera::choose_base_strategy()?.config_dir().join("turnstep"));
+        let home: Result<_, etcetera::HomeDirError> = named.map_or_else(usual, |it| Ok(it.into()));
+        home.map_err(|error| ConfigError::failed(error).hint("set TURNSTEP_HOME"))
+    }
+
+    /// The user's own config.
+    pub fn config_file(&self) -> PathBuf {
+        self.home.join("config.toml")
+    }
+
+    /// The nearest folder with a `.git`, else the working directory.
+    pub(crate) fn project_root(&self) -> &Path {
+        self.cwd.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(&self.cwd)
+    }
+}

@@ -1,0 +1,20 @@
+#![doc = include_str!("../README.md")]
+
+mod agent;
+mod config;
+mod dirs;
+mod error;
+mod reload;
+mod review;
+mod sessions;
+mod settings;
+mod trust;
+
+pub use agent::Agent;
+pub use config::{Config, LeftOut, run_confined};
+pub use dirs::Dirs;
+pub use error::{ConfigError, ConfigErrorKind};
+pub use review::Review;
+pub use sessions::SessionFile;
+pub use settings::Override;
+pub use trust::Definition;

@@ -1,0 +1,126 @@
+//! Gives the MCP runtime the config's servers anew whenever they may have changed.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use turnstep::{
+    capture::Plugin,
+    exec::Local,
+    mcp::{ConfigSource, Servers},
+};
+
+use crate::{
+    Config, Definition, LeftOut,
+    config::Loader,
+    trust::{TrustStore, Vetter},
+};
+
+/// A load may walk the whole project, so it never runs under this lock, which every Step takes.
+#[derive(Clone)]
+pub(crate) struct Reloader(Arc<Mutex<State>>);
+
+struct State {
+    loader: Loader,
+    config: Arc<Config>,
+    has_changed: bool,
+    local: Local,
+    /// How far the tools had come when that was last looked at.
+    activity: Option<u64>,
+    servers: Servers,
+    warnings: Vec<String>,
+    unseen: Vec<String>,
+}
+
+impl Reloader {
+    /// Gives the servers to start with, too.
+    pub(crate) fn new(config: Arc<Config>, local: Local) -> (Self, Servers) {
+        let (loader, activity) = (config.loader.clone(), local.activity());
+        let (servers, warnings, unseen, has_changed) = Default::default();
+        let state = State {
+            loader,
+            config: config.clone(),
+            has_changed,
+            local,
+            activity,
+            servers,
+            warnings,
+            unseen,
+        };
+        let reloader = Self(Arc::new(Mutex::new(state)));
+        let servers = reloader.adopt(config).unwrap_or_default();
+        (reloader, servers)
+    }
+
+    pub(crate) fn config(&self) -> Arc<Config> {
+        self.0.lock().config.clone()
+    }
+
+    pub(crate) fn take_warnings(&self) -> Vec<String> {
+        std::mem::take(&mut self.0.lock().unseen)
+    }
+
+    pub(crate) fn set_plugins(&self, plugins: &[Plugin]) {
+        let mut state = self.0.lock();
+        if state.loader.plugins != plugins {
+            (state.loader.plugins, state.has_changed) = (plugins.to_vec(), true);
+        }
+    }
+
+    /// Fails unless the program at `key` may still start outside the sandbox, just as `first` let it.
+    pub(crate) fn still_allows(&self, key: &str, first: &Config) -> Result<(), String> {
+        let loader = self.0.lock().loader.clone();
+        let now = loader.load();
+        let is_it = |it: &&Definition| it.is_trusted && it.key == key;
+        if let Some(was) = first.definitions.iter().rfind(is_it)
+            && !now.definitions.iter().filter(is_it).any(|it| it.digest == was.digest)
+        {
+            return Err("it has changed since the user trusted it".to_owned());
+        }
+        let trusted = TrustStore::new(&now.dirs).read().unwrap_or_default();
+        let changed = first.programs.get(key).and_then(|was| {
+            let is = Vetter::new(&now.dirs, &now.settings)
+                .vet(&was.definition, trusted.code.get(key))?;
+            is.changed.or(is.passed_over.filter(|_| is.variables != was.variables))
+        });
+        changed.map_or(Ok(()), |it| {
+            Err(format!("{} has changed, and the user has not trusted that", it.display()))
+        })
+    }
+
+    /// Gives the servers if they differ.
+    fn adopt(&self, config: Arc<Config>) -> Option<Servers> {
+        let ((servers, left_out), mut warnings) = (config.servers(), config.warnings.clone());
+        for (name, why) in left_out {
+            if let LeftOut::Broken(error) = why {
+                warnings.push(format!("the MCP server `{name}` is left out: {error}"));
+            }
+        }
+        let state = &mut *self.0.lock();
+        state.unseen.extend(warnings.iter().filter(|it| !state.warnings.contains(it)).cloned());
+        (state.config, state.warnings) = (config, warnings);
+        (std::mem::replace(&mut state.servers, servers.clone()) != servers).then_some(servers)
+    }
+}
+
+impl ConfigSource for Reloader {
+    fn is_unchanged(&self) -> bool {
+        let state = &mut *self.0.lock();
+        let before = std::mem::replace(&mut state.activity, state.local.activity());
+        let has_written = state.activity.is_none() || state.activity != before;
+        state.has_changed |= state.loader.refresh() || has_written && !state.servers.is_empty();
+        !state.has_changed && state.config.stamps.still_hold()
+    }
+
+    /// A broken file gives no error here. Its last good version is used instead, because trust in
+    /// the files that it names must still be checked.
+    fn poll(&self) -> Option<Result<Servers, String>> {
+        if self.is_unchanged() {
+            return None;
+        }
+        let mut state = self.0.lock();
+        state.has_changed = false;
+        let loader = state.loader.clone();
+        drop(state);
+        self.adopt(loader.load().into()).map(Ok)
+    }
+}

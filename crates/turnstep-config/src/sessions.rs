@@ -1,0 +1,117 @@
+//! The journals under `sessions/`: their ids, and how one is found again.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
+
+use jiff::Timestamp;
+use sha2::{Digest, Sha256};
+use tokio::{task::spawn_blocking, time::sleep};
+use turnstep::journal::{FileJournal, JournalError, Record, Recording};
+
+use crate::{ConfigError, ConfigErrorKind, Dirs, error::Result};
+
+/// One session's journal in the home.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct SessionFile {
+    /// Give it to `SessionBuilder::id`.
+    pub id: String,
+    /// Where it is.
+    pub path: PathBuf,
+    /// When it was last written to.
+    pub modified: SystemTime,
+}
+
+impl SessionFile {
+    /// A new session, which has no file until it is opened.
+    pub fn new(dirs: &Dirs) -> Self {
+        // The tag lets `last` pass over other directories' files unread, and find one whose first
+        // lines are damaged.
+        let time = Timestamp::now().strftime("%Y%m%d-%H%M%S");
+        let id = format!("{time}-{}-{:06x}", tag(&dirs.cwd), fastrand::u32(..1 << 24));
+        Self {
+            path: dirs.home.join(format!("sessions/{id}.jsonl")),
+            id,
+            modified: SystemTime::now(),
+        }
+    }
+
+    /// All sessions, the one last written to first.
+    pub fn list(dirs: &Dirs) -> Vec<Self> {
+        let entries = fs::read_dir(dirs.home.join("sessions")).into_iter().flatten().flatten();
+        let mut all: Vec<_> = entries.filter_map(|entry| stored(entry.path())).collect();
+        all.sort_by(|a, b| (b.modified, &b.id).cmp(&(a.modified, &a.id)));
+        all
+    }
+
+    /// `id` is an id, the start of one, a file's path, or `last` for this directory's newest.
+    pub fn find(dirs: &Dirs, id: &str) -> Result<Self> {
+        let (mut all, none) =
+            (Self::list(dirs), |why| ConfigError::new(ConfigErrorKind::NoSession, why));
+        if id == "last" {
+            let newest = all.into_iter().find(|session| session.was_used_in(&dirs.cwd));
+            return newest
+                .ok_or_else(|| none(format!("no session was recorded in {}", dirs.cwd.display())));
+        }
+        let is_exact = all.iter().any(|session| session.id == id);
+        all.retain(|it| if is_exact { it.id == id } else { it.id.starts_with(id) });
+        match all.len() {
+            0 | 1 => all
+                .pop()
+                .or_else(|| stored(id.into()))
+                .ok_or_else(|| none(format!("there is no session `{id}`"))),
+            count => Err(none(format!("{count} sessions start with `{id}`"))),
+        }
+    }
+
+    /// Opens the journal to write to it, and waits up to a second for another writer to let go.
+    /// If a process is killed while it starts a child, that child holds the lock until its `exec`.
+    pub async fn open(&self) -> Result<FileJournal, JournalError> {
+        let mut tries = 0..50;
+        loop {
+            let path = self.path.clone();
+            match spawn_blocking(|| FileJournal::open(path)).await.map_err(JournalError::store)? {
+                Err(JournalError::InUse(_)) if tries.next().is_some() => {
+                    sleep(Duration::from_millis(20)).await
+                }
+                opened => return opened,
+            }
+        }
+    }
+
+    /// Deletes the file if it holds no turn, since such a session is not worth listing.
+    pub fn discard_if_unused(&self) {
+        if Recording::open_start(&self.path, 2).is_ok_and(|start| start.records().len() < 2) {
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+
+    /// A crash can leave a file with no input in it, which must not hide the session before.
+    fn was_used_in(&self, cwd: &Path) -> bool {
+        let own_tag = self.id.split('-').nth(2).filter(|_| self.id.len() == 29);
+        if own_tag.is_some_and(|own| own != tag(cwd)) {
+            return false;
+        }
+        match Recording::open_start(&self.path, 3).as_ref().map(Recording::records) {
+            Ok([Record::Session { cwd: recorded, .. }, _, _]) => {
+                recorded.as_deref() == Some(&cwd.to_string_lossy())
+            }
+            Ok(_) => false,
+            Err(_) => own_tag.is_some(),
+        }
+    }
+}
+
+fn stored(path: PathBuf) -> Option<SessionFile> {
+    let id = path.file_name()?.to_str()?.strip_suffix(".jsonl")?.to_owned();
+    let modified = fs::metadata(&path).ok().filter(fs::Metadata::is_file)?.modified().ok()?;
+    Some(SessionFile { id, path, modified })
+}
+
+fn tag(cwd: &Path) -> String {
+    let digest = Sha256::digest(cwd.as_os_str().as_encoded_bytes());
+    hex::encode(&digest[..3])
+}

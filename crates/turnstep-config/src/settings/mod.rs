@@ -1,0 +1,20 @@
+//! The config's keys, and the files and overrides that set them.
+
+mod codex;
+mod file;
+mod keys;
+mod layer;
+pub(crate) mod mcp_json;
+mod typos;
+mod variables;
+
+pub use self::layer::Override;
+pub(crate) use self::{
+    codex::merge,
+    file::ConfigFile,
+    keys::{
+        BuiltinTool, PassedVariable, ProviderConfig, RemoteSandbox, ServerEntry, Settings,
+        TRANSPORT_HINT, ToolSearch,
+    },
+    layer::Layer,
+};
