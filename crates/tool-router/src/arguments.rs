@@ -1,3 +1,4 @@
+use jsonc_parser::{Scanner, tokens::Token};
 use serde_json::{Map, Value};
 
 use crate::{schema::Shape, text};
@@ -41,32 +42,9 @@ fn check(written: &str, arguments: Value) -> Result<Value, String> {
 
 /// The numbers in valid JSON, as they were written. A parsed value no longer knows.
 fn numbers(json: &str) -> impl Iterator<Item = &str> {
-    let mut rest = json;
-    std::iter::from_fn(move || {
-        loop {
-            rest = &rest[rest.find(|c| matches!(c, '"' | '-' | '0'..='9'))?..];
-            if let Some(string) = rest.strip_prefix('"') {
-                rest = after_string(string)?;
-            } else {
-                let end = rest.find(|c| !matches!(c, '0'..='9' | '-' | '+' | '.' | 'e' | 'E'))?;
-                return rest.split_at_checked(end).map(|(number, after)| {
-                    rest = after;
-                    number
-                });
-            }
-        }
-    })
-}
-
-fn after_string(mut rest: &str) -> Option<&str> {
-    loop {
-        let (inside, after) = rest.split_once('"')?;
-        let backslashes = inside.len() - inside.trim_end_matches('\\').len();
-        if backslashes % 2 == 0 {
-            return Some(after);
-        }
-        rest = after;
-    }
+    let mut scanner = Scanner::new(json, &Default::default());
+    let tokens = std::iter::from_fn(move || scanner.scan().ok()?);
+    tokens.filter_map(|token| if let Token::Number(number) = token { Some(number) } else { None })
 }
 
 /// Whether the number would be written out again with the same value.

@@ -64,10 +64,10 @@ impl Contract {
     fn adapt(&self) -> Result<Wire, String> {
         let ToolSpec { description, schema: written, .. } = &self.spec;
         let schema = Schema::read(written).map_err(|flaw| flaw.to_string())?;
-        if schema.is_doubtful() {
-            self.validator()?;
+        if schema.has_patterns {
+            Schema::read(written).and_then(Schema::compile).map_err(|flaw| flaw.to_string())?;
         }
-        let sorted = schema.shape().sorted;
+        let sorted = schema.shape.sorted;
         let mut adapted = schema.into_wire().map_err(|flaw| flaw.to_string())?;
 
         let schema = if sorted && adapted == **written {

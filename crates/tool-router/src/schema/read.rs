@@ -5,14 +5,14 @@ use serde_json::{Number, Value};
 use super::{
     DEFINITIONS, Definition, Flaw, MAX_BYTES, MAX_DEPTH, Object, Schema, Shape, append, has_type,
     keyword::{self, Kind},
-    pattern, remove_repeats,
+    remove_repeats,
     resolve::{Located, Resolver},
 };
 use crate::text;
 
 /// Rewrites a schema of any draft as 2020-12, and checks every keyword on the way.
 ///
-/// A slip with one plain meaning is mended. Anything else that a validator would reject is a flaw.
+/// A slip with one plain meaning is read as meant. Anything else that a validator would reject is a flaw.
 pub(super) fn read(written: &Value, shape: Shape) -> Result<Schema, Flaw> {
     let draft = written.get("$schema").and_then(Value::as_str).unwrap_or_default();
     let mut reader = Reader {
@@ -21,7 +21,7 @@ pub(super) fn read(written: &Value, shape: Shape) -> Result<Schema, Flaw> {
         reference_hides_siblings: draft.contains("draft-0"),
         targets: Vec::new(),
         places: HashMap::new(),
-        doubtful: false,
+        has_patterns: false,
     };
     let root = reader.schema("schema", Located { schema: written, base: written })?;
 
@@ -35,7 +35,7 @@ pub(super) fn read(written: &Value, shape: Shape) -> Result<Schema, Flaw> {
         }
         definitions.push(Definition { name, schema: reader.schema("$ref", target)? });
     }
-    Ok(Schema { root, definitions, shape, doubtful: reader.doubtful })
+    Ok(Schema { root, definitions, shape, has_patterns: reader.has_patterns })
 }
 
 struct Reader<'a> {
@@ -45,7 +45,7 @@ struct Reader<'a> {
     reference_hides_siblings: bool,
     targets: Vec<(String, Located<'a>)>,
     places: HashMap<*const Value, usize>,
-    doubtful: bool,
+    has_patterns: bool,
 }
 
 impl<'a> Reader<'a> {
@@ -98,8 +98,8 @@ impl<'a> Reader<'a> {
             ("dependencies" | "dependentRequired", _, Value::Object(map)) => {
                 return self.dependencies(keyword, map, at, schema);
             }
-            ("pattern", _, Value::String(pattern)) => {
-                self.doubtful |= !pattern::surely_compiles(pattern);
+            ("pattern", _, Value::String(_)) => {
+                self.has_patterns = true;
                 (keyword, value.clone())
             }
             ("required" | "exclusiveMinimum" | "exclusiveMaximum", _, Value::Bool(_))
@@ -142,9 +142,7 @@ impl<'a> Reader<'a> {
     }
 
     fn map(&mut self, keyword: &str, map: &'a Object, at: Located<'a>) -> Result<Value, Flaw> {
-        if keyword == "patternProperties" {
-            self.doubtful |= !map.keys().all(|pattern| pattern::surely_compiles(pattern));
-        }
+        self.has_patterns |= keyword == "patternProperties";
         map.iter()
             .map(|(name, schema)| Ok((name, self.schema(keyword, at.enter(schema))?)))
             .collect()

@@ -47,6 +47,17 @@ fn no_number_is_changed_on_its_way() {
 }
 
 #[test]
+fn a_number_is_found_after_any_string() {
+    let (router, strings) =
+        (router([echo("t", json!({}))]), [r"\ud83d\ude00", r"\u0000\/\b", "\u{2028}// '"]);
+    for string in strings {
+        let output =
+            call(&router, "t", format!(r#"{{"s":"{string}","n":[-0.0e+0,18446744073709551616]}}"#));
+        assert!(output.to_text().contains("18446744073709551616 does not fit"), "{output:?}");
+    }
+}
+
+#[test]
 fn violations_say_where_and_stay_short() {
     let router = router([echo(
         "t",

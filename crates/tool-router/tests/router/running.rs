@@ -7,10 +7,11 @@ use serde_json::json;
 use tokio::sync::Semaphore;
 use tool_router::{Approval, CallObserver, Router, Tool};
 use turn_core::{
-    ApprovalRequest, Approver, CallScope, Decision, ToolCall, ToolResult, Turn, async_trait,
+    ApprovalRequest, Approver, CallScope, Decision, Secrets, ToolCall, ToolResult, ToolSpec, Turn,
+    async_trait,
 };
 
-use crate::{echo, router};
+use crate::{call, echo, router};
 
 /// Notes each start as `+id` and each end as `-id`, and refuses to start the call `vetoed`.
 #[derive(Default)]
@@ -185,4 +186,35 @@ async fn a_handler_does_not_start_without_approval() {
     0: The call was not run: the user refused it.
     0: The call was not run: the turn was cancelled.
     ");
+}
+
+/// Cancels the Turn just as it allows the call.
+struct Fickle(turn_core::CancellationToken);
+
+#[async_trait]
+impl Approver for Fickle {
+    async fn decide(&self, _: &ApprovalRequest) -> Decision {
+        self.0.cancel();
+        Decision::AllowOnce
+    }
+}
+
+#[tokio::test]
+async fn a_call_that_is_cancelled_between_its_approval_and_its_start_was_not_run() {
+    let token = turn_core::CancellationToken::new();
+    let turn = Turn::builder().cancellation(token.clone()).approver(Fickle(token)).build();
+    let router = router([echo("pay", json!({})).needs_approval(Approval::new())]);
+    let results = router.run(&calls(&["pay"]), &CallScope::new(turn), &()).await;
+    assert_eq!(texts(&results), "0: The call was not run: the turn was cancelled.\n");
+}
+
+#[test]
+fn a_secret_is_masked_in_specs_and_its_mask_refused_unless_the_tool_reads_masks() {
+    let secrets: Secrets = ["sk-0123456789"].into_iter().collect();
+    let leaky =
+        Tool::dynamic(ToolSpec::new("leaky", "Uses sk-0123456789.", json!({})), |_, _| async {});
+    let router = router([leaky, echo("quote", json!({})).reading_masks()]).redacting(secrets);
+    assert_eq!(&*router.specs()[0].description, "Uses [redacted].");
+    let is_refused = |name| call(&router, name, json!({ "key": Secrets::MASK })).is_error;
+    assert_eq!([is_refused("leaky"), is_refused("quote")], [true, false]);
 }

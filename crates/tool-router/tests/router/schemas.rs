@@ -141,6 +141,8 @@ fn harmless_slips_are_read_as_meant() {
 #[test]
 fn a_hopeless_tool_is_dropped_alone() {
     let property = |schema| json!({ "properties": { "a": schema } });
+    let mut often = chain(4, |next| json!({ "allOf": vec![next; 6] }));
+    often["prefixItems"] = vec![often["properties"]["a"].clone(); 400].into();
     let router = router([
         echo("fine", nest(63, "additionalProperties", json!({}))),
         echo("deep", nest(64, "additionalProperties", json!({}))),
@@ -154,19 +156,21 @@ fn a_hopeless_tool_is_dropped_alone() {
         echo("doubling", chain(6, |next| json!({ "allOf": vec![next; 6] }))),
         echo("stacked", chain(8, |next| nest(15, "items", next))),
         echo("long", chain(3000, |next| next)),
+        echo("often", often),
     ]);
     assert_eq!(call(&router, "fine", "").to_text(), "{}");
     let reasons = router.dropped().iter().map(|it| format!("{}: {}\n", it.name, it.reason));
     assert_snapshot!(reasons.collect::<String>(), @r#"
-    cycle: its schema defines `arguments` as itself
+    cycle: its schema's references loop, go too deep or multiply too far
     dangling: its schema refers to `#/$defs/gone`, which is not part of it
     deep: its schema is nested more than 64 levels deep
-    doubling: its schema's references go too deep or multiply too far
+    doubling: its schema's references loop, go too deep or multiply too far
     large: its schema is larger than 256 KiB
-    long: its schema's references go too deep or multiply too far
+    long: its schema's references loop, go too deep or multiply too far
+    often: its schema's references loop, go too deep or multiply too far
     pattern: its schema does not compile: "(" is not a "regex"
     remote: its schema refers to `https://example.invalid/a.json`, which is not part of it
-    stacked: its schema's references go too deep or multiply too far
+    stacked: its schema's references loop, go too deep or multiply too far
     string: its schema cannot match an object
     type: its schema has an invalid `type`: "strang"
     "#);

@@ -79,7 +79,8 @@ impl FileJournal {
         self.set_aside = Some(path);
         self.file.set_len(self.end.byte)?;
         // The records that are lost may have said that these calls started.
-        let calls = State::from_iter(&self.records).step.into_iter().flat_map(|step| step.calls);
+        let step = State::from_iter(&self.records).step.filter(|step| !step.is_summary);
+        let calls = step.into_iter().flat_map(|step| step.calls);
         for unstarted in calls.filter(|it| it.at.is_none() && it.output.is_none()) {
             let record = Record::Call { id: unstarted.call.id, at: now() };
             self.end = self.end.encode(&record, &mut self.line)?;

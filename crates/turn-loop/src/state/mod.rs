@@ -7,6 +7,7 @@
 mod history;
 mod summary;
 #[cfg(test)]
+#[path = "../../tests/unit/fold.rs"]
 mod tests;
 mod told;
 
@@ -90,7 +91,6 @@ impl State {
                 self.spent.usage += reply.usage;
                 self.history.add_reply(reply.clone(), NOT_RUN);
             }
-            Record::Call { .. } | Record::Result { .. } if is_summary => {}
             Record::Call { id, .. } => self.history.set_result(id, ToolOutput::error(UNKNOWN)),
             Record::Result { result, .. } => {
                 self.history.set_result(&result.call_id, result.output.clone());

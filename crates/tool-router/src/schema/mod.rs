@@ -1,12 +1,10 @@
 //! A schema is read once into plain 2020-12 with the same meaning. The validator enforces that
 //! form in full, and the wire gets a looser copy that every provider takes.
 
-mod effort;
 mod flatten;
-mod graph;
 mod inline;
 mod keyword;
-mod pattern;
+mod limits;
 mod read;
 mod resolve;
 mod shape;
@@ -26,8 +24,10 @@ const MAX_DEPTH: usize = 64;
 pub(crate) struct Schema {
     root: Value,
     definitions: Vec<Definition>,
-    shape: Shape,
-    doubtful: bool,
+    /// The shape of the schema as it was written.
+    pub(crate) shape: Shape,
+    /// Only compiling it can tell whether its patterns compile.
+    pub(crate) has_patterns: bool,
 }
 
 /// What a reference points to.
@@ -43,7 +43,7 @@ pub(crate) enum Flaw {
     TooLarge,
     #[error("its schema is nested more than {MAX_DEPTH} levels deep")]
     TooDeep,
-    #[error("its schema's references go too deep or multiply too far")]
+    #[error("its schema's references loop, go too deep or multiply too far")]
     TooTangled,
     #[error("its schema cannot match an object")]
     NotAnObject,
@@ -51,8 +51,6 @@ pub(crate) enum Flaw {
     Invalid { keyword: String, value: String },
     #[error("its schema refers to `{}`, which is not part of it", text::clip(.0, 120))]
     Unresolved(String),
-    #[error("its schema defines `{0}` as itself")]
-    Circular(String),
     #[error("its schema does not compile: {}", text::clip(.0, 200))]
     Rejected(String),
 }
@@ -65,18 +63,10 @@ impl Schema {
             return Err(Flaw::TooLarge);
         }
         let schema = read::read(written, shape)?;
-        graph::check(&schema)?;
+        if !schema.definitions.is_empty() {
+            schema.check_references()?;
+        }
         Ok(schema)
-    }
-
-    /// The shape of the schema as it was written.
-    pub(crate) fn shape(&self) -> Shape {
-        self.shape
-    }
-
-    /// Whether only compiling it can tell that it compiles.
-    pub(crate) fn is_doubtful(&self) -> bool {
-        self.doubtful
     }
 
     pub(crate) fn compile(self) -> Result<Validator, Flaw> {
