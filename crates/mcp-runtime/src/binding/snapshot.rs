@@ -18,7 +18,6 @@ use crate::{
 /// Its tools call the very connections that listed them, and keep those open for as long as they
 /// live. A call is refused, unsent, if its contract is known to have changed since.
 #[derive(Clone, Default)]
-#[doc(alias = "McpBinding")]
 pub struct Binding(Arc<Frozen>);
 
 /// Taking a binding costs the same however many tools there are: they are gathered on first use.
