@@ -176,3 +176,17 @@ async fn over_ssh_rules_and_skills_come_with_readiness_and_again_after_a_cut() {
     assert_eq!(look().await, (Readiness::Ready, 1, 1));
     remote.shutdown().await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_required_environment_that_is_lost_while_another_starts_is_waited_for_too() {
+    let (model, files) = (ScriptedModel::new().say(""), InMemory::new().required(true));
+    let builder = agent(&model).environment(files.clone().with_file("AGENTS.md", "Mind the rest."));
+    let session = started(builder.environment(starting_box(9, Readiness::Ready).required(true)));
+    let turn = session.await.prompt("Go.");
+    for readiness in [Readiness::Starting, Readiness::Ready] {
+        sleep(Duration::from_secs(6)).await;
+        files.set_readiness(readiness);
+    }
+    turn.await.unwrap();
+    assert!(model.requests()[0].world()[0].contains("Mind the rest."));
+}

@@ -4,7 +4,7 @@ use std::{
     future::ready,
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
     },
     time::Duration,
 };
@@ -25,6 +25,8 @@ struct Database {
     rows: Arc<Mutex<Vec<&'static str>>>,
     records: Arc<Mutex<Vec<Record>>>,
     latest: Arc<AtomicUsize>,
+    is_down: Arc<AtomicBool>,
+    has_a_bug: Arc<AtomicBool>,
     epoch: usize,
     latency: Duration,
 }
@@ -56,6 +58,10 @@ impl Journal for Database {
 
     async fn append(&mut self, record: &Record) -> Result<(), JournalError> {
         sleep(self.latency).await;
+        if self.is_down.load(SeqCst) {
+            return Err(JournalError::store("it timed out"));
+        }
+        assert!(!matches!(record, Record::Call { .. }) || !self.has_a_bug.swap(false, SeqCst));
         if self.epoch != self.latest.load(SeqCst) {
             self.rows.lock().push("REFUSED");
             return Err(JournalError::TakenOver);
@@ -108,6 +114,7 @@ async fn a_store_that_hangs_holds_up_no_cancel_and_loses_no_record() {
         ) {}
         let cancelled_at = Instant::now();
         turn.control().cancel();
+        assert!(matches!(turn.control().stored().await, Err(TurnError::Cancelled)));
         assert!(matches!(turn.await, Err(TurnError::Cancelled)));
         assert_eq!(cancelled_at.elapsed().as_millis(), 250);
     }
@@ -133,6 +140,31 @@ async fn a_writer_that_was_taken_over_sends_and_runs_nothing_more() {
     turn.next_event().await;
     assert_eq!(turn.control().steer("Left."), Err(TooLate("Left.".into())));
     assert_eq!((&*database.log(), model.requests().len()), ("session turn input step REFUSED", 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_answer_that_is_cancelled_while_it_is_stored_is_not_called_cancelled() {
+    let builder = agent(&ScriptedModel::new().say("Paid.")).journal(Database::taking(100));
+    let mut turn = started(builder).await.prompt("Pay.");
+    while !matches!(turn.next_event().await.unwrap(), Event::Replied { .. }) {}
+    turn.control().cancel();
+    assert!(format!("{:?}", turn.await.unwrap_err()).contains("the turn has its answer"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_store_that_is_down_costs_two_time_outs_and_one_that_panics_no_record() {
+    let (database, model) =
+        (Database::taking(30), ScriptedModel::new().reply(calling(["pay"])).say(""));
+    let session = started(agent(&model).tool(database.pay()).journal(database.clone())).await;
+    let began = Instant::now();
+    database.is_down.store(true, SeqCst);
+    assert!(matches!(session.prompt("Pay.").await, Err(TurnError::Journal(_))));
+    assert_eq!(began.elapsed().as_secs(), 60);
+
+    database.is_down.store(false, SeqCst);
+    database.has_a_bug.store(true, SeqCst);
+    session.prompt("Go on.").await.unwrap();
+    assert!(database.log().contains("reply call result step"), "{}", database.log());
 }
 
 struct Unsyncable;

@@ -38,6 +38,18 @@ pub(crate) fn config(flags: &GlobalFlags) -> Result<Config> {
     Ok(config.confining_with(["/proc/self/exe", "confine"]))
 }
 
+/// For commands that capture no Step of their own.
+pub(crate) async fn config_with_plugins(flags: &GlobalFlags) -> Result<Config> {
+    Ok(config(flags)?.with_plugins().await.inspect(|it| ui::mask_from_now_on(&it.secrets()))?)
+}
+
+/// The config's new warnings. A reload may have brought new secrets too.
+pub(crate) fn warnings(agent: &Agent) -> Vec<String> {
+    let warnings = agent.take_warnings();
+    ui::mask_from_now_on(&agent.config_now().secrets());
+    warnings
+}
+
 pub(crate) async fn start(config: Config) -> Result<Agent> {
     Ok(Agent::start(config).await?.on_notice(|notice| ui::warn(notice)))
 }
@@ -72,7 +84,9 @@ impl<'a> Plan<'a> {
         work: impl AsyncFnOnce(&Session, &mut Console) -> Result,
     ) -> Result {
         let Self { config, model, file, flags } = self;
-        let mut console = Console::new(mode, Signals::listen()?, start(config).await?);
+        let mut signals = Signals::listen()?;
+        let agent = signals.unless_interrupted(start(config)).await??;
+        let mut console = Console::new(mode, signals, agent);
         let outcome = async {
             let journal = console.signals.unless_interrupted(file.open()).await??;
             if let Some(path) = journal.set_aside() {

@@ -21,6 +21,8 @@ enum Kind {
     Failed,
     Usage,
     Interrupted,
+    /// Interrupted while nobody took our output, so a word about it would hang too.
+    Stuck,
     /// Whoever read our output has gone, and needs no word about it.
     ClosedPipe,
 }
@@ -39,6 +41,10 @@ impl Error {
         Self { kind: Kind::Interrupted, ..Self::failed("interrupted") }
     }
 
+    pub(crate) fn stuck() -> Self {
+        Self { kind: Kind::Stuck, ..Self::interrupted() }
+    }
+
     /// A failure that says all that `error` and its causes say.
     pub(crate) fn of(error: &(dyn std::error::Error + 'static)) -> Self {
         let chain = std::iter::successors(Some(error), |&error| error.source());
@@ -50,12 +56,12 @@ impl Error {
     }
 
     pub(crate) fn is_fatal(&self) -> bool {
-        self.kind == Kind::ClosedPipe
+        matches!(self.kind, Kind::Stuck | Kind::ClosedPipe)
     }
 
     pub(crate) fn print(&self) {
         match self.kind {
-            Kind::ClosedPipe => {}
+            Kind::Stuck | Kind::ClosedPipe => {}
             Kind::Interrupted => ui::status(ui::DIM, &self.message),
             Kind::Failed | Kind::Usage => ui::labelled(ui::BAD, "error", &self.message),
         }
@@ -70,7 +76,7 @@ impl Error {
             Kind::ClosedPipe => 0,
             Kind::Failed => 1,
             Kind::Usage => 2,
-            Kind::Interrupted => 130,
+            Kind::Interrupted | Kind::Stuck => 130,
         })
     }
 }

@@ -83,7 +83,8 @@ impl EnvironmentSnapshot {
         cwd: &Path,
         read: impl Fn() -> F,
     ) -> Result<Self, CaptureError> {
-        let (mut readiness, mut reading) = (environment.readiness(), None);
+        // It may have been lost again while another was waited for.
+        let (mut readiness, mut reading) = (wait_for_readiness(environment, None).await?, None);
         if readiness == Readiness::Ready {
             let mut outcome = read().await;
             if outcome.is_err() && environment.is_required() {

@@ -1,7 +1,8 @@
 //! All that can happen to a session. This is the stored format: see `docs/journal.md`.
 //!
-//! To add a record, add it here and give it its meaning in [`State::apply`](crate::state::State::apply),
-//! which will not compile until you have. The runner commits it through `LiveState`.
+//! To add a record, give it its meaning in `State::apply`, which will not compile until you have,
+//! and commit it from `run/`. Resume and replay then follow. To show it, add it to `state/timeline.rs`
+//! or `Event::of`. An earlier release cannot read it, so it needs a new `FORMAT` in `journal/lines.rs`.
 
 use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
 

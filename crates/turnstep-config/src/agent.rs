@@ -48,9 +48,12 @@ impl Agent {
         let local =
             local.with_secrets(config.secrets()).editing_variables(move |all| policy.apply(all));
         // What format 1 holds stays valid if this fails.
-        let _ = Review::migrate(&config);
-
         let config = Arc::new(config);
+        if config.definitions.iter().any(|it| it.is_of_format_1) {
+            let config = config.clone();
+            let _ = tokio::task::spawn_blocking(move || Review::migrate(&config)).await;
+        }
+
         let (reloader, servers) = Reloader::new(config.clone(), local.clone());
         let remotes = remotes(&config, &reloader)?;
         let mcp = McpRuntime::builder().servers(servers).reload_from(reloader.clone());

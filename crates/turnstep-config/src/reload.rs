@@ -89,7 +89,7 @@ impl Reloader {
 
     /// Gives the servers if they differ.
     fn adopt(&self, config: Arc<Config>) -> Option<Servers> {
-        let ((servers, left_out), mut warnings) = (config.servers(), config.warnings.clone());
+        let ((servers, left_out), mut warnings) = (config.servers(), config.warnings());
         for (name, why) in left_out {
             if let LeftOut::Broken(error) = why {
                 warnings.push(format!("the MCP server `{name}` is left out: {error}"));

@@ -34,7 +34,7 @@ impl<'a> Review<'a> {
         let mut review = Self::new(config, |definition| definition.is_of_format_1, Vec::new());
         // The user has not looked at anything.
         review.entries.code.values_mut().for_each(|code| code.at = 0);
-        if review.definitions.is_empty() { Ok(()) } else { review.accept() }
+        review.accept()
     }
 
     /// The files whose contents trust in the definition at `key` covers.

@@ -20,7 +20,7 @@ use crate::{
 pub(crate) async fn run(Args { command, session: outer, global }: Args) -> Result {
     let Some(command) = command else { return chat::run(&global, &outer).await };
     let dirs = || agent::dirs(&global);
-    let config = async || Ok::<_, Error>(agent::config(&global)?.with_plugins().await?);
+    let config = || agent::config_with_plugins(&global);
     match command {
         Command::Run { prompt, json, session } => {
             let (resume, max_steps) =

@@ -16,7 +16,7 @@ pub(super) async fn run(global: &GlobalFlags, prompt: Option<&str>, format: Form
     let agent = agent::start(config).await?;
     let showing = async {
         let session = agent::with_our_prompt(agent.preview_session()?).build().await?;
-        let (step, notices) = (session.preview(prompt).await, agent.take_warnings());
+        let (step, notices) = (session.preview(prompt).await, agent::warnings(&agent));
         notices.iter().for_each(ui::warn);
         let (step, config) = (step?, &agent.config_now());
         if format.json { show_json(&step, config, notices) } else { show(&step, config) }

@@ -9,7 +9,7 @@ use crate::{
 
 pub(super) fn run(config: &Config, yes: bool) -> Result {
     let other_trouble =
-        config.warnings().iter().filter(|warning| !warning.ends_with("`turnstep trust`"));
+        config.warnings().into_iter().filter(|warning| !warning.ends_with("`turnstep trust`"));
     other_trouble.for_each(ui::warn);
     let review = Review::of(config);
     if review.definitions.is_empty() && review.programs.is_empty() {

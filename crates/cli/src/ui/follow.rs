@@ -108,10 +108,7 @@ impl Console {
     }
 
     fn notices(&self) -> Vec<Event> {
-        let warnings = self.agent.take_warnings();
-        if !warnings.is_empty() {
-            super::mask_from_now_on(&self.agent.config_now().secrets());
-        }
+        let warnings = crate::agent::warnings(&self.agent);
         warnings.into_iter().map(|message| Event::Warning { message }).collect()
     }
 
@@ -211,9 +208,8 @@ impl Console {
             return Ok(());
         }
         control.cancel();
-        let shown = timeout(STUCK, showing).await;
-        self.signals.must_exit |= shown.is_err();
-        self.progress = shown.map_err(|_| Error::interrupted())?.map_err(io::Error::from)??;
+        let shown = timeout(STUCK, showing).await.map_err(|_| Error::stuck())?;
+        self.progress = shown.map_err(io::Error::from)??;
         self.cancel(control);
         Ok(())
     }

@@ -261,7 +261,8 @@ fn a_reader_that_has_stopped_does_not_hold_up_ctrl_c() {
     for args in [&["run", "Go"][..], &["run", "--json", "Go"]] {
         let (bench, (mut pager, output)) = (Bench::new(), std::io::pipe().unwrap());
         bench.model.will([say(&"word ".repeat(200_000))]);
-        let running = Process::start(bench.command(args).stdout(output));
+        let running =
+            Process::start(bench.command(args).stderr(output.try_clone().unwrap()).stdout(output));
         // The write that holds this is far more than the pipe takes.
         pager.read_exact(&mut [0; 8_000]).unwrap();
         running.signal(Signal::INT);

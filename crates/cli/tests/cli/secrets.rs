@@ -142,3 +142,14 @@ fn a_secret_in_a_servers_start_error_is_masked() {
         }
     }
 }
+
+#[test]
+fn a_secret_that_a_reload_names_is_not_printed() {
+    let mut bench = Bench::new();
+    bench.variables.push(("LATE_PASS", TOKEN));
+    let run = bench.start(&["run", "--json", "Go"]);
+    bench.model.request(1);
+    bench.configure("[model_providers.late]\nenv_key = \"LATE_PASS\"");
+    bench.model.will([call("none", json!({})), say(&format!("{TOKEN} {PLAIN}"))]);
+    assert_masked(&[run.finish().ok().stdout]);
+}

@@ -1,7 +1,8 @@
 //! Makes a scan cheap to repeat.
 //!
 //! A scan depends on nothing but the answers to its probes. So the next capture sends them all
-//! again in one batch, and if the answers are the same, so is the scan.
+//! again in one batch, and if the answers are the same, so is the scan. On this machine they
+//! are answered by `exec-env`, in `local_folder/probe.rs`.
 
 use std::{
     collections::{BTreeSet, HashMap},

@@ -1,4 +1,5 @@
-//! The text that the model reads.
+//! The text that the model reads. It joins the history as an `Item::World`, which each wire sends
+//! as a user's message.
 
 use std::fmt::{self, Write};
 

@@ -59,17 +59,19 @@ pub(super) fn applies_in_place(keyword: &str) -> bool {
     )
 }
 
-/// The schemas directly inside one that has been read, each with its keyword.
-pub(super) fn children(schema: &Value) -> impl Iterator<Item = (&str, &Value)> {
-    schema.as_object().into_iter().flatten().flat_map(|(keyword, value)| {
-        let (list, map) = match (kind(keyword), value) {
-            (Kind::Schema, _) => (std::slice::from_ref(value), None),
-            (Kind::SchemaList, Value::Array(list)) => (&list[..], None),
-            (Kind::SchemaMap, Value::Object(map)) => (&[][..], Some(map.values())),
-            _ => (&[][..], None),
-        };
-        list.iter().chain(map.into_iter().flatten()).map(|child| (keyword.as_str(), child))
-    })
+/// The schemas directly inside one that has been read, under the keywords that `counts` accepts.
+pub(super) fn children(schema: &Value, counts: fn(&str) -> bool) -> impl Iterator<Item = &Value> {
+    schema.as_object().into_iter().flatten().filter(move |it| counts(it.0)).flat_map(
+        |(keyword, value)| {
+            let (list, map) = match (kind(keyword), value) {
+                (Kind::Schema, _) => (std::slice::from_ref(value), None),
+                (Kind::SchemaList, Value::Array(list)) => (&list[..], None),
+                (Kind::SchemaMap, Value::Object(map)) => (&[][..], Some(map.values())),
+                _ => (&[][..], None),
+            };
+            list.iter().chain(map.into_iter().flatten())
+        },
+    )
 }
 
 /// The schemas in one keyword's value.

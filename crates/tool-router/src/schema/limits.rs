@@ -1,6 +1,6 @@
 //! Bounds the validator's work, which references can make grow exponentially.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::{Flaw, Schema, keyword, referent};
 
@@ -11,6 +11,8 @@ const MAX_HEIGHT: usize = 16;
 const MAX_IN_ALL: usize = 1_000_000;
 /// How many pairs of schema and value one explanation may take.
 const MAX_EXPLAINED: usize = 100_000;
+/// Going through this many keys of a schema or a value counts as one more.
+const KEYS_A_VISIT: usize = 32;
 /// The validator's compiler keeps the root and up to eight definitions on its stack.
 const COMPILED_AT_ONCE: usize = 9;
 /// How many levels of schemas those may have between them.
@@ -40,25 +42,28 @@ impl Schema {
         let mut unused = MAX_PER_VALUE;
         self.visit(schema, &Value::Null, 1, &mut unused)?;
         *left = left.checked_sub(MAX_PER_VALUE - unused)?;
-        keyword::children(schema)
-            .try_fold(1, |most, (_, it)| Some(most.max(1 + self.levels(it, left)?)))
+        keyword::children(schema, |_| true)
+            .try_fold(1, |most, it| Some(most.max(1 + self.levels(it, left)?)))
     }
 
     /// Pairs every schema with each value that it might apply to, until no visits are left.
     fn visit(&self, schema: &Value, value: &Value, height: usize, left: &mut usize) -> Option<()> {
-        *left =
-            left.checked_sub(1).filter(|_| height <= MAX_HEIGHT || self.definitions.is_empty())?;
+        let width = |it: &Value| it.as_object().map_or(it.as_array().map_or(0, Vec::len), Map::len);
+        let keys = [schema, value].map(width);
+        let is_low = height <= MAX_HEIGHT || self.definitions.is_empty();
+        *left = left.checked_sub(1 + (keys[0] + keys[1]) / KEYS_A_VISIT).filter(|_| is_low)?;
         if let Some(place) = referent(schema) {
             self.visit(&self.definitions[place].schema, value, height + 1, left)?;
         }
-        for (keyword, child) in keyword::children(schema) {
-            if keyword::applies_in_place(keyword) {
-                self.visit(child, value, height + 1, left)?;
-            } else if keyword != "properties" {
-                let items = value.as_array().into_iter().flatten();
-                let members = value.as_object().into_iter().flat_map(|map| map.values());
-                items.chain(members).try_for_each(|part| self.visit(child, part, 1, left))?;
-            }
+        for child in keyword::children(schema, keyword::applies_in_place) {
+            self.visit(child, value, height + 1, left)?;
+        }
+        let (items, members) = (value.as_array().into_iter().flatten(), value.as_object());
+        for part in items.chain(members.into_iter().flat_map(Map::values)) {
+            let is_of_any_part = |it: &str| !keyword::applies_in_place(it) && it != "properties";
+            *left = left.checked_sub(keys[0] / KEYS_A_VISIT)?;
+            keyword::children(schema, is_of_any_part)
+                .try_for_each(|it| self.visit(it, part, 1, left))?;
         }
         let mut members = value.as_object().into_iter().flatten();
         members.try_for_each(|(name, member)| match schema["properties"].get(name) {

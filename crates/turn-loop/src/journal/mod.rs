@@ -16,7 +16,7 @@ pub use self::{compare::Difference, file::FileJournal, recording::Recording};
 pub(crate) use self::{
     compare::text_diff,
     patch::{Differ, Rebuilder},
-    writer::{Flush, Writer},
+    writer::Writer,
 };
 pub use crate::{
     record::{Record, StepRecord},
@@ -35,8 +35,9 @@ pub trait Journal: Send + 'static {
     /// Adds one record, wholly or not at all. No request is sent and no call runs until the records
     /// before it were added, so a record should outlast this process once this returns.
     ///
-    /// After an error the same record comes again, ahead of any other. After
-    /// [`TakenOver`](JournalError::TakenOver), the journal is dropped.
+    /// After an error the same record comes again, ahead of any other. If a store can fail after it
+    /// has taken a record, key each by its place, so that it is not there twice. After
+    /// [`TakenOver`](JournalError::TakenOver), nothing more comes.
     async fn append(&mut self, record: &Record) -> Result<(), JournalError>;
 
     /// Makes all records so far outlast the machine. It is called at the end of each turn.

@@ -1,13 +1,12 @@
 //! Appends records in order, however slow the store is and whoever stops waiting for it.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, panic::AssertUnwindSafe, sync::Arc};
 
 use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::{
     runtime::Handle,
-    sync::oneshot,
-    task::{JoinHandle, coop::unconstrained},
+    sync::{Notify, oneshot},
 };
 
 use super::{Journal, JournalError, Record};
@@ -15,15 +14,19 @@ use super::{Journal, JournalError, Record};
 type Stored = Result<(), JournalError>;
 
 pub(crate) struct Writer {
-    shared: Arc<Shared>,
+    store: Mutex<Store>,
+    idle: Notify,
     runtime: Handle,
 }
 
-struct Shared {
+struct Store {
+    /// There is none while the queue is being drained into it.
+    journal: Option<Box<dyn Journal>>,
     /// A record that could not be written stays at the front, so the journal never has a gap.
-    queue: Mutex<VecDeque<Job>>,
-    /// There is none once another writer has taken over.
-    journal: tokio::sync::Mutex<Option<Box<dyn Journal>>>,
+    queue: VecDeque<Job>,
+    /// Why the last drain stopped, until somebody has been told.
+    failure: Option<JournalError>,
+    is_taken_over: bool,
 }
 
 enum Job {
@@ -31,80 +34,96 @@ enum Job {
     Sync(oneshot::Sender<Stored>),
 }
 
-/// One try to empty the queue. It goes on if this is dropped.
-pub(crate) enum Flush {
-    Done(Stored),
-    Running(JoinHandle<Stored>),
-}
-
 impl Writer {
-    pub(crate) fn new(journal: Box<dyn Journal>) -> Self {
-        let shared = Shared { queue: Mutex::default(), journal: Some(journal).into() };
-        Self { shared: shared.into(), runtime: Handle::current() }
+    pub(crate) fn new(journal: Box<dyn Journal>) -> Arc<Self> {
+        let (queue, failure, is_taken_over) = Default::default();
+        let store = Store { journal: Some(journal), queue, failure, is_taken_over }.into();
+        Arc::new(Self { store, idle: Notify::new(), runtime: Handle::current() })
     }
 
-    pub(crate) fn append(&mut self, record: Record) -> Flush {
-        self.shared.queue.lock().push_back(Job::Append(record));
-        self.flush()
+    pub(crate) fn append(self: &Arc<Self>, record: Record) {
+        self.store.lock().queue.push_back(Job::Append(record));
+        self.start();
     }
 
-    /// Takes the record back if the journal fails at once. No other flush was under way then, or
-    /// this one would have had to wait, so the record is still the last in the queue.
-    pub(crate) fn try_append(&mut self, record: Record) -> bool {
-        let is_refused = matches!(self.append(record), Flush::Done(Err(_)));
-        if is_refused {
-            self.shared.queue.lock().pop_back();
+    /// Takes the record back if the journal fails at once. Nothing else may be appended meanwhile.
+    pub(crate) fn try_append(self: &Arc<Self>, record: Record) -> bool {
+        self.append(record);
+        let mut store = self.store.lock();
+        store.journal.is_none() || store.queue.pop_back().is_none()
+    }
+
+    /// Waits until the queue is empty, or a try to empty it has failed.
+    pub(crate) async fn stored(self: &Arc<Self>) -> Stored {
+        self.start();
+        loop {
+            let idle = self.idle.notified();
+            {
+                let mut store = self.store.lock();
+                match store.failure.take() {
+                    _ if store.is_taken_over => return Err(JournalError::TakenOver),
+                    Some(error) => return Err(error),
+                    None if store.journal.is_some() && store.queue.is_empty() => return Ok(()),
+                    None => {}
+                }
+            }
+            // The store is still at work, or another waiter was told of its failure.
+            self.start();
+            idle.await;
         }
-        !is_refused
     }
 
-    pub(crate) fn sync(&mut self) -> impl Future<Output = Stored> + use<> {
+    pub(crate) async fn synced(self: &Arc<Self>) -> Stored {
         let (reply, synced) = oneshot::channel();
-        self.shared.queue.lock().push_back(Job::Sync(reply));
-        let flush = self.flush();
-        async {
-            flush.wait().await?;
-            synced.await.map_err(JournalError::store)?
-        }
+        self.store.lock().queue.push_back(Job::Sync(reply));
+        self.stored().await?;
+        synced.await.map_err(JournalError::store)?
     }
 
     /// A store that need not wait has its records when this returns. Only one that must takes a task.
-    pub(crate) fn flush(&mut self) -> Flush {
-        let mut draining = Box::pin(self.shared.clone().drain());
-        let _in_runtime = self.runtime.enter();
-        match unconstrained(&mut draining).now_or_never() {
-            Some(stored) => Flush::Done(stored),
-            None => Flush::Running(self.runtime.spawn(draining)),
+    fn start(self: &Arc<Self>) {
+        let mut store = self.store.lock();
+        let has_work = !store.queue.is_empty() && !store.is_taken_over;
+        let Some(journal) = store.journal.take_if(|_| has_work) else { return };
+        store.failure = None;
+        drop(store);
+        let (mut draining, _in_runtime) =
+            (Box::pin(self.clone().drain(journal)), self.runtime.enter());
+        if (&mut draining).now_or_never().is_none() {
+            self.runtime.spawn(draining);
         }
     }
-}
 
-impl Shared {
-    async fn drain(self: Arc<Self>) -> Stored {
-        let mut slot = self.journal.lock().await;
-        let journal = slot.as_mut().ok_or(JournalError::TakenOver)?;
+    async fn drain(self: Arc<Self>, mut journal: Box<dyn Journal>) {
+        let mut failed = None;
         loop {
-            let job = self.queue.lock().pop_front();
-            match job {
-                None => return Ok(()),
-                Some(Job::Sync(reply)) => _ = reply.send(journal.sync().await),
-                Some(Job::Append(record)) => {
-                    if let Err(error) = journal.append(&record).await {
-                        self.queue.lock().push_front(Job::Append(record));
-                        slot.take_if(|_| matches!(error, JournalError::TakenOver));
-                        return Err(error);
-                    }
+            let job = {
+                let mut store = self.store.lock();
+                if let Some((error, record)) = failed {
+                    store.queue.push_front(Job::Append(record));
+                    store.is_taken_over = matches!(error, JournalError::TakenOver);
+                    store.failure = Some(error);
                 }
-            }
+                let may_go_on = store.failure.is_none();
+                let Some(job) = store.queue.pop_front_if(|_| may_go_on) else {
+                    store.journal = Some(journal);
+                    return self.idle.notify_waiters();
+                };
+                job
+            };
+            failed = match job {
+                Job::Append(it) => unless_panicking(journal.append(&it)).await.err().zip(Some(it)),
+                Job::Sync(reply) => {
+                    let _ = reply.send(unless_panicking(journal.sync()).await);
+                    None
+                }
+            };
         }
     }
 }
 
-impl Flush {
-    pub(crate) async fn wait(self) -> Stored {
-        match self {
-            Self::Done(stored) => stored,
-            Self::Running(task) => task.await.map_err(JournalError::store)?,
-        }
-    }
+/// Nobody joins the task that drains, so a panic there would lose a record unseen.
+async fn unless_panicking(work: impl Future<Output = Stored>) -> Stored {
+    let outcome = AssertUnwindSafe(work).catch_unwind().await;
+    outcome.unwrap_or_else(|_| Err(JournalError::store("it panicked")))
 }

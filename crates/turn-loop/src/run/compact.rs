@@ -1,4 +1,5 @@
-//! Replaces a long history with the user's words and the model's summary of the rest.
+//! Replaces a long history with the user's words and the model's summary of the rest: when
+//! it is nearly full, after the provider has said that it overflows, or when the embedder asks.
 
 use step_capture::Section;
 use turn_core::{Head, Item, ModelError, ModelErrorKind, Request};

@@ -18,6 +18,7 @@ use turn_core::{Bytes, Item, Model, Turn, TurnBuilder};
 use super::{handle::TurnChannels, prompt::Edit};
 use crate::{
     Event, TurnError,
+    journal::JournalError,
     live::LiveState,
     record::{Record, now},
     replay::Player,
@@ -28,6 +29,7 @@ use crate::{
 
 /// How long a cancelled turn waits for its journal. A slower store finishes in the background.
 const GRACE: Duration = Duration::from_millis(250);
+const LATE: &str = "the turn has its answer, but was cancelled while that was still being stored";
 
 pub(super) enum Command {
     Turn(Job, TurnChannels),
@@ -143,7 +145,7 @@ impl Driver {
         };
         match select(pin!(self.state.synced()), pin!(grace)).await {
             Either::Left((synced, _)) => Ok(synced?),
-            Either::Right(_) => Err(TurnError::Cancelled),
+            Either::Right(_) => Err(JournalError::store(LATE).into()),
         }
     }
 

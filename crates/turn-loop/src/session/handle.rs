@@ -1,10 +1,13 @@
 use std::{
-    pin::Pin,
+    pin::{Pin, pin},
     sync::{Arc, Weak},
     task::{Context, Poll},
 };
 
-use futures::{FutureExt, Stream, future::BoxFuture};
+use futures::{
+    FutureExt, Stream,
+    future::{BoxFuture, Either, select},
+};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::DropGuard;
 use turn_core::{CancellationToken, Secrets};
@@ -100,12 +103,18 @@ impl TurnControl {
     }
 
     /// Waits until the turn has started, and all of its input so far is in the journal. After an
-    /// error the input is still pending, and is stored first once the journal works again.
+    /// error or a cancel the input is still pending, and is stored once the journal works again.
     pub async fn stored(&self) -> Result<(), TurnError> {
-        let mut state = self.state.clone();
-        state.changed().await.map_err(|_| TurnError::Closed)?;
-        let state = state.borrow().upgrade().ok_or(TurnError::Closed)?;
-        Ok(state.stored().await?)
+        let storing = async {
+            let mut state = self.state.clone();
+            state.changed().await.map_err(|_| TurnError::Closed)?;
+            let state = state.borrow().upgrade().ok_or(TurnError::Closed)?;
+            Ok(state.stored().await?)
+        };
+        match select(pin!(storing), pin!(self.cancellation.cancelled())).await {
+            Either::Left((stored, _)) => stored,
+            Either::Right(_) => Err(TurnError::Cancelled),
+        }
     }
 
     /// Ends every wait of the turn. Running calls are dropped, and each gets a result that says so.

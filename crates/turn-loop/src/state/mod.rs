@@ -5,10 +5,10 @@
 //! whole, with a result for every call, so the runner can stop there and another can go on.
 
 mod history;
-mod summary;
 #[cfg(test)]
 #[path = "../../tests/unit/fold.rs"]
 mod tests;
+mod timeline;
 mod told;
 
 use std::borrow::Borrow;
@@ -16,7 +16,7 @@ use std::borrow::Borrow;
 use turn_core::{Capabilities, Item, Secrets, ToolOutput, ToolResult, Usage};
 
 pub(crate) use self::history::{History, answer_every_call, tokens_in};
-pub use self::summary::{CallSummary, StepSummary, TurnSummary};
+pub use self::timeline::{CallSummary, StepSummary, TurnSummary};
 use self::{
     history::{NOT_RUN, UNKNOWN},
     told::Told,
@@ -71,7 +71,7 @@ pub struct Answer {
 impl State {
     pub(crate) fn apply(&mut self, record: &Record) {
         let is_summary = self.step.as_ref().is_some_and(|step| step.is_summary);
-        self.step.iter_mut().for_each(|step| step.note(record));
+        self.step.iter_mut().for_each(|step| step.apply(record));
         match record {
             Record::Session { id, history, .. } => {
                 self.id.clone_from(id);

@@ -63,7 +63,7 @@ async fn one_process(faults: &Faults) {
     let live = live.unwrap();
     while live.stored().await.is_err() {}
 
-    let (records, states) = (faults.records(), live.after_each_record());
+    let (records, states) = (faults.records(), live.after_each_record.lock().clone());
     assert_eq!(records.len(), stored_before + states.len());
     let mut folded = State::from_iter(&records[..stored_before]);
     let (recording, mut sent) = (Recording::new(records.clone()), model.requests());

@@ -26,7 +26,7 @@ use crate::{
 pub struct Config {
     pub(crate) dirs: Dirs,
     pub(crate) settings: Settings,
-    pub(crate) warnings: Vec<String>,
+    warnings: Vec<String>,
     /// All that the project defines that needs trust, whether or not it has it.
     pub(crate) definitions: Vec<Definition>,
     /// What was decided about each server and remote that is a program, by its key.
@@ -86,7 +86,8 @@ impl Config {
         let step = step.map_err(ConfigError::failed)?;
         self.loader.plugins =
             step.environments().iter().flat_map(|it| it.plugins()).cloned().collect();
-        let mut config = self.loader.load();
+        let loading = tokio::task::spawn_blocking(|| self.loader.load());
+        let mut config = loading.await.map_err(ConfigError::failed)?;
         // A broken plugin would otherwise look like one with no servers.
         config.warnings.extend_from_slice(step.warnings());
         Ok(config)
@@ -103,8 +104,27 @@ impl Config {
     }
 
     /// What the user should know, such as a key that is ignored or a server that waits for trust.
-    pub fn warnings(&self) -> &[String] {
-        &self.warnings
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = self.warnings.clone();
+        for (key, Program { changed, passed_over, .. }) in &self.programs {
+            let is_confined = key.starts_with("mcp_servers.") && !self.loader.confiner.is_empty();
+            let fate = if is_confined {
+                "runs inside the sandbox and without secrets"
+            } else {
+                "is not started"
+            };
+            for (fate, file) in
+                [(fate, changed), ("leaves the workspace off its PATH", passed_over)]
+            {
+                warnings.extend(file.iter().map(|file| {
+                    format!(
+                        "`{key}` {fate}, as {} has changed; review it with `turnstep trust`",
+                        file.display()
+                    )
+                }));
+            }
+        }
+        warnings
     }
 
     /// Whether it says which built-in tools to offer. Otherwise all are.
@@ -160,7 +180,7 @@ impl Loader {
 
         // Each layer has been checked, so their sum is sound.
         let settings = Settings::deserialize(&merged).unwrap_or_default();
-        let programs = Vetter::new(&self.dirs, &settings).vet_all(&merged, &trusted, &mut warnings);
+        let programs = Vetter::new(&self.dirs, &settings).vet_all(&merged, &trusted);
         programs.values().for_each(|program| stamps.add(program));
         let (dirs, definitions) = (self.dirs.clone(), admitted.definitions);
         Config { dirs, settings, warnings, definitions, programs, stamps, loader: self, layers }

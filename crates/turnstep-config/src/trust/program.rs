@@ -53,33 +53,13 @@ impl<'a> Vetter<'a> {
     }
 
     /// Decides on each server and remote of the `merged` config, by its key.
-    pub(crate) fn vet_all(
-        &self,
-        merged: &Value,
-        trusted: &Trusted,
-        warnings: &mut Vec<String>,
-    ) -> BTreeMap<String, Program> {
+    pub(crate) fn vet_all(&self, merged: &Value, trusted: &Trusted) -> BTreeMap<String, Program> {
         let mut programs = BTreeMap::new();
-        for (table, fate) in [
-            ("mcp_servers", "runs inside the sandbox and without secrets"),
-            ("environments", "is not started"),
-        ] {
+        for table in ["mcp_servers", "environments"] {
             let entries = merged[table].as_object().into_iter().flatten();
             for (name, definition) in entries.filter(|(_, it)| it["enabled"] != false) {
                 let key = format!("{table}.{name}");
-                let Some(program) = self.vet(definition, trusted.code.get(&key)) else { continue };
-                let mut warn = |fate: &str, file: &Path| {
-                    let file = file.display();
-                    warnings.push(format!(
-                        "`{key}` {fate}, as {file} has changed; review it with `turnstep trust`"
-                    ));
-                };
-                program.changed.iter().for_each(|file| warn(fate, file));
-                program
-                    .passed_over
-                    .iter()
-                    .for_each(|file| warn("leaves the workspace off its PATH", file));
-                programs.insert(key, program);
+                programs.extend(self.vet(definition, trusted.code.get(&key)).map(|it| (key, it)));
             }
         }
         programs

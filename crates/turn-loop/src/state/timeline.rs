@@ -1,4 +1,4 @@
-//! A turn, a Step and a call, as far as each has come.
+//! A turn, a Step and a call, as far as each has come. Their fields are the JSON of `show`.
 
 use serde::Serialize;
 use step_capture::Change;
@@ -92,7 +92,7 @@ impl StepSummary {
         }
     }
 
-    pub(super) fn note(&mut self, record: &Record) {
+    pub(super) fn apply(&mut self, record: &Record) {
         match record {
             Record::Retry { reason } => self.retries.push(reason.clone()),
             Record::Reply { reply, at } => {
