@@ -6,7 +6,7 @@
 
 mod history;
 #[cfg(test)]
-#[path = "../../tests/unit/fold.rs"]
+#[path = "../../tests/unit/state.rs"]
 mod tests;
 mod timeline;
 mod told;

@@ -13,10 +13,10 @@ use turn_core::{
     ToolCall, ToolSpec, Turn, async_trait,
 };
 
-use super::State;
 use crate::{
     Session,
     journal::{Journal, JournalError, Record, Recording},
+    state::{State, answer_every_call},
 };
 
 proptest! {
@@ -70,7 +70,7 @@ async fn one_process(faults: &Faults) {
     for (record, live) in records[stored_before..].iter().zip(states) {
         folded.apply(record);
         assert_eq!(folded, live);
-        assert_eq!(folded.history.items, super::answer_every_call(folded.history.items.clone()));
+        assert_eq!(folded.history.items, answer_every_call(folded.history.items.clone()));
         if let Record::Step(step) = record {
             let bytes = recording.request(step.number).unwrap();
             let is_of_this_step = |it: &mut ScriptedRequest| it.bytes == bytes;
