@@ -43,13 +43,6 @@ pub(crate) async fn config_with_plugins(flags: &GlobalFlags) -> Result<Config> {
     Ok(config(flags)?.with_plugins().await.inspect(|it| ui::mask_from_now_on(&it.secrets()))?)
 }
 
-/// The config's new warnings. A reload may have brought new secrets too.
-pub(crate) fn warnings(agent: &Agent) -> Vec<String> {
-    let warnings = agent.take_warnings();
-    ui::mask_from_now_on(&agent.config_now().secrets());
-    warnings
-}
-
 pub(crate) async fn start(config: Config) -> Result<Agent> {
     Ok(Agent::start(config).await?.on_notice(|notice| ui::warn(notice)))
 }

@@ -16,9 +16,11 @@ pub(super) async fn run(global: &GlobalFlags, prompt: Option<&str>, format: Form
     let agent = agent::start(config).await?;
     let showing = async {
         let session = agent::with_our_prompt(agent.preview_session()?).build().await?;
-        let (step, notices) = (session.preview(prompt).await, agent::warnings(&agent));
+        let (step, notices) = (session.preview(prompt).await, agent.take_warnings());
+        let config = &agent.config_now();
+        ui::mask_from_now_on(&config.secrets());
         notices.iter().for_each(ui::warn);
-        let (step, config) = (step?, &agent.config_now());
+        let step = step?;
         if format.json { show_json(&step, config, notices) } else { show(&step, config) }
     };
     let outcome = signals.unless_interrupted(showing).await.flatten();

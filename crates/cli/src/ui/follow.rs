@@ -1,45 +1,26 @@
 //! Follows a turn to its end: shows its events, and passes on what the user does meanwhile.
 
-use std::{
-    collections::VecDeque,
-    future::pending,
-    io::{self, Write},
-    pin::pin,
-    time::Duration,
-};
+use std::{collections::VecDeque, future::pending, io, pin::pin, sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use schemars::JsonSchema;
-use serde::Serialize;
 use tokio::{
     sync::mpsc,
     task::spawn_blocking,
     time::{Instant, sleep, timeout},
 };
 use turnstep::{Event, SessionBuilder, TooLate, TurnControl, TurnHandle};
-use turnstep_config::Agent;
+use turnstep_config::{Agent, Config};
 
 use super::{
     DIM, LineEditor, Signals,
     approval::{self, OpenApproval, TerminalApprover},
+    batch::Batch,
     keyboard::Keyboard,
+    mask_from_now_on,
     progress::Progress,
-    push_json, status, warn,
+    status,
 };
 use crate::error::{Error, Result};
-
-/// One line of `turnstep run --json`.
-#[derive(Serialize, JsonSchema)]
-#[serde(tag = "type", rename_all = "snake_case")]
-pub(crate) enum Line {
-    /// The first line.
-    Session {
-        /// The id to resume or show it by.
-        id: String,
-    },
-    #[serde(untagged)]
-    Event(Event),
-}
 
 /// JSON lines that follow each other within this time are written together, as a fast stream would
 /// otherwise cost a write for each token.
@@ -61,6 +42,8 @@ pub(crate) enum Mode {
 pub(crate) struct Console {
     pub(crate) agent: Agent,
     pub(crate) signals: Signals,
+    /// The last config whose secrets were masked.
+    masked: Option<Arc<Config>>,
     /// Lines that were typed too late for their turn.
     typed_ahead: VecDeque<String>,
     keyboard: Option<Keyboard>,
@@ -76,6 +59,7 @@ impl Console {
         let (asking, questions) = mpsc::unbounded_channel();
         Self {
             signals,
+            masked: None,
             typed_ahead: VecDeque::new(),
             keyboard: Keyboard::open(),
             asking,
@@ -103,12 +87,15 @@ impl Console {
     }
 
     pub(crate) fn show_notices(&mut self) -> io::Result<()> {
-        let notices = self.notices();
-        show(self.progress.as_mut(), notices)
+        Batch::new(self.notices(), self.progress.is_none())?.show(self.progress.as_mut())
     }
 
-    fn notices(&self) -> Vec<Event> {
-        let warnings = crate::agent::warnings(&self.agent);
+    /// The config's new warnings. A reload may have brought new secrets too.
+    fn notices(&mut self) -> Vec<Event> {
+        let (warnings, config) = (self.agent.take_warnings(), self.agent.config_now());
+        if !self.masked.as_ref().is_some_and(|it| Arc::ptr_eq(it, &config)) {
+            mask_from_now_on(&self.masked.insert(config).secrets());
+        }
         warnings.into_iter().map(|message| Event::Warning { message }).collect()
     }
 
@@ -191,18 +178,21 @@ impl Console {
         }
     }
 
-    /// Events that are ready together go out in one write. That is on another thread, since a pager
-    /// or a stopped terminal can hold it up for ever.
+    /// Events that are ready together go out together. What may have to wait goes out on another
+    /// thread, since a pager or a stopped terminal can hold it up for ever.
     async fn show_all(
         &mut self,
         first: Event,
         turn: &mut TurnHandle,
         control: &TurnControl,
     ) -> Result {
-        let (mut events, mut progress) = (self.notices(), self.progress.take());
+        let mut events = self.notices();
         events.extend(std::iter::successors(Some(first), |_| turn.next_event().now_or_never()?));
-        let mut showing =
-            spawn_blocking(move || show(progress.as_mut(), events).map(|()| progress));
+        let Some(batch) = Batch::new(events, self.progress.is_none())?.show_at_once()? else {
+            return Ok(());
+        };
+        let mut progress = self.progress.take();
+        let mut showing = spawn_blocking(move || batch.show(progress.as_mut()).map(|()| progress));
         if let Ok(shown) = self.signals.unless_interrupted(&mut showing).await {
             self.progress = shown.map_err(io::Error::from)??;
             return Ok(());
@@ -213,19 +203,6 @@ impl Console {
         self.cancel(control);
         Ok(())
     }
-}
-
-/// With no `progress`, each event is a line of JSON.
-fn show(progress: Option<&mut Progress>, events: Vec<Event>) -> io::Result<()> {
-    if let Some(progress) = progress {
-        return events.into_iter().try_for_each(|event| progress.show(event));
-    }
-    let mut lines = Vec::new();
-    for event in events {
-        super::progress::what_the_user_must_know(&event).into_iter().for_each(warn);
-        push_json(&Line::Event(event), &mut lines)?;
-    }
-    io::stdout().write_all(&lines)
 }
 
 async fn line_from(keyboard: Option<&mut Keyboard>) -> Option<String> {

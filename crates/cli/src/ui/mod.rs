@@ -1,6 +1,7 @@
 //! The terminal. Words from a model, a tool or a file pass through [`plain`] on their way to it.
 
 mod approval;
+mod batch;
 mod editor;
 mod follow;
 mod keyboard;
@@ -21,8 +22,9 @@ use serde::Serialize;
 use turnstep::Secrets;
 
 pub(crate) use self::{
+    batch::Line,
     editor::LineEditor,
-    follow::{Console, Line, Mode},
+    follow::{Console, Mode},
     progress::{changes, tokens},
     signals::Signals,
     stdin::prompt_with_stdin,
@@ -87,19 +89,17 @@ pub(crate) fn print_json(value: &impl Serialize) -> io::Result<()> {
 }
 
 fn push_json(value: &impl Serialize, out: &mut Vec<u8>) -> io::Result<()> {
-    let (start, mut json) = (out.len(), serde_json::to_string(value)?);
+    let mut json = serde_json::to_string(value)?;
     SECRETS.lock().redact(&mut json);
-    out.extend_from_slice(json.as_bytes());
-    // JSON escapes only the active characters below the space. The others begin with these bytes.
-    if [0x7f, 0xc2, 0xe2].iter().any(|byte| out[start..].contains(byte)) {
-        for c in String::from_utf8_lossy(&out.split_off(start)).chars() {
-            match is_active(c) {
-                true => write!(out, "\\u{:04x}", u32::from(c))?,
-                false => write!(out, "{c}")?,
-            }
+    // JSON escapes only the active characters below the space.
+    let mut written = 0;
+    if !json.is_ascii() || json.contains('\x7f') {
+        for (at, c) in json.char_indices().filter(|it| is_active(it.1)) {
+            write!(out, "{}\\u{:04x}", &json[written..at], u32::from(c))?;
+            written = at + c.len_utf8();
         }
     }
-    out.write_all(b"\n")
+    writeln!(out, "{}", &json[written..])
 }
 
 /// A line on stderr. If that is gone, there is nobody to tell.

@@ -88,26 +88,29 @@ impl Rebuilder {
     }
 }
 
-/// SHA-256 that goes on from where the part that requests share ended last time.
+/// SHA-256 that goes on from near the end of what a request shares with the one before.
 #[derive(Default)]
 struct PrefixHasher {
-    state: Sha256,
-    length: usize,
+    after_each_block: Vec<Sha256>,
 }
 
 impl PrefixHasher {
+    const BLOCK: usize = if cfg!(test) { 8 } else { 2048 };
+
     fn digest(&mut self, chunks: &[impl AsRef<[u8]>], shared: usize) -> String {
-        if shared < self.length {
-            *self = Self::default();
+        let states = &mut self.after_each_block;
+        states.truncate(shared / Self::BLOCK);
+        let (mut state, mut room) = (states.last().cloned().unwrap_or_default(), Self::BLOCK);
+        for mut chunk in rest(chunks, states.len() * Self::BLOCK) {
+            while let Some(block) = chunk.split_off(..room) {
+                state.update(block);
+                states.push(state.clone());
+                room = Self::BLOCK;
+            }
+            state.update(chunk);
+            room -= chunk.len();
         }
-        for chunk in rest(chunks, self.length) {
-            let chunk = &chunk[..chunk.len().min(shared - self.length)];
-            self.state.update(chunk);
-            self.length += chunk.len();
-        }
-        let mut whole = self.state.clone();
-        rest(chunks, shared).for_each(|chunk| whole.update(chunk));
-        hex::encode(whole.finalize())
+        hex::encode(state.finalize())
     }
 }
 
