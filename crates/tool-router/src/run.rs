@@ -61,7 +61,11 @@ impl<'a> Run<'a> {
     async fn all(self, calls: Vec<&'a ToolCall>) -> Vec<ToolResult> {
         let mut results = Vec::with_capacity(calls.len());
         for group in calls.chunk_by(|a, b| self.is_concurrent(a) && self.is_concurrent(b)) {
-            results.extend(self.together(group).await);
+            match group {
+                // Only for speed: the set of futures costs a few percent of a Step.
+                [call] => results.push(self.one(call).await),
+                _ => results.extend(self.together(group).await),
+            }
         }
         results
     }
