@@ -80,6 +80,8 @@ impl State {
             Record::Turn { model, at } => {
                 self.turns += 1;
                 self.turn = Some(TurnSummary::begin(model, *at));
+                // A compaction had to keep the last turn's input, which another may now drop.
+                self.history.is_compacted &= self.spent.inputs == 0;
                 (self.spent, self.step) = Default::default();
             }
             Record::Input { text } => self.pending.push(text.clone()),
