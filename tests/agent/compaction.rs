@@ -136,7 +136,7 @@ async fn a_prompt_that_overflows_by_itself_is_dropped_by_the_next_turn() {
         assert_eq!(session.prompt("Short.").await.unwrap().text, "Done.");
         let history = session.history().await.unwrap();
         let said: Vec<_> = history.into_iter().filter(|it| matches!(it, Item::User(_))).collect();
-        assert_eq!(said, ["Hello.", "Short."].map(|it| Item::User(it.into())));
+        assert_eq!(said, [Item::User("Short.".into())]);
     }
 }
 
