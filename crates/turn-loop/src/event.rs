@@ -116,7 +116,7 @@ impl Event {
     /// The event that stands for a record, given the state after it. A replay gives the same.
     pub(crate) fn of(record: &Record, state: &State) -> Option<Self> {
         let step = state.step.as_ref().filter(|step| !step.is_summary);
-        let call = |id: &str| step?.calls.iter().find(|it| it.call.id == id).cloned();
+        let call = |id: &str| step?.calls.iter().find(|it| it.call.id == id);
         Some(match record {
             Record::Turn { .. } => Self::TurnStarted { turn: state.turns },
             Record::Step(_) => {
@@ -125,12 +125,13 @@ impl Event {
             }
             Record::Reply { .. } => Self::Replied { usage: step?.usage },
             Record::Call { id, .. } => {
-                let ToolCall { id, name, arguments } = call(id)?.call;
+                let ToolCall { id, name, arguments } = call(id)?.call.clone();
                 Self::CallStarted { id, name, arguments }
             }
             Record::Result { result, .. } => {
                 let CallSummary { call, output, is_error, .. } = call(&result.call_id)?;
-                Self::CallFinished { id: call.id, name: call.name, output: output?, is_error }
+                let (id, name) = (call.id.clone(), call.name.clone());
+                Self::CallFinished { id, name, output: output.clone()?, is_error: *is_error }
             }
             _ => return None,
         })
