@@ -62,7 +62,7 @@ impl<'a> Run<'a> {
         let mut results = Vec::with_capacity(calls.len());
         for group in calls.chunk_by(|a, b| self.is_concurrent(a) && self.is_concurrent(b)) {
             match group {
-                // Only for speed: the set of futures costs a few percent of a Step.
+                // Only for speed: a lone call needs no set of futures.
                 [call] => results.push(self.one(call).await),
                 _ => results.extend(self.together(group).await),
             }
