@@ -94,7 +94,7 @@ async fn promise_7_cancellation_is_prompt_and_clean() {
         turn.control().cancel();
         let (events, outcome) = timeout(Duration::from_secs(9), follow(turn)).await.expect(wait);
         assert!(matches!(outcome, Err(TurnError::Cancelled)), "{wait}");
-        assert_eq!(events.last(), Some(&Event::TurnCancelled), "{wait}");
+        assert!(matches!(events.last(), Some(Event::TurnCancelled { .. })), "{wait}");
         assert_eq!((cancelled_at.elapsed(), gate.waiting()), (Duration::ZERO, 0), "{wait}");
 
         // Nothing goes on behind the caller's back, and the server is told.

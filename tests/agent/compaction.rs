@@ -1,7 +1,7 @@
 use std::future::pending;
 
 use turnstep::{
-    Event, Item, ModelError, ModelErrorKind, Reply, Session, TurnError,
+    Event, Item, ModelError, ModelErrorKind, Part, Reply, Session, TurnError,
     testing::{InMemory, ScriptedModel},
 };
 
@@ -42,23 +42,12 @@ async fn at_nine_tenths_the_task_stays_and_the_whole_world_is_stated_again() {
     let text = |item: &Item| {
         if let Item::User(text) | Item::World(text) = item { text.clone() } else { panic!() }
     };
-    let shown =
-        |step: usize| requests[step].items.iter().map(text).collect::<Vec<_>>().join("\n---\n");
-    insta::assert_snapshot!(format!("{}\n=====\n{}", shown(2), shown(3)), @r#"
-    This is a record of your work so far.
-
-    The user said: Use  $audit,
-    exactly.
-
-    You called read with {"amount":500}
-
-    The call gave: "A page."
-
-    You called read with {"amount":500}
-
-    The call gave: "A page."
-
-    The record ends here, and will be replaced by your summary of it. Say what has been done and found, what was decided, and what remains. Keep exact names, paths and numbers. Write only the summary, in at most 250 words.
+    let (before, [.., asking]) = (&requests[1], &requests[2].items[..]) else { panic!() };
+    assert!(requests[2].items.starts_with(&before.items) && requests[2].tools == before.tools);
+    assert_eq!(results(&requests[2]), ["A page."]);
+    let after = requests[3].items.iter().map(text).collect::<Vec<_>>().join("\n---\n");
+    insta::assert_snapshot!(format!("{}\n=====\n{after}", text(asking)), @r#"
+    Pause the task and call no tool. All of the above will be replaced by your summary of it, though the world blocks will be stated again. Say what has been done and found, what was decided, and what remains. Keep exact names, paths and numbers. Write only the summary, in at most 250 words.
     =====
     Use  $audit,
     exactly.
@@ -92,11 +81,47 @@ async fn at_nine_tenths_the_task_stays_and_the_whole_world_is_stated_again() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_model_that_calls_a_tool_instead_is_asked_with_a_record_and_no_tools() {
+    let mut eager = costing(1);
+    eager.parts.insert(0, Part::text("Let me check first."));
+    let model = ScriptedModel::new().with_capabilities(window(10_000)).reply(costing(9_000));
+    let model = model.reply(eager).say("Read.").say("Done.");
+    let (events, _) = follow(reading(&model, "A page.".into()).await.prompt("Go.")).await;
+
+    assert_eq!(events.iter().filter(|it| matches!(it, Event::CallStarted { .. })).count(), 1);
+    let requests = model.requests();
+    assert!(requests[2].tools.is_empty() && requests[3].world()[0].contains("Read."));
+    insta::assert_snapshot!(said(&requests[2].items).concat(), @r#"
+    This is a record of your work so far.
+
+    The user said: Go.
+
+    You called read with {"amount":500}
+
+    The call gave: "A page."
+
+    The record ends here, and will be replaced by your summary of it. Say what has been done and found, what was decided, and what remains. Keep exact names, paths and numbers. Write only the summary, in at most 250 words.
+    "#);
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_the_results_that_the_model_has_not_seen_are_cut_to_fit() {
+    let model = ScriptedModel::new().with_capabilities(window(10_000));
+    let model = model.reply(costing(1)).reply(costing(8_000)).say("Read.").say("Done.");
+    reading(&model, "x".repeat(9_000)).await.prompt("Go.").await.unwrap();
+    let requests = model.requests();
+    assert!(requests[2].items.starts_with(&requests[1].items));
+    assert!((5_900..=6_000).contains(&results(&requests[2])[0].len()));
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_overflow_compacts_from_a_request_that_shrinks_until_it_fits() {
     let model = (0..4)
         .fold(ScriptedModel::new().with_capabilities(window(8_000)), |it, _| it.reply(costing(1)));
     let overflow = || error(ModelErrorKind::ContextOverflow);
     let model = model
+        .fail(overflow())
+        .fail(overflow())
         .fail(overflow())
         .fail(overflow())
         .fail(error(ModelErrorKind::Truncated))
@@ -105,8 +130,8 @@ async fn an_overflow_compacts_from_a_request_that_shrinks_until_it_fits() {
     assert_eq!(reading(&model, "é".repeat(3_900)).await.prompt("Go.").await.unwrap().text, "Done.");
 
     let sizes: Vec<_> =
-        model.requests()[4..8].iter().map(|request| request.bytes.len() / 1000).collect();
-    assert_eq!(sizes, [32, 16, 8, 4]);
+        model.requests()[4..10].iter().map(|request| request.bytes.len() / 1000).collect();
+    assert_eq!(sizes, [32, 33, 29, 16, 8, 4]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -124,6 +149,7 @@ async fn a_failed_empty_or_cancelled_compaction_leaves_the_history_as_it_was() {
     let model = model
         .fail(error(ModelErrorKind::QuotaSpent))
         .say(" ")
+        .say("")
         .say("")
         .reply(costing(1))
         .then(|_| pending())
@@ -168,10 +194,11 @@ async fn an_earlier_summary_reaches_the_next_one_whole() {
     let model = (0..40)
         .fold(model, |model, _| model.reply(costing(1)))
         .reply(costing(9_500))
+        .fail(error(ModelErrorKind::TooLarge))
         .say("All.")
         .say("");
     reading(&model, "x".repeat(2_000)).await.prompt("Go.").await.unwrap();
-    assert!(said(&model.requests()[43].items)[0].contains(facts.trim()));
+    assert!(said(&model.requests()[44].items)[0].contains(facts.trim()));
 }
 
 #[tokio::test(start_paused = true)]
@@ -190,7 +217,7 @@ async fn the_request_shrinks_at_once_when_the_window_is_smaller_than_configured(
     let model = ScriptedModel::new().reply(costing(1)).fail(overflow()).fail(overflow());
     let model = model.say("Read.").say("Done.");
     reading(&model, "x".repeat(40_000)).await.prompt("Go.").await.unwrap();
-    assert!(model.requests()[3].bytes.len() < 21_000);
+    assert!(model.requests()[3].bytes.len() < 22_000);
 }
 
 #[tokio::test(start_paused = true)]

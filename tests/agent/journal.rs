@@ -244,7 +244,7 @@ async fn a_version_1_journal_opens_whole() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_version_1_journal_goes_on_in_version_2() {
+async fn a_version_1_journal_goes_on_in_the_latest() {
     let (copy, model) = (tempfile::NamedTempFile::new().unwrap(), ScriptedModel::new());
     fs::copy(VERSION_1, &copy).unwrap();
     for _ in 0..2 {
@@ -254,7 +254,7 @@ async fn a_version_1_journal_goes_on_in_version_2() {
     }
     let whole = fs::read_to_string(&copy).unwrap();
     let added = whole.strip_prefix(&fs::read_to_string(VERSION_1).unwrap()).unwrap();
-    assert_eq!(added.match_indices(r#""format":2,"#).map(|it| it.0).collect::<Vec<_>>(), [18]);
+    assert_eq!(added.match_indices(r#""format":3,"#).map(|it| it.0).collect::<Vec<_>>(), [18]);
     assert_eq!(Recording::open(&copy).unwrap().timeline().pop().unwrap().handed_back, ["More."]);
 }
 
@@ -276,10 +276,10 @@ fn a_later_format_is_refused_by_name() {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(
         &file,
-        fs::read_to_string(VERSION_1).unwrap().replace(r#""format":1"#, r#""format":3"#),
+        fs::read_to_string(VERSION_1).unwrap().replace(r#""format":1"#, r#""format":4"#),
     )
     .unwrap();
-    assert!(matches!(Recording::open(&file), Err(JournalError::TooNew { format: 3, .. })));
+    assert!(matches!(Recording::open(&file), Err(JournalError::TooNew { format: 4, .. })));
 }
 
 /// Takes this many more records.

@@ -106,7 +106,7 @@ async fn a_reply_that_the_window_has_cut_leads_to_a_compaction() {
         [(8_000, 2_000, true), (8_000, 500, false), (1_000, 9_000, false)]
     {
         let mut cut = ModelError::new(Truncated, "cut");
-        cut.usage = Usage { input_tokens, output_tokens, cached_tokens: 0 };
+        cut.usage = Usage { input_tokens, output_tokens, ..Usage::default() };
         let model = ScriptedModel::new().with_capabilities(window(10_000));
         let model = model.reply(calling(["pay"])).fail(cut).say("Paid once.").say("Done.");
         let outcome = started(agent(&model).tool(saying("pay", "Paid."))).await.prompt("Go.").await;

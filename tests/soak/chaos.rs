@@ -149,7 +149,7 @@ impl Chaos {
             .await;
     }
 
-    /// Holds a request against the promises, and gives the contract that it shows, if it has tools.
+    /// Holds a request against the promises, and gives the contract that it shows, unless it asks for a summary.
     fn inspect(&self, bytes: Vec<u8>) -> Option<String> {
         let state = &mut *self.state.lock();
         let text = std::str::from_utf8(&bytes).unwrap();
@@ -157,6 +157,7 @@ impl Chaos {
             |what: &str| text.rsplit_once(what).map(|(_, rest)| rest.split('.').next().unwrap());
         let seen =
             latest("\"description\":\"contract ").map(|number| format!("contract {number}."));
+        let seen = seen.filter(|_| !text.contains("Write only the summary"));
         let last = &state.last_request;
         if std::mem::take(&mut state.is_retry) {
             assert!(bytes == *last, "a retry differs");
@@ -165,9 +166,9 @@ impl Chaos {
         if seen.is_some() {
             assert_eq!(seen, Some(format!("contract {}.", state.contract)), "a stale catalog");
             assert_eq!(latest("\\nrules "), Some(&*state.rules.to_string()), "stale rules");
-            let grew = bytes.starts_with(&last[..last.len().saturating_sub(2)]);
-            assert!(grew || state.may_be_rewritten, "the prefix was rewritten");
         }
+        let grew = bytes.starts_with(&last[..last.len().saturating_sub(2)]);
+        assert!(grew || state.may_be_rewritten, "the prefix was rewritten");
         state.may_be_rewritten = seen.is_none();
         state.sent.push(hash(&bytes));
         state.last_request = bytes;

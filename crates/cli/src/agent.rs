@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use jiff::ZonedDateTime;
-use turnstep::{HttpModel, Session, SessionBuilder};
+use turnstep::{Budget, HttpModel, Model, Session, SessionBuilder, TurnError};
 use turnstep_config::{Agent, Config, Dirs, Override, SessionFile};
 
 use crate::{
@@ -65,6 +65,9 @@ impl<'a> Plan<'a> {
         let config = config(global)?;
         // A setting that was left out may be why there is no model.
         let model = config.model().inspect_err(|_| config.warnings().iter().for_each(ui::warn))?;
+        if flags.max_cost.is_some() && model.capabilities().price.is_none() {
+            return Err(TurnError::NoPrice(model.name().to_owned()).into());
+        }
         let resumed = flags.resume.as_ref().map(|id| SessionFile::find(config.dirs(), id));
         let file = resumed.transpose()?.unwrap_or_else(|| SessionFile::new(config.dirs()));
         Ok(Self { config, model, file, flags })
@@ -92,7 +95,8 @@ impl<'a> Plan<'a> {
             let builder = console.attach(with_our_prompt(console.agent.session(model)?));
             let builder =
                 flags.max_steps.iter().fold(builder, |it, limit| it.max_steps(limit.get()));
-            let building = builder.id(&file.id).journal(journal).build();
+            let budget = flags.max_cost.into_iter().fold(Budget::default(), Budget::cost);
+            let building = builder.budget(budget).id(&file.id).journal(journal).build();
             work(&console.signals.unless_interrupted(building).await??, &mut console).await
         };
         let outcome = outcome.await;

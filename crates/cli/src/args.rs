@@ -55,7 +55,7 @@ pub(crate) struct GlobalFlags {
     pub(crate) overrides: Vec<String>,
 }
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args, Default, PartialEq)]
 pub(crate) struct SessionFlags {
     /// Go on with a session; `last` is this directory's newest
     #[arg(long, value_name = "ID")]
@@ -63,6 +63,9 @@ pub(crate) struct SessionFlags {
     /// Give up on a turn after this many steps [default: 1000]
     #[arg(long, value_name = "N")]
     pub(crate) max_steps: Option<NonZeroUsize>,
+    /// Give up on a turn once it has cost this many US dollars
+    #[arg(long, value_name = "USD", value_parser = dollars, allow_negative_numbers = true)]
+    pub(crate) max_cost: Option<f64>,
 }
 
 #[derive(clap::Args, Clone, Copy)]
@@ -173,6 +176,11 @@ pub(crate) enum Schema {
     Config,
     /// A line of `run --json`
     Events,
+}
+
+fn dollars(text: &str) -> Result<f64, &'static str> {
+    let dollars = text.trim_start_matches('$').parse().ok();
+    dollars.filter(|it| (1e-9..=1e9).contains(it)).ok_or("expected an amount above 0, such as 0.50")
 }
 
 /// Each level gets its own `-c`. Of a global one, clap would drop those before the command as soon

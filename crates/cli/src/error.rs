@@ -140,6 +140,13 @@ impl From<TurnError> for Error {
             TurnError::Cancelled => return Self::interrupted(),
             TurnError::Journal(error) => return error.into(),
             TurnError::StepLimit(_) => "go on with `--resume last`, or raise `--max-steps`",
+            TurnError::OverBudget(_) => "go on with `--resume last`, or raise `--max-cost`",
+            TurnError::NoPrice(model) => {
+                return Self::usage(failure.message).hint(format!(
+                    "leave out `--max-cost`, or add its dollars a million tokens to the config:\n  \
+                     model_prices.{model:?} = {{ input = 1.0, output = 5.0 }}"
+                ));
+            }
             TurnError::Stuck { .. } => {
                 "mend what that call needs, or name another way; `--resume last` keeps the history"
             }

@@ -12,7 +12,7 @@ mod scripted;
 mod wire;
 
 #[cfg(feature = "http")]
-pub use http::{HttpModel, Provider, ProviderError};
+pub use http::{HttpModel, Provider, ProviderError, ToolChangeMode};
 #[cfg(feature = "testing")]
 pub use scripted::{ScriptedModel, ScriptedRequest};
 pub use wire::Wire;

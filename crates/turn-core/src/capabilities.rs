@@ -1,5 +1,7 @@
 use serde::{Deserialize, Serialize};
 
+use crate::Price;
+
 /// What a model and its provider accept. Start from the default and set what differs.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -26,6 +28,9 @@ pub struct Capabilities {
     /// Whether a reply with nothing in it, right after a tool's result, means that the model is done.
     #[serde(default)]
     pub may_end_silently: bool,
+    /// What its tokens cost, if that is known.
+    #[serde(default)]
+    pub price: Option<Price>,
 }
 
 impl Capabilities {
@@ -50,6 +55,7 @@ impl Default for Capabilities {
             prefers_patches: false,
             binds_reasoning: false,
             may_end_silently: false,
+            price: None,
         }
     }
 }

@@ -1,9 +1,9 @@
-use std::ops::AddAssign;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{ToolCall, ToolResult};
+use crate::{Content, ToolCall, ToolResult, Usage};
 
 /// One entry of a conversation, in no wire's format.
 ///
@@ -20,6 +20,17 @@ pub enum Item {
     Reply(Reply),
     /// One result for each call of the reply just before, in the calls' order.
     Results(Vec<ToolResult>),
+}
+
+impl Item {
+    /// The base64 of each of its images, in order.
+    pub fn images(&self) -> impl Iterator<Item = &Arc<str>> {
+        let results = if let Self::Results(results) = self { &results[..] } else { &[] };
+        results.iter().flat_map(|it| &it.output.content).filter_map(|content| match content {
+            Content::Image { data, .. } => Some(data),
+            Content::Text { .. } => None,
+        })
+    }
 }
 
 /// A reply that the model finished.
@@ -116,25 +127,4 @@ pub struct Native {
     pub origin: String,
     /// What to give back.
     pub data: Value,
-}
-
-/// Tokens spent, as the provider counts them.
-#[derive(
-    Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
-)]
-pub struct Usage {
-    /// All tokens of the request, cached or not.
-    pub input_tokens: u64,
-    /// Those of the input that the provider read from its cache.
-    pub cached_tokens: u64,
-    /// All tokens of the reply, reasoning included.
-    pub output_tokens: u64,
-}
-
-impl AddAssign for Usage {
-    fn add_assign(&mut self, other: Self) {
-        self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
-        self.cached_tokens = self.cached_tokens.saturating_add(other.cached_tokens);
-        self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
-    }
 }

@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod approval;
+mod budget;
 mod call;
 mod capabilities;
 mod environment;
@@ -11,28 +12,35 @@ mod machine;
 mod model;
 mod model_error;
 mod permissions;
+mod price;
 mod secret_name;
 mod secrets;
 mod seen;
 mod tool;
+mod tool_changes;
 mod turn;
+mod usage;
 
 pub use approval::{ApprovalRequest, Approver, Decision, Refusal};
 pub use async_trait::async_trait;
+pub use budget::{Budget, Limit};
 pub use bytes::Bytes;
 pub use call::{CallContext, CallScope, Progress};
 pub use capabilities::Capabilities;
 pub use environment::{Environment, EnvironmentError, Finding, Probe, Readiness};
 pub use extensions::Extensions;
 pub use files::{FileChange, FileChanges};
-pub use item::{Item, Native, Part, Reply, Usage};
+pub use item::{Item, Native, Part, Reply};
 pub use machine::{Access, Exit, FileRead, FileWrite, Machine, MachineError, ShellCommand};
 pub use model::{Delta, Head, Model, Piece, Request};
 pub use model_error::{ModelError, ModelErrorKind};
 pub use permissions::{ApprovalPolicy, Permissions, SandboxMode};
+pub use price::{Price, Usd};
 pub use secret_name::names_a_secret;
 pub use secrets::Secrets;
 pub use seen::{CapturedAt, FileSeen, FileView, FilesSeen};
 pub use tokio_util::sync::CancellationToken;
 pub use tool::{Content, ToolCall, ToolOutput, ToolResult, ToolSpec};
+pub use tool_changes::{ToolAppender, ToolChanges};
 pub use turn::{Cancelled, Turn, TurnBuilder};
+pub use usage::Usage;

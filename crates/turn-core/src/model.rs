@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use serde_json::{Map, Value};
 
-use crate::{Capabilities, Item, ModelError, Reply, Secrets, ToolSpec};
+use crate::{Capabilities, Item, ModelError, Reply, Secrets, ToolAppender, ToolSpec, Usage};
 
 /// A language model behind some wire.
 ///
@@ -44,6 +44,12 @@ pub trait Model: Send + Sync + 'static {
     /// Appends one piece of a request to `out`. The same piece must always give the same bytes.
     /// A request is its head, its items and the tail, joined with nothing between.
     fn encode(&self, piece: Piece<'_>, out: &mut Vec<u8>);
+
+    /// How it encodes a request in which changes to the tools are appended, if it takes those.
+    /// Without one, each change rewrites the head. A model that wraps another should pass it on.
+    fn tool_appender(&self) -> Option<&dyn ToolAppender> {
+        None
+    }
 
     /// Sends `request` once, passes what streams in to `on_delta`, and gives the reply only if the
     /// model finished it. Dropping the future abandons the request.
@@ -130,4 +136,6 @@ pub enum Delta {
     Text(String),
     /// The model's thinking.
     Reasoning(String),
+    /// What the provider has counted so far, which is owed even if the reply is abandoned.
+    Usage(Usage),
 }

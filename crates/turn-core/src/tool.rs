@@ -93,8 +93,8 @@ pub enum Content {
     Image {
         /// Its type, such as `image/png`.
         media_type: String,
-        /// Its bytes in base64.
-        data: String,
+        /// Its bytes in base64, which the history, the requests and the journal share.
+        data: Arc<str>,
     },
 }
 

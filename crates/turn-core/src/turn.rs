@@ -11,7 +11,7 @@ use futures::future::{Either, select};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    ApprovalRequest, Approver, Capabilities, Environment, Extensions, Permissions, Secrets,
+    ApprovalRequest, Approver, Budget, Capabilities, Environment, Extensions, Permissions, Secrets,
 };
 
 /// What the user agreed to, frozen from their input to the final answer.
@@ -71,6 +71,11 @@ impl Turn {
     /// The permission baseline.
     pub fn permissions(&self) -> &Permissions {
         &self.baseline.permissions
+    }
+
+    /// How much it may spend.
+    pub fn budget(&self) -> &Budget {
+        &self.baseline.budget
     }
 
     /// What the user has allowed for the rest of this turn.
@@ -137,6 +142,7 @@ pub struct TurnBuilder {
     capabilities: Capabilities,
     environments: Vec<(Arc<dyn Environment>, PathBuf)>,
     permissions: Permissions,
+    budget: Budget,
     approver: Option<Arc<dyn Approver>>,
     data: Extensions,
     cancellation: CancellationToken,
@@ -168,6 +174,11 @@ impl TurnBuilder {
     /// Sets the permission baseline.
     pub fn permissions(self, permissions: Permissions) -> Self {
         Self { permissions, ..self }
+    }
+
+    /// Sets how much the Turn may spend.
+    pub fn budget(self, budget: Budget) -> Self {
+        Self { budget, ..self }
     }
 
     /// Sets who is asked for approval. With nobody, a call that needs it is refused.

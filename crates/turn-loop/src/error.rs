@@ -1,7 +1,7 @@
 use std::fmt;
 
 use step_capture::CaptureError;
-use turn_core::{Cancelled, ModelError};
+use turn_core::{Cancelled, Limit, ModelError};
 
 use crate::{journal::JournalError, state::State};
 
@@ -33,6 +33,12 @@ pub enum TurnError {
     /// The model had not answered after this many Steps.
     #[error("the turn reached its limit of {0} steps without an answer")]
     StepLimit(usize),
+    /// It reached this limit of its [`Budget`](turn_core::Budget). All that was done stays in the history.
+    #[error("the turn reached its budget of {0} without an answer")]
+    OverBudget(Limit),
+    /// Its budget limits the cost, and this model has no known price. Nothing was sent.
+    #[error("the cost cannot be limited, since no price is known for the model `{0}`")]
+    NoPrice(String),
     /// The model went on repeating calls that failed in the same way, though it was warned.
     #[error("the model kept repeating a call of `{tool}` that fails: {output}")]
     Stuck {

@@ -55,7 +55,7 @@ pub enum Event {
     },
     /// The model finished a reply.
     Replied {
-        /// What it cost.
+        /// What its Step cost, failed attempts included.
         usage: Usage,
     },
     /// A call is about to be checked and run.
@@ -112,9 +112,14 @@ pub enum Event {
     TurnFailed {
         /// The error and its causes.
         error: String,
+        /// What the whole turn cost.
+        usage: Usage,
     },
     /// The turn was cancelled.
-    TurnCancelled,
+    TurnCancelled {
+        /// What the whole turn cost.
+        usage: Usage,
+    },
 }
 
 impl Event {
@@ -146,13 +151,11 @@ impl Event {
         })
     }
 
-    pub(crate) fn ending(outcome: &Result<Answer, TurnError>) -> Self {
+    pub(crate) fn ending(outcome: &Result<Answer, TurnError>, usage: Usage) -> Self {
         match outcome {
-            Ok(Answer { text, usage }) => {
-                Self::TurnCompleted { answer: text.clone(), usage: *usage }
-            }
-            Err(TurnError::Cancelled) => Self::TurnCancelled,
-            Err(error) => Self::TurnFailed { error: error.in_full() },
+            Ok(answer) => Self::TurnCompleted { answer: answer.text.clone(), usage },
+            Err(TurnError::Cancelled) => Self::TurnCancelled { usage },
+            Err(error) => Self::TurnFailed { error: error.in_full(), usage },
         }
     }
 }

@@ -28,7 +28,7 @@ pub(crate) fn event(event: &mut Event, secrets: &Secrets) {
         | Event::CallProgress { message: Some(text), .. }
         | Event::Compacted { summary: text }
         | Event::TurnCompleted { answer: text, .. }
-        | Event::TurnFailed { error: text } => secrets.redact(text),
+        | Event::TurnFailed { error: text, .. } => secrets.redact(text),
         // These hold no text, or only a Step's.
         Event::TurnStarted { .. }
         | Event::StepStarted { .. }
@@ -39,6 +39,6 @@ pub(crate) fn event(event: &mut Event, secrets: &Secrets) {
         | Event::CallFinished { .. }
         | Event::Compacting
         | Event::HandedBack { .. }
-        | Event::TurnCancelled => {}
+        | Event::TurnCancelled { .. } => {}
     }
 }

@@ -53,7 +53,7 @@ pub enum Record {
         /// When.
         at: u64,
     },
-    /// The model gave a reply that cannot be used, and is no part of the history.
+    /// The model's reply cannot be used or was not finished, and is no part of the history.
     Lapsed {
         /// What was wrong with it.
         reason: String,
@@ -89,7 +89,7 @@ pub enum Record {
     },
     /// The history was replaced.
     Compacted {
-        /// The new history.
+        /// The new history. A result with no content stands for that call's in the old one.
         items: Vec<Item>,
         /// When.
         at: u64,
@@ -127,6 +127,8 @@ pub enum Suspect {
     Input(usize),
     /// News of the world, which is then stated anew, or a summary.
     World(usize),
+    /// The form in which changes to the tools are appended. They rewrite the head instead.
+    ToolChanges,
 }
 
 /// One Step, as what differs from the Step before. Read it through a [`Recording`](crate::journal::Recording).
@@ -172,8 +174,35 @@ pub struct StepRecord {
     /// The size of what comes before the history in its request.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) head_bytes: Option<usize>,
+    /// The size of what comes after it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) tail_bytes: Option<usize>,
+    /// Whether its request has the changes to the tools in the conversation.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) appends_tools: bool,
+    /// Its request's bytes, without the images.
     pub(crate) request: Vec<Piece>,
+    /// How many images are just where they were in the request before.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) kept_images: usize,
+    /// Each other image's offset in those bytes, and its place among the history's images.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) images: Vec<(usize, usize)>,
     pub(crate) sha256: String,
+}
+
+impl StepRecord {
+    /// How many bytes its request starts with that the one before did, and how many it has.
+    pub(crate) fn shared_and_size(&self) -> (usize, usize) {
+        let shared =
+            if let Some(Piece::Copy(0, length)) = self.request.first() { *length } else { 0 };
+        let lengths = self.request.iter().map(|piece| match piece {
+            Piece::Text(text) => text.len(),
+            Piece::Copy(_, length) => *length,
+            Piece::Binary { bytes } => bytes.len(),
+        });
+        (shared, lengths.fold(0, usize::saturating_add))
+    }
 }
 
 /// A part of a request's bytes.
@@ -188,8 +217,8 @@ pub(crate) enum Piece {
     },
 }
 
-fn is_default(flag: &bool) -> bool {
-    !flag
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 pub(crate) fn now() -> u64 {

@@ -64,7 +64,7 @@ impl Player {
         // Each Step builds on the one before, so all are applied even after a difference.
         for record in records {
             let shown = found.is_empty().then_some(events);
-            let request = match &record {
+            let is_a_step = match &record {
                 Record::TurnEnded { error, .. } => {
                     outcome = error.clone().map(TurnError::NotRecorded).map_or(Ok(()), Err);
                     continue;
@@ -73,18 +73,21 @@ impl Player {
                     if state.get().step.as_ref().is_some_and(|it| !it.is_summary) =>
                 {
                     shown.into_iter().for_each(|events| stream(&reply.parts, events));
-                    None
+                    false
                 }
-                Record::Step(step) => Some(self.requests.apply(step)?).filter(|_| !step.is_summary),
-                _ => None,
+                Record::Step(step) => !step.is_summary,
+                _ => false,
             };
-            state.commit(record, shown);
-            if let Some(request) = request.filter(|_| found.is_empty()) {
-                let state = state.get();
+            state.commit(record.clone(), shown);
+            let state = state.get();
+            self.requests.follow(&record, &state)?;
+            if is_a_step && found.is_empty() {
                 step = state.steps;
                 found = match state.told.setup.is_empty() {
                     false => diff_of_setups(&state.told.setup, &present),
-                    true => diff_without_setup(&state, request, settings, turn, tools),
+                    true => {
+                        diff_without_setup(&state, &self.requests.to_vec(), settings, turn, tools)
+                    }
                 };
             }
         }

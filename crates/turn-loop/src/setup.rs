@@ -10,12 +10,13 @@ use turn_core::{Model, Secrets, ToolSpec};
 pub(crate) type Setup = BTreeMap<String, String>;
 
 pub(crate) const SYSTEM: &str = "system";
+pub(crate) const SETTINGS: &str = "settings";
 
 pub(crate) fn of(system: &str, model: &dyn Model, tools: &[Tool], secrets: &Secrets) -> Setup {
     let settings = sorted(model.settings().into());
     let tools = tools.iter().map(|tool| entry(tool.name(), tool.spec(), tool.is_builtin()));
     let mut setup: Setup = tools.collect();
-    setup.extend([(SYSTEM.to_owned(), system.to_owned()), ("settings".to_owned(), settings)]);
+    setup.extend([(SYSTEM.to_owned(), system.to_owned()), (SETTINGS.to_owned(), settings)]);
     setup.values_mut().for_each(|text| secrets.redact(text));
     setup
 }

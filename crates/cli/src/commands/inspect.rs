@@ -4,7 +4,10 @@ use std::io::{self, Write};
 
 use jiff::{Timestamp, tz::TimeZone};
 use serde_json::json;
-use turnstep::journal::{CallSummary, Difference, Record, Recording, StepSummary};
+use turnstep::{
+    Usage,
+    journal::{CallSummary, Difference, Record, Recording, StepSummary},
+};
 use turnstep_config::{Dirs, SessionFile};
 
 use crate::{
@@ -47,13 +50,18 @@ pub(super) fn sessions(dirs: &Dirs, format: Format) -> Result {
 
 pub(super) fn show(dirs: &Dirs, id: &str, format: Format) -> Result {
     let recording = open(dirs, id)?;
+    let turns = recording.timeline();
+    let usage: Usage = turns.iter().map(|turn| turn.usage).sum();
     if format.json {
-        return Ok(print_json(&json!({ "id": recording.id(), "turns": recording.timeline() }))?);
+        return Ok(print_json(&json!({ "id": recording.id(), "usage": usage, "turns": turns }))?);
     }
-    print(BOLD, format!("session {}", recording.id()))?;
-    for (number, turn) in (1..).zip(recording.timeline()) {
+    print(BOLD, format!("session {}: {}", recording.id(), ui::tokens(usage)))?;
+    for (number, turn) in (1..).zip(turns) {
         let (model, began, took) = (&turn.model, clock(turn.at), took(turn.duration_ms));
-        print(BOLD, format!("\nturn {number}: {model}, {began}, {took}"))?;
+        print(
+            BOLD,
+            format!("\nturn {number}: {model}, {began}, {}, {took}", ui::tokens(turn.usage)),
+        )?;
         turn.steps.iter().try_for_each(show_step)?;
         for input in &turn.handed_back {
             print(WARN, format!("  handed back: {}", brief(input, WIDTH)))?;
@@ -70,6 +78,7 @@ fn show_step(step: &StepSummary) -> io::Result<()> {
     let (number, tokens, took) = (step.number, ui::tokens(step.usage), took(step.duration_ms));
     print(ACCENT, format!("  step {number}{purpose}: {tokens}, {took}"))?;
     let line = |style, label: &str, text: &str| print(style, format!("    {label:6} {text}"));
+    step.cache_miss.iter().try_for_each(|why| line(WARN, "cache", &why.to_string()))?;
     if !step.changes.is_empty() {
         line(DIM, "world", &ui::changes(&step.changes))?;
     }
@@ -117,7 +126,7 @@ pub(super) fn diff(dirs: &Dirs, id: &str, (from, to): (u64, u64), format: Format
     }
     let steps = recording.timeline().into_iter().flat_map(|turn| turn.steps);
     for step in steps.filter(|step| step.is_summary && [from, to].contains(&step.number)) {
-        let note = "asked for a summary, and carried neither its world nor its tools";
+        let note = "asked for a summary, and has the world and tools of the step before";
         print(DIM, format!("step {} {note}", step.number))?;
     }
     if differences.is_empty() {

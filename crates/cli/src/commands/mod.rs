@@ -23,12 +23,15 @@ pub(crate) async fn run(Args { command, session: outer, global }: Args) -> Resul
     let config = || agent::config_with_plugins(&global);
     match command {
         Command::Run { prompt, json, session } => {
-            let (resume, max_steps) =
-                (session.resume.or(outer.resume), session.max_steps.or(outer.max_steps));
-            run::run(&global, &SessionFlags { resume, max_steps }, prompt, json).await
+            let session = SessionFlags {
+                resume: session.resume.or(outer.resume),
+                max_steps: session.max_steps.or(outer.max_steps),
+                max_cost: session.max_cost.or(outer.max_cost),
+            };
+            run::run(&global, &session, prompt, json).await
         }
-        _ if outer.resume.is_some() || outer.max_steps.is_some() => {
-            Err(Error::usage("this command takes neither `--resume` nor `--max-steps`")
+        _ if outer != SessionFlags::default() => {
+            Err(Error::usage("this command takes no `--resume`, `--max-steps` or `--max-cost`")
                 .hint("they go with `run`, or with no command"))
         }
         Command::Demo => demo::run().await,

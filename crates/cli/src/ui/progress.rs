@@ -94,7 +94,12 @@ impl Progress {
                 self.note(ACCENT, "compacting the history");
             }
             Event::Compacted { .. } => self.note(ACCENT, "the history is now a summary"),
-            Event::Replied { .. } | Event::TurnFailed { .. } | Event::TurnCancelled => {
+            Event::TurnFailed { usage, .. } | Event::TurnCancelled { usage }
+                if usage.tokens() > 0 =>
+            {
+                self.note(DIM, &tokens(usage));
+            }
+            Event::Replied { .. } | Event::TurnFailed { .. } | Event::TurnCancelled { .. } => {
                 self.end_line();
             }
             _ => {}
@@ -160,6 +165,12 @@ pub(crate) fn changes(changes: &[Change]) -> String {
     named.chain(rest).collect::<Vec<_>>().join(", ")
 }
 
-pub(crate) fn tokens(Usage { input_tokens, cached_tokens, output_tokens }: Usage) -> String {
-    format!("{input_tokens} tokens in ({cached_tokens} cached), {output_tokens} out")
+pub(crate) fn tokens(usage: Usage) -> String {
+    let Usage { input_tokens, output_tokens, cost_usd, .. } = usage;
+    let (cached, cost) =
+        ((100.0 * usage.cached_share()).floor(), cost_usd.map(|it| format!(", {it}")));
+    format!(
+        "{input_tokens} tokens in ({cached}% cached), {output_tokens} out{}",
+        cost.unwrap_or_default()
+    )
 }

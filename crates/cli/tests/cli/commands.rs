@@ -67,10 +67,11 @@ fn help() {
       help         Print this message or the help of the given subcommand(s)
 
     Options:
-          --resume <ID>    Go on with a session; `last` is this directory's newest
-          --max-steps <N>  Give up on a turn after this many steps [default: 1000]
-      -h, --help           Print help (see more with '--help')
-      -V, --version        Print version
+          --resume <ID>     Go on with a session; `last` is this directory's newest
+          --max-steps <N>   Give up on a turn after this many steps [default: 1000]
+          --max-cost <USD>  Give up on a turn once it has cost this many US dollars
+      -h, --help            Print help (see more with '--help')
+      -V, --version         Print version
 
     Everywhere:
       -C <DIR>                   Work in this directory
@@ -107,7 +108,7 @@ fn bad_usage() {
     assert_snapshot!(bench.run(&["--resume", "last", "step"]), @"
     $ turnstep --resume last step
     [stderr]
-    error: this command takes neither `--resume` nor `--max-steps`
+    error: this command takes no `--resume`, `--max-steps` or `--max-cost`
     hint: they go with `run`, or with no command
     [exit 2]
     ");

@@ -49,15 +49,16 @@ fn show() {
     let bench = recorded();
     assert_snapshot!(bench.run(&["show", "last"]), @"
     $ turnstep show last
-    session [ID]
+    session [ID]: 20 tokens in (0% cached), 10 out
 
-    turn 1: scripted, [TIME], N ms
-      step 1: 10 tokens in (0 cached), 5 out, N ms
+    turn 1: scripted, [TIME], 20 tokens in (0% cached), 10 out, N ms
+      step 1: 10 tokens in (0% cached), 5 out, N ms
         world  added environment local, added permissions, added note date, added server bank, added instructions [ROOT]/home/AGENTS.md
         user   Switch to cents
         call   mcp__bank__reprice {}
         result Done. (N ms)
-      step 2: 10 tokens in (0 cached), 5 out, N ms
+      step 2: 10 tokens in (0% cached), 5 out, N ms
+        cache  rewritten, as the tools changed and that was not appended
         world  changed instructions [ROOT]/home/AGENTS.md, changed tool mcp__bank__transfer
         retry  127.0.0.1:PORT ended its stream before the reply was finished
         model  Switched.
@@ -65,7 +66,7 @@ fn show() {
     ");
     assert_snapshot!(bench.run(&["show", "last", "--json"]), @r#"
     $ turnstep show last --json
-    {"id":"[ID]","turns":[{"at":N,"duration_ms":N,"error":null,"model":"scripted","steps":[{"at":N,"calls":[{"arguments":"{}","at":N,"duration_ms":N,"id":"call_1_1","is_error":false,"name":"mcp__bank__reprice","output":"Done."}],"changes":[{"change":"added","kind":"environment","name":"local"},{"change":"added","kind":"permissions","name":""},{"change":"added","kind":"note","name":"date"},{"change":"added","kind":"server","name":"bank"},{"change":"added","kind":"instructions","name":"[ROOT]/home/AGENTS.md"}],"duration_ms":N,"input":["Switch to cents"],"is_summary":false,"number":1,"retries":[],"sha256":"[DIGEST]","text":"","usage":{"cached_tokens":0,"input_tokens":10,"output_tokens":5}},{"at":N,"calls":[],"changes":[{"change":"changed","kind":"instructions","name":"[ROOT]/home/AGENTS.md"},{"change":"changed","kind":"tool","name":"mcp__bank__transfer"}],"duration_ms":N,"input":[],"is_summary":false,"number":2,"retries":["127.0.0.1:PORT ended its stream before the reply was finished"],"sha256":"[DIGEST]","text":"Switched.","usage":{"cached_tokens":0,"input_tokens":10,"output_tokens":5}}]}]}
+    {"id":"[ID]","turns":[{"at":N,"duration_ms":N,"error":null,"model":"scripted","steps":[{"at":N,"calls":[{"arguments":"{}","at":N,"duration_ms":N,"id":"call_1_1","is_error":false,"name":"mcp__bank__reprice","output":"Done."}],"changes":[{"change":"added","kind":"environment","name":"local"},{"change":"added","kind":"permissions","name":""},{"change":"added","kind":"note","name":"date"},{"change":"added","kind":"server","name":"bank"},{"change":"added","kind":"instructions","name":"[ROOT]/home/AGENTS.md"}],"duration_ms":N,"input":["Switch to cents"],"is_summary":false,"number":1,"retries":[],"sha256":"[DIGEST]","text":"","usage":{"cache_write_tokens":0,"cached_tokens":0,"input_tokens":10,"output_tokens":5}},{"at":N,"cache_miss":"tools","calls":[],"changes":[{"change":"changed","kind":"instructions","name":"[ROOT]/home/AGENTS.md"},{"change":"changed","kind":"tool","name":"mcp__bank__transfer"}],"duration_ms":N,"input":[],"is_summary":false,"number":2,"retries":["127.0.0.1:PORT ended its stream before the reply was finished"],"sha256":"[DIGEST]","text":"Switched.","usage":{"cache_write_tokens":0,"cached_tokens":0,"input_tokens":10,"output_tokens":5}}],"usage":{"cache_write_tokens":0,"cached_tokens":0,"input_tokens":20,"output_tokens":10}}],"usage":{"cache_write_tokens":0,"cached_tokens":0,"input_tokens":20,"output_tokens":10}}
     [exit 0]
     "#);
     assert_snapshot!(bench.run(&["show", "last", "--request", "3"]), @"

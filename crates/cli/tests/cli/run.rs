@@ -40,13 +40,13 @@ fn json_is_one_event_a_line_and_fits_its_schema() {
     {"type":"text","text":"Hm"}
     {"type":"withdrawn"}
     {"type":"retrying","reason":"127.0.0.1:PORT ended its stream before the reply was finished","pause_ms":N}
-    {"type":"replied","usage":{"input_tokens":10,"cached_tokens":0,"output_tokens":5}}
+    {"type":"replied","usage":{"input_tokens":10,"cached_tokens":0,"cache_write_tokens":0,"output_tokens":5}}
     {"type":"call_started","id":"call_2_1","name":"read_file","arguments":"{\"path\":\"a.txt\"}"}
     {"type":"call_finished","id":"call_2_1","name":"read_file","output":"One line.\n","is_error":false}
     {"type":"step_started","step":2,"input":[],"changes":[]}
     {"type":"text","text":"It has one line."}
-    {"type":"replied","usage":{"input_tokens":10,"cached_tokens":0,"output_tokens":5}}
-    {"type":"turn_completed","answer":"It has one line.","usage":{"input_tokens":20,"cached_tokens":0,"output_tokens":10}}
+    {"type":"replied","usage":{"input_tokens":10,"cached_tokens":0,"cache_write_tokens":0,"output_tokens":5}}
+    {"type":"turn_completed","answer":"It has one line.","usage":{"input_tokens":20,"cached_tokens":0,"cache_write_tokens":0,"output_tokens":10}}
     [stderr]
     warning: [ROOT]/home/config.toml:5: unknown key `theme` is ignored
     [exit 0]
@@ -200,7 +200,7 @@ fn a_signal_gives_130_and_leaves_no_child() {
         $ turnstep run --json Wait
         {"type":"call_progress","id":"call_1_1","message":"hanging","done":0.0,"total":null}
         {"type":"call_finished","id":"call_1_1","name":"mcp__bank__hang","output":"The turn was cancelled while the call ran, so its outcome is unknown. Check what it did before you repeat it.","is_error":true}
-        {"type":"turn_cancelled"}
+        {"type":"turn_cancelled","usage":{"input_tokens":10,"cached_tokens":0,"cache_write_tokens":0,"output_tokens":5}}
         [stderr]
         interrupted
         [exit 130]
@@ -287,30 +287,30 @@ fn a_repair_and_a_reply_of_no_use_are_told_and_shown() {
         ]);
         let (run, show) = (bench.run(&["run", "Read"]), bench.run(&["show", "last"]));
         allow_duplicates! { assert_snapshot!(format!("{run}{show}"), @r#"
-    $ turnstep run Read
-    Done.
-    [stderr]
-    warning: the reply has no words and no call; the model is told, and asked again
-    warning: set aside the result of `read_file {"path":"page.txt"}`, and told the model so: 127.0.0.1:PORT answered 400 Bad Request: It breaks the content policy.
-    [exit 0]
-    $ turnstep show last
-    session [ID]
+        $ turnstep run Read
+        Done.
+        [stderr]
+        warning: the reply has no words and no call; the model is told, and asked again
+        warning: set aside the result of `read_file {"path":"page.txt"}`, and told the model so: 127.0.0.1:PORT answered 400 Bad Request: It breaks the content policy.
+        [exit 0]
+        $ turnstep show last
+        session [ID]: 30 tokens in (0% cached), 15 out
 
-    turn 1: scripted, [TIME], N ms
-      step 1: 10 tokens in (0 cached), 5 out, unfinished
-        world  added environment local, added permissions, added note date
-        user   Read
-        failed the reply has no words and no call
-      step 2: 10 tokens in (0 cached), 5 out, N ms
-        call   read_file {"path":"page.txt"}
-        result FLAGGED (N ms)
-      step 3: 0 tokens in (0 cached), 0 out, unfinished
-        failed 127.0.0.1:PORT answered 400 Bad Request: It breaks the content policy.
-      step 4: 10 tokens in (0 cached), 5 out, N ms
-        repair without the result of `read_file {"path":"page.txt"}`
-        model  Done.
-    [exit 0]
-    "#); }
+        turn 1: scripted, [TIME], 30 tokens in (0% cached), 15 out, N ms
+          step 1: 10 tokens in (0% cached), 5 out, unfinished
+            world  added environment local, added permissions, added note date
+            user   Read
+            failed the reply has no words and no call
+          step 2: 10 tokens in (0% cached), 5 out, N ms
+            call   read_file {"path":"page.txt"}
+            result FLAGGED (N ms)
+          step 3: 0 tokens in (0% cached), 0 out, unfinished
+            failed 127.0.0.1:PORT answered 400 Bad Request: It breaks the content policy.
+          step 4: 10 tokens in (0% cached), 5 out, N ms
+            repair without the result of `read_file {"path":"page.txt"}`
+            model  Done.
+        [exit 0]
+        "#); }
         bench.model.request(4).assert_well_formed();
         assert!(!bench.model.request(4).has("FLAGGED"));
     }

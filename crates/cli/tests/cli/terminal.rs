@@ -98,6 +98,7 @@ fn step_and_compact() {
         say(" "),
         say(" "),
         say(" "),
+        say(" "),
         say("A summary."),
         say("Yes."),
     ]);
@@ -109,7 +110,7 @@ fn step_and_compact() {
     terminal.enter("/compact").expect("could not be compacted").expect("keeps the history");
     terminal.enter("/compact").expect("the history is now a summary");
     terminal.enter("Sure?").expect("Yes.");
-    let request = bench.model.request(6);
+    let request = bench.model.request(7);
     assert!(["The task", "A summary.", "with dots"].iter().all(|text| request.has(text)));
     assert!(!request.has("A long story."));
     let diff = bench.run(&["diff", "last", "1", "2"]).to_string();

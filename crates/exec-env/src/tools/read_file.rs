@@ -40,7 +40,7 @@ async fn run(Arguments { path: name, offset, limit }: Arguments, env: CallEnviro
     let capabilities = env.context.turn().capabilities();
     let output = match image_type(&bytes) {
         Some(media_type) if capabilities.images => {
-            let (media_type, data) = (media_type.to_owned(), BASE64_STANDARD.encode(&bytes));
+            let (media_type, data) = (media_type.to_owned(), BASE64_STANDARD.encode(&bytes).into());
             ToolOutput { content: vec![Content::Image { media_type, data }], is_error: false }
         }
         Some(_) => ToolOutput::text(format!("{name} is an image, which this model cannot see.")),

@@ -55,7 +55,7 @@ async fn images_are_shown_and_other_binaries_named(mut bench: Bench) {
     bench.put("a.out", b"\x7fELF\0");
     let output = bench.reply(&[("read_file", json!({ "path": "a.png" }))]).await.remove(0);
     let media_type = "image/png".to_owned();
-    assert_eq!(output.content, [Content::Image { media_type, data }]);
+    assert_eq!(output.content, [Content::Image { media_type, data: data.into() }]);
     assert_eq!(bench.read("a.out").await.unwrap(), "a.out is a binary file of 5 bytes.");
     assert_fails(bench.edit("a.out", "ELF", "elf").await, "it is a binary file");
 

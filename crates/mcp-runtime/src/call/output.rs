@@ -34,7 +34,7 @@ pub(crate) fn of_resource(resource: ResourceContents) -> Vec<Content> {
             match mime_type.unwrap_or_else(|| "binary data".to_owned()) {
                 media_type if media_type.starts_with("image/") => vec![
                     Content::text(format!("[resource {uri}]")),
-                    Content::Image { media_type, data: blob },
+                    Content::Image { media_type, data: blob.into() },
                 ],
                 kind => vec![unshown(&format!("resource {uri}: {kind}"), &blob)],
             }
@@ -46,7 +46,9 @@ pub(crate) fn of_resource(resource: ResourceContents) -> Vec<Content> {
 fn of_block(block: ContentBlock) -> Vec<Content> {
     vec![match block {
         ContentBlock::Text(block) => Content::text(block.text),
-        ContentBlock::Image(it) => Content::Image { media_type: it.mime_type, data: it.data },
+        ContentBlock::Image(it) => {
+            Content::Image { media_type: it.mime_type, data: it.data.into() }
+        }
         ContentBlock::Audio(block) => unshown(&block.mime_type, &block.data),
         ContentBlock::Resource(block) => return of_resource(block.resource),
         ContentBlock::ResourceLink(link) => {

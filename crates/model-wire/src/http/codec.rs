@@ -1,10 +1,11 @@
 use serde_json::{Map, Value};
-use turn_core::{Capabilities, Head, Item, ModelError, Native};
+use turn_core::{Capabilities, Head, Item, ModelError, Native, Request, ToolChanges, ToolSpec};
 
 use super::{
-    Provider, ProviderError,
+    Provider, ProviderError, ToolChangeMode,
     draft::Draft,
     json::{List, Object},
+    known::{Fact, Known},
     legal,
 };
 use crate::Wire;
@@ -25,6 +26,35 @@ pub(super) trait Codec: Sync {
 
     /// A decoder for one answer.
     fn decoder(&self, settings: &Settings) -> Box<dyn Decoder>;
+
+    /// Its form for changes to the tools, if it has one.
+    fn appending(&self) -> Option<&dyn Appending> {
+        None
+    }
+}
+
+/// One wire's half of a [`ToolAppender`](turn_core::ToolAppender).
+pub(super) trait Appending: Sync {
+    fn head(&self, settings: &Settings, head: Head<'_>, out: &mut Vec<u8>);
+
+    /// `is_last` says whether they end the conversation.
+    fn changes(
+        &self,
+        settings: &Settings,
+        changes: &ToolChanges<'_>,
+        is_last: bool,
+        list: &mut List<'_>,
+    );
+
+    /// The `tool_choice` that leaves the model only these tools, where that keeps the cache.
+    fn choice(&self, _: &Settings, _callable: &[ToolSpec]) -> Option<Value> {
+        None
+    }
+
+    /// The header that `request` needs, if it is of this form.
+    fn header(&self, _: &Request) -> Option<(&'static str, &'static str)> {
+        None
+    }
 }
 
 /// The codec for `wire`, if its feature is on.
@@ -77,8 +107,8 @@ pub(super) struct Settings {
     pub(super) origin: String,
     pub(super) capabilities: Capabilities,
     pub(super) options: Map<String, Value>,
-    /// Whether each reply must go back with a `reasoning_content`, even one that had none.
-    pub(super) needs_reasoning: bool,
+    pub(super) known: Known,
+    pub(super) appends_tools: bool,
     sends_cache_key: bool,
 }
 
@@ -108,23 +138,27 @@ impl Settings {
             };
             options.insert(key.to_owned(), value);
         }
-        // OpenRouter names Claude so, and caches for it only if it is asked to.
-        if *wire != Wire::Messages && model.trim_start_matches('~').starts_with("anthropic/") {
+        let known = Known::of(model, host);
+        if known.has(Fact::CachesOnlyIfMarked) {
             options.insert("cache_control".to_owned(), serde_json::json!({ "type": "ephemeral" }));
         }
         options.extend(extra_body.clone());
         options.retain(|_, value| !value.is_null());
-        // Some servers that speak Chat refuse a key that they do not know.
         let takes_cache_key = match wire {
             Wire::Responses => true,
-            Wire::Chat => host == "api.openai.com",
+            Wire::Chat => known.has(Fact::TakesCacheKey),
             Wire::Messages => false,
+        };
+        let appends_tools = match provider.tool_changes {
+            Some(mode) => mode == ToolChangeMode::Append,
+            None => known.has(Fact::AppendsTools(*wire)),
         };
         Ok(Self {
             origin: format!("{wire}/{model}"),
             capabilities: capabilities.clone(),
             options,
-            needs_reasoning: host == "api.deepseek.com",
+            known,
+            appends_tools,
             sends_cache_key: takes_cache_key && !extra_body.contains_key("prompt_cache_key"),
         })
     }
@@ -143,6 +177,12 @@ impl Settings {
             body.field("prompt_cache_key", &legal::name(key));
         }
         body
+    }
+
+    /// The mark for a place that should be cached besides the request's end. It copies the mark at
+    /// the top, because none may last longer than an earlier one.
+    pub(super) fn cache_mark(&self) -> Option<&Value> {
+        self.options.get("cache_control")
     }
 
     /// The data of `native`, if this model gave it.

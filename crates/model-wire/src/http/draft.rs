@@ -1,7 +1,7 @@
 use std::collections::HashSet;
 
 use serde_json::Value;
-use turn_core::{Delta, ModelError, ModelErrorKind, Native, Part, Reply, Secrets};
+use turn_core::{Delta, ModelError, ModelErrorKind, Native, Part, Reply, Secrets, Usage};
 
 use super::{
     failure,
@@ -58,6 +58,13 @@ impl<'a> Draft<'a> {
     pub(super) fn count(&mut self, bytes: usize) -> Result<(), ModelError> {
         self.size += bytes;
         Self::check_size(self.size)
+    }
+
+    /// Takes the provider's count so far, and passes it on.
+    pub(super) fn count_tokens(&mut self, usage: Usage) {
+        if std::mem::replace(&mut self.reply.usage, usage) != usage {
+            (self.on_delta)(Delta::Usage(usage));
+        }
     }
 
     /// Fails if a reply may not hold `bytes`.

@@ -10,7 +10,7 @@ use turn_core::{ModelError, Request, Secrets};
 use url::{Host, Position, Url};
 use webpki_root_certs::TLS_SERVER_ROOT_CERTS;
 
-use super::{Provider, ProviderError, failure};
+use super::{Provider, ProviderError, failure, provider::LOCAL_PORTS};
 use crate::Wire;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -45,6 +45,22 @@ impl Endpoint {
         let mut other = self.clone();
         other.url.set_path(&format!("{}{path}", self.root));
         other
+    }
+
+    /// The same, with one more entry in the list that a header holds.
+    pub(super) fn adding(&self, (name, entry): (&'static str, &'static str)) -> Self {
+        let mut other = self.clone();
+        let given = self.headers.get(name).map(HeaderValue::as_bytes);
+        let list = given.into_iter().chain([entry.as_bytes()]).collect::<Vec<_>>().join(&b',');
+        other
+            .headers
+            .extend(HeaderValue::from_bytes(&list).map(|it| (HeaderName::from_static(name), it)));
+        other
+    }
+
+    /// Whether this is where one of the built-in local providers listens.
+    pub(super) fn is_a_local_providers(&self) -> bool {
+        is_local(&self.url) && LOCAL_PORTS.iter().any(|(_, port)| self.url.port() == Some(*port))
     }
 
     /// No hosted provider is on this machine, or goes without TLS.

@@ -1,6 +1,7 @@
 //! Writes JSON that stays open between pieces, and reads events.
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use turn_core::ModelError;
 
 use super::{failure, legal};
@@ -26,19 +27,24 @@ impl<'a> Object<'a> {
         List::new(self.0.out, true)
     }
 
-    /// Opens `messages`, with the system prompt as the first.
-    pub(super) fn open_messages(self, system: &str) {
+    /// Opens the last field, with `first` ahead of the conversation's own items.
+    pub(super) fn open_list_with(self, key: &str, first: impl IntoIterator<Item: Serialize>) {
+        let mut list = self.open_list(key);
+        first.into_iter().for_each(|item| list.push(&item));
+        // The first item cannot know that a message came before it.
+        list.out.extend((!list.empty).then_some(b','));
+    }
+
+    /// Opens `messages`, with the system prompt as the first. Only a part can carry a `mark`.
+    pub(super) fn open_messages(self, system: &str, mark: Option<&Value>) {
         #[derive(Serialize)]
         #[serde(tag = "role", rename = "system")]
-        struct System<'a> {
-            content: &'a str,
+        struct System {
+            content: Value,
         }
-        let mut list = self.open_list("messages");
-        if !legal::is_blank(system) {
-            list.push(&System { content: system });
-            // The first item cannot know that a message came before it.
-            list.out.push(b',');
-        }
+        let marked = |mark| json!([{ "type": "text", "text": system, "cache_control": mark }]);
+        let first = (!legal::is_blank(system)).then(|| mark.map_or(system.into(), marked));
+        self.open_list_with("messages", first.map(|content| System { content }));
     }
 
     fn key(&mut self, key: &str) {
@@ -64,6 +70,13 @@ impl<'a> List<'a> {
         }
         write(self.out, value);
     }
+}
+
+/// Closes the conversation's list and the body, with a `tool_choice` between if there is one.
+pub(super) fn close(out: &mut Vec<u8>, tool_choice: Option<Value>) {
+    out.push(b']');
+    tool_choice.iter().for_each(|it| Object(List::new(out, false)).field("tool_choice", it));
+    out.push(b'}');
 }
 
 fn write(out: &mut Vec<u8>, value: &impl Serialize) {

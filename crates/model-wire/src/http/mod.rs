@@ -2,6 +2,7 @@
 //!
 //! A [`Provider`] makes an [`HttpModel`]. Its wire's `codec` writes a request, the `endpoint` posts
 //! it, and `stream` feeds the answer's events to the codec's decoder, which fills a `draft`.
+//! What is `known` and `listed` of the model shapes its requests and gives their price.
 //! Before a Turn, `local_server` may put a model in its place that fits what the server says.
 
 mod body;
@@ -13,7 +14,9 @@ mod endpoint;
 mod failure;
 mod function_tool;
 mod json;
+mod known;
 mod legal;
+mod listed;
 mod local_server;
 mod mask;
 #[cfg(feature = "messages")]
@@ -29,5 +32,5 @@ mod stop;
 mod stream;
 
 pub use model::HttpModel;
-pub use provider::Provider;
+pub use provider::{Provider, ToolChangeMode};
 pub use provider_error::ProviderError;

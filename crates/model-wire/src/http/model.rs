@@ -3,18 +3,18 @@ use std::{fmt, sync::Arc};
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
 use turn_core::{
-    Capabilities, Delta, Model, ModelError, ModelErrorKind, Piece, Reply, Request, Secrets,
-    async_trait,
+    Capabilities, Delta, Head, Model, ModelError, ModelErrorKind, Piece, Reply, Request, Secrets,
+    ToolAppender, ToolChanges, ToolSpec, async_trait,
 };
 
 use super::{
     Provider, ProviderError,
     body::Body,
-    codec::{self, Codec, Settings},
+    codec::{self, Appending, Codec, Settings},
     draft::Draft,
     endpoint::Endpoint,
     failure,
-    json::List,
+    json::{self, List},
     local_server::LocalServer,
     ollama::{self, Ollama},
     stream,
@@ -68,7 +68,12 @@ impl HttpModel {
         endpoint: Endpoint,
         server: LocalServer,
     ) -> Result<Self, ProviderError> {
-        let settings = Settings::new(&provider, codec, &name, endpoint.host())?;
+        // What people run themselves has no bill, whatever it is called.
+        let mut serving = provider.clone();
+        if !provider.is_self_hosted && !endpoint.is_a_local_providers() {
+            serving = serving.with_listing(&name, endpoint.host());
+        }
+        let settings = Settings::new(&serving, codec, &name, endpoint.host())?;
         let server = server.into();
         Ok(Self(Arc::new(Inner { name, provider, codec, settings, endpoint, server })))
     }
@@ -94,7 +99,12 @@ impl HttpModel {
             }
             LocalServer::Undecided | LocalServer::Other => return None,
         };
+        provider.is_self_hosted = true;
         Self::with(provider, name.clone(), codec, endpoint, LocalServer::Other).ok()
+    }
+
+    fn appending(&self) -> Option<&dyn Appending> {
+        self.0.codec.appending().filter(|_| self.0.settings.appends_tools)
     }
 
     /// Every error leaves through here, so that none can skip the mask.
@@ -113,6 +123,9 @@ impl HttpModel {
     ) -> Result<Reply, ModelError> {
         let Inner { codec, settings, endpoint, provider: Provider { idle_timeout, .. }, .. } =
             &*self.0;
+        let with_header =
+            self.appending().and_then(|it| it.header(request)).map(|it| endpoint.adding(it));
+        let endpoint = with_header.as_ref().unwrap_or(endpoint);
         let posted = tokio::time::timeout(*idle_timeout, endpoint.post(request)).await;
         let response = posted.map_err(|_| failure::stalled(*idle_timeout))??;
         let body = Body::new(response, *idle_timeout);
@@ -158,8 +171,12 @@ impl Model for HttpModel {
         match piece {
             Piece::Head(head) => codec.head(settings, head, out),
             Piece::Item { item, first } => codec.item(settings, item, &mut List::new(out, first)),
-            Piece::Tail => out.extend(b"]}"),
+            Piece::Tail => json::close(out, None),
         }
+    }
+
+    fn tool_appender(&self) -> Option<&dyn ToolAppender> {
+        self.appending().map(|_| &*self.0 as _)
     }
 
     async fn send(
@@ -168,6 +185,28 @@ impl Model for HttpModel {
         on_delta: &mut (dyn FnMut(Delta) + Send),
     ) -> Result<Reply, ModelError> {
         self.attempt(request, on_delta).await.map_err(|error| self.present(error))
+    }
+}
+
+impl ToolAppender for Inner {
+    fn head(&self, head: Head<'_>, out: &mut Vec<u8>) {
+        self.codec.appending().iter().for_each(|it| it.head(&self.settings, head, out));
+    }
+
+    fn changes(&self, changes: &ToolChanges<'_>, out: &mut Vec<u8>) {
+        let mut list = List::new(out, false);
+        self.codec
+            .appending()
+            .iter()
+            .for_each(|it| it.changes(&self.settings, changes, false, &mut list));
+    }
+
+    fn tail(&self, changes: &ToolChanges<'_>, callable: Option<&[ToolSpec]>, out: &mut Vec<u8>) {
+        let Some(codec) = self.codec.appending() else { return };
+        if !changes.is_empty() {
+            codec.changes(&self.settings, changes, true, &mut List::new(out, false));
+        }
+        json::close(out, callable.and_then(|tools| codec.choice(&self.settings, tools)));
     }
 }
 

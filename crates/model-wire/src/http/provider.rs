@@ -1,11 +1,15 @@
 use std::{fmt, time::Duration};
 
+use serde::Deserialize;
 use serde_json::{Map, Value};
 use turn_core::Capabilities;
 use url::Url;
 
-use super::{HttpModel, ProviderError, endpoint};
+use super::{HttpModel, ProviderError, endpoint, listed::Listed};
 use crate::Wire;
+
+pub(super) const LOCAL_PORTS: [(&str, u16); 3] =
+    [("ollama", 11434), ("lmstudio", 1234), ("llama-cpp", 8080)];
 
 /// Where models are served and how to reach them. Nothing is checked until [`Provider::model`].
 ///
@@ -22,6 +26,8 @@ pub struct Provider {
     pub(super) extra_body: Map<String, Value>,
     pub(super) idle_timeout: Duration,
     pub(super) capabilities: Capabilities,
+    /// There is none if the model's name decides.
+    pub(super) tool_changes: Option<ToolChangeMode>,
     /// Whether it is known to be a server that people run themselves, whatever its address.
     pub(super) is_self_hosted: bool,
 }
@@ -42,23 +48,21 @@ impl Provider {
             extra_body: Map::new(),
             idle_timeout: Duration::from_secs(300),
             capabilities: capabilities_of(wire),
+            tool_changes: None,
             is_self_hosted: false,
         }
     }
 
     /// One of [`Provider::BUILTIN`] at its usual address, without a key.
     pub fn builtin(name: &str) -> Option<Self> {
-        let local = |port: u16| Self {
-            is_self_hosted: true,
-            ..Self::new(Wire::Chat, format!("http://127.0.0.1:{port}/v1"))
-        };
         Some(match name {
             "openai" => Self::openai(),
             "anthropic" => Self::anthropic(),
-            "ollama" => local(11434),
-            "lmstudio" => local(1234),
-            "llama-cpp" => local(8080),
-            _ => return None,
+            _ => {
+                let (_, port) = LOCAL_PORTS.iter().find(|(local, _)| *local == name)?;
+                let base_url = format!("http://127.0.0.1:{port}/v1");
+                Self { is_self_hosted: true, ..Self::new(Wire::Chat, base_url) }
+            }
         })
     }
 
@@ -148,12 +152,26 @@ impl Provider {
         Self { idle_timeout, ..self }
     }
 
+    /// Sets how a change to the tools reaches the model. By default it is appended for the models
+    /// that are known to take that. Chat has no way to append one.
+    pub fn tool_changes(self, mode: ToolChangeMode) -> Self {
+        Self { tool_changes: Some(mode), ..self }
+    }
+
     /// Changes the capabilities. By default Responses prefers patches, Chat takes 128 tools and
-    /// Messages binds reasoning and may end silently.
+    /// Messages binds reasoning and may end silently. A window or a price that is not set here comes
+    /// from the model's name.
     pub fn capabilities(mut self, change: impl FnOnce(&mut Capabilities)) -> Self {
-        let window = self.capabilities.context_window;
-        change(&mut self.capabilities);
-        self.capabilities.window_is_assumed &= self.capabilities.context_window == window;
+        // The assumed window is a round number that people set too, so it is told apart by a token.
+        let it = &mut self.capabilities;
+        let (before, unset) =
+            (it.context_window, it.context_window + usize::from(it.window_is_assumed));
+        it.context_window = unset;
+        change(it);
+        match it.context_window == unset {
+            true => it.context_window = before,
+            false => it.window_is_assumed = false,
+        }
         self
     }
 
@@ -165,6 +183,23 @@ impl Provider {
     /// is off.
     pub fn model(&self, name: impl Into<String>) -> Result<HttpModel, ProviderError> {
         HttpModel::new(self, name.into())
+    }
+
+    /// The same, with what is listed for `model` wherever nothing was set.
+    pub(super) fn with_listing(mut self, model: &str, host: &str) -> Self {
+        let (Listed { window, price }, it) = (Listed::of(model, host), &mut self.capabilities);
+        it.context_window = window.filter(|_| it.window_is_assumed).unwrap_or(it.context_window);
+        // The listed price holds for the usual service, and the usual life of a cache.
+        let setting = |path| Value::from(self.extra_body.clone()).pointer(path).cloned();
+        let is_usual = |path, usual: &[&str]| {
+            setting(path).is_none_or(|it| it.as_str().is_none_or(|it| usual.contains(&it)))
+        };
+        let is_as_listed = is_usual("/service_tier", &["auto", "default", "standard_only"])
+            && is_usual("/speed", &["standard"])
+            && is_usual("/cache_control/ttl", &["5m"])
+            && is_usual("/prompt_cache_options/ttl", &["30m"]);
+        it.price = it.price.take().or(price.filter(|_| is_as_listed));
+        self
     }
 
     /// Takes what the server has said of its model.
@@ -189,7 +224,9 @@ impl Provider {
         };
         let defaults = shaping(&capabilities_of(self.wire));
         let changed = shaping(&self.capabilities).into_iter().filter(|it| !defaults.contains(it));
-        let all = changed.chain([("wire", self.wire.to_string().into())]);
+        let appends =
+            self.tool_changes.map(|it| ("appends_tools", (it == ToolChangeMode::Append).into()));
+        let all = changed.chain([("wire", self.wire.to_string().into())]).chain(appends);
         all.map(|(key, value)| (key.to_owned(), value)).chain(self.extra_body.clone()).collect()
     }
 }
@@ -203,6 +240,16 @@ impl fmt::Debug for Provider {
             .field("has_key", &self.api_key.is_some())
             .finish_non_exhaustive()
     }
+}
+
+/// How a change to the tools reaches a model.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ToolChangeMode {
+    /// It joins the conversation, and the provider's cache stays valid.
+    Append,
+    /// The list at the start of the request changes, so all that follows is paid for again.
+    Rewrite,
 }
 
 #[derive(Clone)]

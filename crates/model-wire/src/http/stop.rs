@@ -31,7 +31,5 @@ pub(super) fn check(reason: &str, reply: &Reply, has_a_call: bool) -> Result<(),
         }
         _ => (Unfinished, "left the reply unfinished"),
     };
-    let mut error = ModelError::new(kind, format!("{what} ({reason})"));
-    error.usage = reply.usage;
-    Err(error)
+    Err(ModelError::new(kind, format!("{what} ({reason})")))
 }

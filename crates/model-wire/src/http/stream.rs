@@ -46,12 +46,14 @@ pub(super) async fn read(
             body.release().await;
             Ok(reply)
         }
-        // The request was not turned away. Its reply broke off, which has its own count of retries.
-        Err(mut error) if error.kind == ModelErrorKind::Unavailable && draft.has_begun() => {
-            error.kind = ModelErrorKind::BrokenStream;
+        Err(mut error) => {
+            // The request was not turned away. Its reply broke off, which has its own count of retries.
+            if error.kind == ModelErrorKind::Unavailable && draft.has_begun() {
+                error.kind = ModelErrorKind::BrokenStream;
+            }
+            error.usage = draft.reply.usage;
             Err(error)
         }
-        Err(error) => Err(error),
     }
 }
 

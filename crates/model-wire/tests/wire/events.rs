@@ -93,7 +93,7 @@ pub(crate) fn rich(wire: Wire) -> String {
                 "status": "completed", "error": null, "incomplete_details": null, "output": [],
                 "usage": {
                     "input_tokens": 100, "output_tokens": 7,
-                    "input_tokens_details": { "cached_tokens": 60 },
+                    "input_tokens_details": { "cached_tokens": 60, "cache_write_tokens": 30 },
                 },
             } }),
         ]),
@@ -110,7 +110,7 @@ pub(crate) fn rich(wire: Wire) -> String {
             json!({ "choices": [{ "index": 0, "delta": {}, "finish_reason": "tool_calls" }] }),
             json!({ "choices": [], "usage": {
                 "prompt_tokens": 100, "completion_tokens": 7,
-                "prompt_tokens_details": { "cached_tokens": 60 },
+                "prompt_tokens_details": { "cached_tokens": 60, "cache_write_tokens": 30 },
             } }),
             json!("[DONE]"),
         ]),

@@ -22,7 +22,14 @@ async fn every_wire_gives_the_same_reply_and_usage() {
         assert!(matches!(&reply.parts[0], Part::Reasoning { text, .. } if text == "Hmm…"));
         assert_eq!(reply.to_text(), outcome.text);
         assert_eq!(Vec::from_iter(reply.calls()), [&ToolCall::new("c1", "f", r#"{"a":1}"#)]);
-        assert_eq!(reply.usage, Usage { input_tokens: 100, cached_tokens: 60, output_tokens: 7 });
+        let counted = Usage {
+            input_tokens: 100,
+            cached_tokens: 60,
+            cache_write_tokens: 30,
+            output_tokens: 7,
+            cost_usd: None,
+        };
+        assert_eq!((reply.usage, outcome.usage), (counted, counted), "{wire}");
     }
 }
 

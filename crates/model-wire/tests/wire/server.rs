@@ -13,7 +13,7 @@ use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{TcpListener, TcpStream},
 };
-use turn_core::{Delta, Head, Item, Model, ModelError, ModelErrorKind, Reply, Request};
+use turn_core::{Delta, Head, Item, Model, ModelError, ModelErrorKind, Reply, Request, Usage};
 
 pub(crate) const WIRES: [Wire; 3] = [Wire::Responses, Wire::Chat, Wire::Messages];
 pub(crate) const KEY: &str = "sk-test/0123456789";
@@ -25,14 +25,15 @@ pub(crate) async fn exchange(wire: Wire, answer: Answer) -> Outcome {
 
 pub(crate) async fn ask(model: &dyn Model) -> Outcome {
     let request = Request::encode(model, Head::default(), &[Item::User("Hi".into())]);
-    let (mut text, mut reasoning) = (String::new(), String::new());
+    let (mut text, mut reasoning, mut usage) = (String::new(), String::new(), Usage::default());
     let mut on_delta = |delta| match delta {
         Delta::Text(piece) => text += &piece,
         Delta::Reasoning(piece) => reasoning += &piece,
+        Delta::Usage(so_far) => usage = so_far,
         other => panic!("unknown delta {other:?}"),
     };
     let result = model.send(&request, &mut on_delta).await;
-    Outcome { result, text, reasoning }
+    Outcome { result, text, reasoning, usage }
 }
 
 /// What `send` gave, and its deltas joined.
@@ -41,6 +42,7 @@ pub(crate) struct Outcome {
     pub(crate) result: Result<Reply, ModelError>,
     pub(crate) text: String,
     pub(crate) reasoning: String,
+    pub(crate) usage: Usage,
 }
 
 impl Outcome {

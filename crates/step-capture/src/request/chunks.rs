@@ -1,14 +1,22 @@
 //! Bytes that only grow, in a few chunks that each request shares with the last.
 
+use std::sync::Arc;
+
+use memchr::memmem;
 use turn_core::Bytes;
 
 /// A chunk of this size is never copied again.
 const LARGE: usize = 64 * 1024;
 
+/// An image is sought by this much of its start, and a shorter one is not worth a chunk.
+const IMAGE_START: usize = 64;
+
 #[derive(Default)]
 pub(crate) struct Chunks {
-    /// After the large ones, each is at least twice the size of the next.
+    /// After the large ones and the last image, each is at least twice the size of the next.
     sealed: Vec<Bytes>,
+    /// How many there are up to the last image.
+    fixed: usize,
     open: Vec<u8>,
 }
 
@@ -24,11 +32,31 @@ impl Chunks {
         }
     }
 
+    /// Appends `bytes`, but shares each of these images that they hold, in order and unchanged.
+    pub(crate) fn append_sharing<'a>(
+        &mut self,
+        mut bytes: &[u8],
+        images: impl Iterator<Item = &'a Arc<str>>,
+    ) {
+        for image in images.filter(|image| image.len() >= IMAGE_START) {
+            let image = Bytes::from_owner(Arc::<[u8]>::from(image.clone()));
+            let mut starts = memmem::find_iter(bytes, &image[..IMAGE_START]).take(8);
+            let Some(start) = starts.find(|&at| bytes[at..].starts_with(&image)) else { continue };
+            self.open.extend(&bytes[..start]);
+            self.seal();
+            bytes = &bytes[start + image.len()..];
+            self.sealed.push(image);
+            self.fixed = self.sealed.len();
+        }
+        self.append(|out| out.extend(bytes));
+    }
+
     /// Gives all the bytes. What is new is joined only with chunks of about its own size, so a
     /// byte is copied a few times in all, and a request still takes few writes to send.
     pub(crate) fn seal(&mut self) -> &[Bytes] {
         let (mut size, mut kept) = (self.open.len(), &self.sealed[..]);
         while let [earlier @ .., last] = kept
+            && kept.len() > self.fixed
             && last.len() < LARGE.min(2 * size)
         {
             (size, kept) = (size + last.len(), earlier);

@@ -1,6 +1,7 @@
 //! From a Step to its request, and from that to the reply whose calls run on it.
 
 mod chunks;
+mod defined;
 mod encoder;
 mod sampled;
 

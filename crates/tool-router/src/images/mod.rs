@@ -3,6 +3,8 @@
 #[cfg(feature = "images")]
 mod pixels;
 
+use std::sync::Arc;
+
 use base64::{
     Engine, alphabet,
     engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
@@ -55,17 +57,17 @@ pub(crate) async fn fit_all(output: &mut ToolOutput, capabilities: &Capabilities
 }
 
 /// Decoding takes long enough to hold up other calls, and a decoder's panic must stay its own.
-async fn on_a_thread(data: String) -> Result<Vec<Content>, String> {
+async fn on_a_thread(data: Arc<str>) -> Result<Vec<Content>, String> {
     let (tell, fitted) = oneshot::channel();
-    let _ = std::thread::Builder::new().spawn(move || tell.send(fit(data)));
+    let _ = std::thread::Builder::new().spawn(move || tell.send(fit(&data)));
     fitted.await.unwrap_or_else(|_| Err("it could not be read".to_owned()))
 }
 
-fn fit(mut data: String) -> Result<Vec<Content>, String> {
+fn fit(data: &str) -> Result<Vec<Content>, String> {
     if data.len() > MAX_GIVEN_BASE64 {
         return Err(format!("it is over {} MiB in base64", MAX_GIVEN_BASE64 >> 20));
     }
-    data.retain(|c| !c.is_ascii_whitespace());
+    let data: String = data.split_ascii_whitespace().collect();
     let data =
         data.strip_prefix("data:").and_then(|it| it.split_once(',')).map_or(&*data, |it| it.1);
     let bytes = LENIENT.decode(data).map_err(|_| "its data is not base64")?;
@@ -82,7 +84,7 @@ fn fit(mut data: String) -> Result<Vec<Content>, String> {
         .note
         .map(Content::text)
         .into_iter()
-        .chain([Content::Image { media_type, data }])
+        .chain([Content::Image { media_type, data: data.into() }])
         .collect())
 }
 

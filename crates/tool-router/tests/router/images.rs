@@ -21,7 +21,7 @@ fn given(bytes: &[u8]) -> String {
     let content = fitted(vec![image("image/bmp", &BASE64_STANDARD.encode(bytes))], |_| {}).content;
     let describe = |content| match content {
         Content::Image { media_type, data } => {
-            let sent = BASE64_STANDARD.decode(data).unwrap();
+            let sent = BASE64_STANDARD.decode(&*data).unwrap();
             let pixels = image::load_from_memory_with_format(
                 &sent,
                 ImageFormat::from_mime_type(&media_type).unwrap(),

@@ -1,6 +1,6 @@
 use std::{
     fs::{DirBuilder, File, TryLockError},
-    io::{self, BufReader, Seek, SeekFrom, Write},
+    io::{self, BufReader, Read, Seek, SeekFrom, Write},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
     sync::Arc,
@@ -10,8 +10,8 @@ use tokio::task::spawn_blocking;
 use turn_core::async_trait;
 
 use super::{
-    Journal, JournalError, Record,
-    lines::{self, Contents, End},
+    Journal, JournalError, Record, Records,
+    lines::{End, Lines},
 };
 use crate::{record::now, state::State};
 
@@ -21,12 +21,13 @@ const KEPT_BUFFER: usize = 16 * 1024;
 /// A shorter line goes to the kernel's cache in less time than a hop to another thread would take.
 const LONG_LINE: usize = 1024 * 1024;
 
+const READ_AT_ONCE: usize = 64 * 1024;
+
 /// A journal in one append-only `.jsonl` file, which only its owner can read.
 #[derive(Debug)]
 pub struct FileJournal {
     path: PathBuf,
     file: Arc<File>,
-    records: Vec<Record>,
     end: End,
     /// Whether part of a line may follow the end.
     is_torn: bool,
@@ -54,13 +55,15 @@ impl FileJournal {
             TryLockError::WouldBlock => JournalError::InUse(path.clone()),
             TryLockError::Error(source) => failed(source),
         })?;
-        let Contents { records, end, has_holes } =
-            lines::read(BufReader::new(&file), &path, usize::MAX)?;
+        let mut lines = Lines::new(BufReader::with_capacity(READ_AT_ONCE, &file), &path);
+        while lines.advance()? {}
+        let Lines { end, has_holes, .. } = lines;
         let is_torn = file.metadata().map_err(failed)?.len() > end.byte;
-        let (file, is_new, line) = (Arc::new(file), records.is_empty(), Vec::new());
-        let mut journal = Self { path, file, records, end, is_torn, is_new, line, set_aside: None };
+        let (file, is_new, line) = (Arc::new(file), end.byte == 0, Vec::new());
+        let mut journal = Self { path, file, end, is_torn, is_new, line, set_aside: None };
         if has_holes {
-            journal.set_tail_aside().map_err(|source| journal.failed(source))?;
+            let state = journal.stored().read().collect::<Result<State, _>>()?;
+            journal.set_tail_aside(state).map_err(|source| journal.failed(source))?;
         }
         Ok(journal)
     }
@@ -70,7 +73,7 @@ impl FileJournal {
         self.set_aside.as_deref()
     }
 
-    fn set_tail_aside(&mut self) -> io::Result<()> {
+    fn set_tail_aside(&mut self, state: State) -> io::Result<()> {
         let path = self.path.with_added_extension(format!("{}.torn", now()));
         let mut copy = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
         (&*self.file).seek(SeekFrom::Start(self.end.byte))?;
@@ -79,13 +82,12 @@ impl FileJournal {
         self.set_aside = Some(path);
         self.file.set_len(self.end.byte)?;
         // The records that are lost may have said that these calls started.
-        let step = State::from_iter(&self.records).step.filter(|step| !step.is_summary);
+        let step = state.step.filter(|step| !step.is_summary);
         let calls = step.into_iter().flat_map(|step| step.calls);
         for unstarted in calls.filter(|it| it.at.is_none() && it.output.is_none()) {
             let record = Record::Call { id: unstarted.call.id, arguments: None, at: now() };
             self.end = self.end.encode(&record, &mut self.line)?;
             (&*self.file).write_all(&self.line)?;
-            self.records.push(record);
         }
         Ok(())
     }
@@ -108,6 +110,10 @@ impl FileJournal {
         Ok(())
     }
 
+    fn stored(&self) -> Stored {
+        Stored { path: self.path.clone(), file: self.file.clone(), length: self.end.byte }
+    }
+
     fn failed(&self, source: io::Error) -> JournalError {
         JournalError::Io { path: self.path.clone(), source }
     }
@@ -116,7 +122,12 @@ impl FileJournal {
 #[async_trait]
 impl Journal for FileJournal {
     async fn load(&mut self) -> Result<Vec<Record>, JournalError> {
-        Ok(std::mem::take(&mut self.records))
+        let stored = self.stored();
+        spawn_blocking(move || stored.read().collect()).await.map_err(JournalError::store)?
+    }
+
+    async fn load_lazily(&mut self) -> Result<Box<dyn Records>, JournalError> {
+        Ok(Box::new(self.stored()))
     }
 
     async fn append(&mut self, record: &Record) -> Result<(), JournalError> {
@@ -135,6 +146,25 @@ impl Journal for FileJournal {
             .await
             .unwrap_or_else(|error| Err(error.into()))
             .map_err(|source| self.failed(source))
+    }
+}
+
+struct Stored {
+    path: PathBuf,
+    file: Arc<File>,
+    length: u64,
+}
+
+impl Records for Stored {
+    /// Appends go to the end wherever a read has left off.
+    fn read(&self) -> Box<dyn Iterator<Item = Result<Record, JournalError>> + '_> {
+        if let Err(source) = (&*self.file).rewind() {
+            return Box::new(
+                [Err(JournalError::Io { path: self.path.clone(), source })].into_iter(),
+            );
+        }
+        let file = BufReader::with_capacity(READ_AT_ONCE, (&*self.file).take(self.length));
+        Box::new(Lines::new(file, &self.path))
     }
 }
 

@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::{JournalError, Record};
 
-const FORMAT: u64 = 2;
+const FORMAT: u64 = 3;
 const LONGEST_LINE: u64 = 1 << 30;
 
 /// JSON that a provider sent has at most 128 levels, and a record adds a few around it.
@@ -52,45 +52,60 @@ impl End {
     }
 }
 
-pub(super) struct Contents {
-    pub(super) records: Vec<Record>,
+/// Reads a file's records. It passes over a last line that a crash tore, and over the rest of a turn
+/// that was never synced once that reads as zeros.
+pub(super) struct Lines<'a, R> {
+    file: R,
+    path: &'a Path,
+    line: Vec<u8>,
+    /// The last line's number, and where it starts.
+    place: (usize, u64),
     pub(super) end: End,
     /// Whether what follows the end has blocks that a power cut kept from the disk.
     pub(super) has_holes: bool,
 }
 
-/// Reads up to `most` records. It passes over a last line that a crash tore, and over the rest of a
-/// turn that was never synced once that reads as zeros.
-pub(super) fn read(
-    mut file: impl BufRead,
-    path: &Path,
-    most: usize,
-) -> Result<Contents, JournalError> {
-    let failed = |source| JournalError::Io { path: path.into(), source };
-    let (mut records, mut end, mut line) = (Vec::new(), End::default(), Vec::new());
-    while records.len() < most {
-        let length = next_line(&mut file, &mut line).map_err(failed)?;
-        if line.contains(&0) && is_unsynced(&mut file).map_err(failed)? {
-            return Ok(Contents { records, end, has_holes: true });
+impl<'a, R: BufRead> Lines<'a, R> {
+    pub(super) fn new(file: R, path: &'a Path) -> Self {
+        Self { file, path, line: Vec::new(), place: (0, 0), end: End::default(), has_holes: false }
+    }
+
+    /// Moves to the next whole line and checks its sum. Says whether there was one.
+    pub(super) fn advance(&mut self) -> Result<bool, JournalError> {
+        let (path, Self { file, line, place, end, has_holes, .. }) = (self.path, &mut *self);
+        let failed = |source| JournalError::Io { path: path.into(), source };
+        let length = next_line(file, line).map_err(failed)?;
+        *has_holes = line.contains(&0) && is_unsynced(file).map_err(failed)?;
+        if *has_holes || !line.ends_with(b"\n") && length < LONGEST_LINE {
+            return Ok(false);
         }
-        if !line.ends_with(b"\n") && length < LONGEST_LINE {
-            break;
-        }
-        let format = format_of(&line).unwrap_or(end.format);
+        let format = format_of(line).unwrap_or(end.format);
         if format > FORMAT {
             return Err(JournalError::TooNew { path: path.into(), format });
         }
-        let (record, sum) =
-            decode(line.trim_ascii_end(), end).map_err(|reason| JournalError::Damaged {
-                path: path.into(),
-                line: records.len() + 1,
-                byte: end.byte,
-                reason,
-            })?;
-        records.push(record);
-        end = End { byte: end.byte + length, sum, format };
+        *place = (place.0 + 1, end.byte);
+        let sum = end.sum_of(line.trim_ascii_end().get(COVERED_START..).unwrap_or_default());
+        if !line.starts_with(format!(r#"{{"sum":"{sum:08x}","#).as_bytes()) {
+            let reason = "its checksum is wrong, so it was changed or a line before it is missing";
+            return Err(self.damaged(reason.to_owned()));
+        }
+        *end = End { byte: end.byte + length, sum, format };
+        Ok(true)
     }
-    Ok(Contents { records, end, has_holes: false })
+
+    fn damaged(&self, reason: String) -> JournalError {
+        let (line, byte) = self.place;
+        JournalError::Damaged { path: self.path.into(), line, byte, reason }
+    }
+}
+
+impl<R: BufRead> Iterator for Lines<'_, R> {
+    type Item = Result<Record, JournalError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let line = self.advance().map(|has_more| has_more.then_some(())).transpose()?;
+        Some(line.and_then(|()| decode(&self.line).map_err(|it| self.damaged(it.to_string()))))
+    }
 }
 
 fn next_line(file: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<u64> {
@@ -100,13 +115,12 @@ fn next_line(file: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<u64> {
 
 /// Each turn is synced before the next begins, so only the last can have been lost to a power cut.
 fn is_unsynced(rest: &mut impl BufRead) -> io::Result<bool> {
-    let declared = format!(r#""format":{FORMAT},"#);
     let mut line = Vec::new();
     let (mut has_begun, mut has_ended) = (false, false);
     while next_line(rest, &mut line)? > 0 {
         let covered = line.get(COVERED_START..).unwrap_or_default();
-        let is =
-            |kind| covered.strip_prefix(declared.as_bytes()).unwrap_or(covered).starts_with(kind);
+        let declared = format_of(&line).map_or(0, |it| format!(r#""format":{it},"#).len());
+        let is = |kind| covered.get(declared..).is_some_and(|it| it.starts_with(kind));
         let ends = is(br#""record":{"turn_ended""#);
         if has_ended || has_begun && ends {
             return Ok(false);
@@ -121,16 +135,10 @@ fn format_of(line: &[u8]) -> Option<u64> {
     str::from_utf8(digits.split(|&byte| byte == b',').next()?).ok()?.parse().ok()
 }
 
-fn decode(line: &[u8], before: End) -> Result<(Record, u32), String> {
+fn decode(line: &[u8]) -> serde_json::Result<Record> {
     #[derive(Deserialize)]
     struct Line {
         record: Record,
-    }
-    let sum = before.sum_of(line.get(COVERED_START..).unwrap_or_default());
-    if !line.starts_with(format!(r#"{{"sum":"{sum:08x}","#).as_bytes()) {
-        return Err(
-            "its checksum is wrong, so it was changed or a line before it is missing".to_owned()
-        );
     }
     let parsed = serde_json::from_slice(line).or_else(|error| {
         if depth(line) > DEEPEST_LINE {
@@ -140,7 +148,7 @@ fn decode(line: &[u8], before: End) -> Result<(Record, u32), String> {
         parser.disable_recursion_limit();
         Line::deserialize(&mut parser)
     });
-    Ok((parsed.map_err(|error| error.to_string())?.record, sum))
+    Ok(parsed?.record)
 }
 
 fn depth(json: &[u8]) -> usize {

@@ -2,9 +2,11 @@
 
 mod compare;
 mod file;
+mod images;
 mod lines;
 mod patch;
 mod recording;
+mod resume;
 mod writer;
 
 use std::{error::Error, io, path::PathBuf, sync::Arc};
@@ -15,12 +17,13 @@ use turn_core::async_trait;
 pub use self::{compare::Difference, file::FileJournal, recording::Recording};
 pub(crate) use self::{
     compare::text_diff,
-    patch::{Differ, Rebuilder},
+    patch::{Differ, Frame, Rebuilder},
+    resume::resume,
     writer::Writer,
 };
 pub use crate::{
     record::{Record, StepRecord, Suspect},
-    state::{CallSummary, StepSummary, TurnSummary},
+    state::{CacheMiss, CallSummary, StepSummary, TurnSummary},
 };
 
 /// Where a session's [`Record`]s are kept. They serialise with `serde`.
@@ -31,6 +34,12 @@ pub use crate::{
 pub trait Journal: Send + 'static {
     /// All that has been appended so far. It is called once, before any append.
     async fn load(&mut self) -> Result<Vec<Record>, JournalError>;
+
+    /// The same, for a store that can give them one by one. A session calls this in the place of
+    /// `load`, and then never holds more of a long journal than it needs to go on.
+    async fn load_lazily(&mut self) -> Result<Box<dyn Records>, JournalError> {
+        Ok(Box::new(self.load().await?))
+    }
 
     /// Adds one record, wholly or not at all. No request is sent and no call runs until the records
     /// before it were added, so a record should outlast this process once this returns.
@@ -43,6 +52,18 @@ pub trait Journal: Send + 'static {
     /// Makes all records so far outlast the machine. It is called at the end of each turn.
     async fn sync(&mut self) -> Result<(), JournalError> {
         Ok(())
+    }
+}
+
+/// The records that a [`Journal`] held when it was opened.
+pub trait Records: Send {
+    /// Goes through them from the first, and may block. It is called up to three times.
+    fn read(&self) -> Box<dyn Iterator<Item = Result<Record, JournalError>> + '_>;
+}
+
+impl Records for Vec<Record> {
+    fn read(&self) -> Box<dyn Iterator<Item = Result<Record, JournalError>> + '_> {
+        Box::new(self.iter().cloned().map(Ok))
     }
 }
 

@@ -2,13 +2,16 @@
 //!
 //! This knows nothing of any wire, so an old request comes back whatever the encoders have become.
 
-use std::collections::HashMap;
+use std::{borrow::Cow, collections::HashMap, sync::Arc};
 
 use sha2::{Digest, Sha256};
 use turn_core::{Bytes, Request};
 
-use super::{JournalError, StepRecord};
-use crate::record::Piece;
+use super::{JournalError, Record, StepRecord, images::Images};
+use crate::{
+    record::Piece,
+    state::{History, State},
+};
 
 /// Shorter runs cost more to point to than to repeat.
 const SHORTEST_COPY: usize = 32;
@@ -21,45 +24,84 @@ const LARGEST_REQUEST: usize = 1 << 30;
 #[derive(Default)]
 pub(crate) struct Differ {
     previous: Request,
-    head_bytes: usize,
+    /// That request without its images, which is what a patch is of.
+    rest: Request,
+    frame: Frame,
+    images: Images,
     hasher: PrefixHasher,
 }
 
+/// The sizes of what comes before and after the history in a request.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Frame {
+    pub(crate) head: usize,
+    pub(crate) tail: usize,
+}
+
 impl Differ {
-    pub(crate) fn after(previous: Bytes, head_bytes: usize) -> Self {
-        Self { previous: [previous].into_iter().collect(), head_bytes, ..Self::default() }
+    pub(crate) fn after(rest: Bytes, frame: Frame) -> Self {
+        Self { rest: [rest].into_iter().collect(), frame, ..Self::default() }
     }
 
-    /// Head is compared with head and history with history. So a change to the tools never stores
-    /// the history again, whatever the model's encoding is.
-    pub(crate) fn next(&mut self, request: &Request, head_bytes: usize) -> (Vec<Piece>, String) {
-        let shared = shared_prefix(self.previous.chunks(), request.chunks());
-        let digest = self.hasher.digest(request.chunks(), shared);
-        let [old, new] = [&self.previous, request]
-            .map(|it| rest(it.chunks(), shared).collect::<Vec<_>>().concat());
-        let old = old.split_at(self.head_bytes.saturating_sub(shared).min(old.len()));
-        let new = new.split_at(head_bytes.saturating_sub(shared));
-        let mut patch = Vec::from_iter((shared > 0).then_some(Piece::Copy(0, shared)));
-        extend(&mut patch, shared, old.0, new.0);
-        extend(&mut patch, shared + old.0.len(), old.1, new.1);
-        (self.previous, self.head_bytes) = (request.clone(), head_bytes);
-        (patch, digest)
+    /// Gives a record of only the request. `images` are all of the history's, in order.
+    ///
+    /// Head is compared with head, history with history and tail with tail. So a change to the tools
+    /// never stores the history again, whatever the model's encoding is.
+    pub(crate) fn next(
+        &mut self,
+        request: &Request,
+        frame: Frame,
+        images: &[Arc<str>],
+    ) -> StepRecord {
+        let mut step = StepRecord::default();
+        let rest = self.images.take(request, images, &mut step);
+        let shared = shared_prefix(self.rest.chunks(), rest.chunks());
+        let in_all = match images.is_empty() && self.previous.size() == self.rest.size() {
+            true => shared,
+            false => shared_prefix(self.previous.chunks(), request.chunks()),
+        };
+        step.sha256 = self.hasher.digest(request.chunks(), in_all);
+        step.request.extend((shared > 0).then_some(Piece::Copy(0, shared)));
+        let [old, new] = [&self.rest, &rest].map(|it| joined(it.chunks(), shared));
+        let mut offset = shared;
+        for (old, new) in self.frame.parts(&old, shared).into_iter().zip(frame.parts(&new, shared))
+        {
+            extend(&mut step.request, offset, old, new);
+            offset += old.len();
+        }
+        (self.previous, self.rest, self.frame) = (request.clone(), rest, frame);
+        step
+    }
+}
+
+impl Frame {
+    /// The head, history and tail in `bytes`, which are a request's from `start` on.
+    fn parts(self, bytes: &[u8], start: usize) -> [&[u8]; 3] {
+        let (head, rest) = bytes.split_at(self.head.saturating_sub(start).min(bytes.len()));
+        let (history, tail) = rest.split_at(rest.len().saturating_sub(self.tail));
+        [head, history, tail]
     }
 }
 
 /// Rebuilds the requests of a journal, in order.
 #[derive(Default)]
 pub(crate) struct Rebuilder {
-    request: Vec<u8>,
+    /// The last request without its images.
+    rest: Vec<u8>,
+    images: Images,
     hasher: PrefixHasher,
 }
 
 impl Rebuilder {
-    /// Gives the Step's request, which has been checked against its digest.
-    pub(crate) fn apply(&mut self, step: &StepRecord) -> Result<&[u8], JournalError> {
-        let mismatch = || JournalError::Mismatch(step.number);
+    /// Takes any record, with the state after it. A Step's request is checked against its digest.
+    pub(crate) fn follow(&mut self, record: &Record, state: &State) -> Result<(), JournalError> {
+        let Record::Step(step) = record else { return Ok(()) };
+        self.apply(step, &state.history).ok_or(JournalError::Mismatch(step.number))
+    }
+
+    fn apply(&mut self, step: &StepRecord, history: &History) -> Option<()> {
         let (shared, pieces) = match step.request.split_first() {
-            Some((&Piece::Copy(0, length), pieces)) if length <= self.request.len() => {
+            Some((&Piece::Copy(0, length), pieces)) if length <= self.rest.len() => {
                 (length, pieces)
             }
             _ => (0, &step.request[..]),
@@ -70,21 +112,27 @@ impl Rebuilder {
                 Piece::Text(text) => text.as_bytes(),
                 Piece::Binary { bytes } => bytes,
                 &Piece::Copy(start, length) => {
-                    self.request.get(start..start.saturating_add(length)).ok_or_else(mismatch)?
+                    self.rest.get(start..start.saturating_add(length))?
                 }
             });
             if new.len() > LARGEST_REQUEST {
-                return Err(mismatch());
+                return None;
             }
         }
-        self.request.truncate(shared);
-        self.request.append(&mut new);
-        let is_intact = self.hasher.digest(&[&self.request], shared) == step.sha256;
-        if is_intact { Ok(&self.request) } else { Err(mismatch()) }
+        self.rest.truncate(shared);
+        self.rest.append(&mut new);
+        let shared = self.images.apply(step, history, shared)?;
+        let digest = self.hasher.digest(&self.images.put_into(&self.rest)?, shared);
+        (digest == step.sha256 || !self.images.are_loaded()).then_some(())
     }
 
-    pub(crate) fn into_last(self) -> Vec<u8> {
-        self.request
+    /// The last request.
+    pub(crate) fn to_vec(&self) -> Vec<u8> {
+        self.images.put_into(&self.rest).unwrap_or_default().concat()
+    }
+
+    pub(crate) fn into_rest(self) -> Vec<u8> {
+        self.rest
     }
 }
 
@@ -123,6 +171,13 @@ fn rest<T: AsRef<[u8]>>(chunks: &[T], mut start: usize) -> impl Iterator<Item = 
     })
 }
 
+fn joined(chunks: &[Bytes], start: usize) -> Cow<'_, [u8]> {
+    match rest(chunks, start).collect::<Vec<_>>()[..] {
+        [only] => only.into(),
+        ref several => several.concat().into(),
+    }
+}
+
 /// How many bytes both start with, ending between two characters.
 fn shared_prefix<T: AsRef<[u8]>>(old: &[T], new: &[T]) -> usize {
     let (mut olds, mut news) = (rest(old, 0), rest(new, 0));
@@ -151,6 +206,9 @@ fn extend(patch: &mut Vec<Piece>, offset: usize, old: &[u8], new: &[u8]) {
     let same = shared_prefix(&[old], &[new]);
     patch.extend((same > 0).then_some(Piece::Copy(offset, same)));
     let (offset, old, new) = (offset + same, &old[same..], &new[same..]);
+    if new.is_empty() {
+        return;
+    }
     let mut starts = HashMap::new();
     segments(old).for_each(|(start, segment)| _ = starts.entry(segment).or_insert(start));
     // What has been given to `patch`, and where its last copy ends in `old`.
@@ -227,22 +285,23 @@ mod tests {
             let (mut differ, mut rebuilder) = (Differ::default(), Rebuilder::default());
             for chunks in requests {
                 let whole = chunks.concat();
-                let head = chunks.first().map_or(0, Vec::len);
-                let (request, sha256) = differ.next(&chunks.into_iter().map(Bytes::from).collect(), head);
-                prop_assert_eq!(&sha256, &hex::encode(Sha256::digest(&whole)));
-                let stored = serde_json::to_vec(&StepRecord { request, sha256, ..Default::default() })?;
-                prop_assert_eq!(rebuilder.apply(&serde_json::from_slice(&stored)?)?, whole);
+                let [head, tail] = [chunks.first(), chunks.last()].map(|it| it.map_or(0, Vec::len));
+                let step = differ.next(&chunks.into_iter().map(Bytes::from).collect(), Frame { head, tail }, &[]);
+                prop_assert_eq!(&step.sha256, &hex::encode(Sha256::digest(&whole)));
+                let stored = serde_json::from_slice(&serde_json::to_vec(&step)?)?;
+                prop_assert!(rebuilder.apply(&stored, &History::default()).is_some());
+                prop_assert_eq!(rebuilder.to_vec(), whole);
             }
         }
 
         #[test]
         fn a_made_up_patch_is_a_mismatch(copies in prop::collection::vec((edge(), edge()), 1..5)) {
             let (mut differ, mut rebuilder) = (Differ::default(), Rebuilder::default());
-            let (request, sha256) = differ.next(&[Bytes::from("a request")].into_iter().collect(), 0);
-            rebuilder.apply(&StepRecord { request, sha256, ..Default::default() })?;
+            let first = differ.next(&[Bytes::from("a request")].into_iter().collect(), Frame::default(), &[]);
+            prop_assert!(rebuilder.apply(&first, &History::default()).is_some());
             let request = copies.into_iter().map(|(start, length)| Piece::Copy(start, length)).collect();
             let step = StepRecord { request, ..Default::default() };
-            prop_assert!(rebuilder.apply(&step).is_err());
+            prop_assert!(rebuilder.apply(&step, &History::default()).is_none());
         }
     }
 

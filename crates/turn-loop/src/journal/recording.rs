@@ -2,7 +2,9 @@ use std::{fs::File, io::BufReader, path::Path};
 
 use step_capture::World;
 
-use super::{Difference, JournalError, Rebuilder, Record, StepRecord, TurnSummary, compare, lines};
+use super::{
+    Difference, JournalError, Rebuilder, Record, StepRecord, TurnSummary, compare, lines::Lines,
+};
 use crate::state::State;
 
 /// A session's records, to look into. It needs no model, server, config or workspace.
@@ -28,7 +30,7 @@ impl Recording {
         let path = path.as_ref();
         let file =
             File::open(path).map_err(|source| JournalError::Io { path: path.into(), source })?;
-        Ok(Self(lines::read(BufReader::new(file), path, records)?.records))
+        Lines::new(BufReader::new(file), path).take(records).collect::<Result<_, _>>().map(Self)
     }
 
     /// The records, in order.
@@ -60,17 +62,12 @@ impl Recording {
 
     /// The exact bytes that were sent for a Step, checked against the digest taken then.
     pub fn request(&self, step: u64) -> Result<Vec<u8>, JournalError> {
-        let mut rebuilder = Rebuilder::default();
-        for record in steps(self.up_to(step)?) {
-            rebuilder.apply(record)?;
-        }
-        Ok(rebuilder.into_last())
+        Ok(rebuild(self.up_to(step)?)?.to_vec())
     }
 
     /// Rebuilds every request and checks it against its digest. Gives how many there are.
     pub fn verify(&self) -> Result<usize, JournalError> {
-        let mut rebuilder = Rebuilder::default();
-        steps(&self.0).try_fold(0, |count, record| rebuilder.apply(record).map(|_| count + 1))
+        rebuild(&self.0).map(|_| steps(&self.0).count())
     }
 
     /// The sections and tools of a Step.
@@ -93,6 +90,15 @@ impl Recording {
             None => Err(JournalError::NoSuchStep { step, steps: steps(&self.0).count() }),
         }
     }
+}
+
+fn rebuild(records: &[Record]) -> Result<Rebuilder, JournalError> {
+    let (mut state, mut requests) = (State::default(), Rebuilder::default());
+    for record in records {
+        state.apply(record);
+        requests.follow(record, &state)?;
+    }
+    Ok(requests)
 }
 
 fn steps(records: &[Record]) -> impl Iterator<Item = &StepRecord> {

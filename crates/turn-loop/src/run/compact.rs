@@ -12,29 +12,29 @@ use crate::{
 
 impl Run<'_> {
     pub(crate) async fn compact(&mut self) -> Result<(), TurnError> {
-        let window = self.turn.capabilities().context_window;
-        self.compact_for(window, window).await
+        self.compact_for(self.turn.capabilities().context_window, Usage::default()).await
     }
 
-    /// The real window is smaller than the history that overflowed it, whatever was configured. A
-    /// server that cut the prompt or the reply has `counted` how much it takes.
+    /// The real window is smaller than the history that overflowed it, whatever was configured.
     pub(super) async fn compact_after_overflow(&mut self, counted: Usage) -> Result<(), TurnError> {
-        let window = self.turn.capabilities().context_window;
-        let room = match counted.input_tokens.saturating_add(counted.output_tokens) as usize {
-            0 => window,
-            taken => window.min(taken.max(SMALLEST_WINDOW)),
-        };
-        let window = room.min(self.state.get().history.tokens);
-        self.compact_for(window, room).await
+        let overflowed = self.state.get().history.tokens;
+        self.compact_for(overflowed, counted).await
     }
 
     /// The history changes only once there is a whole summary. The next Step then states the whole
-    /// world again, so no rule or skill depends on the summary. Its request may take `room` tokens.
-    async fn compact_for(&mut self, window: usize, room: usize) -> Result<(), TurnError> {
+    /// world again, so no rule or skill depends on the summary. A server that cut the prompt or the
+    /// reply has `counted` how much it takes.
+    async fn compact_for(&mut self, window: usize, counted: Usage) -> Result<(), TurnError> {
+        let configured = self.turn.capabilities().context_window;
+        let room = match counted.tokens() as usize {
+            0 => configured,
+            taken => configured.min(taken.max(SMALLEST_WINDOW)),
+        };
+        self.within_budget()?;
         self.events.send(|| Event::Compacting);
         self.recovery = None;
-        let summary = self.summary(room).await?;
-        let mut items = kept_inputs(&self.state.get(), window);
+        let summary = self.summary(room, counted.tokens() > 0).await?;
+        let mut items = kept_inputs(&self.state.get(), window.min(room));
         items
             .push(Block::Summary.saying(&format!(
                 "Your summary of the work so far, which it replaces:\n{summary}"
@@ -78,8 +78,10 @@ fn unseen_images(history: &History, capabilities: &Capabilities) -> Option<[Item
         return None;
     }
     let (mut reply, mut results) = (reply.clone(), results.clone());
-    for result in results.iter_mut().filter(|result| !has_an_image(result)) {
-        result.output.content = vec![Content::text("[See the summary.]")];
+    for result in &mut results {
+        // With no content it stands for itself, so the journal has no image twice.
+        let note = (!has_an_image(result)).then(|| Content::text("[See the summary.]"));
+        result.output.content = note.into_iter().collect();
     }
     reply.parts.retain(|part| !(capabilities.binds_reasoning && is_reasoning(part)));
     // Its count was of the history that is gone.

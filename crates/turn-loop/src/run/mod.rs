@@ -1,5 +1,6 @@
 //! The loop.
 
+mod budget;
 mod calls;
 mod compact;
 mod judge;
@@ -12,12 +13,13 @@ mod summary_prompt;
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use step_capture::Steps;
 use tracing::{Instrument, info_span};
-use turn_core::{Model, Turn, TurnBuilder};
+use turn_core::{Model, Reply, Turn, TurnBuilder, Usage};
 
 pub use self::retry::Retries;
-pub(crate) use self::{recorder::Recorder, recover::Recovery};
+pub(crate) use self::{budget::in_time, recorder::Recorder, recover::Recovery};
 use crate::{TurnError, event::Events, inbox::Inbox, live::LiveState, record::Record, state::Next};
 
 /// One turn while it runs. It does what the state says comes next, and commits what came of that.
@@ -32,6 +34,8 @@ pub(crate) struct Run<'a> {
     pub(crate) events: &'a Events,
     /// There is one from a refusal until the next reply.
     pub(crate) recovery: Option<Recovery>,
+    /// What the provider has counted of the attempt that is under way.
+    pub(crate) streamed: Mutex<Usage>,
 }
 
 /// What the embedder has set for every turn.
@@ -61,6 +65,7 @@ impl Run<'_> {
     }
 
     async fn step(&mut self) -> Result<(), TurnError> {
+        self.within_budget()?;
         let input = self.state.get().pending.clone();
         let step = self.steps.capture(&self.turn, &input).await?;
         match self.sample(step, input).await {
@@ -89,7 +94,12 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn commit(&self, record: Record) {
+    fn commit(&self, mut record: Record) {
+        if let Record::Reply { reply: Reply { usage, .. }, .. } | Record::Lapsed { usage, .. } =
+            &mut record
+        {
+            *usage = self.priced(*usage);
+        }
         self.state.commit(record, Some(self.events));
     }
 

@@ -1,13 +1,13 @@
 //! Makes each Step's request, and its record as what differs from the Step before.
 
-use std::{borrow::Cow, sync::Arc};
+use std::sync::Arc;
 
 use step_capture::{ChangeKind, RequestEncoder, Step, StepRequest, World};
-use turn_core::{Bytes, FileSeen, FilesSeen, Item, Model, Request};
+use turn_core::{Bytes, FileSeen, FilesSeen, Head, Item, Model, Request};
 
 use super::Settings;
 use crate::{
-    journal::Differ,
+    journal::{Differ, Frame},
     record::{Record, StepRecord, now},
     setup::{self, Setup},
     state::{Block, History, State},
@@ -17,10 +17,14 @@ use crate::{
 pub(crate) struct Recorder {
     model: Arc<dyn Model>,
     encoder: RequestEncoder,
-    /// The revision of the history that the encoder holds, and how many of its items.
-    encoded: (u64, usize),
-    /// The last head, or a request that starts with it.
+    /// The revision of the history that the encoder holds, and whether it may append tool changes.
+    encoding: Option<(u64, bool)>,
+    /// How many of that history's items it holds, and their images.
+    encoded: usize,
+    images: Vec<Arc<str>>,
+    /// The last head and the last that got a reply, or requests that start with them.
     head: Bytes,
+    answered_head: Bytes,
     /// There is none without a journal.
     differ: Option<Differ>,
     /// The state's world, but sharing its parts with the last Step's, so that comparing is free.
@@ -33,12 +37,17 @@ pub(crate) struct Recorder {
 impl Recorder {
     /// `last_request` is empty for a new journal, and `None` if there is no journal.
     pub(crate) fn new(settings: &Settings, state: &State, last_request: Option<Bytes>) -> Self {
+        let head = last_request.clone().unwrap_or_default();
+        let frame = Frame { head: state.history.head_bytes, tail: state.cache.tail_bytes() };
         Self {
             encoder: RequestEncoder::new(settings.model.clone(), &settings.system, Some(&state.id)),
             model: settings.model.clone(),
-            encoded: (0, 0),
-            head: last_request.clone().unwrap_or_default(),
-            differ: last_request.map(|last| Differ::after(last, state.history.head_bytes)),
+            encoding: None,
+            encoded: 0,
+            images: Vec::new(),
+            answered_head: head.clone(),
+            head,
+            differ: last_request.map(|last| Differ::after(last, frame)),
             world: state.told.world(),
             setup: None,
             warnings: Arc::default(),
@@ -48,7 +57,7 @@ impl Recorder {
     pub(super) fn use_model(&mut self, model: &Arc<dyn Model>, settings: &Settings, state: &State) {
         if !Arc::ptr_eq(model, &self.model) {
             self.encoder = RequestEncoder::new(model.clone(), &settings.system, Some(&state.id));
-            (self.model, self.encoded) = (model.clone(), (0, 0));
+            (self.model, self.encoding) = (model.clone(), None);
         }
     }
 
@@ -74,13 +83,17 @@ impl Recorder {
         let items: Vec<_> =
             world.into_iter().chain(notice).chain(input.into_iter().map(Item::User)).collect();
 
-        let before = std::mem::replace(&mut self.head, self.encoder.head(step));
-        let forgot_reasoning = step.turn().capabilities().binds_reasoning
-            && before.as_ptr() != self.head.as_ptr()
-            && !before.starts_with(&self.head)
+        self.encode(state, &state.history, &items);
+        let forgot_reasoning = self.changes_the_head(state, step)
+            && step.turn().capabilities().binds_reasoning
             && state.history.has_reasoning();
-        self.encode(&state.history, forgot_reasoning, &items);
-        let (request, head_bytes) = (step.request(&mut self.encoder), self.head.len());
+        if forgot_reasoning {
+            let mut history = state.history.clone();
+            history.forget_reasoning();
+            self.encode(state, &history, &items);
+        }
+        let request = step.request(&mut self.encoder);
+        let frame = Frame { head: self.head.len(), tail: self.encoder.tail(step.tools()).len() };
 
         let told = &state.told;
         let mut record = StepRecord {
@@ -91,15 +104,30 @@ impl Recorder {
             memory: (told.memory != *step.memory()).then(|| step.memory().clone()),
             files_seen: files_seen(step),
             shows_a_mask: step.secrets().has_masked() && !told.has_shown_a_mask,
-            head_bytes: (head_bytes != state.history.head_bytes).then_some(head_bytes),
-            ..self.record_of(state, request.bytes(), head_bytes)
+            head_bytes: (frame.head != state.history.head_bytes).then_some(frame.head),
+            tail_bytes: (frame.tail != state.cache.tail_bytes()).then_some(frame.tail),
+            appends_tools: self.encoder.appends_tools(),
+            ..self.record_of(state, request.bytes(), frame)
         };
         self.note_world(step.world(), &mut record);
         (Record::Step(record.into()), request)
     }
 
-    pub(super) fn summary_step(&mut self, state: &State, request: &Request) -> Record {
-        Record::Step(StepRecord { is_summary: true, ..self.record_of(state, request, 0) }.into())
+    /// The request for a summary of `history`. One that goes on from a reply repeats the request for
+    /// that reply, tools and all, so it reads the cache.
+    pub(super) fn summary_step(&mut self, state: &State, history: &History) -> (Record, Request) {
+        let (request, frame) = if history.last_reply().is_some() {
+            let tools = state.told.answered_tools();
+            self.encoding = None;
+            self.encode(state, history, &[]);
+            self.encoding = None;
+            let frame = Frame { head: self.encoder.head(&tools).len(), tail: 0 };
+            (self.encoder.request_for_words(&tools), frame)
+        } else {
+            (Request::encode(&*self.model, Head::default(), &history.items), Frame::default())
+        };
+        let record = StepRecord { is_summary: true, ..self.record_of(state, &request, frame) };
+        (Record::Step(record.into()), request)
     }
 
     /// Each warning is given once, when its cause appears.
@@ -110,23 +138,37 @@ impl Recorder {
     }
 
     /// Brings the encoder to the history as it will be once the Step's record is applied.
-    fn encode(&mut self, history: &History, forgets_reasoning: bool, new: &[Item]) {
-        let mut history = Cow::Borrowed(history);
-        if forgets_reasoning {
-            history.to_mut().forget_reasoning();
+    fn encode(&mut self, state: &State, history: &History, new: &[Item]) {
+        let encoding = (history.revision, state.may_append_tools());
+        if self.encoding.replace(encoding) != Some(encoding) {
+            self.encoder.restart(encoding.1);
+            (self.encoded, self.images) = Default::default();
         }
-        if self.encoded.0 != history.revision {
-            self.encoder.clear();
-            self.encoded.1 = 0;
+        for item in history.items[self.encoded..].iter().chain(new) {
+            if let Ok(found) =
+                history.offers.binary_search_by_key(&self.encoded, |(place, _)| *place)
+            {
+                self.encoder.offer(&history.offers[found].1);
+            }
+            self.encoder.push(item);
+            self.images.extend(item.images().cloned());
+            self.encoded += 1;
         }
-        history.items[self.encoded.1..].iter().chain(new).for_each(|item| self.encoder.push(item));
-        self.encoded = (history.revision, history.items.len() + new.len());
     }
 
-    fn record_of(&mut self, state: &State, request: &Request, head_bytes: usize) -> StepRecord {
-        let stored = self.differ.as_mut().map(|differ| differ.next(request, head_bytes));
-        let (request, sha256) = stored.unwrap_or_default();
-        StepRecord { number: state.steps + 1, at: now(), request, sha256, ..StepRecord::default() }
+    /// Takes the head for `step`, and says whether the last reply saw another.
+    fn changes_the_head(&mut self, state: &State, step: &Step) -> bool {
+        let last = std::mem::replace(&mut self.head, self.encoder.head(step.tools()));
+        if state.cache.is_answered {
+            self.answered_head = last;
+        }
+        self.answered_head.as_ptr() != self.head.as_ptr()
+            && !self.answered_head.starts_with(&self.head)
+    }
+
+    fn record_of(&mut self, state: &State, request: &Request, frame: Frame) -> StepRecord {
+        let stored = self.differ.as_mut().map(|differ| differ.next(request, frame, &self.images));
+        StepRecord { number: state.steps + 1, at: now(), ..stored.unwrap_or_default() }
     }
 
     fn note_world(&mut self, world: &World, record: &mut StepRecord) {

@@ -31,7 +31,7 @@ impl Run<'_> {
         if notice.is_some() && self.is_checking() {
             return self.narrow_down(error.usage).await;
         }
-        self.note_lapse(&error, notice.clone());
+        self.note_lapse(&error.message, error.usage, notice.clone());
         if notice.is_some() {
             let attempts = self.state.get().spent.lapses;
             if attempts >= MOST_LAPSES {
@@ -40,7 +40,9 @@ impl Run<'_> {
             self.warn(format!("{}; the model is told, and asked again", error.message));
             return Ok(());
         }
-        if !error.may_be_about_content || self.is_checking() {
+        // A gateway may blame a setting for appended tool changes that it does not know.
+        let may_be_mended = error.may_be_about_content || self.recovery.is_none();
+        if !may_be_mended || self.is_checking() {
             return Err(TurnError::Model { error, attempts });
         }
         // A try may get past a filter only to overflow, which has other remedies.
@@ -61,12 +63,10 @@ impl Run<'_> {
 
     /// The check got a reply, so the cause is somewhere in the history.
     pub(super) async fn narrow_down(&mut self, usage: Usage) -> Result<(), TurnError> {
-        let mut passed = ModelError::new(
-            ModelErrorKind::Rejected,
-            "its reply only shows that a repair can help",
-        );
+        let reason = "its reply only shows that a repair can help";
+        self.note_lapse(reason, usage, None);
+        let mut passed = ModelError::new(ModelErrorKind::Rejected, reason);
         passed.usage = usage;
-        self.note_lapse(&passed, None);
         self.try_next_remedy(passed, 1).await
     }
 
@@ -89,13 +89,9 @@ impl Run<'_> {
     }
 
     /// Records a reply that is not used, if it was paid for or the model is to be told.
-    pub(super) fn note_lapse(&self, error: &ModelError, notice: Option<String>) {
-        if notice.is_some() || error.usage != Usage::default() {
-            self.commit(Record::Lapsed {
-                reason: error.message.clone(),
-                notice,
-                usage: error.usage,
-            });
+    pub(super) fn note_lapse(&self, reason: &str, usage: Usage, notice: Option<String>) {
+        if notice.is_some() || usage != Usage::default() {
+            self.commit(Record::Lapsed { reason: reason.to_owned(), notice, usage });
         }
     }
 
@@ -106,7 +102,14 @@ impl Run<'_> {
         if state.on_trial.set_aside.iter().any(Suspect::is_text) {
             self.steps.files_seen().forget_text();
         }
-        if let Some(parts) = state.step.as_ref().and_then(|step| step.set_aside.as_ref()) {
+        let only_the_form =
+            |it: &Suspect| matches!(it, Suspect::ToolChanges | Suspect::Reasoning(_));
+        let set_aside = &state.on_trial.set_aside;
+        if set_aside.contains(&Suspect::ToolChanges) && set_aside.iter().all(only_the_form) {
+            let lost =
+                "from now on, each change to the tools rewrites the prompt and loses its cache";
+            self.warn(format!("{lost}: {refusal}"));
+        } else if let Some(parts) = state.step.as_ref().and_then(|step| step.set_aside.as_ref()) {
             self.warn(format!("set aside {parts}, and told the model so: {refusal}"));
         }
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 use tracing::{Instrument, field::Empty, info_span};
-use turn_core::{ModelError, ModelErrorKind, Reply};
+use turn_core::{Delta, ModelError, ModelErrorKind, Reply};
 
 use super::Run;
 use crate::{Event, TurnError, record::Record};
@@ -70,9 +70,19 @@ impl Run<'_> {
         loop {
             attempts += 1;
             self.stored().await?;
-            let mut error = match self.turn.unless_cancelled(attempt()).await? {
-                Ok(outcome) => return Ok(outcome),
-                Err(error) => error,
+            let outcome = self.turn.unless_cancelled(attempt()).await;
+            let streamed = std::mem::take(&mut *self.streamed.lock());
+            let mut error = match outcome {
+                Ok(Ok(outcome)) => return Ok(outcome),
+                Ok(Err(error)) if error.usage.tokens() > 0 => error,
+                Ok(Err(mut error)) => {
+                    error.usage = streamed;
+                    error
+                }
+                Err(cancelled) => {
+                    self.note_lapse("its reply was abandoned", streamed, None);
+                    return Err(cancelled.into());
+                }
             };
             self.steps.secrets().redact(&mut error.message);
             // The request before this try has had its retries.
@@ -87,11 +97,20 @@ impl Run<'_> {
                 }
                 return Err(TurnError::Model { error, attempts });
             };
+            self.note_lapse(&error.message, error.usage, None);
+            self.within_budget()?;
             self.commit(Record::Retry { reason: error.message.clone() });
             let pause_ms = pause.as_millis() as u64;
             self.events.send(|| Event::Retrying { reason: error.message, pause_ms });
             self.turn.unless_cancelled(sleep(pause)).await?;
         }
+    }
+
+    /// Keeps the provider's count, which is owed if the attempt is dropped, and gives any other delta.
+    pub(super) fn count(&self, delta: Delta) -> Option<Delta> {
+        let Delta::Usage(usage) = delta else { return Some(delta) };
+        *self.streamed.lock() = usage;
+        None
     }
 
     /// Puts one attempt, which gives something that holds a `reply`, into a span of its own.

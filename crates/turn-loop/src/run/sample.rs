@@ -29,8 +29,8 @@ impl Run<'_> {
         let capabilities = self.turn.capabilities();
         let attempt = || async {
             let mut draft = Draft { events: self.events, is_void: false };
-            let sampled =
-                self.traced(request.sample(&mut |delta| draft.show(delta)), Sampled::reply).await;
+            let mut on_delta = |delta| self.count(delta).into_iter().for_each(|it| draft.show(it));
+            let sampled = self.traced(request.sample(&mut on_delta), Sampled::reply).await;
             let sampled = sampled.map_err(|error| judge::error(error, capabilities))?;
             judge::reply(sampled.reply(), &self.state.get().history, capabilities)?;
             draft.is_void &= self.is_checking();

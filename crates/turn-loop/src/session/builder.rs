@@ -4,17 +4,17 @@ use mcp_runtime::McpRuntime;
 use step_capture::Sources;
 use tokio::{sync::mpsc, task::spawn_blocking};
 use tool_router::Tool;
-use turn_core::{Approver, Environment, Item, Model, Permissions, TurnBuilder};
+use turn_core::{Approver, Budget, Environment, Item, Model, Permissions, TurnBuilder};
 
 use super::{Session, driver::Driver};
 use crate::{
     Retries,
-    journal::{Journal, JournalError, Rebuilder, Record, Recording},
+    journal::{Journal, JournalError, Record, Recording, resume},
     live::LiveState,
     record::now,
     replay::Player,
     run::Settings,
-    state::{State, answer_every_call},
+    state::answer_every_call,
 };
 
 /// The settings of a [`Session`] that has not started yet.
@@ -91,6 +91,11 @@ impl SessionBuilder {
         self
     }
 
+    /// Sets how much each Turn may spend. For one turn, see [`Prompt::budget`](crate::Prompt::budget).
+    pub fn budget(self, budget: Budget) -> Self {
+        self.turn(|turn| turn.budget(budget))
+    }
+
     /// Sets when a failed request is sent again.
     pub fn retries(mut self, retries: Retries) -> Self {
         self.settings.retries = retries;
@@ -125,15 +130,17 @@ impl SessionBuilder {
             Driver::new(settings, turn, sources, LiveState::new(state, None), None, Some(player))
         } else {
             let records = match &mut journal {
-                Some(journal) => journal.load().await?,
-                None => Vec::new(),
+                Some(journal) => journal.load_lazily().await?,
+                None => Box::new(Vec::new()),
             };
-            let is_new = records.is_empty();
-            let (state, requests) = match is_new {
+            let is_new = records.read().next().is_none();
+            let (state, last_request) = match is_new {
                 true => Default::default(),
-                false => spawn_blocking(|| fold(records)).await.map_err(JournalError::store)??,
+                false => spawn_blocking(move || resume(&*records))
+                    .await
+                    .map_err(JournalError::store)??,
             };
-            let last_request = journal.is_some().then(|| requests.into_last().into());
+            let last_request = journal.is_some().then_some(last_request);
             let state = LiveState::new(state, journal);
             if is_new {
                 let cwd = turn.clone().build().cwd().map(|it| it.to_string_lossy().into_owned());
@@ -151,18 +158,6 @@ impl SessionBuilder {
         self.turn = edit(self.turn);
         self
     }
-}
-
-/// The state after these records, and their last request. Each request is checked on the way.
-fn fold(records: Vec<Record>) -> Result<(State, Rebuilder), JournalError> {
-    let (mut state, mut requests) = (State::default(), Rebuilder::default());
-    for record in records {
-        if let Record::Step(step) = &record {
-            requests.apply(step)?;
-        }
-        state.apply(&record);
-    }
-    Ok((state, requests))
 }
 
 impl fmt::Debug for SessionBuilder {

@@ -22,7 +22,7 @@ use crate::{
     live::LiveState,
     record::{Record, now},
     replay::Player,
-    run::{Recorder, Run, Settings},
+    run::{Recorder, Run, Settings, in_time},
     setup,
     state::State,
 };
@@ -86,7 +86,7 @@ impl Driver {
         if let Job::Answer(edits) = &mut job {
             turn = edits.drain(..).fold(turn, |turn, edit| edit(turn));
         }
-        let builder = turn.cancellation(channels.control.cancellation.clone());
+        let builder = turn.cancellation(channels.control.cancellation.child_token());
         let turn = builder.clone().build();
         let model = turn.model().to_owned();
         self.state.commit(Record::Turn { model, at: now() }, Some(&channels.events));
@@ -97,7 +97,8 @@ impl Driver {
             gen_ai.conversation.id = self.id(),
             gen_ai.request.model = turn.model(),
         );
-        let outcome = self.run(job, turn.clone(), builder, &mut channels).instrument(span).await;
+        let outcome = self.run(job, turn.clone(), builder, &mut channels).instrument(span);
+        let outcome = in_time(&turn, outcome).await;
         channels.control.inbox.close();
         if let Err(error) = &outcome {
             self.hand_back(error, &channels);
@@ -107,7 +108,8 @@ impl Driver {
         error.iter_mut().for_each(|error| channels.events.secrets.redact(error));
         self.state.commit(Record::TurnEnded { error, at: now() }, None);
         let outcome = outcome.and(self.sync(&turn).await).map(|()| self.state.get().answer());
-        channels.events.send(|| Event::ending(&outcome));
+        let usage = *channels.control.usage.get_or_init(|| self.state.get().usage());
+        channels.events.send(|| Event::ending(&outcome, usage));
         let _ = channels.outcome.send(outcome);
     }
 
@@ -132,8 +134,9 @@ impl Driver {
         channels.begun.send_replace(Arc::downgrade(state));
         recorder
             .begin_turn(|| setup::of(&settings.system, &*settings.model, &tools, steps.secrets()));
-        let model = settings.model.clone();
-        let mut run = Run { turn, model, settings, state, steps, recorder, events, recovery: None };
+        let (model, (recovery, streamed)) = (settings.model.clone(), Default::default());
+        let mut run =
+            Run { turn, model, settings, state, steps, recorder, events, recovery, streamed };
         Box::pin(run.meet_the_model(builder)).await?;
         match job {
             Job::Answer(_) => run.until_answered(inbox).await,

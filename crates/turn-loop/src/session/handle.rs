@@ -10,7 +10,7 @@ use futures::{
 };
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::DropGuard;
-use turn_core::{CancellationToken, Secrets};
+use turn_core::{CancellationToken, Secrets, Usage};
 
 use crate::{Answer, Event, TooLate, TurnError, event::Events, inbox::Inbox, live::LiveState};
 
@@ -41,8 +41,8 @@ impl TurnHandle {
         let ((sender, events), (tell, outcome)) = (mpsc::unbounded_channel(), oneshot::channel());
         let inbox = Arc::new(Inbox::new(input));
         let (begun, state) = watch::channel(Weak::new());
-        let (cancellation, handed_back) = Default::default();
-        let control = TurnControl { inbox, cancellation, handed_back, state };
+        let (cancellation, handed_back, usage) = Default::default();
+        let control = TurnControl { inbox, cancellation, handed_back, usage, state };
         let sender = Events { sender, secrets: Secrets::default() };
         let channels =
             TurnChannels { events: sender, outcome: tell, control: control.clone(), begun };
@@ -89,6 +89,7 @@ pub struct TurnControl {
     pub(super) inbox: Arc<Inbox>,
     pub(super) cancellation: CancellationToken,
     pub(super) handed_back: Arc<OnceLock<Vec<String>>>,
+    pub(super) usage: Arc<OnceLock<Usage>>,
     /// It is sent when the turn begins, and does not keep the journal open.
     pub(crate) state: watch::Receiver<Weak<LiveState>>,
 }
@@ -123,6 +124,11 @@ impl TurnControl {
     /// left the session, so prompt again with those that still apply. Secrets in them are masked.
     pub fn handed_back(&self) -> &[String] {
         self.handed_back.get().map_or(&[], Vec::as_slice)
+    }
+
+    /// What the turn cost, once it has ended in any way.
+    pub fn usage(&self) -> Option<Usage> {
+        self.usage.get().copied()
     }
 
     /// Ends every wait of the turn. Running calls are dropped, and each gets a result that says so.

@@ -1,6 +1,6 @@
 use std::{any::Any, fmt};
 
-use turn_core::{Environment, Permissions, TurnBuilder};
+use turn_core::{Budget, Environment, Permissions, TurnBuilder};
 
 /// The user's input, with what should differ from the session's settings for this turn alone.
 /// Any string is one.
@@ -26,6 +26,11 @@ impl Prompt {
     /// Sets this turn's permission baseline.
     pub fn permissions(self, permissions: Permissions) -> Self {
         self.edit(|turn| turn.permissions(permissions))
+    }
+
+    /// Sets how much this turn may spend, in the place of the session's budget.
+    pub fn budget(self, budget: Budget) -> Self {
+        self.edit(move |turn| turn.budget(budget))
     }
 
     /// Selects an environment for this turn, in the place of the session's of the same name.

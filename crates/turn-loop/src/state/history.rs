@@ -1,8 +1,8 @@
 //! What the model has been sent and has said, and how much of its window that fills.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
 
-use turn_core::{Capabilities, Item, Part, Reply, ToolOutput, ToolResult, Usage};
+use turn_core::{Capabilities, Item, Part, Reply, ToolOutput, ToolResult, ToolSpec, Usage};
 
 use super::size::{self, estimate, estimate_output};
 
@@ -17,6 +17,8 @@ pub(crate) const SMALLEST_WINDOW: usize = 2_048;
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct History {
     pub(crate) items: Vec<Item>,
+    /// While changes to the tools are appended: each set of them, with the place of its first reply.
+    pub(crate) offers: Vec<(usize, Arc<[ToolSpec]>)>,
     /// Counts the times that items were rewritten, so that their encoded form is known to be stale.
     pub(crate) revision: u64,
     /// The provider's last count, plus an estimate of what came after.
@@ -38,6 +40,14 @@ impl History {
         history
     }
 
+    /// The same up to the last reply, and then `rest`.
+    pub(crate) fn answered_and(&self, rest: impl IntoIterator<Item = Item>) -> Self {
+        let mut history = self.clone();
+        self.unanswered().rev().for_each(|(place, _)| _ = history.remove(place));
+        rest.into_iter().for_each(|item| history.push(item));
+        history
+    }
+
     pub(super) fn replace(&mut self, items: &[Item]) {
         *self = Self { revision: self.revision + 1, ..Self::default() };
         items.iter().for_each(|item| self.push(item.clone()));
@@ -46,7 +56,14 @@ impl History {
     /// Gives the history that it replaces.
     pub(super) fn compact(&mut self, items: &[Item]) -> Self {
         let before = std::mem::replace(self, Self { revision: self.revision, ..Self::default() });
-        self.replace(items);
+        let mut items = items.to_vec();
+        if let (Some(Item::Results(kept)), Some((_, Item::Results(old)))) =
+            (items.last_mut(), before.unanswered().next())
+        {
+            let pairs = kept.iter_mut().zip(old).filter(|(kept, _)| kept.output.content.is_empty());
+            pairs.for_each(|(kept, old)| kept.clone_from(old));
+        }
+        self.replace(&items);
         self.is_compacted = true;
         before
     }
@@ -73,7 +90,7 @@ impl History {
         gone
     }
 
-    pub(super) fn last_reply(&self) -> Option<usize> {
+    pub(crate) fn last_reply(&self) -> Option<usize> {
         self.items.iter().rposition(|item| matches!(item, Item::Reply(_)))
     }
 
@@ -101,6 +118,13 @@ impl History {
             self.call_ids.extend(reply.calls().map(|call| call.id.clone()));
         }
         self.items.push(item);
+    }
+
+    /// Notes the tools that the next reply was offered, if they `may_differ` from the last reply's.
+    pub(super) fn offer(&mut self, may_differ: bool, tools: impl FnOnce() -> Arc<[ToolSpec]>) {
+        let last = self.offers.last().map(|(_, tools)| tools);
+        let tools = (may_differ || last.is_none()).then(tools).filter(|tools| Some(tools) != last);
+        self.offers.extend(tools.map(|tools| (self.items.len(), tools)));
     }
 
     /// Each of the reply's calls has the result `until_then`, unless another is set.

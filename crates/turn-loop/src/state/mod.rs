@@ -5,6 +5,7 @@
 //! whole, with a result for every call, so the runner can stop there and another can go on.
 
 mod blocks;
+mod cache;
 mod history;
 mod on_trial;
 mod remedies;
@@ -19,21 +20,25 @@ mod told;
 
 use std::borrow::Borrow;
 
-use turn_core::{Capabilities, Item, Secrets, ToolOutput, ToolResult, Usage};
+use turn_core::{Capabilities, Item, Reply, Secrets, ToolOutput, ToolResult, Usage};
 
-pub use self::timeline::{CallSummary, StepSummary, TurnSummary};
 pub(crate) use self::{
     blocks::Block,
     history::{History, SMALLEST_WINDOW, answer_every_call, is_reasoning},
     remedies::Remedy,
-    size::tokens_in,
+    size::{estimate, tokens_in},
     suspect::is_image,
 };
 use self::{
+    cache::Cache,
     history::{NOT_RUN, UNKNOWN},
     on_trial::OnTrial,
     repeats::Repeats,
     told::Told,
+};
+pub use self::{
+    cache::CacheMiss,
+    timeline::{CallSummary, StepSummary, TurnSummary},
 };
 use crate::record::{Record, StepRecord, Suspect};
 
@@ -49,6 +54,9 @@ pub(crate) struct State {
     pub(crate) notice: Option<String>,
     pub(crate) told: Told,
     pub(crate) on_trial: OnTrial,
+    pub(crate) cache: Cache,
+    /// Whether the provider has refused changes to the tools that were appended.
+    must_rewrite_tools: bool,
     /// Whether a turn has failed or been cancelled since the last reply.
     has_failed: bool,
     repeats: Repeats,
@@ -70,7 +78,8 @@ pub(crate) struct Spent {
     pub(crate) steps: usize,
     /// How many replies in a row were of no use.
     pub(crate) lapses: usize,
-    usage: Usage,
+    /// An estimate for the replies that the provider gave no count of, so that a budget still holds.
+    pub(crate) uncounted: Usage,
 }
 
 /// What a turn does next.
@@ -95,7 +104,7 @@ pub struct Answer {
 
 impl State {
     pub(crate) fn apply(&mut self, record: &Record) {
-        let is_summary = self.step.as_ref().is_some_and(|step| step.is_summary);
+        self.turn.iter_mut().for_each(|turn| turn.apply(record));
         self.step.iter_mut().for_each(|step| step.apply(record));
         match record {
             Record::Session { id, history, .. } => {
@@ -109,16 +118,8 @@ impl State {
             }
             Record::Step(step) => self.begin_step(step),
             Record::Retry { .. } => {}
-            // A summary is no part of the history until that is replaced.
-            Record::Reply { reply, .. } if is_summary => self.spent.usage += reply.usage,
-            Record::Reply { reply, .. } => {
-                self.confirm();
-                self.spent.usage += reply.usage;
-                self.spent.lapses = 0;
-                self.history.add_reply(reply.clone(), NOT_RUN);
-            }
-            Record::Lapsed { notice, usage, .. } => {
-                self.spent.usage += *usage;
+            Record::Reply { reply, .. } => self.add_reply(reply),
+            Record::Lapsed { notice, .. } => {
                 self.spent.lapses += usize::from(notice.is_some());
                 self.notice = notice.clone().or(self.notice.take());
             }
@@ -134,10 +135,7 @@ impl State {
                 self.turn.iter_mut().for_each(|turn| turn.handed_back.clone_from(&input));
                 self.hand_back(*was_refused);
             }
-            Record::TurnEnded { error, at } => {
-                self.end_trial();
-                self.turn.iter_mut().for_each(|turn| turn.end(error.clone(), *at));
-            }
+            Record::TurnEnded { .. } => self.end_trial(),
         }
     }
 
@@ -154,6 +152,8 @@ impl State {
     fn begin_step(&mut self, record: &StepRecord) {
         self.steps = record.number;
         let step = self.step.insert(StepSummary::begin(record));
+        let model = self.turn.as_ref().map_or("", |turn| &turn.model);
+        step.cache_miss = self.cache.send(record, model, !self.on_trial.set_aside.is_empty());
         if record.is_summary {
             return;
         }
@@ -171,6 +171,28 @@ impl State {
         record.head_bytes.into_iter().for_each(|bytes| self.history.set_head(bytes));
         record.items.iter().for_each(|item| self.history.push(item.clone()));
         self.told.add(record);
+    }
+
+    fn add_reply(&mut self, reply: &Reply) {
+        let (Reply { usage, .. }, before) = (reply, self.history.tokens as u64);
+        if let Some(step) = &mut self.step {
+            step.cache_miss = step.cache_miss.or(self.cache.missed(step.at, *usage));
+        }
+        // A summary is no part of the history until that is replaced.
+        if self.step.as_ref().is_none_or(|step| !step.is_summary) {
+            match self.step.as_ref().is_some_and(|step| step.appends_tools) {
+                true => self.history.offer(self.told.has_changed(), || self.told.world.tools()),
+                false => self.history.offers.clear(),
+            }
+            self.confirm();
+            self.cache.answer(*usage);
+            self.spent.lapses = 0;
+            self.history.add_reply(reply.clone(), NOT_RUN);
+        }
+        if usage.tokens() == 0 {
+            let output_tokens = (self.history.tokens as u64).saturating_sub(before);
+            self.spent.uncounted += Usage { input_tokens: before, output_tokens, ..*usage };
+        }
     }
 
     fn add_result(&mut self, result: &ToolResult) {
@@ -219,7 +241,16 @@ impl State {
 
     pub(crate) fn answer(&self) -> Answer {
         let text = self.final_step().map(|step| step.text.clone()).unwrap_or_default();
-        Answer { text, usage: self.spent.usage }
+        Answer { text, usage: self.usage() }
+    }
+
+    /// What the latest turn has cost.
+    pub(crate) fn usage(&self) -> Usage {
+        self.turn.as_ref().map(|turn| turn.usage).unwrap_or_default()
+    }
+
+    pub(crate) fn may_append_tools(&self) -> bool {
+        !self.must_rewrite_tools && !self.on_trial.set_aside.contains(&Suspect::ToolChanges)
     }
 
     /// Whether a mask in the history may stand for a secret. No Step has said so of the last results.

@@ -3,7 +3,7 @@
 
 use turn_core::Item;
 
-use super::{Block, History, State};
+use super::{Block, CacheMiss, History, State};
 use crate::record::Suspect;
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -69,10 +69,12 @@ impl State {
         self.on_trial.uncompacted.get_or_insert(before.into());
         self.told.forget_world();
         self.told.forget_files();
+        self.cache.note(CacheMiss::Compaction);
     }
 
     /// The model has replied, so all of it stands.
     pub(super) fn confirm(&mut self) {
+        self.must_rewrite_tools = !self.may_append_tools();
         if std::mem::take(&mut self.on_trial).set_aside.iter().any(Suspect::is_text) {
             self.told.forget_files();
         }
@@ -87,6 +89,7 @@ impl State {
             (self.on_trial.inputs, self.left_over, self.pending) =
                 (inputs, left_over.len(), left_over);
             self.history.go_back_to(history);
+            self.cache.undo_compaction();
         }
         // The news may be what was refused. Left here, it would outlast any edit of its source.
         let is_void = |item: &Item| match item {

@@ -36,6 +36,8 @@ struct Suspects {
     earlier_inputs: Vec<Suspect>,
     news: Vec<Suspect>,
     summaries: Vec<Suspect>,
+    /// There is one if the request had appended tool changes, or was ready for them.
+    form: Vec<Suspect>,
 }
 
 impl State {
@@ -47,6 +49,7 @@ impl State {
         let must_stand =
             error.usage != Usage::default() || self.on_trial.inputs > 0 && !self.has_failed;
         let mut remedies = match error.kind {
+            _ if !error.may_be_about_content => Vec::new(),
             ContextOverflow if is_hopeless => Vec::new(),
             ContextOverflow if can_compact => vec![Remedy::Compact],
             TooLarge if can_compact => {
@@ -59,12 +62,21 @@ impl State {
             _ if self.has_failed => set_aside(suspects.new_parts()).collect(),
             _ => Vec::new(),
         };
-        if capabilities.binds_reasoning {
-            remedies.iter_mut().for_each(|remedy| suspects.add_later_reasoning(remedy));
-        }
         // A gateway passes on a fault of its provider's as a rejection, and the next try may work.
         if error.kind == Rejected && !remedies.is_empty() {
             remedies.insert(0, Remedy::SetAside(Vec::new()));
+        }
+        // Appended tool changes are the likeliest cause, unless the provider has taken just these.
+        let were_taken =
+            self.history.offers.last().is_some_and(|it| it.1 == self.told.world.tools());
+        if error.kind == Rejected && (!were_taken || remedies.is_empty()) {
+            for rewrite in set_aside(vec![suspects.form.clone()]) {
+                remedies.retain(|it| *it != rewrite);
+                remedies.insert(0, rewrite);
+            }
+        }
+        if capabilities.binds_reasoning {
+            remedies.iter_mut().for_each(|remedy| suspects.add_later_reasoning(remedy));
         }
         remedies
     }
@@ -105,6 +117,8 @@ impl State {
                 _ => {}
             }
         }
+        let appends = self.step.as_ref().is_some_and(|step| step.appends_tools && !step.is_summary);
+        all.form.extend(appends.then_some(Suspect::ToolChanges));
         all.earlier_inputs.truncate(all.earlier_inputs.len().saturating_sub(self.spent.inputs));
         all
     }
@@ -136,10 +150,15 @@ impl Suspects {
             latest(&self.replies, 1),
             vec![[latest(&self.replies, 1).concat(), self.new_results.clone()].concat()],
             latest(&self.old_results, FEW),
+            vec![self.form.clone()],
         ];
         let of_the_model = [&results[..], &self.replies].concat();
-        let all = [&of_the_model[..], &self.earlier_inputs, &self.news, &self.summaries].concat();
+        let content =
+            [&of_the_model[..], &self.earlier_inputs, &self.news, &self.summaries].concat();
+        let all = [&content[..], &self.form].concat();
+        let with_the_form = self.form.iter().map(|form| [&self.new_results[..], &[*form]].concat());
         let unlikely = [
+            with_the_form.filter(|both| both.len() > 1).collect(),
             vec![self.news.clone()],
             runs(&self.old_results),
             runs(&self.earlier_inputs),
@@ -149,7 +168,8 @@ impl Suspects {
                 results,
                 self.earlier_inputs.clone(),
                 of_the_model,
-                all.clone(),
+                content.clone(),
+                if content.is_empty() { Vec::new() } else { all.clone() },
             ],
         ];
         let mut remedies: Vec<_> = set_aside(likely.concat()).collect();

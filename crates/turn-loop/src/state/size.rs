@@ -9,7 +9,7 @@ pub(crate) fn tokens_in(text: &str) -> usize {
     text.len().div_ceil(Capabilities::BYTES_PER_TOKEN)
 }
 
-pub(super) fn estimate(item: &Item) -> usize {
+pub(crate) fn estimate(item: &Item) -> usize {
     let of_part = |part: &Part| match part {
         Part::Text { text, .. } | Part::Reasoning { text, .. } => tokens_in(text),
         Part::Call { call, .. } => tokens_in(&call.name) + tokens_in(&call.arguments),

@@ -45,13 +45,15 @@ impl Suspect {
     }
 
     pub(crate) fn place(&self) -> usize {
-        let (Self::Images(place, _)
-        | Self::Result(place, _)
-        | Self::Reasoning(place)
-        | Self::Reply(place)
-        | Self::Input(place)
-        | Self::World(place)) = *self;
-        place
+        match *self {
+            Self::Images(place, _)
+            | Self::Result(place, _)
+            | Self::Reasoning(place)
+            | Self::Reply(place)
+            | Self::Input(place)
+            | Self::World(place) => place,
+            Self::ToolChanges => 0,
+        }
     }
 
     /// Whether the text of a file may go with it.
@@ -88,6 +90,7 @@ impl Suspect {
             Self::Reply(_) => "a reply of the model's".to_owned(),
             Self::Input(_) => "an earlier message of yours".to_owned(),
             Self::World(_) => "earlier news of the world".to_owned(),
+            Self::ToolChanges => "the appended form of changes to the tools".to_owned(),
         }
     }
 }

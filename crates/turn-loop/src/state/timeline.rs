@@ -4,6 +4,7 @@ use serde::Serialize;
 use step_capture::Change;
 use turn_core::{Item, ToolCall, Usage};
 
+use super::CacheMiss;
 use crate::record::{Record, StepRecord};
 
 /// One turn of a [`Recording`](crate::journal::Recording).
@@ -21,6 +22,8 @@ pub struct TurnSummary {
     /// Its input that got no reply, and so left the session.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub handed_back: Vec<String>,
+    /// What all of its requests cost.
+    pub usage: Usage,
     /// Its Steps.
     pub steps: Vec<StepSummary>,
 }
@@ -51,8 +54,13 @@ pub struct StepSummary {
     pub at: u64,
     /// How long the reply took, if one came.
     pub duration_ms: Option<u64>,
-    /// What it cost.
+    /// What it cost, failed attempts included.
     pub usage: Usage,
+    /// Why the provider's cache could not serve what an earlier request had sent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cache_miss: Option<CacheMiss>,
+    #[serde(skip)]
+    pub(super) appends_tools: bool,
     /// The reply's words.
     pub text: String,
     /// The reply's calls.
@@ -81,8 +89,11 @@ impl TurnSummary {
         Self { model: model.to_owned(), at, ..Self::default() }
     }
 
-    pub(super) fn end(&mut self, error: Option<String>, at: u64) {
-        (self.error, self.duration_ms) = (error, Some(at.saturating_sub(self.at)));
+    pub(super) fn apply(&mut self, record: &Record) {
+        self.usage += usage_in(record);
+        if let Record::TurnEnded { error, at } = record {
+            (self.error, self.duration_ms) = (error.clone(), Some(at.saturating_sub(self.at)));
+        }
     }
 }
 
@@ -97,15 +108,20 @@ impl StepSummary {
             changes: step.changes.clone(),
             sha256: step.sha256.clone(),
             at: step.at,
+            appends_tools: step.appends_tools,
             ..Self::default()
         }
     }
 
     pub(super) fn apply(&mut self, record: &Record) {
+        self.usage += usage_in(record);
         match record {
-            Record::Retry { reason } => self.retries.push(reason.clone()),
+            Record::Retry { reason } => {
+                self.retries.push(reason.clone());
+                self.failure = None;
+            }
             Record::Reply { reply, at } => {
-                (self.text, self.usage) = (reply.to_text(), reply.usage);
+                self.text = reply.to_text();
                 self.duration_ms = Some(at.saturating_sub(self.at));
                 self.calls.extend(reply.calls().cloned().map(|call| CallSummary {
                     call,
@@ -115,10 +131,9 @@ impl StepSummary {
                     is_error: false,
                 }));
             }
-            Record::Lapsed { reason, usage, .. } => {
-                (self.failure, self.usage) = (Some(reason.clone()), *usage)
+            Record::Lapsed { reason, .. } | Record::Repaired { reason, .. } => {
+                self.failure = Some(reason.clone());
             }
-            Record::Repaired { reason, .. } => self.failure = Some(reason.clone()),
             Record::Call { id, arguments, at } => self.call(id).for_each(|summary| {
                 summary.at = Some(*at);
                 arguments.iter().for_each(|sent| summary.call.arguments.clone_from(sent));
@@ -134,5 +149,13 @@ impl StepSummary {
 
     fn call(&mut self, id: &str) -> impl Iterator<Item = &mut CallSummary> {
         self.calls.iter_mut().filter(move |summary| summary.call.id == id)
+    }
+}
+
+fn usage_in(record: &Record) -> Usage {
+    match record {
+        Record::Reply { reply, .. } => reply.usage,
+        Record::Lapsed { usage, .. } => *usage,
+        _ => Usage::default(),
     }
 }

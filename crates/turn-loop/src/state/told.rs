@@ -64,6 +64,16 @@ impl Told {
         self.files.values_mut().for_each(FileView::forget_text);
     }
 
+    /// Whether the world may differ from that at the last reply.
+    pub(super) fn has_changed(&self) -> bool {
+        self.answered.is_some()
+    }
+
+    /// The tools that the last reply was offered.
+    pub(crate) fn answered_tools(&self) -> Arc<[ToolSpec]> {
+        self.answered.as_ref().unwrap_or(&self.world).tools()
+    }
+
     /// The model has replied to all that it was told.
     pub(super) fn confirm(&mut self) {
         self.answered = None;
@@ -81,8 +91,7 @@ impl Told {
 
     /// The last Step's sections and tools.
     pub(crate) fn world(&self) -> World {
-        let Stated { sections, tools, .. } = &self.world;
-        World::new(sections.values().cloned().collect(), tools.values().cloned().collect())
+        World::new(self.world.sections.values().cloned().collect(), self.world.tools())
     }
 
     fn world_to_change(&mut self) -> &mut Stated {
@@ -92,6 +101,10 @@ impl Told {
 }
 
 impl Stated {
+    pub(super) fn tools(&self) -> Arc<[ToolSpec]> {
+        self.tools.values().cloned().collect()
+    }
+
     fn add(&mut self, step: &StepRecord) {
         step.removed_sections.iter().for_each(|key| _ = self.sections.remove(key));
         step.removed_tools.iter().for_each(|name| _ = self.tools.remove(name.as_str()));

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use turnstep::{Capabilities, HttpModel, Provider, Retries, Secrets, Wire, exec::EditTool};
+use turnstep::{Capabilities, HttpModel, Price, Provider, Retries, Secrets, Wire, exec::EditTool};
 
 use super::Config;
 use crate::{
     ConfigErrorKind,
     error::{ConfigError, Result},
-    settings::ProviderConfig,
+    settings::{PriceEntry, ProviderConfig},
 };
 
 impl Config {
@@ -32,7 +32,11 @@ impl Config {
             provider =
                 provider.api_key(self.secret_in(&holder, &["model_providers", id, "env_key"])?);
         }
-        provider.model(name).map_err(|error| self.error_at(&["model_providers", id], error))
+        let price = self.settings.model_prices.get(name).map(price);
+        provider
+            .capabilities(|it| it.price = price)
+            .model(name)
+            .map_err(|error| self.error_at(&["model_providers", id], error))
     }
 
     /// A model that has no key, and is never called.
@@ -113,6 +117,8 @@ impl Config {
             }
         };
         provider = entry.wire_api.into_iter().fold(provider, Provider::with_wire);
+        provider =
+            self.settings.model_tool_changes.into_iter().fold(provider, Provider::tool_changes);
         if let Some(millis) = entry.stream_idle_timeout_ms {
             provider = provider.idle_timeout(Duration::from_millis(millis.get()));
         }
@@ -144,6 +150,11 @@ impl Config {
             .model_edit_tool
             .map_or(it.prefers_patches, |tool| tool == EditTool::ApplyPatch);
     }
+}
+
+fn price(&PriceEntry { input, output, cached_input, cache_write }: &PriceEntry) -> Price {
+    let price = Price::per_million(input, output);
+    price.cached_input(cached_input.unwrap_or(input)).cache_write(cache_write.unwrap_or(input))
 }
 
 /// An environment variable that holds something.

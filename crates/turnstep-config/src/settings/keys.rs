@@ -9,7 +9,10 @@ use std::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
-use turnstep::{ApprovalPolicy, Permissions, SandboxMode, Wire, exec::EditTool, mcp::ApprovalMode};
+use turnstep::{
+    ApprovalPolicy, Permissions, SandboxMode, Wire, exec::EditTool, mcp::ApprovalMode,
+    wire::ToolChangeMode,
+};
 
 use super::variables::VariablePolicy;
 
@@ -22,7 +25,8 @@ pub(crate) struct Settings {
     pub(crate) model: Option<String>,
     /// `openai` (the default), `anthropic`, `ollama`, `lmstudio`, `llama-cpp`, or one defined here.
     pub(crate) model_provider: Option<String>,
-    /// The model's context window in tokens. The default is what a local server says, or else 128,000.
+    /// The model's context window in tokens. The default is what a local server says, or else what
+    /// is listed for its name, or else 128,000.
     pub(crate) model_context_window: Option<NonZeroUsize>,
     /// The most tokens in a reply, where the wire needs that. The default is 32,000.
     pub(crate) model_max_output_tokens: Option<NonZeroUsize>,
@@ -35,6 +39,11 @@ pub(crate) struct Settings {
     /// The default is `apply_patch` on Responses, and `edit_file` elsewhere.
     #[schemars(with = "Option<String>", extend("enum" = ["apply_patch", "edit_file"]))]
     pub(crate) model_edit_tool: Option<EditTool>,
+    /// How a change to the tools reaches the model. The default is `append` for those known to take it.
+    #[schemars(with = "Option<String>", extend("enum" = ["append", "rewrite"]))]
+    pub(crate) model_tool_changes: Option<ToolChangeMode>,
+    /// Prices by a model's name, in the place of those that are listed.
+    pub(crate) model_prices: BTreeMap<String, PriceEntry>,
     /// What happens to a call that needs approval.
     #[serde(deserialize_with = "approval_policy")]
     pub(crate) approval_policy: ApprovalPolicy,
@@ -75,6 +84,23 @@ pub(crate) struct Settings {
     pub(crate) mcp_servers: BTreeMap<String, ServerEntry>,
     /// Remote environments by name.
     pub(crate) environments: BTreeMap<String, EnvironmentConfig>,
+}
+
+/// US dollars a million tokens.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+pub(crate) struct PriceEntry {
+    /// Of input.
+    #[serde(deserialize_with = "dollars")]
+    pub(crate) input: f64,
+    /// Of output.
+    #[serde(deserialize_with = "dollars")]
+    pub(crate) output: f64,
+    /// Of input that is read from the cache. The default is `input`.
+    #[serde(default, deserialize_with = "some_dollars")]
+    pub(crate) cached_input: Option<f64>,
+    /// Of input that is written to the cache. The default is `input`.
+    #[serde(default, deserialize_with = "some_dollars")]
+    pub(crate) cache_write: Option<f64>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
@@ -275,4 +301,15 @@ fn seconds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f64>, D:
         seconds if seconds > 0.0 && seconds <= 1e9 => Ok(Some(seconds)),
         _ => Err(serde::de::Error::custom("expected a positive number of seconds")),
     }
+}
+
+fn dollars<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+    match f64::deserialize(deserializer)? {
+        dollars if (0.0..=1e6).contains(&dollars) => Ok(dollars),
+        _ => Err(serde::de::Error::custom("expected a number of dollars from 0 to 1,000,000")),
+    }
+}
+
+fn some_dollars<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f64>, D::Error> {
+    dollars(deserializer).map(Some)
 }

@@ -13,8 +13,8 @@ pub(crate) use self::{
     codex::merge,
     file::ConfigFile,
     keys::{
-        BuiltinTool, PassedVariable, ProviderConfig, RemoteSandbox, ServerEntry, Settings,
-        TRANSPORT_HINT, ToolSearch,
+        BuiltinTool, PassedVariable, PriceEntry, ProviderConfig, RemoteSandbox, ServerEntry,
+        Settings, TRANSPORT_HINT, ToolSearch,
     },
     layer::Layer,
 };

@@ -42,7 +42,7 @@ impl Decoder for Chunks {
             return Err(failure::reported(data));
         }
         if let Some(tokens) = chunk.usage {
-            draft.reply.usage = tokens.into();
+            draft.count_tokens(tokens.into());
         }
         if let Some(choice) = chunk.choices.into_iter().flatten().find(Choice::is_first) {
             if choice.error.is_some() {
@@ -156,18 +156,21 @@ struct Tokens {
     completion_tokens: Option<u64>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct Cached {
     cached_tokens: Option<u64>,
+    cache_write_tokens: Option<u64>,
 }
 
 impl From<Tokens> for Usage {
     fn from(tokens: Tokens) -> Self {
-        let cached = tokens.prompt_tokens_details.and_then(|details| details.cached_tokens);
+        let details = tokens.prompt_tokens_details.unwrap_or_default();
         Self {
             input_tokens: tokens.prompt_tokens.unwrap_or(0),
-            cached_tokens: cached.or(tokens.prompt_cache_hit_tokens).unwrap_or(0),
+            cached_tokens: details.cached_tokens.or(tokens.prompt_cache_hit_tokens).unwrap_or(0),
+            cache_write_tokens: details.cache_write_tokens.unwrap_or(0),
             output_tokens: tokens.completion_tokens.unwrap_or(0),
+            cost_usd: None,
         }
     }
 }

@@ -14,6 +14,7 @@ use super::{
     codec::{Codec, Decoder, Settings},
     function_tool::Tool,
     json::List,
+    known::Fact,
     legal::{self, Output},
 };
 
@@ -35,7 +36,8 @@ impl Codec for Chat {
         if !head.tools.is_empty() {
             body.field("tools", &head.tools.iter().map(Tool::new).collect::<Vec<_>>());
         }
-        body.open_messages(head.system);
+        let mark = settings.cache_mark().filter(|_| settings.known.has(Fact::CachesOnlyIfMarked));
+        body.open_messages(head.system, mark);
     }
 
     fn item(&self, settings: &Settings, item: &Item, list: &mut List<'_>) {

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 use turn_core::{ModelError, Part};
 
-use crate::http::{codec::Settings, draft::Draft};
+use crate::http::{codec::Settings, draft::Draft, known::Fact};
 
 const DETAILS: &str = "reasoning_details";
 
@@ -81,7 +81,12 @@ impl Reasoning {
 /// The fields that carry a reply's reasoning back, as they came.
 pub(super) fn fields(settings: &Settings, parts: &[Part]) -> Map<String, Value> {
     let mut fields = Map::new();
-    fields.extend(settings.needs_reasoning.then(|| ("reasoning_content".to_owned(), "".into())));
+    fields.extend(
+        settings
+            .known
+            .has(Fact::NeedsReasoning)
+            .then(|| ("reasoning_content".to_owned(), "".into())),
+    );
     for part in parts {
         if let Part::Reasoning { text, native } = part
             && let Some(data) = settings.own(native)

@@ -32,7 +32,9 @@ impl Decoder for Events {
             return Err(failure::reported(data));
         }
         match kind {
-            "message_start" => self.tokens.update(parse::<Start>(data)?.message.usage),
+            "message_start" => {
+                draft.count_tokens(self.tokens.update(parse::<Start>(data)?.message.usage))
+            }
             "content_block_start" => {
                 let BlockStart { index, content_block } = parse(data)?;
                 Draft::check_room(self.blocks.len())?;
@@ -49,7 +51,7 @@ impl Decoder for Events {
             }
             "message_delta" => {
                 let MessageDelta { delta, usage } = parse(data)?;
-                self.tokens.update(usage);
+                draft.count_tokens(self.tokens.update(usage));
                 draft.stop = delta.and_then(|delta| delta.stop_reason).or(draft.stop.take());
             }
             "message_stop" if draft.stop.is_some() || !self.blocks.is_empty() => {
@@ -64,7 +66,6 @@ impl Decoder for Events {
     fn finish(&mut self, draft: &mut Draft<'_>) {
         let parts = self.blocks.drain(..).filter_map(|block| block.into_part(draft));
         draft.reply.parts = parts.collect();
-        draft.reply.usage = self.tokens.usage();
     }
 }
 
@@ -184,7 +185,7 @@ struct Tokens {
 
 impl Tokens {
     /// Counts are totals so far, and an event may leave any of them out.
-    fn update(&mut self, newer: Option<Self>) {
+    fn update(&mut self, newer: Option<Self>) -> Usage {
         let newer = newer.unwrap_or_default();
         self.input_tokens = newer.input_tokens.or(self.input_tokens);
         self.cache_creation_input_tokens =
@@ -192,6 +193,7 @@ impl Tokens {
         self.cache_read_input_tokens =
             newer.cache_read_input_tokens.or(self.cache_read_input_tokens);
         self.output_tokens = newer.output_tokens.or(self.output_tokens);
+        self.usage()
     }
 
     /// Unlike the other wires, this one leaves what was cached out of the input.
@@ -201,7 +203,9 @@ impl Tokens {
         Usage {
             input_tokens: input.into_iter().flatten().fold(0, u64::saturating_add),
             cached_tokens: self.cache_read_input_tokens.unwrap_or(0),
+            cache_write_tokens: self.cache_creation_input_tokens.unwrap_or(0),
             output_tokens: self.output_tokens.unwrap_or(0),
+            cost_usd: None,
         }
     }
 }

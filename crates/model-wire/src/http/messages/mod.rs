@@ -4,15 +4,18 @@ mod decode;
 
 use std::borrow::Cow;
 
+use memchr::memmem;
 use serde::Serialize;
 use serde_json::{Value, json, value::RawValue};
-use turn_core::{Capabilities, Head, Item, Part, ToolResult, ToolSpec};
+use turn_core::{Capabilities, Head, Item, Part, Request, ToolChanges, ToolResult, ToolSpec};
 
 use super::{
-    codec::{Codec, Decoder, Settings},
+    codec::{Appending, Codec, Decoder, Settings},
     json::List,
     legal::{self, Image, Output},
 };
+
+const BETAS: &str = "mid-conversation-tool-changes-2026-07-01,inline-tools-2026-09-15";
 
 pub(super) struct Messages;
 
@@ -30,20 +33,7 @@ impl Codec for Messages {
     }
 
     fn head(&self, settings: &Settings, head: Head<'_>, out: &mut Vec<u8>) {
-        let mut body = settings.open(head, out);
-        // A second marker, at the head's end, serves other sessions and outlives a compaction.
-        // It copies the first, because a marker may not last longer than an earlier one.
-        let cache_control = settings.options.get("cache_control");
-        let mut tools: Vec<_> = head.tools.iter().map(Tool::new).collect();
-        if !legal::is_blank(head.system) {
-            body.field("system", &[Block::Text { text: head.system.into(), cache_control }]);
-        } else if let Some(last) = tools.last_mut() {
-            last.cache_control = cache_control;
-        }
-        if !tools.is_empty() {
-            body.field("tools", &tools);
-        }
-        body.open_list("messages");
+        write_head(settings, head, None, out);
     }
 
     fn item(&self, settings: &Settings, item: &Item, list: &mut List<'_>) {
@@ -65,6 +55,69 @@ impl Codec for Messages {
     fn decoder(&self, _: &Settings) -> Box<dyn Decoder> {
         Box::<decode::Events>::default()
     }
+
+    fn appending(&self) -> Option<&dyn Appending> {
+        Some(self)
+    }
+}
+
+impl Appending for Messages {
+    /// The provider words its prompt in another way once any tool is deferred or appended. So one is
+    /// deferred from the start and never loaded, or the first change would cost the cache.
+    fn head(&self, settings: &Settings, head: Head<'_>, out: &mut Vec<u8>) {
+        let spec =
+            ToolSpec::new("turnstep_reserved", "Never on offer.", json!({ "type": "object" }));
+        write_head(settings, head, Some(Tool { defer_loading: true, ..Tool::new(&spec) }), out);
+    }
+
+    fn changes(
+        &self,
+        settings: &Settings,
+        changes: &ToolChanges<'_>,
+        is_last: bool,
+        list: &mut List<'_>,
+    ) {
+        let removed = changes.removed.iter().map(|name| Changed::ToolReference { name });
+        let defined =
+            changes.defined.iter().map(|it| Changed::ToolDefinition { definition: Tool::new(it) });
+        // The cache is sought only 20 blocks back from a mark, and a server may bring more tools.
+        let mut mark = settings
+            .cache_mark()
+            .filter(|_| is_last && changes.removed.len() + changes.defined.len() > 1);
+        let blocks = removed.chain(defined).map(|tool| match tool {
+            Changed::ToolReference { .. } => {
+                Block::ToolRemoval { tool, cache_control: mark.take() }
+            }
+            Changed::ToolDefinition { .. } => {
+                Block::ToolAddition { tool, cache_control: mark.take() }
+            }
+        });
+        list.push(&Message { role: "system", content: blocks.collect() });
+    }
+
+    /// A gateway that refuses this form may refuse its header too. No text can pass for these keys,
+    /// as its quotes are escaped.
+    fn header(&self, request: &Request) -> Option<(&'static str, &'static str)> {
+        let signs = [&br#""defer_loading":true"#[..], br#"{"role":"system""#];
+        let shows = |chunk: &[u8]| signs.iter().any(|sign| memmem::find(chunk, sign).is_some());
+        request.chunks().iter().any(|it| shows(it)).then_some(("anthropic-beta", BETAS))
+    }
+}
+
+/// A mark at the head's end serves other sessions too, and outlives a compaction.
+fn write_head(settings: &Settings, head: Head<'_>, deferred: Option<Tool<'_>>, out: &mut Vec<u8>) {
+    let (mut body, cache_control) = (settings.open(head, out), settings.cache_mark());
+    let mut tools: Vec<_> = head.tools.iter().map(Tool::new).collect();
+    if !legal::is_blank(head.system) {
+        body.field("system", &[Block::Text { text: head.system.into(), cache_control }]);
+    } else if let Some(last) = tools.last_mut() {
+        last.cache_control = cache_control;
+    }
+    // A request whose only tool is deferred is refused.
+    if !tools.is_empty() {
+        body.field("tools", &deferred.into_iter().chain(tools).collect::<Vec<_>>());
+    }
+    body.open_list("messages");
 }
 
 #[derive(Serialize)]
@@ -72,14 +125,23 @@ struct Tool<'a> {
     name: &'a str,
     description: &'a str,
     input_schema: &'a Value,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    defer_loading: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     cache_control: Option<&'a Value>,
 }
 
 impl<'a> Tool<'a> {
     fn new(ToolSpec { name, description, schema }: &'a ToolSpec) -> Self {
-        Self { name, description, input_schema: schema, cache_control: None }
+        Self { name, description, input_schema: schema, defer_loading: false, cache_control: None }
     }
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Changed<'a> {
+    ToolDefinition { definition: Tool<'a> },
+    ToolReference { name: &'a str },
 }
 
 #[derive(Serialize)]
@@ -109,6 +171,16 @@ enum Block<'a> {
         content: Vec<Self>,
         #[serde(skip_serializing_if = "std::ops::Not::not")]
         is_error: bool,
+    },
+    ToolAddition {
+        tool: Changed<'a>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        cache_control: Option<&'a Value>,
+    },
+    ToolRemoval {
+        tool: Changed<'a>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        cache_control: Option<&'a Value>,
     },
     /// A thinking block, just as it came.
     #[serde(untagged)]

@@ -44,7 +44,7 @@ impl Decoder for Lines {
         Draft::check_room(self.0.tool_calls.len())?;
 
         let (input_tokens, output_tokens) = (line.prompt_eval_count, line.eval_count);
-        draft.reply.usage = Usage { input_tokens, output_tokens, ..Usage::default() };
+        draft.count_tokens(Usage { input_tokens, output_tokens, ..Usage::default() });
         draft.stop = line.done_reason;
         Ok(if line.done { Progress::Ended } else { Progress::Streaming })
     }

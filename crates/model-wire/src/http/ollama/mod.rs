@@ -33,7 +33,7 @@ impl Codec for Ollama {
         if !head.tools.is_empty() {
             body.field("tools", &head.tools.iter().map(Tool::new).collect::<Vec<_>>());
         }
-        body.open_messages(head.system);
+        body.open_messages(head.system, None);
     }
 
     fn item(&self, settings: &Settings, item: &Item, list: &mut List<'_>) {

@@ -49,7 +49,8 @@ impl Decoder for Events {
                 add_item(required(event.item)?, draft)?;
             }
             Some(kind @ (Kind::Completed | Kind::Incomplete)) => {
-                let response: Response<'_> = required(event.response)?;
+                let mut response: Response<'_> = required(event.response)?;
+                draft.count_tokens(response.usage.take().map(Usage::from).unwrap_or_default());
                 if response.error.is_some() || response.status.as_deref() == Some("failed") {
                     return Err(failure::reported(data));
                 }
@@ -57,7 +58,11 @@ impl Decoder for Events {
                 self.complete(response, draft)?;
                 return Ok(Progress::Ended);
             }
-            Some(Kind::Failed) => return Err(failure::reported(data)),
+            Some(Kind::Failed) => {
+                let tokens = required::<Response<'_>>(event.response).ok().and_then(|it| it.usage);
+                draft.count_tokens(tokens.map(Usage::from).unwrap_or_default());
+                return Err(failure::reported(data));
+            }
             None => {}
         }
         Ok(Progress::Streaming)
@@ -70,13 +75,13 @@ impl Events {
     }
 
     fn complete(&self, response: Response<'_>, draft: &mut Draft<'_>) -> Result<(), ModelError> {
-        let usage = response.usage.map(Usage::from).unwrap_or_default();
+        let usage = draft.reply.usage;
         // llama.cpp calls a reply completed even if the limit cut it.
         let is_at_the_limit = self.token_limit.is_some_and(|limit| usage.output_tokens >= limit);
         let reason =
             response.incomplete_details.and_then(|it| it.reason).filter(|it| !it.is_empty());
         let reason = reason.or(is_at_the_limit.then(|| "max_output_tokens".to_owned()));
-        (draft.stop, draft.reply.usage) = (reason.or(draft.stop.take()).or(response.status), usage);
+        draft.stop = reason.or(draft.stop.take()).or(response.status);
 
         // Compatible servers may give the items only here, and the text only as items or deltas.
         let output = response.output.unwrap_or_default();
@@ -249,17 +254,21 @@ struct Tokens {
     output_tokens: Option<u64>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct Cached {
     cached_tokens: Option<u64>,
+    cache_write_tokens: Option<u64>,
 }
 
 impl From<Tokens> for Usage {
     fn from(tokens: Tokens) -> Self {
+        let details = tokens.input_tokens_details.unwrap_or_default();
         Self {
             input_tokens: tokens.input_tokens.unwrap_or(0),
-            cached_tokens: tokens.input_tokens_details.and_then(|it| it.cached_tokens).unwrap_or(0),
+            cached_tokens: details.cached_tokens.unwrap_or(0),
+            cache_write_tokens: details.cache_write_tokens.unwrap_or(0),
             output_tokens: tokens.output_tokens.unwrap_or(0),
+            cost_usd: None,
         }
     }
 }

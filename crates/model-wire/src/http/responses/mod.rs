@@ -6,13 +6,15 @@ use std::borrow::Cow;
 
 use serde::Serialize;
 use serde_json::{Value, json};
-use turn_core::{Capabilities, Head, Item, Part, ToolResult, ToolSpec};
+use turn_core::{Capabilities, Head, Item, Part, ToolChanges, ToolResult, ToolSpec};
 
 use super::{
-    codec::{Codec, Decoder, Settings},
+    codec::{Appending, Codec, Decoder, Settings},
     json::List,
+    known::Fact,
     legal::{self, Output},
 };
+use crate::Wire;
 
 const MAX_ID: usize = 64;
 
@@ -29,19 +31,25 @@ impl Codec for Responses {
 
     fn head(&self, settings: &Settings, head: Head<'_>, out: &mut Vec<u8>) {
         let mut body = settings.open(head, out);
-        if !legal::is_blank(head.system) {
+        let system = as_an_item(settings, head.system, settings.known.has(Fact::TakesBreakpoints));
+        let system = system.filter(|_| settings.known.has(Fact::CachesAtBreakpoints));
+        // Some compatible servers know no developer.
+        if system.is_none() && !legal::is_blank(head.system) {
             body.field("instructions", &head.system);
         }
         if !head.tools.is_empty() {
             body.field("tools", &head.tools.iter().map(Tool::new).collect::<Vec<_>>());
         }
-        body.open_list("input");
+        body.open_list_with("input", system);
     }
 
     fn item(&self, settings: &Settings, item: &Item, list: &mut List<'_>) {
         if let Some(text) = legal::user_text(item) {
-            let content = [Content::InputText { text }];
-            list.push(&Input::Message { role: "user", content, phase: None });
+            list.push(&Input::Message {
+                role: "user",
+                content: [Content::text(text)],
+                phase: None,
+            });
         } else if let Item::Reply(reply) = item {
             legal::parts(reply).for_each(|part| push_part(settings, part, list));
         } else if let Item::Results(results) = item {
@@ -53,6 +61,59 @@ impl Codec for Responses {
         let token_limit = settings.options.get("max_output_tokens").and_then(Value::as_u64);
         Box::new(decode::Events::new(token_limit))
     }
+
+    fn appending(&self) -> Option<&dyn Appending> {
+        Some(self)
+    }
+}
+
+impl Appending for Responses {
+    /// An item cannot redefine a tool of the top level, so even the first are in an item.
+    fn head(&self, settings: &Settings, head: Head<'_>, out: &mut Vec<u8>) {
+        let first = defining(head.tools).into_iter().chain(as_an_item(settings, head.system, true));
+        settings.open(head, out).open_list_with("input", first);
+    }
+
+    fn changes(&self, _: &Settings, changes: &ToolChanges<'_>, _: bool, list: &mut List<'_>) {
+        defining(changes.defined.iter().copied()).iter().for_each(|item| list.push(item));
+        if !changes.removed.is_empty() {
+            let names: Vec<&str> = changes.removed.iter().map(|name| &***name).collect();
+            let text =
+                format!("These tools were removed, and cannot be called: {}", names.join(", "));
+            list.push(&Input::Message {
+                role: "developer",
+                content: [Content::text(&text)],
+                phase: None,
+            });
+        }
+    }
+
+    /// No item takes a definition back. Earlier models refuse a choice of tools from an item.
+    fn choice(&self, settings: &Settings, callable: &[ToolSpec]) -> Option<Value> {
+        let is_the_users = settings.options.contains_key("tool_choice");
+        if is_the_users || !settings.known.has(Fact::AppendsTools(Wire::Responses)) {
+            return None;
+        }
+        let tools: Vec<_> =
+            callable.iter().map(|tool| json!({ "type": "function", "name": tool.name })).collect();
+        Some(match tools.is_empty() {
+            true => "none".into(),
+            false => json!({ "type": "allowed_tools", "mode": "auto", "tools": tools }),
+        })
+    }
+}
+
+fn defining<'a>(tools: impl IntoIterator<Item = &'a ToolSpec>) -> Option<Input<'a>> {
+    let tools: Vec<_> = tools.into_iter().map(Tool::new).collect();
+    (!tools.is_empty()).then_some(Input::AdditionalTools { role: "developer", tools })
+}
+
+/// A mark on the system prompt serves other sessions too, and outlives a compaction.
+fn as_an_item<'a>(settings: &Settings, system: &'a str, may_mark: bool) -> Option<Input<'a>> {
+    let is_marked = may_mark && settings.known.has(Fact::CachesAtBreakpoints);
+    let prompt_cache_breakpoint = is_marked.then(|| json!({ "mode": "explicit" }));
+    let content = [Content::InputText { text: system, prompt_cache_breakpoint }];
+    (!legal::is_blank(system)).then_some(Input::Message { role: "developer", content, phase: None })
 }
 
 fn push_part(settings: &Settings, part: &Part, list: &mut List<'_>) {
@@ -83,7 +144,7 @@ fn push_result(settings: &Settings, result: &ToolResult, list: &mut List<'_>) {
         CallOutput::Text(text)
     } else {
         let images = images.iter().map(|image| Content::InputImage { image_url: image.url() });
-        CallOutput::Parts([Content::InputText { text }].into_iter().chain(images).collect())
+        CallOutput::Parts([Content::text(text)].into_iter().chain(images).collect())
     };
     list.push(&Input::FunctionCallOutput { call_id: legal::id(&result.call_id, MAX_ID), output });
 }
@@ -114,6 +175,10 @@ enum Input<'a> {
         #[serde(skip_serializing_if = "Option::is_none")]
         phase: Option<&'a Value>,
     },
+    AdditionalTools {
+        role: &'a str,
+        tools: Vec<Tool<'a>>,
+    },
     FunctionCall {
         call_id: Cow<'a, str>,
         name: Cow<'a, str>,
@@ -135,7 +200,21 @@ enum CallOutput<'a> {
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Content<'a> {
-    InputText { text: &'a str },
-    InputImage { image_url: String },
-    OutputText { text: &'a str },
+    InputText {
+        text: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        prompt_cache_breakpoint: Option<Value>,
+    },
+    InputImage {
+        image_url: String,
+    },
+    OutputText {
+        text: &'a str,
+    },
+}
+
+impl<'a> Content<'a> {
+    fn text(text: &'a str) -> Self {
+        Self::InputText { text, prompt_cache_breakpoint: None }
+    }
 }

@@ -1,0 +1,57 @@
+use std::{iter::Sum, ops::AddAssign};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Usd;
+
+/// Tokens spent, as the provider counts them, and what they cost.
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
+)]
+pub struct Usage {
+    /// All tokens of the request, cached or not.
+    pub input_tokens: u64,
+    /// Those of the input that the provider read from its cache.
+    pub cached_tokens: u64,
+    /// Those of the input that the provider wrote to its cache.
+    #[serde(default)]
+    pub cache_write_tokens: u64,
+    /// All tokens of the reply, reasoning included.
+    pub output_tokens: u64,
+    /// The cost in US dollars. It is absent if any of these tokens has no known price.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<f64>")]
+    pub cost_usd: Option<Usd>,
+}
+
+impl Usage {
+    /// The tokens of input and output together.
+    pub fn tokens(&self) -> u64 {
+        self.input_tokens.saturating_add(self.output_tokens)
+    }
+
+    /// The part of the input that was read from the cache, from 0 to 1.
+    pub fn cached_share(&self) -> f64 {
+        self.cached_tokens as f64 / self.input_tokens.max(self.cached_tokens).max(1) as f64
+    }
+}
+
+impl AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        let is_unpriced = |it: &Self| it.cost_usd.is_none() && it.tokens() > 0;
+        let cost = self.cost_usd.into_iter().chain(other.cost_usd).reduce(|sum, it| sum + it);
+        self.cost_usd = cost.filter(|_| !is_unpriced(self) && !is_unpriced(&other));
+        self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
+        self.cached_tokens = self.cached_tokens.saturating_add(other.cached_tokens);
+        self.cache_write_tokens = self.cache_write_tokens.saturating_add(other.cache_write_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
+    }
+}
+
+impl Sum for Usage {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        let mut sum = Self::default();
+        all.for_each(|usage| sum += usage);
+        sum
+    }
+}

@@ -1,0 +1,80 @@
+//! A request's images are in the history already, so its record only says where each goes.
+
+use std::{collections::HashMap, sync::Arc};
+
+use turn_core::Request;
+
+use super::StepRecord;
+use crate::state::History;
+
+/// The images of one request, each with its offset in the rest of the bytes.
+#[derive(Default)]
+pub(super) struct Images(Vec<(usize, Arc<str>)>);
+
+impl Images {
+    /// Becomes those of `request`, notes in `step` how they differ, and gives the rest of the bytes.
+    /// The encoder has left each in a chunk that shares its memory with the history's.
+    pub(super) fn take(
+        &mut self,
+        request: &Request,
+        history: &[Arc<str>],
+        step: &mut StepRecord,
+    ) -> Request {
+        let places: HashMap<_, _> = history.iter().map(|it| it.as_ptr()).zip(0..).collect();
+        let (mut found, mut offset) = (Vec::new(), 0);
+        let rest = request.chunks().iter().filter(|chunk| {
+            let place: Option<&usize> = places.get(&chunk.as_ptr());
+            found.extend(place.map(|&place| (offset, place)));
+            offset += if place.is_some() { 0 } else { chunk.len() };
+            place.is_none()
+        });
+        let rest = rest.cloned().collect();
+        let kept = self.0.iter().zip(&found);
+        let kept =
+            kept.take_while(|(old, new)| old.0 == new.0 && Arc::ptr_eq(&old.1, &history[new.1]));
+        step.kept_images = kept.count();
+        step.images = found.split_off(step.kept_images);
+        self.0.truncate(step.kept_images);
+        self.0.extend(step.images.iter().map(|&(offset, place)| (offset, history[place].clone())));
+        rest
+    }
+
+    /// Becomes those of `step`. Given how many of the other bytes its request shares with the last,
+    /// it gives how many it shares in all.
+    pub(super) fn apply(
+        &mut self,
+        step: &StepRecord,
+        history: &History,
+        shared: usize,
+    ) -> Option<usize> {
+        let differing =
+            [self.0.get(step.kept_images).map(|it| it.0), step.images.first().map(|it| it.0)];
+        let shared = differing.into_iter().flatten().fold(shared, usize::min);
+        self.0.truncate(step.kept_images);
+        let within = self.0.iter().take_while(|(offset, _)| *offset <= shared);
+        let shared = shared + within.map(|(_, image)| image.len()).sum::<usize>();
+        if !step.images.is_empty() {
+            let all: Vec<_> = history.items.iter().flat_map(|item| item.images()).collect();
+            for &(offset, place) in &step.images {
+                self.0.push((offset, Arc::clone(all.get(place)?)));
+            }
+        }
+        Some(shared)
+    }
+
+    /// The whole request, given the rest of its bytes.
+    pub(super) fn put_into<'a>(&'a self, rest: &'a [u8]) -> Option<Vec<&'a [u8]>> {
+        let (mut whole, mut start) = (Vec::new(), 0);
+        for (offset, image) in &self.0 {
+            whole.extend([rest.get(start..*offset)?, image.as_bytes()]);
+            start = *offset;
+        }
+        whole.push(&rest[start..]);
+        Some(whole)
+    }
+
+    /// A resume leaves out the images that no later request can hold.
+    pub(super) fn are_loaded(&self) -> bool {
+        self.0.iter().all(|(_, image)| !image.is_empty())
+    }
+}

@@ -1,0 +1,53 @@
+//! Counts what a turn spends, and stops it at its limits.
+
+use std::{future::pending, pin::pin};
+
+use futures::future::{Either, select};
+use tokio::time::sleep;
+use turn_core::{Limit, Turn, Usage};
+
+use super::Run;
+use crate::TurnError;
+
+impl Run<'_> {
+    /// Comes before every request.
+    pub(super) fn within_budget(&self) -> Result<(), TurnError> {
+        let (budget, state) = (self.turn.budget(), self.state.get());
+        if budget.cost.is_some() && self.turn.capabilities().price.is_none() {
+            return Err(TurnError::NoPrice(self.turn.model().to_owned()));
+        }
+        let mut spent = self.priced(state.spent.uncounted);
+        spent += state.usage();
+        let tokens = budget.tokens.filter(|most| spent.tokens() >= *most).map(Limit::Tokens);
+        let cost = budget.cost.filter(|most| spent.cost_usd.unwrap_or_default() >= *most);
+        tokens.or(cost.map(Limit::Cost)).map_or(Ok(()), |limit| Err(TurnError::OverBudget(limit)))
+    }
+
+    /// A model may have given the cost itself, and a provider that counts nothing tells none.
+    pub(super) fn priced(&self, usage: Usage) -> Usage {
+        let price = self.turn.capabilities().price.as_ref().filter(|_| usage.tokens() > 0);
+        Usage { cost_usd: usage.cost_usd.or(price.map(|price| price.of(&usage))), ..usage }
+    }
+}
+
+/// Runs a turn, and cancels it when its time is up. So it ends as cleanly as at the user's wish.
+pub(crate) async fn in_time(
+    turn: &Turn,
+    work: impl Future<Output = Result<(), TurnError>>,
+) -> Result<(), TurnError> {
+    let time_up = async {
+        let Some(time) = turn.budget().time else { return pending().await };
+        if turn.unless_cancelled(sleep(time)).await.is_err() {
+            return pending().await;
+        }
+        turn.cancellation().cancel();
+        time
+    };
+    match select(pin!(work), pin!(time_up)).await {
+        Either::Left((outcome, _)) => outcome,
+        Either::Right((time, work)) => work.await.map_err(|error| match error {
+            TurnError::Cancelled => TurnError::OverBudget(Limit::Time(time)),
+            error => error,
+        }),
+    }
+}
