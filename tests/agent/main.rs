@@ -2,6 +2,8 @@
 #![allow(clippy::unwrap_used)]
 
 mod approvals;
+mod budgets;
+mod cache;
 mod cancellation;
 mod compaction;
 mod environments;
@@ -10,9 +12,11 @@ mod handing_back;
 mod journal;
 mod ollama;
 mod promises;
+mod provider;
 mod repairs;
 mod replay;
 mod retries;
+mod screenshots;
 mod sessions;
 mod steering;
 mod stores;

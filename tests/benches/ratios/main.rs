@@ -4,6 +4,7 @@
 mod binding;
 mod capture;
 mod resume;
+mod screenshots;
 mod sessions;
 mod support;
 
@@ -14,6 +15,8 @@ fn main() {
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["child", "launch", folder] => capture::launch_once(folder),
         ["child", "resume", file] => resume::once(file),
+        ["child", "screenshots", file] => screenshots::once(file),
+        ["screenshots"] => screenshots::stored_and_resumed(),
         ["child", "sessions", count, folder, ref journals @ ..] => {
             sessions::once(count.parse().unwrap(), folder, journals.first().map(Path::new))
         }
@@ -23,6 +26,7 @@ fn main() {
             capture::by_files();
             binding::under_swaps();
             resume::by_steps();
+            screenshots::stored_and_resumed();
             sessions::by_count();
         }
     }

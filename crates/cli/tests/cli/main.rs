@@ -5,6 +5,7 @@ mod codex;
 mod coding;
 mod commands;
 mod config;
+mod cost;
 mod crashes;
 mod journal;
 mod mcp;

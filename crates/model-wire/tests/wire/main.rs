@@ -5,6 +5,7 @@ mod connection;
 mod events;
 mod failures;
 mod keys;
+mod known_models;
 mod limits;
 mod local_servers;
 mod other_providers;

@@ -126,3 +126,18 @@ async fn responses_may_give_its_items_only_at_the_end() {
     let parts = [Part::text("Hello"), Part::call(ToolCall::new("c1", "f", "{}"))];
     assert_eq!(outcome.result.unwrap().parts, parts);
 }
+
+#[tokio::test]
+async fn a_reply_that_fails_still_says_what_was_counted() {
+    let begun = rich(Wire::Messages).split_inclusive("\n\n").take(2).collect::<String>();
+    let usage = json!({ "input_tokens": 100, "output_tokens": 1 });
+    let failed = json!({ "type": "response.failed", "response": { "usage": usage, "error": { "code": "server_error" } } });
+    for (wire, stream) in [(Wire::Messages, begun), (Wire::Responses, sse(&[failed]))] {
+        let outcome = exchange(wire, Answer::stream(stream)).await;
+        assert_eq!(
+            [outcome.usage, outcome.result.unwrap_err().usage].map(|it| it.tokens()),
+            [101; 2],
+            "{wire}"
+        );
+    }
+}
