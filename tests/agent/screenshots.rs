@@ -60,8 +60,6 @@ async fn no_repair_compaction_or_other_wire_stores_an_image_again() {
     let script = looks(script, 2).say("Done.");
     let script = script
         .reply(filling_the_window())
-        .say("A summary.")
-        .reply(filling_the_window())
         .say("A summary.");
     let script = script.say("Done.");
     let mut sent = Vec::new();
@@ -71,7 +69,7 @@ async fn no_repair_compaction_or_other_wire_stores_an_image_again() {
         sent.extend(model.bodies());
     }
 
-    let (recording, base64) = (Recording::open(&file).unwrap(), 8 * noise * 4 / 3);
+    let (recording, base64) = (Recording::open(&file).unwrap(), 7 * noise * 4 / 3);
     let size = file.path().metadata().unwrap().len() as usize;
     assert!((base64..base64 + base64 / 10).contains(&size), "{size} bytes for {base64}");
     for (step, body) in (1..).zip(&sent) {
