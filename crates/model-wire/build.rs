@@ -40,7 +40,8 @@ mod table {
         };
         let names: BTreeSet<_> =
             windows.keys().flat_map(|(_, model)| likely_names(model)).collect();
-        let of_its_maker = names.iter().filter_map(|name| line(None, name));
+        let of_its_maker =
+            names.iter().filter(|it| !only_starts_alike(it)).filter_map(|it| line(None, it));
         let of_a_seller =
             windows.keys().filter_map(|(provider, model)| line(Some(provider), model));
         of_its_maker.chain(of_a_seller).collect()
@@ -51,7 +52,23 @@ mod table {
         let name = id.rsplit('/').next().unwrap_or(id).to_lowercase();
         let ends = name.match_indices('-').map(|(end, _)| end).chain([name.len()]);
         let starts = ends.map(|end| name[..end].to_owned());
-        starts.chain([format!("{name}-latest"), id.to_lowercase()]).collect()
+        let aliases = ["latest", "codex", "codex-max", "chat-latest", "preview"]
+            .map(|it| format!("{name}-{it}"));
+        starts.chain(aliases).chain([id.to_lowercase()]).collect()
+    }
+
+    /// Some rules take any name with a model's start, such as that of its dearer `-fast` twin.
+    fn only_starts_alike(name: &str) -> bool {
+        let model = |name: &str| bill(None, name, []).map(|it| it.model_id);
+        let Some((start, _)) = name.rsplit_once('-') else {
+            return false;
+        };
+        model(name).is_some_and(|it| {
+            it != name.strip_suffix("-latest").unwrap_or(name)
+                && [start, &format!("{name}-other")]
+                    .iter()
+                    .all(|alike| model(alike).as_ref() == Some(&it))
+        })
     }
 
     /// For each tier, the input that a request must pass, and then its rates.

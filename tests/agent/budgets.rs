@@ -163,6 +163,14 @@ async fn a_provider_that_counts_nothing_has_no_cost_but_still_meets_the_limit() 
 }
 
 #[tokio::test(start_paused = true)]
+async fn streams_that_break_before_their_count_meet_the_limit_too() {
+    let model = (0..5).fold(priced(), |it, _| it.cut("Well")).say("Done.");
+    let session = started(agent(&model).budget(Budget::default().cost(15.0))).await;
+    assert!(matches!(session.prompt("x".repeat(4_000)).await, Err(TurnError::OverBudget(_))));
+    assert_eq!(model.requests().len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_limit_on_a_cost_that_is_not_known_is_an_error_before_any_request() {
     let model = ScriptedModel::new().say("Yes.");
     let turn = started(agent(&model).budget(Budget::default().cost(1.0))).await.prompt("Go.");

@@ -8,7 +8,7 @@ use serde_json::json;
 use turnstep::{
     McpRuntime, ModelError, ModelErrorKind, Part, Reply, Session, SessionBuilder, ToolCall,
     TurnControl, Usage, Wire,
-    journal::{CacheMiss, MemoryJournal, Record, Recording},
+    journal::{CacheMiss, Journal, MemoryJournal, Recording},
     testing::{ScriptedModel, TestServer, TestTool},
 };
 
@@ -16,6 +16,14 @@ use crate::{provider::*, support::*};
 
 fn misses(recording: &Recording) -> Vec<Option<CacheMiss>> {
     recording.timeline().into_iter().flat_map(|turn| turn.steps).map(|it| it.cache_miss).collect()
+}
+
+fn with_the_last_step_at(journal: &MemoryJournal, time: fn(u64) -> u64) -> Recording {
+    let mut records = serde_json::to_value(journal.recording().records()).unwrap();
+    let last =
+        records.as_array_mut().unwrap().iter_mut().rev().find_map(|it| it.get_mut("step")).unwrap();
+    last["at"] = time(last["at"].as_u64().unwrap()).into();
+    Recording::new(serde_json::from_value(records).unwrap())
 }
 
 fn banking(model: &Hosted, mcp: &McpRuntime, journal: &MemoryJournal) -> SessionBuilder {
@@ -256,36 +264,84 @@ async fn a_refusal_of_something_else_costs_neither_the_form_nor_the_thinking() {
     let flagged: fn(&Body) -> _ = |it| it.0.contains("after you saw it").then(|| rejected(true));
     let bank = bank("dollars");
     let model = Hosted::new(APPENDING[1], switching(&bank).say("Done.")).refusing(flagged);
-    started(Session::builder(model.clone()).mcp(serving(bank.config()).await))
-        .await
-        .prompt("Pay.")
-        .await
-        .unwrap();
+    let (mcp, journal) = (serving(bank.config()).await, MemoryJournal::default());
+    started(banking(&model, &mcp, &journal)).await.prompt("Pay.").await.unwrap();
     let bodies = model.bodies();
     assert_eq!(bodies.iter().map(appends).collect::<Vec<_>>(), [false, true, false, true, true]);
     assert!(bodies[4].extends(&bodies[0]) && bodies[4].0.contains("SEALED"));
-
-    // A fault that passes is not taken for the form, once that has had a reply.
-    let script = ScriptedModel::new().reply(calling([BALANCE])).fail(rejected(true)).say("Done.");
-    let model = Hosted::new(APPENDING[0], script);
-    started(Session::builder(model.clone()).mcp(serving(bank.config()).await))
-        .await
-        .prompt("Pay.")
-        .await
-        .unwrap();
-    assert!(model.bodies().iter().all(appends));
+    assert_eq!(misses(&journal.recording()).pop(), Some(None));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_gateway_that_refuses_both_the_form_and_a_result_leaves_a_way_on() {
-    let both: fn(&Body) -> _ =
-        |it| (appends(it) || it.0.contains("after you saw it")).then(|| rejected(true));
-    let bank = bank("dollars");
-    let model =
-        Hosted::new(APPENDING[1], switching(&bank).say("A check.").say("Done.")).refusing(both);
-    let session = started(Session::builder(model.clone()).mcp(serving(bank.config()).await)).await;
-    assert_eq!(session.prompt("Pay.").await.unwrap().text, "Done.");
-    assert!(model.bodies().last().unwrap().0.contains("500"));
+    fn both<const BLAMES_CONTENT: bool>(body: &Body) -> Option<ModelError> {
+        let form = appends(body).then(|| rejected(BLAMES_CONTENT));
+        form.or(body.0.contains("after you saw it").then(|| rejected(true)))
+    }
+    for (objection, checks) in [(both::<true> as fn(&Body) -> _, 1), (both::<false>, 0)] {
+        let bank = bank("dollars");
+        let script = (0..checks).fold(switching(&bank), |it, _| it.say("A check.")).say("Done.");
+        let model = Hosted::new(APPENDING[1], script).refusing(objection);
+        let session = Session::builder(model.clone()).mcp(serving(bank.config()).await);
+        assert_eq!(started(session).await.prompt("Pay.").await.unwrap().text, "Done.");
+        assert!(model.bodies().last().unwrap().0.contains("500"));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fault_that_passes_is_not_taken_for_a_form_that_has_had_a_reply() {
+    let (bank, journal) = (bank("dollars"), MemoryJournal::default());
+    let script = switching(&bank).say("Done.").fail(rejected(true)).say("Done.").say("A summary.");
+    let (model, mcp) = (
+        Hosted::new(APPENDING[0], script.fail(rejected(true)).say("Done.")),
+        serving(bank.config()).await,
+    );
+    let session = started(banking(&model, &mcp, &journal)).await;
+    session.prompt("Pay.").await.unwrap();
+    bank.set(transfer("euros")).await;
+    session.prompt("Again.").await.unwrap();
+    session.compact().await.unwrap();
+    session.prompt("Again.").await.unwrap();
+    assert!(model.bodies().iter().all(appends));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_resume_after_a_refused_try_keeps_the_thinking_and_the_cache() {
+    let (bank, journal) = (bank("dollars"), MemoryJournal::default());
+    let script = switching(&bank).say("Done.").fail(rejected(false)).fail(rejected(false));
+    let (model, mcp) =
+        (Hosted::new(APPENDING[1], script.say("Done.")), serving(bank.config()).await);
+    for is_answered in [true, false, true] {
+        let session = started(banking(&model, &mcp, &journal)).await;
+        assert_eq!(session.prompt("Pay.").await.is_ok(), is_answered);
+    }
+    let bodies = model.bodies();
+    assert!(
+        !appends(&bodies[3]) && bodies[4].extends(&bodies[1]) && bodies[4].0.contains("SEALED")
+    );
+    assert_eq!(misses(&journal.recording()), [None, None, None, Some(CacheMiss::Repair), None]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_no_tools_a_request_for_a_summary_has_no_choice_of_them() {
+    let model = Hosted::new(APPENDING[0], ScriptedModel::new().say("Hello.").say("A summary."));
+    let session = started(Session::builder(model.clone())).await;
+    session.prompt("Hi.").await.unwrap();
+    session.compact().await.unwrap();
+    assert_eq!(model.bodies()[1].json().get("tool_choice"), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_history_that_has_left_the_cache_is_not_written_to_it_for_its_summary() {
+    let (model, journal) =
+        (ScriptedModel::new().say("Hello.").say("A summary."), MemoryJournal::default());
+    started(agent(&model).journal(journal.clone())).await.prompt("Hi.").await.unwrap();
+    let mut long_ago = MemoryJournal::default();
+    for record in with_the_last_step_at(&journal, |at| at - 3_601_000).records() {
+        long_ago.append(record).await.unwrap();
+    }
+    started(agent(&model).journal(long_ago)).await.compact().await.unwrap();
+    assert_eq!(model.requests()[1].items.len(), 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -374,11 +430,7 @@ async fn a_miss_with_no_rewrite_is_the_providers_or_came_too_late() {
     for _ in 0..5 {
         session.prompt("Go.").await.unwrap();
     }
-    let mut records = serde_json::to_value(journal.recording().records()).unwrap();
-    let last =
-        records.as_array_mut().unwrap().iter_mut().rfind(|it| it.get("step").is_some()).unwrap();
-    last["step"]["at"] = (last["step"]["at"].as_u64().unwrap() + 301_000).into();
-    let recording = Recording::new(serde_json::from_value::<Vec<Record>>(records).unwrap());
+    let recording = with_the_last_step_at(&journal, |at| at + 301_000);
     assert_eq!(
         misses(&recording),
         [None, None, None, Some(CacheMiss::Provider), Some(CacheMiss::Expired)]

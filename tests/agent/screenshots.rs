@@ -58,9 +58,7 @@ async fn no_repair_compaction_or_other_wire_stores_an_image_again() {
     let script =
         (0..4).fold(looks(ScriptedModel::new(), 4), |it, _| it.fail(rejected())).say("Done.");
     let script = looks(script, 2).say("Done.");
-    let script = script
-        .reply(filling_the_window())
-        .say("A summary.");
+    let script = script.reply(filling_the_window()).say("A summary.");
     let script = script.say("Done.");
     let mut sent = Vec::new();
     for model in [(Wire::Chat, "m"), APPENDING[0], APPENDING[1]] {

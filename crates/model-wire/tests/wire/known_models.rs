@@ -85,6 +85,8 @@ fn a_price_goes_by_the_name_in_any_of_its_forms_and_is_never_a_false_zero() {
         ("~anthropic/claude-opus-5.5", Some(4.0)),
         ("codestral-latest", Some(0.3)),
         ("gpt-6.1-sol-mine", None),
+        ("claude-opus-4.6-fast", None),
+        ("gpt-5.2-codex", Some(1.75)),
         ("moderation", None),
         ("qwen3:8b", None),
         ("é-\t", None),

@@ -103,8 +103,11 @@ impl RequestEncoder {
     /// A request of no Step, such as for a summary, that begins as the last with `tools` did. The
     /// model is kept from calling them where that costs no cache, and no call can be run anyway.
     pub fn request_for_words(&mut self, tools: &Tools) -> Request {
-        let tail = match self.model.tool_appender().filter(|_| self.defined.is_some()) {
-            Some(appender) => encoded(|out| appender.tail(&ToolChanges::default(), Some(&[]), out)),
+        let tail = match self.model.tool_appender().zip(self.defined.as_ref()) {
+            Some((appender, defined)) => {
+                let callable = defined.has_more_than(&[]).then_some(&[][..]);
+                encoded(|out| appender.tail(&ToolChanges::default(), callable, out))
+            }
             None => self.tail(tools),
         };
         self.closed_with(tools, tail)

@@ -18,7 +18,7 @@ pub use self::{compare::Difference, file::FileJournal, recording::Recording};
 pub(crate) use self::{
     compare::text_diff,
     patch::{Differ, Frame, Rebuilder},
-    resume::resume,
+    resume::{LastRequests, resume},
     writer::Writer,
 };
 pub use crate::{

@@ -131,7 +131,11 @@ impl Rebuilder {
         self.images.put_into(&self.rest).unwrap_or_default().concat()
     }
 
-    pub(crate) fn into_rest(self) -> Vec<u8> {
+    pub(super) fn rest(&self) -> &[u8] {
+        &self.rest
+    }
+
+    pub(super) fn into_rest(self) -> Vec<u8> {
         self.rest
     }
 }

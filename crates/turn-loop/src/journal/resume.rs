@@ -7,15 +7,23 @@ use turn_core::{Bytes, Content, Item, ToolResult};
 use super::{JournalError, Rebuilder, Record, Records};
 use crate::state::State;
 
-/// The state after these records, and their last request without its images.
+/// The requests that a session goes on from, without their images. A new session's are empty.
+#[derive(Default)]
+pub(crate) struct LastRequests {
+    pub(crate) sent: Bytes,
+    /// The last that got a reply, or a later one that starts as it did.
+    pub(crate) answered: Bytes,
+}
+
+/// The state after these records.
 ///
 /// Most of an old session's images have left its history. So a first pass loads none and finds those
 /// that stay, and a second loads these. Each request is checked on the way, if its images are there.
-pub(crate) fn resume(records: &dyn Records) -> Result<(State, Bytes), JournalError> {
+pub(crate) fn resume(records: &dyn Records) -> Result<(State, LastRequests), JournalError> {
     let mut wanted = HashSet::new();
     loop {
         let (mut state, mut requests) = (State::default(), Rebuilder::default());
-        let mut stand_ins = Vec::new();
+        let (mut stand_ins, mut answered) = (Vec::new(), None);
         for record in records.read() {
             let mut record = record?;
             for image in images_in(&mut record) {
@@ -26,12 +34,18 @@ pub(crate) fn resume(records: &dyn Records) -> Result<(State, Bytes), JournalErr
                 stand_ins.push(stand_in);
             }
             state.apply(&record);
+            // It is copied only if a request is about to rewrite it.
+            answered = match state.cache.is_rewritten() {
+                true => answered.or_else(|| Some(requests.rest().to_vec())),
+                false => None,
+            };
             requests.follow(&record, &state)?;
         }
-        let (last_request, before) = (requests.into_rest(), wanted.len());
+        let (sent, before) = (Bytes::from(requests.into_rest()), wanted.len());
         wanted.extend((0..stand_ins.len()).filter(|&it| Arc::strong_count(&stand_ins[it]) > 1));
         if wanted.len() == before {
-            return Ok((state, last_request.into()));
+            let answered = answered.map_or_else(|| sent.clone(), Bytes::from);
+            return Ok((state, LastRequests { sent, answered }));
         }
     }
 }

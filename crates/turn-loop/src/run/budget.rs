@@ -4,10 +4,19 @@ use std::{future::pending, pin::pin};
 
 use futures::future::{Either, select};
 use tokio::time::sleep;
-use turn_core::{Limit, Turn, Usage};
+use turn_core::{Delta, Limit, ModelError, ModelErrorKind::*, Reply, Turn, Usage};
 
 use super::Run;
-use crate::TurnError;
+use crate::{TurnError, state::tokens_in_reply};
+
+/// What a turn spends that its records do not show.
+#[derive(Default)]
+pub(crate) struct Meter {
+    /// What the provider has counted of the attempt that is under way.
+    streamed: Usage,
+    /// The attempts that it gave no count of, so that a budget still holds.
+    estimated: Usage,
+}
 
 impl Run<'_> {
     /// Comes before every request.
@@ -16,11 +25,38 @@ impl Run<'_> {
         if budget.cost.is_some() && self.turn.capabilities().price.is_none() {
             return Err(TurnError::NoPrice(self.turn.model().to_owned()));
         }
-        let mut spent = self.priced(state.spent.uncounted);
+        let mut spent = self.meter.lock().estimated;
         spent += state.usage();
         let tokens = budget.tokens.filter(|most| spent.tokens() >= *most).map(Limit::Tokens);
         let cost = budget.cost.filter(|most| spent.cost_usd.unwrap_or_default() >= *most);
         tokens.or(cost.map(Limit::Cost)).map_or(Ok(()), |limit| Err(TurnError::OverBudget(limit)))
+    }
+
+    /// Keeps the provider's count, which is owed if the attempt is dropped, and gives any other delta.
+    pub(super) fn count(&self, delta: Delta) -> Option<Delta> {
+        let Delta::Usage(usage) = delta else { return Some(delta) };
+        self.meter.lock().streamed = usage;
+        None
+    }
+
+    pub(super) fn take_count(&self) -> Usage {
+        std::mem::take(&mut self.meter.lock().streamed)
+    }
+
+    /// Comes after each attempt that was not dropped.
+    pub(super) fn estimate_if_uncounted(&self, outcome: Result<&Reply, &ModelError>) {
+        let output = match outcome {
+            Ok(reply) if reply.usage.tokens() == 0 => tokens_in_reply(reply),
+            Err(ModelError {
+                kind: BrokenStream | CallTruncated | BadCall | Unfinished,
+                usage,
+                ..
+            }) if usage.tokens() == 0 => 0,
+            _ => return,
+        };
+        let (input_tokens, output_tokens) = (self.state.get().history.tokens as u64, output as u64);
+        self.meter.lock().estimated +=
+            self.priced(Usage { input_tokens, output_tokens, ..Usage::default() });
     }
 
     /// A model may have given the cost itself, and a provider that counts nothing tells none.

@@ -16,10 +16,14 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use step_capture::Steps;
 use tracing::{Instrument, info_span};
-use turn_core::{Model, Reply, Turn, TurnBuilder, Usage};
+use turn_core::{Model, Reply, Turn, TurnBuilder};
 
 pub use self::retry::Retries;
-pub(crate) use self::{budget::in_time, recorder::Recorder, recover::Recovery};
+pub(crate) use self::{
+    budget::{Meter, in_time},
+    recorder::Recorder,
+    recover::Recovery,
+};
 use crate::{TurnError, event::Events, inbox::Inbox, live::LiveState, record::Record, state::Next};
 
 /// One turn while it runs. It does what the state says comes next, and commits what came of that.
@@ -34,8 +38,7 @@ pub(crate) struct Run<'a> {
     pub(crate) events: &'a Events,
     /// There is one from a refusal until the next reply.
     pub(crate) recovery: Option<Recovery>,
-    /// What the provider has counted of the attempt that is under way.
-    pub(crate) streamed: Mutex<Usage>,
+    pub(crate) meter: Mutex<Meter>,
 }
 
 /// What the embedder has set for every turn.

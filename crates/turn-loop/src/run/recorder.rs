@@ -7,7 +7,7 @@ use turn_core::{Bytes, FileSeen, FilesSeen, Head, Item, Model, Request};
 
 use super::Settings;
 use crate::{
-    journal::{Differ, Frame},
+    journal::{Differ, Frame, LastRequests},
     record::{Record, StepRecord, now},
     setup::{self, Setup},
     state::{Block, History, State},
@@ -35,9 +35,9 @@ pub(crate) struct Recorder {
 }
 
 impl Recorder {
-    /// `last_request` is empty for a new journal, and `None` if there is no journal.
-    pub(crate) fn new(settings: &Settings, state: &State, last_request: Option<Bytes>) -> Self {
-        let head = last_request.clone().unwrap_or_default();
+    /// There are no `requests` if there is no journal.
+    pub(crate) fn new(settings: &Settings, state: &State, requests: Option<LastRequests>) -> Self {
+        let head = requests.as_ref().map(|it| it.answered.clone()).unwrap_or_default();
         let frame = Frame { head: state.history.head_bytes, tail: state.cache.tail_bytes() };
         Self {
             encoder: RequestEncoder::new(settings.model.clone(), &settings.system, Some(&state.id)),
@@ -47,7 +47,7 @@ impl Recorder {
             images: Vec::new(),
             answered_head: head.clone(),
             head,
-            differ: last_request.map(|last| Differ::after(last, frame)),
+            differ: requests.map(|it| Differ::after(it.sent, frame)),
             world: state.told.world(),
             setup: None,
             warnings: Arc::default(),
@@ -126,7 +126,12 @@ impl Recorder {
         } else {
             (Request::encode(&*self.model, Head::default(), &history.items), Frame::default())
         };
-        let record = StepRecord { is_summary: true, ..self.record_of(state, &request, frame) };
+        let record = StepRecord {
+            is_summary: true,
+            head_bytes: (frame.head > 0).then_some(frame.head),
+            setup: self.setup.iter().flat_map(|it| setup::changes(&state.told.setup, it)).collect(),
+            ..self.record_of(state, &request, frame)
+        };
         (Record::Step(record.into()), request)
     }
 

@@ -45,9 +45,11 @@ impl Run<'_> {
         if !may_be_mended || self.is_checking() {
             return Err(TurnError::Model { error, attempts });
         }
-        // A try may get past a filter only to overflow, which has other remedies.
+        // A try may get past one objection only to meet another, which has other remedies.
         let overflows = |error: &ModelError| error.kind == ModelErrorKind::ContextOverflow;
-        self.recovery.take_if(|it| overflows(&error) && !overflows(&it.refusal));
+        self.recovery.take_if(|it| {
+            !it.refusal.may_be_about_content || overflows(&error) && !overflows(&it.refusal)
+        });
         self.recovery.get_or_insert_with(|| Recovery {
             untried: self.state.get().remedies(&error, self.turn.capabilities()).into_iter(),
             refusal: error.clone(),

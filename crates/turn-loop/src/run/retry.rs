@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 use tracing::{Instrument, field::Empty, info_span};
-use turn_core::{Delta, ModelError, ModelErrorKind, Reply};
+use turn_core::{ModelError, ModelErrorKind, Reply};
 
 use super::Run;
 use crate::{Event, TurnError, record::Record};
@@ -71,7 +71,7 @@ impl Run<'_> {
             attempts += 1;
             self.stored().await?;
             let outcome = self.turn.unless_cancelled(attempt()).await;
-            let streamed = std::mem::take(&mut *self.streamed.lock());
+            let streamed = self.take_count();
             let mut error = match outcome {
                 Ok(Ok(outcome)) => return Ok(outcome),
                 Ok(Err(error)) if error.usage.tokens() > 0 => error,
@@ -106,13 +106,6 @@ impl Run<'_> {
         }
     }
 
-    /// Keeps the provider's count, which is owed if the attempt is dropped, and gives any other delta.
-    pub(super) fn count(&self, delta: Delta) -> Option<Delta> {
-        let Delta::Usage(usage) = delta else { return Some(delta) };
-        *self.streamed.lock() = usage;
-        None
-    }
-
     /// Puts one attempt, which gives something that holds a `reply`, into a span of its own.
     pub(super) async fn traced<T>(
         &self,
@@ -126,7 +119,9 @@ impl Run<'_> {
             gen_ai.usage.input_tokens = Empty,
             gen_ai.usage.output_tokens = Empty,
         );
-        let outcome = attempt.instrument(span.clone()).await?;
+        let outcome = attempt.instrument(span.clone()).await;
+        self.estimate_if_uncounted(outcome.as_ref().map(reply));
+        let outcome = outcome?;
         span.record("gen_ai.usage.input_tokens", reply(&outcome).usage.input_tokens);
         span.record("gen_ai.usage.output_tokens", reply(&outcome).usage.output_tokens);
         Ok(outcome)

@@ -28,7 +28,7 @@ impl Run<'_> {
         let is_cached = {
             let state = self.state.get();
             !was_cut
-                && state.cache.is_warm(self.turn.model())
+                && state.cache.is_warm(self.turn.model(), now())
                 && state.on_trial.set_aside.is_empty()
         };
         if is_cached && let Some(summary) = self.summary_from_the_cache(window, words).await? {

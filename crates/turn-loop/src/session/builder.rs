@@ -134,19 +134,19 @@ impl SessionBuilder {
                 None => Box::new(Vec::new()),
             };
             let is_new = records.read().next().is_none();
-            let (state, last_request) = match is_new {
+            let (state, requests) = match is_new {
                 true => Default::default(),
                 false => spawn_blocking(move || resume(&*records))
                     .await
                     .map_err(JournalError::store)??,
             };
-            let last_request = journal.is_some().then_some(last_request);
+            let requests = journal.is_some().then_some(requests);
             let state = LiveState::new(state, journal);
             if is_new {
                 let cwd = turn.clone().build().cwd().map(|it| it.to_string_lossy().into_owned());
                 state.commit(Record::Session { id, cwd, at: now(), history }, None);
             }
-            Driver::new(settings, turn, sources, state, last_request, None)
+            Driver::new(settings, turn, sources, state, requests, None)
         };
         let (commands, received) = mpsc::unbounded_channel();
         let session = Session { id: driver.id().into(), commands };

@@ -13,12 +13,12 @@ use tokio::{
     time::sleep,
 };
 use tracing::{Instrument, info_span};
-use turn_core::{Bytes, Item, Model, Turn, TurnBuilder};
+use turn_core::{Item, Model, Turn, TurnBuilder};
 
 use super::{handle::TurnChannels, prompt::Edit};
 use crate::{
     Event, TurnError,
-    journal::JournalError,
+    journal::{JournalError, LastRequests},
     live::LiveState,
     record::{Record, now},
     replay::Player,
@@ -58,11 +58,11 @@ impl Driver {
         turn: TurnBuilder,
         sources: Sources,
         state: LiveState,
-        last_request: Option<Bytes>,
+        requests: Option<LastRequests>,
         player: Option<Player>,
     ) -> Self {
         let capturer = capturer(sources, &state.get());
-        let recorder = Recorder::new(&settings, &state.get(), last_request);
+        let recorder = Recorder::new(&settings, &state.get(), requests);
         Self { settings, turn, state: state.into(), capturer, recorder, player }
     }
 
@@ -134,9 +134,9 @@ impl Driver {
         channels.begun.send_replace(Arc::downgrade(state));
         recorder
             .begin_turn(|| setup::of(&settings.system, &*settings.model, &tools, steps.secrets()));
-        let (model, (recovery, streamed)) = (settings.model.clone(), Default::default());
+        let (model, (recovery, meter)) = (settings.model.clone(), Default::default());
         let mut run =
-            Run { turn, model, settings, state, steps, recorder, events, recovery, streamed };
+            Run { turn, model, settings, state, steps, recorder, events, recovery, meter };
         Box::pin(run.meet_the_model(builder)).await?;
         match job {
             Job::Answer(_) => run.until_answered(inbox).await,

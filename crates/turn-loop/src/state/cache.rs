@@ -9,8 +9,9 @@ use turn_core::Usage;
 
 use crate::{record::StepRecord, setup};
 
-/// No provider keeps a cache for less than this, in milliseconds.
+/// How long a provider keeps a cache at least, and how long most do at most, in milliseconds.
 const SHORTEST_LIFE: u64 = 5 * 60 * 1000;
+const USUAL_LIFE: u64 = 60 * 60 * 1000;
 
 /// The tail of each of our own wires, unless a Step says otherwise.
 const USUAL_TAIL: usize = "]}".len();
@@ -85,10 +86,18 @@ impl Cache {
         self.tail_bytes.unwrap_or(USUAL_TAIL)
     }
 
-    /// Whether a request that repeats the history is likely to find it in the cache of `model`.
-    pub(crate) fn is_warm(&self, model: &str) -> bool {
-        let is_rewritten = self.cause == Some(CacheMiss::Compaction);
-        !is_rewritten && self.answered.as_ref().is_some_and(|(sent, _)| sent.model == model)
+    /// Whether a request that repeats the history `now` is likely to find it in the cache of `model`.
+    pub(crate) fn is_warm(&self, model: &str, now: u64) -> bool {
+        let is_fresh =
+            |sent: &Sent| sent.model == model && now.saturating_sub(sent.at) <= USUAL_LIFE;
+        self.cause != Some(CacheMiss::Compaction)
+            && self.answered.as_ref().is_some_and(|it| is_fresh(&it.0))
+    }
+
+    /// Whether any request since the last that was answered has failed to repeat it.
+    pub(crate) fn is_rewritten(&self) -> bool {
+        let (requests, least_shared) = self.since;
+        requests > 0 && self.answered.as_ref().is_some_and(|(sent, _)| least_shared < sent.bytes)
     }
 
     pub(super) fn note(&mut self, cause: CacheMiss) {
@@ -104,7 +113,7 @@ impl Cache {
         &mut self,
         step: &StepRecord,
         model: &str,
-        is_a_repair: bool,
+        repairs_the_past: bool,
     ) -> Option<CacheMiss> {
         let changes_tools = !step.tools.is_empty() || !step.removed_tools.is_empty();
         let causes = [
@@ -122,12 +131,12 @@ impl Cache {
             (self.sent, self.is_answered) =
                 (Sent { bytes, at: step.at, model: model.to_owned() }, false);
         }
-        let (answered, _) = self.answered.as_ref().filter(|it| self.since.1 < it.0.bytes)?;
+        let (answered, _) = self.answered.as_ref().filter(|_| self.is_rewritten())?;
         // After a request that got no reply, this one may have put the old bytes back.
         let of_this_step = [
             (answered.model != model, CacheMiss::Model),
-            (is_a_repair, CacheMiss::Repair),
-            (step.is_summary, CacheMiss::Summary),
+            (repairs_the_past, CacheMiss::Repair),
+            (step.is_summary && step.head_bytes.is_none(), CacheMiss::Summary),
             (earlier == 0, CacheMiss::Encoding),
         ];
         of_this_step.into_iter().filter(|it| it.0).map(|it| it.1).chain(self.cause).min()

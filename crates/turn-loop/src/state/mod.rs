@@ -26,7 +26,7 @@ pub(crate) use self::{
     blocks::Block,
     history::{History, SMALLEST_WINDOW, answer_every_call, is_reasoning},
     remedies::Remedy,
-    size::{estimate, tokens_in},
+    size::{estimate, tokens_in, tokens_in_reply},
     suspect::is_image,
 };
 use self::{
@@ -55,8 +55,7 @@ pub(crate) struct State {
     pub(crate) told: Told,
     pub(crate) on_trial: OnTrial,
     pub(crate) cache: Cache,
-    /// Whether the provider has refused changes to the tools that were appended.
-    must_rewrite_tools: bool,
+    appending: Appending,
     /// Whether a turn has failed or been cancelled since the last reply.
     has_failed: bool,
     repeats: Repeats,
@@ -69,6 +68,16 @@ pub(crate) struct State {
     pub(crate) step: Option<StepSummary>,
 }
 
+/// How much of the form for appended tool changes the provider is known to take.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Appending {
+    #[default]
+    Untried,
+    TakesTheHead,
+    TakesAChange,
+    Refused,
+}
+
 /// What the latest turn has used so far.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(crate) struct Spent {
@@ -78,8 +87,6 @@ pub(crate) struct Spent {
     pub(crate) steps: usize,
     /// How many replies in a row were of no use.
     pub(crate) lapses: usize,
-    /// An estimate for the replies that the provider gave no count of, so that a budget still holds.
-    pub(crate) uncounted: Usage,
 }
 
 /// What a turn does next.
@@ -153,7 +160,9 @@ impl State {
         self.steps = record.number;
         let step = self.step.insert(StepSummary::begin(record));
         let model = self.turn.as_ref().map_or("", |turn| &turn.model);
-        step.cache_miss = self.cache.send(record, model, !self.on_trial.set_aside.is_empty());
+        let is_old = |part: &Suspect| Some(part.place()) < self.history.last_reply();
+        step.cache_miss =
+            self.cache.send(record, model, self.on_trial.set_aside.iter().any(is_old));
         if record.is_summary {
             return;
         }
@@ -174,25 +183,27 @@ impl State {
     }
 
     fn add_reply(&mut self, reply: &Reply) {
-        let (Reply { usage, .. }, before) = (reply, self.history.tokens as u64);
         if let Some(step) = &mut self.step {
-            step.cache_miss = step.cache_miss.or(self.cache.missed(step.at, *usage));
-        }
-        // A summary is no part of the history until that is replaced.
-        if self.step.as_ref().is_none_or(|step| !step.is_summary) {
-            match self.step.as_ref().is_some_and(|step| step.appends_tools) {
-                true => self.history.offer(self.told.has_changed(), || self.told.world.tools()),
-                false => self.history.offers.clear(),
+            step.cache_miss = step.cache_miss.or(self.cache.missed(step.at, reply.usage));
+            // A summary is no part of the history until that is replaced.
+            if step.is_summary {
+                return;
             }
-            self.confirm();
-            self.cache.answer(*usage);
-            self.spent.lapses = 0;
-            self.history.add_reply(reply.clone(), NOT_RUN);
         }
-        if usage.tokens() == 0 {
-            let output_tokens = (self.history.tokens as u64).saturating_sub(before);
-            self.spent.uncounted += Usage { input_tokens: before, output_tokens, ..*usage };
+        match self.step.as_ref().is_some_and(|step| step.appends_tools) {
+            true => self.history.offer(self.told.has_changed(), || self.told.world.tools()),
+            false => self.history.offers.clear(),
         }
+        self.appending = self.appending.max(match self.history.offers.len() {
+            _ if !self.may_append_tools() => Appending::Refused,
+            0 => Appending::Untried,
+            1 => Appending::TakesTheHead,
+            _ => Appending::TakesAChange,
+        });
+        self.confirm();
+        self.cache.answer(reply.usage);
+        self.spent.lapses = 0;
+        self.history.add_reply(reply.clone(), NOT_RUN);
     }
 
     fn add_result(&mut self, result: &ToolResult) {
@@ -250,7 +261,8 @@ impl State {
     }
 
     pub(crate) fn may_append_tools(&self) -> bool {
-        !self.must_rewrite_tools && !self.on_trial.set_aside.contains(&Suspect::ToolChanges)
+        self.appending != Appending::Refused
+            && !self.on_trial.set_aside.contains(&Suspect::ToolChanges)
     }
 
     /// Whether a mask in the history may stand for a secret. No Step has said so of the last results.

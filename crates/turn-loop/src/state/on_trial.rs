@@ -74,7 +74,6 @@ impl State {
 
     /// The model has replied, so all of it stands.
     pub(super) fn confirm(&mut self) {
-        self.must_rewrite_tools = !self.may_append_tools();
         if std::mem::take(&mut self.on_trial).set_aside.iter().any(Suspect::is_text) {
             self.told.forget_files();
         }

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 
 use turn_core::{Capabilities, Item, ModelError, ModelErrorKind, Usage};
 
-use super::{Block, State, history::is_reasoning, is_image};
+use super::{Appending, Block, State, history::is_reasoning, is_image};
 use crate::record::Suspect;
 
 /// Of this many parts, every subset is tried, and of twice as many every pair.
@@ -22,6 +22,12 @@ pub(crate) enum Remedy {
     /// is refused, the cause is a setting or the user's new input.
     Check(Vec<Suspect>),
     Compact,
+}
+
+impl Remedy {
+    fn parts(&mut self) -> Option<&mut Vec<Suspect>> {
+        if let Self::SetAside(parts) | Self::Check(parts) = self { Some(parts) } else { None }
+    }
 }
 
 /// The parts of a history by kind, oldest first. The model has not replied to the new ones.
@@ -66,19 +72,31 @@ impl State {
         if error.kind == Rejected && !remedies.is_empty() {
             remedies.insert(0, Remedy::SetAside(Vec::new()));
         }
-        // Appended tool changes are the likeliest cause, unless the provider has taken just these.
-        let were_taken =
-            self.history.offers.last().is_some_and(|it| it.1 == self.told.world.tools());
-        if error.kind == Rejected && (!were_taken || remedies.is_empty()) {
+        if error.kind == Rejected && (self.tries_a_new_form() || remedies.is_empty()) {
             for rewrite in set_aside(vec![suspects.form.clone()]) {
                 remedies.retain(|it| *it != rewrite);
                 remedies.insert(0, rewrite);
             }
         }
+        // The provider got as far as this error only once the tools were no longer appended.
+        if self.on_trial.set_aside.contains(&Suspect::ToolChanges) {
+            remedies
+                .iter_mut()
+                .filter_map(Remedy::parts)
+                .for_each(|it| it.push(Suspect::ToolChanges));
+        }
         if capabilities.binds_reasoning {
             remedies.iter_mut().for_each(|remedy| suspects.add_later_reasoning(remedy));
         }
         remedies
+    }
+
+    /// Whether the request has more of the appended form than any that got a reply.
+    fn tries_a_new_form(&self) -> bool {
+        let has_a_change =
+            self.history.offers.last().is_some_and(|it| it.1 != self.told.world.tools());
+        self.appending
+            < if has_a_change { Appending::TakesAChange } else { Appending::TakesTheHead }
     }
 
     fn suspects(&self) -> Suspects {
@@ -182,7 +200,7 @@ impl Suspects {
 
     /// Some providers reject the reasoning that came after a change.
     fn add_later_reasoning(&self, remedy: &mut Remedy) {
-        let (Remedy::SetAside(parts) | Remedy::Check(parts)) = remedy else { return };
+        let Some(parts) = remedy.parts() else { return };
         let first = parts.iter().map(Suspect::place).min().unwrap_or(usize::MAX);
         let later: Vec<_> =
             self.reasoning.iter().filter(|it| it.place() > first && !parts.contains(it)).collect();

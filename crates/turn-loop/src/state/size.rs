@@ -1,6 +1,6 @@
 //! How much of a window the history fills, until the provider has counted.
 
-use turn_core::{Capabilities, Content, Item, Part, ToolOutput};
+use turn_core::{Capabilities, Content, Item, Part, Reply, ToolOutput};
 
 /// Providers charge for an image by its pixels, which they cap, not by its bytes.
 const TOKENS_PER_IMAGE: usize = 1_600;
@@ -9,15 +9,19 @@ pub(crate) fn tokens_in(text: &str) -> usize {
     text.len().div_ceil(Capabilities::BYTES_PER_TOKEN)
 }
 
-pub(crate) fn estimate(item: &Item) -> usize {
+pub(crate) fn tokens_in_reply(reply: &Reply) -> usize {
     let of_part = |part: &Part| match part {
         Part::Text { text, .. } | Part::Reasoning { text, .. } => tokens_in(text),
         Part::Call { call, .. } => tokens_in(&call.name) + tokens_in(&call.arguments),
         _ => 0,
     };
+    reply.parts.iter().map(of_part).sum()
+}
+
+pub(crate) fn estimate(item: &Item) -> usize {
     match item {
         Item::User(text) | Item::World(text) => tokens_in(text),
-        Item::Reply(reply) => reply.parts.iter().map(of_part).sum(),
+        Item::Reply(reply) => tokens_in_reply(reply),
         Item::Results(results) => results.iter().map(|it| estimate_output(&it.output)).sum(),
         _ => 0,
     }

@@ -7,7 +7,9 @@ use std::borrow::Cow;
 use memchr::memmem;
 use serde::Serialize;
 use serde_json::{Value, json, value::RawValue};
-use turn_core::{Capabilities, Head, Item, Part, Request, ToolChanges, ToolResult, ToolSpec};
+use turn_core::{
+    Bytes, Capabilities, Head, Item, Part, Request, ToolChanges, ToolResult, ToolSpec,
+};
 
 use super::{
     codec::{Appending, Codec, Decoder, Settings},
@@ -15,6 +17,7 @@ use super::{
     legal::{self, Image, Output},
 };
 
+const RESERVED: &str = "turnstep_reserved";
 const BETAS: &str = "mid-conversation-tool-changes-2026-07-01,inline-tools-2026-09-15";
 
 pub(super) struct Messages;
@@ -65,8 +68,7 @@ impl Appending for Messages {
     /// The provider words its prompt in another way once any tool is deferred or appended. So one is
     /// deferred from the start and never loaded, or the first change would cost the cache.
     fn head(&self, settings: &Settings, head: Head<'_>, out: &mut Vec<u8>) {
-        let spec =
-            ToolSpec::new("turnstep_reserved", "Never on offer.", json!({ "type": "object" }));
+        let spec = ToolSpec::new(RESERVED, "Never on offer.", json!({ "type": "object" }));
         write_head(settings, head, Some(Tool { defer_loading: true, ..Tool::new(&spec) }), out);
     }
 
@@ -95,12 +97,16 @@ impl Appending for Messages {
         list.push(&Message { role: "system", content: blocks.collect() });
     }
 
-    /// A gateway that refuses this form may refuse its header too. No text can pass for these keys,
-    /// as its quotes are escaped.
+    /// A gateway that refuses this form may refuse its header too. The first tools tell the form, or
+    /// if the head has none, a change does.
     fn header(&self, request: &Request) -> Option<(&'static str, &'static str)> {
-        let signs = [&br#""defer_loading":true"#[..], br#"{"role":"system""#];
-        let shows = |chunk: &[u8]| signs.iter().any(|sign| memmem::find(chunk, sign).is_some());
-        request.chunks().iter().any(|it| shows(it)).then_some(("anthropic-beta", BETAS))
+        let head = request.chunks().first()?;
+        let has_a_change = |chunk: &Bytes| memmem::find(chunk, br#"{"role":"system""#).is_some();
+        let is_of_this_form = match memmem::find(head, br#""tools":[{"name":""#) {
+            Some(at) => head[at..].split(|&it| it == b'"').nth(5) == Some(RESERVED.as_bytes()),
+            None => request.chunks().iter().any(has_a_change),
+        };
+        is_of_this_form.then_some(("anthropic-beta", BETAS))
     }
 }
 
