@@ -20,6 +20,10 @@ impl Images {
         history: &[Arc<str>],
         step: &mut StepRecord,
     ) -> Request {
+        if history.is_empty() {
+            self.0.clear();
+            return request.clone();
+        }
         let places: HashMap<_, _> = history.iter().map(|it| it.as_ptr()).zip(0..).collect();
         let (mut found, mut offset) = (Vec::new(), 0);
         let rest = request.chunks().iter().filter(|chunk| {
