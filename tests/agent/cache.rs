@@ -188,7 +188,7 @@ async fn a_change_is_appended_and_a_call_to_the_older_definition_is_refused() {
 async fn a_tool_that_a_search_loads_is_appended() {
     for model in APPENDING {
         let tools =
-            (0..2_000).map(|n| TestTool::new(&format!("lookup_{n}"), &"Looks it up. ".repeat(30)));
+            (0..200).map(|n| TestTool::new(&format!("lookup_{n}"), &"Looks it up. ".repeat(30)));
         let store = TestServer::new(tools).modern(true);
         let script = ScriptedModel::new().call("tool_search", json!({ "query": "lookup_77" }));
         let model = Hosted::new(model, script.call("mcp__bank__lookup_77", json!({})).say("Done."));

@@ -8,8 +8,9 @@ use crate::Price;
 pub struct Capabilities {
     /// Tokens that one request and its reply may hold.
     pub context_window: usize,
-    /// Whether neither the user nor the server has stated the window. Some servers cut a longer
-    /// prompt in silence, so a loop then checks their count of its tokens.
+    /// Whether neither the user nor the server has stated the window, so that it is a default or
+    /// goes by the model's name. Some servers cut a longer prompt in silence, so a loop then checks
+    /// their count of its tokens.
     #[serde(default)]
     pub window_is_assumed: bool,
     /// Tokens that one reply may hold. It is sent only where the wire needs it.
