@@ -256,6 +256,10 @@ async fn a_gateway_that_refuses_the_form_does_so_once_in_a_session() {
         let lost =
             "from now on, each change to the tools rewrites the prompt and loses its cache: no";
         assert_eq!(warnings(&events), [lost]);
+
+        let other = Hosted::new((Wire::Responses, "gpt-6-luna"), ScriptedModel::new().say("Done."));
+        started(banking(&other, &mcp, &journal)).await.prompt("Again.").await.unwrap();
+        assert!(appends(&other.bodies()[0]));
     }
 }
 
@@ -278,7 +282,9 @@ async fn a_gateway_that_refuses_both_the_form_and_a_result_leaves_a_way_on() {
         let form = appends(body).then(|| rejected(BLAMES_CONTENT));
         form.or(body.0.contains("after you saw it").then(|| rejected(true)))
     }
-    for (objection, checks) in [(both::<true> as fn(&Body) -> _, 1), (both::<false>, 0)] {
+    let content_first: fn(&Body) -> _ =
+        |it| it.0.contains("after you saw it").then(|| rejected(true)).or(both::<false>(it));
+    for (objection, checks) in [(content_first, 1), (both::<true>, 1), (both::<false>, 0)] {
         let bank = bank("dollars");
         let script = (0..checks).fold(switching(&bank), |it, _| it.say("A check.")).say("Done.");
         let model = Hosted::new(APPENDING[1], script).refusing(objection);
@@ -435,4 +441,22 @@ async fn a_miss_with_no_rewrite_is_the_providers_or_came_too_late() {
         misses(&recording),
         [None, None, None, Some(CacheMiss::Provider), Some(CacheMiss::Expired)]
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn new_bytes_that_the_provider_still_finds_in_its_cache_are_no_miss() {
+    let journal = MemoryJournal::default();
+    for (wire, cached_tokens) in [(Wire::Chat, 0), (Wire::Messages, 1_900), (Wire::Chat, 0)] {
+        let usage = Usage { input_tokens: 2_000, cached_tokens, ..Usage::default() };
+        let model = Hosted::new(
+            (wire, "m"),
+            ScriptedModel::new().reply(Reply { usage, ..Reply::text("Yes.") }),
+        );
+        started(Session::builder(model).journal(journal.clone()))
+            .await
+            .prompt("Go.")
+            .await
+            .unwrap();
+    }
+    assert_eq!(misses(&journal.recording()), [None, None, Some(CacheMiss::Encoding)]);
 }

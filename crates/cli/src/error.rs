@@ -143,8 +143,9 @@ impl From<TurnError> for Error {
             TurnError::OverBudget(_) => "go on with `--resume last`, or raise `--max-cost`",
             TurnError::NoPrice(model) => {
                 return Self::usage(failure.message).hint(format!(
-                    "leave out `--max-cost`, or add its dollars a million tokens to the config:\n  \
-                     model_prices.{model:?} = {{ input = 1.0, output = 5.0 }}"
+                    "it is not listed, runs locally, or `extra_body` changes its rates; leave out \
+                     `--max-cost`, or add its dollars a million tokens to the config:\n  \
+                     model_prices.{model:?} = {{ input = …, cached_input = …, output = … }}"
                 ));
             }
             TurnError::Stuck { .. } => {

@@ -53,14 +53,14 @@ fn a_limit_needs_a_price_that_the_user_has_given_or_that_is_listed() {
         bench.run(&["run", "--max-cost", "1", "Go"]),
         bench.run(&["run", "--max-cost", "-1", "Go"]),
         bench.run(&["run", "-c", "model_prices.m={input=-1,output=1}", "Go"]),
-        bench.run(&["run", "-c", "model_prices.m={input=1}", "Go"]),
+        bench.run(&["run", "-c", "model_prices.gpt-6.1={input=1,output=1}", "Go"]),
     ];
     assert_snapshot!(runs.map(|it| it.to_string()).concat(), @r#"
     $ turnstep run --max-cost 1 Go
     [stderr]
     error: the cost cannot be limited, since no price is known for the model `scripted`
-    hint: leave out `--max-cost`, or add its dollars a million tokens to the config:
-      model_prices."scripted" = { input = 1.0, output = 5.0 }
+    hint: it is not listed, runs locally, or `extra_body` changes its rates; leave out `--max-cost`, or add its dollars a million tokens to the config:
+      model_prices."scripted" = { input = …, cached_input = …, output = … }
     [exit 2]
     $ turnstep run --max-cost -1 Go
     [stderr]
@@ -73,9 +73,9 @@ fn a_limit_needs_a_price_that_the_user_has_given_or_that_is_listed() {
     error: -c: `model_prices.m.input`: expected a number of dollars from 0 to 1,000,000
     hint: `turnstep schema config` describes every key
     [exit 2]
-    $ turnstep run -c model_prices.m={input=1} Go
+    $ turnstep run -c model_prices.gpt-6.1={input=1,output=1} Go
     [stderr]
-    error: -c: `model_prices.m`: missing field `output`
+    error: -c: `model_prices.gpt-6`: it needs an `input`; if the model's name has a dot, quote it
     hint: `turnstep schema config` describes every key
     [exit 2]
     "#);

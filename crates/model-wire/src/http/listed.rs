@@ -14,7 +14,7 @@ pub(super) struct Listed {
 
 impl Listed {
     /// Of several who sell a model by that name, the one in `host` is taken, or else its maker.
-    pub(super) fn of(model: &str, host: &str) -> Self {
+    pub(super) fn of(model: &str, host: &str, caches_for_an_hour: bool) -> Self {
         let model = model.trim_start_matches('~').to_lowercase();
         let names = [Some(&*model), without_date(&model)].into_iter().flatten();
         let facts = names.into_iter().find_map(|name| {
@@ -31,7 +31,14 @@ impl Listed {
         let dearer_ones = |dearer: (u64, Price), (above, price): (u64, Price)| {
             (above, price.above(dearer.0, dearer.1))
         };
-        Self { window, price: fields.filter_map(tier).rev().reduce(dearer_ones).map(|it| it.1) }
+        Self {
+            window,
+            price: fields
+                .filter_map(|it| tier(it, caches_for_an_hour))
+                .rev()
+                .reduce(dearer_ones)
+                .map(|it| it.1),
+        }
     }
 }
 
@@ -50,9 +57,11 @@ fn without_date(model: &str) -> Option<&str> {
     Some(&model[..at])
 }
 
-fn tier(text: &str) -> Option<(u64, Price)> {
+fn tier(text: &str, caches_for_an_hour: bool) -> Option<(u64, Price)> {
     let numbers: Vec<f64> = text.split(' ').filter_map(|it| it.parse().ok()).collect();
     let [above, input, cached, written, output] = numbers.try_into().ok()?;
+    // That is Anthropic's rule, and no other provider takes the setting.
+    let written = if caches_for_an_hour && written > input { 2.0 * input } else { written };
     Some((
         above as u64,
         Price::per_million(input, output).cached_input(cached).cache_write(written),

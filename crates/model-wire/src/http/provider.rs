@@ -187,17 +187,16 @@ impl Provider {
 
     /// The same, with what is listed for `model` wherever nothing was set.
     pub(super) fn with_listing(mut self, model: &str, host: &str) -> Self {
-        let (Listed { window, price }, it) = (Listed::of(model, host), &mut self.capabilities);
+        let body = Value::from(self.extra_body.clone());
+        let Listed { window, price } =
+            Listed::of(model, host, body["cache_control"]["ttl"] == "1h");
+        let is_usual =
+            |it: &Value, usual: &[&str]| it.as_str().is_none_or(|it| usual.contains(&it));
+        let is_as_listed = is_usual(&body["service_tier"], &["auto", "default", "standard_only"])
+            && is_usual(&body["speed"], &["standard"])
+            && is_usual(&body["prompt_cache_options"]["ttl"], &["30m"]);
+        let it = &mut self.capabilities;
         it.context_window = window.filter(|_| it.window_is_assumed).unwrap_or(it.context_window);
-        // The listed price holds for the usual service, and the usual life of a cache.
-        let setting = |path| Value::from(self.extra_body.clone()).pointer(path).cloned();
-        let is_usual = |path, usual: &[&str]| {
-            setting(path).is_none_or(|it| it.as_str().is_none_or(|it| usual.contains(&it)))
-        };
-        let is_as_listed = is_usual("/service_tier", &["auto", "default", "standard_only"])
-            && is_usual("/speed", &["standard"])
-            && is_usual("/cache_control/ttl", &["5m"])
-            && is_usual("/prompt_cache_options/ttl", &["30m"]);
         it.price = it.price.take().or(price.filter(|_| is_as_listed));
         self
     }

@@ -54,6 +54,10 @@ const SETTINGS: &[&str] = &[
     "unsupported parameter",
 ];
 
+/// Only a request with appended tool changes has these.
+const APPENDED: &[&str] =
+    &["additional_tools", "allowed_tools", "defer_loading", "tool_addition", "tool_removal"];
+
 /// The keys of a request that hold the conversation.
 const CONVERSATION: [&str; 2] = ["input", "messages"];
 
@@ -134,6 +138,7 @@ impl Report {
             || self.parameter.as_ref().is_some_and(is_a_setting)
             || self.labels.iter().any(|it| it == "model_not_found" || it == "invalid_model")
             || SETTINGS.iter().any(|name| start.contains(name))
+            || APPENDED.iter().any(|name| words[..words.floor_char_boundary(200)].contains(name))
     }
 
     fn kind(&self, status: Option<u16>, words: &str) -> ModelErrorKind {

@@ -7,7 +7,7 @@ use turn_core::{Head, Item, Model, Piece, Price, Request, ToolChanges, ToolSpec,
 
 use crate::{
     events::say,
-    server::{Answer, Server},
+    server::{Answer, Server, exchange},
 };
 
 fn at(wire: Wire, url: &str, name: &str) -> HttpModel {
@@ -115,14 +115,15 @@ async fn what_people_run_themselves_has_no_price_unless_they_give_one() {
 }
 
 #[test]
-fn a_service_that_is_billed_in_another_way_has_no_listed_price() {
+fn a_service_that_is_billed_in_another_way_does_not_get_the_usual_price() {
     let with = |body: Value| gateway().extra_body(body.as_object().unwrap().clone());
     assert_eq!(per_million_in(with(json!({ "service_tier": "auto" })), "gpt-6.1-sol"), Some(2.0));
     assert_eq!(per_million_in(with(json!({ "service_tier": "priority" })), "gpt-6.1-sol"), None);
-    assert_eq!(
-        per_million_in(with(json!({ "cache_control": { "ttl": "1h" } })), "claude-opus-5-5"),
-        None
-    );
+    let for_an_hour =
+        with(json!({ "cache_control": { "ttl": "1h" } })).model("claude-opus-5-5").unwrap();
+    let written =
+        Usage { input_tokens: 1_000_000, cache_write_tokens: 1_000_000, ..Usage::default() };
+    assert_eq!(for_an_hour.capabilities().price.unwrap().of(&written), 8.0.into());
 }
 
 #[test]
@@ -213,4 +214,16 @@ async fn the_betas_go_with_the_appended_form_alone_and_beside_the_users_own() {
     let betas: Vec<_> =
         server.seen().iter().map(|it| it.headers["anthropic-beta"].clone()).collect();
     assert_eq!(betas, [both, both, "mine"]);
+}
+
+#[tokio::test]
+async fn an_error_that_names_the_appended_form_is_not_put_down_to_the_content() {
+    for (tag, is_about_content) in [("tool_removal", false), ("image", true)] {
+        let message =
+            format!("messages.7.content.0: Input tag found using 'type' does not match: '{tag}'");
+        let outcome =
+            exchange(Wire::Messages, Answer::new(400, json!({ "error": { "message": message } })))
+                .await;
+        assert_eq!(outcome.result.unwrap_err().may_be_about_content, is_about_content);
+    }
 }

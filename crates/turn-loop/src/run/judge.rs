@@ -22,6 +22,25 @@ pub(super) fn reply(
     Err(error)
 }
 
+/// No silence is a summary, and nor are the words that lead up to a call.
+pub(super) fn summary(
+    summary: &Reply,
+    history: &History,
+    capabilities: &Capabilities,
+) -> Result<(), ModelError> {
+    let mut error = match summary.calls().next() {
+        Some(call) => {
+            ModelError::new(Unfinished, format!("the model called `{}` instead", call.name))
+        }
+        None if summary.to_text().trim().is_empty() => {
+            ModelError::new(Unfinished, "the summary is empty")
+        }
+        None => return reply(summary, history, capabilities),
+    };
+    error.usage = summary.usage;
+    Err(error)
+}
+
 /// A reply that a long prompt left no room for was cut by the window, whatever the server calls that.
 pub(super) fn error(mut error: ModelError, capabilities: &Capabilities) -> ModelError {
     let (Usage { input_tokens, output_tokens, .. }, window) =

@@ -41,8 +41,9 @@ impl Run<'_> {
             return Ok(());
         }
         // A gateway may blame a setting for appended tool changes that it does not know.
-        let may_be_mended = error.may_be_about_content || self.recovery.is_none();
-        if !may_be_mended || self.is_checking() {
+        let appends = self.state.get().step.as_ref().is_some_and(|step| step.appends_tools);
+        let may_be_about_the_form = appends && error.kind == ModelErrorKind::Rejected;
+        if !(error.may_be_about_content || may_be_about_the_form) || self.is_checking() {
             return Err(TurnError::Model { error, attempts });
         }
         // A try may get past one objection only to meet another, which has other remedies.

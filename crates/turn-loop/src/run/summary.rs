@@ -123,12 +123,9 @@ impl Run<'_> {
         self.commit(record);
         let attempt = || async {
             let mut on_delta = |delta| _ = self.count(delta);
-            let mut reply =
+            let reply =
                 self.traced(self.model.send(&request, &mut on_delta), |it: &Reply| it).await?;
-            // No silence is a summary, and nor are the words that lead up to a call.
-            let is_one = !reply.to_text().trim().is_empty() && reply.calls().next().is_none();
-            reply.parts.retain(|_| is_one);
-            judge::reply(&reply, &history, self.turn.capabilities()).map(|()| reply)
+            judge::summary(&reply, &history, self.turn.capabilities()).map(|()| reply)
         };
         let reply = mask::reply(&self.with_retries(attempt).await?, self.steps.secrets());
         let summary = reply.to_text().trim().to_owned();

@@ -33,7 +33,7 @@ pub enum CacheMiss {
     Settings,
     /// The tools changed, and that was not appended.
     Tools,
-    /// The history had to be cut down to ask for its summary.
+    /// The history was written out as text, to ask for its summary.
     Summary,
     /// Nothing else explains the new bytes, so an upgrade or the server changed their form.
     Encoding,
@@ -52,7 +52,9 @@ impl fmt::Display for CacheMiss {
             Self::SystemPrompt => "rewritten, as the system prompt changed",
             Self::Settings => "rewritten, as the model's settings changed",
             Self::Tools => "rewritten, as the tools changed and that was not appended",
-            Self::Summary => "rewritten, to cut the history down for its summary",
+            Self::Summary => {
+                "rewritten as plain text, since the history as it was could give no summary"
+            }
             Self::Encoding => "rewritten in another form, as after an upgrade",
             Self::Expired => "missed, as it had expired since the last request",
             Self::Provider => "missed by the provider, though the request repeats the last",
@@ -142,18 +144,25 @@ impl Cache {
         of_this_step.into_iter().filter(|it| it.0).map(|it| it.1).chain(self.cause).min()
     }
 
-    /// Gives why a request that was sent `at` that time, and was no rewrite, missed all the same.
-    pub(super) fn missed(&self, at: u64, usage: Usage) -> Option<CacheMiss> {
+    /// Gives why a request that was sent `at` that time missed, now that the provider has counted it.
+    pub(super) fn missed(
+        &self,
+        rewrite: Option<CacheMiss>,
+        at: u64,
+        usage: Usage,
+    ) -> Option<CacheMiss> {
         let (sent, before) = self.answered.as_ref()?;
+        let has_hit = usage.cached_tokens > before.input_tokens / 2;
         // Many servers have no cache, or do not tell of it.
-        let was_cached = before.cached_tokens > 0 || before.cache_write_tokens > 0;
-        let has_missed = usage.input_tokens > 0 && usage.cached_tokens < before.input_tokens / 2;
-        let is_late = at.saturating_sub(sent.at) > SHORTEST_LIFE;
-        (was_cached && has_missed).then_some(if is_late {
-            CacheMiss::Expired
-        } else {
-            CacheMiss::Provider
-        })
+        let is_told =
+            usage.input_tokens > 0 && (before.cached_tokens > 0 || before.cache_write_tokens > 0);
+        match rewrite {
+            // Such bytes may be no part of the prompt, as a temperature is not.
+            Some(CacheMiss::Settings | CacheMiss::Encoding) if has_hit => None,
+            None if has_hit || !is_told => None,
+            None if at.saturating_sub(sent.at) > SHORTEST_LIFE => Some(CacheMiss::Expired),
+            _ => rewrite.or(Some(CacheMiss::Provider)),
+        }
     }
 
     pub(super) fn answer(&mut self, usage: Usage) {

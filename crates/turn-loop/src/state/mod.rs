@@ -149,6 +149,9 @@ impl State {
     fn begin_turn(&mut self, model: &str, at: u64) {
         self.end_trial();
         self.turns += 1;
+        if self.turn.as_ref().is_some_and(|last| last.model != model) {
+            self.appending = Appending::Untried;
+        }
         self.turn = Some(TurnSummary::begin(model, at));
         self.left_over = self.pending.len();
         // A compaction had to keep the last turn's input, which another may now drop.
@@ -184,7 +187,7 @@ impl State {
 
     fn add_reply(&mut self, reply: &Reply) {
         if let Some(step) = &mut self.step {
-            step.cache_miss = step.cache_miss.or(self.cache.missed(step.at, reply.usage));
+            step.cache_miss = self.cache.missed(step.cache_miss, step.at, reply.usage);
             // A summary is no part of the history until that is replaced.
             if step.is_summary {
                 return;

@@ -60,7 +60,7 @@ pub struct StepSummary {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cache_miss: Option<CacheMiss>,
     #[serde(skip)]
-    pub(super) appends_tools: bool,
+    pub(crate) appends_tools: bool,
     /// The reply's words.
     pub text: String,
     /// The reply's calls.

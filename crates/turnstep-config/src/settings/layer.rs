@@ -13,7 +13,7 @@ use super::{codex, keys::Settings, typos};
 use crate::error::{ConfigError, Result};
 
 /// What serde and Rust say, and the same in a user's words.
-const JARGON: [(&str, &str); 7] = [
+const JARGON: [(&str, &str); 9] = [
     ("unknown variant", "unknown value"),
     ("a nonzero usize", "a whole number above 0"),
     ("a nonzero u64", "a whole number above 0"),
@@ -21,6 +21,8 @@ const JARGON: [(&str, &str); 7] = [
     ("expected u64", "expected a whole number"),
     ("expected f64", "expected a number"),
     ("a sequence", "a list"),
+    ("struct PriceEntry", "a table with `input` and `output`"),
+    ("missing field `input`", "it needs an `input`; if the model's name has a dot, quote it"),
 ];
 
 /// A setting that wins over every file and needs no trust, such as one from a command line.
