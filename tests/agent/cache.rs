@@ -8,7 +8,7 @@ use serde_json::json;
 use turnstep::{
     McpRuntime, ModelError, ModelErrorKind, Part, Reply, Session, SessionBuilder, ToolCall,
     TurnControl, Usage, Wire,
-    journal::{CacheMiss, Journal, MemoryJournal, Recording},
+    journal::{CacheMiss, MemoryJournal, Recording},
     testing::{ScriptedModel, TestServer, TestTool},
 };
 
@@ -342,10 +342,7 @@ async fn a_history_that_has_left_the_cache_is_not_written_to_it_for_its_summary(
     let (model, journal) =
         (ScriptedModel::new().say("Hello.").say("A summary."), MemoryJournal::default());
     started(agent(&model).journal(journal.clone())).await.prompt("Hi.").await.unwrap();
-    let mut long_ago = MemoryJournal::default();
-    for record in with_the_last_step_at(&journal, |at| at - 3_601_000).records() {
-        long_ago.append(record).await.unwrap();
-    }
+    let long_ago = journal_of(with_the_last_step_at(&journal, |at| at - 3_601_000).records()).await;
     started(agent(&model).journal(long_ago)).await.compact().await.unwrap();
     assert_eq!(model.requests()[1].items.len(), 1);
 }

@@ -8,9 +8,7 @@ use turnstep::{
 use crate::support::*;
 
 fn costing(tokens: u64) -> Reply {
-    let mut reply = calling(["read"]);
-    reply.usage.input_tokens = tokens;
-    reply
+    counting(tokens, calling(["read"]))
 }
 
 fn error(kind: ModelErrorKind) -> ModelError {
@@ -247,15 +245,10 @@ async fn after_an_overflow_earlier_input_is_kept_only_as_far_as_the_real_window_
 async fn no_summary_is_made_from_a_prompt_that_the_server_has_cut() {
     let mut capabilities = window(128_000);
     capabilities.window_is_assumed = true;
-    let counted = |text: &str, tokens| {
-        let mut reply = Reply::text(text);
-        reply.usage.input_tokens = tokens;
-        reply
-    };
     let model = ScriptedModel::new().with_capabilities(capabilities).reply(costing(0));
     let model = model
-        .reply(counted("Cut.", 6_000))
-        .reply(counted("Cut too.", 121))
+        .reply(counting(6_000, Reply::text("Cut.")))
+        .reply(counting(121, Reply::text("Cut too.")))
         .say("Read.")
         .say("Done.");
     let session = reading(&model, "a b ".repeat(9_000)).await;

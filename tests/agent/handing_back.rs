@@ -89,11 +89,8 @@ async fn the_input_of_a_turn_that_was_killed_is_not_handed_to_another() {
     started(agent(&model).journal(journal.clone())).await.prompt("The task.").await.unwrap();
     // It dies before its first Step, or during it.
     for records in [3, 4] {
-        let (mut left, next) =
-            (MemoryJournal::default(), ScriptedModel::new().fail(wrong_key()).say("Done."));
-        for record in &journal.recording().records()[..records] {
-            left.append(record).await.unwrap();
-        }
+        let left = journal_of(&journal.recording().records()[..records]).await;
+        let next = ScriptedModel::new().fail(wrong_key()).say("Done.");
         let session = started(agent(&next).journal(left)).await;
         assert_eq!(handed_back(session.prompt("Go on.")).await, ["Go on."]);
         session.prompt("Go on.").await.unwrap();
@@ -117,8 +114,7 @@ async fn no_summary_carries_it_on() {
 
 #[tokio::test(start_paused = true)]
 async fn nor_is_it_lost_when_a_compaction_is_undone() {
-    let mut full = Reply::text("Hi.");
-    full.usage.input_tokens = 127_000;
+    let full = counting(127_000, Reply::text("Hi."));
     let (model, mut journal) =
         (ScriptedModel::new().reply(full).say("Greeted."), MemoryJournal::default());
     started(agent(&model).journal(journal.clone())).await.prompt("Hello.").await.unwrap();

@@ -32,16 +32,6 @@ fn paying(model: &ScriptedModel) -> SessionBuilder {
     agent(model).environment(files()).tool(saying("pay", "Paid €5."))
 }
 
-async fn on_file(builder: SessionBuilder, path: &Path) -> Session {
-    started(builder.journal(FileJournal::open(path).unwrap())).await
-}
-
-/// Lets the session's task end, which frees the journal.
-async fn close(session: Session) {
-    drop(session);
-    tokio::task::yield_now().await;
-}
-
 /// Records two turns, with a retry, two calls at once and a compaction.
 async fn record(path: &Path) -> ScriptedModel {
     let model = ScriptedModel::new()
@@ -237,9 +227,7 @@ async fn a_version_1_journal_opens_whole() {
     assert_eq!(recording.verify().unwrap(), 5);
     insta::assert_json_snapshot!(recording.timeline());
 
-    let (copy, model) = (tempfile::NamedTempFile::new().unwrap(), ScriptedModel::new().say(""));
-    fs::copy(VERSION_1, &copy).unwrap();
-    let history = on_file(paying(&model), copy.path()).await.history().await.unwrap();
+    let history = history_in(VERSION_1, paying(&ScriptedModel::new().say(""))).await;
     insta::assert_json_snapshot!(history);
 }
 
@@ -264,11 +252,7 @@ async fn a_version_2_journal_opens_whole() {
     assert_eq!(recording.verify().unwrap(), 6);
     insta::assert_json_snapshot!(recording.timeline());
 
-    let (copy, model) = (tempfile::NamedTempFile::new().unwrap(), ScriptedModel::new());
-    fs::copy(VERSION_2, &copy).unwrap();
-    insta::assert_json_snapshot!(
-        on_file(paying(&model), copy.path()).await.history().await.unwrap()
-    );
+    insta::assert_json_snapshot!(history_in(VERSION_2, paying(&ScriptedModel::new())).await);
 }
 
 #[test]

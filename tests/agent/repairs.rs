@@ -6,14 +6,12 @@ use turnstep::{
     Content, Event, Item, LocalFolder, ModelError,
     ModelErrorKind::{ContextOverflow, Filtered, Rejected, TooLarge, Unauthorized, Unavailable},
     Part, Reply, Session, SessionBuilder, Tool, ToolCall, ToolOutput, TurnError, exec,
-    journal::{Journal, MemoryJournal, Record},
+    journal::{MemoryJournal, Record},
     testing::ScriptedModel,
 };
 
 use crate::support::*;
 
-const DOT: &str =
-    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg==";
 const BAD: &str = r#"the result of `bad {"amount":500}`"#;
 const SET_ASIDE: &str = "[This result was set aside";
 
@@ -132,10 +130,8 @@ async fn what_no_repair_cures_removes_nothing_even_if_the_process_dies() {
     let records = journal.recording().records().to_vec();
     assert!(records.iter().any(|it| matches!(it, Record::Repaired { .. })));
     for killed_at in answered..records.len() {
-        let (mut left, next) = (MemoryJournal::default(), ScriptedModel::new().say("Hi."));
-        for record in &records[..killed_at] {
-            left.append(record).await.unwrap();
-        }
+        let left = journal_of(&records[..killed_at]).await;
+        let next = ScriptedModel::new().say("Hi.");
         started(agent(&next).journal(left)).await.prompt("Well?").await.unwrap();
         assert!(next.requests()[0].items.starts_with(&before), "{killed_at}");
     }
@@ -295,9 +291,8 @@ async fn a_file_whose_text_was_set_aside_counts_as_unseen() {
     }
 }
 
-fn filling(mut reply: Reply) -> Reply {
-    reply.usage.input_tokens = 127_000;
-    reply
+fn filling(reply: Reply) -> Reply {
+    counting(127_000, reply)
 }
 
 #[tokio::test(start_paused = true)]

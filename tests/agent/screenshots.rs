@@ -1,18 +1,16 @@
 //! An image is stored once, and held once.
 
-use std::{fs, future::ready, path::Path, sync::Arc};
+use std::{future::ready, path::Path, sync::Arc};
 
 use base64::prelude::*;
 use turnstep::{
     Content, Item, ModelError, ModelErrorKind, Reply, Session, SessionBuilder, ToolOutput, Wire,
-    journal::{FileJournal, Journal, JournalError, MemoryJournal, Record, Recording},
+    journal::{JournalError, MemoryJournal, Record, Recording},
     testing::ScriptedModel,
 };
 
 use crate::{provider::*, support::*};
 
-const DOT: &str =
-    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg==";
 const VERSION_3: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/journal-v3.jsonl");
 
 /// Each call gives a new image, with this many bytes of noise before a second end.
@@ -34,18 +32,15 @@ fn looking(model: &Hosted, noise: usize) -> SessionBuilder {
 }
 
 async fn one_turn(builder: SessionBuilder, path: &Path) -> Vec<Item> {
-    let session = started(builder.journal(FileJournal::open(path).unwrap())).await;
+    let session = on_file(builder, path).await;
     session.prompt("Look.").await.unwrap();
     let history = session.history().await.unwrap();
-    drop(session);
-    tokio::task::yield_now().await;
+    close(session).await;
     history
 }
 
 fn filling_the_window() -> Reply {
-    let mut reply = calling(["look"]);
-    reply.usage.input_tokens = 990_000;
-    reply
+    counting(990_000, calling(["look"]))
 }
 
 #[tokio::test]
@@ -84,8 +79,7 @@ async fn a_resume_gives_back_the_images_that_stay_and_shares_them_with_its_reque
     let model =
         Hosted::new(APPENDING[1], script.reply(calling(["look"])).say("Done.").say("Done."));
     let before = one_turn(looking(&model, 300), file.path()).await;
-    let session =
-        started(looking(&model, 300).journal(FileJournal::open(file.path()).unwrap())).await;
+    let session = on_file(looking(&model, 300), file.path()).await;
     let after = session.history().await.unwrap();
     assert_eq!((&after, after.iter().flat_map(Item::images).count()), (&before, 2));
 
@@ -109,10 +103,7 @@ async fn an_image_that_is_not_the_one_that_was_sent_is_a_mismatch() {
         [("iVBOR", "iVBOS"), (r#""images":[["#, r#""images":[[9"#), (",0]],", ",1]],")]
     {
         let records: Vec<Record> = serde_json::from_str(&stored.replace(from, to)).unwrap();
-        let mut changed = MemoryJournal::default();
-        for record in &records {
-            changed.append(record).await.unwrap();
-        }
+        let changed = journal_of(&records).await;
         assert!(matches!(changed.recording().verify(), Err(JournalError::Mismatch(2))), "{to}");
         assert!(
             matches!(
@@ -130,8 +121,5 @@ async fn a_version_3_journal_opens_whole() {
     assert_eq!(recording.verify().unwrap(), 8);
     insta::assert_json_snapshot!(recording.timeline());
 
-    let (copy, model) = (tempfile::NamedTempFile::new().unwrap(), ScriptedModel::new());
-    fs::copy(VERSION_3, &copy).unwrap();
-    let session = started(agent(&model).journal(FileJournal::open(copy.path()).unwrap())).await;
-    insta::assert_json_snapshot!(session.history().await.unwrap());
+    insta::assert_json_snapshot!(history_in(VERSION_3, agent(&ScriptedModel::new())).await);
 }

@@ -2,8 +2,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::{sync::Notify, time::sleep};
 use turnstep::{
-    Event, ModelError, Reply, SessionBuilder, TooLate,
-    journal::{Journal, MemoryJournal},
+    Event, ModelError, Reply, SessionBuilder, TooLate, journal::MemoryJournal,
     testing::ScriptedModel,
 };
 
@@ -88,10 +87,8 @@ async fn a_steer_is_in_the_journal_once_it_is_acknowledged() {
 
         let records = journal.recording().records().to_vec();
         for killed_at in acknowledged..=records.len() {
-            let (mut left, next) = (MemoryJournal::default(), ScriptedModel::new().say(""));
-            for record in &records[..killed_at] {
-                left.append(record).await.unwrap();
-            }
+            let left = journal_of(&records[..killed_at]).await;
+            let next = ScriptedModel::new().say("");
             started(agent(&next).journal(left)).await.prompt("Well?").await.unwrap();
             let request = next.requests().remove(0);
             assert_eq!(said(&request.items), ["Go.", "Left.", "Well?"], "{seconds} {killed_at}");

@@ -10,11 +10,15 @@ use turnstep::{
     SessionBuilder, Step, Tool, ToolCall, ToolResult, ToolSpec, TurnError, TurnHandle, Wire,
     async_trait,
     capture::RequestEncoder,
+    journal::{FileJournal, Journal, MemoryJournal, Record},
     mcp::Servers,
     testing::{ScriptedModel, ScriptedRequest, TestServer, TestTool},
     tools::IntoOutput,
 };
 
+/// A PNG of one pixel.
+pub(crate) const DOT: &str =
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg==";
 pub(crate) const TRANSFER: &str = "mcp__bank__transfer";
 pub(crate) const BALANCE: &str = "mcp__bank__balance";
 
@@ -266,4 +270,35 @@ pub(crate) fn warnings(events: &[Event]) -> Vec<&str> {
         .iter()
         .filter_map(|it| if let Event::Warning { message } = it { Some(&**message) } else { None })
         .collect()
+}
+
+pub(crate) async fn on_file(builder: SessionBuilder, path: &Path) -> Session {
+    started(builder.journal(FileJournal::open(path).unwrap())).await
+}
+
+/// Lets the session's task end, which frees the journal.
+pub(crate) async fn close(session: Session) {
+    drop(session);
+    tokio::task::yield_now().await;
+}
+
+/// What a session resumes with from a copy of a committed journal.
+pub(crate) async fn history_in(fixture: &str, builder: SessionBuilder) -> Vec<Item> {
+    let copy = tempfile::NamedTempFile::new().unwrap();
+    fs::copy(fixture, &copy).unwrap();
+    on_file(builder, copy.path()).await.history().await.unwrap()
+}
+
+pub(crate) async fn journal_of(records: &[Record]) -> MemoryJournal {
+    let mut journal = MemoryJournal::default();
+    for record in records {
+        journal.append(record).await.unwrap();
+    }
+    journal
+}
+
+/// The reply, as one to a request of this many tokens.
+pub(crate) fn counting(input_tokens: u64, mut reply: Reply) -> Reply {
+    reply.usage.input_tokens = input_tokens;
+    reply
 }

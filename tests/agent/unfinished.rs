@@ -13,11 +13,6 @@ use turnstep::{
 
 use crate::support::*;
 
-fn costing(mut reply: Reply, input_tokens: u64) -> Reply {
-    reply.usage = Usage { input_tokens, ..Usage::default() };
-    reply
-}
-
 fn notices(items: &[Item]) -> Vec<&str> {
     let texts =
         items.iter().filter_map(|it| if let Item::World(text) = it { Some(text) } else { None });
@@ -32,11 +27,11 @@ fn notices(items: &[Item]) -> Vec<&str> {
 async fn the_model_is_told_of_each_reply_that_was_of_no_use() {
     let thought = [Part::Reasoning { text: "Hm.".into(), native: None }].into_iter().collect();
     let model = ScriptedModel::new()
-        .reply(costing(thought, 10))
+        .reply(counting(10, thought))
         .fail(ModelError::new(CallTruncated, "cut"));
     let model =
         model.reply(calling(["pay"])).fail(ModelError::new(BadCall, "no </world>")).say(" \n");
-    let model = model.reply(costing(Reply::text("Done."), 1));
+    let model = model.reply(counting(1, Reply::text("Done.")));
     let (events, answer) =
         follow(started(agent(&model).tool(saying("pay", "Paid."))).await.prompt("Go.")).await;
 
@@ -89,7 +84,7 @@ async fn a_reply_to_a_prompt_that_the_server_has_cut_is_not_used() {
         capabilities.window_is_assumed = is_assumed;
         let model = ScriptedModel::new()
             .with_capabilities(capabilities)
-            .reply(costing(Reply::text("Done."), counted));
+            .reply(counting(counted, Reply::text("Done.")));
         let outcome = started(agent(&model)).await.prompt("a few words ".repeat(2_000)).await;
         let cut =
             "the model gave no answer: the server cut the prompt: it read 121 tokens of about 6000";

@@ -15,8 +15,6 @@ const RECOMMENDED: usize = 5;
 /// An embedder's own tools are never deferred, unless there are more than this.
 const MOST_PINNED: usize = 32;
 
-const USUAL_WINDOW: usize = 128_000;
-
 pub(crate) struct Selection {
     pub(super) offered: Vec<Tool>,
     pub(super) deferred: Arc<[Tool]>,
@@ -112,7 +110,8 @@ struct Room {
 impl Room {
     fn beside(other_tools: usize, capabilities: &Capabilities) -> Self {
         // Each request pays for its tools, so a window that nobody has asked for is not filled with them.
-        let most = if capabilities.window_is_assumed { USUAL_WINDOW } else { usize::MAX };
+        let usual = Capabilities::default().context_window;
+        let most = if capabilities.window_is_assumed { usual } else { usize::MAX };
         Self {
             tools: capabilities.max_tools.unwrap_or(usize::MAX).saturating_sub(other_tools),
             window_bytes: capabilities

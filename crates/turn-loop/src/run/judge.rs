@@ -1,6 +1,6 @@
 //! Whether what came back is a finished reply to the whole request, whatever wire it came over.
 
-use turn_core::{Capabilities, Item, ModelError, ModelErrorKind::*, Part, Reply, Usage};
+use turn_core::{Capabilities, Item, ModelError, ModelErrorKind::*, Part, Reply};
 
 use crate::state::History;
 
@@ -43,11 +43,10 @@ pub(super) fn summary(
 
 /// A reply that a long prompt left no room for was cut by the window, whatever the server calls that.
 pub(super) fn error(mut error: ModelError, capabilities: &Capabilities) -> ModelError {
-    let (Usage { input_tokens, output_tokens, .. }, window) =
-        (error.usage, capabilities.context_window as u64);
+    let window = capabilities.context_window as u64;
     if matches!(error.kind, Truncated | CallTruncated)
-        && input_tokens >= window / 2
-        && input_tokens.saturating_add(output_tokens) >= window - window / 100
+        && error.usage.input_tokens >= window / 2
+        && error.usage.tokens() >= window - window / 100
     {
         (error.kind, error.may_be_about_content) = (ContextOverflow, true);
     }

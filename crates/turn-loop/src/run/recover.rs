@@ -41,7 +41,7 @@ impl Run<'_> {
             return Ok(());
         }
         // A gateway may blame a setting for appended tool changes that it does not know.
-        let appends = self.state.get().step.as_ref().is_some_and(|step| step.appends_tools);
+        let appends = self.state.get().step_appends_tools();
         let may_be_about_the_form = appends && error.kind == ModelErrorKind::Rejected;
         if !(error.may_be_about_content || may_be_about_the_form) || self.is_checking() {
             return Err(TurnError::Model { error, attempts });

@@ -74,16 +74,15 @@ impl Run<'_> {
             let streamed = self.take_count();
             let mut error = match outcome {
                 Ok(Ok(outcome)) => return Ok(outcome),
-                Ok(Err(error)) if error.usage.tokens() > 0 => error,
-                Ok(Err(mut error)) => {
-                    error.usage = streamed;
-                    error
-                }
+                Ok(Err(error)) => error,
                 Err(cancelled) => {
                     self.note_lapse("its reply was abandoned", streamed, None);
                     return Err(cancelled.into());
                 }
             };
+            if error.usage.tokens() == 0 {
+                error.usage = streamed;
+            }
             self.steps.secrets().redact(&mut error.message);
             // The request before this try has had its retries.
             let is_a_refused_try = self.recovery.is_some() && error.may_be_about_content;

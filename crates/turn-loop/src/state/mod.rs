@@ -193,7 +193,7 @@ impl State {
                 return;
             }
         }
-        match self.step.as_ref().is_some_and(|step| step.appends_tools) {
+        match self.step_appends_tools() {
             true => self.history.offer(self.told.has_changed(), || self.told.world.tools()),
             false => self.history.offers.clear(),
         }
@@ -261,6 +261,10 @@ impl State {
     /// What the latest turn has cost.
     pub(crate) fn usage(&self) -> Usage {
         self.turn.as_ref().map(|turn| turn.usage).unwrap_or_default()
+    }
+
+    pub(crate) fn step_appends_tools(&self) -> bool {
+        self.step.as_ref().is_some_and(|step| step.appends_tools)
     }
 
     pub(crate) fn may_append_tools(&self) -> bool {
