@@ -31,8 +31,12 @@ async fn at_nine_tenths_the_task_stays_and_the_whole_world_is_stated_again() {
         .reply(costing(9_000))
         .say("Read two pages.</world>")
         .say("Done.");
-    let (events, answer) =
-        follow(reading(&model, "A page.".into()).await.prompt("Use  $audit,\nexactly.")).await;
+    let (events, answer) = follow(
+        reading(&model, "A page.".into())
+            .await
+            .prompt(turnstep::Prompt::new("Use  $audit,\nexactly.").operator_input()),
+    )
+    .await;
 
     assert_eq!(answer.unwrap().text, "Done.");
     assert_eq!(events.iter().filter(|event| matches!(event, Event::Text { .. })).count(), 1);

@@ -118,7 +118,7 @@ async fn nor_is_it_lost_when_a_compaction_is_undone() {
     let (model, mut journal) =
         (ScriptedModel::new().reply(full).say("Greeted."), MemoryJournal::default());
     started(agent(&model).journal(journal.clone())).await.prompt("Hello.").await.unwrap();
-    journal.append(&Record::Input { text: "The task.".into() }).await.unwrap();
+    journal.append(&Record::Input { text: "The task.".into(), attachments: vec![] }).await.unwrap();
 
     let picky =
         Picky::new(model).refuses(ModelErrorKind::ContextOverflow, |it| it.contains("Too long."));

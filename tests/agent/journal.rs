@@ -54,8 +54,8 @@ async fn a_resumed_session_goes_on_from_the_same_bytes_and_tells_what_changed_me
     let path = folder.path().join("sessions/one.jsonl");
     let before = record(&path).await.requests().pop().unwrap().bytes;
 
-    let builder =
-        paying(&model).id("other").environment(files().with_file("AGENTS.md", "Be quick."));
+    let builder = agent(&model).id("other").tool(saying("pay", "Paid €5."));
+    let builder = builder.environment(files().with_file("AGENTS.md", "Be quick."));
     let session = on_file(builder, &path).await;
     session.prompt("Hi.").await.unwrap();
 
@@ -242,7 +242,7 @@ async fn a_version_1_journal_goes_on_in_the_latest() {
     }
     let whole = fs::read_to_string(&copy).unwrap();
     let added = whole.strip_prefix(&fs::read_to_string(VERSION_1).unwrap()).unwrap();
-    assert_eq!(added.match_indices(r#""format":3,"#).map(|it| it.0).collect::<Vec<_>>(), [18]);
+    assert_eq!(added.match_indices(r#""format":4,"#).map(|it| it.0).collect::<Vec<_>>(), [18]);
     assert_eq!(Recording::open(&copy).unwrap().timeline().pop().unwrap().handed_back, ["More."]);
 }
 
@@ -260,10 +260,10 @@ fn a_later_format_is_refused_by_name() {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(
         &file,
-        fs::read_to_string(VERSION_1).unwrap().replace(r#""format":1"#, r#""format":4"#),
+        fs::read_to_string(VERSION_1).unwrap().replace(r#""format":1"#, r#""format":5"#),
     )
     .unwrap();
-    assert!(matches!(Recording::open(&file), Err(JournalError::TooNew { format: 4, .. })));
+    assert!(matches!(Recording::open(&file), Err(JournalError::TooNew { format: 5, .. })));
 }
 
 /// Takes this many more records.

@@ -1,16 +1,24 @@
 //! Whole sessions, with real `rmcp` servers and real files.
 #![allow(clippy::unwrap_used)]
 
+mod answers;
 mod approvals;
+mod attachments;
 mod budgets;
 mod cache;
 mod cancellation;
+mod children;
 mod compaction;
 mod environments;
+mod fallbacks;
 mod files;
+mod forks;
 mod handing_back;
+mod hooks;
 mod journal;
+mod kills;
 mod ollama;
+mod pauses;
 mod promises;
 mod provider;
 mod repairs;
@@ -22,5 +30,7 @@ mod steering;
 mod stores;
 mod support;
 mod tool_search;
+mod traces;
+mod turn_settings;
 mod unfinished;
 mod wrong_designs;

@@ -56,6 +56,10 @@ impl Model for Hosted {
         self.wire.tool_appender()
     }
 
+    fn takes_answer_schema(&self, schema: &Value) -> bool {
+        self.wire.takes_answer_schema(schema)
+    }
+
     async fn send(
         &self,
         request: &Request,

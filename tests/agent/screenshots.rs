@@ -108,7 +108,7 @@ async fn an_image_that_is_not_the_one_that_was_sent_is_a_mismatch() {
         assert!(
             matches!(
                 looking(&model, 0).journal(changed).build().await,
-                Err(JournalError::Mismatch(2))
+                Err(turnstep::BuildError::Journal(JournalError::Mismatch(2)))
             ),
             "{to}"
         );

@@ -210,8 +210,10 @@ async fn a_preview_leaves_the_session_as_it_is() {
     let skill = "---\ndescription: Audits.\n---\nCount it all.";
     let files = InMemory::new().with_file(".agents/skills/audit/SKILL.md", skill);
     let model = ScriptedModel::new().say("");
-    let session =
-        started(agent(&model).environment(files).mcp(McpRuntime::builder().start().await)).await;
+    let session = started(
+        agent(&model).operator_input().environment(files).mcp(McpRuntime::builder().start().await),
+    )
+    .await;
 
     let step = session.preview(Some("Use $audit.")).await.unwrap();
     assert_eq!(&*step.world().section("skill_body", "audit").unwrap().text, "Count it all.");
@@ -220,12 +222,16 @@ async fn a_preview_leaves_the_session_as_it_is() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_mention_of_a_broken_server_fails_its_own_turn_only() {
+async fn only_the_operators_mention_requires_a_server_and_only_in_its_own_turn() {
     let (bank, model) = (bank("dollars"), ScriptedModel::new().say(""));
     bank.on_start(|| async { false });
-    let session = started(agent(&model).mcp(serving(bank.config().required(false)).await)).await;
-    session.prompt("Ask @bank.").await.unwrap_err();
-    session.prompt("Never mind.").await.unwrap();
+    let files = InMemory::new()
+        .with_file(".agents/skills/audit/SKILL.md", "---\ndescription: A.\n---\nCount it all.");
+    let runtime = serving(bank.config().required(false)).await;
+    let session = started(agent(&model).environment(files).mcp(runtime)).await;
+    session.prompt(Prompt::new("Ask @bank.").operator_input()).await.unwrap_err();
+    session.prompt("Ask @bank for an $audit.").await.unwrap();
+    assert!(!model.requests()[0].world()[0].contains("Count it all."));
 }
 
 #[tokio::test(start_paused = true)]

@@ -46,7 +46,9 @@ async fn input_can_make_a_server_required() {
         true
     });
     let runtime = serving(bank.config().required(false)).await;
-    let (model, ..) = steer(Ok(Reply::text("Done.")), &["Ask @bank."], |it| it.mcp(runtime)).await;
+    let (model, ..) =
+        steer(Ok(Reply::text("Done.")), &["Ask @bank."], |it| it.operator_input().mcp(runtime))
+            .await;
     let offered: Vec<_> = model.requests().iter().map(|it| it.tool(TRANSFER).is_some()).collect();
     assert_eq!(offered, [false, true]);
 }

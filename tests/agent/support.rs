@@ -5,15 +5,15 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use turnstep::{
-    Answer, CallContext, Capabilities, Delta, Event, HttpModel, Item, McpRuntime, Model,
-    ModelError, ModelErrorKind, Part, Piece, Provider, Reply, Request, ServerConfig, Session,
-    SessionBuilder, Step, Tool, ToolCall, ToolResult, ToolSpec, TurnError, TurnHandle, Wire,
-    async_trait,
+    Answer, CallContext, Capabilities, CheckedCall, Continuation, Decision, Delta, Event, Hook,
+    HttpModel, Item, McpRuntime, Model, ModelError, ModelErrorKind, OpenApproval, Part, Piece,
+    Provider, Reply, Request, Ruling, ServerConfig, Session, SessionBuilder, Step, Tool, ToolCall,
+    ToolOutput, ToolResult, ToolSpec, Turn, TurnError, TurnHandle, Wire, async_trait,
     capture::RequestEncoder,
     journal::{FileJournal, Journal, MemoryJournal, Record},
     mcp::Servers,
     testing::{ScriptedModel, ScriptedRequest, TestServer, TestTool},
-    tools::IntoOutput,
+    tools::{Approval, IntoOutput},
 };
 
 /// A PNG of one pixel.
@@ -276,10 +276,8 @@ pub(crate) async fn on_file(builder: SessionBuilder, path: &Path) -> Session {
     started(builder.journal(FileJournal::open(path).unwrap())).await
 }
 
-/// Lets the session's task end, which frees the journal.
 pub(crate) async fn close(session: Session) {
-    drop(session);
-    tokio::task::yield_now().await;
+    session.close().await.unwrap();
 }
 
 /// What a session resumes with from a copy of a committed journal.
@@ -301,4 +299,110 @@ pub(crate) async fn journal_of(records: &[Record]) -> MemoryJournal {
 pub(crate) fn counting(input_tokens: u64, mut reply: Reply) -> Reply {
     reply.usage.input_tokens = input_tokens;
     reply
+}
+
+/// What has been done to the world, in order. Clones share it.
+#[derive(Clone, Default)]
+pub(crate) struct Effects(Arc<Mutex<Vec<String>>>);
+
+impl Effects {
+    /// A tool that notes each of its calls as its name and arguments.
+    pub(crate) fn tool(&self, name: &'static str) -> Tool {
+        let schema = json!({ "properties": { "amount": { "type": "integer" } } });
+        let effects = self.clone();
+        Tool::dynamic(ToolSpec::new(name, "A tool.", schema), move |arguments, _| {
+            effects.note(format!("{name} {}", Value::from(arguments)));
+            ready("Done.")
+        })
+    }
+
+    /// The same, but it needs approval.
+    pub(crate) fn guarded(&self, name: &'static str) -> Tool {
+        self.tool(name).needs_approval(Approval::new())
+    }
+
+    pub(crate) fn note(&self, effect: impl Into<String>) {
+        self.0.lock().push(effect.into());
+    }
+
+    pub(crate) fn all(&self) -> Vec<String> {
+        self.0.lock().clone()
+    }
+}
+
+/// A new process on the same journal, in which each approval pauses.
+pub(crate) async fn pausing(builder: SessionBuilder, journal: &MemoryJournal) -> Session {
+    started(builder.approver(Decision::Pause).journal(journal.clone())).await
+}
+
+/// What a turn waits for, once it has paused.
+pub(crate) async fn paused<T: std::fmt::Debug + 'static>(turn: TurnHandle<T>) -> Vec<OpenApproval> {
+    match turn.await {
+        Err(TurnError::Paused(open)) => open,
+        other => panic!("{other:?}"),
+    }
+}
+
+pub(crate) fn ids(open: &[OpenApproval]) -> Vec<&str> {
+    open.iter().map(|it| &*it.id).collect()
+}
+
+pub(crate) fn approving(id: &str) -> Continuation {
+    Continuation::new().approve(id)
+}
+
+pub(crate) fn last_results(model: &ScriptedModel) -> Vec<String> {
+    results(&model.requests().pop().unwrap())
+}
+
+pub(crate) fn outage() -> ModelError {
+    ModelError::new(ModelErrorKind::Unavailable, "overloaded")
+}
+
+/// A hook made of closures. Each place allows by default.
+#[derive(Clone)]
+pub(crate) struct Rules {
+    pub(crate) input: fn(&str) -> Ruling<String>,
+    pub(crate) call: fn(&CheckedCall) -> Ruling<Value>,
+    pub(crate) result: fn(&ToolOutput) -> Ruling<ToolOutput>,
+    pub(crate) answer: fn(&str) -> Ruling<String>,
+}
+
+pub(crate) const ALLOW: Rules = Rules {
+    input: |_| Ruling::Allow,
+    call: |_| Ruling::Allow,
+    result: |_| Ruling::Allow,
+    answer: |_| Ruling::Allow,
+};
+
+/// Lowers each amount to 100.
+pub(crate) const CAP: Rules = Rules {
+    call: |call| match call.arguments["amount"].as_u64() {
+        Some(101..) => Ruling::Replace(json!({ "amount": 100 })),
+        _ => Ruling::Allow,
+    },
+    ..ALLOW
+};
+
+#[async_trait]
+impl Hook for Rules {
+    async fn on_input(&self, text: &str, _: &Turn) -> Ruling<String> {
+        (self.input)(text)
+    }
+
+    async fn before_call(&self, call: &CheckedCall, _: &Turn) -> Ruling<Value> {
+        (self.call)(call)
+    }
+
+    async fn after_call(&self, _: &CheckedCall, it: &ToolOutput, _: &Turn) -> Ruling<ToolOutput> {
+        (self.result)(it)
+    }
+
+    async fn on_answer(&self, text: &str, _: &Turn) -> Ruling<String> {
+        (self.answer)(text)
+    }
+}
+
+pub(crate) fn dot() -> Vec<u8> {
+    base64::Engine::decode(&base64::prelude::BASE64_STANDARD, DOT).unwrap()
 }

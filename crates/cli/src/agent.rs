@@ -1,9 +1,12 @@
 //! From the flags to a session.
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
 use jiff::ZonedDateTime;
-use turnstep::{Budget, HttpModel, Model, Session, SessionBuilder, TurnError};
+use turnstep::{
+    Budget, Decision, HttpModel, Model, Session, SessionBuilder, TurnError,
+    journal::{Recording, Terms},
+};
 use turnstep_config::{Agent, Config, Dirs, Override, SessionFile};
 
 use crate::{
@@ -49,13 +52,15 @@ pub(crate) async fn start(config: Config) -> Result<Agent> {
 
 pub(crate) fn with_our_prompt(builder: SessionBuilder) -> SessionBuilder {
     let date = || ZonedDateTime::now().date().to_string();
-    builder.system(SYSTEM).sources(|sources| sources.world_source("date", date))
+    builder.system(SYSTEM).operator_input().sources(|sources| sources.world_source("date", date))
 }
 
 /// All that a recorded session needs. A mistake in it shows before anything is read or started.
 pub(crate) struct Plan<'a> {
     config: Config,
     model: HttpModel,
+    /// Those of a continued turn, which the config may no longer name.
+    fallbacks: Vec<HttpModel>,
     file: SessionFile,
     flags: &'a SessionFlags,
 }
@@ -65,21 +70,39 @@ impl<'a> Plan<'a> {
         let config = config(global)?;
         // A setting that was left out may be why there is no model.
         let model = config.model().inspect_err(|_| config.warnings().iter().for_each(ui::warn))?;
-        if flags.max_cost.is_some() && model.capabilities().price.is_none() {
+        let fallbacks = config.fallbacks()?;
+        let unpriced =
+            [&model].into_iter().chain(&fallbacks).find(|it| it.capabilities().price.is_none());
+        if let Some(model) = flags.max_cost.and(unpriced) {
             return Err(TurnError::NoPrice(model.name().to_owned()).into());
         }
         let resumed = flags.resume.as_ref().map(|id| SessionFile::find(config.dirs(), id));
         let file = resumed.transpose()?.unwrap_or_else(|| SessionFile::new(config.dirs()));
-        Ok(Self { config, model, file, flags })
+        Ok(Self { config, model, fallbacks: Vec::new(), file, flags })
+    }
+
+    /// For the last turn of the session that `flags` resume, on the models that it began with.
+    pub(crate) fn continuing(
+        global: &GlobalFlags,
+        flags: &'a SessionFlags,
+    ) -> Result<(Self, Arc<Terms>)> {
+        let config = config(global)?;
+        let file = SessionFile::find(config.dirs(), flags.resume.as_deref().unwrap_or_default())?;
+        let terms = Recording::open(&file.path)?.terms().ok_or(TurnError::NothingToContinue)?;
+        let mut models = config.models_of(&terms.models);
+        let model = models.next().unwrap_or_else(|| config.model())?;
+        let fallbacks = models.flatten().collect();
+        Ok((Self { config, model, fallbacks, file, flags }, terms))
     }
 
     /// Starts the session, lets `work` use it, and ends every process that was started.
     pub(crate) async fn run(
         self,
         mode: Mode,
+        pauses: bool,
         work: impl AsyncFnOnce(&Session, &mut Console) -> Result,
     ) -> Result {
-        let Self { config, model, file, flags } = self;
+        let Self { config, model, fallbacks, file, flags } = self;
         let mut signals = Signals::listen()?;
         let agent = signals.unless_interrupted(start(config)).await??;
         let mut console = Console::new(mode, signals, agent);
@@ -93,6 +116,8 @@ impl<'a> Plan<'a> {
                 ));
             }
             let builder = console.attach(with_our_prompt(console.agent.session(model)?));
+            let builder = if pauses { builder.approver(Decision::Pause) } else { builder };
+            let builder = fallbacks.into_iter().fold(builder, SessionBuilder::fallback);
             let builder =
                 flags.max_steps.iter().fold(builder, |it, limit| it.max_steps(limit.get()));
             let budget = flags.max_cost.into_iter().fold(Budget::default(), Budget::cost);
@@ -100,7 +125,7 @@ impl<'a> Plan<'a> {
             work(&console.signals.unless_interrupted(building).await??, &mut console).await
         };
         let outcome = outcome.await;
-        if flags.resume.is_none() && mode == Mode::Conversation {
+        if flags.resume.is_none() && (mode == Mode::Conversation || outcome.is_err()) {
             file.discard_if_unused();
         }
         console.agent.shutdown().await;

@@ -75,19 +75,67 @@ pub(crate) struct Format {
     pub(crate) json: bool,
 }
 
+#[derive(clap::Args, Clone, Copy)]
+pub(crate) struct TurnFlags {
+    /// Print one event a line
+    #[arg(long)]
+    pub(crate) json: bool,
+    /// When a call needs approval, stop with exit code 3; `continue` goes on
+    #[arg(long)]
+    pub(crate) pause: bool,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct RunFlags {
+    /// What to do; piped text is added to it, and `-` reads it all from stdin
+    pub(crate) prompt: String,
+    /// Attach an image or a PDF; may be repeated
+    #[arg(short = 'i', long = "image", value_name = "FILE")]
+    pub(crate) attachments: Vec<PathBuf>,
+    /// Print one JSON value that fits this JSON Schema, or fail
+    #[arg(long, value_name = "FILE")]
+    pub(crate) output_schema: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) turn: TurnFlags,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct ContinueFlags {
+    /// The session, the start of its id, its file, or `last`
+    pub(crate) id: String,
+    /// Run this call; may be repeated
+    #[arg(long, value_name = "CALL")]
+    pub(crate) approve: Vec<String>,
+    /// Refuse this call; may be repeated
+    #[arg(long, value_name = "CALL")]
+    pub(crate) deny: Vec<String>,
+    /// Tell the model why
+    #[arg(long, value_name = "TEXT", requires = "deny")]
+    pub(crate) reason: Option<String>,
+    #[command(flatten)]
+    pub(crate) turn: TurnFlags,
+}
+
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Show a whole turn, with no key and no network
     Demo,
     /// Run one turn, and print the answer
     Run {
-        /// What to do; piped text is added to it, and `-` reads it all from stdin
-        prompt: String,
-        /// Print one event a line
-        #[arg(long)]
-        json: bool,
+        #[command(flatten)]
+        run: RunFlags,
         #[command(flatten)]
         session: SessionFlags,
+    },
+    /// Go on with a turn that was paused or killed
+    Continue(ContinueFlags),
+    /// Copy a session, and print the new one's id
+    Fork {
+        /// The session, the start of its id, its file, or `last`
+        id: String,
+        /// Copy only the first N turns
+        #[arg(long, value_name = "N")]
+        turns: Option<usize>,
     },
     /// Show what the model would see here; calls no model
     Step {

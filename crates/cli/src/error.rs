@@ -2,7 +2,9 @@
 
 use std::{io, process::ExitCode};
 
-use turnstep::{ModelErrorKind, TurnError, capture::CaptureError, journal::JournalError};
+use turnstep::{
+    BuildError, ModelErrorKind, TurnError, capture::CaptureError, journal::JournalError,
+};
 use turnstep_config::{ConfigError, ConfigErrorKind};
 
 use crate::ui;
@@ -20,6 +22,7 @@ pub(crate) struct Error {
 enum Kind {
     Failed,
     Usage,
+    Paused,
     Interrupted,
     /// Interrupted while nobody took our output, so a word about it would hang too.
     Stuck,
@@ -55,6 +58,11 @@ impl Error {
         Self { hint: Some(hint.into()), ..self }
     }
 
+    /// Puts the session's id into the hint.
+    pub(crate) fn in_session(self, id: &str) -> Self {
+        Self { hint: self.hint.map(|hint| hint.replace(" ID", &format!(" {id}"))), ..self }
+    }
+
     pub(crate) fn is_fatal(&self) -> bool {
         matches!(self.kind, Kind::Stuck | Kind::ClosedPipe)
     }
@@ -62,7 +70,7 @@ impl Error {
     pub(crate) fn print(&self) {
         match self.kind {
             Kind::Stuck | Kind::ClosedPipe => {}
-            Kind::Interrupted => ui::status(ui::DIM, &self.message),
+            Kind::Paused | Kind::Interrupted => ui::status(ui::DIM, &self.message),
             Kind::Failed | Kind::Usage => ui::labelled(ui::BAD, "error", &self.message),
         }
         if let Some(hint) = &self.hint {
@@ -76,6 +84,7 @@ impl Error {
             Kind::ClosedPipe => 0,
             Kind::Failed => 1,
             Kind::Usage => 2,
+            Kind::Paused => 3,
             Kind::Interrupted | Kind::Stuck => 130,
         })
     }
@@ -128,15 +137,37 @@ impl From<JournalError> for Error {
             JournalError::NoSuchStep { .. } => {
                 return Self::usage(error.to_string()).hint("`turnstep show ID` lists the steps");
             }
+            JournalError::NoSuchTurn { .. } => return Self::usage(error.to_string()),
             _ => return Self::of(&error),
         })
+    }
+}
+
+impl From<BuildError> for Error {
+    fn from(error: BuildError) -> Self {
+        if let BuildError::Journal(error) = error { error.into() } else { Self::of(&error) }
     }
 }
 
 impl From<TurnError> for Error {
     fn from(error: TurnError) -> Self {
         let failure = Self::of(&error);
+        let kind = match error {
+            TurnError::Paused(_) => Kind::Paused,
+            TurnError::Attachment(_)
+            | TurnError::CannotContinue(_)
+            | TurnError::NoSuchApproval(_)
+            | TurnError::NothingToContinue => Kind::Usage,
+            _ => Kind::Failed,
+        };
+        let failure = Self { kind, ..failure };
         failure.clone().hint(match error {
+            TurnError::Paused(_) => "`turnstep continue ID --pause`, with `--approve CALL` or `--deny CALL`",
+            TurnError::NoSuchApproval(_) => "`turnstep show ID` lists those that are",
+            TurnError::NothingToContinue => "to start another, use `turnstep run --resume`",
+            TurnError::CannotContinue(_) => {
+                "continue it where and as it began, or start another with `turnstep run --resume ID`"
+            }
             TurnError::Cancelled => return Self::interrupted(),
             TurnError::Journal(error) => return error.into(),
             TurnError::StepLimit(_) => "go on with `--resume last`, or raise `--max-steps`",

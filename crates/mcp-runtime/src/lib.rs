@@ -23,7 +23,7 @@ mod life_cycle;
 
 mod binding;
 
-pub use binding::{Binder, Binding};
+pub use binding::{Binder, Binding, TurnRules};
 pub use call::{Answer, Elicitor, Question};
 #[cfg(feature = "http")]
 pub use config::Http;

@@ -8,7 +8,7 @@ use turn_core::{Head, Item, Model, Request, ToolOutput, ToolResult, ToolSpec};
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let tools = [ToolSpec::new("clock", "Tells the time.", json!({ "type": "object" }))];
-    let head = Head { system: "Be brief.", tools: &tools, cache_key: None };
+    let head = Head { system: "Be brief.", tools: &tools, ..Head::default() };
     let mut items = vec![Item::User("What time is it?".into())];
 
     let model = ScriptedModel::new().call("clock", json!({}));

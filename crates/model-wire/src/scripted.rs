@@ -25,6 +25,7 @@ pub struct ScriptedModel {
     name: Arc<str>,
     capabilities: Capabilities,
     secrets: Secrets,
+    has_structured_output: bool,
     script: Arc<Mutex<Script>>,
 }
 
@@ -35,6 +36,7 @@ impl ScriptedModel {
             name: "scripted".into(),
             capabilities: Capabilities::default(),
             secrets: Secrets::default(),
+            has_structured_output: false,
             script: Arc::default(),
         }
     }
@@ -93,6 +95,11 @@ impl ScriptedModel {
         Self { secrets, ..self }
     }
 
+    /// Has it take the schema of a typed answer itself, and not as the tool `final_answer`.
+    pub fn with_structured_output(self) -> Self {
+        Self { has_structured_output: true, ..self }
+    }
+
     /// Every request so far, oldest first, failed ones included.
     pub fn requests(&self) -> Vec<ScriptedRequest> {
         self.script.lock().requests.clone()
@@ -122,6 +129,10 @@ impl Model for ScriptedModel {
         self.capabilities.clone()
     }
 
+    fn takes_answer_schema(&self, _: &Value) -> bool {
+        self.has_structured_output
+    }
+
     fn secrets(&self) -> Secrets {
         self.secrets.clone()
     }
@@ -130,6 +141,8 @@ impl Model for ScriptedModel {
         match piece {
             Piece::Head(head) => {
                 write(out, r#"{"system":"#, head.system);
+                head.effort.iter().for_each(|it| write(out, r#","effort":"#, it));
+                head.answer_schema.iter().for_each(|it| write(out, r#","answer_schema":"#, it));
                 write(out, r#","tools":"#, head.tools);
                 out.extend(br#","items":["#);
             }
@@ -180,6 +193,12 @@ impl fmt::Debug for ScriptedModel {
 pub struct ScriptedRequest {
     /// The system prompt.
     pub system: String,
+    /// The turn's effort, if it set one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub effort: Option<String>,
+    /// What the answer must fit. There is none unless the model has structured output.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub answer_schema: Option<Value>,
     /// The tools on offer.
     pub tools: Vec<ToolSpec>,
     /// The conversation.

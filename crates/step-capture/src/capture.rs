@@ -8,12 +8,16 @@
 
 use std::{path::Path, sync::Arc, time::SystemTime};
 
-use futures::{future::try_join_all, try_join};
+use futures::{
+    future::{join_all, try_join_all},
+    try_join,
+};
 use mcp_runtime::{Binder, McpRuntime};
+use tool_router::Tool;
 use turn_core::{Environment, EnvironmentError, Extensions, FilesSeen, Secrets, Turn};
 
 use crate::{
-    CaptureError, Capturer, EnvironmentSnapshot, Section, Step,
+    CaptureError, Capturer, Earlier, EnvironmentSnapshot, Section, Step, TakenUp,
     environment::{Reading, wait_for_readiness},
     scan::{CachedScan, Prober, Project, Scan, discovery, git, instructions},
     step::Frozen,
@@ -30,6 +34,7 @@ pub struct Steps<'a> {
     /// Tools are still recommended for it when a server joins later.
     query: Query,
     left_over: usize,
+    of_the_loop: Option<Tool>,
     last: Option<Step>,
 }
 
@@ -45,18 +50,43 @@ struct Gathered {
 impl<'a> Steps<'a> {
     /// Captures the world as it is now, for a request that will carry `input` for the first time.
     ///
-    /// The input may make servers required, load skills and have tools recommended. If the Turn is
-    /// cancelled or the future dropped, nothing of this capture is kept.
+    /// The input may have tools recommended and, if it is [the operator's](Turn::is_the_operators), make
+    /// servers required and load skills. If the Turn is cancelled or the future dropped, nothing of
+    /// this capture is kept.
     #[doc(alias = "capture_step_context")]
     pub async fn capture(&mut self, turn: &Turn, input: &[String]) -> Result<Step, CaptureError> {
         self.last.take_if(|last| !last.turn().shares_baseline_with(turn));
-        input.iter().skip(self.left_over).for_each(|input| self.binder.require_mentioned(input));
+        let mentioning = input.get(self.left_over..).filter(|_| turn.is_the_operators());
+        let mentioning = mentioning.unwrap_or_default();
+        mentioning.iter().for_each(|input| self.binder.require_mentioned(input));
         let gathered = turn.unless_cancelled(self.gather(turn)).await?;
         let gathered = gathered.map_err(|error| error.masked(&self.secrets))?;
         // Nothing from here on waits or fails, so a capture is published whole or not at all.
-        let step = self.freeze(turn, input, gathered);
+        self.query.update(input);
+        let step = self.freeze(turn, mentioning, gathered);
         (self.last, self.left_over) = (Some(step.clone()), 0);
         Ok(step)
+    }
+
+    /// Captures anew for a Step that an `earlier` process sent, to finish its request or its calls.
+    /// It waits for the environments, and requires the servers of the `called` tools.
+    ///
+    /// The model is not shown this capture, so the next one still tells it all that has changed.
+    pub async fn take_up(
+        &mut self,
+        turn: &Turn,
+        earlier: Earlier<'_>,
+        called: impl IntoIterator<Item = &str>,
+    ) -> Result<TakenUp, CaptureError> {
+        let contracts = called.into_iter().filter_map(|name| earlier.contracts.get(name));
+        let servers = contracts.filter_map(|it| it.strip_prefix("mcp__")?.rsplit_once(':'));
+        servers.for_each(|(server, _)| self.binder.require(server));
+        turn.unless_cancelled(join_all(turn.environments().map(|(it, _)| it.started()))).await?;
+
+        let (readings, left_over) = (self.capturer.readings.clone(), self.left_over);
+        let step = self.capture(turn, &[]).await?;
+        (self.capturer.readings, self.left_over, self.last) = (readings, left_over, None);
+        Ok(TakenUp::new(step, earlier))
     }
 
     async fn gather(&mut self, turn: &Turn) -> Result<Gathered, CaptureError> {
@@ -89,18 +119,26 @@ impl<'a> Steps<'a> {
         })
     }
 
-    fn freeze(&mut self, turn: &Turn, input: &[String], gathered: Gathered) -> Step {
+    fn freeze(&mut self, turn: &Turn, mentioning: &[String], gathered: Gathered) -> Step {
         let Gathered { environments, global, catalog, notes, extensions: of_sources } = gathered;
         let (capturer, last) = (&mut *self.capturer, self.last.as_ref().map(Step::frozen));
-        capturer.remember(&environments, global.clone(), input, &self.secrets);
-        self.query.update(input);
+        capturer.remember(&environments, global.clone(), mentioning, &self.secrets);
+        if capturer.memory.servers != *self.binder.rules() {
+            Arc::make_mut(&mut capturer.memory).servers = self.binder.rules().clone();
+        }
 
         let binding = catalog.binding.clone();
         let toolset = match last.map(|last| &last.toolset) {
             Some(last) if last.still_fits(&catalog, &self.query, &capturer.found) => last.clone(),
             _ => {
                 // 4. Recommendations, and so which tools are on offer.
-                let selection = Selection::new(capturer, turn, &catalog, &self.query);
+                let selection = Selection::new(
+                    capturer,
+                    turn,
+                    &catalog,
+                    &self.query,
+                    self.of_the_loop.as_ref(),
+                );
                 // 5. The router.
                 Arc::new(Toolset::new(selection, catalog, capturer, turn, &self.secrets))
             }
@@ -124,7 +162,8 @@ impl<'a> Steps<'a> {
         let servers: Vec<_> =
             capturer.sources.runtimes.iter().flat_map(McpRuntime::servers).collect();
         let secrets = with_tokens_of(&servers, capturer.secrets.and(secrets));
-        Self { capturer, binder, secrets, query: Query::default(), left_over: 0, last: None }
+        let (query, left_over, of_the_loop, last) = Default::default();
+        Self { capturer, binder, secrets, query, left_over, of_the_loop, last }
     }
 
     /// Says that the first `count` inputs are left over from a turn that was killed. They require no
@@ -132,6 +171,17 @@ impl<'a> Steps<'a> {
     #[must_use]
     pub fn with_left_over(self, count: usize) -> Self {
         Self { left_over: count, ..self }
+    }
+
+    /// Says that the last Step was of this same turn. The servers that it required stay required, and
+    /// no approval mode gets looser.
+    pub fn continue_turn(&mut self) {
+        self.binder.keep_to(self.capturer.memory.servers.clone());
+    }
+
+    /// Offers one more tool from now on, or no longer does, whatever tools the Turn is limited to.
+    pub fn offer(&mut self, tool: Option<Tool>) {
+        (self.of_the_loop, self.last) = (tool, None);
     }
 
     /// All that is masked in this turn.

@@ -18,7 +18,7 @@ pub use capturer::Capturer;
 pub use environment::EnvironmentSnapshot;
 pub use error::{CaptureError, SourceError};
 pub use memory::Memory;
-pub use request::{RequestEncoder, Sampled, StepRequest};
+pub use request::{Earlier, RequestEncoder, Sampled, StepRequest, TakenUp};
 pub use scan::{Instructions, Plugin, ProjectDocs, Skill};
 pub use sources::{Sources, ToolSource, WorldSource};
 pub use step::Step;

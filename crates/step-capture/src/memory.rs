@@ -4,6 +4,7 @@ use std::{
     sync::Arc,
 };
 
+use mcp_runtime::TurnRules;
 use serde::{Deserialize, Serialize};
 use turn_core::Secrets;
 
@@ -22,6 +23,8 @@ pub struct Memory {
     /// Once on offer, these two stay, since their going would cost the prompt's cache.
     pub(crate) offers_search: bool,
     pub(crate) offers_waiting: bool,
+    /// What had come to hold of the servers in the last Step's turn. No later turn keeps this.
+    pub(crate) servers: TurnRules,
 }
 
 impl Memory {

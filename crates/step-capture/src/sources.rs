@@ -1,4 +1,4 @@
-use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::HashSet, fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use futures::future::try_join_all;
 use mcp_runtime::McpRuntime;
@@ -59,8 +59,8 @@ impl Sources {
         self
     }
 
-    /// Offers the tools of these servers. Where two runtimes have a server of one name, the later
-    /// is used, so a session can add private servers to shared ones.
+    /// Offers the tools of these servers, so a session can add private ones to shared ones. Where two
+    /// runtimes have a server of one name, the later is used with a warning, and is required if either is.
     pub fn mcp(mut self, runtime: McpRuntime) -> Self {
         self.runtimes.push(runtime);
         self
@@ -116,8 +116,15 @@ impl Sources {
 
     /// The embedder's own tools for `turn`, whether they are on offer or deferred.
     pub fn own_tools(&self, turn: &Turn) -> Vec<Tool> {
-        let tools = self.tools.iter().filter(|(_, condition)| condition(turn));
+        let tools =
+            self.tools.iter().filter(|(tool, wanted)| wanted(turn) && turn.offers(tool.name()));
         tools.map(|(tool, _)| tool.clone()).collect()
+    }
+
+    /// A name that two of its sections of the world have, of which the model would see only one.
+    pub fn repeated_name(&self) -> Option<&str> {
+        let mut seen = HashSet::new();
+        self.world_sources.iter().map(|(name, _)| name.as_str()).find(|name| !seen.insert(*name))
     }
 
     /// Asks each [`ToolSource`].
@@ -139,7 +146,9 @@ impl Sources {
         let notes = named.filter_map(|((name, _), text)| Some(Section::new("note", name, text?)));
         let mut all = Extensions::default();
         stores.into_iter().for_each(|store| all.extend(store));
-        Ok((notes.collect(), all))
+        let of_the_turn =
+            turn.instructions().map(|it| Section::new("instructions", "this turn", it));
+        Ok((notes.chain(of_the_turn).collect(), all))
     }
 }
 
@@ -156,6 +165,13 @@ pub trait ToolSource: Send + Sync + 'static {
     ///
     /// An error fails the capture, and the future is dropped if the Turn is cancelled.
     async fn tools(&self, turn: &Turn) -> Result<Arc<[Tool]>, SourceError>;
+}
+
+#[async_trait]
+impl<T: ToolSource + ?Sized> ToolSource for Arc<T> {
+    async fn tools(&self, turn: &Turn) -> Result<Arc<[Tool]>, SourceError> {
+        T::tools(self, turn).await
+    }
 }
 
 /// An embedder's own section of the world.
@@ -177,5 +193,16 @@ pub trait WorldSource: Send + Sync + 'static {
 impl<F: Fn() -> String + Send + Sync + 'static> WorldSource for F {
     async fn capture(&self, _: &Turn, _: &mut Extensions) -> Result<Option<String>, SourceError> {
         Ok(Some(self()))
+    }
+}
+
+#[async_trait]
+impl<T: WorldSource + ?Sized> WorldSource for Arc<T> {
+    async fn capture(
+        &self,
+        turn: &Turn,
+        store: &mut Extensions,
+    ) -> Result<Option<String>, SourceError> {
+        T::capture(self, turn, store).await
     }
 }

@@ -2,6 +2,7 @@ use std::{fmt, sync::Arc, time::SystemTime};
 
 use mcp_runtime::{Server, ServerState};
 use serde::{Serialize, Serializer, ser::SerializeStruct};
+use tool_router::Contracts;
 use turn_core::{Extensions, Secrets, ToolSpec, Turn};
 
 use crate::{
@@ -63,6 +64,11 @@ impl Step {
     /// The tools on offer, sorted by name. While they are unchanged, so is this `Arc`.
     pub fn tools(&self) -> &Arc<[ToolSpec]> {
         self.0.toolset.router.specs()
+    }
+
+    /// Their contracts, which another process needs to [take the Step up](crate::Steps::take_up).
+    pub fn contracts(&self) -> &Arc<Contracts> {
+        self.0.toolset.contracts()
     }
 
     /// The names of the tools that `tool_search` has yet to load.

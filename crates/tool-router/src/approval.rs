@@ -27,9 +27,12 @@ impl Approval {
         Self { remedy: text.into(), ..self }
     }
 
-    pub(crate) fn request(&self, tool: &Tool, arguments: &Value) -> ApprovalRequest {
+    /// A standing approval that was given for one `reason` does not cover another.
+    pub(crate) fn request(&self, tool: &Tool, arguments: &Value, reason: &str) -> ApprovalRequest {
         let mut request = ApprovalRequest::new(tool.name(), arguments.to_string());
-        request.subject = format!("{} {} {}", tool.name(), tool.contract().digest(), self.subject);
+        request.subject =
+            format!("{} {} {} {reason}", tool.name(), tool.contract_id(), self.subject);
+        request.reason = reason.to_owned();
         request.remedy.clone_from(&self.remedy);
         request
     }

@@ -24,8 +24,8 @@ pub(crate) fn read(contract: &Contract, written: &str) -> Result<Arguments, Stri
     if contract.validator()?.is_valid(&value) {
         return Ok(Arguments { value, are_mended: quoted.is_some() });
     }
-    let meant =
-        as_meant::read(contract, &value).ok_or_else(|| violation::explain(contract, &value))?;
+    let why = || violation::explain(contract, &value, "the arguments do not fit the tool's schema");
+    let meant = as_meant::read(contract, &value).ok_or_else(why)?;
     Ok(Arguments { value: meant, are_mended: true })
 }
 

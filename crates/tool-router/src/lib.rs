@@ -1,8 +1,10 @@
 #![doc = include_str!("../README.md")]
 
+mod answer;
 mod approval;
 mod arguments;
 mod as_meant;
+mod attachment;
 mod contract;
 mod fit;
 mod images;
@@ -20,9 +22,12 @@ mod unknown;
 mod violation;
 mod words;
 
+pub use answer::{AnswerSchema, SchemaError};
 pub use approval::Approval;
+pub use attachment::{AttachmentError, attachments};
 pub use index::ToolIndex;
 pub use output::{IntoOutput, Json};
-pub use router::{Dropped, Router};
-pub use run::CallObserver;
+pub use router::{Contracts, Dropped, Router};
+pub use run::{CallObserver, Review};
 pub use tool::Tool;
+pub use typed::decode;

@@ -1,4 +1,4 @@
-use std::{fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use turn_core::{Capabilities, Secrets, ToolSpec};
 
@@ -17,6 +17,10 @@ pub struct Router {
     pub(crate) capabilities: Capabilities,
     pub(crate) secrets: Secrets,
 }
+
+/// What tells each tool's contract from any other, by the tool's name. Each starts with the tool's
+/// namespace and a colon.
+pub type Contracts = BTreeMap<Arc<str>, String>;
 
 /// A name that a router could not offer a tool under.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -75,6 +79,32 @@ impl Router {
     #[must_use]
     pub fn with_deferred(self, tools: Arc<[Tool]>) -> Self {
         Self { deferred: tools, ..self }
+    }
+
+    /// The contracts of its tools, to be [held to](Self::held_to) in another process.
+    pub fn contracts(&self) -> Contracts {
+        let pairs = self.specs.iter().zip(self.tools.iter());
+        pairs.map(|(spec, tool)| (spec.name.clone(), tool.contract_id())).collect()
+    }
+
+    /// The router for calls that were written for the `recorded` contracts. It has only the tools
+    /// whose contract is still that, and tells the model so of the others.
+    #[must_use]
+    pub fn held_to(&self, recorded: &Contracts) -> Self {
+        let holds = |tool: &&Tool| recorded.get(tool.name()) == Some(&tool.contract_id());
+        let mut router = Self::new(self.tools.iter().filter(holds).cloned(), &self.capabilities);
+        let lost = recorded.keys().filter(|name| router.find(name).is_none()).map(|name| {
+            let reason = match self.find(name) {
+                Some(_) => {
+                    "it changed after you saw it. Read its new definition, and call it again if \
+                     that still fits"
+                }
+                None => "it is no longer on offer",
+            };
+            Dropped { name: name.to_string(), reason: reason.to_owned() }
+        });
+        router.dropped = lost.collect();
+        Self { deferred: self.deferred.clone(), secrets: self.secrets.clone(), ..router }
     }
 
     /// What to advertise, sorted by name, with each schema adapted for the wire and its keys sorted.

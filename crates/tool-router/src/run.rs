@@ -1,21 +1,27 @@
-use std::{any::Any, panic::AssertUnwindSafe};
+use std::{any::Any, borrow::Cow, panic::AssertUnwindSafe};
 
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
-use tracing::{Instrument, info_span};
+use tracing::{Instrument, Span, field::Empty, info_span};
 use turn_core::{CallScope, Refusal, ToolCall, ToolOutput, ToolResult, async_trait};
 
-use crate::{
-    Router, Tool,
-    arguments::{self, Arguments},
-    fit::fit,
-    images, mask, text, unknown,
-};
+use crate::{Approval, Router, Tool, arguments, fit::fit, images, mask, text, tool::Work, unknown};
 
 const MAX_AT_ONCE: usize = 16;
 
-/// Watches calls start and end, as a journal or a display does. `()` watches nothing.
+/// Takes part in calls, as a journal, a hook or a display does. `()` does nothing.
 #[async_trait]
 pub trait CallObserver: Sync {
+    /// Looks at a call whose arguments fit its tool, before the user is asked. After `Err(reason)`
+    /// the call is not run, and its result gives the reason. Cancelling the Turn drops the future.
+    async fn review(&self, _call: &ToolCall) -> Result<Review, String> {
+        Ok(Review::default())
+    }
+
+    /// Whether the call is to be left without a result, as it waits in a turn that is being paused.
+    fn is_paused(&self, _call: &ToolCall) -> bool {
+        false
+    }
+
     /// Called just before a call is run or refused, unless the Turn is already cancelled. Arguments
     /// that were read as they were meant, such as `20` for `"20"`, are given as the tool will get them.
     /// After `Err(reason)` the call is not run, and its result gives the reason.
@@ -29,11 +35,25 @@ pub trait CallObserver: Sync {
         Ok(())
     }
 
-    /// Called once for every call, run or not, as it ends.
+    /// Takes what a handler gave, before that is masked and cut, and gives what the model is to get.
+    async fn revise(&self, _call: &ToolCall, output: ToolOutput) -> ToolOutput {
+        output
+    }
+
+    /// Called once for every call that gets a result, run or not, as it ends.
     fn finished(&self, _call: &ToolCall, _result: &ToolResult) {}
 }
 
 impl CallObserver for () {}
+
+/// What an observer wants of a call before it runs.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Review {
+    /// Other arguments. They are checked as the model's were, and are what the user is shown.
+    pub arguments: Option<String>,
+    /// Why the user must be asked, whether or not the tool needs that.
+    pub ask: Option<String>,
+}
 
 impl Router {
     /// Runs the calls of one reply, and gives a result for each in the calls' order.
@@ -43,6 +63,9 @@ impl Router {
     ///
     /// Whatever goes wrong with a call, a panic included, becomes its error result. Cancelling the
     /// Turn drops the running handlers, and each result then says whether its call had started.
+    /// Once the observer has [paused](CallObserver::is_paused) a call, neither that nor those that it
+    /// holds back have a result. These are still checked, so that all questions are put at once.
+    ///
     /// Dropping the future drops the handlers too, but leaves their calls with no result.
     pub fn run<'a, 'c: 'a, I: IntoIterator<Item = &'c ToolCall>>(
         &'a self,
@@ -65,13 +88,15 @@ struct Run<'a> {
 
 impl<'a> Run<'a> {
     async fn all(self, calls: Vec<&'a ToolCall>) -> Vec<ToolResult> {
-        let mut results = Vec::with_capacity(calls.len());
+        let (mut results, mut reached) = (Vec::with_capacity(calls.len()), 0);
         for group in calls.chunk_by(|a, b| self.is_concurrent(a) && self.is_concurrent(b)) {
             match group {
+                _ if results.len() < reached => Box::pin(self.look_ahead(group)).await,
                 // Only for speed: a lone call needs no set of futures.
-                [call] => results.push(self.one(call).await),
+                [call] => results.extend(self.one(call).await),
                 _ => results.extend(self.together(group).await),
             }
+            reached += group.len();
         }
         results
     }
@@ -93,57 +118,54 @@ impl<'a> Run<'a> {
         }
         ended.extend(running.collect::<Vec<_>>().await);
         ended.sort_unstable_by_key(|(place, _)| *place);
-        ended.into_iter().map(|(_, result)| result).collect()
+        ended.into_iter().filter_map(|(_, result)| result).collect()
     }
 
-    async fn one(self, call: &ToolCall) -> ToolResult {
-        let mut started = false;
-        let span = info_span!(
-            "execute_tool",
-            gen_ai.operation.name = "execute_tool",
-            gen_ai.tool.name = call.name,
-            gen_ai.tool.call.id = call.id,
-        );
-        let attempt = self.attempt(call, &mut started).instrument(span);
+    async fn look_ahead(self, calls: &[&ToolCall]) {
+        for call in calls {
+            let _ = AssertUnwindSafe(self.admit(&mut Cow::Borrowed(call))).catch_unwind().await;
+        }
+    }
+
+    async fn one(self, written: &ToolCall) -> Option<ToolResult> {
+        let (mut call, mut started, span) = (Cow::Borrowed(written), false, span_of(written));
+        let attempt = self.attempt(&mut call, &mut started).instrument(span.clone());
         let outcome = AssertUnwindSafe(attempt).catch_unwind().await;
-        let mut output = outcome
-            .unwrap_or_else(|panic| Err(describe_panic(&*panic, started)))
-            .unwrap_or_else(ToolOutput::error);
+        if self.observer.is_paused(&call) {
+            return None;
+        }
+        let mut output = match outcome {
+            Ok(Ok(output)) => self.observer.revise(&call, output).instrument(span.clone()).await,
+            Ok(Err(reason)) => ToolOutput::error(reason),
+            Err(panic) => ToolOutput::error(describe_panic(&*panic, started)),
+        };
         images::fit_all(&mut output, &self.router.capabilities, self.scope.turn()).await;
         fit(&mut output, &self.router.capabilities, &self.router.secrets);
+        if output.is_error {
+            span.record("error.type", if started { "tool_error" } else { "not_run" });
+            span.record("otel.status_code", "error");
+        }
 
         let result = ToolResult { call_id: call.id.clone(), output };
-        self.observer.finished(call, &result);
-        result
+        self.observer.finished(written, &result);
+        Some(result)
     }
 
     /// Sets `started` just before the handler's first line, which is where effects may begin.
-    async fn attempt(self, call: &ToolCall, started: &mut bool) -> Result<ToolOutput, String> {
-        let turn = self.scope.turn();
-        if turn.cancellation().is_cancelled() {
-            return Err(Refusal::Cancelled.to_string());
+    async fn attempt(
+        self,
+        call: &mut Cow<'_, ToolCall>,
+        started: &mut bool,
+    ) -> Result<ToolOutput, String> {
+        let (turn, cancelled) = (self.scope.turn(), |_| Refusal::Cancelled.to_string());
+        let admitted = turn.unless_cancelled(self.admit(call)).await.map_err(cancelled)?;
+        if self.observer.is_paused(call) {
+            return Err(Refusal::Paused.to_string());
         }
-        let read = self.read(call);
-        let mended = read.as_ref().ok().filter(|(_, arguments)| arguments.are_mended);
-        let mended = mended.map(|(_, it)| ToolCall::new(&call.id, &call.name, &it.value));
-        self.observer.starting(mended.as_ref().unwrap_or(call)).map_err(not_run)?;
-        let stored = turn.unless_cancelled(self.observer.stored()).await;
-        stored.map_err(|_| Refusal::Cancelled.to_string())?.map_err(not_run)?;
+        self.observer.starting(call).map_err(not_run)?;
+        turn.unless_cancelled(self.observer.stored()).await.map_err(cancelled)?.map_err(not_run)?;
 
-        let (tool, Arguments { value: arguments, .. }) = read.map_err(not_run)?;
-        if !tool.reads_masks() {
-            mask::check(&arguments, &self.router.secrets).map_err(not_run)?;
-        }
-
-        let context = self.scope.context(&call.id);
-        let request = tool.approval().map(|approval| approval.request(tool, &arguments));
-        let work = tool.prepare(arguments, context.clone()).map_err(|error| {
-            not_run(format!("the tool cannot take these arguments: {}", text::clip(&error, 400)))
-        })?;
-        if let Some(request) = request {
-            context.approve(&request).await.map_err(|no| no.to_string().trim_end().to_owned())?;
-        }
-
+        let work = admitted?;
         let work = async {
             *started = true;
             work.await
@@ -151,15 +173,60 @@ impl<'a> Run<'a> {
         match turn.unless_cancelled(work).await {
             Ok(output) => Ok(output),
             Err(_) if *started => Err(INTERRUPTED.to_owned()),
-            Err(_) => Err(Refusal::Cancelled.to_string()),
+            Err(it) => Err(cancelled(it)),
         }
     }
 
-    fn read(self, call: &ToolCall) -> Result<(&'a Tool, Arguments), String> {
+    /// All that comes before any effect. It leaves in `call` the arguments that the tool will get.
+    async fn admit(self, call: &mut Cow<'_, ToolCall>) -> Result<Work, String> {
         let tool = self.router.find(&call.name);
-        let tool = tool.ok_or_else(|| unknown::explain(self.router, &call.name))?;
-        Ok((tool, arguments::read(tool.contract(), &call.arguments)?))
+        let tool = tool.ok_or_else(|| not_run(unknown::explain(self.router, &call.name)))?;
+        let mut arguments = self.read(tool, call).map_err(not_run)?;
+        let Review { arguments: other, ask } = self.observer.review(call).await.map_err(not_run)?;
+        if let Some(other) = other {
+            call.to_mut().arguments = other;
+            let not_the_models = |why| not_run(format!("a hook changed it, and now {why}"));
+            arguments = self.read(tool, call).map_err(not_the_models)?;
+        }
+
+        let (context, usual) = (self.scope.context(&call.id), Approval::new());
+        let approval = tool.approval().or(ask.as_ref().map(|_| &usual));
+        let request = approval.map(|it| it.request(tool, &arguments, &ask.unwrap_or_default()));
+        let its_own =
+            if tool.is_restartable() { context.clone().pausable() } else { context.clone() };
+        let work = tool.prepare(arguments, its_own).map_err(|error| {
+            not_run(format!("the tool cannot take these arguments: {}", text::clip(&error, 400)))
+        })?;
+        if let Some(request) = request {
+            let answer = context.pausable().approve(&request).await;
+            answer.map_err(|no| no.to_string().trim_end().to_owned())?;
+        }
+        Ok(work)
     }
+
+    fn read(self, tool: &Tool, call: &mut Cow<'_, ToolCall>) -> Result<serde_json::Value, String> {
+        let arguments = arguments::read(tool.contract(), &call.arguments)?;
+        if arguments.are_mended {
+            call.to_mut().arguments = arguments.value.to_string();
+        }
+        if !tool.reads_masks() {
+            mask::check(&arguments.value, &self.router.secrets)?;
+        }
+        Ok(arguments.value)
+    }
+}
+
+fn span_of(call: &ToolCall) -> Span {
+    info_span!(
+        "execute_tool",
+        otel.name = format!("execute_tool {}", call.name),
+        otel.status_code = Empty,
+        "error.type" = Empty,
+        gen_ai.operation.name = "execute_tool",
+        gen_ai.tool.name = call.name,
+        "gen_ai.tool.type" = "function",
+        gen_ai.tool.call.id = call.id,
+    )
 }
 
 const INTERRUPTED: &str = "The turn was cancelled while the call ran, so its outcome is unknown. \

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use turn_core::{CallContext, ToolOutput, ToolSpec};
 
-use crate::{Approval, IntoOutput, contract::Contract, name, typed};
+use crate::{Approval, IntoOutput, contract::Contract, name, text, typed};
 
 /// A spec and the handler that answers it.
 ///
@@ -23,6 +23,8 @@ struct Parts {
     namespace: Option<Arc<str>>,
     concurrent: bool,
     reads_masks: bool,
+    is_restartable: bool,
+    revision: Option<Arc<str>>,
     is_builtin: bool,
     approval: Option<Approval>,
 }
@@ -30,7 +32,7 @@ struct Parts {
 /// Decodes the arguments or says why it cannot. The tool's own code runs only once the future is
 /// polled, which leaves room to ask for approval in between.
 type Handler = dyn Fn(Value, CallContext) -> Result<Work, String> + Send + Sync;
-type Work = BoxFuture<'static, ToolOutput>;
+pub(crate) type Work = BoxFuture<'static, ToolOutput>;
 
 impl Tool {
     /// A tool whose schema comes from its argument type, doc comments included. Take `()` for no
@@ -90,6 +92,8 @@ impl Tool {
             namespace: None,
             concurrent: false,
             reads_masks: false,
+            is_restartable: false,
+            revision: None,
             is_builtin: false,
             approval: None,
         }))
@@ -134,6 +138,22 @@ impl Tool {
         self
     }
 
+    /// Says that its handler has no effect until each [`CallContext::approve`] in it has passed. Such
+    /// a question can then pause the turn, and the handler is run from its start when that goes on.
+    #[must_use]
+    pub fn restartable(mut self) -> Self {
+        Arc::make_mut(&mut self.0).is_restartable = true;
+        self
+    }
+
+    /// Adds `revision` to its contract, beside its name, description and schema. A call that was
+    /// written before a pause or a kill runs only under the same contract.
+    #[must_use]
+    pub fn revision(mut self, revision: impl Into<Arc<str>>) -> Self {
+        Arc::make_mut(&mut self.0).revision = Some(revision.into());
+        self
+    }
+
     /// The spec as it was written. [`Router::specs`](crate::Router::specs) has the wire form.
     pub fn spec(&self) -> &ToolSpec {
         self.0.contract.spec()
@@ -161,11 +181,25 @@ impl Tool {
 
     /// Whether both come from one call of a constructor and have equal modifiers.
     pub fn ptr_eq(&self, other: &Self) -> bool {
-        let (ours, theirs) = (&*self.0, &*other.0);
+        fn modifiers(it: &Parts) -> impl PartialEq {
+            let flags = (it.concurrent, it.reads_masks, it.is_restartable);
+            (&it.namespace, flags, &it.revision, &it.approval)
+        }
         Arc::ptr_eq(&self.0, &other.0)
-            || Arc::ptr_eq(&ours.contract, &theirs.contract)
-                && (&ours.namespace, ours.concurrent, ours.reads_masks, &ours.approval)
-                    == (&theirs.namespace, theirs.concurrent, theirs.reads_masks, &theirs.approval)
+            || Arc::ptr_eq(&self.0.contract, &other.0.contract)
+                && modifiers(&self.0) == modifiers(&other.0)
+    }
+
+    /// Its namespace, a colon and a digest of its contract. A journal keeps this, so it must not change.
+    pub(crate) fn contract_id(&self) -> String {
+        let digest = self.0.contract.digest();
+        let revised = self.0.revision.as_ref().map(|it| text::digest([digest, it]));
+        let digest = &revised.as_deref().unwrap_or(digest)[..32];
+        format!("{}:{digest}", self.namespace_name().unwrap_or_default())
+    }
+
+    pub(crate) fn is_restartable(&self) -> bool {
+        self.0.is_restartable
     }
 
     pub(crate) fn contract(&self) -> &Contract {

@@ -7,21 +7,26 @@ pub(crate) type Decode<A> = fn(Value) -> Result<A, String>;
 
 /// The schema of an argument type, and the way back from JSON to the type.
 pub(crate) fn describe<A: DeserializeOwned + JsonSchema>() -> (Value, Decode<A>) {
+    let schema = schema_of::<A>();
+    // A unit type is `null` to serde, but a call's arguments are always an object.
+    if schema["type"] == "null" {
+        return (json!({ "properties": {}, "type": "object" }), |_| decode(Value::Null));
+    }
+    (schema, decode)
+}
+
+pub(crate) fn schema_of<A: JsonSchema>() -> Value {
     let settings = SchemaSettings::draft2020_12().with(|settings| {
         settings.meta_schema = None;
         settings.inline_subschemas = true;
     });
     let mut schema = settings.into_generator().into_root_schema_for::<A>();
     schema.remove("title");
-
-    // A unit type is `null` to serde, but a call's arguments are always an object.
-    if schema.get("type").is_some_and(|kind| kind == "null") {
-        return (json!({ "properties": {}, "type": "object" }), |_| decode(Value::Null));
-    }
-    (schema.to_value(), decode)
+    schema.to_value()
 }
 
-fn decode<A: DeserializeOwned>(mut arguments: Value) -> Result<A, String> {
+/// Turns JSON that fits the schema of `A` into an `A`, or says where it cannot.
+pub fn decode<A: DeserializeOwned>(mut arguments: Value) -> Result<A, String> {
     A::deserialize(&arguments).or_else(|_| {
         // JSON Schema counts `5.0` as an integer, and serde does not.
         make_whole_numbers_integers(&mut arguments);

@@ -12,14 +12,14 @@ const MAX_LINE_BYTES: usize = 300;
 /// A larger value is not quoted, since the model has just written it.
 const MAX_QUOTED_BYTES: usize = 60;
 
-/// Lists what to correct in arguments that break their schema.
-pub(crate) fn explain(contract: &Contract, arguments: &Value) -> String {
-    const VERDICT: &str = "the arguments do not fit the tool's schema";
-
+/// Gives the `verdict` on a value that breaks its schema, and lists what to correct.
+pub(crate) fn explain(contract: &Contract, arguments: &Value, verdict: &str) -> String {
     let can_explain =
         Schema::read(&contract.spec().schema).is_ok_and(|it| it.can_explain(arguments));
     let Some(validator) = contract.validator().ok().filter(|_| can_explain) else {
-        return format!("{VERDICT}, and are too large or nested to say where. Try a part of them");
+        return format!(
+            "{verdict}, and it takes too long to say where. Try less, or with less nesting"
+        );
     };
     let mut lines = Vec::new();
     for error in validator.iter_errors(arguments) {
@@ -30,7 +30,7 @@ pub(crate) fn explain(contract: &Contract, arguments: &Value) -> String {
             break;
         }
     }
-    format!("{VERDICT}.\n- {}", lines.join("\n- "))
+    format!("{verdict}.\n- {}", lines.join("\n- "))
 }
 
 fn describe(error: &ValidationError<'_>, lines: &mut Vec<String>) {

@@ -8,10 +8,22 @@ pub trait Approver: Send + Sync + 'static {
     async fn decide(&self, request: &ApprovalRequest) -> Decision;
 }
 
+/// A decision is an approver that always gives it, as in `.approver(Decision::Pause)`.
+#[async_trait]
+impl Approver for Decision {
+    async fn decide(&self, _: &ApprovalRequest) -> Decision {
+        *self
+    }
+}
+
 /// A call that waits for the user's word.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ApprovalRequest {
+    /// The call's id. [`CallContext::approve`](crate::CallContext::approve) sets it.
+    pub id: String,
+    /// Whether the answer may be [`Decision::Pause`]. That is set in the same place.
+    pub can_pause: bool,
     /// The tool, as the model knows it.
     pub tool: String,
     /// Exactly what would run, such as the arguments. It comes from the model, so show it as text.
@@ -32,6 +44,8 @@ impl ApprovalRequest {
         let tool = tool.into();
         let (reason, remedy) = (String::new(), String::new());
         Self {
+            id: String::new(),
+            can_pause: false,
             subject: tool.clone(),
             grant: tool.clone(),
             tool,
@@ -52,6 +66,10 @@ pub enum Decision {
     AllowForTurn,
     /// Do not run it.
     Refuse,
+    /// Stop the turn here, so that it can be continued with the answer later, by any process.
+    Pause,
+    /// There is nobody to ask. The call is not run, and the model is told how it could be allowed.
+    NobodyToAsk,
 }
 
 /// Why a call was not approved, in words for both the model and the user.
@@ -69,6 +87,9 @@ pub enum Refusal {
         /// The request's [`remedy`](ApprovalRequest::remedy).
         remedy: String,
     },
+    /// The answer will come later. The handler should return at once.
+    #[error("The call was not run: it waits for the user's approval.")]
+    Paused,
     /// The Turn was cancelled before the answer came.
     #[error("The call was not run: the turn was cancelled.")]
     Cancelled,

@@ -1,12 +1,14 @@
 use std::{fmt, time::Duration};
 
+use serde::{Deserialize, Serialize};
+
 use crate::Usd;
 
 /// How much one Turn may spend. The default has no limit.
 ///
 /// Tokens and cost are checked before each request, so the last may pass them. Time ends every
 /// wait, as a cancellation does.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 #[must_use]
 pub struct Budget {
@@ -14,7 +16,7 @@ pub struct Budget {
     pub tokens: Option<u64>,
     /// What those cost. The model must have a [`Price`](crate::Price).
     pub cost: Option<Usd>,
-    /// The time since it began, waits for approval included.
+    /// The time that it runs. A wait for an approver counts, and the time that it is paused does not.
     pub time: Option<Duration>,
 }
 

@@ -13,6 +13,7 @@ use crate::{ApprovalPolicy, ApprovalRequest, Decision, Extensions, Refusal, Turn
 pub struct CallContext {
     id: Arc<str>,
     scope: CallScope,
+    can_pause: bool,
 }
 
 impl CallContext {
@@ -47,23 +48,35 @@ impl CallContext {
         }
     }
 
+    /// The same, for a call that has had no effect so far. Only such a call can wait in a paused
+    /// turn, since it is then run from its start.
+    #[must_use]
+    pub fn pausable(self) -> Self {
+        Self { can_pause: true, ..self }
+    }
+
     /// Asks the user for approval, unless they have allowed the same subject for this turn.
     pub async fn approve(&self, request: &ApprovalRequest) -> Result<(), Refusal> {
+        let (id, can_pause) = (self.id().to_owned(), self.can_pause);
+        let request = &ApprovalRequest { id, can_pause, ..request.clone() };
         let asking = async {
             // Holding the lock puts one question at a time, and lets its answer cover the next.
             let mut turn = self.scope.successor.lock().await;
             if turn.has_granted(request) {
                 return Ok(());
             }
-            let (ApprovalPolicy::OnRequest, Some(approver)) =
-                (turn.permissions().approval, turn.approver())
-            else {
-                return Err(Refusal::NobodyToAsk { remedy: request.remedy.clone() });
+            let decision = match (turn.permissions().approval, turn.approver()) {
+                (ApprovalPolicy::OnRequest, Some(approver)) => approver.decide(request).await,
+                _ => Decision::NobodyToAsk,
             };
-            match approver.decide(request).await {
+            match decision {
                 Decision::AllowOnce => {}
                 Decision::AllowForTurn => *turn = turn.granting(request),
                 Decision::Refuse => return Err(Refusal::ByUser),
+                Decision::Pause if can_pause => return Err(Refusal::Paused),
+                Decision::Pause | Decision::NobodyToAsk => {
+                    return Err(Refusal::NobodyToAsk { remedy: request.remedy.clone() });
+                }
             }
             Ok(())
         };
@@ -117,7 +130,7 @@ impl CallScope {
 
     /// The context for one call.
     pub fn context(&self, call_id: &str) -> CallContext {
-        CallContext { id: call_id.into(), scope: self.clone() }
+        CallContext { id: call_id.into(), scope: self.clone(), can_pause: false }
     }
 
     /// The Turn for later Steps: the same baseline, with what the user granted in this reply.

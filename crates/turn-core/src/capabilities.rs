@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use crate::Price;
+use crate::{Attachment, Price};
 
 /// What a model and its provider accept. Start from the default and set what differs.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,6 +19,9 @@ pub struct Capabilities {
     pub max_tools: Option<usize>,
     /// Whether the model can see images.
     pub images: bool,
+    /// Whether the model can read a PDF.
+    #[serde(default)]
+    pub pdfs: bool,
     /// Whether one reply may hold several calls, which may then run side by side.
     pub parallel_calls: bool,
     /// Whether the model edits files better with patches than by replacing text.
@@ -38,6 +41,11 @@ impl Capabilities {
     /// A rough size of a token, for budgets that are set before the provider has counted.
     pub const BYTES_PER_TOKEN: usize = 4;
 
+    /// Whether the model can be shown `attachment`.
+    pub fn takes(&self, attachment: &Attachment) -> bool {
+        if attachment.is_pdf() { self.pdfs } else { self.images }
+    }
+
     /// The most text that one tool result may hold: 40 KiB, or a quarter of the window if less.
     pub fn max_result_bytes(&self) -> usize {
         (self.context_window / 4).saturating_mul(Self::BYTES_PER_TOKEN).min(40 * 1024)
@@ -52,6 +60,7 @@ impl Default for Capabilities {
             max_output_tokens: 32_000,
             max_tools: None,
             images: true,
+            pdfs: true,
             parallel_calls: true,
             prefers_patches: false,
             binds_reasoning: false,

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Content, ToolCall, ToolResult, Usage};
+use crate::{Attachment, Content, ToolCall, ToolResult, Usage};
 
 /// One entry of a conversation, in no wire's format.
 ///
@@ -14,6 +14,8 @@ use crate::{Content, ToolCall, ToolResult, Usage};
 pub enum Item {
     /// What the user said.
     User(String),
+    /// What the user attached to the words that follow.
+    Attachments(Vec<Attachment>),
     /// What the runtime says of the world: all of it at first, then what changed.
     World(String),
     /// A complete reply of the model.
@@ -23,13 +25,19 @@ pub enum Item {
 }
 
 impl Item {
-    /// The base64 of each of its images, in order.
+    /// The base64 of each of its images and PDFs, in order.
     pub fn images(&self) -> impl Iterator<Item = &Arc<str>> {
-        let results = if let Self::Results(results) = self { &results[..] } else { &[] };
-        results.iter().flat_map(|it| &it.output.content).filter_map(|content| match content {
+        let (results, attachments) = match self {
+            Self::Results(results) => (&results[..], &[][..]),
+            Self::Attachments(attachments) => (&[][..], &attachments[..]),
+            _ => Default::default(),
+        };
+        let contents = results.iter().flat_map(|it| &it.output.content);
+        let images = contents.filter_map(|content| match content {
             Content::Image { data, .. } => Some(data),
             Content::Text { .. } => None,
-        })
+        });
+        images.chain(attachments.iter().map(|it| &it.data))
     }
 }
 

@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod approval;
+mod attachment;
 mod budget;
 mod call;
 mod capabilities;
@@ -12,7 +13,9 @@ mod machine;
 mod model;
 mod model_error;
 mod permissions;
+mod pointers;
 mod price;
+mod rotating_key;
 mod secret_name;
 mod secrets;
 mod seen;
@@ -23,6 +26,7 @@ mod usage;
 
 pub use approval::{ApprovalRequest, Approver, Decision, Refusal};
 pub use async_trait::async_trait;
+pub use attachment::Attachment;
 pub use budget::{Budget, Limit};
 pub use bytes::Bytes;
 pub use call::{CallContext, CallScope, Progress};
@@ -36,6 +40,7 @@ pub use model::{Delta, Head, Model, Piece, Request};
 pub use model_error::{ModelError, ModelErrorKind};
 pub use permissions::{ApprovalPolicy, Permissions, SandboxMode};
 pub use price::{Price, Usd};
+pub use rotating_key::RotatingKey;
 pub use secret_name::names_a_secret;
 pub use secrets::Secrets;
 pub use seen::{CapturedAt, FileSeen, FileView, FilesSeen};

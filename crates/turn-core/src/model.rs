@@ -15,6 +15,12 @@ pub trait Model: Send + Sync + 'static {
     /// The model's name.
     fn name(&self) -> &str;
 
+    /// Who serves it, such as `openai`. A trace shows this, and a continued Turn tells two models of
+    /// one name apart by it.
+    fn provider(&self) -> &str {
+        ""
+    }
+
     /// What the model and its provider accept.
     fn capabilities(&self) -> Capabilities {
         Capabilities::default()
@@ -34,6 +40,20 @@ pub trait Model: Send + Sync + 'static {
     /// these and a recorded test compares them, so leave out keys and your own defaults.
     fn settings(&self) -> Map<String, Value> {
         Map::new()
+    }
+
+    /// This model with the [`settings`](Self::settings) that a continued Turn began with, where
+    /// those differ from its own. With `None`, that Turn cannot be continued on it.
+    fn with_settings(&self, settings: &Map<String, Value>) -> Option<Arc<dyn Model>> {
+        let _ = settings;
+        None
+    }
+
+    /// Whether the provider can hold its answers to `schema`, which is an object's and has no
+    /// references. If so, that comes in the [`Head`]. If not, the model answers through a tool.
+    fn takes_answer_schema(&self, schema: &Value) -> bool {
+        let _ = schema;
+        false
     }
 
     /// The keys that this model is reached with, so that others can keep them out of sight too.
@@ -85,6 +105,10 @@ pub struct Head<'a> {
     pub tools: &'a [ToolSpec],
     /// A value that stays the same for a session, which helps a provider find its cache.
     pub cache_key: Option<&'a str>,
+    /// How hard the model should think in this turn, such as `high`.
+    pub effort: Option<&'a str>,
+    /// What the answer must fit, if the model [takes that](Model::takes_answer_schema).
+    pub answer_schema: Option<&'a Value>,
 }
 
 /// The exact bytes of one request, in chunks that other requests may share.

@@ -44,6 +44,27 @@ impl Permissions {
         Self { writable_roots: roots.into_iter().map(Into::into).collect(), ..self }
     }
 
+    /// What both these and `other` allow.
+    #[must_use]
+    pub fn within(&self, other: &Self) -> Self {
+        use SandboxMode::{DangerFullAccess, ReadOnly};
+        let both = [self, other];
+        let approval = match both.iter().any(|it| it.approval == ApprovalPolicy::Never) {
+            true => ApprovalPolicy::Never,
+            false => ApprovalPolicy::OnRequest,
+        };
+        match (self.sandbox, other.sandbox) {
+            (ReadOnly, _) | (_, DangerFullAccess) => self.clone().approval(approval),
+            (DangerFullAccess, _) | (_, ReadOnly) => other.clone().approval(approval),
+            _ => Self::default()
+                .approval(approval)
+                .network_access(both.iter().all(|it| it.network_access))
+                .writable_roots(
+                    self.writable_roots.iter().filter(|it| other.writable_roots.contains(it)),
+                ),
+        }
+    }
+
     /// The further folders as absolute paths. A relative one starts at `cwd`, and `~` is `home`.
     pub fn writable_paths(&self, cwd: &Path, home: Option<&Path>) -> Vec<PathBuf> {
         let absolute = |root: &PathBuf| match root.strip_prefix("~") {

@@ -9,10 +9,13 @@ use std::{
 
 use serde_json::Value;
 
+use crate::rotating_key::Recent;
+
 /// Keys that must not be shown or stored. `Debug` prints none of them.
 #[derive(Clone, Default)]
 pub struct Secrets {
     values: Arc<[String]>,
+    rotating: Vec<Recent>,
     has_masked: Arc<AtomicBool>,
 }
 
@@ -26,22 +29,27 @@ impl Secrets {
     /// These and `more`. What the result masks counts for [`has_masked`](Self::has_masked) here too.
     #[must_use]
     pub fn and(&self, more: &Self) -> Self {
-        Self { has_masked: self.has_masked.clone(), ..self.iter().chain(more.iter()).collect() }
+        let mut rotating = self.rotating.clone();
+        let is_new = |new: &&Recent| !self.rotating.iter().any(|it| Arc::ptr_eq(it, new));
+        rotating.extend(more.rotating.iter().filter(is_new).cloned());
+        let latest = rotating.iter().flat_map(|keys| keys.lock().clone());
+        let all: Self = self.iter().chain(more.iter()).map(str::to_owned).chain(latest).collect();
+        Self { has_masked: self.has_masked.clone(), rotating, ..all }
     }
 
     /// Masks every secret in `text`.
     pub fn redact(&self, text: &mut String) {
-        for secret in self.iter() {
+        self.for_each(|secret| {
             if text.contains(secret) {
                 *text = text.replace(secret, Self::MASK);
                 self.note_masked();
             }
-        }
+        });
     }
 
     /// The same for JSON, in which an escape hides a secret from a search but not from a reader.
     pub fn redact_json(&self, json: &mut String) {
-        if !self.values.is_empty()
+        if !(self.values.is_empty() && self.rotating.is_empty())
             && (json.contains("\\u") || json.contains("\\/"))
             && let Ok(plain) = serde_json::from_str::<Value>(json).map(|value| value.to_string())
             && self.appear_in(&plain)
@@ -53,7 +61,9 @@ impl Secrets {
 
     /// Whether [`redact`](Self::redact) would change `text`.
     pub fn appear_in(&self, text: &str) -> bool {
-        self.iter().any(|secret| text.contains(secret))
+        let mut appears = false;
+        self.for_each(|secret| appears |= text.contains(secret));
+        appears
     }
 
     /// Whether these or their clones have masked anything. Until then, the mask is just a word.
@@ -66,20 +76,34 @@ impl Secrets {
         self.has_masked.store(true, Relaxed);
     }
 
-    /// The secrets, longest first.
+    /// The secrets, longest first. Of a [`RotatingKey`](crate::RotatingKey), these are the ones that
+    /// it had given when [`and`](Self::and) was called.
     pub fn iter(&self) -> impl Iterator<Item = &str> {
         self.values.iter().map(String::as_str)
+    }
+
+    pub(crate) fn following(keys: Recent) -> Self {
+        Self { rotating: vec![keys], ..Self::default() }
+    }
+
+    pub(crate) fn is_worth_masking(value: &str) -> bool {
+        value.len() >= Self::MIN_LENGTH && !is_placeholder(value)
+    }
+
+    fn for_each(&self, mut visit: impl FnMut(&str)) {
+        self.iter().for_each(&mut visit);
+        self.rotating.iter().for_each(|keys| keys.lock().iter().for_each(|key| visit(key)));
     }
 }
 
 impl<S: Into<String>> FromIterator<S> for Secrets {
     fn from_iter<I: IntoIterator<Item = S>>(values: I) -> Self {
         let mut values: Vec<String> = values.into_iter().map(Into::into).collect();
-        values.retain(|value| value.len() >= Self::MIN_LENGTH && !is_placeholder(value));
+        values.retain(|value| Self::is_worth_masking(value));
         // A secret that holds another must go first, or its other half would show.
         values.sort_by(|a, b| (Reverse(a.len()), a).cmp(&(Reverse(b.len()), b)));
         values.dedup();
-        Self { values: values.into(), has_masked: Arc::default() }
+        Self { values: values.into(), ..Self::default() }
     }
 }
 

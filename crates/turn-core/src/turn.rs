@@ -1,6 +1,6 @@
 use std::{
     any::Any,
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fmt,
     path::{Path, PathBuf},
     pin::pin,
@@ -11,7 +11,8 @@ use futures::future::{Either, select};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    ApprovalRequest, Approver, Budget, Capabilities, Environment, Extensions, Permissions, Secrets,
+    ApprovalRequest, Approver, Budget, Capabilities, Environment, Extensions, Permissions,
+    SandboxMode, Secrets,
 };
 
 /// What the user agreed to, frozen from their input to the final answer.
@@ -47,6 +48,13 @@ impl Turn {
         &self.baseline.model
     }
 
+    /// The successor for a move to the next of its models, or to the same as its server serves it.
+    #[must_use]
+    pub fn on_model(&self, name: impl Into<String>, capabilities: Capabilities) -> Self {
+        let baseline = TurnBuilder::clone(&self.baseline).model(name, capabilities).into();
+        Self { baseline, grants: self.grants.clone() }
+    }
+
     /// What the model's provider accepts.
     pub fn capabilities(&self) -> &Capabilities {
         &self.baseline.capabilities
@@ -76,6 +84,26 @@ impl Turn {
     /// How much it may spend.
     pub fn budget(&self) -> &Budget {
         &self.baseline.budget
+    }
+
+    /// What the model is told to do in this turn alone.
+    pub fn instructions(&self) -> Option<&str> {
+        self.baseline.instructions.as_deref()
+    }
+
+    /// The names of the only tools that it may offer, if it is so limited.
+    pub fn only_tools(&self) -> Option<&BTreeSet<String>> {
+        self.baseline.only_tools.as_ref()
+    }
+
+    /// Whether it may offer the tool that the model knows by this name.
+    pub fn offers(&self, tool: &str) -> bool {
+        self.only_tools().is_none_or(|names| names.contains(tool))
+    }
+
+    /// Whether its input is the operator's, so that a mention in it requires a server or loads a skill.
+    pub fn is_the_operators(&self) -> bool {
+        self.baseline.is_the_operators
     }
 
     /// What the user has allowed for the rest of this turn.
@@ -143,6 +171,9 @@ pub struct TurnBuilder {
     environments: Vec<(Arc<dyn Environment>, PathBuf)>,
     permissions: Permissions,
     budget: Budget,
+    instructions: Option<String>,
+    only_tools: Option<BTreeSet<String>>,
+    is_the_operators: bool,
     approver: Option<Arc<dyn Approver>>,
     data: Extensions,
     cancellation: CancellationToken,
@@ -179,6 +210,44 @@ impl TurnBuilder {
     /// Sets how much the Turn may spend.
     pub fn budget(self, budget: Budget) -> Self {
         Self { budget, ..self }
+    }
+
+    /// Tells the model something for this turn alone.
+    pub fn instructions(self, text: impl Into<String>) -> Self {
+        Self { instructions: Some(text.into()), ..self }
+    }
+
+    /// Offers only the tools that the model knows by these names.
+    pub fn only_tools(self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { only_tools: Some(names.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    /// Says whether the input is the operator's. By default it is not, and mentions in it are just words.
+    pub fn operator_input(self, is_the_operators: bool) -> Self {
+        Self { is_the_operators, ..self }
+    }
+
+    /// Makes it a part of `parent`. It sees that Turn's data, and is allowed no more. With a directory
+    /// outside those of `parent`, it can only read.
+    pub fn part_of(mut self, parent: &Turn) -> Self {
+        let is_inside = |(ours, cwd): &(Arc<dyn Environment>, PathBuf)| {
+            parent
+                .environments()
+                .any(|(it, root)| it.name() == ours.name() && cwd.starts_with(root))
+        };
+        self.permissions = self.permissions.within(parent.permissions());
+        // A relative root would start at another directory than the parent's does.
+        if self.environments.first().map(|(_, cwd)| cwd.as_path()) != parent.cwd() {
+            self.permissions.writable_roots.retain(|it| it.is_absolute() || it.starts_with("~"));
+        }
+        if parent.permissions().sandbox != SandboxMode::DangerFullAccess
+            && !self.environments.iter().all(is_inside)
+        {
+            self.permissions.sandbox = SandboxMode::ReadOnly;
+        }
+        let mut data = parent.baseline.data.clone();
+        data.extend(self.data);
+        Self { data, ..self }
     }
 
     /// Sets who is asked for approval. With nobody, a call that needs it is refused.

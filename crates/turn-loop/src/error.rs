@@ -1,9 +1,10 @@
 use std::fmt;
 
 use step_capture::CaptureError;
+use tool_router::AttachmentError;
 use turn_core::{Cancelled, Limit, ModelError};
 
-use crate::{journal::JournalError, state::State};
+use crate::{OpenApproval, journal::JournalError, state::State};
 
 /// Why a turn ended without an answer. The session can go on after any of these but `Closed`
 /// and [`JournalError::TakenOver`]. Input that got no reply is [handed back](crate::TurnControl::handed_back).
@@ -15,6 +16,31 @@ pub enum TurnError {
     /// It was cancelled.
     #[error("the turn was cancelled")]
     Cancelled,
+    /// It waits for these approvals, and has not ended. Nothing of it is left running, and any process
+    /// can [continue](crate::Session::continue_turn) it.
+    #[error("the turn is paused, and waits for approval")]
+    Paused(Vec<OpenApproval>),
+    /// The last turn has ended, or was recorded by a release that could not continue one.
+    #[error("the session has no turn to continue")]
+    NothingToContinue,
+    /// The turn cannot go on as it began, for this reason. It is left as it was.
+    #[error("the turn cannot be continued: {0}")]
+    CannotContinue(String),
+    /// A decision names no open approval. The turn is left as it was.
+    #[error("no approval with the id `{0}` is open")]
+    NoSuchApproval(String),
+    /// The prompt has settings that cannot be used. No turn began.
+    #[error("{0}")]
+    BadPrompt(String),
+    /// A file of the prompt cannot be used. Nothing was sent.
+    #[error(transparent)]
+    Attachment(#[from] AttachmentError),
+    /// A [hook](crate::Hook::on_input), or the user whom it asked, refused the prompt for this reason.
+    #[error("the prompt was refused: {0}")]
+    Refused(String),
+    /// The third answer in the turn failed its schema, its check or a hook, for this reason.
+    #[error("the model gave no answer that could be used: {0}")]
+    BadAnswer(String),
     /// No Step could be captured.
     #[error(transparent)]
     Capture(CaptureError),
@@ -61,7 +87,7 @@ pub enum TurnError {
     /// In a replay, the recording has no more to play, or its turn ended without an answer.
     #[error("the recording has no answer: {0}")]
     NotRecorded(String),
-    /// The session's task is gone: its runtime shut down, or a model or a source panicked.
+    /// The session was closed, its runtime shut down, or a model or a source panicked.
     #[error("the session has ended")]
     Closed,
 }
@@ -105,6 +131,18 @@ impl From<CaptureError> for TurnError {
             other => Self::Capture(other),
         }
     }
+}
+
+/// Why there is no session.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum BuildError {
+    /// Its journal cannot be read.
+    #[error(transparent)]
+    Journal(#[from] JournalError),
+    /// Two of its parts have one name, so that one would hide the other.
+    #[error("{0}")]
+    SameName(String),
 }
 
 /// The turn had ended, or could record no more, so here is the input back. Start the next turn

@@ -5,17 +5,17 @@ use tokio::sync::mpsc::UnboundedSender;
 use turn_core::{Secrets, ToolCall, Usage};
 
 use crate::{
-    Answer, TurnError, mask,
-    record::Record,
+    Answer, OpenApproval, TurnError, mask,
+    record::{HookPoint, Record},
     state::{CallSummary, State},
 };
 
-/// Something that happened in a turn. The last is one of the three that end it.
+/// Something that happened in a turn. The last is one of the four that end or pause it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Event {
-    /// The turn began.
+    /// The turn began, or goes on.
     TurnStarted {
         /// Its number in the session, from 1.
         turn: u64,
@@ -44,7 +44,8 @@ pub enum Event {
         /// The next piece.
         text: String,
     },
-    /// The text and reasoning since this Step began are void: their reply was not finished.
+    /// The text and reasoning since this Step began are void: their reply was not finished, or a
+    /// hook or a check did not let it stand as the answer.
     Withdrawn,
     /// The request failed, and will be sent again.
     Retrying {
@@ -53,12 +54,19 @@ pub enum Event {
         /// The pause before the next attempt.
         pause_ms: u64,
     },
+    /// The model stayed unavailable, so the next Step goes to the next of the Turn's.
+    FellBack {
+        /// That model.
+        model: String,
+        /// What went wrong with the one before.
+        reason: String,
+    },
     /// The model finished a reply.
     Replied {
         /// What its Step cost, failed attempts included.
         usage: Usage,
     },
-    /// A call is about to be checked and run.
+    /// A call is about to be run, or refused.
     CallStarted {
         /// The call's id.
         id: String,
@@ -89,6 +97,13 @@ pub enum Event {
         /// Whether it failed or was refused.
         is_error: bool,
     },
+    /// Something happened in the turn of an agent that runs as a tool.
+    Child {
+        /// The call that it runs in.
+        id: String,
+        /// What happened.
+        event: Box<Event>,
+    },
     /// The model is being asked for a summary.
     Compacting,
     /// The history was replaced by the user's words and this summary.
@@ -106,6 +121,13 @@ pub enum Event {
         /// The text of the last reply.
         answer: String,
         /// What the whole turn cost.
+        usage: Usage,
+    },
+    /// The turn has stopped until it is continued.
+    TurnPaused {
+        /// What waits for approval.
+        calls: Vec<OpenApproval>,
+        /// What the turn has cost so far.
         usage: Usage,
     },
     /// The turn ended with an error.
@@ -128,7 +150,16 @@ impl Event {
         let step = state.step.as_ref().filter(|step| !step.is_summary);
         let call = |id: &str| step?.calls.iter().find(|it| it.call.id == id);
         Some(match record {
-            Record::Turn { .. } => Self::TurnStarted { turn: state.turns },
+            Record::Turn { .. } | Record::Continued { .. } => {
+                Self::TurnStarted { turn: state.turns }
+            }
+            Record::FellBack { model, reason } => {
+                Self::FellBack { model: model.clone(), reason: reason.clone() }
+            }
+            Record::Ruled(it) if it.on == HookPoint::Answer => {
+                let is_void = it.is_replaced || it.refusal.is_some();
+                (is_void && !step?.text.is_empty()).then_some(Self::Withdrawn)?
+            }
             Record::Step(_) => {
                 let (input, changes) = (step?.input.clone(), step?.changes.clone());
                 Self::StepStarted { step: state.steps, input, changes }
@@ -155,6 +186,7 @@ impl Event {
         match outcome {
             Ok(answer) => Self::TurnCompleted { answer: answer.text.clone(), usage },
             Err(TurnError::Cancelled) => Self::TurnCancelled { usage },
+            Err(TurnError::Paused(calls)) => Self::TurnPaused { calls: calls.clone(), usage },
             Err(error) => Self::TurnFailed { error: error.in_full(), usage },
         }
     }
@@ -164,6 +196,8 @@ impl Event {
 pub(crate) struct Events {
     pub(crate) sender: UnboundedSender<Event>,
     pub(crate) secrets: Secrets,
+    /// The calls that the session runs in, if it is a tool; the outermost first.
+    pub(crate) path: Vec<String>,
 }
 
 impl Events {
@@ -176,7 +210,9 @@ impl Events {
         if self.are_read() {
             let mut event = event();
             mask::event(&mut event, &self.secrets);
-            let _ = self.sender.send(event);
+            let within =
+                |event, id: &String| Event::Child { id: id.clone(), event: Box::new(event) };
+            let _ = self.sender.send(self.path.iter().rfold(event, within));
         }
     }
 }

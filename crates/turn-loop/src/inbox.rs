@@ -3,9 +3,9 @@
 use std::{fmt, sync::Arc};
 
 use parking_lot::Mutex;
-use turn_core::Secrets;
+use turn_core::{Attachment, Secrets};
 
-use crate::{TooLate, live::LiveState, record::Record};
+use crate::{TooLate, live::LiveState, mask, record::Record};
 
 pub(crate) struct Inbox(Mutex<Phase>);
 
@@ -18,21 +18,31 @@ enum Phase {
 }
 
 impl Inbox {
-    pub(crate) fn new(first: Option<String>) -> Self {
-        Self(Mutex::new(first.map_or(Phase::Closed, |first| Phase::Waiting(vec![first]))))
+    /// One that starts with `None` takes no input at all.
+    pub(crate) fn new(first: Option<Vec<String>>) -> Self {
+        Self(Mutex::new(first.map_or(Phase::Closed, Phase::Waiting)))
     }
 
-    pub(crate) fn open(&self, state: &Arc<LiveState>, secrets: &Secrets) {
+    /// The `attachments` are those of the first input.
+    pub(crate) fn open(
+        &self,
+        state: &Arc<LiveState>,
+        secrets: &Secrets,
+        mut attachments: Vec<Attachment>,
+    ) {
         let mut phase = self.0.lock();
         let Phase::Waiting(inputs) = &*phase else { return };
-        inputs.iter().for_each(|input| state.commit(record(input, secrets), None));
+        attachments.iter_mut().for_each(|it| secrets.redact(&mut it.name));
+        for input in inputs {
+            state.commit(record(input, std::mem::take(&mut attachments), secrets), None);
+        }
         *phase = Phase::Open(state.clone(), secrets.clone());
     }
 
     pub(crate) fn push(&self, input: String) -> Result<(), TooLate> {
         match &mut *self.0.lock() {
             Phase::Waiting(inputs) => inputs.push(input),
-            Phase::Open(state, secrets) if state.try_commit(&record(&input, secrets)) => {}
+            Phase::Open(state, secrets) if state.try_commit(&record(&input, vec![], secrets)) => {}
             _ => return Err(TooLate(input)),
         }
         Ok(())
@@ -57,10 +67,8 @@ impl Inbox {
     }
 }
 
-fn record(input: &str, secrets: &Secrets) -> Record {
-    let mut text = input.to_owned();
-    secrets.redact(&mut text);
-    Record::Input { text }
+fn record(input: &str, attachments: Vec<Attachment>, secrets: &Secrets) -> Record {
+    Record::Input { text: mask::text(input, secrets), attachments }
 }
 
 impl fmt::Debug for Inbox {

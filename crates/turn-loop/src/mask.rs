@@ -2,6 +2,8 @@
 //!
 //! A Step masks its own world and results, and the inbox masks input.
 
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
 use turn_core::{Part, Reply, Secrets};
 
 use crate::Event;
@@ -19,20 +21,51 @@ pub(crate) fn reply(reply: &Reply, secrets: &Secrets) -> Reply {
     masked
 }
 
+pub(crate) fn text(text: &str, secrets: &Secrets) -> String {
+    let mut text = text.to_owned();
+    secrets.redact(&mut text);
+    text
+}
+
+/// The same for text that may be JSON.
+pub(crate) fn json(text: &str, secrets: &Secrets) -> String {
+    let mut text = text.to_owned();
+    secrets.redact_json(&mut text);
+    text
+}
+
+/// Masks every string in plain data.
+pub(crate) fn data<T: Serialize + DeserializeOwned + Default>(data: T, secrets: &Secrets) -> T {
+    fn redact(value: &mut Value, secrets: &Secrets) {
+        match value {
+            Value::String(text) => secrets.redact(text),
+            Value::Array(items) => items.iter_mut().for_each(|it| redact(it, secrets)),
+            Value::Object(fields) => fields.values_mut().for_each(|it| redact(it, secrets)),
+            _ => {}
+        }
+    }
+    let mut value = json!(data);
+    redact(&mut value, secrets);
+    serde_json::from_value(value).unwrap_or_default()
+}
+
 pub(crate) fn event(event: &mut Event, secrets: &Secrets) {
     match event {
         Event::CallStarted { arguments, .. } => secrets.redact_json(arguments),
         Event::Text { text }
         | Event::Reasoning { text }
         | Event::Retrying { reason: text, .. }
+        | Event::Warning { message: text }
         | Event::CallProgress { message: Some(text), .. }
         | Event::Compacted { summary: text }
         | Event::TurnCompleted { answer: text, .. }
         | Event::TurnFailed { error: text, .. } => secrets.redact(text),
-        // These hold no text, or only a Step's.
+        // These hold no text, or only what is masked already.
         Event::TurnStarted { .. }
         | Event::StepStarted { .. }
-        | Event::Warning { .. }
+        | Event::FellBack { .. }
+        | Event::Child { .. }
+        | Event::TurnPaused { .. }
         | Event::Withdrawn
         | Event::Replied { .. }
         | Event::CallProgress { message: None, .. }

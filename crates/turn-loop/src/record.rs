@@ -8,7 +8,9 @@ use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
 
 use serde::{Deserialize, Serialize};
 use step_capture::{Change, Memory, Section};
-use turn_core::{FileSeen, Item, Reply, ToolResult, ToolSpec, Usage};
+use turn_core::{Attachment, FileSeen, Item, Reply, ToolResult, ToolSpec, Usage};
+
+use crate::terms::Terms;
 
 /// One entry of a journal. Each `at` is in milliseconds since 1970.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -26,11 +28,30 @@ pub enum Record {
         /// The history that it started from.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         history: Vec<Item>,
+        /// What it was copied from, if it is a fork.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        fork: Option<Fork>,
     },
     /// A turn began.
     Turn {
         /// Its model.
         model: String,
+        /// What it began with. A turn that has none cannot be continued.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        terms: Option<Arc<Terms>>,
+        /// When.
+        at: u64,
+    },
+    /// The turn stopped to wait for approval.
+    Paused {
+        /// When.
+        at: u64,
+    },
+    /// A turn that was paused or killed goes on.
+    Continued {
+        /// What was decided meanwhile. It holds only in the process that was given it.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        decisions: Decisions,
         /// When.
         at: u64,
     },
@@ -38,11 +59,21 @@ pub enum Record {
     Input {
         /// The words.
         text: String,
+        /// The files that came with them.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        attachments: Vec<Attachment>,
     },
     /// A request is about to be sent.
     Step(Box<StepRecord>),
     /// The request failed, and will be sent again.
     Retry {
+        /// What went wrong.
+        reason: String,
+    },
+    /// The model stayed unavailable, so the turn goes on with the next of its own.
+    FellBack {
+        /// That model.
+        model: String,
         /// What went wrong.
         reason: String,
     },
@@ -70,6 +101,24 @@ pub enum Record {
         /// The parts.
         set_aside: Vec<Suspect>,
     },
+    /// The hooks, or the check of a typed answer, have ruled.
+    Ruled(Box<Ruled>),
+    /// The user is about to be asked.
+    Asked {
+        /// The id of the call, or of the input or answer that a hook asks about.
+        id: String,
+        /// What they are shown.
+        question: Question,
+        /// Whether nothing has had an effect yet, so that another process can get the answer.
+        can_pause: bool,
+    },
+    /// The answer has come. It is a note, and allows nothing to another process.
+    Decided {
+        /// The question's id.
+        id: String,
+        /// Whether it was a yes.
+        is_allowed: bool,
+    },
     /// A call of the last reply is about to run.
     Call {
         /// The call's id.
@@ -80,6 +129,20 @@ pub enum Record {
         /// When.
         at: u64,
     },
+    /// A record of an agent that runs as a tool.
+    Child {
+        /// The call that it runs in.
+        id: String,
+        /// The record.
+        record: Box<Record>,
+    },
+    /// A call has run, and a hook wants the user's word before the model gets its result.
+    Held {
+        /// The result.
+        result: ToolResult,
+        /// The hook's reason.
+        reason: String,
+    },
     /// A call has its result.
     Result {
         /// The result.
@@ -87,9 +150,15 @@ pub enum Record {
         /// When.
         at: u64,
     },
+    /// The last reply stands as the answer, though not as its own words.
+    Answered {
+        /// The JSON of a typed answer, or what a hook put in its place.
+        text: String,
+    },
     /// The history was replaced.
     Compacted {
-        /// The new history. A result with no content stands for that call's in the old one.
+        /// The new history. A result with no content stands for that call's in the old one, and
+        /// an empty list of attachments for the next there that has got no reply.
         items: Vec<Item>,
         /// When.
         at: u64,
@@ -109,6 +178,75 @@ pub enum Record {
     },
 }
 
+/// For each open approval that was answered, `None` for a yes or else the reason for the no.
+pub type Decisions = BTreeMap<String, Option<String>>;
+
+/// Where a fork came from.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fork {
+    /// The id of the first session in its line, which stays the key for the provider's cache.
+    pub origin: String,
+    /// How many turns were copied. Only the original can continue one of those.
+    pub turns: u64,
+}
+
+/// What an approver is shown.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Question {
+    /// Exactly what would run.
+    pub detail: String,
+    /// Why it needs approval.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+}
+
+/// What all hooks together made of one thing.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Ruled {
+    /// What kind of thing. An input is the first pending one that has not been ruled on.
+    pub on: HookPoint,
+    /// The id of the call, or the one that a question about the input or answer has.
+    pub id: String,
+    /// Whether something else took its place. For all but an input, a later record has that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_replaced: bool,
+    /// What took an input's place.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub input: Option<String>,
+    /// Why the user had to be asked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ask: Option<String>,
+    /// Why it was stopped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<String>,
+}
+
+impl Ruled {
+    pub(crate) fn allowing(on: HookPoint, id: impl Into<String>) -> Self {
+        Self { on, id: id.into(), is_replaced: false, input: None, ask: None, refusal: None }
+    }
+
+    pub(crate) fn only_allows(&self) -> bool {
+        !self.is_replaced && self.ask.is_none() && self.refusal.is_none()
+    }
+}
+
+/// The places where a [`Hook`](crate::Hook) rules.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum HookPoint {
+    /// A prompt or a steer.
+    Input,
+    /// A call that has not run.
+    Call,
+    /// What a call gave.
+    Result,
+    /// The answer.
+    Answer,
+}
+
 /// A part of the history that a provider may have objected to. The numbers count from 0: first the
 /// items of the history, then the results in that item.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -117,6 +255,8 @@ pub enum Record {
 pub enum Suspect {
     /// The images of a result.
     Images(usize, usize),
+    /// The files of an earlier message of the user's.
+    Attachments(usize),
     /// A whole result.
     Result(usize, usize),
     /// The reasoning of a reply.
@@ -143,7 +283,7 @@ pub struct StepRecord {
     /// Whether the reasoning of earlier replies left the history first.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) forgot_reasoning: bool,
-    /// What it added to the history: news of the world, and the pending input.
+    /// What it added to the history: news of the world, and the pending input without its files.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) items: Vec<Item>,
     /// That news, as a list.
@@ -157,9 +297,12 @@ pub struct StepRecord {
     pub(crate) tools: Vec<ToolSpec>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) removed_tools: Vec<String>,
+    /// The contracts of its tools that are new, changed or gone.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) contracts: Changes<Arc<str>>,
     /// The entries of the embedder's [`Setup`](crate::setup::Setup) that are new, changed or gone.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub(crate) setup: BTreeMap<String, Option<String>>,
+    pub(crate) setup: Changes<String>,
     /// All that a journal with no `setup` says of it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) own_tools: Option<Vec<String>>,
@@ -205,6 +348,26 @@ impl StepRecord {
     }
 }
 
+/// The entries of a map that are new or changed, and `None` for those that are gone.
+pub(crate) type Changes<K> = BTreeMap<K, Option<String>>;
+
+pub(crate) fn changes<K: Ord + Clone>(
+    old: &BTreeMap<K, String>,
+    new: &BTreeMap<K, String>,
+) -> Changes<K> {
+    let differing = old.keys().chain(new.keys()).filter(|key| old.get(*key) != new.get(*key));
+    differing.map(|key| (key.clone(), new.get(key).cloned())).collect()
+}
+
+pub(crate) fn apply_changes<K: Ord + Clone>(map: &mut BTreeMap<K, String>, changes: &Changes<K>) {
+    for (key, text) in changes {
+        match text {
+            Some(text) => map.insert(key.clone(), text.clone()),
+            None => map.remove(key),
+        };
+    }
+}
+
 /// A part of a request's bytes.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
@@ -217,7 +380,7 @@ pub(crate) enum Piece {
     },
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 

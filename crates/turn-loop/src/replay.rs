@@ -7,17 +7,30 @@ use std::collections::VecDeque;
 
 use serde_json::json;
 use tool_router::{Router, Tool};
-use turn_core::{Head, Item, Part, Request, ToolSpec, Turn};
+use turn_core::{Attachment, Head, Item, Part, Request, ToolSpec, Turn};
 
 use crate::{
     Event, TurnError,
     event::Events,
     journal::{Rebuilder, Record, text_diff},
     live::LiveState,
-    run::Settings,
+    mask,
+    plan::Plan,
+    record::{Decisions, changes},
     setup::{self, Setup},
     state::State,
 };
+
+/// What the embedder starts a turn with, or goes on with one.
+pub(crate) struct Given<'a> {
+    /// There are none for a new turn.
+    pub(crate) decisions: Option<&'a Decisions>,
+    /// It stands for the first inputs, and later steers are played.
+    pub(crate) input: Vec<String>,
+    pub(crate) attachments: &'a [Attachment],
+    pub(crate) setup: Setup,
+    pub(crate) tools: &'a [Tool],
+}
 
 pub(crate) struct Player {
     records: VecDeque<Record>,
@@ -36,38 +49,52 @@ impl Player {
         (Self { records, requests: Rebuilder::default(), first_diff }, state)
     }
 
-    /// Plays the next recorded turn. `input` stands for its first inputs, and later steers are played.
+    /// Plays the next recorded turn, or the rest of one, as far as its end or its next pause.
     pub(crate) fn play(
         &mut self,
-        (turn, tools): (&Turn, &[Tool]),
-        input: Vec<String>,
-        settings: &Settings,
+        plan: &Plan,
+        given: Given<'_>,
         state: &LiveState,
         events: &Events,
     ) -> Result<(), TurnError> {
-        let Some(Record::Turn { model, .. }) = self.records.pop_front() else {
-            return Err(TurnError::NotRecorded("it has no more turns".to_owned()));
+        let (turn, tools) = (&plan.freeze(), given.tools);
+        let mut found = match (self.records.front(), given.decisions) {
+            (Some(Record::Turn { model, .. }), None) => diff("model", model, turn.model()),
+            (Some(Record::Continued { decisions, .. }), Some(present)) => diff(
+                "decisions",
+                &format!("{:#}", json!(decisions)),
+                &format!("{:#}", json!(present)),
+            ),
+            (next, _) => {
+                let why = match next {
+                    Some(Record::Turn { .. }) => "it goes on with a prompt here",
+                    Some(_) => "it continues the turn here",
+                    None => "it has no more turns",
+                };
+                return Err(TurnError::NotRecorded(why.to_owned()));
+            }
         };
-        let records: Vec<_> = up_to_next_turn(&mut self.records).collect();
-        let said = records
-            .iter()
-            .filter_map(|it| if let Record::Input { text } = it { Some(&**text) } else { None });
-        let mut input = (said.take(input.len()).collect::<Vec<_>>().join("\n"), input.join("\n"));
-        events.secrets.redact(&mut input.1);
-        let mut found = std::mem::take(&mut self.first_diff)
-            + &diff("model", &model, turn.model())
-            + &diff("input", &input.0, &input.1);
+        let records =
+            self.records.pop_front().into_iter().chain(up_to_next_turn(&mut self.records));
+        let records: Vec<_> = records.collect();
+        found = std::mem::take(&mut self.first_diff)
+            + &found
+            + &diff_of_input(&records, &given, events);
 
-        let present = setup::of(&settings.system, &*settings.model, tools, &events.secrets);
+        let present = given.setup;
         let mut step = state.get().steps + 1;
         let mut outcome = Err(TurnError::NotRecorded("the turn never ended".to_owned()));
         // Each Step builds on the one before, so all are applied even after a difference.
-        for record in records {
-            let shown = found.is_empty().then_some(events);
+        for (place, record) in records.into_iter().enumerate() {
+            let shown = (place == 0 || found.is_empty()).then_some(events);
             let is_a_step = match &record {
                 Record::TurnEnded { error, .. } => {
                     outcome = error.clone().map(TurnError::NotRecorded).map_or(Ok(()), Err);
-                    continue;
+                    false
+                }
+                Record::Paused { .. } => {
+                    outcome = Err(TurnError::Paused(state.get().approvals()));
+                    false
                 }
                 Record::Reply { reply, .. }
                     if state.get().step.as_ref().is_some_and(|it| !it.is_summary) =>
@@ -85,9 +112,7 @@ impl Player {
                 step = state.steps;
                 found = match state.told.setup.is_empty() {
                     false => diff_of_setups(&state.told.setup, &present),
-                    true => {
-                        diff_without_setup(&state, &self.requests.to_vec(), settings, turn, tools)
-                    }
+                    true => diff_without_setup(&state, &self.requests.to_vec(), plan, turn, tools),
                 };
             }
         }
@@ -96,7 +121,24 @@ impl Player {
 }
 
 fn up_to_next_turn(records: &mut VecDeque<Record>) -> impl Iterator<Item = Record> {
-    std::iter::from_fn(|| records.pop_front_if(|it| !matches!(it, Record::Turn { .. })))
+    std::iter::from_fn(|| {
+        records.pop_front_if(|it| !matches!(it, Record::Turn { .. } | Record::Continued { .. }))
+    })
+}
+
+/// A file goes by its name and type, since another release may scale an image to other bytes.
+fn diff_of_input(records: &[Record], given: &Given<'_>, events: &Events) -> String {
+    let names = |files: &[Attachment]| -> String {
+        files.iter().map(|it| format!("attached: {} ({})\n", it.name, it.media_type)).collect()
+    };
+    let said = records.iter().filter_map(|record| match record {
+        Record::Input { text, attachments } => Some(names(attachments) + text),
+        _ => None,
+    });
+    let recorded = said.take(given.input.len()).collect::<Vec<_>>().join("\n");
+    let present =
+        mask::text(&(names(given.attachments) + &given.input.join("\n")), &events.secrets);
+    diff("input", &recorded, &present)
 }
 
 fn stream(parts: &[Part], events: &Events) {
@@ -114,7 +156,7 @@ fn stream(parts: &[Part], events: &Events) {
 fn diff_without_setup(
     state: &State,
     request: &[u8],
-    settings: &Settings,
+    plan: &Plan,
     turn: &Turn,
     tools: &[Tool],
 ) -> String {
@@ -132,9 +174,9 @@ fn diff_without_setup(
         router.specs().iter().filter(|it| !may_be_deferred || offered.contains_key(&it.name));
     let mut found = diff_of_setups(&recorded.map(entry).collect(), &present.map(entry).collect());
 
-    let (system, quoted) = (&settings.system, json!(settings.system).to_string());
+    let (system, quoted) = (&plan.system, json!(plan.system).to_string());
     let holds_it = |bytes: &[u8]| String::from_utf8_lossy(bytes).contains(&quoted);
-    let head = Request::encode(&*settings.model, Head { system, ..Head::default() }, &[]);
+    let head = Request::encode(&*plan.model, Head { system, ..Head::default() }, &[]);
     if !system.trim().is_empty() && holds_it(&head.to_vec()) && !holds_it(request) {
         found += &diff(setup::SYSTEM, "(another, which the recorded request shows)", system);
     }
@@ -143,7 +185,7 @@ fn diff_without_setup(
 
 fn diff_of_setups(recorded: &Setup, present: &Setup) -> String {
     let before = |key: &str| recorded.get(key).map_or("", String::as_str);
-    let changes = setup::changes(recorded, present).into_iter();
+    let changes = changes(recorded, present).into_iter();
     changes.map(|(key, now)| diff(&key, before(&key), &now.unwrap_or_default())).collect()
 }
 

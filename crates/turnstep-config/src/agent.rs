@@ -62,14 +62,18 @@ impl Agent {
         Ok(Self { config, mcp, reloader, local, remotes })
     }
 
-    /// A session with the configured tools, environments and permissions. Add your system prompt,
-    /// approver and journal. From now on, what changes in the project may be the agent's doing, and
+    /// A session with the configured fallbacks, tools, environments and permissions. Add your system
+    /// prompt, approver and journal. From now on, what changes in the project may be the agent's doing, and
     /// this fails if the home cannot note that.
     pub fn session(&self, model: impl Model) -> Result<SessionBuilder> {
         Workspace::new(&self.config.dirs, &self.config.settings)
             .enter()
             .map_err(ConfigError::failed)?;
-        self.builder(model)
+        Ok(self
+            .config
+            .fallbacks()?
+            .into_iter()
+            .fold(self.builder(model)?, SessionBuilder::fallback))
     }
 
     /// The same, only to [`preview`](Session::preview) Steps with. It needs no key, and takes no Step.

@@ -28,10 +28,14 @@ pub struct SessionFile {
 impl SessionFile {
     /// A new session, which has no file until it is opened.
     pub fn new(dirs: &Dirs) -> Self {
+        Self::new_in(dirs, &dirs.cwd)
+    }
+
+    fn new_in(dirs: &Dirs, cwd: &Path) -> Self {
         // The tag lets `last` pass over other directories' files unread, and find one whose first
         // lines are damaged.
         let time = Timestamp::now().strftime("%Y%m%d-%H%M%S");
-        let id = format!("{time}-{}-{:06x}", tag(&dirs.cwd), fastrand::u32(..1 << 24));
+        let id = format!("{time}-{}-{:06x}", tag(cwd), fastrand::u32(..1 << 24));
         Self {
             path: dirs.home.join(format!("sessions/{id}.jsonl")),
             id,
@@ -80,6 +84,17 @@ impl SessionFile {
                 opened => return opened,
             }
         }
+    }
+
+    /// Copies its first `turns`, or all, into a new session, as [`Recording::fork`] does.
+    pub async fn fork(&self, dirs: &Dirs, turns: Option<usize>) -> Result<Self, JournalError> {
+        let recording = Recording::open(&self.path)?;
+        let fork = match recording.records().first() {
+            Some(Record::Session { cwd: Some(cwd), .. }) => Self::new_in(dirs, cwd.as_ref()),
+            _ => Self::new(dirs),
+        };
+        let written = recording.fork(turns, &fork.id, fork.open().await?).await;
+        written.inspect_err(|_| _ = fs::remove_file(&fork.path)).map(|()| fork)
     }
 
     /// Deletes the file if it holds no turn, since such a session is not worth listing.

@@ -19,7 +19,7 @@ const HELP: &str = "\
 A line typed during a turn steers it. Ctrl-C cancels the turn and keeps the session.";
 
 pub(super) async fn run(global: &GlobalFlags, flags: &SessionFlags) -> Result {
-    Plan::new(global, flags)?.run(Mode::Conversation, converse).await
+    Plan::new(global, flags)?.run(Mode::Conversation, false, converse).await
 }
 
 async fn converse(session: &Session, console: &mut Console) -> Result {

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use jiff::{Timestamp, tz::TimeZone};
 use serde_json::json;
 use turnstep::{
-    Usage,
+    OpenApproval, Usage,
     journal::{CallSummary, Difference, Record, Recording, StepSummary},
 };
 use turnstep_config::{Dirs, SessionFile};
@@ -27,7 +27,7 @@ pub(super) fn sessions(dirs: &Dirs, format: Format) -> Result {
         for record in start.unwrap_or_default().records() {
             match record {
                 Record::Session { cwd: recorded, .. } => cwd.clone_from(recorded),
-                Record::Input { text } => input = Some(brief(text, 60)),
+                Record::Input { text, .. } => input = Some(brief(text, 60)),
                 _ => {}
             }
         }
@@ -62,7 +62,10 @@ pub(super) fn show(dirs: &Dirs, id: &str, format: Format) -> Result {
             BOLD,
             format!("\nturn {number}: {model}, {began}, {}, {took}", ui::tokens(turn.usage)),
         )?;
-        turn.steps.iter().try_for_each(show_step)?;
+        turn.steps.iter().try_for_each(|step| show_step(step, &turn.approvals))?;
+        for OpenApproval { id, name, arguments, .. } in &turn.approvals {
+            print(WARN, format!("  waits for approval: {id} {name} {arguments}"))?;
+        }
         for input in &turn.handed_back {
             print(WARN, format!("  handed back: {}", brief(input, WIDTH)))?;
         }
@@ -73,11 +76,12 @@ pub(super) fn show(dirs: &Dirs, id: &str, format: Format) -> Result {
     Ok(())
 }
 
-fn show_step(step: &StepSummary) -> io::Result<()> {
+fn show_step(step: &StepSummary, waiting: &[OpenApproval]) -> io::Result<()> {
     let purpose = if step.is_summary { " (compaction)" } else { "" };
     let (number, tokens, took) = (step.number, ui::tokens(step.usage), took(step.duration_ms));
     print(ACCENT, format!("  step {number}{purpose}: {tokens}, {took}"))?;
     let line = |style, label: &str, text: &str| print(style, format!("    {label:6} {text}"));
+    step.fallback.iter().try_for_each(|model| line(WARN, "on", model))?;
     step.cache_miss.iter().try_for_each(|why| line(WARN, "cache", &why.to_string()))?;
     if !step.changes.is_empty() {
         line(DIM, "world", &ui::changes(&step.changes))?;
@@ -102,6 +106,7 @@ fn show_step(step: &StepSummary) -> io::Result<()> {
                     &format!("{} ({} ms)", brief(output, WIDTH), duration_ms.unwrap_or(0)),
                 )?;
             }
+            None if waiting.iter().any(|it| it.id == call.id) => {}
             None => line(WARN, "result", if at.is_some() { "unknown" } else { "not run" })?,
         }
     }

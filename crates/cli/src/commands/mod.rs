@@ -8,7 +8,7 @@ mod trust;
 
 use std::io::{self, Write};
 
-use turnstep_config::Config;
+use turnstep_config::{Config, SessionFile};
 
 use crate::{
     agent,
@@ -22,17 +22,22 @@ pub(crate) async fn run(Args { command, session: outer, global }: Args) -> Resul
     let dirs = || agent::dirs(&global);
     let config = || agent::config_with_plugins(&global);
     match command {
-        Command::Run { prompt, json, session } => {
+        Command::Run { run, session } => {
             let session = SessionFlags {
                 resume: session.resume.or(outer.resume),
                 max_steps: session.max_steps.or(outer.max_steps),
                 max_cost: session.max_cost.or(outer.max_cost),
             };
-            run::run(&global, &session, prompt, json).await
+            run::run(&global, &session, run).await
         }
         _ if outer != SessionFlags::default() => {
             Err(Error::usage("this command takes no `--resume`, `--max-steps` or `--max-cost`")
                 .hint("they go with `run`, or with no command"))
+        }
+        Command::Continue(flags) => run::go_on(&global, flags).await,
+        Command::Fork { id, turns } => {
+            let fork = SessionFile::find(&dirs()?, &id)?.fork(&dirs()?, turns).await?;
+            Ok(ui::print(ui::PLAIN, fork.id)?)
         }
         Command::Demo => demo::run().await,
         Command::DemoServer { socket } => demo::serve(&socket).await,

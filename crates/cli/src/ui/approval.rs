@@ -7,10 +7,10 @@ use turnstep::{ApprovalRequest, Approver, Decision, async_trait};
 
 use super::{PLAIN, WARN, brief, labelled, status};
 
-pub(super) type OpenApproval = (ApprovalRequest, oneshot::Sender<Decision>);
+pub(super) type Question = (ApprovalRequest, oneshot::Sender<Decision>);
 
 /// Passes each request to the console, which owns the keyboard.
-pub(super) struct TerminalApprover(pub(super) mpsc::UnboundedSender<OpenApproval>);
+pub(super) struct TerminalApprover(pub(super) mpsc::UnboundedSender<Question>);
 
 #[async_trait]
 impl Approver for TerminalApprover {
@@ -21,14 +21,18 @@ impl Approver for TerminalApprover {
     }
 }
 
-/// The whole detail is shown, and set off so that none of it can pass for our own words.
 pub(super) fn show(request: &ApprovalRequest) {
-    labelled(WARN, "approval", &request.tool);
-    request.detail.split('\n').for_each(|line| status(PLAIN, &format!("  | {line}")));
-    if !request.reason.is_empty() {
-        status(PLAIN, &brief(&request.reason, 400));
-    }
+    describe(&request.tool, &request.detail, &request.reason);
     prompt();
+}
+
+/// The whole detail is shown, and set off so that none of it can pass for our own words.
+pub(super) fn describe(title: &str, detail: &str, reason: &str) {
+    labelled(WARN, "approval", &brief(title, 200));
+    detail.split('\n').for_each(|line| status(PLAIN, &format!("  | {line}")));
+    if !reason.is_empty() {
+        status(PLAIN, &brief(reason, 400));
+    }
 }
 
 pub(super) fn prompt() {

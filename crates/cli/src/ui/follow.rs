@@ -13,7 +13,7 @@ use turnstep_config::{Agent, Config};
 
 use super::{
     DIM, LineEditor, Signals,
-    approval::{self, OpenApproval, TerminalApprover},
+    approval::{self, Question, TerminalApprover},
     batch::Batch,
     keyboard::Keyboard,
     mask_from_now_on,
@@ -33,6 +33,8 @@ const STUCK: Duration = Duration::from_millis(500);
 pub(crate) enum Mode {
     /// One turn, shown to a person.
     Answer,
+    /// The same, but only its typed answer goes to stdout.
+    Value,
     /// One turn, as one event a line.
     Json,
     /// Many turns, which typed lines steer.
@@ -47,8 +49,8 @@ pub(crate) struct Console {
     /// Lines that were typed too late for their turn.
     typed_ahead: VecDeque<String>,
     keyboard: Option<Keyboard>,
-    asking: mpsc::UnboundedSender<OpenApproval>,
-    questions: mpsc::UnboundedReceiver<OpenApproval>,
+    asking: mpsc::UnboundedSender<Question>,
+    questions: mpsc::UnboundedReceiver<Question>,
     /// There is none when the output is JSON.
     progress: Option<Progress>,
     steers: bool,
@@ -65,7 +67,7 @@ impl Console {
             asking,
             questions,
             agent,
-            progress: (mode != Mode::Json).then(Progress::new),
+            progress: (mode != Mode::Json).then(|| Progress::new(mode != Mode::Value)),
             steers: mode == Mode::Conversation,
         }
     }
@@ -99,7 +101,7 @@ impl Console {
         warnings.into_iter().map(|message| Event::Warning { message }).collect()
     }
 
-    pub(crate) async fn follow(&mut self, mut turn: TurnHandle) -> Result {
+    pub(crate) async fn follow<T: 'static>(&mut self, mut turn: TurnHandle<T>) -> Result {
         let control = turn.control();
         let followed = self.until_it_ends(&mut turn, &control).await;
         if followed.is_err() {
@@ -110,8 +112,12 @@ impl Console {
         Ok(outcome.map(drop)?)
     }
 
-    async fn until_it_ends(&mut self, turn: &mut TurnHandle, control: &TurnControl) -> Result {
-        let (mut open, mut is_typing): (Option<OpenApproval>, _) = (None, true);
+    async fn until_it_ends<T>(
+        &mut self,
+        turn: &mut TurnHandle<T>,
+        control: &TurnControl,
+    ) -> Result {
+        let (mut open, mut is_typing): (Option<Question>, _) = (None, true);
         let (mut rest, mut is_resting) = (pin!(sleep(BATCH)), false);
         loop {
             // Reading the terminal stops a command in the background, so we read only at need.
@@ -148,7 +154,7 @@ impl Console {
     }
 
     /// Shows a question, unless its call has stopped waiting for the answer.
-    fn ask(&mut self, (request, reply): OpenApproval) -> Option<OpenApproval> {
+    fn ask(&mut self, (request, reply): Question) -> Option<Question> {
         if reply.is_closed() {
             return None;
         }
@@ -159,7 +165,7 @@ impl Console {
         Some((request, reply))
     }
 
-    fn typed(&mut self, line: String, open: &mut Option<OpenApproval>, control: &TurnControl) {
+    fn typed(&mut self, line: String, open: &mut Option<Question>, control: &TurnControl) {
         if let Some(decision) = approval::decision(&line)
             && let Some((_, reply)) = open.take()
         {
@@ -180,10 +186,10 @@ impl Console {
 
     /// Events that are ready together go out together. What may have to wait goes out on another
     /// thread, since a pager or a stopped terminal can hold it up for ever.
-    async fn show_all(
+    async fn show_all<T>(
         &mut self,
         first: Event,
-        turn: &mut TurnHandle,
+        turn: &mut TurnHandle<T>,
         control: &TurnControl,
     ) -> Result {
         let mut events = self.notices();

@@ -9,12 +9,12 @@ use std::{
 
 use anstyle::Style;
 use turnstep::{
-    Event, McpRuntime, Refusal, Usage,
+    Event, McpRuntime, OpenApproval, Refusal, Usage,
     capture::Change,
     mcp::{Server, ServerState},
 };
 
-use super::{ACCENT, BAD, DIM, WARN, brief, plain, status, warn};
+use super::{ACCENT, BAD, DIM, WARN, approval, brief, plain, status, warn};
 
 const WIDTH: usize = 160;
 
@@ -29,9 +29,9 @@ pub(super) struct Progress {
 }
 
 impl Progress {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(may_stream: bool) -> Self {
         Self {
-            streams: io::stdout().is_terminal(),
+            streams: may_stream && io::stdout().is_terminal(),
             shows_progress: io::stderr().is_terminal(),
             is_mid_line: false,
             is_first_step: true,
@@ -53,9 +53,17 @@ impl Progress {
             }
             Event::TurnCompleted { answer, usage } => {
                 if !self.streams && !answer.is_empty() {
-                    writeln!(io::stdout(), "{}", answer.trim_end_matches('\n'))?;
+                    let shown =
+                        if io::stdout().is_terminal() { plain(&answer) } else { answer.into() };
+                    writeln!(io::stdout(), "{}", shown.trim_end_matches('\n'))?;
                 }
                 self.note(DIM, &tokens(usage));
+            }
+            Event::TurnPaused { calls, usage } => {
+                self.note(DIM, &tokens(usage));
+                for OpenApproval { id, name, detail, reason, .. } in calls {
+                    approval::describe(&format!("{name}, call {id}"), &detail, &reason);
+                }
             }
             Event::Withdrawn if self.streams => {
                 self.end_line();
@@ -135,11 +143,12 @@ impl Progress {
     }
 }
 
-/// What goes to stderr even when nobody watches: a warning, input that was handed back, or a call
-/// that nobody could approve.
+/// What goes to stderr even when nobody watches: a warning, a fallback, input that was handed back, or a
+/// call that nobody could approve.
 pub(super) fn what_the_user_must_know(event: &Event) -> Option<String> {
     match event {
         Event::Warning { message } => Some(message.clone()),
+        Event::FellBack { model, reason } => Some(format!("{reason}; going on with {model}")),
         Event::HandedBack { input } => {
             let quoted: Vec<_> = input.iter().map(|it| format!("“{}”", brief(it, WIDTH))).collect();
             Some(format!(

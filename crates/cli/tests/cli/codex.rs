@@ -45,7 +45,6 @@ fn a_pasted_codex_config_gives_only_warnings() {
     $ turnstep run Hi
     Hello.
     [stderr]
-    warning: [ROOT]/home/config.toml:4: unknown key `model_reasoning_effort` is ignored
     warning: [ROOT]/home/config.toml:5: unknown key `model_supports_reasoning_summaries` is ignored
     warning: [ROOT]/home/config.toml:7: unknown key `notify` is ignored
     warning: [ROOT]/home/config.toml:13: unknown key `projects` is ignored

@@ -55,6 +55,8 @@ fn help() {
     Commands:
       demo         Show a whole turn, with no key and no network
       run          Run one turn, and print the answer
+      continue     Go on with a turn that was paused or killed
+      fork         Copy a session, and print the new one's id
       step         Show what the model would see here; calls no model
       sessions     List the recorded sessions
       show         Show a session's turns and steps

@@ -25,6 +25,7 @@ pub use self::stamp::FileStamp;
 /// Clones share what they have read and one watch on the files, so give many sessions clones.
 #[derive(Debug, Clone)]
 pub struct LocalFolder {
+    name: Arc<str>,
     cwd: PathBuf,
     home: Option<PathBuf>,
     reader: Reader,
@@ -41,6 +42,7 @@ impl LocalFolder {
             return Err(io::ErrorKind::NotADirectory.into());
         }
         Ok(Self {
+            name: "local".into(),
             cwd,
             home: None,
             reader: Reader::default().hiding(Arc::from([PathBuf::from("/proc")])),
@@ -48,6 +50,12 @@ impl LocalFolder {
             tracker: None,
             is_tracking: false,
         })
+    }
+
+    /// Gives it another name than `local`, as a second folder of one session needs.
+    #[must_use]
+    pub fn named(self, name: impl Into<Arc<str>>) -> Self {
+        Self { name: name.into(), ..self }
     }
 
     /// Lets skills and plugins be read from this home folder too, even if it lies in a hidden one.
@@ -95,7 +103,7 @@ impl LocalFolder {
 #[async_trait]
 impl Environment for LocalFolder {
     fn name(&self) -> &str {
-        "local"
+        &self.name
     }
 
     fn cwd(&self) -> &Path {

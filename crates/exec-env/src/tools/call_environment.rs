@@ -38,15 +38,15 @@ where
     let call = move |arguments: A, environment: Option<String>, context| async move {
         handler(arguments, CallEnvironment::find(name, environment.as_deref(), context)?).await
     };
+    // Each asks before it changes anything.
+    let ours = |tool: Tool| tool.builtin().restartable();
     if environments.len() < 2 {
-        return Tool::typed(name, description, move |it: A, context| call(it, None, context))
-            .builtin();
+        return ours(Tool::typed(name, description, move |it: A, context| call(it, None, context)));
     }
     let description = format!("{description}\nEnvironments: {}.", environments.join(", "));
-    Tool::typed(name, description, move |it: Addressed<A>, context| {
+    ours(Tool::typed(name, description, move |it: Addressed<A>, context| {
         call(it.arguments, it.environment, context)
-    })
-    .builtin()
+    }))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -97,7 +97,8 @@ impl CallEnvironment {
     /// All that the Step masks, so that a tool can do so before it cuts anything.
     pub(super) fn secrets(&self) -> Secrets {
         let of_step = self.context.extensions().get::<Secrets>().cloned();
-        of_step.unwrap_or_else(|| self.context.turn().secrets())
+        // A key may have rotated since the Step was captured.
+        of_step.unwrap_or_default().and(&self.context.turn().secrets())
     }
 
     /// The absolute path, with `.` and `..` taken by their spelling alone.

@@ -1,6 +1,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use futures::future::{join_all, try_join_all};
+use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
 
 use super::{
@@ -13,15 +14,25 @@ use crate::{
     transport::Patience,
 };
 
-/// Takes the bindings of one turn, and remembers what holds for the rest of it: which servers are
-/// required, and how strict each one's approval mode has been.
+/// Takes the bindings of one turn, and remembers its [rules](TurnRules).
 #[derive(Debug, Default)]
 pub struct Binder {
     runtimes: Vec<McpRuntime>,
+    rules: TurnRules,
+    /// The names that one runtime requires, and so does any other that has them.
+    required_by_one: BTreeSet<Arc<str>>,
+    last: WeakBinding,
+}
+
+/// What holds for the rest of a turn: which servers are required, and how strict each one's approval
+/// mode has been. It serialises, so that another process can go on with the turn.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TurnRules {
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     required: BTreeSet<String>,
     /// A call asks if any of its server's modes would, so a reload can tighten but not loosen.
     modes: Arc<Modes>,
-    last: WeakBinding,
 }
 
 impl McpRuntime {
@@ -33,19 +44,29 @@ impl McpRuntime {
 
 impl Binder {
     /// A binder over these runtimes, such as a shared one and a private one. Where two have a
-    /// server of one name, the later is used.
+    /// server of one name, the later is used, and it is required if either is.
     pub fn new(runtimes: impl IntoIterator<Item = McpRuntime>) -> Self {
         Self { runtimes: runtimes.into_iter().collect(), ..Self::default() }
     }
 
+    /// What has come to hold in this turn.
+    pub fn rules(&self) -> &TurnRules {
+        &self.rules
+    }
+
+    /// Goes on with a turn that had come to these `rules`. Call it before the first binding.
+    pub fn keep_to(&mut self, rules: TurnRules) {
+        self.rules = rules;
+    }
+
     /// Requires `server` from now on. A name that is not configured requires nothing.
     pub fn require(&mut self, server: impl Into<String>) {
-        self.required.insert(server.into());
+        self.rules.required.insert(server.into());
     }
 
     /// Requires each server that `input` mentions as `@name` or `[$label](mcp://name)`.
     pub fn require_mentioned(&mut self, input: &str) {
-        self.required.extend(mentions(input).map(str::to_owned));
+        self.rules.required.extend(mentions(input).map(str::to_owned));
     }
 
     /// Takes a binding that holds every required server, and every change announced before now.
@@ -64,6 +85,11 @@ impl Binder {
         }
         let mut revisions: Vec<_> =
             self.runtimes.iter().map(|runtime| runtime.0.revisions.current.load_full()).collect();
+        if revisions.len() > 1 {
+            let servers = revisions.iter().flat_map(|revision| &revision.servers);
+            let required = servers.filter(|(_, server)| server.config().required);
+            self.required_by_one = required.map(|(name, _)| name.clone()).collect();
+        }
         if !revisions.iter().all(|revision| self.is_settled(revision)) {
             if self.last.upgrade().is_some_and(|last| last.is_replaced_in(&revisions)) {
                 release();
@@ -78,11 +104,14 @@ impl Binder {
         }
         for (name, server) in revisions.iter().flat_map(|revision| &revision.servers) {
             let mode = &server.config().approval;
-            if !self.modes.get(name).is_some_and(|modes| modes.contains(mode)) {
-                Arc::make_mut(&mut self.modes).entry(name.clone()).or_default().push(mode.clone());
+            if !self.rules.modes.get(name).is_some_and(|modes| modes.contains(mode)) {
+                Arc::make_mut(&mut self.rules.modes)
+                    .entry(name.clone())
+                    .or_default()
+                    .push(mode.clone());
             }
         }
-        let binding = Binding::new(revisions, self.modes.clone());
+        let binding = Binding::new(revisions, self.rules.modes.clone());
         self.last = binding.downgrade();
         Ok(binding)
     }
@@ -169,7 +198,9 @@ impl Binder {
     }
 
     fn requires(&self, server: &Server) -> bool {
-        server.config().required || self.required.contains(server.name())
+        server.config().required
+            || self.rules.required.contains(server.name())
+            || self.required_by_one.contains(server.name())
     }
 }
 

@@ -4,4 +4,7 @@ mod binder;
 mod mentions;
 mod snapshot;
 
-pub use self::{binder::Binder, snapshot::Binding};
+pub use self::{
+    binder::{Binder, TurnRules},
+    snapshot::Binding,
+};

@@ -51,6 +51,14 @@ impl Binding {
         })
     }
 
+    /// The names of the servers that are not used, since a later runtime has one of the same name.
+    pub fn hidden_servers(&self) -> impl Iterator<Item = &str> {
+        let is_used =
+            |server: &Arc<Server>| self.servers().iter().any(|it| Arc::ptr_eq(it, server));
+        let all = self.0.revisions.iter().flat_map(|revision| revision.servers.values());
+        all.filter(move |server| self.0.revisions.len() > 1 && !is_used(server)).map(|it| it.name())
+    }
+
     /// The server of this name.
     pub fn server(&self, name: &str) -> Option<&Server> {
         self.servers().iter().map(Arc::as_ref).find(|server| server.name() == name)

@@ -49,6 +49,7 @@ impl Catalog {
             let target = Arc::new(Target { connection: connection.clone(), name, fingerprint });
             let tool = Tool::dynamic(spec, move |args, context| target.clone().call(args, context))
                 .namespace(namespace.as_str())
+                .revision(hex::encode(fingerprint))
                 .concurrent(parallel || hints.read_only);
             Entry { tool, fingerprint, hints }
         });

@@ -20,9 +20,10 @@ pub enum ApprovalMode {
 }
 
 /// A server's mode, and those of the tools that have their own.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Approvals {
     pub(super) default: ApprovalMode,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) tools: BTreeMap<String, ApprovalMode>,
 }
 

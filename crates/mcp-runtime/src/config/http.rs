@@ -1,6 +1,6 @@
 use std::{collections::BTreeMap, fmt};
 
-use turn_core::Secrets;
+use turn_core::{RotatingKey, Secrets};
 use url::Url;
 
 #[cfg(feature = "oauth")]
@@ -16,6 +16,7 @@ pub struct Http {
     url: String,
     pub(crate) headers: BTreeMap<String, String>,
     pub(crate) bearer_token: Option<String>,
+    pub(crate) rotating_token: Option<RotatingKey>,
     #[cfg(feature = "oauth")]
     pub(crate) oauth: Box<OAuth>,
 }
@@ -27,6 +28,7 @@ impl Http {
             url: url.into(),
             headers: BTreeMap::new(),
             bearer_token: None,
+            rotating_token: None,
             #[cfg(feature = "oauth")]
             oauth: Box::default(),
         }
@@ -40,7 +42,13 @@ impl Http {
 
     /// Sends this token with every request, in the place of a login or an `Authorization` header.
     pub fn bearer_token(self, token: impl Into<String>) -> Self {
-        Self { bearer_token: Some(token.into()), ..self }
+        Self { bearer_token: Some(token.into()), rotating_token: None, ..self }
+    }
+
+    /// The same with a token that rotates. It is asked for before every request, and after a 401
+    /// that request is sent once more if there is a newer one.
+    pub fn rotating_token(self, token: RotatingKey) -> Self {
+        Self { bearer_token: None, rotating_token: Some(token), ..self }
     }
 
     /// The error does not show the URL, which may hold a token.
@@ -53,8 +61,10 @@ impl Http {
         }
     }
 
-    pub(crate) fn has_fixed_token(&self) -> bool {
-        self.bearer_token.is_some() || self.headers.contains_key("authorization")
+    pub(crate) fn has_own_token(&self) -> bool {
+        self.bearer_token.is_some()
+            || self.rotating_token.is_some()
+            || self.headers.contains_key("authorization")
     }
 
     pub(crate) fn secrets(&self) -> Secrets {
@@ -70,7 +80,8 @@ impl Http {
         }
         #[cfg(feature = "oauth")]
         secrets.extend(self.oauth_secrets());
-        secrets.into_iter().collect()
+        let rotating = self.rotating_token.iter().map(RotatingKey::secrets);
+        rotating.fold(secrets.into_iter().collect(), |all: Secrets, more| all.and(&more))
     }
 }
 

@@ -43,7 +43,7 @@ impl Login {
     /// the browser. If the server has turned a request away for want of a scope, the login asks
     /// for that scope as well as those that the last one had.
     pub async fn start(http: &Http) -> Result<Self, LoginError> {
-        if http.has_fixed_token() {
+        if http.has_own_token() {
             return Err(LoginError::Config("it has a token of its own".to_owned()));
         }
         let (entry, secrets) = (http.entry().map_err(LoginError::Config)?, http.secrets());

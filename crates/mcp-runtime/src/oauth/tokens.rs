@@ -29,7 +29,7 @@ pub(crate) struct Tokens {
 impl Tokens {
     /// Gives none if the server's definition allows no login.
     pub(crate) fn of(http: &Http, tasks: &Tasks) -> Option<Arc<Self>> {
-        let entry = http.entry().ok().filter(|_| !http.has_fixed_token())?;
+        let entry = http.entry().ok().filter(|_| !http.has_own_token())?;
         Some(Arc::new(Self { entry, client: http.oauth.client.clone(), tasks: tasks.clone() }))
     }
 

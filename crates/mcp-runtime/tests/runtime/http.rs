@@ -1,5 +1,8 @@
 //! Streamable HTTP, in both eras.
 
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -335,4 +338,32 @@ async fn a_streamed_result_that_is_not_quite_json_still_arrives() {
     });
     let output = eventually(call(&binding, "balance")).await;
     assert_eq!(output.to_text(), "{\"cut\":\"\u{FFFD}\",\"mean\":\"NaN\"}");
+}
+
+#[tokio::test]
+async fn a_rotating_token_is_asked_for_at_each_request_and_once_more_after_a_401() {
+    for modern in ERAS {
+        let (site, tokens) = (WebServer::open(modern), Arc::new(Mutex::new(vec!["token-0000001"])));
+        let given = tokens.clone();
+        let key = turn_core::RotatingKey::new(move || {
+            let mut left = given.lock();
+            let token = if left.len() > 1 { left.pop() } else { left.first().copied() };
+            std::future::ready(token.map(str::to_owned).ok_or("the vault is shut"))
+        });
+        let http = site.http().header("Authorization", "Basic old").rotating_token(key);
+        let binding = start(config(http)).await.bind().await.unwrap();
+
+        site.gate(|visit| match visit.header("authorization") {
+            "Bearer token-0000002" => Verdict::Pass,
+            _ => reply(401, &[], "No."),
+        });
+        *tokens.lock() = vec!["token-0000002", "token-0000001"];
+        assert_eq!(call(&binding, "balance").await.to_text(), "ran balance");
+        assert!(binding.servers()[0].config().secrets().appear_in("token-0000002"));
+
+        let calls = site.log().count("tools/call");
+        tokens.lock().clear();
+        assert!(call(&binding, "balance").await.to_text().starts_with("The call was not"));
+        assert_eq!(site.log().count("tools/call"), calls);
+    }
 }

@@ -1,3 +1,5 @@
+use std::borrow::Cow;
+
 use serde_json::{Map, Value};
 use turn_core::{Capabilities, Head, Item, ModelError, Native, Request, ToolChanges, ToolSpec};
 
@@ -18,6 +20,12 @@ pub(super) trait Codec: Sync {
     /// The keys of each request that the extra body may replace.
     fn options(&self, capabilities: &Capabilities) -> Vec<(&'static str, Value)>;
 
+    /// Where in a request the effort goes.
+    fn effort(&self, effort: &str) -> Placed;
+
+    /// Where the schema for the answer goes, and in what form, if the wire can express it.
+    fn answer_schema(&self, schema: &Value) -> Option<Placed>;
+
     /// Writes all that comes before the first item, and leaves the conversation's list open.
     fn head(&self, settings: &Settings, head: Head<'_>, out: &mut Vec<u8>);
 
@@ -32,6 +40,9 @@ pub(super) trait Codec: Sync {
         None
     }
 }
+
+/// A value, with the keys that lead to it in a request's body.
+pub(super) type Placed = (&'static [&'static str], Value);
 
 /// One wire's half of a [`ToolAppender`](turn_core::ToolAppender).
 pub(super) trait Appending: Sync {
@@ -103,19 +114,21 @@ pub(super) enum Progress {
 
 /// What is the same in all of a model's requests.
 pub(super) struct Settings {
+    codec: &'static dyn Codec,
     /// The wire and the model, as a [`Native`] names them.
     pub(super) origin: String,
     pub(super) capabilities: Capabilities,
     pub(super) options: Map<String, Value>,
     pub(super) known: Known,
     pub(super) appends_tools: bool,
+    pub(super) structures_output: bool,
     sends_cache_key: bool,
 }
 
 impl Settings {
     pub(super) fn new(
         provider: &Provider,
-        codec: &dyn Codec,
+        codec: &'static dyn Codec,
         model: &str,
         host: &str,
     ) -> Result<Self, ProviderError> {
@@ -143,6 +156,7 @@ impl Settings {
             options.insert("cache_control".to_owned(), serde_json::json!({ "type": "ephemeral" }));
         }
         options.extend(extra_body.clone());
+        provider.effort.iter().for_each(|effort| place(&mut options, codec.effort(effort)));
         options.retain(|_, value| !value.is_null());
         let takes_cache_key = match wire {
             Wire::Responses => true,
@@ -153,7 +167,10 @@ impl Settings {
             Some(mode) => mode == ToolChangeMode::Append,
             None => known.has(Fact::AppendsTools(*wire)),
         };
+        let is_known_to = || known.has(Fact::StructuresOutput(*wire)) && !provider.is_self_hosted;
         Ok(Self {
+            codec,
+            structures_output: provider.structured_output.unwrap_or_else(is_known_to),
             origin: format!("{wire}/{model}"),
             capabilities: capabilities.clone(),
             options,
@@ -165,8 +182,11 @@ impl Settings {
 
     /// Opens a request's body with the options and the cache key.
     pub(super) fn open<'a>(&self, head: Head<'_>, out: &'a mut Vec<u8>) -> Object<'a> {
-        let mut body = Object::open(out);
-        for (key, value) in &self.options {
+        let (mut body, mut options) = (Object::open(out), Cow::Borrowed(&self.options));
+        let effort = head.effort.map(|effort| self.codec.effort(effort));
+        let schema = head.answer_schema.and_then(|schema| self.codec.answer_schema(schema));
+        effort.into_iter().chain(schema).for_each(|placed| place(options.to_mut(), placed));
+        for (key, value) in options.iter() {
             // Providers refuse these two in a request that has no tools.
             let about_tools = key == "tool_choice" || key == "parallel_tool_calls";
             if !(about_tools && head.tools.is_empty()) {
@@ -188,5 +208,19 @@ impl Settings {
     /// The data of `native`, if this model gave it.
     pub(super) fn own<'a>(&self, native: &'a Option<Native>) -> Option<&'a Value> {
         native.as_ref().filter(|native| native.origin == self.origin).map(|native| &native.data)
+    }
+}
+
+/// What the extra body has beside it stays, such as `reasoning.summary`.
+fn place(options: &mut Map<String, Value>, (keys, value): Placed) {
+    match keys {
+        [] => {}
+        [key] => _ = options.insert((*key).to_owned(), value),
+        [key, rest @ ..] => {
+            let outer = options.get(*key).and_then(Value::as_object);
+            let mut inner = outer.cloned().unwrap_or_default();
+            place(&mut inner, (rest, value));
+            options.insert((*key).to_owned(), inner.into());
+        }
     }
 }

@@ -58,6 +58,18 @@ impl Endpoint {
         other
     }
 
+    /// The same, with a key that has just been given, and `more` to mask.
+    pub(super) fn with_key(&self, wire: Wire, key: &str, more: &Secrets) -> Self {
+        let mut other = self.clone();
+        other.headers.extend(key_header(wire, key));
+        other.secrets = more.and(&[key].into_iter().collect());
+        other
+    }
+
+    pub(super) fn has_the_headers_of(&self, other: &Self) -> bool {
+        self.headers == other.headers
+    }
+
     /// Whether this is where one of the built-in local providers listens.
     pub(super) fn is_a_local_providers(&self) -> bool {
         is_local(&self.url) && LOCAL_PORTS.iter().any(|(_, port)| self.url.port() == Some(*port))
@@ -177,12 +189,7 @@ fn headers(provider: &Provider) -> Result<HeaderMap, ProviderError> {
         headers.insert("anthropic-version", HeaderValue::from_static("2023-06-01"));
     }
     if let Some(key) = provider.api_key.as_deref().map(str::trim).filter(|key| !key.is_empty()) {
-        let (name, value) = match provider.wire {
-            Wire::Messages => ("x-api-key", key.to_owned()),
-            Wire::Responses | Wire::Chat => ("authorization", format!("Bearer {key}")),
-        };
-        let value = header_value(&value, true).filter(|_| key.is_ascii());
-        headers.insert(name, value.ok_or(ProviderError::Key)?);
+        headers.extend([key_header(provider.wire, key).ok_or(ProviderError::Key)?]);
     }
     for given in &provider.headers {
         let name = HeaderName::try_from(&given.name).map_err(|_| ProviderError::HeaderName)?;
@@ -193,6 +200,14 @@ fn headers(provider: &Provider) -> Result<HeaderMap, ProviderError> {
         headers.insert(&name, value.ok_or_else(|| ProviderError::HeaderValue(name.to_string()))?);
     }
     Ok(headers)
+}
+
+fn key_header(wire: Wire, key: &str) -> Option<(HeaderName, HeaderValue)> {
+    let (name, value) = match wire {
+        Wire::Messages => (HeaderName::from_static("x-api-key"), key.to_owned()),
+        Wire::Responses | Wire::Chat => (header::AUTHORIZATION, format!("Bearer {key}")),
+    };
+    Some((name, header_value(&value, true).filter(|_| key.is_ascii())?))
 }
 
 fn header_value(text: &str, secret: bool) -> Option<HeaderValue> {

@@ -11,6 +11,13 @@ const MODELS: &[(&str, Version, Fact)] = &[
     ("claude-haiku", (5, 5), Fact::AppendsTools(Wire::Messages)),
     ("claude-fable", (5, 0), Fact::AppendsTools(Wire::Messages)),
     ("claude-mythos", (5, 0), Fact::AppendsTools(Wire::Messages)),
+    ("gpt", (4, 1), Fact::StructuresOutput(Wire::Responses)),
+    ("gpt", (4, 1), Fact::StructuresOutput(Wire::Chat)),
+    ("claude-opus", (4, 5), Fact::StructuresOutput(Wire::Messages)),
+    ("claude-sonnet", (4, 5), Fact::StructuresOutput(Wire::Messages)),
+    ("claude-haiku", (4, 5), Fact::StructuresOutput(Wire::Messages)),
+    ("claude-fable", (5, 0), Fact::StructuresOutput(Wire::Messages)),
+    ("claude-mythos", (5, 0), Fact::StructuresOutput(Wire::Messages)),
     ("openai/gpt", (5, 6), Fact::CachesAtBreakpoints),
     ("anthropic/claude", (0, 0), Fact::CachesOnlyIfMarked),
 ];
@@ -32,6 +39,8 @@ pub(super) enum Fact {
     /// It takes changes to the tools in the conversation. A name with its maker in front has no such
     /// row, since a gateway that translates might drop them in silence.
     AppendsTools(Wire),
+    /// It can be held to a schema for its answer, and still call tools before that.
+    StructuresOutput(Wire),
     /// Its cache is read only up to a mark or an earlier request's end, and may lack `instructions`.
     CachesAtBreakpoints,
     /// OpenRouter names Claude so, and caches for it only if it is asked to.

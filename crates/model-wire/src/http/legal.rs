@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 
 use serde_json::{Map, Value, json};
-use turn_core::{Content, Item, Part, Reply, ToolOutput};
+use turn_core::{Attachment, Capabilities, Content, Item, Part, Reply, ToolOutput};
 
 const MAX_NAME: usize = 64;
 const MAX_IMAGE: usize = 5 << 20;
@@ -60,6 +60,33 @@ pub(super) fn user_text(item: &Item) -> Option<&str> {
         Item::User(_) => Some("(empty message)"),
         _ => None,
     }
+}
+
+/// One part of the message that holds a prompt's files.
+pub(super) enum Attached<'a> {
+    Text(String),
+    Image(Image<'a>),
+    Pdf { name: Cow<'a, str>, file: Image<'a> },
+}
+
+/// Each file after its name, or a note if this model cannot be shown it.
+pub(super) fn attached<'a>(
+    attachments: &'a [Attachment],
+    capabilities: &Capabilities,
+) -> impl Iterator<Item = Attached<'a>> {
+    attachments.iter().flat_map(move |attachment| {
+        let Attachment { name, media_type, data } = attachment;
+        let file = Image { media_type, data };
+        let file = match attachment.is_pdf() {
+            _ if !capabilities.takes(attachment) => None,
+            // OpenAI goes by the name's ending.
+            true if name.ends_with(".pdf") => Some(Attached::Pdf { name: name.into(), file }),
+            true => Some(Attached::Pdf { name: format!("{name}.pdf").into(), file }),
+            false => file.is_legal().then_some(Attached::Image(file)),
+        };
+        let remark = if file.is_some() { ":" } else { ", which you cannot see." };
+        [Attached::Text(format!("Attached: {name:?}{remark}"))].into_iter().chain(file)
+    })
 }
 
 /// A reply's parts, without blank text and without reasoning that led to nothing.

@@ -5,9 +5,11 @@
 //! What is `known` and `listed` of the model shapes its requests and gives their price.
 //! Before a Turn, `local_server` may put a model in its place that fits what the server says.
 
+mod answer_schema;
 mod body;
 #[cfg(feature = "chat")]
 mod chat;
+mod chosen;
 mod codec;
 mod draft;
 mod endpoint;

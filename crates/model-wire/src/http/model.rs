@@ -1,7 +1,8 @@
-use std::{fmt, sync::Arc};
+use std::{borrow::Cow, fmt, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
+use tokio::time::timeout;
 use turn_core::{
     Capabilities, Delta, Head, Model, ModelError, ModelErrorKind, Piece, Reply, Request, Secrets,
     ToolAppender, ToolChanges, ToolSpec, async_trait,
@@ -19,6 +20,9 @@ use super::{
     ollama::{self, Ollama},
     stream,
 };
+use crate::Wire;
+
+const KEY_PATIENCE: Duration = Duration::from_secs(30);
 
 /// A model behind HTTP, made by [`Provider::model`]. Clones are cheap and share connections.
 ///
@@ -113,20 +117,36 @@ impl HttpModel {
         if error.kind == ModelErrorKind::ContextOverflow && !window_is_assumed {
             error.message += &format!(" (the window is {context_window} tokens)");
         }
-        failure::present(error, self.0.endpoint.host(), self.0.endpoint.secrets())
+        failure::present(error, self.0.endpoint.host(), &self.secrets())
+    }
+
+    /// The endpoint, with the key as it is now if that rotates.
+    async fn endpoint(&self) -> Result<Cow<'_, Endpoint>, ModelError> {
+        let Inner { endpoint, provider, .. } = &*self.0;
+        let Some(key) = &provider.rotating_key else { return Ok(Cow::Borrowed(endpoint)) };
+        let key = timeout(KEY_PATIENCE, key.get()).await;
+        let key = key.unwrap_or_else(|_| Err(format!("none came within {KEY_PATIENCE:?}")));
+        key.map(|key| Cow::Owned(endpoint.with_key(provider.wire, &key, &self.secrets()))).map_err(
+            |why| {
+                let message = format!("was not asked, as its key could not be had: {why}");
+                let mut error = ModelError::new(ModelErrorKind::Unreachable, message);
+                error.is_lasting = true;
+                error
+            },
+        )
     }
 
     async fn attempt(
         &self,
+        endpoint: &Endpoint,
         request: &Request,
         on_delta: &mut (dyn FnMut(Delta) + Send),
     ) -> Result<Reply, ModelError> {
-        let Inner { codec, settings, endpoint, provider: Provider { idle_timeout, .. }, .. } =
-            &*self.0;
+        let Inner { codec, settings, provider: Provider { idle_timeout, .. }, .. } = &*self.0;
         let with_header =
             self.appending().and_then(|it| it.header(request)).map(|it| endpoint.adding(it));
         let endpoint = with_header.as_ref().unwrap_or(endpoint);
-        let posted = tokio::time::timeout(*idle_timeout, endpoint.post(request)).await;
+        let posted = timeout(*idle_timeout, endpoint.post(request)).await;
         let response = posted.map_err(|_| failure::stalled(*idle_timeout))??;
         let body = Body::new(response, *idle_timeout);
         let draft = Draft::new(&settings.origin, endpoint.secrets(), on_delta);
@@ -140,20 +160,25 @@ impl Model for HttpModel {
         &self.0.name
     }
 
+    fn provider(&self) -> &str {
+        let usual = if self.0.provider.wire == Wire::Messages { "anthropic" } else { "openai" };
+        self.0.provider.name.as_deref().unwrap_or(usual)
+    }
+
     fn capabilities(&self) -> Capabilities {
         self.0.settings.capabilities.clone()
     }
 
     async fn for_turn(&self, input_tokens: usize) -> Result<Option<Arc<dyn Model>>, ModelError> {
-        let Inner { name, endpoint, server: known, .. } = &*self.0;
+        let Inner { name, server: known, .. } = &*self.0;
         if matches!(*known.lock(), LocalServer::Other) {
             return Ok(None);
         }
-        let server =
-            match LocalServer::ask(endpoint, name).await.map_err(|error| self.present(error))? {
-                LocalServer::Undecided => *known.lock(),
-                server => server,
-            };
+        let asking = async { LocalServer::ask(&*self.endpoint().await?, name).await };
+        let server = match asking.await.map_err(|error| self.present(error))? {
+            LocalServer::Undecided => *known.lock(),
+            server => server,
+        };
         *known.lock() = server;
         Ok(self.served_by(server, input_tokens).map(|model| Arc::new(model) as _))
     }
@@ -162,8 +187,17 @@ impl Model for HttpModel {
         self.0.provider.chosen()
     }
 
+    fn with_settings(&self, settings: &Map<String, Value>) -> Option<Arc<dyn Model>> {
+        Some(Arc::new(self.0.provider.having(settings)?.model(&self.0.name).ok()?))
+    }
+
+    fn takes_answer_schema(&self, schema: &Value) -> bool {
+        self.0.settings.structures_output && self.0.codec.answer_schema(schema).is_some()
+    }
+
     fn secrets(&self) -> Secrets {
-        self.0.endpoint.secrets().clone()
+        let rotating = self.0.provider.rotating_key.iter().map(|key| key.secrets());
+        rotating.fold(self.0.endpoint.secrets().clone(), |all, more| all.and(&more))
     }
 
     fn encode(&self, piece: Piece<'_>, out: &mut Vec<u8>) {
@@ -184,7 +218,23 @@ impl Model for HttpModel {
         request: &Request,
         on_delta: &mut (dyn FnMut(Delta) + Send),
     ) -> Result<Reply, ModelError> {
-        self.attempt(request, on_delta).await.map_err(|error| self.present(error))
+        let mut endpoint = self.endpoint().await.map_err(|error| self.present(error))?;
+        let mut may_try_a_newer_key = self.0.provider.rotating_key.is_some();
+        loop {
+            let error = match self.attempt(&endpoint, request, on_delta).await {
+                Ok(reply) => return Ok(reply),
+                Err(error) => error,
+            };
+            if error.kind == ModelErrorKind::Unauthorized
+                && std::mem::take(&mut may_try_a_newer_key)
+                && let Ok(newer) = self.endpoint().await
+                && !newer.has_the_headers_of(&endpoint)
+            {
+                endpoint = newer;
+            } else {
+                return Err(self.present(error));
+            }
+        }
     }
 }
 

@@ -2,7 +2,7 @@ use std::{fmt, time::Duration};
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use turn_core::Capabilities;
+use turn_core::{Capabilities, RotatingKey};
 use url::Url;
 
 use super::{HttpModel, ProviderError, endpoint, listed::Listed};
@@ -17,10 +17,12 @@ pub(super) const LOCAL_PORTS: [(&str, u16); 3] =
 #[derive(Clone)]
 #[must_use]
 pub struct Provider {
+    pub(super) name: Option<String>,
     pub(super) wire: Wire,
     pub(super) base_url: String,
     env_key: Option<&'static str>,
     pub(super) api_key: Option<String>,
+    pub(super) rotating_key: Option<RotatingKey>,
     pub(super) headers: Vec<Header>,
     pub(super) query: Vec<(String, String)>,
     pub(super) extra_body: Map<String, Value>,
@@ -28,6 +30,9 @@ pub struct Provider {
     pub(super) capabilities: Capabilities,
     /// There is none if the model's name decides.
     pub(super) tool_changes: Option<ToolChangeMode>,
+    /// The same goes for this.
+    pub(super) structured_output: Option<bool>,
+    pub(super) effort: Option<String>,
     /// Whether it is known to be a server that people run themselves, whatever its address.
     pub(super) is_self_hosted: bool,
 }
@@ -39,16 +44,20 @@ impl Provider {
     /// A provider that speaks `wire` under `base_url`, such as `http://127.0.0.1:8080/v1`.
     pub fn new(wire: Wire, base_url: impl Into<String>) -> Self {
         Self {
+            name: None,
             wire,
             base_url: base_url.into(),
             env_key: None,
             api_key: None,
+            rotating_key: None,
             headers: Vec::new(),
             query: Vec::new(),
             extra_body: Map::new(),
             idle_timeout: Duration::from_secs(300),
             capabilities: capabilities_of(wire),
             tool_changes: None,
+            structured_output: None,
+            effort: None,
             is_self_hosted: false,
         }
     }
@@ -61,7 +70,7 @@ impl Provider {
             _ => {
                 let (_, port) = LOCAL_PORTS.iter().find(|(local, _)| *local == name)?;
                 let base_url = format!("http://127.0.0.1:{port}/v1");
-                Self { is_self_hosted: true, ..Self::new(Wire::Chat, base_url) }
+                Self { is_self_hosted: true, ..Self::new(Wire::Chat, base_url) }.named(name)
             }
         })
     }
@@ -116,7 +125,31 @@ impl Provider {
 
     /// Sets the key. White space around it is dropped, and an empty key is not sent.
     pub fn api_key(self, key: impl Into<String>) -> Self {
-        Self { api_key: Some(key.into()), ..self }
+        Self { api_key: Some(key.into()), rotating_key: None, ..self }
+    }
+
+    /// Sets a key that is asked for at each attempt. After a 401, the request is sent once more if
+    /// there is a newer one.
+    pub fn rotating_key(self, key: RotatingKey) -> Self {
+        Self { api_key: None, rotating_key: Some(key), ..self }
+    }
+
+    /// Sets what [`Model::provider`](turn_core::Model::provider) gives. The default is `anthropic` on
+    /// Messages, and else `openai`.
+    pub fn named(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
+    /// Sets how hard its models think, unless a turn says otherwise: `low`, `medium`, `high`, or what
+    /// else they take.
+    pub fn effort(self, effort: impl Into<String>) -> Self {
+        Self { effort: Some(effort.into()), ..self }
+    }
+
+    /// Says whether it can hold an answer to a schema. By default that goes by the model's name, and
+    /// the others give a typed answer through a tool.
+    pub fn structured_output(self, has_it: bool) -> Self {
+        Self { structured_output: Some(has_it), ..self }
     }
 
     /// Sets a header on every request, in place of any other of that name.
@@ -205,28 +238,11 @@ impl Provider {
     pub(super) fn learn(&mut self, window: usize, sees_images: Option<bool>) {
         let it = &mut self.capabilities;
         (it.context_window, it.window_is_assumed) = (window, false);
-        it.images &= sees_images.unwrap_or(true);
+        (it.images, it.pdfs) = (it.images && sees_images.unwrap_or(true), false);
         // vLLM refuses a request whose prompt and limit together pass the window.
         if it.max_output_tokens == Capabilities::default().max_output_tokens {
             it.max_output_tokens = it.max_output_tokens.min(window / 4);
         }
-    }
-
-    /// What the embedder has set that shapes a request. A default is ours, and may change.
-    pub(super) fn chosen(&self) -> Map<String, Value> {
-        let shaping = |it: &Capabilities| -> [(_, Value); 3] {
-            [
-                ("images", it.images.into()),
-                ("max_output_tokens", it.max_output_tokens.into()),
-                ("parallel_calls", it.parallel_calls.into()),
-            ]
-        };
-        let defaults = shaping(&capabilities_of(self.wire));
-        let changed = shaping(&self.capabilities).into_iter().filter(|it| !defaults.contains(it));
-        let appends =
-            self.tool_changes.map(|it| ("appends_tools", (it == ToolChangeMode::Append).into()));
-        let all = changed.chain([("wire", self.wire.to_string().into())]).chain(appends);
-        all.map(|(key, value)| (key.to_owned(), value)).chain(self.extra_body.clone()).collect()
     }
 }
 
@@ -236,7 +252,7 @@ impl fmt::Debug for Provider {
         f.debug_struct("Provider")
             .field("wire", &self.wire)
             .field("host", &url.as_ref().map(endpoint::host))
-            .field("has_key", &self.api_key.is_some())
+            .field("has_key", &(self.api_key.is_some() || self.rotating_key.is_some()))
             .finish_non_exhaustive()
     }
 }
@@ -258,7 +274,7 @@ pub(super) struct Header {
     pub(super) secret: bool,
 }
 
-fn capabilities_of(wire: Wire) -> Capabilities {
+pub(super) fn capabilities_of(wire: Wire) -> Capabilities {
     let mut capabilities = Capabilities::default();
     capabilities.max_tools = (wire == Wire::Chat).then_some(128);
     capabilities.prefers_patches = wire == Wire::Responses;

@@ -1,6 +1,8 @@
+use std::future::ready;
+
 use model_wire::{Provider, Wire};
 use serde_json::json;
-use turn_core::Model;
+use turn_core::{Model, RotatingKey};
 
 use crate::{
     events::{block, block_delta, call, say, sse, stop, text},
@@ -87,4 +89,35 @@ async fn a_redirect_to_another_origin_is_not_followed() {
     let outcome = ask(&Server::start([answer]).await.model(Wire::Messages)).await;
     assert!(elsewhere.seen().is_empty());
     assert!(outcome.message().starts_with(&format!("redirects to {};", elsewhere.url)));
+}
+
+/// Gives these keys in turn, and fails after the last.
+fn rotating<const N: usize>(keys: [&'static str; N]) -> RotatingKey {
+    let keys = parking_lot::Mutex::new(keys.into_iter());
+    RotatingKey::new(move || {
+        ready(keys.lock().next().map(str::to_owned).ok_or("the vault is shut"))
+    })
+}
+
+#[tokio::test]
+async fn a_rotating_key_is_asked_for_at_each_attempt_and_once_more_after_a_401() {
+    let [old, new, newer] = ["token-0000001", "token-0000002", "token-0000003"];
+    for wire in WIRES {
+        let refusal =
+            || Answer::new(401, json!({ "error": { "message": format!("bad {newer}") } }));
+        let echo = || Answer::stream(say(wire, &[old, " ", new]));
+        let server = Server::start([refusal(), echo(), refusal()]).await;
+        let key = rotating([old, new, newer, newer]);
+        let model = server.provider(wire).rotating_key(key).model("m").unwrap();
+
+        assert_eq!(ask(&model).await.text, "[redacted] [redacted]");
+        assert!(ask(&model).await.message().ends_with("bad [redacted]"));
+        let shut = ask(&model).await.result.unwrap_err();
+        assert!(shut.is_retryable() && shut.message.ends_with("the vault is shut"), "{shut}");
+
+        let sent = server.seen().into_iter().map(|it| {
+            it.headers.get("x-api-key").unwrap_or_else(|| &it.headers["authorization"]).clone()
+        });
+        assert_eq!(sent.map(|it| it.replace("Bearer ", "")).collect::<Vec<_>>(), [old, new, newer]);
+    }
 }

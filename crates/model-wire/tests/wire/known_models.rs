@@ -173,7 +173,8 @@ fn the_system_prompt_and_its_mark_go_where_the_provider_caches_them() {
         (Wire::Chat, "http://notopenrouter.ai/v1", "m"),
     ];
     let shown = shown.map(|(wire, url, name)| {
-        let head = Head { system: "Be brief.", tools: &[], cache_key: Some("key") };
+        let head =
+            Head { system: "Be brief.", tools: &[], cache_key: Some("key"), ..Head::default() };
         let request = Request::encode(&at(wire, url, name), head, &[Item::User("Hi".into())]);
         let mut body: Value = serde_json::from_slice(&request.to_vec()).unwrap();
         body.as_object_mut().unwrap().retain(|key, _| !key.starts_with("st") && key != "include");

@@ -85,7 +85,8 @@ async fn ollama_is_spoken_to_in_its_own_way_whatever_the_wire() {
         let results = vec![ToolResult { call_id: "c1".into(), output }];
         let items = [Item::User("Hi".into()), Item::Reply(reply), Item::Results(results)];
         let tools = [ToolSpec::new("f", "Looks.", json!({ "type": "object" }))];
-        let head = Head { system: "Be brief.", tools: &tools, cache_key: Some("key") };
+        let head =
+            Head { system: "Be brief.", tools: &tools, cache_key: Some("key"), ..Head::default() };
         insta::allow_duplicates! { insta::assert_snapshot!("ollama", format!("{:#}", body(&*model, head, &items))); }
     }
 }

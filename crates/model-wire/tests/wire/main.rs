@@ -15,3 +15,4 @@ mod replies;
 mod requests;
 mod scripted;
 mod server;
+mod settings;

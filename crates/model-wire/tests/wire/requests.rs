@@ -45,7 +45,12 @@ async fn received(wire: Wire) -> Item {
 #[tokio::test]
 async fn a_reply_goes_back_with_all_that_its_provider_wants() {
     for wire in WIRES {
-        let head = Head { system: "Be brief.", tools: &tools()[..1], cache_key: Some("session") };
+        let head = Head {
+            system: "Be brief.",
+            tools: &tools()[..1],
+            cache_key: Some("session"),
+            ..Head::default()
+        };
         let items = [
             Item::World("It is Monday.".into()),
             Item::User("Hi".into()),

@@ -51,7 +51,7 @@ async fn a_request_is_read_back_from_its_bytes() {
         Item::Results(results("new")),
         Item::World("Tuesday".into()),
     ];
-    let head = Head { system: "Be brief.", tools: &tools, cache_key: None };
+    let head = Head { system: "Be brief.", tools: &tools, ..Head::default() };
     let request = Request::encode(&model, head, &items);
     assert_eq!(model.send(&request, &mut drop).await, Ok(Reply::text("Be brief.")));
 

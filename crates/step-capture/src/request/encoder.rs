@@ -1,5 +1,6 @@
 use std::{fmt, sync::Arc};
 
+use serde_json::Value;
 use turn_core::{Bytes, Head, Item, Model, Piece, Request, ToolChanges, ToolSpec};
 
 use super::{StepRequest, chunks::Chunks, defined::Defined};
@@ -13,6 +14,8 @@ pub struct RequestEncoder {
     model: Arc<dyn Model>,
     system: String,
     cache_key: Option<String>,
+    effort: Option<String>,
+    answer_schema: Option<Value>,
     appends_tools: bool,
     /// The last head and tail, each with the tools that it was made for.
     head: Option<(Tools, Bytes)>,
@@ -29,8 +32,28 @@ impl RequestEncoder {
     pub fn new(model: Arc<dyn Model>, system: &str, cache_key: Option<&str>) -> Self {
         let (system, cache_key) = (system.to_owned(), cache_key.map(str::to_owned));
         let appends_tools = model.tool_appender().is_some();
-        let (head, tail, items, offered, defined) = Default::default();
-        Self { model, system, cache_key, appends_tools, head, tail, items, offered, defined }
+        let (effort, answer_schema, head, tail, items, offered, defined) = Default::default();
+        Self {
+            model,
+            system,
+            cache_key,
+            effort,
+            answer_schema,
+            appends_tools,
+            head,
+            tail,
+            items,
+            offered,
+            defined,
+        }
+    }
+
+    /// Sets what a turn puts into the [`Head`]. The history stays as it is encoded.
+    pub fn ask_for(&mut self, effort: Option<&str>, answer_schema: Option<&Value>) {
+        if (effort, answer_schema) != (self.effort.as_deref(), self.answer_schema.as_ref()) {
+            (self.effort, self.answer_schema) = (effort.map(str::to_owned), answer_schema.cloned());
+            self.head = None;
+        }
     }
 
     /// Empties the history, so that a rewritten one can be pushed. From now on, changes to the tools
@@ -80,7 +103,13 @@ impl RequestEncoder {
     /// What comes before the history, in a request that offers `tools`.
     pub fn head(&mut self, tools: &Tools) -> Bytes {
         let tools = self.defined.as_ref().map_or(tools, |defined| &defined.first);
-        let head = Head { system: &self.system, tools, cache_key: self.cache_key.as_deref() };
+        let head = Head {
+            system: &self.system,
+            tools,
+            cache_key: self.cache_key.as_deref(),
+            effort: self.effort.as_deref(),
+            answer_schema: self.answer_schema.as_ref(),
+        };
         let appender = self.model.tool_appender().filter(|_| self.appends_tools);
         kept_or(&mut self.head, tools, |out| match appender {
             Some(appender) => appender.head(head, out),
@@ -117,7 +146,7 @@ impl RequestEncoder {
         self.offer(step.tools());
         let tail = self.tail(step.tools());
         let bytes = self.closed_with(step.tools(), tail);
-        StepRequest { step: step.clone(), model: self.model.clone(), bytes }
+        StepRequest { step: step.clone(), held: None, model: self.model.clone(), bytes }
     }
 
     fn closed_with(&mut self, tools: &Tools, tail: Bytes) -> Request {

@@ -4,12 +4,18 @@ mod chunks;
 mod defined;
 mod encoder;
 mod sampled;
+mod taken_up;
 
 use std::{fmt, sync::Arc};
 
 use turn_core::{Delta, Model, ModelError, Request};
 
-pub use self::{encoder::RequestEncoder, sampled::Sampled};
+use self::taken_up::Held;
+pub use self::{
+    encoder::RequestEncoder,
+    sampled::Sampled,
+    taken_up::{Earlier, TakenUp},
+};
 use crate::Step;
 
 /// The bytes that show a model one Step, made by [`Step::request`].
@@ -18,6 +24,7 @@ use crate::Step;
 #[must_use]
 pub struct StepRequest {
     step: Step,
+    held: Option<Arc<Held>>,
     model: Arc<dyn Model>,
     bytes: Request,
 }
@@ -34,7 +41,7 @@ impl StepRequest {
         on_delta: &mut (dyn FnMut(Delta) + Send),
     ) -> Result<Sampled, ModelError> {
         let reply = self.model.send(&self.bytes, on_delta).await?;
-        Ok(Sampled { step: self.step.clone(), reply })
+        Ok(Sampled { step: self.step.clone(), held: self.held.clone(), reply })
     }
 }
 

@@ -1,6 +1,9 @@
+use std::sync::Arc;
+
 use tool_router::CallObserver;
 use turn_core::{CallScope, CapturedAt, Part, Progress, Reply, Secrets, ToolResult, Turn};
 
+use super::Held;
 use crate::{Step, tools::Searcher};
 
 /// A model's reply, together with the Step that the model saw.
@@ -26,7 +29,7 @@ use crate::{Step, tools::Searcher};
 ///
 /// ```compile_fail,E0451
 /// async fn act(sampled: step_capture::Sampled, newer: step_capture::Step) {
-///     step_capture::Sampled { step: newer, reply: sampled.reply().clone() }.run(&(), |_, _| {}).await;
+///     step_capture::Sampled { step: newer, held: None, reply: sampled.reply().clone() }.run(&(), |_, _| {}).await;
 /// }
 /// ```
 ///
@@ -51,6 +54,8 @@ use crate::{Step, tools::Searcher};
 #[must_use]
 pub struct Sampled {
     pub(super) step: Step,
+    /// There is one if the model saw an earlier process's Step.
+    pub(super) held: Option<Arc<Held>>,
     pub(super) reply: Reply,
 }
 
@@ -85,8 +90,12 @@ impl Sampled {
         let marks =
             environments.map(|it| (it.name().to_owned(), it.changes().map_or(0, |it| it.mark)));
         let marks = marks.collect();
+        let (router, time) = match self.held.as_deref() {
+            Some(Held { router, captured_at }) => (router, *captured_at),
+            None => (&self.step.frozen().toolset.router, self.step.frozen().time),
+        };
         let mut extensions = self.step.extensions().clone();
-        extensions.insert(CapturedAt { time: self.step.frozen().time, marks });
+        extensions.insert(CapturedAt { time, marks });
         let scope = CallScope::new(self.step.turn().clone())
             .with_extensions(extensions)
             .on_progress(on_progress);
@@ -95,7 +104,6 @@ impl Sampled {
                 self.reply.calls().filter(|call| self.step.world().tool(&call.name).is_some());
             offered.for_each(|call| searcher.note_call(&call.name));
         }
-        let router = &self.step.frozen().toolset.router;
         let results = router.run(self.reply.calls(), &scope, observer).await;
         (results, scope.successor().await)
     }

@@ -5,10 +5,10 @@ mod selection;
 mod tool_search;
 mod wait_for;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use mcp_runtime::{Binding, Server};
-use tool_router::{Dropped, Router, Tool};
+use tool_router::{Contracts, Dropped, Router, Tool};
 use turn_core::{Extensions, Secrets, Turn};
 
 use self::searchable::Searchable;
@@ -29,6 +29,7 @@ pub(crate) struct Toolset {
     pub(crate) extensions: Extensions,
     catalog: Catalog,
     searchable: Arc<Searchable>,
+    contracts: OnceLock<Arc<Contracts>>,
 }
 
 /// The tools that may change between Steps.
@@ -53,7 +54,8 @@ impl Toolset {
         extensions.insert(secrets.clone());
         extensions
             .insert(Searcher { searchable: searchable.clone(), found: capturer.found.clone() });
-        Self { router, deferred, recommended, secrets, extensions, catalog, searchable }
+        let contracts = OnceLock::new();
+        Self { router, deferred, recommended, secrets, extensions, catalog, searchable, contracts }
     }
 
     /// Whether another Step can share it.
@@ -61,6 +63,14 @@ impl Toolset {
         self.catalog.same_as(catalog)
             && !found.has_news()
             && (!query.is_new || self.deferred.is_empty())
+    }
+
+    pub(crate) fn contracts(&self) -> &Arc<Contracts> {
+        self.contracts.get_or_init(|| self.router.contracts().into())
+    }
+
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.router.tools().iter().chain(self.deferred.iter()).any(|tool| tool.name() == name)
     }
 
     pub(crate) fn dropped(&self) -> impl Iterator<Item = &Dropped> {

@@ -52,16 +52,19 @@ impl Selection {
         turn: &Turn,
         catalog: &Catalog,
         query: &Query,
+        of_the_loop: Option<&Tool>,
     ) -> Self {
         let own = capturer.sources.own_tools(turn);
         let (mut offered, mut rest) =
             if own.len() > MOST_PINNED { (Vec::new(), own) } else { (own, Vec::new()) };
-        rest.extend(catalog.tools().cloned());
+        offered.extend(of_the_loop.cloned());
+        rest.extend(catalog.tools().filter(|tool| turn.offers(tool.name())).cloned());
         let searchable = Arc::new(Searchable::new(rest, &capturer.sources.indexes));
 
         let mut memory = Memory::clone(&capturer.memory);
         memory.offers_waiting |= may_have_to_wait(turn, &catalog.binding);
-        offered.extend(memory.offers_waiting.then(|| wait_for(capturer.sources.runtimes.clone())));
+        let waits = memory.offers_waiting && turn.offers("wait_for");
+        offered.extend(waits.then(|| wait_for(capturer.sources.runtimes.clone())));
         let room = Room::beside(offered.len() + 1, turn.capabilities());
         let defers = capturer.sources.tool_search && !room.holds_whole(&searchable);
         let next = LastSearchable { specs: searchable.specs().clone(), was_deferred: defers };
@@ -84,7 +87,9 @@ impl Selection {
             offered.extend_from_slice(searchable.tools());
         }
         memory.offers_search |= defers;
-        offered.extend(memory.offers_search.then(tool_search));
+        offered.extend(
+            (defers || memory.offers_search && turn.offers("tool_search")).then(tool_search),
+        );
         if memory != *capturer.memory {
             capturer.memory = Arc::new(memory);
         }

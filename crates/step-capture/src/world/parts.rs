@@ -92,6 +92,15 @@ impl Parts {
             let troubles = troubles.chain(server.warnings().iter().map(String::as_str));
             warnings.extend(troubles.map(|it| format!("MCP server `{}`: {it}", server.name())));
         }
+        warnings.extend(self.binding.hidden_servers().map(|name| {
+            format!(
+                "MCP server `{name}`: two runtimes have one of that name, and the later is used"
+            )
+        }));
+        let named = self.turn.only_tools().into_iter().flatten();
+        warnings.extend(named.filter(|name| !toolset.has(name)).map(|name| {
+            format!("tool `{name}` is among this turn's, but there is none of that name")
+        }));
         let dropped = toolset.dropped();
         warnings.extend(dropped.map(|it| format!("tool `{}` is left out: {}", it.name, it.reason)));
         warnings.iter_mut().for_each(|warning| toolset.secrets.redact(warning));

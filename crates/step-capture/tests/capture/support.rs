@@ -59,7 +59,7 @@ impl Repository {
     }
 
     pub(crate) async fn capture_for(&mut self, input: &str) -> Step {
-        let turn = Turn::builder().environment(self.folder.clone()).build();
+        let turn = Turn::builder().environment(self.folder.clone()).operator_input(true).build();
         self.capturer.steps(&Secrets::default()).capture(&turn, &[input.to_owned()]).await.unwrap()
     }
 

@@ -29,8 +29,8 @@ const LENIENT: GeneralPurpose = GeneralPurpose::new(
     GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
 );
 
-struct Image {
-    bytes: Vec<u8>,
+pub(crate) struct Image {
+    pub(crate) bytes: Vec<u8>,
     /// What the model should know of how it was changed.
     note: Option<String>,
 }
@@ -71,25 +71,24 @@ fn fit(data: &str) -> Result<Vec<Content>, String> {
     let data =
         data.strip_prefix("data:").and_then(|it| it.split_once(',')).map_or(&*data, |it| it.1);
     let bytes = LENIENT.decode(data).map_err(|_| "its data is not base64")?;
-    type_of(&bytes)?;
+    let (media_type, Image { bytes, note }) = fit_bytes(bytes)?;
+    let (media_type, data) = (media_type.into(), BASE64_STANDARD.encode(bytes).into());
+    Ok(note.map(Content::text).into_iter().chain([Content::Image { media_type, data }]).collect())
+}
 
+pub(crate) fn fit_bytes(bytes: Vec<u8>) -> Result<(&'static str, Image), String> {
+    type_of(&bytes)?;
     let image = Image { bytes, note: None };
     #[cfg(feature = "images")]
     let image = pixels::fit(image.bytes)?;
     if image.bytes.len() > MAX_SENT_BYTES {
         return Err("it is over 5 MiB in base64".to_owned());
     }
-    let (media_type, data) = (type_of(&image.bytes)?.into(), BASE64_STANDARD.encode(image.bytes));
-    Ok(image
-        .note
-        .map(Content::text)
-        .into_iter()
-        .chain([Content::Image { media_type, data: data.into() }])
-        .collect())
+    Ok((type_of(&image.bytes)?, image))
 }
 
 /// Its label counts for nothing, since a provider rejects one that the bytes contradict.
-fn type_of(bytes: &[u8]) -> Result<&'static str, &'static str> {
+pub(crate) fn type_of(bytes: &[u8]) -> Result<&'static str, &'static str> {
     let found = TYPES.iter().find(|(_, signature)| bytes.starts_with(signature));
     found.map(|(name, _)| *name).ok_or("it is not a PNG, JPEG, GIF or WebP")
 }

@@ -81,7 +81,11 @@ impl Schema {
     }
 
     pub(crate) fn into_wire(self) -> Result<Value, Flaw> {
-        flatten::flatten(inline::inline(self)).map(Value::Object).ok_or(Flaw::NotAnObject)
+        flatten::flatten(self.inlined()).map(Value::Object).ok_or(Flaw::NotAnObject)
+    }
+
+    pub(crate) fn inlined(self) -> Value {
+        inline::inline(self)
     }
 }
 

@@ -82,10 +82,13 @@ impl FileJournal {
         self.set_aside = Some(path);
         self.file.set_len(self.end.byte)?;
         // The records that are lost may have said that these calls started.
-        let step = state.step.filter(|step| !step.is_summary);
-        let calls = step.into_iter().flat_map(|step| step.calls);
-        for unstarted in calls.filter(|it| it.at.is_none() && it.output.is_none()) {
-            let record = Record::Call { id: unstarted.call.id, arguments: None, at: now() };
+        let calls = state.calls().iter().map(|it| (it.call.id.clone(), it.output.is_none()));
+        let unstarted = calls.filter(|(id, is_open)| *is_open && !state.open.is_unknown(id));
+        let starts = unstarted.map(|(id, _)| Record::Call { id, arguments: None, at: now() });
+        // They may have held whole Steps too, which a continued turn would do again.
+        let error = Some("its last records were lost".to_owned());
+        let end = state.open_terms().map(|_| Record::TurnEnded { error, at: now() });
+        for record in starts.chain(end) {
             self.end = self.end.encode(&record, &mut self.line)?;
             (&*self.file).write_all(&self.line)?;
         }

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use turn_core::Request;
+use turn_core::{Bytes, Request};
 
 use super::StepRecord;
 use crate::state::History;
@@ -75,6 +75,17 @@ impl Images {
         }
         whole.push(&rest[start..]);
         Some(whole)
+    }
+
+    /// The same with no copy, for a `rest` that they are known to fit.
+    pub(super) fn share_with(&self, rest: &Bytes) -> Request {
+        let (mut chunks, mut start) = (Vec::new(), 0);
+        for (offset, image) in &self.0 {
+            let image = Bytes::from_owner(Arc::<[u8]>::from(image.clone()));
+            chunks.extend([rest.slice(start..*offset), image]);
+            start = *offset;
+        }
+        chunks.into_iter().chain([rest.slice(start..)]).collect()
     }
 
     /// A resume leaves out the images that no later request can hold.

@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::{JournalError, Record};
 
-const FORMAT: u64 = 3;
+const FORMAT: u64 = 4;
 const LONGEST_LINE: u64 = 1 << 30;
 
 /// JSON that a provider sent has at most 128 levels, and a record adds a few around it.

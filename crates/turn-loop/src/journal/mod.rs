@@ -22,8 +22,9 @@ pub(crate) use self::{
     writer::Writer,
 };
 pub use crate::{
-    record::{Record, StepRecord, Suspect},
+    record::{Decisions, Fork, HookPoint, Question, Record, Ruled, StepRecord, Suspect},
     state::{CacheMiss, CallSummary, StepSummary, TurnSummary},
+    terms::{ModelTerms, Terms},
 };
 
 /// Where a session's [`Record`]s are kept. They serialise with `serde`.
@@ -49,9 +50,30 @@ pub trait Journal: Send + 'static {
     /// [`TakenOver`](JournalError::TakenOver), nothing more comes.
     async fn append(&mut self, record: &Record) -> Result<(), JournalError>;
 
-    /// Makes all records so far outlast the machine. It is called at the end of each turn.
+    /// Makes all records so far outlast the machine. It is called when a turn ends or pauses, and
+    /// before a call of a continued turn that waited.
     async fn sync(&mut self) -> Result<(), JournalError> {
         Ok(())
+    }
+}
+
+#[async_trait]
+#[deny(clippy::missing_trait_methods)]
+impl<J: Journal + ?Sized> Journal for Box<J> {
+    async fn load(&mut self) -> Result<Vec<Record>, JournalError> {
+        J::load(self).await
+    }
+
+    async fn load_lazily(&mut self) -> Result<Box<dyn Records>, JournalError> {
+        J::load_lazily(self).await
+    }
+
+    async fn append(&mut self, record: &Record) -> Result<(), JournalError> {
+        J::append(self, record).await
+    }
+
+    async fn sync(&mut self) -> Result<(), JournalError> {
+        J::sync(self).await
     }
 }
 
@@ -135,6 +157,17 @@ pub enum JournalError {
     /// A Step's request cannot be rebuilt to the bytes that were sent.
     #[error("request {0} does not match the digest that was recorded when it was sent")]
     Mismatch(u64),
+    /// A fork was asked for more turns than there are.
+    #[error("there is no turn {turn}: the session has {turns}")]
+    NoSuchTurn {
+        /// The number that was asked for.
+        turn: usize,
+        /// How many there are.
+        turns: usize,
+    },
+    /// A fork was given a journal that holds a session already.
+    #[error("the journal for the fork is not empty")]
+    NotEmpty,
     /// There is no Step of that number.
     #[error("there is no step {step}: the session has {steps}")]
     NoSuchStep {

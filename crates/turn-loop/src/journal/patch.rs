@@ -135,8 +135,11 @@ impl Rebuilder {
         &self.rest
     }
 
-    pub(super) fn into_rest(self) -> Vec<u8> {
-        self.rest
+    /// The last request without its images, and with them if that is `wanted`.
+    pub(super) fn into_last(self, wanted: bool) -> (Bytes, Option<Request>) {
+        let rest = Bytes::from(self.rest);
+        let whole = wanted.then(|| self.images.share_with(&rest));
+        (rest, whole)
     }
 }
 

@@ -1,11 +1,12 @@
-use std::{fs::File, io::BufReader, path::Path};
+use std::{collections::HashMap, fs::File, io::BufReader, path::Path, sync::Arc};
 
 use step_capture::World;
 
 use super::{
-    Difference, JournalError, Rebuilder, Record, StepRecord, TurnSummary, compare, lines::Lines,
+    Difference, Fork, Journal, JournalError, Rebuilder, Record, StepRecord, Terms, TurnSummary,
+    compare, lines::Lines,
 };
-use crate::state::State;
+use crate::{OpenApproval, state::State};
 
 /// A session's records, to look into. It needs no model, server, config or workspace.
 ///
@@ -57,7 +58,62 @@ impl Recording {
             }
             turns.extend(state.turn.clone().map(|turn| TurnSummary { steps, ..turn }));
         }
+        turns.last_mut().into_iter().for_each(|turn| turn.approvals = state.approvals());
         turns
+    }
+
+    /// What the last turn waits for, if it was paused or killed.
+    pub fn approvals(&self) -> Vec<OpenApproval> {
+        State::from_iter(&self.0).approvals()
+    }
+
+    /// What the last turn began with, if it can be continued.
+    pub fn terms(&self) -> Option<Arc<Terms>> {
+        State::from_iter(&self.0).open_terms().cloned()
+    }
+
+    /// The session of each agent that ran as a tool, with the id of its call.
+    pub fn children(&self) -> Vec<(String, Self)> {
+        let (mut children, mut places) = (Vec::<(String, Self)>::new(), HashMap::new());
+        for record in &self.0 {
+            let Record::Child { id, record } = record else { continue };
+            // After a compaction, a call may have an earlier one's id.
+            if matches!(**record, Record::Session { .. }) {
+                places.insert(id, children.len());
+                children.push((id.clone(), Self::default()));
+            }
+            places.get(id).into_iter().for_each(|&it| children[it].1.0.push(Record::clone(record)));
+        }
+        children
+    }
+
+    /// Writes the first `turns`, or all, into an empty `journal`, as a new session with this `id`.
+    /// Build a session on that journal to go on from there. It shares the provider's cache with the
+    /// original, but cannot continue an unfinished turn of it, so no approved call runs in both.
+    pub async fn fork(
+        &self,
+        turns: Option<usize>,
+        id: impl Into<String>,
+        mut journal: impl Journal,
+    ) -> Result<(), JournalError> {
+        let mut parts = self.0.chunk_by(|_, next| !matches!(next, Record::Turn { .. }));
+        let mut start = parts.next().unwrap_or_default().to_vec();
+        let all = parts.clone().count();
+        let turns = turns.unwrap_or(all);
+        if turns > all {
+            return Err(JournalError::NoSuchTurn { turn: turns, turns: all });
+        } else if journal.load_lazily().await?.read().next().is_some() {
+            return Err(JournalError::NotEmpty);
+        }
+        if let Some(Record::Session { id: own, fork, .. }) = start.first_mut() {
+            let original = std::mem::replace(own, id.into());
+            let origin = fork.take().map_or(original, |it| it.origin);
+            *fork = Some(Fork { origin, turns: turns as u64 });
+        }
+        for record in start.iter().chain(parts.take(turns).flatten()) {
+            journal.append(record).await?;
+        }
+        journal.sync().await
     }
 
     /// The exact bytes that were sent for a Step, checked against the digest taken then.
@@ -65,9 +121,12 @@ impl Recording {
         Ok(rebuild(self.up_to(step)?)?.to_vec())
     }
 
-    /// Rebuilds every request and checks it against its digest. Gives how many there are.
+    /// Rebuilds every request and checks it against its digest, those of its [children](Self::children)
+    /// too. Gives how many there are.
     pub fn verify(&self) -> Result<usize, JournalError> {
-        rebuild(&self.0).map(|_| steps(&self.0).count())
+        rebuild(&self.0)?;
+        let of_children: Result<usize, _> = self.children().iter().map(|it| it.1.verify()).sum();
+        Ok(steps(&self.0).count() + of_children?)
     }
 
     /// The sections and tools of a Step.

@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use turn_core::{Bytes, Content, Item, ToolResult};
+use turn_core::{Bytes, Content, Item, Request, ToolResult};
 
 use super::{JournalError, Rebuilder, Record, Records};
 use crate::state::State;
@@ -13,6 +13,8 @@ pub(crate) struct LastRequests {
     pub(crate) sent: Bytes,
     /// The last that got a reply, or a later one that starts as it did.
     pub(crate) answered: Bytes,
+    /// The last with its images, if it is owed a reply.
+    pub(crate) unanswered: Option<Request>,
 }
 
 /// The state after these records.
@@ -41,27 +43,36 @@ pub(crate) fn resume(records: &dyn Records) -> Result<(State, LastRequests), Jou
             };
             requests.follow(&record, &state)?;
         }
-        let (sent, before) = (Bytes::from(requests.into_rest()), wanted.len());
+        let ((sent, whole), before) = (requests.into_last(state.awaits_a_reply()), wanted.len());
         wanted.extend((0..stand_ins.len()).filter(|&it| Arc::strong_count(&stand_ins[it]) > 1));
         if wanted.len() == before {
             let answered = answered.map_or_else(|| sent.clone(), Bytes::from);
-            return Ok((state, LastRequests { sent, answered }));
+            return Ok((state, LastRequests { sent, answered, unanswered: whole }));
         }
     }
 }
 
-fn images_in(record: &mut Record) -> impl Iterator<Item = &mut Arc<str>> {
-    fn results(item: &mut Item) -> &mut [ToolResult] {
-        if let Item::Results(results) = item { results } else { &mut [] }
+fn images_in(record: &mut Record) -> Vec<&mut Arc<str>> {
+    fn of_result(result: &mut ToolResult) -> impl Iterator<Item = &mut Arc<str>> {
+        let contents = result.output.content.iter_mut();
+        contents
+            .filter_map(|it| if let Content::Image { data, .. } = it { Some(data) } else { None })
     }
-    let (result, items) = match record {
-        Record::Result { result, .. } => (Some(result), None),
-        Record::Session { history: items, .. } | Record::Compacted { items, .. } => {
-            (None, Some(items))
+    fn of_item(item: &mut Item) -> Vec<&mut Arc<str>> {
+        match item {
+            Item::Results(results) => results.iter_mut().flat_map(of_result).collect(),
+            Item::Attachments(files) => files.iter_mut().map(|it| &mut it.data).collect(),
+            _ => Vec::new(),
         }
-        _ => (None, None),
-    };
-    let all = result.into_iter().chain(items.into_iter().flatten().flat_map(results));
-    all.flat_map(|result| &mut result.output.content)
-        .filter_map(|it| if let Content::Image { data, .. } = it { Some(data) } else { None })
+    }
+    match record {
+        Record::Result { result, .. } => of_result(result).collect(),
+        Record::Input { attachments, .. } => {
+            attachments.iter_mut().map(|it| &mut it.data).collect()
+        }
+        Record::Session { history: items, .. } | Record::Compacted { items, .. } => {
+            items.iter_mut().flat_map(of_item).collect()
+        }
+        _ => Vec::new(),
+    }
 }

@@ -27,6 +27,7 @@ struct Store {
     /// Why the last drain stopped, until somebody has been told.
     failure: Option<JournalError>,
     is_taken_over: bool,
+    is_closed: bool,
 }
 
 enum Job {
@@ -36,8 +37,9 @@ enum Job {
 
 impl Writer {
     pub(crate) fn new(journal: Box<dyn Journal>) -> Arc<Self> {
-        let (queue, failure, is_taken_over) = Default::default();
-        let store = Store { journal: Some(journal), queue, failure, is_taken_over }.into();
+        let (queue, failure, is_taken_over, is_closed) = Default::default();
+        let store =
+            Store { journal: Some(journal), queue, failure, is_taken_over, is_closed }.into();
         Arc::new(Self { store, idle: Notify::new(), runtime: Handle::current() })
     }
 
@@ -63,6 +65,8 @@ impl Writer {
                 match store.failure.take() {
                     _ if store.is_taken_over => return Err(JournalError::TakenOver),
                     Some(error) => return Err(error),
+                    None if store.is_closed && store.queue.is_empty() => return Ok(()),
+                    None if store.is_closed => return Err(JournalError::store("it is closed")),
                     None if store.journal.is_some() && store.queue.is_empty() => return Ok(()),
                     None => {}
                 }
@@ -78,6 +82,24 @@ impl Writer {
         self.store.lock().queue.push_back(Job::Sync(reply));
         self.stored().await?;
         synced.await.map_err(JournalError::store)?
+    }
+
+    /// Tries once more to store what is left, and drops the journal however that ends.
+    pub(crate) async fn close(self: &Arc<Self>) -> Stored {
+        let stored = self.stored().await;
+        loop {
+            let idle = self.idle.notified();
+            let journal = {
+                let mut store = self.store.lock();
+                store.is_closed = store.journal.is_some();
+                store.journal.take()
+            };
+            if journal.is_some() {
+                self.idle.notify_waiters();
+                return stored;
+            }
+            idle.await;
+        }
     }
 
     /// A store that need not wait has its records when this returns. Only one that must takes a task.

@@ -1,46 +1,41 @@
 //! Counts what a turn spends, and stops it at its limits.
 
-use std::{future::pending, pin::pin};
+use std::{future::pending, pin::pin, time::Duration};
 
 use futures::future::{Either, select};
 use tokio::time::sleep;
 use turn_core::{Delta, Limit, ModelError, ModelErrorKind::*, Reply, Turn, Usage};
 
-use super::Run;
+use super::{Link, Run};
 use crate::{TurnError, state::tokens_in_reply};
 
-/// What a turn spends that its records do not show.
-#[derive(Default)]
-pub(crate) struct Meter {
-    /// What the provider has counted of the attempt that is under way.
-    streamed: Usage,
-    /// The attempts that it gave no count of, so that a budget still holds.
-    estimated: Usage,
-}
-
 impl Run<'_> {
-    /// Comes before every request.
+    /// Comes before every request. An agent that runs as a tool spends from every budget above it.
     pub(super) fn within_budget(&self) -> Result<(), TurnError> {
-        let (budget, state) = (self.turn.budget(), self.state.get());
-        if budget.cost.is_some() && self.turn.capabilities().price.is_none() {
-            return Err(TurnError::NoPrice(self.turn.model().to_owned()));
+        for Link { budget, state, estimated, .. } in self.link.and_above() {
+            if budget.cost.is_some() && self.turn.capabilities().price.is_none() {
+                return Err(TurnError::NoPrice(self.turn.model().to_owned()));
+            }
+            let mut spent = *estimated.lock();
+            spent += state.get().usage();
+            let tokens = budget.tokens.filter(|most| spent.tokens() >= *most).map(Limit::Tokens);
+            let cost = budget.cost.filter(|most| spent.cost_usd.unwrap_or_default() >= *most);
+            if let Some(limit) = tokens.or(cost.map(Limit::Cost)) {
+                return Err(TurnError::OverBudget(limit));
+            }
         }
-        let mut spent = self.meter.lock().estimated;
-        spent += state.usage();
-        let tokens = budget.tokens.filter(|most| spent.tokens() >= *most).map(Limit::Tokens);
-        let cost = budget.cost.filter(|most| spent.cost_usd.unwrap_or_default() >= *most);
-        tokens.or(cost.map(Limit::Cost)).map_or(Ok(()), |limit| Err(TurnError::OverBudget(limit)))
+        Ok(())
     }
 
     /// Keeps the provider's count, which is owed if the attempt is dropped, and gives any other delta.
     pub(super) fn count(&self, delta: Delta) -> Option<Delta> {
         let Delta::Usage(usage) = delta else { return Some(delta) };
-        self.meter.lock().streamed = usage;
+        *self.streamed.lock() = usage;
         None
     }
 
     pub(super) fn take_count(&self) -> Usage {
-        std::mem::take(&mut self.meter.lock().streamed)
+        std::mem::take(&mut self.streamed.lock())
     }
 
     /// Comes after each attempt that was not dropped.
@@ -55,8 +50,8 @@ impl Run<'_> {
             _ => return,
         };
         let (input_tokens, output_tokens) = (self.state.get().history.tokens as u64, output as u64);
-        self.meter.lock().estimated +=
-            self.priced(Usage { input_tokens, output_tokens, ..Usage::default() });
+        let usage = self.priced(Usage { input_tokens, output_tokens, ..Usage::default() });
+        self.link.and_above().for_each(|link| *link.estimated.lock() += usage);
     }
 
     /// A model may have given the cost itself, and a provider that counts nothing tells none.
@@ -66,14 +61,15 @@ impl Run<'_> {
     }
 }
 
-/// Runs a turn, and cancels it when its time is up. So it ends as cleanly as at the user's wish.
+/// Runs a turn that has `run` so long before, and cancels it when its time is up. So it ends as cleanly as at the user's wish.
 pub(crate) async fn in_time(
     turn: &Turn,
+    run: Duration,
     work: impl Future<Output = Result<(), TurnError>>,
 ) -> Result<(), TurnError> {
     let time_up = async {
         let Some(time) = turn.budget().time else { return pending().await };
-        if turn.unless_cancelled(sleep(time)).await.is_err() {
+        if turn.unless_cancelled(sleep(time.saturating_sub(run))).await.is_err() {
             return pending().await;
         }
         turn.cancellation().cancel();

@@ -1,14 +1,17 @@
 //! Runs a reply's calls, each recorded before it starts.
 
 use step_capture::Sampled;
-use tool_router::CallObserver;
-use turn_core::{Progress, ToolCall, ToolResult, async_trait};
+use tool_router::{CallObserver, Review};
+use turn_core::{Content, Progress, ToolCall, ToolOutput, ToolResult, async_trait};
 
-use super::Run;
+use super::{Run, hooks::withheld};
 use crate::{
-    Event, TurnError,
-    record::{Record, now},
+    Event, TurnError, mask,
+    record::{Question, Record, now},
+    state::FINAL_ANSWER,
 };
+
+const BEGUN: &str = "Its agent had begun, and may have done a part of its task.";
 
 impl Run<'_> {
     pub(super) async fn run_calls(&mut self, sampled: Sampled) -> Result<(), TurnError> {
@@ -20,33 +23,102 @@ impl Run<'_> {
             events.send(|| Event::CallProgress { id: id.to_owned(), message, done, total });
         };
         (_, self.turn) = sampled.run(self, on_progress).await;
-        self.stored().await
+        self.end_calls().await
+    }
+
+    /// Asks about the results that hooks have held. If anything still waits then, the turn pauses.
+    pub(super) async fn end_calls(&mut self) -> Result<(), TurnError> {
+        let held = self.state.get().open.held.clone();
+        for (id, mut result) in held {
+            let name = self.state.get().call(&id).map(|it| it.call.name.clone());
+            let reason = self.open_reason(&id).unwrap_or_default();
+            let question = Question { detail: result.output.to_text(), reason };
+            match Box::pin(self.ask((&id, &name.unwrap_or_default()), question)).await {
+                Ok(None) => {}
+                Ok(Some(why)) => result.output = withheld(&why),
+                Err(_) => continue,
+            }
+            self.commit(Record::Result { result, at: now() });
+        }
+        self.stored().await?;
+        let has_open_calls = self.state.get().has_open_calls();
+        if has_open_calls { Err(self.paused()) } else { Ok(()) }
+    }
+
+    fn is_the_answer(&self, call: &ToolCall) -> bool {
+        self.plan.answer_schema.is_some() && call.name == FINAL_ANSWER
+    }
+
+    fn has_hooks_for(&self, call: &ToolCall) -> bool {
+        self.link.call_hooks().next().is_some() && !self.is_the_answer(call)
     }
 }
 
 #[async_trait]
 impl CallObserver for Run<'_> {
+    async fn review(&self, call: &ToolCall) -> Result<Review, String> {
+        if self.is_the_answer(call) && self.state.get().calls().len() > 1 {
+            return Err("give your answer alone, once you have seen the other results".to_owned());
+        }
+        let mut review = match self.has_hooks_for(call) {
+            true => Box::pin(self.before_call(call)).await?,
+            false => Review::default(),
+        };
+        // A handler that asked will do so again, if it still needs to.
+        if self.state.get().call(&call.id).is_some_and(|it| it.at.is_none()) {
+            review.ask = review.ask.or_else(|| self.open_reason(&call.id));
+        }
+        Ok(review)
+    }
+
+    fn is_paused(&self, call: &ToolCall) -> bool {
+        self.link.paused.lock().contains(&call.id)
+    }
+
     fn starting(&self, call: &ToolCall) -> Result<(), String> {
-        let is_as_written = |arguments: &str| {
-            let state = self.state.get();
-            let mut written = state.step.iter().flat_map(|step| &step.calls);
-            written.any(|it| it.call.id == call.id && it.call.arguments == arguments)
+        let is_as_recorded = |arguments: &str| {
+            self.state.get().call(&call.id).is_some_and(|it| it.call.arguments == arguments)
         };
-        let masked = || {
-            let mut arguments = call.arguments.clone();
-            self.steps.secrets().redact_json(&mut arguments);
-            Some(arguments).filter(|it| !is_as_written(it))
-        };
-        let arguments = if is_as_written(&call.arguments) { None } else { masked() };
+        let arguments = (!is_as_recorded(&call.arguments))
+            .then(|| mask::json(&call.arguments, self.steps.secrets()))
+            .filter(|masked| !is_as_recorded(masked));
         self.commit(Record::Call { id: call.id.clone(), arguments, at: now() });
         Ok(())
     }
 
+    /// A power cut must not leave a journal that says of a call which has run that it still waits.
     async fn stored(&self) -> Result<(), String> {
-        self.state.stored().await.map_err(|_| "the session's journal cannot be written".to_owned())
+        let has_asked = !self.state.get().open.asked().is_empty();
+        let stored = if has_asked { self.state.synced().await } else { self.state.stored().await };
+        stored.map_err(|_| "the session's journal cannot be written".to_owned())
     }
 
-    fn finished(&self, _: &ToolCall, result: &ToolResult) {
-        self.commit(Record::Result { result: result.clone(), at: now() });
+    async fn revise(&self, call: &ToolCall, output: ToolOutput) -> ToolOutput {
+        if !self.has_hooks_for(call) {
+            return output;
+        }
+        let (output, ask) = Box::pin(self.after_call(call, output)).await;
+        self.to_hold.lock().extend(ask.map(|reason| (call.id.clone(), reason)));
+        output
+    }
+
+    fn finished(&self, call: &ToolCall, result: &ToolResult) {
+        let mut result = result.clone();
+        let last_of_its_agent = self
+            .state
+            .get()
+            .open
+            .children
+            .get(&call.id)
+            .and_then(|it| it.last().map(|last| matches!(last, Record::TurnEnded { .. })));
+        result
+            .output
+            .content
+            .extend((last_of_its_agent == Some(false)).then(|| Content::text(BEGUN)));
+        let reason = self.to_hold.lock().remove(&call.id);
+        self.commit(match reason {
+            Some(reason) => Record::Held { result, reason },
+            None => Record::Result { result, at: now() },
+        });
     }
 }

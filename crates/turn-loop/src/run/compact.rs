@@ -11,7 +11,7 @@ use crate::{
 };
 
 impl Run<'_> {
-    pub(crate) async fn compact(&mut self) -> Result<(), TurnError> {
+    pub(super) async fn compact(&mut self) -> Result<(), TurnError> {
         self.compact_for(self.turn.capabilities().context_window, Usage::default()).await
     }
 
@@ -54,9 +54,17 @@ impl Run<'_> {
 /// All of this turn's input. Of the earlier, the first and the latest are most likely the task, so
 /// they may take half of the window. The rest, the latest first, are kept while all take a fifth.
 fn kept_inputs(state: &State, window: usize) -> Vec<Item> {
-    let inputs: Vec<_> = state.history.inputs().map(|(_, text)| text).collect();
+    let (places, inputs): (Vec<_>, Vec<_>) = state.history.inputs().unzip();
+    // No summary can tell of files that the model has yet to see, so their words stay with them.
+    let has_unseen_files = |input: usize| {
+        state
+            .history
+            .files_before(places[input])
+            .is_some_and(|it| Some(it) > state.history.last_reply())
+    };
     let earlier = inputs.len().saturating_sub(state.spent.inputs);
-    let mut is_kept: Vec<_> = (0..inputs.len()).map(|place| place >= earlier).collect();
+    let mut is_kept: Vec<_> =
+        (0..inputs.len()).map(|it| it >= earlier || has_unseen_files(it)).collect();
     let mut tokens: usize = inputs[earlier..].iter().map(|input| tokens_in(input)).sum();
     for (rank, place) in (0..earlier.min(1)).chain((1..earlier).rev()).enumerate() {
         let with_it = tokens + tokens_in(inputs[place]);
@@ -64,8 +72,12 @@ fn kept_inputs(state: &State, window: usize) -> Vec<Item> {
             (tokens, is_kept[place]) = (with_it, true);
         }
     }
-    let kept = inputs.into_iter().zip(is_kept).filter(|(_, is_kept)| *is_kept);
-    kept.map(|(text, _)| Item::User(text.to_owned())).collect()
+    let items = |input: usize| {
+        // With none in it, the list stands for the old one, so the journal has no file twice.
+        let files = has_unseen_files(input).then(|| Item::Attachments(Vec::new()));
+        files.into_iter().chain([Item::User(inputs[input].to_owned())])
+    };
+    (0..inputs.len()).filter(|&input| is_kept[input]).flat_map(items).collect()
 }
 
 /// No summary can tell of an image that the model has yet to see, so the last calls stay if their

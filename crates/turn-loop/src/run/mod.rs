@@ -1,77 +1,103 @@
 //! The loop.
 
+mod answer;
+mod approvals;
 mod budget;
 mod calls;
 mod compact;
+mod hooks;
 mod judge;
+mod link;
+mod models;
 mod recorder;
 mod recover;
 mod retry;
 mod sample;
 mod summary;
 mod summary_prompt;
+mod take_up;
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use parking_lot::Mutex;
-use step_capture::Steps;
+use step_capture::{StepRequest, Steps};
 use tracing::{Instrument, info_span};
-use turn_core::{Model, Reply, Turn, TurnBuilder};
+use turn_core::{Model, Reply, Turn, Usage};
 
+use self::recover::Recovery;
 pub use self::retry::Retries;
 pub(crate) use self::{
-    budget::{Meter, in_time},
+    approvals::{Approvals, Recorded},
+    budget::in_time,
+    link::Link,
     recorder::Recorder,
-    recover::Recovery,
 };
-use crate::{TurnError, event::Events, inbox::Inbox, live::LiveState, record::Record, state::Next};
+use crate::{
+    TurnError, event::Events, inbox::Inbox, live::LiveState, plan::Plan, record::Record,
+    state::Next,
+};
 
 /// One turn while it runs. It does what the state says comes next, and commits what came of that.
 pub(crate) struct Run<'a> {
-    pub(crate) turn: Turn,
-    /// The session's model, as its server serves it.
-    pub(crate) model: Arc<dyn Model>,
-    pub(crate) settings: &'a Settings,
-    pub(crate) state: &'a LiveState,
-    pub(crate) steps: Steps<'a>,
-    pub(crate) recorder: &'a mut Recorder,
-    pub(crate) events: &'a Events,
+    turn: Turn,
+    plan: &'a Plan,
+    /// The model that is asked, as its server serves it once it has been met; and those after it.
+    model: Arc<dyn Model>,
+    has_met_the_model: bool,
+    fallbacks: &'a [Arc<dyn Model>],
+    link: &'a Link,
+    state: &'a LiveState,
+    events: &'a Events,
+    steps: Steps<'a>,
+    recorder: &'a mut Recorder,
     /// There is one from a refusal until the next reply.
-    pub(crate) recovery: Option<Recovery>,
-    pub(crate) meter: Mutex<Meter>,
+    recovery: Option<Recovery>,
+    /// What the provider has counted of the attempt that is under way.
+    streamed: Mutex<Usage>,
+    /// Why a hook wants the result of each of these calls held for the user's word.
+    to_hold: Mutex<BTreeMap<String, String>>,
 }
 
-/// What the embedder has set for every turn.
-pub(crate) struct Settings {
-    pub(crate) model: Arc<dyn Model>,
-    pub(crate) system: String,
-    pub(crate) max_steps: usize,
-    pub(crate) retries: Retries,
-}
-
-impl Run<'_> {
+impl<'a> Run<'a> {
     pub(crate) async fn until_answered(&mut self, inbox: &Inbox) -> Result<(), TurnError> {
         loop {
-            let next = self.state.get().next(self.turn.capabilities(), self.settings.max_steps);
-            match next {
+            let next = self.state.get().next(self.turn.capabilities(), self.plan.max_steps);
+            let must_screen = self.screens() && self.state.get().unscreened().is_some();
+            let outcome = match next {
+                Next::Step | Next::Compact if must_screen => Box::pin(self.screen_input()).await,
+                _ if !self.has_met_the_model => Box::pin(self.meet_the_model()).await,
                 Next::Step => {
-                    let number = self.state.get().steps + 1;
-                    self.step().instrument(info_span!("step", turnstep.step = number)).await?;
+                    let number = self.state.get().steps as i64 + 1;
+                    self.step().instrument(info_span!("step", turnstep.step = number)).await
                 }
-                Next::Compact => self.compact().await?,
-                Next::Answer if inbox.close_if_none_is_pending() => return Ok(()),
-                Next::Answer => {}
-                Next::OutOfSteps => return Err(TurnError::StepLimit(self.settings.max_steps)),
+                Next::Resend => Box::pin(self.resend()).await,
+                Next::Calls => Box::pin(self.finish_calls()).await,
+                Next::Compact => Box::pin(self.compact()).await,
+                Next::Answer => match Box::pin(self.conclude()).await? {
+                    true if inbox.close_if_none_is_pending() => return Ok(()),
+                    _ => Ok(()),
+                },
+                Next::OutOfAnswers(why) => return Err(TurnError::BadAnswer(why)),
+                Next::OutOfSteps => return Err(TurnError::StepLimit(self.plan.max_steps)),
                 Next::Stuck => return Err(TurnError::stuck(&self.state.get())),
-            }
+            };
+            outcome.or_else(|error| self.fall_back(error))?;
         }
     }
 
     async fn step(&mut self) -> Result<(), TurnError> {
         self.within_budget()?;
-        let input = self.state.get().pending.clone();
-        let step = self.steps.capture(&self.turn, &input).await?;
-        match self.sample(step, input).await {
+        let (screens, mut input) = (self.screens(), self.state.get().pending.clone());
+        input.retain(|input| input.is_screened || !screens);
+        let words: Vec<_> = input.iter().map(|input| input.text.clone()).collect();
+        let step = self.steps.capture(&self.turn, &words).await?;
+        let request = self.record(step, input);
+        self.exchange(request).await
+    }
+
+    /// Gets the reply to a request that has been recorded, and runs its calls.
+    async fn exchange(&mut self, request: StepRequest) -> Result<(), TurnError> {
+        match self.sample(request).await {
             Ok(sampled) if self.is_checking() => {
                 Box::pin(self.narrow_down(sampled.reply().usage)).await
             }
@@ -86,15 +112,40 @@ impl Run<'_> {
         }
     }
 
-    /// Asks the model's server what it really takes, and freezes the Turn with that.
-    pub(crate) async fn meet_the_model(&mut self, turn: TurnBuilder) -> Result<(), TurnError> {
-        let input_tokens = self.state.get().input_tokens();
-        if let Some(model) = self.with_retries(|| self.model.for_turn(input_tokens)).await? {
-            self.turn = turn.model(model.name(), model.capabilities()).build();
-            self.model = model;
+    /// The whole of a turn that only compacts.
+    pub(crate) async fn until_compacted(&mut self) -> Result<(), TurnError> {
+        while self.state.get().can_compact() {
+            let outcome = match self.has_met_the_model {
+                true => self.compact().await,
+                false => self.meet_the_model().await,
+            };
+            outcome.or_else(|error| self.fall_back(error))?;
         }
-        self.recorder.use_model(&self.model, self.settings, &self.state.get());
         Ok(())
+    }
+
+    pub(crate) fn new(
+        turn: Turn,
+        plan: &'a Plan,
+        link: &'a Link,
+        steps: Steps<'a>,
+        recorder: &'a mut Recorder,
+    ) -> Self {
+        Self {
+            turn,
+            plan,
+            model: plan.model.clone(),
+            has_met_the_model: false,
+            fallbacks: &plan.fallbacks,
+            link,
+            state: &link.state,
+            events: &link.events,
+            steps,
+            recorder,
+            recovery: None,
+            streamed: Mutex::default(),
+            to_hold: Mutex::default(),
+        }
     }
 
     fn commit(&self, mut record: Record) {

@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
 use step_capture::{ChangeKind, RequestEncoder, Step, StepRequest, World};
+use tool_router::Contracts;
 use turn_core::{Bytes, FileSeen, FilesSeen, Head, Item, Model, Request};
 
-use super::Settings;
 use crate::{
     journal::{Differ, Frame, LastRequests},
-    record::{Record, StepRecord, now},
-    setup::{self, Setup},
-    state::{Block, History, State},
+    plan::Plan,
+    record::{Record, StepRecord, changes, now},
+    setup::Setup,
+    state::{Block, History, Input, State},
 };
 
 /// It changes no state. What it keeps only spares work, and a new one can be made from any state.
@@ -29,6 +31,10 @@ pub(crate) struct Recorder {
     differ: Option<Differ>,
     /// The state's world, but sharing its parts with the last Step's, so that comparing is free.
     world: World,
+    /// The same for its contracts.
+    contracts: Arc<Contracts>,
+    /// The request that an earlier process was owed a reply to.
+    unanswered: Option<Request>,
     /// What this turn's first Step is to record.
     setup: Option<Setup>,
     warnings: Arc<[String]>,
@@ -36,17 +42,19 @@ pub(crate) struct Recorder {
 
 impl Recorder {
     /// There are no `requests` if there is no journal.
-    pub(crate) fn new(settings: &Settings, state: &State, requests: Option<LastRequests>) -> Self {
+    pub(crate) fn new(plan: &Plan, state: &State, mut requests: Option<LastRequests>) -> Self {
         let head = requests.as_ref().map(|it| it.answered.clone()).unwrap_or_default();
         let frame = Frame { head: state.history.head_bytes, tail: state.cache.tail_bytes() };
         Self {
-            encoder: RequestEncoder::new(settings.model.clone(), &settings.system, Some(&state.id)),
-            model: settings.model.clone(),
+            encoder: RequestEncoder::new(plan.model.clone(), &plan.system, Some(&state.cache_key)),
+            model: plan.model.clone(),
             encoding: None,
             encoded: 0,
             images: Vec::new(),
             answered_head: head.clone(),
             head,
+            contracts: Arc::default(),
+            unanswered: requests.as_mut().and_then(|it| it.unanswered.take()),
             differ: requests.map(|it| Differ::after(it.sent, frame)),
             world: state.told.world(),
             setup: None,
@@ -54,11 +62,25 @@ impl Recorder {
         }
     }
 
-    pub(super) fn use_model(&mut self, model: &Arc<dyn Model>, settings: &Settings, state: &State) {
+    pub(super) fn use_model(
+        &mut self,
+        model: &Arc<dyn Model>,
+        plan: &Plan,
+        answer_schema: Option<&Value>,
+        state: &State,
+    ) {
         if !Arc::ptr_eq(model, &self.model) {
-            self.encoder = RequestEncoder::new(model.clone(), &settings.system, Some(&state.id));
+            self.encoder = RequestEncoder::new(model.clone(), &plan.system, Some(&state.cache_key));
             (self.model, self.encoding) = (model.clone(), None);
         }
+        self.encoder.ask_for(plan.effort.as_deref(), answer_schema);
+    }
+
+    /// The request to send again.
+    pub(super) fn unanswered(&mut self) -> Request {
+        let request = self.unanswered.clone().unwrap_or_default();
+        self.head = request.chunks().first().cloned().unwrap_or_default();
+        request
     }
 
     /// The state may have taken back the news of the last Steps.
@@ -75,13 +97,14 @@ impl Recorder {
         &mut self,
         state: &State,
         step: &Step,
-        input: Vec<String>,
+        input: Vec<Input>,
     ) -> (Record, StepRequest) {
         let news = step.news(state.told.world.is_known.then_some(&self.world));
         let world = (!news.is_empty()).then(|| Item::World(news.to_string()));
         let notice = state.notice.as_deref().map(|text| Block::Notice.saying(text));
-        let items: Vec<_> =
-            world.into_iter().chain(notice).chain(input.into_iter().map(Item::User)).collect();
+        let said =
+            input.into_iter().flat_map(|it| it.files().into_iter().chain([Item::User(it.text)]));
+        let mut items: Vec<_> = world.into_iter().chain(notice).chain(said).collect();
 
         self.encode(state, &state.history, &items);
         let forgot_reasoning = self.changes_the_head(state, step)
@@ -95,12 +118,14 @@ impl Recorder {
         let request = step.request(&mut self.encoder);
         let frame = Frame { head: self.head.len(), tail: self.encoder.tail(step.tools()).len() };
 
+        // The input's own record has its files.
+        items.retain(|item| !matches!(item, Item::Attachments(_)));
         let told = &state.told;
         let mut record = StepRecord {
             forgot_reasoning,
             items,
             changes: news.changes().to_vec(),
-            setup: self.setup.take().map(|it| setup::changes(&told.setup, &it)).unwrap_or_default(),
+            setup: self.setup.take().map(|it| changes(&told.setup, &it)).unwrap_or_default(),
             memory: (told.memory != *step.memory()).then(|| step.memory().clone()),
             files_seen: files_seen(step),
             shows_a_mask: step.secrets().has_masked() && !told.has_shown_a_mask,
@@ -110,6 +135,11 @@ impl Recorder {
             ..self.record_of(state, request.bytes(), frame)
         };
         self.note_world(step.world(), &mut record);
+        if !Arc::ptr_eq(&self.contracts, step.contracts()) {
+            self.contracts = step.contracts().clone();
+            record.contracts = changes(&told.contracts, &self.contracts);
+        }
+        self.unanswered = None;
         (Record::Step(record.into()), request)
     }
 
@@ -129,7 +159,7 @@ impl Recorder {
         let record = StepRecord {
             is_summary: true,
             head_bytes: (frame.head > 0).then_some(frame.head),
-            setup: self.setup.iter().flat_map(|it| setup::changes(&state.told.setup, it)).collect(),
+            setup: self.setup.iter().flat_map(|it| changes(&state.told.setup, it)).collect(),
             ..self.record_of(state, &request, frame)
         };
         (Record::Step(record.into()), request)

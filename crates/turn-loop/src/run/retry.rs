@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use tokio::time::sleep;
-use tracing::{Instrument, field::Empty, info_span};
-use turn_core::{ModelError, ModelErrorKind, Reply};
+use tracing::Instrument;
+use turn_core::{ModelError, ModelErrorKind, Reply, Usage};
 
 use super::Run;
-use crate::{Event, TurnError, record::Record};
+use crate::{Event, TurnError, record::Record, trace};
 
 /// A pause stops doubling here, so that the end of an outage is soon noticed.
 const LONGEST_BACKOFF: Duration = Duration::from_secs(15);
@@ -23,6 +23,9 @@ pub struct Retries {
     pub requests: usize,
     /// How many times, for a reply that stalled or broke off. The default is 5.
     pub streams: usize,
+    /// The most of either while there is another model to fall back to. The default is 3, and a
+    /// provider that asks for more than 15 s is left at once.
+    pub before_fallback: usize,
     /// The first pause, which then doubles up to 15 s, with jitter. The default is 200 ms.
     pub first_pause: Duration,
     /// The longest pause. If a provider asks for more, the turn fails. The default is 5 minutes.
@@ -32,11 +35,17 @@ pub struct Retries {
 impl Default for Retries {
     fn default() -> Self {
         let (first_pause, longest_pause) = (Duration::from_millis(200), Duration::from_secs(300));
-        Self { requests: 10, streams: 5, first_pause, longest_pause }
+        Self { requests: 10, streams: 5, before_fallback: 3, first_pause, longest_pause }
     }
 }
 
 impl Retries {
+    fn with_a_fallback(self) -> Self {
+        let [requests, streams] =
+            [self.requests, self.streams].map(|it| it.min(self.before_fallback));
+        Self { requests, streams, longest_pause: self.longest_pause.min(LONGEST_BACKOFF), ..self }
+    }
+
     /// The pause before the next attempt, if there is to be one. `made` counts the retries so far,
     /// of requests and of streams.
     fn pause_after(&self, error: &ModelError, made: &mut [usize; 2]) -> Option<Duration> {
@@ -66,7 +75,8 @@ impl Run<'_> {
         &self,
         attempt: impl Fn() -> F,
     ) -> Result<T, TurnError> {
-        let (mut made, mut attempts) = ([0; 2], 0);
+        let (mut made, mut attempts, retries) = ([0; 2], 0, self.plan.retries);
+        let retries = if self.fallbacks.is_empty() { retries } else { retries.with_a_fallback() };
         loop {
             attempts += 1;
             self.stored().await?;
@@ -86,12 +96,9 @@ impl Run<'_> {
             self.steps.secrets().redact(&mut error.message);
             // The request before this try has had its retries.
             let is_a_refused_try = self.recovery.is_some() && error.may_be_about_content;
-            let pause =
-                self.settings.retries.pause_after(&error, &mut made).filter(|_| !is_a_refused_try);
+            let pause = retries.pause_after(&error, &mut made).filter(|_| !is_a_refused_try);
             let Some(pause) = pause else {
-                if let Some(wait) =
-                    error.retry_after.filter(|it| *it > self.settings.retries.longest_pause)
-                {
+                if let Some(wait) = error.retry_after.filter(|it| *it > retries.longest_pause) {
                     error.message += &format!(" (it asks for a wait of {} s)", wait.as_secs());
                 }
                 return Err(TurnError::Model { error, attempts });
@@ -111,18 +118,11 @@ impl Run<'_> {
         attempt: impl Future<Output = Result<T, ModelError>>,
         reply: fn(&T) -> &Reply,
     ) -> Result<T, ModelError> {
-        let span = info_span!(
-            "chat",
-            gen_ai.operation.name = "chat",
-            gen_ai.request.model = self.turn.model(),
-            gen_ai.usage.input_tokens = Empty,
-            gen_ai.usage.output_tokens = Empty,
-        );
+        let span = trace::chat(&*self.model);
         let outcome = attempt.instrument(span.clone()).await;
-        self.estimate_if_uncounted(outcome.as_ref().map(reply));
-        let outcome = outcome?;
-        span.record("gen_ai.usage.input_tokens", reply(&outcome).usage.input_tokens);
-        span.record("gen_ai.usage.output_tokens", reply(&outcome).usage.output_tokens);
-        Ok(outcome)
+        let replied = outcome.as_ref().map(reply);
+        self.estimate_if_uncounted(replied);
+        trace::spent(&span, Usage::default(), replied.map_or_else(|it| it.usage, |it| it.usage));
+        outcome.inspect_err(|error| trace::attempt_failed(&span, error))
     }
 }

@@ -1,7 +1,7 @@
 //! Shows the model a Step, and commits the request and the reply.
 
 use serde_json::Value;
-use step_capture::{Sampled, Step};
+use step_capture::{Sampled, Step, StepRequest};
 use turn_core::{Delta, Part};
 
 use super::{Run, judge};
@@ -10,22 +10,23 @@ use crate::{
     event::Events,
     mask,
     record::{Record, now},
+    state::Input,
 };
 
 /// A store that reads its records with `serde_json` takes 128 levels, the record's own included.
 const DEEPEST_NATIVE: usize = 100;
 
 impl Run<'_> {
-    pub(super) async fn sample(
-        &mut self,
-        step: Step,
-        input: Vec<String>,
-    ) -> Result<Sampled, TurnError> {
+    pub(super) fn record(&mut self, step: Step, input: Vec<Input>) -> StepRequest {
         for message in self.recorder.new_warnings(&step) {
             self.warn(message);
         }
         let (record, request) = self.recorder.step(&self.state.get(), &step, input);
         self.commit(record);
+        request
+    }
+
+    pub(super) async fn sample(&self, request: StepRequest) -> Result<Sampled, TurnError> {
         let capabilities = self.turn.capabilities();
         let attempt = || async {
             let mut draft = Draft { events: self.events, is_void: false };

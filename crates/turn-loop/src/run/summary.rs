@@ -27,7 +27,9 @@ impl Run<'_> {
         let words = (window / 40).clamp(50, 1_500);
         let is_cached = {
             let state = self.state.get();
+            // A request with a schema for the answer would give no words.
             !was_cut
+                && self.native_schema().is_none()
                 && state.cache.is_warm(self.turn.model(), now())
                 && state.on_trial.set_aside.is_empty()
         };
@@ -150,7 +152,7 @@ fn to_summarise<'a>(state: &'a State, left_out: &[Suspect]) -> Vec<Cow<'a, Item>
             items[place] = Cow::Owned(item);
         }
     }
-    state.inputs_on_trial().for_each(|(place, _)| _ = items.remove(place));
+    state.places_on_trial().for_each(|place| _ = items.remove(place));
     items
 }
 
@@ -158,7 +160,13 @@ fn to_summarise<'a>(state: &'a State, left_out: &[Suspect]) -> Vec<Cow<'a, Item>
 fn of_text(remedy: Remedy) -> Option<Vec<Suspect>> {
     let Remedy::SetAside(mut parts) = remedy else { return None };
     parts.retain(|part| {
-        !matches!(part, Suspect::Images(..) | Suspect::Reasoning(_) | Suspect::ToolChanges)
+        !matches!(
+            part,
+            Suspect::Images(..)
+                | Suspect::Attachments(_)
+                | Suspect::Reasoning(_)
+                | Suspect::ToolChanges
+        )
     });
     Some(parts).filter(|parts| !parts.is_empty())
 }

@@ -66,6 +66,9 @@ fn entries(items: &[Cow<'_, Item>]) -> Vec<String> {
     for item in items {
         match &**item {
             Item::User(text) => entries.push(format!("The user said: {text}")),
+            Item::Attachments(files) => {
+                entries.extend(files.iter().map(|it| format!("The user attached {:?}.", it.name)));
+            }
             Item::Reply(reply) => {
                 entries.extend(reply.parts.iter().filter_map(|part| match part {
                     Part::Text { text, .. } => Some(format!("You said: {text}")),

@@ -6,14 +6,17 @@ use tokio::{sync::mpsc, task::spawn_blocking};
 use tool_router::Tool;
 use turn_core::{Approver, Budget, Environment, Item, Model, Permissions, TurnBuilder};
 
-use super::{Session, driver::Driver};
+use super::{
+    Session,
+    child::Agent,
+    driver::{Driver, first_record},
+};
 use crate::{
-    Retries,
-    journal::{Journal, JournalError, Record, Recording, resume},
-    live::LiveState,
-    record::now,
+    BuildError, Hook, Retries,
+    journal::{Journal, JournalError, Recording, Writer, resume},
+    live::{LiveState, Store},
+    plan::Plan,
     replay::Player,
-    run::Settings,
     state::answer_every_call,
 };
 
@@ -21,8 +24,7 @@ use crate::{
 #[must_use]
 pub struct SessionBuilder {
     id: String,
-    settings: Settings,
-    turn: TurnBuilder,
+    plan: Plan,
     sources: Sources,
     history: Vec<Item>,
     journal: Option<Box<dyn Journal>>,
@@ -31,10 +33,9 @@ pub struct SessionBuilder {
 
 impl SessionBuilder {
     pub(super) fn new(model: Arc<dyn Model>) -> Self {
-        let (system, retries, turn, sources, history, journal, replay) = Default::default();
-        let settings = Settings { model, system, max_steps: 1_000, retries };
-        let id = format!("{:016x}", fastrand::u64(..));
-        Self { id, settings, turn, sources, history, journal, replay }
+        let (sources, history, journal, replay) = Default::default();
+        let (id, plan) = (format!("{:016x}", fastrand::u64(..)), Plan::new(model));
+        Self { id, plan, sources, history, journal, replay }
     }
 
     /// Sets the session's id, which is otherwise random. It is also the key for the provider's
@@ -46,8 +47,27 @@ impl SessionBuilder {
 
     /// Sets the system prompt.
     pub fn system(mut self, prompt: impl Into<String>) -> Self {
-        self.settings.system = prompt.into();
+        self.plan.system = prompt.into();
         self
+    }
+
+    /// Adds a model that a turn moves to when those before it stay unavailable, or their quota is
+    /// spent. It may speak another wire. Each turn starts with the first again.
+    pub fn fallback(mut self, model: impl Model) -> Self {
+        self.plan.fallbacks.push(Arc::new(model));
+        self
+    }
+
+    /// Adds a hook, which rules after those that were added before.
+    pub fn hook(mut self, hook: impl Hook) -> Self {
+        self.plan.hooks.push(Arc::new(hook));
+        self
+    }
+
+    /// Marks all input as [the operator's](crate::Prompt::operator_input), as in a program that only
+    /// its owner talks to.
+    pub fn operator_input(self) -> Self {
+        self.turn(|turn| turn.operator_input(true))
     }
 
     /// Offers this tool in every Step.
@@ -65,9 +85,11 @@ impl SessionBuilder {
         Self { sources: edit(self.sources), ..self }
     }
 
-    /// Selects an environment for every Turn. The first gives the working directory.
-    pub fn environment(self, environment: impl Environment) -> Self {
-        self.turn(|turn| turn.environment(environment))
+    /// Selects an environment for every Turn. The first gives the working directory, and each needs
+    /// a name of its own.
+    pub fn environment(mut self, environment: impl Environment) -> Self {
+        self.plan.select(environment);
+        self
     }
 
     /// Sets every Turn's permission baseline.
@@ -75,9 +97,11 @@ impl SessionBuilder {
         self.turn(|turn| turn.permissions(permissions))
     }
 
-    /// Sets who is asked for approval. With nobody, a call that needs it is refused.
-    pub fn approver(self, approver: impl Approver) -> Self {
-        self.turn(|turn| turn.approver(approver))
+    /// Sets who is asked for approval. With nobody, a call that needs it is refused. With
+    /// [`Decision::Pause`](turn_core::Decision::Pause), each such call pauses its turn.
+    pub fn approver(mut self, approver: impl Approver) -> Self {
+        self.plan.approver = Arc::new(approver);
+        self
     }
 
     /// Hands the tools of every Turn a value. For one turn, see [`Prompt::data`](crate::Prompt::data).
@@ -87,7 +111,7 @@ impl SessionBuilder {
 
     /// Sets how many Steps a turn may take. The default is 1,000.
     pub fn max_steps(mut self, max_steps: usize) -> Self {
-        self.settings.max_steps = max_steps;
+        self.plan.max_steps = max_steps;
         self
     }
 
@@ -98,7 +122,7 @@ impl SessionBuilder {
 
     /// Sets when a failed request is sent again.
     pub fn retries(mut self, retries: Retries) -> Self {
-        self.settings.retries = retries;
+        self.plan.retries = retries;
         self
     }
 
@@ -122,12 +146,15 @@ impl SessionBuilder {
         Self { replay: Some(recording), ..self }
     }
 
-    /// Starts the session's task. This fails only if there is a journal that cannot be read.
-    pub async fn build(self) -> Result<Session, JournalError> {
-        let Self { id, settings, turn, sources, history, mut journal, replay } = self;
+    /// Starts the session's task.
+    pub async fn build(self) -> Result<Session, BuildError> {
+        let Self { id, plan, sources, history, mut journal, replay } = self.checked()?;
         let driver = if let Some(recording) = replay {
             let (player, state) = Player::new(recording.into_records(), &history);
-            Driver::new(settings, turn, sources, LiveState::new(state, None), None, Some(player))
+            let state = LiveState::new(state, Store::Nowhere);
+            let mut driver = Driver::new(plan, sources, state, Default::default());
+            driver.player = Some(player);
+            driver
         } else {
             let records = match &mut journal {
                 Some(journal) => journal.load_lazily().await?,
@@ -140,13 +167,12 @@ impl SessionBuilder {
                     .await
                     .map_err(JournalError::store)??,
             };
-            let requests = journal.is_some().then_some(requests);
-            let state = LiveState::new(state, journal);
+            let store = journal.map(Writer::new).map_or(Store::Nowhere, Store::Journal);
+            let state = LiveState::new(state, store);
             if is_new {
-                let cwd = turn.clone().build().cwd().map(|it| it.to_string_lossy().into_owned());
-                state.commit(Record::Session { id, cwd, at: now(), history }, None);
+                state.commit(first_record(id, &plan, history), None);
             }
-            Driver::new(settings, turn, sources, state, requests, None)
+            Driver::new(plan, sources, state, requests)
         };
         let (commands, received) = mpsc::unbounded_channel();
         let session = Session { id: driver.id().into(), commands };
@@ -154,8 +180,33 @@ impl SessionBuilder {
         Ok(session)
     }
 
+    /// Makes this agent a tool, which takes a task and gives the answer. Each call is a new session
+    /// inside the caller's turn, so the id, journal, replay and approver that were set here play no part.
+    ///
+    /// It is cancelled with that turn and spends from its budget. It sees that turn's data, is
+    /// [allowed no more](TurnBuilder::part_of), and its calls pass that turn's hooks after its own.
+    /// Its approvals and [events](crate::Event::Child) go up, and its records go into the caller's
+    /// journal, so it pauses and is continued with the caller.
+    pub fn into_tool(self, name: &str, description: &str) -> Result<Tool, BuildError> {
+        let Self { plan, sources, history, .. } = self.checked()?;
+        let agent = Arc::new(Agent { name: name.into(), plan, sources, history });
+        Ok(Tool::typed(name, description, move |task, context| {
+            let agent = agent.clone();
+            async move { agent.run(task, context).await }
+        }))
+    }
+
+    fn checked(self) -> Result<Self, BuildError> {
+        if let Some(name) = self.sources.repeated_name() {
+            return Err(BuildError::SameName(format!(
+                "two sections of the world are called `{name}`"
+            )));
+        }
+        Ok(Self { plan: self.plan.checked().map_err(BuildError::SameName)?, ..self })
+    }
+
     fn turn(mut self, edit: impl FnOnce(TurnBuilder) -> TurnBuilder) -> Self {
-        self.turn = edit(self.turn);
+        self.plan.edit_turn(edit);
         self
     }
 }

@@ -10,9 +10,12 @@ use futures::{
 };
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::DropGuard;
+use tracing::Span;
 use turn_core::{CancellationToken, Secrets, Usage};
 
-use crate::{Answer, Event, TooLate, TurnError, event::Events, inbox::Inbox, live::LiveState};
+use crate::{
+    Answer, Event, TooLate, TurnError, event::Events, inbox::Inbox, live::LiveState, typed::Read,
+};
 
 /// A turn that is running, or waiting for the session's earlier ones.
 ///
@@ -21,33 +24,47 @@ use crate::{Answer, Event, TooLate, TurnError, event::Events, inbox::Inbox, live
 /// the handle cancels the turn.
 #[derive(Debug)]
 #[must_use = "dropping the handle cancels the turn"]
-pub struct TurnHandle {
+pub struct TurnHandle<T = ()> {
     events: mpsc::UnboundedReceiver<Event>,
     outcome: oneshot::Receiver<Result<Answer, TurnError>>,
     control: TurnControl,
     cancel_on_drop: DropGuard,
+    read: Read<T>,
 }
 
 /// The session's end of a [`TurnHandle`].
 pub(super) struct TurnChannels {
     pub(super) events: Events,
-    pub(super) outcome: oneshot::Sender<Result<Answer, TurnError>>,
     pub(super) control: TurnControl,
     pub(super) begun: watch::Sender<Weak<LiveState>>,
+    /// The span that the turn was asked for in.
+    pub(super) caller: Span,
 }
 
-impl TurnHandle {
-    pub(super) fn new(input: Option<String>) -> (Self, TurnChannels) {
-        let ((sender, events), (tell, outcome)) = (mpsc::unbounded_channel(), oneshot::channel());
-        let inbox = Arc::new(Inbox::new(input));
-        let (begun, state) = watch::channel(Weak::new());
-        let (cancellation, handed_back, usage) = Default::default();
+pub(super) type Outcome = oneshot::Sender<Result<Answer, TurnError>>;
+
+impl TurnChannels {
+    /// A turn whose `input` is `None` takes no steer either.
+    pub(super) fn new(
+        input: Option<Vec<String>>,
+        events: Events,
+        cancellation: CancellationToken,
+    ) -> Self {
+        let (inbox, (begun, state)) = (Arc::new(Inbox::new(input)), watch::channel(Weak::new()));
+        let (handed_back, usage) = Default::default();
         let control = TurnControl { inbox, cancellation, handed_back, usage, state };
-        let sender = Events { sender, secrets: Secrets::default() };
-        let channels =
-            TurnChannels { events: sender, outcome: tell, control: control.clone(), begun };
+        Self { events, control, begun, caller: Span::current() }
+    }
+}
+
+impl<T> TurnHandle<T> {
+    pub(super) fn new(input: Option<Vec<String>>, read: Read<T>) -> (Self, TurnChannels, Outcome) {
+        let ((sender, events), (tell, outcome)) = (mpsc::unbounded_channel(), oneshot::channel());
+        let sender = Events { sender, secrets: Secrets::default(), path: Vec::new() };
+        let channels = TurnChannels::new(input, sender, CancellationToken::new());
+        let control = channels.control.clone();
         let cancel_on_drop = control.cancellation.clone().drop_guard();
-        (Self { events, outcome, control, cancel_on_drop }, channels)
+        (Self { events, outcome, control, cancel_on_drop, read }, channels, tell)
     }
 
     /// The next event, or `None` after the last. Dropping the future loses none.
@@ -61,7 +78,7 @@ impl TurnHandle {
     }
 }
 
-impl Stream for TurnHandle {
+impl<T> Stream for TurnHandle<T> {
     type Item = Event;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Event>> {
@@ -69,15 +86,16 @@ impl Stream for TurnHandle {
     }
 }
 
-impl IntoFuture for TurnHandle {
-    type Output = Result<Answer, TurnError>;
+impl<T: 'static> IntoFuture for TurnHandle<T> {
+    type Output = Result<Answer<T>, TurnError>;
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let Self { outcome, cancel_on_drop, .. } = self;
+        let Self { outcome, cancel_on_drop, read, .. } = self;
         async move {
             let _cancel_on_drop = cancel_on_drop;
-            outcome.await.unwrap_or(Err(TurnError::Closed))
+            let Answer { text, usage, .. } = outcome.await.unwrap_or(Err(TurnError::Closed))?;
+            Ok(Answer { value: read(&text).map_err(TurnError::BadAnswer)?, text, usage })
         }
         .boxed()
     }

@@ -1,9 +1,13 @@
 //! What an embedder holds, and the task behind it.
 
+mod begin;
 mod builder;
+mod child;
+mod continuation;
 mod driver;
 mod handle;
 mod prompt;
+mod turn;
 
 use std::sync::Arc;
 
@@ -11,18 +15,19 @@ use step_capture::Step;
 use tokio::sync::{mpsc::UnboundedSender, oneshot};
 use turn_core::{Item, Model};
 
-use self::driver::{Command, Job};
+use self::{begin::Job, driver::Command};
 pub use self::{
     builder::SessionBuilder,
+    continuation::Continuation,
     handle::{TurnControl, TurnHandle},
     prompt::Prompt,
 };
-use crate::TurnError;
+use crate::{OpenApproval, TurnError, journal::JournalError, typed::Read};
 
 /// One conversation with a model. Clones share it.
 ///
-/// What is asked of it happens in order, each after the turn before has ended. It ends, and lets go
-/// of its journal, once every clone is dropped and its turns are over.
+/// What is asked of it happens in order, each after the turn before has ended. It ends some time
+/// after every clone is dropped and its turns are over. To know when, [`close`](Self::close) it.
 #[derive(Debug, Clone)]
 pub struct Session {
     id: Arc<str>,
@@ -40,20 +45,35 @@ impl Session {
         &self.id
     }
 
-    /// Starts a turn.
-    pub fn prompt(&self, prompt: impl Into<Prompt>) -> TurnHandle {
-        let Prompt { text, edits } = prompt.into();
-        let (handle, channels) = TurnHandle::new(Some(text));
-        self.send(Command::Turn(Job::Answer(edits), channels));
-        handle
+    /// Starts a turn. One that was paused or killed can then no longer be continued, and the model is
+    /// told that its open calls were not run.
+    pub fn prompt<T>(&self, prompt: impl Into<Prompt<T>>) -> TurnHandle<T> {
+        let Prompt { text, files, edits, read } = prompt.into();
+        self.start(Job::Prompt(edits, files), Some(vec![text]), read)
+    }
+
+    /// Goes on with the last turn, which was paused or whose process was killed.
+    ///
+    /// A request that got no reply is sent again, a call that had started is never run again, and
+    /// any other is run only if its tool's contract is the recorded one. The turn keeps its models
+    /// and settings, and is allowed no more than it began with, nor than this session is.
+    pub fn continue_turn<T>(&self, continuation: Continuation<T>) -> TurnHandle<T> {
+        let Continuation { decisions, edits, read } = continuation;
+        self.start(Job::Continue(edits, decisions), Some(Vec::new()), read)
+    }
+
+    /// What the last turn waits for. [`Recording::approvals`](crate::journal::Recording::approvals)
+    /// gives the same with no session.
+    pub async fn approvals(&self) -> Result<Vec<OpenApproval>, TurnError> {
+        let (reply, approvals) = oneshot::channel();
+        self.send(Command::Approvals(reply));
+        approvals.await.map_err(|_| TurnError::Closed)
     }
 
     /// Has the model summarise the history, in a turn of its own whose answer is empty. If that
     /// fails or is cancelled, the history stays as it was.
     pub fn compact(&self) -> TurnHandle {
-        let (handle, channels) = TurnHandle::new(None);
-        self.send(Command::Turn(Job::Compact, channels));
-        handle
+        self.start(Job::Compact, None, |_| Ok(()))
     }
 
     /// Uses `model` from the next Turn on.
@@ -74,6 +94,20 @@ impl Session {
         let (reply, history) = oneshot::channel();
         self.send(Command::History(reply));
         history.await.map_err(|_| TurnError::Closed)
+    }
+
+    /// Ends the session for all of its clones, once the turns that were asked for have ended or
+    /// paused. When this returns, the journal is free, even if it could not take the last records.
+    pub async fn close(self) -> Result<(), JournalError> {
+        let (reply, closed) = oneshot::channel();
+        self.send(Command::Close(reply));
+        closed.await.unwrap_or(Ok(()))
+    }
+
+    fn start<T>(&self, job: Job, input: Option<Vec<String>>, read: Read<T>) -> TurnHandle<T> {
+        let (handle, channels, outcome) = TurnHandle::new(input, read);
+        self.send(Command::Turn(job, channels.into(), outcome));
+        handle
     }
 
     /// If the session's task is gone, the command is dropped, and whoever waits on it sees that.

@@ -6,7 +6,7 @@ use turn_core::{Capabilities, Item, Part, Reply, ToolOutput, ToolResult, ToolSpe
 
 use super::size::{self, estimate, estimate_output};
 
-pub(super) const UNKNOWN: &str = "The session was interrupted during this call. Its outcome is \
+pub(crate) const UNKNOWN: &str = "The session was interrupted during this call. Its outcome is \
                                   unknown: it may have run. Check before you repeat it.";
 pub(super) const NOT_RUN: &str =
     "The call was not run: the session was interrupted before it started.";
@@ -63,6 +63,10 @@ impl History {
             let pairs = kept.iter_mut().zip(old).filter(|(kept, _)| kept.output.content.is_empty());
             pairs.for_each(|(kept, old)| kept.clone_from(old));
         }
+        let is_of_files = |item: &Item| matches!(item, Item::Attachments(_));
+        let old_files = before.unanswered().map(|it| it.1).filter(|it| is_of_files(it));
+        let kept_files = items.iter_mut().filter(|it| is_of_files(it));
+        kept_files.zip(old_files).for_each(|(kept, old)| kept.clone_from(old));
         self.replace(&items);
         self.is_compacted = true;
         before
@@ -105,6 +109,11 @@ impl History {
         items.filter_map(
             |(place, it)| if let Item::User(text) = it { Some((place, &**text)) } else { None },
         )
+    }
+
+    /// The place of the files that came with the user's message at `place`, if any did.
+    pub(crate) fn files_before(&self, place: usize) -> Option<usize> {
+        place.checked_sub(1).filter(|&before| matches!(self.items[before], Item::Attachments(_)))
     }
 
     pub(super) fn push(&mut self, item: Item) {

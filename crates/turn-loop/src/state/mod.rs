@@ -8,6 +8,8 @@ mod blocks;
 mod cache;
 mod history;
 mod on_trial;
+mod open;
+mod pending;
 mod remedies;
 mod repeats;
 mod size;
@@ -20,34 +22,42 @@ mod told;
 
 use std::borrow::Borrow;
 
-use turn_core::{Capabilities, Item, Reply, Secrets, ToolOutput, ToolResult, Usage};
+use turn_core::{Capabilities, Item, Reply, Secrets, ToolResult, Usage};
 
 pub(crate) use self::{
     blocks::Block,
-    history::{History, SMALLEST_WINDOW, answer_every_call, is_reasoning},
+    history::{History, SMALLEST_WINDOW, UNKNOWN, answer_every_call, is_reasoning},
+    open::Asked,
+    pending::Input,
     remedies::Remedy,
     size::{estimate, tokens_in, tokens_in_reply},
     suspect::is_image,
 };
 use self::{
-    cache::Cache,
-    history::{NOT_RUN, UNKNOWN},
-    on_trial::OnTrial,
-    repeats::Repeats,
-    told::Told,
+    cache::Cache, history::NOT_RUN, on_trial::OnTrial, open::Open, repeats::Repeats, told::Told,
 };
 pub use self::{
     cache::CacheMiss,
+    open::OpenApproval,
     timeline::{CallSummary, StepSummary, TurnSummary},
 };
-use crate::record::{Record, StepRecord, Suspect};
+use crate::record::{HookPoint, Record, StepRecord, Suspect};
+
+/// The tool through which a model with no structured output gives a typed answer.
+pub(crate) const FINAL_ANSWER: &str = "final_answer";
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct State {
     pub(crate) id: String,
+    pub(crate) cache_key: String,
+    /// How many of its turns are copies of another session's.
+    forked_turns: u64,
+    /// The model that was asked last, or is about to be.
+    model: String,
     pub(crate) history: History,
-    /// Input that no request has carried yet.
-    pub(crate) pending: Vec<String>,
+    /// How many inputs there have been, and those that no request has carried yet.
+    inputs: usize,
+    pub(crate) pending: Vec<Input>,
     /// How much of that an earlier turn left, whose process was killed.
     pub(crate) left_over: usize,
     /// What the next Step says of the model's last replies.
@@ -64,6 +74,9 @@ pub(crate) struct State {
     /// The latest turn, without its Steps.
     pub(crate) turn: Option<TurnSummary>,
     pub(crate) spent: Spent,
+    pub(crate) open: Open,
+    /// Why each of its answers was sent back. The third ends it.
+    sent_back: Vec<String>,
     /// That turn's latest Step.
     pub(crate) step: Option<StepSummary>,
 }
@@ -90,11 +103,17 @@ pub(crate) struct Spent {
 }
 
 /// What a turn does next.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Next {
+    /// Sends the last request again, for a process that never got its reply.
+    Resend,
+    /// Finishes the calls of the last reply, for a process that did not.
+    Calls,
     Step,
     Compact,
     Answer,
+    /// Gives up, with why the last was sent back.
+    OutOfAnswers(String),
     OutOfSteps,
     Stuck,
 }
@@ -102,9 +121,11 @@ pub(crate) enum Next {
 /// How a turn ended well.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Answer {
-    /// The text of the model's last reply.
+pub struct Answer<T = ()> {
+    /// The text of the model's last reply, or the JSON of a typed answer.
     pub text: String,
+    /// The [typed](crate::Typed) answer.
+    pub value: T,
     /// What all of the turn's requests cost.
     pub usage: Usage,
 }
@@ -114,17 +135,30 @@ impl State {
         self.turn.iter_mut().for_each(|turn| turn.apply(record));
         self.step.iter_mut().for_each(|step| step.apply(record));
         match record {
-            Record::Session { id, history, .. } => {
+            Record::Session { id, history, fork, .. } => {
                 self.id.clone_from(id);
+                self.cache_key.clone_from(fork.as_ref().map_or(id, |it| &it.origin));
+                self.forked_turns = fork.as_ref().map_or(0, |it| it.turns);
                 self.history.replace(history);
             }
-            Record::Turn { model, at } => self.begin_turn(model, *at),
-            Record::Input { text } => {
-                self.pending.push(text.clone());
+            Record::Turn { model, terms, at } => {
+                self.begin_turn(model);
+                self.turn = Some(TurnSummary::begin(model, terms.clone(), *at));
+            }
+            // The search for a repair starts anew, since its last try may have been only a check.
+            Record::Continued { .. } => self.open.is_sent &= !self.undo_repair(),
+            Record::Input { text, attachments } => {
+                let (text, attachments) = (text.clone(), attachments.clone());
+                self.pending.push(Input { text, attachments, is_screened: false });
+                self.inputs += 1;
                 self.repeats = Repeats::default();
             }
             Record::Step(step) => self.begin_step(step),
-            Record::Retry { .. } => {}
+            Record::FellBack { model, .. } => {
+                self.spent.steps = self.spent.steps.saturating_sub(self.open.is_sent.into());
+                self.undo_repair();
+                self.use_model(model);
+            }
             Record::Reply { reply, .. } => self.add_reply(reply),
             Record::Lapsed { notice, .. } => {
                 self.spent.lapses += usize::from(notice.is_some());
@@ -134,7 +168,11 @@ impl State {
                 self.spent.steps = self.spent.steps.saturating_sub(1);
                 self.try_repair(set_aside);
             }
-            Record::Call { id, .. } => self.history.set_result(id, ToolOutput::error(UNKNOWN)),
+            Record::Ruled(ruled) => match (ruled.on, &ruled.refusal) {
+                (HookPoint::Input, _) => self.screen(ruled),
+                (HookPoint::Answer, Some(reason)) => self.send_answer_back(reason),
+                _ => {}
+            },
             Record::Result { result, .. } => self.add_result(result),
             Record::Compacted { items, .. } => self.try_compaction(items),
             Record::HandedBack { was_refused } => {
@@ -143,34 +181,48 @@ impl State {
                 self.hand_back(*was_refused);
             }
             Record::TurnEnded { .. } => self.end_trial(),
+            // These change only the summaries above, or what is open.
+            Record::Paused { .. }
+            | Record::Retry { .. }
+            | Record::Asked { .. }
+            | Record::Decided { .. }
+            | Record::Call { .. }
+            | Record::Child { .. }
+            | Record::Held { .. }
+            | Record::Answered { .. } => {}
         }
+        self.keep_open(record);
     }
 
-    fn begin_turn(&mut self, model: &str, at: u64) {
+    fn begin_turn(&mut self, model: &str) {
         self.end_trial();
         self.turns += 1;
-        if self.turn.as_ref().is_some_and(|last| last.model != model) {
-            self.appending = Appending::Untried;
-        }
-        self.turn = Some(TurnSummary::begin(model, at));
+        self.use_model(model);
+        self.sent_back.clear();
         self.left_over = self.pending.len();
         // A compaction had to keep the last turn's input, which another may now drop.
         self.history.is_compacted &= self.spent.inputs == 0;
-        (self.spent, self.step, self.notice, self.repeats) = Default::default();
+        (self.spent, self.open, self.step, self.notice, self.repeats) = Default::default();
+    }
+
+    fn use_model(&mut self, model: &str) {
+        if std::mem::replace(&mut self.model, model.to_owned()) != model {
+            self.appending = Appending::Untried;
+        }
     }
 
     fn begin_step(&mut self, record: &StepRecord) {
         self.steps = record.number;
         let step = self.step.insert(StepSummary::begin(record));
-        let model = self.turn.as_ref().map_or("", |turn| &turn.model);
+        step.fallback = (self.open.passed_models > 0).then(|| self.model.clone());
         let is_old = |part: &Suspect| Some(part.place()) < self.history.last_reply();
         step.cache_miss =
-            self.cache.send(record, model, self.on_trial.set_aside.iter().any(is_old));
+            self.cache.send(record, &self.model, self.on_trial.set_aside.iter().any(is_old));
         if record.is_summary {
             return;
         }
         // Input that came during its capture stays pending.
-        self.pending.drain(..step.input.len().min(self.pending.len()));
+        let mut carried = self.pending.drain(..step.input.len().min(self.pending.len()));
         self.spent.inputs += step.input.len();
         self.spent.steps += 1;
         self.on_trial.inputs += step.input.len().saturating_sub(self.left_over);
@@ -181,7 +233,10 @@ impl State {
             self.history.forget_reasoning();
         }
         record.head_bytes.into_iter().for_each(|bytes| self.history.set_head(bytes));
-        record.items.iter().for_each(|item| self.history.push(item.clone()));
+        for item in &record.items {
+            let files = matches!(item, Item::User(_)).then(|| carried.next()?.files()).flatten();
+            files.into_iter().chain([item.clone()]).for_each(|item| self.history.push(item));
+        }
         self.told.add(record);
     }
 
@@ -217,10 +272,21 @@ impl State {
         }
     }
 
+    fn send_answer_back(&mut self, reason: &str) {
+        self.sent_back.push(reason.to_owned());
+        self.notice = Some(format!("Your answer was not accepted, so answer again. Why: {reason}"));
+    }
+
     pub(crate) fn next(&self, capabilities: &Capabilities, max_steps: usize) -> Next {
-        let pending = || self.pending.iter().map(|input| tokens_in(input)).sum();
-        if self.final_step().is_some() && self.pending.is_empty() {
+        let pending = || self.pending.iter().map(|input| tokens_in(&input.text)).sum();
+        if self.open.is_sent {
+            Next::Resend
+        } else if self.has_open_calls() {
+            Next::Calls
+        } else if self.final_step().is_some() && self.pending.is_empty() {
             Next::Answer
+        } else if let [_, _, last, ..] = &self.sent_back[..] {
+            Next::OutOfAnswers(last.clone())
         } else if self.repeats.are_endless() {
             Next::Stuck
         } else if self.spent.steps >= max_steps {
@@ -244,18 +310,36 @@ impl State {
     /// The tokens of all that the user has said.
     pub(crate) fn input_tokens(&self) -> usize {
         let carried = self.history.inputs().map(|(_, text)| text);
-        carried.chain(self.pending.iter().map(String::as_str)).map(tokens_in).sum()
+        carried.chain(self.pending.iter().map(|it| &*it.text)).map(tokens_in).sum()
     }
 
     /// Whether the history holds more than this turn's input and the world, which would both stay.
     pub(crate) fn can_compact(&self) -> bool {
-        let said = self.history.items.iter().filter(|item| !matches!(item, Item::World(_)));
+        let is_said = |item: &&Item| !matches!(item, Item::World(_) | Item::Attachments(_));
+        let said = self.history.items.iter().filter(is_said);
         !self.history.is_compacted && said.count() > self.spent.inputs
     }
 
     pub(crate) fn answer(&self) -> Answer {
-        let text = self.final_step().map(|step| step.text.clone()).unwrap_or_default();
-        Answer { text, usage: self.usage() }
+        let text = self.final_step().map(|step| step.answer.as_ref().unwrap_or(&step.text));
+        Answer { text: text.cloned().unwrap_or_default(), value: (), usage: self.usage() }
+    }
+
+    /// The calls of the latest Step's reply.
+    pub(crate) fn calls(&self) -> &[CallSummary] {
+        self.step.as_ref().filter(|step| !step.is_summary).map_or(&[], |step| &step.calls)
+    }
+
+    pub(crate) fn call(&self, id: &str) -> Option<&CallSummary> {
+        self.calls().iter().find(|it| it.call.id == id)
+    }
+
+    pub(crate) fn has_open_calls(&self) -> bool {
+        self.calls().iter().any(|call| call.output.is_none())
+    }
+
+    pub(crate) fn awaits_a_reply(&self) -> bool {
+        self.open.is_sent
     }
 
     /// What the latest turn has cost.
@@ -279,11 +363,19 @@ impl State {
             || matches!(self.history.items.last(), Some(Item::Results(last)) if last.iter().any(is_masked))
     }
 
-    /// The latest Step, if the model has replied to it and called no tool.
-    fn final_step(&self) -> Option<&StepSummary> {
-        self.step
-            .as_ref()
-            .filter(|it| !it.is_summary && it.duration_ms.is_some() && it.calls.is_empty())
+    /// The latest Step, if its reply is an answer that has not been sent back. That calls no tool but
+    /// the one for a typed answer.
+    pub(crate) fn final_step(&self) -> Option<&StepSummary> {
+        let terms = self.turn.as_ref().and_then(|turn| turn.terms.as_ref());
+        let is_an_answer = match self.calls() {
+            [] => true,
+            [only] if only.call.name == FINAL_ANSWER => {
+                terms.is_some_and(|it| it.answer_schema.is_some())
+            }
+            _ => false,
+        };
+        let is_answered = |it: &&StepSummary| it.duration_ms.is_some() && !it.was_sent_back;
+        self.step.as_ref().filter(|it| is_an_answer && !it.is_summary).filter(is_answered)
     }
 }
 

@@ -3,7 +3,7 @@
 
 use turn_core::Item;
 
-use super::{Block, CacheMiss, History, State};
+use super::{Block, CacheMiss, History, Input, State};
 use crate::record::Suspect;
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -22,7 +22,7 @@ struct Uncompacted {
     history: History,
     inputs: usize,
     /// A killed turn's input, which a later Step may have put into the compacted history.
-    left_over: Vec<String>,
+    left_over: Vec<Input>,
 }
 
 impl OnTrial {
@@ -37,11 +37,17 @@ impl State {
         self.history.inputs().rev().take(self.on_trial.inputs)
     }
 
+    /// The places of those messages and of their files, the last first.
+    pub(crate) fn places_on_trial(&self) -> impl Iterator<Item = usize> {
+        let with_files = |place| [place].into_iter().chain(self.history.files_before(place));
+        self.inputs_on_trial().map(|it| it.0).flat_map(with_files)
+    }
+
     /// This turn's input that no reply has followed, oldest first.
     pub(crate) fn unanswered_input(&self) -> Vec<String> {
         let mut input: Vec<_> = self.inputs_on_trial().map(|(_, text)| text.to_owned()).collect();
         input.reverse();
-        input.extend(self.pending.iter().skip(self.left_over).cloned());
+        input.extend(self.pending.iter().skip(self.left_over).map(|it| it.text.clone()));
         input
     }
 
@@ -96,7 +102,7 @@ impl State {
             item => Block::Notice.text_of(item).is_some(),
         };
         let blocks = self.history.unanswered().filter(|(_, item)| is_void(item)).map(|it| it.0);
-        let mut places: Vec<_> = blocks.chain(self.inputs_on_trial().map(|it| it.0)).collect();
+        let mut places: Vec<_> = blocks.chain(self.places_on_trial()).collect();
         self.on_trial.inputs = 0;
         places.sort_unstable();
         places.into_iter().rev().for_each(|place| _ = self.history.remove(place));
@@ -115,10 +121,11 @@ impl State {
         }
     }
 
-    fn undo_repair(&mut self) {
-        self.on_trial.set_aside.clear();
+    /// Says whether anything was set aside.
+    pub(super) fn undo_repair(&mut self) -> bool {
         while let Some((place, item)) = self.on_trial.originals.pop() {
             self.history.swap(place, item);
         }
+        !std::mem::take(&mut self.on_trial.set_aside).is_empty()
     }
 }

@@ -126,6 +126,11 @@ impl State {
                         );
                     }
                 }
+                Item::Attachments(_) if self.places_on_trial().all(|it| it != place) => {
+                    let is_new = Some(place) > last_reply;
+                    let images = if is_new { &mut all.new_images } else { &mut all.old_images };
+                    images.push(Suspect::Attachments(place));
+                }
                 Item::User(_) => all.earlier_inputs.push(Suspect::Input(place)),
                 _ if Block::Summary.text_of(item).is_some() => {
                     all.summaries.push(Suspect::World(place))

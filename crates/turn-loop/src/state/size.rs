@@ -21,6 +21,7 @@ pub(crate) fn tokens_in_reply(reply: &Reply) -> usize {
 pub(crate) fn estimate(item: &Item) -> usize {
     match item {
         Item::User(text) | Item::World(text) => tokens_in(text),
+        Item::Attachments(files) => files.len() * TOKENS_PER_IMAGE,
         Item::Reply(reply) => tokens_in_reply(reply),
         Item::Results(results) => results.iter().map(|it| estimate_output(&it.output)).sum(),
         _ => 0,

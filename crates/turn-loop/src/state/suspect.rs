@@ -8,6 +8,7 @@ use super::history::is_reasoning;
 use crate::record::Suspect;
 
 const IMAGE: &str = "[An image was set aside here: the provider refused the request with it.]";
+const FILES: &str = "[Attached files were set aside: the provider refused the request with them.]";
 const RESULT: &str = "[This result was set aside: the provider refused the request with it. The \
                       call itself is not undone. If you repeat it, that may be refused too.]";
 const WORDS: &str = "[These words were set aside: the provider refused the request with them.]";
@@ -22,6 +23,7 @@ impl Suspect {
                     results.get_mut(which)?.output.content.iter_mut().filter(|it| is_image(it));
                 images.for_each(|image| *image = Content::text(IMAGE));
             }
+            (Self::Attachments(_), Item::Attachments(_)) => item = Item::World(FILES.to_owned()),
             (Self::Result(_, which), Item::Results(results)) => {
                 results.get_mut(which)?.output.content = vec![Content::text(RESULT)];
             }
@@ -48,6 +50,7 @@ impl Suspect {
         match *self {
             Self::Images(place, _)
             | Self::Result(place, _)
+            | Self::Attachments(place)
             | Self::Reasoning(place)
             | Self::Reply(place)
             | Self::Input(place)
@@ -86,6 +89,7 @@ impl Suspect {
             Self::Result(_, which) => {
                 format!("the result of `{}`", call(which).unwrap_or_default())
             }
+            Self::Attachments(_) => "the files of an earlier message".to_owned(),
             Self::Reasoning(_) => "the reasoning of a reply".to_owned(),
             Self::Reply(_) => "a reply of the model's".to_owned(),
             Self::Input(_) => "an earlier message of yours".to_owned(),

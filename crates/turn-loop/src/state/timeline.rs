@@ -1,11 +1,16 @@
 //! A turn, a Step and a call, as far as each has come. Their fields are the JSON of `show`.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 use step_capture::Change;
 use turn_core::{Item, ToolCall, Usage};
 
-use super::CacheMiss;
-use crate::record::{Record, StepRecord};
+use super::{CacheMiss, OpenApproval};
+use crate::{
+    record::{HookPoint, Record, Ruled, StepRecord},
+    terms::Terms,
+};
 
 /// One turn of a [`Recording`](crate::journal::Recording).
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -13,16 +18,25 @@ use crate::record::{Record, StepRecord};
 pub struct TurnSummary {
     /// Its model.
     pub model: String,
+    /// A compaction has none, and nor has a turn of an earlier release.
+    #[serde(skip)]
+    pub(crate) terms: Option<Arc<Terms>>,
     /// When it began, in milliseconds since 1970.
     pub at: u64,
-    /// How long it took. There is none if it is still running, or its process was killed.
+    /// How long it took. There is none if it is still running or paused, or its process was killed.
     pub duration_ms: Option<u64>,
     /// Why it ended, if not with an answer.
     pub error: Option<String>,
     /// Its input that got no reply, and so left the session.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub handed_back: Vec<String>,
-    /// What all of its requests cost.
+    /// What its hooks did, other than allow.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rulings: Vec<Ruled>,
+    /// What it waits for, if it is the last and can be continued.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub approvals: Vec<OpenApproval>,
+    /// What all of its requests cost, and those of the agents that it called.
     pub usage: Usage,
     /// Its Steps.
     pub steps: Vec<StepSummary>,
@@ -36,6 +50,9 @@ pub struct StepSummary {
     pub number: u64,
     /// Whether it asked for a summary.
     pub is_summary: bool,
+    /// Its model, if the turn had fallen back to that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fallback: Option<String>,
     /// The user's input that it carried for the first time.
     pub input: Vec<String>,
     /// What the model was told had changed.
@@ -63,6 +80,11 @@ pub struct StepSummary {
     pub(crate) appends_tools: bool,
     /// The reply's words.
     pub text: String,
+    /// The turn's answer, if it is this reply but not these words.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub answer: Option<String>,
+    #[serde(skip)]
+    pub(crate) was_sent_back: bool,
     /// The reply's calls.
     pub calls: Vec<CallSummary>,
 }
@@ -85,14 +107,20 @@ pub struct CallSummary {
 }
 
 impl TurnSummary {
-    pub(super) fn begin(model: &str, at: u64) -> Self {
-        Self { model: model.to_owned(), at, ..Self::default() }
+    pub(super) fn begin(model: &str, terms: Option<Arc<Terms>>, at: u64) -> Self {
+        Self { model: model.to_owned(), terms, at, ..Self::default() }
     }
 
     pub(super) fn apply(&mut self, record: &Record) {
-        self.usage += usage_in(record);
-        if let Record::TurnEnded { error, at } = record {
-            (self.error, self.duration_ms) = (error.clone(), Some(at.saturating_sub(self.at)));
+        self.usage += usage_in(innermost(record));
+        match record {
+            Record::Ruled(ruled) if !ruled.only_allows() && !self.rulings.contains(ruled) => {
+                self.rulings.push(Ruled::clone(ruled));
+            }
+            Record::TurnEnded { error, at } => {
+                (self.error, self.duration_ms) = (error.clone(), Some(at.saturating_sub(self.at)));
+            }
+            _ => {}
         }
     }
 }
@@ -134,6 +162,13 @@ impl StepSummary {
             Record::Lapsed { reason, .. } | Record::Repaired { reason, .. } => {
                 self.failure = Some(reason.clone());
             }
+            Record::FellBack { reason, .. } if self.duration_ms.is_none() => {
+                self.failure = Some(reason.clone());
+            }
+            Record::Ruled(it) if it.on == HookPoint::Answer => {
+                self.was_sent_back = it.refusal.is_some();
+            }
+            Record::Answered { text } => self.answer = Some(text.clone()),
             Record::Call { id, arguments, at } => self.call(id).for_each(|summary| {
                 summary.at = Some(*at);
                 arguments.iter().for_each(|sent| summary.call.arguments.clone_from(sent));
@@ -150,6 +185,10 @@ impl StepSummary {
     fn call(&mut self, id: &str) -> impl Iterator<Item = &mut CallSummary> {
         self.calls.iter_mut().filter(move |summary| summary.call.id == id)
     }
+}
+
+fn innermost(record: &Record) -> &Record {
+    if let Record::Child { record, .. } = record { innermost(record) } else { record }
 }
 
 fn usage_in(record: &Record) -> Usage {

@@ -1,9 +1,18 @@
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
 
 use step_capture::{Memory, Section, World};
+use tool_router::Contracts;
 use turn_core::{FileView, ToolSpec};
 
-use crate::{record::StepRecord, setup::Setup};
+use crate::{
+    record::{StepRecord, apply_changes},
+    setup::Setup,
+};
 
 /// What the Steps so far have told the model, summed up from their records.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -11,6 +20,8 @@ pub(crate) struct Told {
     pub(crate) world: Stated,
     /// The world at the last reply, if it has changed since.
     answered: Option<Stated>,
+    /// Those of the last Step's tools.
+    pub(crate) contracts: Arc<Contracts>,
     pub(crate) setup: Setup,
     pub(crate) own_tools: Vec<String>,
     pub(crate) memory: Arc<Memory>,
@@ -18,7 +29,7 @@ pub(crate) struct Told {
     pub(crate) files: BTreeMap<(String, PathBuf), FileView>,
     pub(crate) has_shown_a_mask: bool,
     /// When the last Step was captured.
-    pub(crate) at: Option<u64>,
+    at: Option<u64>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -40,11 +51,9 @@ impl Told {
         if changes != [0; 4] || !self.world.is_known {
             self.world_to_change().add(step);
         }
-        for (key, text) in step.setup.clone() {
-            match text {
-                Some(text) => self.setup.insert(key, text),
-                None => self.setup.remove(&key),
-            };
+        apply_changes(&mut self.setup, &step.setup);
+        if !step.contracts.is_empty() {
+            apply_changes(Arc::make_mut(&mut self.contracts), &step.contracts);
         }
         step.own_tools.iter().for_each(|names| self.own_tools.clone_from(names));
         step.memory.iter().for_each(|memory| self.memory = memory.clone());
@@ -52,6 +61,11 @@ impl Told {
         self.files.extend(files.map(|file| ((file.environment, file.path), file.view)));
         self.has_shown_a_mask |= step.shows_a_mask;
         self.at = Some(step.at);
+    }
+
+    pub(crate) fn captured_at(&self) -> Option<SystemTime> {
+        // The record's time is rounded down, and what changed within its millisecond has been told.
+        UNIX_EPOCH.checked_add(Duration::from_millis(self.at?.saturating_add(1)))
     }
 
     /// The next Step states it whole.

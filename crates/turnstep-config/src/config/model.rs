@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use turnstep::{Capabilities, HttpModel, Price, Provider, Retries, Secrets, Wire, exec::EditTool};
+use turnstep::{
+    Capabilities, HttpModel, Price, Provider, Retries, Secrets, Wire, exec::EditTool,
+    journal::ModelTerms,
+};
 
 use super::Config;
 use crate::{
@@ -23,33 +26,53 @@ impl Config {
 
     /// Another model of the configured provider.
     pub fn model_named(&self, name: &str) -> Result<HttpModel> {
-        let (id, entry) = self.provider_entry();
-        let mut provider = self.provider()?;
-        // At another address a built-in provider may need no key.
-        let is_needed = |holder: &&str| entry.base_url.is_none() || variable(holder).is_some();
-        let usual = provider.env_key().filter(is_needed).map(str::to_owned);
-        if let Some(holder) = entry.env_key.or(usual) {
-            provider =
-                provider.api_key(self.secret_in(&holder, &["model_providers", id, "env_key"])?);
-        }
-        let price = self.settings.model_prices.get(name).map(price);
-        provider
-            .capabilities(|it| it.price = price)
-            .model(name)
-            .map_err(|error| self.error_at(&["model_providers", id], error))
+        let id = self.provider_id();
+        self.keyed(id, self.described(self.provider(id, "model_provider")?), name)
+    }
+
+    /// The models of `model_fallbacks`, in order.
+    pub fn fallbacks(&self) -> Result<Vec<HttpModel>> {
+        let models = self.settings.model_fallbacks.iter().map(|it| {
+            let id = it.model_provider.as_deref().unwrap_or(self.provider_id());
+            let provider = self.provider(id, "model_fallbacks")?;
+            self.keyed(
+                id,
+                it.model_reasoning_effort.iter().fold(provider, Provider::effort),
+                &it.model,
+            )
+        });
+        models.collect()
+    }
+
+    /// The models that a turn began with, at their providers' present addresses, to continue it. The
+    /// configured provider stands in for one that is gone.
+    pub fn models_of<'a>(
+        &'a self,
+        models: &'a [ModelTerms],
+    ) -> impl Iterator<Item = Result<HttpModel>> + 'a {
+        models.iter().enumerate().map(|(place, ModelTerms { name, provider: id, .. })| {
+            match self.provider(id, "model_provider") {
+                Ok(provider) if place > 0 || id != self.provider_id() => {
+                    self.keyed(id, provider, name)
+                }
+                _ => self.model_named(name),
+            }
+        })
     }
 
     /// A model that has no key, and is never called.
     pub(crate) fn stand_in(&self) -> Result<HttpModel> {
-        let model =
-            self.provider()?.model(self.settings.model.as_deref().unwrap_or("(not configured)"));
-        model.map_err(|error| self.error_at(&["model_providers", self.provider_entry().0], error))
+        let (id, name) = (self.provider_id(), self.settings.model.as_deref());
+        let provider = self.described(self.provider(id, "model_provider")?);
+        let model = provider.model(name.unwrap_or("(not configured)"));
+        model.map_err(|error| self.error_at(&["model_providers", id], error))
     }
 
     pub(crate) fn retries(&self) -> Retries {
-        let (entry, mut retries) = (self.provider_entry().1, Retries::default());
+        let (entry, mut retries) = (self.provider_entry(self.provider_id()), Retries::default());
         retries.requests = entry.request_max_retries.unwrap_or(retries.requests);
         retries.streams = entry.stream_max_retries.unwrap_or(retries.streams);
+        retries.before_fallback = entry.request_max_retries.unwrap_or(retries.before_fallback);
         retries
     }
 
@@ -90,13 +113,34 @@ impl Config {
         })
     }
 
-    fn provider_entry(&self) -> (&str, ProviderConfig) {
-        let id = self.settings.model_provider.as_deref().unwrap_or("openai");
-        (id, self.settings.model_providers.get(id).cloned().unwrap_or_default())
+    fn provider_id(&self) -> &str {
+        self.settings.model_provider.as_deref().unwrap_or("openai")
     }
 
-    fn provider(&self) -> Result<Provider> {
-        let (id, entry) = self.provider_entry();
+    fn provider_entry(&self, id: &str) -> ProviderConfig {
+        self.settings.model_providers.get(id).cloned().unwrap_or_default()
+    }
+
+    /// The model `name` of the provider `id`, with its key from the environment.
+    fn keyed(&self, id: &str, mut provider: Provider, name: &str) -> Result<HttpModel> {
+        let entry = self.provider_entry(id);
+        // At another address a built-in provider may need no key.
+        let is_needed = |holder: &&str| entry.base_url.is_none() || variable(holder).is_some();
+        let usual = provider.env_key().filter(is_needed).map(str::to_owned);
+        if let Some(holder) = entry.env_key.or(usual) {
+            provider =
+                provider.api_key(self.secret_in(&holder, &["model_providers", id, "env_key"])?);
+        }
+        let price = self.settings.model_prices.get(name).map(price);
+        provider
+            .capabilities(|it| it.price = price)
+            .model(name)
+            .map_err(|error| self.error_at(&["model_providers", id], error))
+    }
+
+    /// The provider `id`, which the config's `key` names.
+    fn provider(&self, id: &str, key: &str) -> Result<Provider> {
+        let entry = self.provider_entry(id);
         let mut provider = match (Provider::builtin(id), entry.base_url) {
             (Some(builtin), None) => builtin,
             (Some(builtin), Some(url)) => builtin.with_base_url(url),
@@ -108,8 +152,7 @@ impl Config {
             (None, None) => {
                 let own = self.settings.model_providers.keys().map(String::as_str);
                 let known: Vec<_> = Provider::BUILTIN.iter().copied().chain(own).collect();
-                let error =
-                    self.error_at(&["model_provider"], format!("there is no provider `{id}`"));
+                let error = self.error_at(&[key], format!("there is no provider `{id}`"));
                 return Err(error.hint(format!(
                     "use one of {}, or add [model_providers.{id}]",
                     known.join(", ")
@@ -117,8 +160,6 @@ impl Config {
             }
         };
         provider = entry.wire_api.into_iter().fold(provider, Provider::with_wire);
-        provider =
-            self.settings.model_tool_changes.into_iter().fold(provider, Provider::tool_changes);
         if let Some(millis) = entry.stream_idle_timeout_ms {
             provider = provider.idle_timeout(Duration::from_millis(millis.get()));
         }
@@ -133,7 +174,19 @@ impl Config {
                 .into_iter()
                 .fold(provider, |it, value| it.secret_header(&name, value));
         }
-        Ok(provider.extra_body(entry.extra_body).capabilities(|it| self.override_capabilities(it)))
+        Ok(provider.named(id).extra_body(entry.extra_body))
+    }
+
+    /// With what the `model_` keys say of the first model.
+    fn described(&self, mut provider: Provider) -> Provider {
+        let it = &self.settings;
+        provider = it.model_tool_changes.into_iter().fold(provider, Provider::tool_changes);
+        provider = it.model_reasoning_effort.iter().fold(provider, Provider::effort);
+        provider = it
+            .model_supports_structured_output
+            .into_iter()
+            .fold(provider, Provider::structured_output);
+        provider.capabilities(|it| self.override_capabilities(it))
     }
 
     fn override_capabilities(&self, it: &mut Capabilities) {

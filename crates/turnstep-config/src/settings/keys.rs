@@ -36,6 +36,12 @@ pub(crate) struct Settings {
     pub(crate) model_supports_images: Option<bool>,
     /// Whether a reply may hold several calls. The default is true.
     pub(crate) model_supports_parallel_tool_calls: Option<bool>,
+    /// Whether the provider can hold an answer to a schema. The default goes by the model's name.
+    pub(crate) model_supports_structured_output: Option<bool>,
+    /// How hard the model thinks: `low`, `medium`, `high`, or what else it takes.
+    pub(crate) model_reasoning_effort: Option<String>,
+    /// The models to try in order when one stays unavailable. No other `model_` key applies to them.
+    pub(crate) model_fallbacks: Vec<Fallback>,
     /// The default is `apply_patch` on Responses, and `edit_file` elsewhere.
     #[schemars(with = "Option<String>", extend("enum" = ["apply_patch", "edit_file"]))]
     pub(crate) model_edit_tool: Option<EditTool>,
@@ -84,6 +90,16 @@ pub(crate) struct Settings {
     pub(crate) mcp_servers: BTreeMap<String, ServerEntry>,
     /// Remote environments by name.
     pub(crate) environments: BTreeMap<String, EnvironmentConfig>,
+}
+
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+pub(crate) struct Fallback {
+    /// Its name.
+    pub(crate) model: String,
+    /// Its provider. The default is `model_provider`.
+    pub(crate) model_provider: Option<String>,
+    /// How hard it thinks.
+    pub(crate) model_reasoning_effort: Option<String>,
 }
 
 /// US dollars a million tokens.

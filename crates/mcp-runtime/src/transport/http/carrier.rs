@@ -1,12 +1,14 @@
-//! Carries `rmcp`'s requests, and adds what it leaves out: the login's token, an end to a handshake
+//! Carries `rmcp`'s requests, and adds what it leaves out: a token that changes, an end to a handshake
 //! that nobody waits for, and word of a stream that has been cut.
 
 use std::{
     collections::HashMap,
+    io,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
+    time::Duration,
 };
 
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
@@ -18,10 +20,12 @@ use rmcp::{
     },
 };
 use sse_stream::Sse;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
+use turn_core::RotatingKey;
 
 use super::{
-    fault::status,
+    fault::{NoToken, status},
     json_list::{self, Asked},
 };
 use crate::{
@@ -31,6 +35,8 @@ use crate::{
 
 /// The least pause before a stream is resumed. A server that asks for 0 would make us spin.
 const LEAST_RETRY_MS: u64 = 100;
+
+const TOKEN_PATIENCE: Duration = Duration::from_secs(30);
 
 pub(super) type Headers = HashMap<HeaderName, HeaderValue>;
 type Events = BoxStream<'static, Result<Sse, SseError>>;
@@ -43,6 +49,7 @@ pub(super) struct Carrier {
     pub(super) answers_in_json: Arc<AtomicBool>,
     /// `rmcp` would wait for ever on a handshake, even once its transport is dropped.
     pub(super) abandoned: CancellationToken,
+    pub(super) rotating_token: Option<RotatingKey>,
     #[cfg(feature = "oauth")]
     pub(super) tokens: Option<Arc<crate::oauth::Tokens>>,
 }
@@ -137,7 +144,16 @@ impl Carrier {
         if let Some(tokens) = &self.tokens {
             return tokens.authorize(request).await;
         }
-        request(None).await
+        let Some(key) = &self.rotating_token else { return request(None).await };
+        let token = latest(key).await?;
+        let response = request(Some(token.clone())).await;
+        // A 401 shows that the request did not run.
+        if matches!(response, Err(HttpError::AuthRequired(_)))
+            && let Some(newer) = latest(key).await.ok().filter(|newer| *newer != token)
+        {
+            return request(Some(newer)).await;
+        }
+        response
     }
 
     fn tamed(&self, events: Events) -> Events {
@@ -148,6 +164,12 @@ impl Carrier {
         };
         events.map_ok(tame).take_until(self.abandoned.clone().cancelled_owned()).boxed()
     }
+}
+
+async fn latest(key: &RotatingKey) -> Result<String, HttpError> {
+    let token = timeout(TOKEN_PATIENCE, key.get()).await;
+    let token = token.unwrap_or_else(|_| Err(format!("none came within {TOKEN_PATIENCE:?}")));
+    token.map_err(|why| HttpError::Io(io::Error::other(NoToken(why))))
 }
 
 /// Many servers answer 401 without the challenge by which `rmcp` knows that status.

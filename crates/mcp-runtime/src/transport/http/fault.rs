@@ -8,11 +8,22 @@ use crate::{
     http_client::HttpError,
 };
 
+/// The source of a rotating token gave none, so nothing was sent.
+#[derive(Debug, thiserror::Error)]
+#[error("its token could not be had: {0}")]
+pub(super) struct NoToken(pub(super) String);
+
 pub(crate) fn of(error: &HttpError, http: &Http) -> Fault {
     use StartErrorKind::{Lasting, NeedsLogin, Passing};
 
     let (kind, fate, reason) = match error {
-        HttpError::AuthRequired(_) | HttpError::InsufficientScope(_) if http.has_fixed_token() => {
+        HttpError::Io(error) if error.get_ref().is_some_and(|it| it.is::<NoToken>()) => {
+            (Passing, Fate::NotRun, clip(&error.to_string()))
+        }
+        HttpError::AuthRequired(_) if http.rotating_token.is_some() => {
+            (Passing, Fate::NotRun, "it rejected the latest token".to_owned())
+        }
+        HttpError::AuthRequired(_) | HttpError::InsufficientScope(_) if http.has_own_token() => {
             (Lasting, Fate::NotRun, "it rejected the token in its config".to_owned())
         }
         HttpError::AuthRequired(_) => (NeedsLogin, Fate::NotRun, "it needs a login".to_owned()),

@@ -62,6 +62,7 @@ pub(super) async fn dial(
         freshness: freshness.clone(),
         answers_in_json: Arc::default(),
         abandoned: abandoned.clone(),
+        rotating_token: http.rotating_token.clone(),
         #[cfg(feature = "oauth")]
         tokens: crate::oauth::Tokens::of(http, tasks),
     };
@@ -82,6 +83,7 @@ pub(super) async fn dial(
 fn headers(http: &Http) -> Result<HashMap<HeaderName, HeaderValue>, StartError> {
     let bearer = http.bearer_token.as_ref().map(|token| format!("Bearer {token}"));
     let named = http.headers.iter().map(|(name, value)| (name.as_str(), value));
+    let named = named.filter(|(name, _)| *name != AUTHORIZATION || http.rotating_token.is_none());
     let all = named.chain(bearer.iter().map(|value| (AUTHORIZATION.as_str(), value)));
     all.map(|(name, value)| match (HeaderName::try_from(name), HeaderValue::try_from(value)) {
         _ if RESERVED.contains(&name) => Err(format!("its header `{name}` is the protocol's own")),

@@ -11,11 +11,12 @@ use serde_json::{Map, Value, json};
 use turn_core::{Capabilities, Head, Item, Part, Reply, ToolResult};
 
 use super::{
-    codec::{Codec, Decoder, Settings},
+    answer_schema,
+    codec::{Codec, Decoder, Placed, Settings},
     function_tool::Tool,
     json::List,
     known::Fact,
-    legal::{self, Output},
+    legal::{self, Attached, Output},
 };
 
 const MAX_ID: usize = 40;
@@ -29,6 +30,15 @@ impl Codec for Chat {
 
     fn options(&self, _: &Capabilities) -> Vec<(&'static str, Value)> {
         vec![("stream_options", json!({ "include_usage": true }))]
+    }
+
+    fn effort(&self, effort: &str) -> Placed {
+        (&["reasoning_effort"], effort.into())
+    }
+
+    fn answer_schema(&self, schema: &Value) -> Option<Placed> {
+        let format = json!({ "type": "json_schema", "json_schema": answer_schema::named(schema) });
+        Some((&["response_format"], format))
     }
 
     fn head(&self, settings: &Settings, head: Head<'_>, out: &mut Vec<u8>) {
@@ -47,6 +57,9 @@ impl Codec for Chat {
             push_reply(settings, reply, list);
         } else if let Item::Results(results) = item {
             push_results(settings, results, list);
+        } else if let Item::Attachments(files) = item {
+            let content = legal::attached(files, &settings.capabilities).map(Content::from);
+            list.push(&Message::Parts { content: content.collect() });
         }
     }
 
@@ -89,7 +102,7 @@ fn push_results(settings: &Settings, results: &[ToolResult], list: &mut List<'_>
         }
     }
     if !content.is_empty() {
-        list.push(&Message::Images { content });
+        list.push(&Message::Parts { content });
     }
 }
 
@@ -100,7 +113,7 @@ enum Message<'a> {
         content: &'a str,
     },
     #[serde(rename = "user")]
-    Images {
+    Parts {
         content: Vec<Content>,
     },
     Assistant {
@@ -136,6 +149,25 @@ struct Invocation<'a> {
 enum Content {
     Text { text: String },
     ImageUrl { image_url: Link },
+    File { file: File },
+}
+
+impl From<Attached<'_>> for Content {
+    fn from(attached: Attached<'_>) -> Self {
+        match attached {
+            Attached::Text(text) => Self::Text { text },
+            Attached::Image(image) => Self::ImageUrl { image_url: Link { url: image.url() } },
+            Attached::Pdf { name, file } => {
+                Self::File { file: File { filename: name.into(), file_data: file.url() } }
+            }
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct File {
+    filename: String,
+    file_data: String,
 }
 
 #[derive(Serialize)]

@@ -12,9 +12,10 @@ use turn_core::{
 };
 
 use super::{
-    codec::{Appending, Codec, Decoder, Settings},
+    answer_schema,
+    codec::{Appending, Codec, Decoder, Placed, Settings},
     json::List,
-    legal::{self, Image, Output},
+    legal::{self, Attached, Image, Output},
 };
 
 const RESERVED: &str = "turnstep_reserved";
@@ -35,6 +36,15 @@ impl Codec for Messages {
         ]
     }
 
+    fn effort(&self, effort: &str) -> Placed {
+        (&["output_config", "effort"], effort.into())
+    }
+
+    fn answer_schema(&self, schema: &Value) -> Option<Placed> {
+        let format = json!({ "type": "json_schema", "schema": answer_schema::closed(schema)? });
+        Some((&["output_config", "format"], format))
+    }
+
     fn head(&self, settings: &Settings, head: Head<'_>, out: &mut Vec<u8>) {
         write_head(settings, head, None, out);
     }
@@ -47,6 +57,9 @@ impl Codec for Messages {
             }
             Item::Results(results) => {
                 ("user", results.iter().map(|result| Block::result(settings, result)).collect())
+            }
+            Item::Attachments(files) => {
+                ("user", legal::attached(files, &settings.capabilities).map(Block::from).collect())
             }
             _ => ("user", legal::user_text(item).into_iter().map(Block::text).collect()),
         };
@@ -167,6 +180,9 @@ enum Block<'a> {
     Image {
         source: Source<'a>,
     },
+    Document {
+        source: Source<'a>,
+    },
     ToolUse {
         id: Cow<'a, str>,
         name: Cow<'a, str>,
@@ -216,13 +232,22 @@ impl<'a> Block<'a> {
         // An error may hold only text.
         let sees_images = settings.capabilities.images && !output.is_error;
         let Output { text, images } = Output::new(output, sees_images);
-        let images = images
-            .into_iter()
-            .map(|Image { media_type, data }| Self::Image { source: Source { media_type, data } });
+        let images = images.into_iter().map(Attached::Image).map(Self::from);
         Self::ToolResult {
             tool_use_id: legal::name(call_id),
             content: [Self::text(text)].into_iter().chain(images).collect(),
             is_error: output.is_error,
+        }
+    }
+}
+
+impl<'a> From<Attached<'a>> for Block<'a> {
+    fn from(attached: Attached<'a>) -> Self {
+        let source = |Image { media_type, data }| Source { media_type, data };
+        match attached {
+            Attached::Text(text) => Self::text(text),
+            Attached::Image(image) => Self::Image { source: source(image) },
+            Attached::Pdf { file, .. } => Self::Document { source: source(file) },
         }
     }
 }

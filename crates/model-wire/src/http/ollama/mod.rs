@@ -3,13 +3,13 @@
 mod decode;
 
 use serde_json::{Map, Value, json};
-use turn_core::{Capabilities, Head, Item, Part, Reply, ToolResult};
+use turn_core::{Attachment, Capabilities, Head, Item, Part, Reply, ToolResult};
 
 use super::{
-    codec::{Codec, Decoder, Settings},
+    codec::{Codec, Decoder, Placed, Settings},
     function_tool::Tool,
     json::List,
-    legal::{self, Output},
+    legal::{self, Attached, Output},
 };
 
 /// The keys that the other APIs take at the top, and Ollama's own under `options`.
@@ -28,6 +28,14 @@ impl Codec for Ollama {
         vec![("truncate", false.into()), ("shift", false.into())]
     }
 
+    fn effort(&self, effort: &str) -> Placed {
+        (&["think"], think(&effort.into()))
+    }
+
+    fn answer_schema(&self, schema: &Value) -> Option<Placed> {
+        Some((&["format"], schema.clone()))
+    }
+
     fn head(&self, settings: &Settings, head: Head<'_>, out: &mut Vec<u8>) {
         let mut body = settings.open(Head { cache_key: None, ..head }, out);
         if !head.tools.is_empty() {
@@ -43,6 +51,8 @@ impl Codec for Ollama {
             push_reply(settings, reply, list);
         } else if let Item::Results(results) = item {
             results.iter().for_each(|result| push_result(settings, result, list));
+        } else if let Item::Attachments(files) = item {
+            push_files(settings, files, list);
         }
     }
 
@@ -108,6 +118,18 @@ fn push_reply(settings: &Settings, reply: &Reply, list: &mut List<'_>) {
             "tool_calls": calls.collect::<Value>(),
         }));
     }
+}
+
+fn push_files(settings: &Settings, files: &[Attachment], list: &mut List<'_>) {
+    let (mut lines, mut images) = (Vec::new(), Vec::new());
+    for attached in legal::attached(files, &settings.capabilities) {
+        match attached {
+            Attached::Text(text) => lines.push(text),
+            Attached::Image(image) => images.push(image.data),
+            Attached::Pdf { .. } => {}
+        }
+    }
+    list.push(&json!({ "role": "user", "content": lines.join("\n"), "images": images }));
 }
 
 fn push_result(settings: &Settings, result: &ToolResult, list: &mut List<'_>) {

@@ -9,10 +9,11 @@ use serde_json::{Value, json};
 use turn_core::{Capabilities, Head, Item, Part, ToolChanges, ToolResult, ToolSpec};
 
 use super::{
-    codec::{Appending, Codec, Decoder, Settings},
+    answer_schema,
+    codec::{Appending, Codec, Decoder, Placed, Settings},
     json::List,
     known::Fact,
-    legal::{self, Output},
+    legal::{self, Attached, Output},
 };
 use crate::Wire;
 
@@ -27,6 +28,16 @@ impl Codec for Responses {
 
     fn options(&self, _: &Capabilities) -> Vec<(&'static str, Value)> {
         vec![("store", false.into()), ("include", json!(["reasoning.encrypted_content"]))]
+    }
+
+    fn effort(&self, effort: &str) -> Placed {
+        (&["reasoning", "effort"], effort.into())
+    }
+
+    fn answer_schema(&self, schema: &Value) -> Option<Placed> {
+        let mut format = answer_schema::named(schema);
+        format["type"] = "json_schema".into();
+        Some((&["text", "format"], format))
     }
 
     fn head(&self, settings: &Settings, head: Head<'_>, out: &mut Vec<u8>) {
@@ -54,6 +65,9 @@ impl Codec for Responses {
             legal::parts(reply).for_each(|part| push_part(settings, part, list));
         } else if let Item::Results(results) = item {
             results.iter().for_each(|result| push_result(settings, result, list));
+        } else if let Item::Attachments(files) = item {
+            let content = legal::attached(files, &settings.capabilities).map(Content::from);
+            list.push(&Input::Parts { role: "user", content: content.collect() });
         }
     }
 
@@ -112,7 +126,7 @@ fn defining<'a>(tools: impl IntoIterator<Item = &'a ToolSpec>) -> Option<Input<'
 fn as_an_item<'a>(settings: &Settings, system: &'a str, may_mark: bool) -> Option<Input<'a>> {
     let is_marked = may_mark && settings.known.has(Fact::CachesAtBreakpoints);
     let prompt_cache_breakpoint = is_marked.then(|| json!({ "mode": "explicit" }));
-    let content = [Content::InputText { text: system, prompt_cache_breakpoint }];
+    let content = [Content::InputText { text: system.into(), prompt_cache_breakpoint }];
     (!legal::is_blank(system)).then_some(Input::Message { role: "developer", content, phase: None })
 }
 
@@ -175,6 +189,11 @@ enum Input<'a> {
         #[serde(skip_serializing_if = "Option::is_none")]
         phase: Option<&'a Value>,
     },
+    #[serde(rename = "message")]
+    Parts {
+        role: &'a str,
+        content: Vec<Content<'a>>,
+    },
     AdditionalTools {
         role: &'a str,
         tools: Vec<Tool<'a>>,
@@ -201,12 +220,16 @@ enum CallOutput<'a> {
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Content<'a> {
     InputText {
-        text: &'a str,
+        text: Cow<'a, str>,
         #[serde(skip_serializing_if = "Option::is_none")]
         prompt_cache_breakpoint: Option<Value>,
     },
     InputImage {
         image_url: String,
+    },
+    InputFile {
+        filename: Cow<'a, str>,
+        file_data: String,
     },
     OutputText {
         text: &'a str,
@@ -214,7 +237,19 @@ enum Content<'a> {
 }
 
 impl<'a> Content<'a> {
-    fn text(text: &'a str) -> Self {
-        Self::InputText { text, prompt_cache_breakpoint: None }
+    fn text(text: impl Into<Cow<'a, str>>) -> Self {
+        Self::InputText { text: text.into(), prompt_cache_breakpoint: None }
+    }
+}
+
+impl<'a> From<Attached<'a>> for Content<'a> {
+    fn from(attached: Attached<'a>) -> Self {
+        match attached {
+            Attached::Text(text) => Self::text(text),
+            Attached::Image(image) => Self::InputImage { image_url: image.url() },
+            Attached::Pdf { name, file } => {
+                Self::InputFile { filename: name, file_data: file.url() }
+            }
+        }
     }
 }

@@ -1,0 +1,100 @@
+//! The effort, the schema for an answer, and the way back from recorded settings.
+
+use model_wire::{HttpModel, Provider, ToolChangeMode, Wire};
+use serde_json::{Value, json};
+use turn_core::{Head, Model, Request};
+
+use crate::server::WIRES;
+
+fn provider(wire: Wire) -> Provider {
+    Provider::new(wire, "https://models.example/v1")
+}
+
+fn body(model: &dyn Model, head: Head<'_>) -> Value {
+    serde_json::from_slice(&Request::encode(model, head, &[]).to_vec()).unwrap()
+}
+
+fn object(properties: Value) -> Value {
+    json!({ "type": "object", "properties": properties })
+}
+
+#[test]
+fn a_turns_effort_wins_over_the_providers_and_leaves_the_extra_body_beside_it() {
+    let extra = json!({ "reasoning": { "summary": "auto" } }).as_object().cloned().unwrap();
+    let model = provider(Wire::Responses).extra_body(extra).effort("low").model("m").unwrap();
+    let reasoning = |effort| body(&model, Head { effort, ..Head::default() })["reasoning"].take();
+    assert_eq!(reasoning(None), json!({ "effort": "low", "summary": "auto" }));
+    assert_eq!(reasoning(Some("high")), json!({ "effort": "high", "summary": "auto" }));
+}
+
+#[test]
+fn structured_output_goes_by_the_models_name_unless_it_is_set() {
+    let schema = object(json!({ "a": { "type": "string" } }));
+    let takes =
+        |provider: Provider, name| provider.model(name).unwrap().takes_answer_schema(&schema);
+    assert!(
+        takes(provider(Wire::Chat), "gpt-5.4")
+            && takes(provider(Wire::Messages), "claude-haiku-4-5")
+    );
+    assert!(
+        !takes(provider(Wire::Chat), "qwen3")
+            && !takes(provider(Wire::Messages), "claude-opus-4-1")
+    );
+    assert!(takes(provider(Wire::Chat).structured_output(true), "qwen3"));
+    assert!(!takes(provider(Wire::Chat).structured_output(false), "gpt-5.4"));
+}
+
+#[test]
+fn no_schema_is_narrowed_so_that_a_right_answer_cannot_be_given() {
+    let [openai, anthropic] =
+        [HttpModel::openai("gpt-6", "k"), HttpModel::anthropic("claude-opus-5", "k")]
+            .map(Result::unwrap);
+    let text = json!({ "type": "string" });
+    let many: Value = (0..25).map(|n| (n.to_string(), text.clone())).collect();
+    for (property, is_strict, is_closed) in [
+        (json!({ "oneOf": [text, { "type": "null" }] }), true, true),
+        (json!({ "type": "array", "items": text, "minItems": 2 }), true, true),
+        (object(json!({ "optional": text })), false, true),
+        (object(many), false, false),
+        (json!({ "type": "object", "additionalProperties": text }), false, false),
+        (json!({ "type": "object" }), false, false),
+        (json!({ "type": "array", "prefixItems": [text], "items": text }), false, false),
+        (json!({}), false, false),
+    ] {
+        let schema =
+            json!({ "type": "object", "properties": { "a": property }, "required": ["a"] });
+        let sent = body(&openai, Head { answer_schema: Some(&schema), ..Head::default() });
+        let format = &sent["text"]["format"];
+        assert_eq!(
+            (format["strict"] == true, format["schema"] != schema),
+            (is_strict, is_strict),
+            "{schema}"
+        );
+        assert_eq!(anthropic.takes_answer_schema(&schema), is_closed, "{schema}");
+    }
+}
+
+#[test]
+fn a_model_can_be_given_the_settings_of_another_on_its_wire() {
+    for wire in WIRES {
+        let extra = json!({ "temperature": 0, "store": null }).as_object().cloned().unwrap();
+        let set =
+            provider(wire).extra_body(extra).effort("high").tool_changes(ToolChangeMode::Rewrite);
+        let set = set
+            .structured_output(true)
+            .capabilities(|it| (it.images, it.parallel_calls) = (false, false));
+        let set =
+            set.capabilities(|it| it.max_output_tokens -= usize::from(wire != Wire::Responses));
+        let [set, usual] = [set, provider(wire)].map(|it| it.model("m").unwrap());
+        for (from, to) in [(&set, &usual), (&usual, &set)] {
+            let restored = from.with_settings(&to.settings()).unwrap();
+            assert_eq!(restored.capabilities(), to.capabilities());
+            assert_eq!(
+                (restored.settings(), body(&*restored, Head::default())),
+                (to.settings(), body(to, Head::default()))
+            );
+        }
+    }
+    let [chat, messages] = [Wire::Chat, Wire::Messages].map(|it| provider(it).model("m").unwrap());
+    assert!(chat.with_settings(&messages.settings()).is_none());
+}

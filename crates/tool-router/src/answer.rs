@@ -1,0 +1,89 @@
+//! The shape that a turn's answer must have: what a model is shown of it, and the check of an answer.
+
+use std::{fmt, sync::Arc};
+
+use schemars::JsonSchema;
+use serde_json::{Value, json};
+use turn_core::ToolSpec;
+
+use crate::{arguments, contract::Contract, schema::Schema, typed, violation};
+
+/// Providers take only an object, so any other answer goes under this key.
+const WRAPPER: &str = "value";
+
+/// A JSON Schema for an answer, of any type. Clones are cheap.
+#[derive(Clone)]
+pub struct AnswerSchema {
+    contract: Arc<Contract>,
+    wire: Arc<Value>,
+    is_wrapped: bool,
+}
+
+/// Why a schema cannot be used.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("the answer cannot be asked for, as {0}")]
+pub struct SchemaError(String);
+
+impl AnswerSchema {
+    /// Reads `schema`, within the same limits as a tool's.
+    pub fn new(mut schema: Value) -> Result<Self, SchemaError> {
+        let read = Schema::read(&schema).map_err(|flaw| SchemaError(flaw.to_string()))?;
+        let mut wire = read.inlined();
+        let is_wrapped = wire["type"] != "object"
+            || ["allOf", "anyOf", "oneOf"].iter().any(|union| wire.get(union).is_some());
+        if is_wrapped {
+            wire = if wire == true { json!({}) } else { wire };
+            let properties = json!({ WRAPPER: wire });
+            wire = json!({ "type": "object", "properties": properties, "required": [WRAPPER] });
+        }
+        [&mut schema, &mut wire].into_iter().for_each(Value::sort_all_objects);
+        let contract = Contract::new(ToolSpec::new("", "", schema));
+        contract.validator().map_err(|flaw| SchemaError(flaw.to_owned()))?;
+        Ok(Self { contract: contract.into(), wire: wire.into(), is_wrapped })
+    }
+
+    /// The schema of `T`, doc comments included.
+    pub fn of<T: JsonSchema>() -> Result<Self, SchemaError> {
+        Self::new(typed::schema_of::<T>())
+    }
+
+    /// The schema as it was written.
+    pub fn schema(&self) -> &Value {
+        &self.contract.spec().schema
+    }
+
+    /// What to show a model: the schema of an object, with no references.
+    pub fn wire(&self) -> &Value {
+        &self.wire
+    }
+
+    /// Reads what a model wrote for the [`wire`](Self::wire) form, or tells it what is wrong.
+    pub fn read(&self, written: &str) -> Result<Value, String> {
+        let json = without_fence(written.trim());
+        let value: Value = serde_json::from_str(json)
+            .map_err(|error| format!("it is not one JSON value and nothing else ({error})"))?;
+        arguments::check_depth(&value).and_then(|()| arguments::check_numbers(json))?;
+        let inner = value.as_object().filter(|it| self.is_wrapped && it.len() == 1);
+        self.check(inner.and_then(|it| it.get(WRAPPER)).cloned().unwrap_or(value))
+    }
+
+    /// Gives `value` back if it fits the schema, and else says where it does not.
+    pub fn check(&self, value: Value) -> Result<Value, String> {
+        match self.contract.validator()?.is_valid(&value) {
+            true => Ok(value),
+            false => Err(violation::explain(&self.contract, &value, "it does not fit the schema")),
+        }
+    }
+}
+
+impl fmt::Debug for AnswerSchema {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("AnswerSchema").field(self.schema()).finish()
+    }
+}
+
+/// A model that nothing holds to the schema likes to put its JSON in a Markdown block.
+fn without_fence(text: &str) -> &str {
+    let inside = text.strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
+    inside.map_or(text, |inside| inside.strip_prefix("json").unwrap_or(inside))
+}

@@ -1,0 +1,217 @@
+//! What a turn has left unfinished, so that another process can take it up where it stopped.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use turn_core::{ToolOutput, ToolResult};
+
+use super::{State, history::UNKNOWN};
+use crate::{
+    CheckedCall,
+    record::{HookPoint, Question, Record},
+    terms::Terms,
+};
+
+const NOT_APPROVED: &str = "The call was not run: it waited for the user's approval, and got none.";
+const WITHHELD: &str = "The call ran, but its result is withheld: the user did not release it.";
+
+/// Something that waits for the user's word in a turn that was paused or killed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct OpenApproval {
+    /// What to approve or deny it by: the call's id, after those of the calls that its agent runs in.
+    pub id: String,
+    /// The tool. A hook may also ask about the `input` or the `answer`.
+    pub name: String,
+    /// Exactly what the tool would get, as JSON; or the words of the input or the answer.
+    pub arguments: String,
+    /// What a person should be shown, such as a command, a diff, a result or those arguments.
+    pub detail: String,
+    /// Why it needs approval. May be empty.
+    pub reason: String,
+}
+
+/// It starts anew with each turn.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Open {
+    has_ended: bool,
+    /// How many inputs of its own the turn has taken.
+    pub(super) inputs: usize,
+    /// How many of its models it has given up on.
+    pub(crate) passed_models: usize,
+    /// How long it has run, and when its last record with a time was.
+    pub(crate) millis: u64,
+    last_at: u64,
+    /// Whether the last Step's request is owed a reply.
+    pub(super) is_sent: bool,
+    /// What each call, input or answer was asked. All but the last were allowed.
+    asked: BTreeMap<String, Asked>,
+    /// The calls that may have had an effect, and have no result.
+    running: BTreeSet<String>,
+    pub(crate) held: BTreeMap<String, ToolResult>,
+    /// The records of the agents that run in calls with no result.
+    pub(crate) children: BTreeMap<String, Vec<Record>>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Asked {
+    pub(crate) arguments: String,
+    pub(crate) questions: Vec<Question>,
+    is_allowed: bool,
+}
+
+impl Open {
+    pub(crate) fn asked(&self) -> &BTreeMap<String, Asked> {
+        &self.asked
+    }
+
+    /// Whether nobody can say what came of the call. An agent's own records say what came of its.
+    pub(crate) fn is_unknown(&self, id: &str) -> bool {
+        self.running.contains(id) && !self.children.contains_key(id)
+    }
+
+    fn ask(&mut self, id: &str, arguments: String, question: &Question) {
+        let asked = self.asked.entry(id.to_owned()).or_default();
+        if asked.arguments != arguments {
+            *asked = Asked { arguments, ..Asked::default() };
+        } else if !std::mem::take(&mut asked.is_allowed) {
+            asked.questions.pop();
+        }
+        asked.questions.retain(|earlier| earlier != question);
+        asked.questions.push(question.clone());
+    }
+}
+
+impl State {
+    /// The terms of the last turn, if that can be continued.
+    pub(crate) fn open_terms(&self) -> Option<&Arc<Terms>> {
+        let is_open =
+            !self.open.has_ended && self.open.inputs > 0 && self.turns > self.forked_turns;
+        self.turn.as_ref().filter(|_| is_open)?.terms.as_ref()
+    }
+
+    /// Whether the last turn has ended, or was about to.
+    pub(crate) fn has_ended(&self) -> bool {
+        self.open.has_ended
+    }
+
+    /// In the order of the calls.
+    pub(crate) fn approvals(&self) -> Vec<OpenApproval> {
+        if self.open_terms().is_none() {
+            return Vec::new();
+        }
+        let of_calls = self.calls().iter().map(|it| (it.call.id.clone(), &*it.call.name));
+        let others = [(self.input_id(), "input"), (self.answer_id(), "answer")];
+        of_calls.chain(others).flat_map(|(id, name)| self.approvals_of(id, name)).collect()
+    }
+
+    /// The id of a question about the first input that no hook has seen.
+    pub(crate) fn input_id(&self) -> String {
+        let unseen = self.pending.iter().filter(|input| !input.is_screened).count();
+        format!("input-{}", (self.inputs + 1).saturating_sub(unseen))
+    }
+
+    /// The id of a question about the last reply as the answer.
+    pub(crate) fn answer_id(&self) -> String {
+        format!("answer-{}", self.steps)
+    }
+
+    fn approvals_of(&self, id: String, name: &str) -> Vec<OpenApproval> {
+        let records = self.open.children.get(&id);
+        let mut all = records.map(|it| Self::from_iter(it).approvals()).unwrap_or_default();
+        all.iter_mut().for_each(|approval| approval.id = format!("{id}/{}", approval.id));
+        let asked = self.open.asked.get(&id).filter(|_| !self.open.running.contains(&id));
+        all.extend(asked.map(|Asked { arguments, questions, .. }| {
+            let joined = |part: fn(&Question) -> &str| {
+                let parts = questions.iter().map(part).filter(|it| !it.is_empty());
+                parts.collect::<Vec<_>>().join("\n")
+            };
+            let (detail, reason) = (joined(|it| &it.detail), joined(|it| &it.reason));
+            OpenApproval { id, name: name.to_owned(), arguments: arguments.clone(), detail, reason }
+        }));
+        all
+    }
+
+    /// Comes after the rest of the state has taken `record`.
+    pub(super) fn keep_open(&mut self, record: &Record) {
+        self.count_time(record);
+        let open = &mut self.open;
+        match record {
+            Record::Input { .. } => open.inputs += 1,
+            Record::Step(step) => {
+                open.is_sent = !step.is_summary;
+                open.asked.clear();
+            }
+            Record::Reply { .. }
+            | Record::Lapsed { notice: Some(_), .. }
+            | Record::Repaired { .. } => open.is_sent = false,
+            Record::FellBack { .. } => {
+                (open.is_sent, open.passed_models) = (false, open.passed_models + 1);
+            }
+            Record::Ruled(it) if matches!(it.on, HookPoint::Input | HookPoint::Answer) => {
+                open.asked.remove(&it.id);
+            }
+            Record::Asked { id, question, can_pause: true } => self.wait(id, question),
+            Record::Decided { id, is_allowed } => {
+                open.asked.get_mut(id).into_iter().for_each(|it| it.is_allowed = *is_allowed);
+                if !open.held.contains_key(id) && self.call(id).is_some_and(|it| it.at.is_some()) {
+                    self.start(id);
+                }
+            }
+            Record::Call { id, .. } => self.start(id),
+            Record::Child { id, record } => {
+                open.children.entry(id.clone()).or_default().push(Record::clone(record));
+            }
+            Record::Held { result, reason } => {
+                let (id, detail) = (&result.call_id, result.output.to_text());
+                open.held.insert(id.clone(), result.clone());
+                // A yes to its call is no yes to its result.
+                open.asked.remove(id);
+                self.wait(id, &Question { detail, reason: reason.clone() });
+            }
+            Record::Result { result: ToolResult { call_id: id, .. }, .. } => {
+                _ = (open.asked.remove(id), open.running.remove(id));
+                _ = (open.held.remove(id), open.children.remove(id));
+            }
+            Record::HandedBack { .. } | Record::TurnEnded { .. } => {
+                *open = Open { has_ended: true, ..Open::default() };
+            }
+            _ => {}
+        }
+    }
+
+    fn start(&mut self, id: &str) {
+        self.open.running.insert(id.to_owned());
+        self.history.set_result(id, ToolOutput::error(UNKNOWN));
+    }
+
+    /// A question that comes before the handler shows the very arguments.
+    fn wait(&mut self, id: &str, question: &Question) {
+        let (was_running, is_held) =
+            (self.open.running.remove(id), self.open.held.contains_key(id));
+        let call = self.call(id).filter(|_| was_running || is_held);
+        let arguments = call.map(|it| CheckedCall::of(&it.call).arguments.to_string());
+        let arguments = arguments.unwrap_or_else(|| question.detail.clone());
+        self.open.ask(id, arguments, question);
+        if is_held || !self.open.children.contains_key(id) {
+            let until_then = if is_held { WITHHELD } else { NOT_APPROVED };
+            self.history.set_result(id, ToolOutput::error(until_then));
+        }
+    }
+
+    fn count_time(&mut self, record: &Record) {
+        let open = &mut self.open;
+        let at = match record {
+            Record::Turn { at, .. } | Record::Continued { at, .. } => return open.last_at = *at,
+            Record::Step(step) => step.at,
+            Record::Reply { at, .. } | Record::Result { at, .. } | Record::Paused { at } => *at,
+            _ => return,
+        };
+        open.millis = open.millis.saturating_add(at.saturating_sub(open.last_at));
+        open.last_at = at;
+    }
+}
