@@ -132,3 +132,26 @@ async fn each_wire_has_its_own_form_and_a_summary_is_not_held_to_it() {
     }
     insta::assert_snapshot!(format!("{:#}", json!(forms)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_check_outlasts_a_pause_and_its_own_panic() {
+    let model = ScriptedModel::new().with_structured_output().call("final_answer", amount());
+    let model = model.say("[]").say("[2]");
+    let typed =
+        || Typed::<Vec<u8>>::new().check(|it| if it[0] > 1 { Ok(()) } else { Err("More.") });
+    // With structured output, a tool of that name is the embedder's own.
+    let hook = Rules { call: |_| Ruling::Ask("Sure?".into()), ..ALLOW };
+    let desk = agent(&model).tool(saying("final_answer", "Mine.")).hook(hook);
+    let session = pausing(desk, &MemoryJournal::default()).await;
+    paused(session.prompt(Prompt::new("Count.").answer(typed()))).await;
+
+    assert!(matches!(
+        session.continue_turn(approving("call_1")).await,
+        Err(TurnError::CannotContinue(_))
+    ));
+    assert_eq!(
+        session.continue_turn(approving("call_1").answer(typed())).await.unwrap().value,
+        [2]
+    );
+    assert!(model.requests()[2].world().concat().contains("its check panicked"));
+}

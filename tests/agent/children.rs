@@ -165,3 +165,26 @@ async fn agents_nest_four_deep() {
     assert_eq!(last_results(&models[4]), ["The call was not run: agents nest at most 4 deep."]);
     assert_eq!(journal.recording().verify().unwrap(), 10);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_in_it_loses_no_approval_and_a_denial_of_it_does_not_hide_its_work() {
+    let child = ScriptedModel::new().call("send", amount()).call(TRANSFER, amount());
+    let (parent, bank, journal) = (delegating(), bank("dollars"), MemoryJournal::default());
+    let process = async || {
+        let servers = serving(bank.config().approval(turnstep::mcp::ApprovalMode::Prompt)).await;
+        let helper =
+            agent(&child).tool(saying("send", "Sent.")).mcp(servers).into_tool("helper", "Helps.");
+        pausing(agent(&parent).tool(helper.unwrap().needs_approval(Approval::new())), &journal)
+            .await
+    };
+    paused(process().await.prompt("Go.")).await;
+    let open = paused(process().await.continue_turn(approving("call_1"))).await;
+    bank.on_start(|| ready(false));
+    let down = process().await.continue_turn(approving(&open[0].id)).await;
+    assert!(matches!(down, Err(TurnError::Capture(_))), "{down:?}");
+    assert_eq!(journal.recording().approvals(), open);
+
+    paused(process().await.continue_turn(Continuation::new())).await;
+    process().await.continue_turn(Continuation::new().deny("call_1", "")).await.unwrap();
+    assert!(last_results(&parent)[0].ends_with("may have done a part of its task."));
+}

@@ -52,3 +52,21 @@ async fn only_the_original_can_run_a_call_that_waits() {
     assert_eq!(ids(&paused(fork.prompt("Pay now.")).await), ["call_2"]);
     assert_eq!(ids(&original.recording().approvals()), ["call_1"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_fork_replays_the_pauses_of_its_turns_and_half_of_one_is_refused() {
+    let model = ScriptedModel::new().call("pay", amount()).say("Paid.").say("Two.");
+    let [original, copy] = std::array::from_fn(|_| MemoryJournal::default());
+    let desk = || agent(&model).tool(Effects::default().guarded("pay"));
+    let play = async |session: Session| {
+        paused(session.prompt("Pay.")).await;
+        session.continue_turn(approving("call_1")).await.unwrap().text
+            + &session.prompt("More.").await.unwrap().text
+    };
+    play(pausing(desk(), &original).await).await;
+    original.recording().fork(None, "copy", copy.clone()).await.unwrap();
+    assert_eq!(play(started(desk().replay(copy.recording())).await).await, "Paid.Two.");
+
+    let half = desk().journal(journal_of(&copy.recording().records()[..5]).await).build().await;
+    assert!(matches!(half, Err(turnstep::BuildError::Journal(JournalError::PartialFork))));
+}

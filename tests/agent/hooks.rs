@@ -150,3 +150,36 @@ async fn a_replay_gives_what_the_hooks_did_without_running_them() {
         follow(started(desk().replay(journal.recording())).await.prompt("Pay.")).await;
     assert_eq!((lines(&replayed), journal.recording().verify().unwrap()), (lines(&live), 2));
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_model_is_told_which_of_its_own_arguments_were_changed() {
+    let hook = Rules { call: |_| Ruling::Replace(json!({ "amount": 100, "account": 7 })), ..ALLOW };
+    let model = ScriptedModel::new().call("pay", amount()).say("");
+    started(agent(&model).tool(saying("pay", "Paid.")).hook(hook))
+        .await
+        .prompt("Pay.")
+        .await
+        .unwrap();
+    assert_eq!(
+        last_results(&model),
+        ["Paid.\n[A hook changed your arguments: the call ran with {\"amount\":100}.]"]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_words_of_a_panic_pass_the_hooks_too() {
+    let hook = Rules { result: |_| Ruling::Replace(ToolOutput::error("Hidden.")), ..ALLOW };
+    let model = ScriptedModel::new().call("boom", json!({})).say("");
+    let boom = tool("boom", |_| async { "card 4111".parse::<u8>().unwrap().to_string() });
+    started(agent(&model).tool(boom).hook(hook)).await.prompt("Go.").await.unwrap();
+    assert_eq!(last_results(&model), ["Hidden."]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn input_that_was_never_approved_does_not_come_with_the_next_prompt() {
+    let (model, journal) = (ScriptedModel::new().say("Hello."), MemoryJournal::default());
+    let hook = Rules { input: |_| Ruling::Ask("Risky.".into()), ..ALLOW };
+    paused(pausing(agent(&model).hook(hook), &journal).await.prompt("Risky.")).await;
+    pausing(agent(&model), &journal).await.prompt("Hi.").await.unwrap();
+    assert_eq!(said(&model.requests()[0].items), ["Hi."]);
+}

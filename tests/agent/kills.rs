@@ -259,3 +259,36 @@ async fn a_kill_while_the_user_is_asked_is_not_reported_as_a_call_that_may_have_
     started(desk().journal(journal)).await.prompt("Well?").await.unwrap();
     assert!(last_results(&model)[0].starts_with("The call was not run"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn each_call_of_a_reply_that_has_waited_starts_on_the_disk() {
+    /// Notes each call that starts, and each sync.
+    struct Disk(Effects);
+
+    #[async_trait]
+    impl Journal for Disk {
+        async fn load(&mut self) -> Result<Vec<Record>, JournalError> {
+            Ok(Vec::new())
+        }
+
+        async fn append(&mut self, record: &Record) -> Result<(), JournalError> {
+            matches!(record, Record::Call { .. }).then(|| self.0.note("start"));
+            Ok(())
+        }
+
+        async fn sync(&mut self) -> Result<(), JournalError> {
+            self.0.note("sync");
+            Ok(())
+        }
+    }
+
+    let model =
+        ScriptedModel::new().reply(calling(["pay", "mail"])).reply(calling(["mail"])).say("");
+    let effects = Effects::default();
+    let desk = agent(&model).tool(effects.guarded("pay")).tool(effects.tool("mail"));
+    let session = started(desk.approver(Decision::Pause).journal(Disk(effects.clone()))).await;
+    let open = paused(session.prompt("Go.")).await;
+    session.continue_turn(approving(&open[0].id)).await.unwrap();
+    let order = effects.all().join(" ").replace(r#" {"amount":500}"#, "");
+    assert_eq!(order, "sync start sync pay start sync mail start mail sync");
+}

@@ -303,3 +303,71 @@ async fn a_closed_session_has_freed_its_journal_whoever_still_holds_a_part_of_it
         assert!(matches!(clone.prompt("Late.").await, Err(TurnError::Closed)));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_yes_covers_no_other_call_whatever_ids_the_model_gives() {
+    let pay = |id| (id, "pay", amount());
+    let model = ScriptedModel::new().with_capabilities(window(10_000));
+    let model = model.reply(counting(9_500, calls([pay("call_0")]))).say("A summary.");
+    let model = model.reply(calls([pay("call_0"), pay("a"), pay("a/b"), pay("answer-3")]));
+    let (effects, journal) = (Effects::default(), MemoryJournal::default());
+    let process = async || {
+        pausing(agent(&model).tool(effects.guarded("pay").concurrent(true)), &journal).await
+    };
+    paused(process().await.prompt("Pay.")).await;
+    paused(process().await.continue_turn(approving("call_0"))).await;
+    let twice = process().await.continue_turn(approving("call_0")).await;
+    assert!(matches!(twice, Err(TurnError::NoSuchApproval(_))));
+
+    let open = paused(process().await.continue_turn(Continuation::new().deny("a/b", ""))).await;
+    assert_eq!((ids(&open), effects.all().len()), (vec!["call00001", "a", "call00004"], 1));
+}
+
+#[tokio::test]
+async fn what_the_calls_before_a_pause_taught_the_model_is_kept() {
+    let add = |name, text| json!({ "input": format!("*** Begin Patch\n*** Add File: {name}\n+{text}\n*** End Patch") });
+    let before = calls([
+        ("1", "tool_search", json!({ "query": "zebra" })),
+        ("2", "apply_patch", add("new.txt", "One.")),
+        ("3", "read_file", json!({ "path": "old.txt" })),
+        ("4", "pay", amount()),
+        ("5", "apply_patch", add("new.txt", "Two.")),
+        ("6", "apply_patch", add("old.txt", "Blind.")),
+    ]);
+    let mut few = window(100_000);
+    few.max_tools = Some(8);
+    let model = ScriptedModel::new().with_capabilities(few).reply(before);
+    let model = model.call("apply_patch", add("old.txt", "Seen.")).say("Done.");
+    let (project, journal) = (project([("old.txt", "Old.\n")]), MemoryJournal::default());
+    let zoo = turnstep::testing::TestServer::new(
+        ["ant", "bee", "cat", "dog", "eel", "zebra"]
+            .map(|it| turnstep::testing::TestTool::new(it, it)),
+    );
+    let process = async || {
+        let desk = agent(&model).environment(exec::Local::new(LocalFolder::new(&project).unwrap()));
+        let desk = desk
+            .tool(exec::apply_patch(&[]))
+            .tool(exec::read_file(&[]))
+            .mcp(serving(zoo.config()).await);
+        pausing(desk.tool(Effects::default().guarded("pay")), &journal).await
+    };
+    paused(process().await.prompt("Go.")).await;
+    process().await.continue_turn(approving("4")).await.unwrap();
+
+    let offered: Vec<_> =
+        model.requests().iter().map(|it| it.tool("mcp__bank__zebra").is_some()).collect();
+    assert_eq!(offered, [false, true, true]);
+    assert!(results(&model.requests()[1])[5].contains("you have not been shown all of it"));
+    let texts =
+        ["new.txt", "old.txt"].map(|name| fs::read_to_string(project.path().join(name)).unwrap());
+    assert_eq!(texts, ["Two.\n", "Seen.\n"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_budget_that_goes_by_estimates_does_not_start_anew() {
+    let (model, effects, journal) = paying();
+    let desk = || agent(&model).tool(effects.guarded("pay")).budget(Budget::default().tokens(5));
+    paused(pausing(desk(), &journal).await.prompt("Pay.")).await;
+    let outcome = pausing(desk(), &journal).await.continue_turn(approving("call_1")).await;
+    assert!(matches!(outcome, Err(TurnError::OverBudget(_))));
+}

@@ -406,3 +406,8 @@ impl Hook for Rules {
 pub(crate) fn dot() -> Vec<u8> {
     base64::Engine::decode(&base64::prelude::BASE64_STANDARD, DOT).unwrap()
 }
+
+/// A reply with these calls, each given by its id, tool and arguments.
+pub(crate) fn calls<const N: usize>(calls: [(&str, &str, Value); N]) -> Reply {
+    calls.into_iter().map(|(id, name, it)| Part::call(ToolCall::new(id, name, it))).collect()
+}

@@ -48,6 +48,15 @@ impl Capturer {
         &self.files_seen
     }
 
+    /// The last Step's [memory](crate::Step::memory), with the tools that its calls have loaded since.
+    pub fn memory(&self) -> Arc<Memory> {
+        let mut memory = self.memory.clone();
+        if self.found.has_news() {
+            Arc::make_mut(&mut memory).load_tools(self.found.copy().take().into_iter());
+        }
+        memory
+    }
+
     /// What is masked in every turn, which also knows whether the session has shown a mask.
     pub fn secrets(&self) -> &Secrets {
         &self.secrets

@@ -35,7 +35,8 @@ pub trait CallObserver: Sync {
         Ok(())
     }
 
-    /// Takes what a handler gave, before that is masked and cut, and gives what the model is to get.
+    /// Takes what a handler gave or panicked with, before that is masked and cut, and gives what the
+    /// model is to get.
     async fn revise(&self, _call: &ToolCall, output: ToolOutput) -> ToolOutput {
         output
     }
@@ -134,11 +135,15 @@ impl<'a> Run<'a> {
         if self.observer.is_paused(&call) {
             return None;
         }
+        let is_the_handlers = started && !matches!(outcome, Ok(Err(_)));
         let mut output = match outcome {
-            Ok(Ok(output)) => self.observer.revise(&call, output).instrument(span.clone()).await,
+            Ok(Ok(output)) => output,
             Ok(Err(reason)) => ToolOutput::error(reason),
             Err(panic) => ToolOutput::error(describe_panic(&*panic, started)),
         };
+        if is_the_handlers {
+            output = self.observer.revise(&call, output).instrument(span.clone()).await;
+        }
         images::fit_all(&mut output, &self.router.capabilities, self.scope.turn()).await;
         fit(&mut output, &self.router.capabilities, &self.router.secrets);
         if output.is_error {

@@ -136,14 +136,29 @@ impl FilesSeen {
 
     /// The entries that were noted since this was last called.
     pub fn take_news(&self) -> Vec<FileSeen> {
-        let mut news = Vec::new();
+        self.take_news_by_kind().concat()
+    }
+
+    /// The same, as those that were written last and those that were read last.
+    pub fn take_news_by_kind(&self) -> [Vec<FileSeen>; 2] {
+        let mut news = [Vec::new(), Vec::new()];
         for (environment, Seen { files, unreported, .. }) in self.0.lock().iter_mut() {
-            news.extend(std::mem::take(unreported).into_iter().filter_map(|path| {
-                let view = files.get(&path)?.view.clone();
-                Some(FileSeen { environment: environment.clone(), path, view })
-            }));
+            for path in std::mem::take(unreported) {
+                let Some(Entry { view, earlier }) = files.get(&path) else { continue };
+                let file = FileSeen { environment: environment.clone(), path, view: view.clone() };
+                news[usize::from(earlier.is_some())].push(file);
+            }
         }
         news
+    }
+
+    /// Notes what an earlier process had come to know, unless there is news of that file.
+    pub fn note_older(&self, FileSeen { environment, path, view }: FileSeen) {
+        let mut all = self.0.lock();
+        let seen = all.entry(environment).or_default();
+        if !seen.unreported.contains(&path) {
+            seen.insert(&path, Entry { view, earlier: None });
+        }
     }
 
     /// The files that the model takes to exist.

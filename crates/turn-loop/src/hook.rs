@@ -21,13 +21,14 @@ pub trait Hook: Send + Sync + 'static {
     }
 
     /// Takes a call of any tool, before the user is asked. Other arguments are checked as the model's
-    /// were, and are what an approval shows. The model is told the reason for a refusal.
+    /// were, and are what an approval shows. The model is told which of its own were changed, or the
+    /// reason for a refusal.
     async fn before_call(&self, _call: &CheckedCall, _turn: &Turn) -> Ruling<Value> {
         Ruling::Allow
     }
 
     /// Takes what a call gave, before it is masked and cut. Neither the model nor the journal gets an
-    /// output that was refused or replaced.
+    /// output that was refused or replaced. An agent's answer stays in that agent's records and events.
     async fn after_call(
         &self,
         _call: &CheckedCall,

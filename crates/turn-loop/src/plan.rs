@@ -8,7 +8,7 @@ use tool_router::{AnswerSchema, SchemaError};
 use turn_core::{Approver, Decision, Environment, Model, Secrets, Turn, TurnBuilder};
 
 use crate::{
-    Hook, Retries, TurnError, Typed, mask,
+    Hook, Retries, Typed, mask,
     terms::{ModelTerms, Terms},
     typed::Check,
 };
@@ -26,6 +26,7 @@ pub(crate) struct Plan {
     pub(crate) hooks: Vec<Arc<dyn Hook>>,
     pub(crate) answer_schema: Option<AnswerSchema>,
     pub(crate) answer_check: Option<Check>,
+    checks_the_answer: bool,
     /// The names of the environments that were selected since the last [`Plan::checked`].
     selected: Vec<String>,
     bad_schema: Option<SchemaError>,
@@ -45,6 +46,7 @@ impl Plan {
             hooks: Vec::new(),
             answer_schema: None,
             answer_check: None,
+            checks_the_answer: false,
             selected: Vec::new(),
             bad_schema: None,
         }
@@ -65,7 +67,7 @@ impl Plan {
 
     pub(crate) fn expect<T>(&mut self, typed: Typed<T>) {
         (self.bad_schema, self.answer_check) = (typed.schema.clone().err(), Some(typed.check));
-        self.answer_schema = typed.schema.ok();
+        (self.answer_schema, self.checks_the_answer) = (typed.schema.ok(), typed.has_own_check);
     }
 
     /// Fails if it has a flaw that no type could rule out.
@@ -111,31 +113,37 @@ impl Plan {
             only_tools: turn.only_tools().cloned(),
             is_the_operators: turn.is_the_operators(),
             answer_schema: self.answer_schema.as_ref().map(|it| it.schema().clone()),
+            checks_the_answer: self.checks_the_answer,
         };
         mask::data(terms, secrets)
     }
 
-    /// Goes on with a turn that began with `terms`, and has given up on `passed` of its models.
+    /// Goes on with a turn that began with `terms`, and has given up on `passed` of its models. The
+    /// error says why it cannot.
     pub(crate) fn held_to(
         mut self,
         terms: &Terms,
         passed: usize,
         secrets: &Secrets,
-    ) -> Result<Self, TurnError> {
+    ) -> Result<Self, String> {
         let present = self.terms(secrets);
         let is_new = |it: &&(String, String)| !terms.environments.contains(it);
         if present.environments.first() != terms.environments.first() {
             let cwd = terms.environments.first().map_or("no directory", |it| &it.1);
-            return Err(TurnError::CannotContinue(format!("it began in {cwd}")));
+            return Err(format!("it began in {cwd}"));
         } else if let Some((name, cwd)) = present.environments.iter().find(is_new) {
-            let reason = format!("it began without the environment `{name}` in {cwd}");
-            return Err(TurnError::CannotContinue(reason));
+            return Err(format!("it began without the environment `{name}` in {cwd}"));
+        } else if present.answer_schema.is_some() && terms.answer_schema.is_none() {
+            return Err("it was not asked for a typed answer".to_owned());
+        } else if terms.checks_the_answer && !present.checks_the_answer {
+            return Err(
+                "its answer has a check, which `Continuation::answer` must give again".to_owned()
+            );
         }
         let mut unused: Vec<_> = self.models().cloned().zip(present.models).collect();
         let mut models =
             terms.models.iter().map(|recorded| take(&mut unused, recorded)).skip(passed);
-        let first = models.next().unwrap_or_else(|| Err("it names no model".to_owned()));
-        self.model = first.map_err(TurnError::CannotContinue)?;
+        self.model = models.next().ok_or("it names no model")??;
         self.fallbacks = models.map_while(Result::ok).collect();
 
         let permissions = terms.permissions.within(self.freeze().permissions());
@@ -147,12 +155,7 @@ impl Plan {
                 .operator_input(terms.is_the_operators)
         });
         let schema = terms.answer_schema.clone().map(AnswerSchema::new).transpose();
-        let answer_schema = schema.map_err(|error| TurnError::CannotContinue(error.to_string()))?;
-        if answer_schema.is_none() && self.answer_check.is_some() {
-            return Err(TurnError::CannotContinue(
-                "it was not asked for a typed answer".to_owned(),
-            ));
-        }
+        let answer_schema = schema.map_err(|error| error.to_string())?;
         Ok(Self { effort: terms.effort.clone(), max_steps: terms.max_steps, answer_schema, ..self })
     }
 }

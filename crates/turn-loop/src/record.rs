@@ -44,6 +44,9 @@ pub enum Record {
     },
     /// The turn stopped to wait for approval.
     Paused {
+        /// What the next process needs besides the other records.
+        #[serde(default, skip_serializing_if = "is_default")]
+        learnt: Box<Learnt>,
         /// When.
         at: u64,
     },
@@ -51,7 +54,7 @@ pub enum Record {
     Continued {
         /// What was decided meanwhile. It holds only in the process that was given it.
         #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-        decisions: Decisions,
+        decisions: BTreeMap<String, Choice>,
         /// When.
         at: u64,
     },
@@ -178,8 +181,34 @@ pub enum Record {
     },
 }
 
-/// For each open approval that was answered, `None` for a yes or else the reason for the no.
-pub type Decisions = BTreeMap<String, Option<String>>;
+/// What the user said to open approvals, by their ids.
+pub(crate) type Decisions = BTreeMap<String, Choice>;
+
+/// The user's word on an open approval.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Choice {
+    /// Yes.
+    Approve,
+    /// No, for this reason.
+    Deny(String),
+}
+
+/// What a process that pauses has learnt since the last Step, which only the next would record.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Learnt {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) memory: Option<Arc<Memory>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) files_written: Vec<FileSeen>,
+    /// The model has not seen these when it writes the rest of the same reply's calls.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) files_read: Vec<FileSeen>,
+    /// What the turn's attempts cost that the provider gave no count of.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) estimated: Usage,
+}
 
 /// Where a fork came from.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -43,6 +43,10 @@ impl Player {
     /// Gives the state that the recorded session began in, too.
     pub(crate) fn new(records: Vec<Record>, history: &[Item]) -> (Self, State) {
         let mut records = VecDeque::from(records);
+        // What the original went on to do with its turns is played too.
+        if let Some(Record::Session { fork: Some(fork), .. }) = records.front_mut() {
+            fork.turns = 0;
+        }
         let state: State = up_to_next_turn(&mut records).collect();
         let texts = [&state.history.items[..], history].map(|items| format!("{:#}", json!(items)));
         let first_diff = diff("history", &texts[0], &texts[1]);

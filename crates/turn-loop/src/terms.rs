@@ -40,6 +40,9 @@ pub struct Terms {
     /// What its answer must fit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub answer_schema: Option<Value>,
+    /// Whether the embedder's code checks that answer too.
+    #[serde(skip_serializing_if = "is_default")]
+    pub checks_the_answer: bool,
 }
 
 /// One model of a Turn.

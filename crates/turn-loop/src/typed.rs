@@ -15,6 +15,7 @@ use tool_router::{AnswerSchema, SchemaError, decode};
 pub struct Typed<T> {
     pub(crate) schema: Result<AnswerSchema, SchemaError>,
     pub(crate) check: Check,
+    pub(crate) has_own_check: bool,
     value: PhantomData<fn() -> T>,
 }
 
@@ -44,7 +45,7 @@ impl<T: DeserializeOwned + 'static> Typed<T> {
             earlier(value)?;
             check(&decode(value.clone())?).map_err(|error| format!("{error:#}"))
         };
-        Self { check: Arc::new(both), ..self }
+        Self { check: Arc::new(both), has_own_check: true, ..self }
     }
 
     pub(crate) fn read(text: &str) -> Result<T, String> {
@@ -53,7 +54,7 @@ impl<T: DeserializeOwned + 'static> Typed<T> {
 
     fn with(schema: Result<AnswerSchema, SchemaError>) -> Self {
         let check = Arc::new(|value: &Value| decode::<T>(value.clone()).map(drop));
-        Self { schema, check, value: PhantomData }
+        Self { schema, check, has_own_check: false, value: PhantomData }
     }
 }
 
@@ -66,7 +67,7 @@ impl Typed<Value> {
 
 impl<T> Clone for Typed<T> {
     fn clone(&self) -> Self {
-        Self { schema: self.schema.clone(), check: self.check.clone(), value: PhantomData }
+        Self { schema: self.schema.clone(), check: self.check.clone(), ..*self }
     }
 }
 

@@ -22,7 +22,7 @@ pub(crate) use self::{
     writer::Writer,
 };
 pub use crate::{
-    record::{Decisions, Fork, HookPoint, Question, Record, Ruled, StepRecord, Suspect},
+    record::{Choice, Fork, HookPoint, Learnt, Question, Record, Ruled, StepRecord, Suspect},
     state::{CacheMiss, CallSummary, StepSummary, TurnSummary},
     terms::{ModelTerms, Terms},
 };
@@ -165,6 +165,9 @@ pub enum JournalError {
         /// How many there are.
         turns: usize,
     },
+    /// A fork was not written to its end.
+    #[error("the journal is a fork that lacks some of its turns; fork the original again")]
+    PartialFork,
     /// A fork was given a journal that holds a session already.
     #[error("the journal for the fork is not empty")]
     NotEmpty,

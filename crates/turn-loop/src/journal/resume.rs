@@ -43,6 +43,9 @@ pub(crate) fn resume(records: &dyn Records) -> Result<(State, LastRequests), Jou
             };
             requests.follow(&record, &state)?;
         }
+        if state.turns < state.forked_turns {
+            return Err(JournalError::PartialFork);
+        }
         let ((sent, whole), before) = (requests.into_last(state.awaits_a_reply()), wanted.len());
         wanted.extend((0..stand_ins.len()).filter(|&it| Arc::strong_count(&stand_ins[it]) > 1));
         if wanted.len() == before {

@@ -1,5 +1,7 @@
 //! Decides whether the last reply stands as the turn's answer, or goes back to the model.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use serde_json::Value;
 use tool_router::{AnswerSchema, Tool};
 use turn_core::ToolSpec;
@@ -76,7 +78,9 @@ impl Run<'_> {
     }
 
     fn passed(&self, value: Value) -> Result<String, String> {
-        let checked = self.plan.answer_check.iter().try_for_each(|check| check(&value));
+        let check = || self.plan.answer_check.iter().try_for_each(|check| check(&value));
+        let checked = catch_unwind(AssertUnwindSafe(check));
+        let checked = checked.unwrap_or_else(|_| Err("its check panicked".to_owned()));
         checked.map(|()| value.to_string()).map_err(|why| mask::text(&why, self.steps.secrets()))
     }
 }

@@ -11,7 +11,7 @@ use turn_core::{ApprovalRequest, Approver, CallScope, Decision, Refusal, async_t
 use super::{Link, Run};
 use crate::{
     CheckedCall, TurnError, mask,
-    record::{Decisions, Question, Record},
+    record::{Choice, Decisions, Question, Record},
     state::{Asked, State},
 };
 
@@ -25,8 +25,11 @@ pub(crate) struct Approvals {
 impl Approvals {
     pub(crate) fn new(approver: Arc<dyn Approver>, decisions: Decisions, state: &State) -> Self {
         let mut this = Self { approver, decisions, approved: BTreeMap::new() };
-        // An agent that asks something has been allowed to run.
-        let is_approved = |id| this.decisions.get(id) == Some(&None) || !this.within(id).is_empty();
+        let is_approved = |id| {
+            // An agent that asks something has been allowed to run.
+            let asks = state.open.children.contains_key(id) && !this.within(id).is_empty();
+            asks || this.decisions.get(id) == Some(&Choice::Approve)
+        };
         let approved = state.open.asked().iter().filter(|(id, _)| is_approved(*id));
         this.approved = approved.map(|(id, asked)| (id.clone(), asked.clone())).collect();
         this
@@ -40,7 +43,7 @@ impl Approvals {
 
     /// The user's reason, if they said no.
     pub(super) fn denial(&self, id: &str) -> Option<&str> {
-        self.decisions.get(id)?.as_deref()
+        if let Choice::Deny(why) = self.decisions.get(id)? { Some(why) } else { None }
     }
 
     /// A question that shows the very arguments is the same one, however its reason is worded now.
@@ -87,7 +90,8 @@ impl Approver for Recorded {
         let is_allowed = matches!(decision, Decision::AllowOnce | Decision::AllowForTurn);
         state.commit(Record::Decided { id: id.clone(), is_allowed }, None);
         // A handler that asked goes on from here, and not even a power cut may hide that.
-        state.synced().await.map_or(Decision::NobodyToAsk, |()| decision)
+        let goes_on = is_allowed && state.get().open.is_unknown(id);
+        if goes_on && state.synced().await.is_err() { Decision::NobodyToAsk } else { decision }
     }
 }
 
@@ -122,7 +126,9 @@ impl Run<'_> {
         Some(self.state.get().open.asked().get(id)?.questions.last()?.reason.clone())
     }
 
+    /// Why the turn stops with something left open.
     pub(super) fn paused(&self) -> TurnError {
-        TurnError::Paused(self.state.get().approvals())
+        let setback = self.link.setback.lock().take();
+        setback.unwrap_or_else(|| TurnError::Paused(self.state.get().approvals()))
     }
 }

@@ -41,12 +41,18 @@ impl Run<'_> {
             self.commit(Record::Result { result, at: now() });
         }
         self.stored().await?;
-        let has_open_calls = self.state.get().has_open_calls();
-        if has_open_calls { Err(self.paused()) } else { Ok(()) }
+        if self.state.get().has_open_calls() {
+            return Err(self.paused());
+        }
+        let read_before_a_pause = self.state.get().open.files_read.clone();
+        read_before_a_pause.into_iter().rev().for_each(|it| self.steps.files_seen().note_older(it));
+        Ok(())
     }
 
     fn is_the_answer(&self, call: &ToolCall) -> bool {
-        self.plan.answer_schema.is_some() && call.name == FINAL_ANSWER
+        call.name == FINAL_ANSWER
+            && self.plan.answer_schema.is_some()
+            && self.native_schema().is_none()
     }
 
     fn has_hooks_for(&self, call: &ToolCall) -> bool {
@@ -88,8 +94,8 @@ impl CallObserver for Run<'_> {
 
     /// A power cut must not leave a journal that says of a call which has run that it still waits.
     async fn stored(&self) -> Result<(), String> {
-        let has_asked = !self.state.get().open.asked().is_empty();
-        let stored = if has_asked { self.state.synced().await } else { self.state.stored().await };
+        let has_waited = self.state.get().open.has_waited;
+        let stored = if has_waited { self.state.synced().await } else { self.state.stored().await };
         stored.map_err(|_| "the session's journal cannot be written".to_owned())
     }
 
@@ -97,7 +103,8 @@ impl CallObserver for Run<'_> {
         if !self.has_hooks_for(call) {
             return output;
         }
-        let (output, ask) = Box::pin(self.after_call(call, output)).await;
+        let (mut output, ask) = Box::pin(self.after_call(call, output)).await;
+        output.content.extend(self.changed.lock().remove(&call.id).map(Content::text));
         self.to_hold.lock().extend(ask.map(|reason| (call.id.clone(), reason)));
         output
     }

@@ -3,6 +3,7 @@
 use std::panic::AssertUnwindSafe;
 
 use futures::{FutureExt, future::BoxFuture};
+use serde_json::{Map, Value};
 use tool_router::Review;
 use turn_core::{ToolCall, ToolOutput};
 
@@ -39,12 +40,16 @@ impl Run<'_> {
     pub(super) async fn before_call(&self, call: &ToolCall) -> Result<Review, String> {
         let (mut ruled, mut call) =
             (Ruled::allowing(HookPoint::Call, &call.id), CheckedCall::of(call));
+        let written = call.arguments.clone();
         for hook in self.link.call_hooks() {
             let other = self.hear(&mut ruled, hook.before_call(&call, &self.turn)).await;
             other.map_err(|it| it.to_string())?.into_iter().for_each(|it| call.arguments = it);
         }
         let Ruled { is_replaced, ask, refusal, .. } = self.note(ruled);
         refusal.map_or(Ok(()), Err)?;
+        self.changed
+            .lock()
+            .extend(note_on(&written, &call.arguments).map(|it| (call.id.clone(), it)));
         Ok(Review { arguments: is_replaced.then(|| call.arguments.to_string()), ask })
     }
 
@@ -118,6 +123,15 @@ impl Run<'_> {
         }
         ruled
     }
+}
+
+/// A model that is not told would report what it asked for. What a hook only adds is none of its business.
+fn note_on(written: &Value, now: &Value) -> Option<String> {
+    let changed = written.as_object()?.iter().filter(|(key, value)| now[key] != **value);
+    let changed: Map<_, _> = changed.map(|(key, _)| (key.clone(), now[key].clone())).collect();
+    (!changed.is_empty()).then(|| {
+        format!("[A hook changed your arguments: the call ran with {}.]", Value::from(changed))
+    })
 }
 
 pub(super) fn withheld(why: &str) -> ToolOutput {

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use turn_core::{Budget, Usage};
 
 use super::approvals::Approvals;
-use crate::{Hook, event::Events, live::LiveState};
+use crate::{Hook, TurnError, event::Events, live::LiveState};
 
 /// A Turn holds this only weakly, so a tool that keeps its context keeps no session alive.
 pub(crate) struct Link {
@@ -17,6 +17,8 @@ pub(crate) struct Link {
     pub(crate) approvals: Approvals,
     /// The calls that have been told to wait.
     pub(crate) paused: Mutex<BTreeSet<String>>,
+    /// Why an agent among those could not go on for now, if it was not for an approval.
+    pub(crate) setback: Mutex<Option<TurnError>>,
     /// What the attempts cost that the provider gave no count of, so that a budget still holds.
     pub(crate) estimated: Mutex<Usage>,
     /// The turn that this one runs in, as a tool.

@@ -30,7 +30,7 @@ pub(crate) use self::{
     approvals::{Approvals, Recorded},
     budget::in_time,
     link::Link,
-    recorder::Recorder,
+    recorder::{Recorder, storable},
 };
 use crate::{
     TurnError, event::Events, inbox::Inbox, live::LiveState, plan::Plan, record::Record,
@@ -54,6 +54,8 @@ pub(crate) struct Run<'a> {
     recovery: Option<Recovery>,
     /// What the provider has counted of the attempt that is under way.
     streamed: Mutex<Usage>,
+    /// What the model is to be told of the arguments that hooks have changed, by the call.
+    changed: Mutex<BTreeMap<String, String>>,
     /// Why a hook wants the result of each of these calls held for the user's word.
     to_hold: Mutex<BTreeMap<String, String>>,
 }
@@ -65,13 +67,15 @@ impl<'a> Run<'a> {
             let must_screen = self.screens() && self.state.get().unscreened().is_some();
             let outcome = match next {
                 Next::Step | Next::Compact if must_screen => Box::pin(self.screen_input()).await,
-                _ if !self.has_met_the_model => Box::pin(self.meet_the_model()).await,
+                Next::Calls => Box::pin(self.finish_calls()).await,
+                Next::Step | Next::Resend | Next::Compact if !self.has_met_the_model => {
+                    Box::pin(self.meet_the_model()).await
+                }
                 Next::Step => {
                     let number = self.state.get().steps as i64 + 1;
                     self.step().instrument(info_span!("step", turnstep.step = number)).await
                 }
                 Next::Resend => Box::pin(self.resend()).await,
-                Next::Calls => Box::pin(self.finish_calls()).await,
                 Next::Compact => Box::pin(self.compact()).await,
                 Next::Answer => match Box::pin(self.conclude()).await? {
                     true if inbox.close_if_none_is_pending() => return Ok(()),
@@ -144,6 +148,7 @@ impl<'a> Run<'a> {
             recorder,
             recovery: None,
             streamed: Mutex::default(),
+            changed: Mutex::default(),
             to_hold: Mutex::default(),
         }
     }

@@ -13,12 +13,16 @@ impl Run<'_> {
         if let Some(served) = self.with_retries(|| self.model.for_turn(input_tokens)).await? {
             self.model = served;
         }
+        self.use_the_model();
+        self.has_met_the_model = true;
+        self.check_attachments()
+    }
+
+    pub(super) fn use_the_model(&mut self) {
         self.turn = self.turn.on_model(self.model.name(), self.model.capabilities());
         self.steps.offer(self.answer_tool());
         let schema = self.native_schema().cloned();
         self.recorder.use_model(&self.model, self.plan, schema.as_ref(), &self.state.get());
-        self.has_met_the_model = true;
-        self.check_attachments()
     }
 
     /// Moves to the next model if `error` calls for that and there is one, and else gives it back.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use step_capture::{ChangeKind, RequestEncoder, Step, StepRequest, World};
 use tool_router::Contracts;
-use turn_core::{Bytes, FileSeen, FilesSeen, Head, Item, Model, Request};
+use turn_core::{Bytes, FileSeen, FilesSeen, Head, Item, Model, Request, Secrets};
 
 use crate::{
     journal::{Differ, Frame, LastRequests},
@@ -127,7 +127,10 @@ impl Recorder {
             changes: news.changes().to_vec(),
             setup: self.setup.take().map(|it| changes(&told.setup, &it)).unwrap_or_default(),
             memory: (told.memory != *step.memory()).then(|| step.memory().clone()),
-            files_seen: files_seen(step),
+            files_seen: storable(
+                step.extensions().get().map(FilesSeen::take_news).unwrap_or_default(),
+                step.secrets(),
+            ),
             shows_a_mask: step.secrets().has_masked() && !told.has_shown_a_mask,
             head_bytes: (frame.head != state.history.head_bytes).then_some(frame.head),
             tail_bytes: (frame.tail != state.cache.tail_bytes()).then_some(frame.tail),
@@ -223,8 +226,7 @@ impl Recorder {
 }
 
 /// A file whose path cannot be stored has to be read again after a resume.
-fn files_seen(step: &Step) -> Vec<FileSeen> {
-    let mut news = step.extensions().get().map(FilesSeen::take_news).unwrap_or_default();
-    news.retain(|file| file.path.to_str().is_some_and(|path| !step.secrets().appear_in(path)));
-    news
+pub(crate) fn storable(mut files: Vec<FileSeen>, secrets: &Secrets) -> Vec<FileSeen> {
+    files.retain(|file| file.path.to_str().is_some_and(|path| !secrets.appear_in(path)));
+    files
 }

@@ -1,14 +1,11 @@
 //! Finishes the Step that a paused or killed process left: its request, or its calls.
 
 use step_capture::{Earlier, TakenUp};
+use tool_router::CallObserver;
 use turn_core::{Item, Part, Refusal, Reply, ToolOutput, ToolResult};
 
 use super::Run;
-use crate::{
-    TurnError,
-    record::{Record, now},
-    state::UNKNOWN,
-};
+use crate::{TurnError, record::Record, state::UNKNOWN};
 
 impl Run<'_> {
     /// Sends the same bytes again, as a retry.
@@ -22,12 +19,16 @@ impl Run<'_> {
 
     /// Runs those calls of the last reply that had no effect yet and were not denied.
     pub(super) async fn finish_calls(&mut self) -> Result<(), TurnError> {
+        // They are this model's calls, whether or not its server is there now.
+        if self.meet_the_model().await.is_err() {
+            self.use_the_model();
+        }
         let mut reply = self.open_calls();
         reply.parts.retain(|part| {
             let Part::Call { call, .. } = part else { return false };
             let Some(why) = self.why_not_run(&call.id, &call.arguments) else { return true };
             let result = ToolResult { call_id: call.id.clone(), output: ToolOutput::error(why) };
-            self.commit(Record::Result { result, at: now() });
+            self.finished(call, &result);
             false
         });
         if reply.parts.is_empty() {

@@ -57,7 +57,9 @@ impl Job {
         }
         let plan = match is_replayed {
             true => plan,
-            false => plan.held_to(terms, state.open.passed_models, secrets)?,
+            false => plan
+                .held_to(terms, state.open.passed_models, secrets)
+                .map_err(TurnError::CannotContinue)?,
         };
         Ok((
             Record::Continued { decisions: mask::data(decisions.clone(), secrets), at: now() },

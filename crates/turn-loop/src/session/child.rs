@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use step_capture::Sources;
-use turn_core::{CallContext, Item};
+use turn_core::{CallContext, Item, Refusal};
 
 use super::{
     begin::Job,
@@ -73,11 +73,19 @@ impl Agent {
         events.path.push(id.clone());
         let channels =
             TurnChannels::new(Some(input), events, context.turn().cancellation().child_token());
-        let outcome = driver.turn(job, channels).await;
-        if matches!(outcome, Err(TurnError::Paused(_))) {
-            parent.paused.lock().insert(id);
+        match driver.turn(job, channels).await {
+            Ok(answer) => Ok(answer.text),
+            Err(error @ (TurnError::Paused(_) | TurnError::Capture(_)))
+                if !driver.state.get().has_ended() =>
+            {
+                parent.paused.lock().insert(id);
+                if matches!(error, TurnError::Capture(_)) {
+                    *parent.setback.lock() = Some(error);
+                }
+                Err(Refusal::Paused.to_string())
+            }
+            Err(error) => Err(failure(&error.in_full())),
         }
-        outcome.map(|answer| answer.text).map_err(|error| failure(&error.in_full()))
     }
 }
 

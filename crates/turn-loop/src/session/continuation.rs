@@ -4,7 +4,12 @@ use serde::de::DeserializeOwned;
 use turn_core::{Environment, Model, Permissions};
 
 use super::prompt::Edit;
-use crate::{Typed, plan::Plan, record::Decisions, typed::Read};
+use crate::{
+    Typed,
+    plan::Plan,
+    record::{Choice, Decisions},
+    typed::Read,
+};
 
 /// How a paused or killed turn [goes on](crate::Session::continue_turn): the user's decisions, and
 /// what its [`Prompt`](crate::Prompt) had that no journal can hold.
@@ -32,13 +37,13 @@ impl<T> Continuation<T> {
     /// Says yes to the [open approval](crate::OpenApproval) with this id, just as it was listed. Calls
     /// keep their order, so one that comes after an undecided call stays open.
     pub fn approve(mut self, id: impl Into<String>) -> Self {
-        self.decisions.entry(id.into()).or_insert(None);
+        self.decisions.entry(id.into()).or_insert(Choice::Approve);
         self
     }
 
     /// Says no to it, whatever else is said. The model is told the reason.
     pub fn deny(mut self, id: impl Into<String>, reason: impl Into<String>) -> Self {
-        self.decisions.insert(id.into(), Some(reason.into()));
+        self.decisions.insert(id.into(), Choice::Deny(reason.into()));
         self
     }
 

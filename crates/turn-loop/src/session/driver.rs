@@ -5,7 +5,7 @@ use std::{pin::pin, sync::Arc};
 use futures::future::{Either, select};
 use step_capture::{Capturer, Sources, Step};
 use tokio::sync::{mpsc::UnboundedReceiver, oneshot};
-use turn_core::{Item, Model};
+use turn_core::{Item, Model, Usage};
 
 use super::{
     begin::Job,
@@ -36,6 +36,8 @@ pub(super) struct Driver {
     pub(super) state: Arc<LiveState>,
     pub(super) capturer: Capturer,
     pub(super) recorder: Recorder,
+    /// What the last turn spent that its provider gave no count of.
+    pub(super) estimated: Usage,
     pub(super) player: Option<Player>,
     /// The turn that the session runs in, and its name, if it is a tool.
     pub(super) parent: Option<(Arc<Link>, Arc<str>)>,
@@ -50,7 +52,15 @@ impl Driver {
     ) -> Self {
         let capturer = capturer(sources, &state.get());
         let recorder = Recorder::new(&plan, &state.get(), state.is_recorded().then_some(requests));
-        Self { plan, state: state.into(), capturer, recorder, player: None, parent: None }
+        Self {
+            plan,
+            state: state.into(),
+            capturer,
+            recorder,
+            estimated: Usage::default(),
+            player: None,
+            parent: None,
+        }
     }
 
     pub(super) fn id(&self) -> String {

@@ -18,9 +18,9 @@ use crate::{
     journal::JournalError,
     mask,
     plan::Plan,
-    record::{Decisions, Record, now},
+    record::{Decisions, Learnt, Record, now},
     replay::Given,
-    run::{Approvals, Link, Recorded, Run, in_time},
+    run::{Approvals, Link, Recorded, Run, in_time, storable},
     setup, trace,
 };
 
@@ -35,9 +35,11 @@ impl Driver {
         mut channels: TurnChannels,
     ) -> Result<Answer, TurnError> {
         let plan = job.plan(&self.plan, self.state.get().turns);
-        let (model, name) = (&plan.as_ref().unwrap_or(&self.plan).model, self.parent.as_ref());
-        let span = trace::turn(&channels.caller, &self.id(), name.map(|it| &*it.1), &**model);
-        let (outcome, usage) = match self.begin(&mut job, plan, &mut channels).await {
+        let started = self.begin(&mut job, plan, &mut channels).await;
+        let model = &started.as_ref().map_or(&self.plan, |(_, plan, _)| plan).model;
+        let name = self.parent.as_ref().map(|(_, name)| &**name);
+        let span = trace::turn(&channels.caller, &self.id(), name, &**model);
+        let (outcome, usage) = match started {
             Ok((opening, plan, attachments)) => {
                 let is_continued = matches!(opening, Record::Continued { .. });
                 let before = if is_continued { self.state.get().usage() } else { Usage::default() };
@@ -90,6 +92,7 @@ impl Driver {
             Record::Turn { terms, .. } => (terms.clone(), None),
             _ => (None, None),
         };
+        let only_compacts = terms.is_none();
         let terms = terms.unwrap_or_else(|| plan.terms(secrets).into());
         let mut tools = self.capturer.sources().own_tools(&plan.freeze());
         tools.retain(|tool| terms.only_tools.as_ref().is_none_or(|it| it.contains(tool.name())));
@@ -110,15 +113,17 @@ impl Driver {
         inbox.open(state, secrets, attachments);
         begun.send_replace(Arc::downgrade(state));
         self.recorder.begin_turn(setup);
-        self.run_live(plan, decisions.unwrap_or_default(), channels).await
+        self.run_live(plan, decisions.unwrap_or_default(), only_compacts, channels).await
     }
 
     async fn run_live(
         &mut self,
         plan: &Plan,
         decisions: Decisions,
+        only_compacts: bool,
         TurnChannels { events, control, .. }: &TurnChannels,
     ) -> Result<(), TurnError> {
+        let estimated = self.state.get().open.estimated.into();
         let link = Arc::new(Link {
             state: self.state.clone(),
             events: events.clone(),
@@ -126,24 +131,27 @@ impl Driver {
             hooks: plan.hooks.clone(),
             approvals: Approvals::new(plan.approver.clone(), decisions, &self.state.get()),
             paused: Default::default(),
-            estimated: Default::default(),
+            setback: Default::default(),
+            estimated,
             parent: self.parent.as_ref().map(|(link, _)| link.clone()),
         });
         let turn = plan.turn.clone().model(plan.model.name(), plan.model.capabilities());
         let turn = turn.approver(Recorded(Arc::downgrade(&link))).data(Arc::downgrade(&link));
         let turn = turn.cancellation(control.cancellation.child_token()).build();
-        let (steps, only_compacts, millis) = {
+        let (steps, millis) = {
             let state = self.state.get();
             let mut steps = self.capturer.steps(&events.secrets).with_left_over(state.left_over);
             state.step.iter().for_each(|_| steps.continue_turn());
-            (steps, state.open_terms().is_none(), state.open.millis)
+            (steps, state.open.millis)
         };
         let mut run = Run::new(turn.clone(), plan, &link, steps, &mut self.recorder);
         let work = match only_compacts {
             true => run.until_compacted().boxed(),
             false => run.until_answered(&control.inbox).boxed(),
         };
-        in_time(&turn, Duration::from_millis(millis), work).await
+        let outcome = in_time(&turn, Duration::from_millis(millis), work).await;
+        self.estimated = *link.estimated.lock();
+        outcome
     }
 
     /// Records how the turn ends, unless a replay has played that.
@@ -156,14 +164,15 @@ impl Driver {
         // A server that is down for now is no reason to lose calls that have been approved.
         let stays_open = match &outcome {
             Err(TurnError::Paused(_)) => true,
-            Err(TurnError::Capture(_) | TurnError::Model { .. }) => {
-                self.state.get().has_open_calls()
+            Err(TurnError::Capture(_)) => {
+                let state = self.state.get();
+                state.has_open_calls() || state.awaits_a_reply()
             }
             _ => false,
         };
         match &outcome {
             _ if self.player.is_some() => {}
-            _ if stays_open => self.pause(),
+            _ if stays_open => self.pause(events),
             Ok(()) => self.state.commit(Record::TurnEnded { error: None, at: now() }, None),
             Err(error) => self.fail(error, events),
         }
@@ -187,8 +196,12 @@ impl Driver {
     }
 
     /// It goes on as it would in another process, which knows only the journal.
-    fn pause(&mut self) {
-        self.state.commit(Record::Paused { at: now() }, None);
+    fn pause(&mut self, events: &Events) {
+        let news = self.capturer.files_seen().take_news_by_kind();
+        let [files_written, files_read] = news.map(|files| storable(files, &events.secrets));
+        let memory = Some(self.capturer.memory()).filter(|it| *it != self.state.get().told.memory);
+        let learnt = Learnt { memory, files_written, files_read, estimated: self.estimated }.into();
+        self.state.commit(Record::Paused { learnt, at: now() }, None);
         self.capturer = capturer(self.capturer.sources().clone(), &self.state.get());
     }
 

@@ -69,6 +69,8 @@ impl History {
         kept_files.zip(old_files).for_each(|(kept, old)| kept.clone_from(old));
         self.replace(&items);
         self.is_compacted = true;
+        // An approval goes by its call's id, so no later call may have that.
+        self.call_ids.extend(before.call_ids.iter().cloned());
         before
     }
 
@@ -204,12 +206,14 @@ impl History {
     }
 
     /// Gives each call of a new reply an id that no other has. Some servers number each reply's
-    /// calls from 0, and others reject an id that they have seen.
+    /// calls from 0, and others reject an id that they have seen. A hook's questions have ids too.
     pub(crate) fn unique_ids(&self) -> impl FnMut(&mut String) {
         let mut new = HashSet::new();
         move |id| {
             let mut numbers = self.call_ids.len() + new.len()..;
-            while id.is_empty() || self.call_ids.contains(id) || !new.insert(id.clone()) {
+            let is_unfit =
+                |id: &str| id.is_empty() || id.starts_with("input-") || id.starts_with("answer-");
+            while is_unfit(id) || self.call_ids.contains(id) || !new.insert(id.clone()) {
                 *id = format!("call{:05}", numbers.next().unwrap_or_default());
             }
         }

@@ -51,7 +51,7 @@ pub(crate) struct State {
     pub(crate) id: String,
     pub(crate) cache_key: String,
     /// How many of its turns are copies of another session's.
-    forked_turns: u64,
+    pub(crate) forked_turns: u64,
     /// The model that was asked last, or is about to be.
     model: String,
     pub(crate) history: History,
@@ -181,9 +181,9 @@ impl State {
                 self.hand_back(*was_refused);
             }
             Record::TurnEnded { .. } => self.end_trial(),
+            Record::Paused { learnt, .. } => self.told.learn(&learnt.memory, &learnt.files_written),
             // These change only the summaries above, or what is open.
-            Record::Paused { .. }
-            | Record::Retry { .. }
+            Record::Retry { .. }
             | Record::Asked { .. }
             | Record::Decided { .. }
             | Record::Call { .. }
@@ -199,6 +199,7 @@ impl State {
         self.turns += 1;
         self.use_model(model);
         self.sent_back.clear();
+        self.drop_unapproved_input();
         self.left_over = self.pending.len();
         // A compaction had to keep the last turn's input, which another may now drop.
         self.history.is_compacted &= self.spent.inputs == 0;

@@ -7,7 +7,7 @@ use std::{
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use turn_core::{ToolOutput, ToolResult};
+use turn_core::{FileSeen, ToolOutput, ToolResult, Usage};
 
 use super::{State, history::UNKNOWN};
 use crate::{
@@ -48,6 +48,11 @@ pub(crate) struct Open {
     last_at: u64,
     /// Whether the last Step's request is owed a reply.
     pub(super) is_sent: bool,
+    /// Whether the last Step's reply may be in a journal that was synced, with calls that have not run.
+    pub(crate) has_waited: bool,
+    /// What [`Learnt`](crate::record::Learnt) had.
+    pub(crate) files_read: Vec<FileSeen>,
+    pub(crate) estimated: Usage,
     /// What each call, input or answer was asked. All but the last were allowed.
     asked: BTreeMap<String, Asked>,
     /// The calls that may have had an effect, and have no result.
@@ -59,6 +64,7 @@ pub(crate) struct Open {
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Asked {
+    /// What the tool would get, in one spelling; or the words of the input or the answer.
     pub(crate) arguments: String,
     pub(crate) questions: Vec<Question>,
     is_allowed: bool,
@@ -143,9 +149,18 @@ impl State {
         match record {
             Record::Input { .. } => open.inputs += 1,
             Record::Step(step) => {
-                open.is_sent = !step.is_summary;
+                (open.is_sent, open.has_waited) = (!step.is_summary, false);
                 open.asked.clear();
+                open.files_read.clear();
             }
+            Record::Paused { learnt, .. } => {
+                let written =
+                    |read: &FileSeen| learnt.files_written.iter().any(|it| it.path == read.path);
+                open.files_read.retain(|read| !written(read));
+                open.files_read.extend(learnt.files_read.iter().cloned());
+                open.estimated = learnt.estimated;
+            }
+            Record::Continued { .. } => open.has_waited = true,
             Record::Reply { .. }
             | Record::Lapsed { notice: Some(_), .. }
             | Record::Repaired { .. } => open.is_sent = false,
@@ -189,13 +204,15 @@ impl State {
         self.history.set_result(id, ToolOutput::error(UNKNOWN));
     }
 
-    /// A question that comes before the handler shows the very arguments.
+    /// A question that comes before the handler has the very arguments as its detail. Any later one
+    /// has its own, such as a diff, and the call's record has the arguments.
     fn wait(&mut self, id: &str, question: &Question) {
         let (was_running, is_held) =
             (self.open.running.remove(id), self.open.held.contains_key(id));
         let call = self.call(id).filter(|_| was_running || is_held);
         let arguments = call.map(|it| CheckedCall::of(&it.call).arguments.to_string());
         let arguments = arguments.unwrap_or_else(|| question.detail.clone());
+        self.open.has_waited = true;
         self.open.ask(id, arguments, question);
         if is_held || !self.open.children.contains_key(id) {
             let until_then = if is_held { WITHHELD } else { NOT_APPROVED };
@@ -208,7 +225,7 @@ impl State {
         let at = match record {
             Record::Turn { at, .. } | Record::Continued { at, .. } => return open.last_at = *at,
             Record::Step(step) => step.at,
-            Record::Reply { at, .. } | Record::Result { at, .. } | Record::Paused { at } => *at,
+            Record::Reply { at, .. } | Record::Result { at, .. } | Record::Paused { at, .. } => *at,
             _ => return,
         };
         open.millis = open.millis.saturating_add(at.saturating_sub(open.last_at));

@@ -27,6 +27,13 @@ impl State {
         Some((&self.pending[place], place == self.left_over && self.spent.inputs == 0))
     }
 
+    /// Input that still waits for approval when a new turn begins has not been given it.
+    pub(super) fn drop_unapproved_input(&mut self) {
+        let waits = self.open.asked().contains_key(&self.input_id());
+        let place = self.pending.iter().position(|input| !input.is_screened && waits);
+        place.into_iter().for_each(|place| _ = self.pending.remove(place));
+    }
+
     pub(super) fn screen(&mut self, ruled: &Ruled) {
         let Some(place) = self.pending.iter().position(|input| !input.is_screened) else { return };
         if ruled.refusal.is_none() {

@@ -7,7 +7,7 @@ use std::{
 
 use step_capture::{Memory, Section, World};
 use tool_router::Contracts;
-use turn_core::{FileView, ToolSpec};
+use turn_core::{FileSeen, FileView, ToolSpec};
 
 use crate::{
     record::{StepRecord, apply_changes},
@@ -56,11 +56,15 @@ impl Told {
             apply_changes(Arc::make_mut(&mut self.contracts), &step.contracts);
         }
         step.own_tools.iter().for_each(|names| self.own_tools.clone_from(names));
-        step.memory.iter().for_each(|memory| self.memory = memory.clone());
-        let files = step.files_seen.iter().cloned();
-        self.files.extend(files.map(|file| ((file.environment, file.path), file.view)));
+        self.learn(&step.memory, &step.files_seen);
         self.has_shown_a_mask |= step.shows_a_mask;
         self.at = Some(step.at);
+    }
+
+    pub(super) fn learn(&mut self, memory: &Option<Arc<Memory>>, files: &[FileSeen]) {
+        memory.iter().for_each(|memory| self.memory = memory.clone());
+        let files = files.iter().cloned();
+        self.files.extend(files.map(|file| ((file.environment, file.path), file.view)));
     }
 
     pub(crate) fn captured_at(&self) -> Option<SystemTime> {
