@@ -188,3 +188,18 @@ async fn an_outage_in_it_loses_no_approval_and_a_denial_of_it_does_not_hide_its_
     process().await.continue_turn(Continuation::new().deny("call_1", "")).await.unwrap();
     assert!(last_results(&parent)[0].ends_with("may have done a part of its task."));
 }
+
+#[tokio::test(start_paused = true)]
+async fn its_approval_stays_open_while_it_cannot_go_on_as_it_began() {
+    let child = ScriptedModel::new().with_name("small").call("pay", amount()).say("Paid.");
+    let (parent, effects, journal) = (delegating(), Effects::default(), MemoryJournal::default());
+    let process = async |child| {
+        pausing(with_helper(&parent, agent(child).tool(effects.guarded("pay"))), &journal).await
+    };
+    let open = paused(process(&child).await.prompt("Go.")).await;
+    let other = ScriptedModel::new();
+    let error = process(&other).await.continue_turn(approving(&open[0].id)).await.unwrap_err();
+    insta::assert_snapshot!(error, @"the turn cannot be continued: as to its agent `helper`, it runs on `small`, and there is no such model");
+    process(&child).await.continue_turn(approving(&open[0].id)).await.unwrap();
+    assert_eq!((effects.all().len(), last_results(&parent)), (1, vec!["Paid.".into()]));
+}

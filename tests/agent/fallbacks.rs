@@ -94,3 +94,14 @@ async fn a_summary_falls_back_too() {
     let (events, _) = follow(session.compact()).await;
     assert!(events.contains(&Event::Compacted { summary: "A summary.".into() }));
 }
+
+#[tokio::test(start_paused = true)]
+async fn another_providers_model_of_the_same_name_does_not_stand_in() {
+    let script = ScriptedModel::new().call("pay", amount());
+    let journal = MemoryJournal::default();
+    let desk = |builder: turnstep::SessionBuilder| builder.tool(Effects::default().guarded("pay"));
+    paused(pausing(desk(agent(&script.with_name("m"))), &journal).await.prompt("Pay.")).await;
+    let other = desk(Session::builder(responses().model("m").unwrap()));
+    let error = pausing(other, &journal).await.continue_turn(approving("call_1")).await;
+    assert!(error.unwrap_err().to_string().ends_with("there is no such model"));
+}

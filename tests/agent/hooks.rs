@@ -51,7 +51,10 @@ async fn the_approval_shows_what_a_hook_left_and_covers_nothing_else() {
 
     let open = paused(process(ALLOW).await.continue_turn(approving("call_1"))).await;
     assert_eq!((&*open[0].detail, effects.all().len()), (r#"{"amount":500}"#, 0));
-    process(ALLOW).await.continue_turn(approving("call_1")).await.unwrap();
+    let twice = process(ALLOW).await.continue_turn(approving("call_1")).await;
+    assert!(matches!(twice, Err(TurnError::NoSuchApproval(_))), "{twice:?}");
+    assert_eq!(paused(process(ALLOW).await.continue_turn(Continuation::new())).await, open);
+    process(ALLOW).await.continue_turn(approving("call_1~2")).await.unwrap();
     assert_eq!(effects.all(), [r#"pay {"amount":500}"#]);
 }
 

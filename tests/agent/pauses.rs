@@ -5,7 +5,9 @@ use std::{fs, future::ready};
 use serde_json::json;
 use turnstep::{
     ApprovalPolicy, ApprovalRequest, Budget, Continuation, Decision, Event, LocalFolder,
-    Permissions, Prompt, SandboxMode, Session, Tool, TurnError, exec,
+    ModelError,
+    ModelErrorKind::{QuotaSpent, Unauthorized, Unavailable},
+    Permissions, Prompt, Retries, Ruling, SandboxMode, Session, Tool, TurnError, exec,
     journal::{FileJournal, MemoryJournal, Recording},
     mcp::ApprovalMode,
     testing::{InMemory, ScriptedModel},
@@ -92,8 +94,13 @@ async fn an_approved_call_runs_only_under_the_recorded_contract() {
         paused(pausing(agent(&model).tool(effects.guarded("pay")), &journal).await.prompt("Pay."))
             .await;
         let desk = now.iter().fold(agent(&model), |it, tool| it.tool(tool(&effects)));
-        pausing(desk, &journal).await.continue_turn(approving("call_1")).await.unwrap();
+        let (events, _) =
+            follow(pausing(desk, &journal).await.continue_turn(approving("call_1"))).await;
         assert!(effects.all().is_empty() && last_results(&model)[0].contains(why), "{why}");
+        assert_eq!(
+            warnings(&events),
+            ["`pay` (call_1) is not run, since its tool has changed or is gone"]
+        );
     }
 }
 
@@ -233,13 +240,11 @@ async fn only_a_restartable_handler_can_pause_and_each_of_its_questions_is_asked
     let pay: Tool = asking(&effects).restartable().needs_approval(Approval::new());
     let process = async || pausing(agent(&model).tool(pay.clone()), &journal).await;
     paused(process().await.prompt("Pay.")).await;
-    for shown in ["{\"amount\":500}\nFirst?", "{\"amount\":500}\nFirst?\nSecond?"] {
-        assert_eq!(
-            paused(process().await.continue_turn(approving("call_1"))).await[0].detail,
-            shown
-        );
+    for (id, more) in [("call_1", "First?"), ("call_1~2", "First?\nSecond?")] {
+        let open = paused(process().await.continue_turn(approving(id))).await;
+        assert_eq!(open[0].detail, format!("{{\"amount\":500}}\n{more}"));
     }
-    process().await.continue_turn(approving("call_1")).await.unwrap();
+    process().await.continue_turn(approving("call_1~3")).await.unwrap();
     assert_eq!(effects.all(), ["paid"]);
 }
 
@@ -309,7 +314,8 @@ async fn a_yes_covers_no_other_call_whatever_ids_the_model_gives() {
     let pay = |id| (id, "pay", amount());
     let model = ScriptedModel::new().with_capabilities(window(10_000));
     let model = model.reply(counting(9_500, calls([pay("call_0")]))).say("A summary.");
-    let model = model.reply(calls([pay("call_0"), pay("a"), pay("a/b"), pay("answer-3")]));
+    let model =
+        model.reply(calls([pay("call_0"), pay("a"), pay("a/b"), pay("answer-3"), pay("a~2")]));
     let (effects, journal) = (Effects::default(), MemoryJournal::default());
     let process = async || {
         pausing(agent(&model).tool(effects.guarded("pay").concurrent(true)), &journal).await
@@ -320,7 +326,10 @@ async fn a_yes_covers_no_other_call_whatever_ids_the_model_gives() {
     assert!(matches!(twice, Err(TurnError::NoSuchApproval(_))));
 
     let open = paused(process().await.continue_turn(Continuation::new().deny("a/b", ""))).await;
-    assert_eq!((ids(&open), effects.all().len()), (vec!["call00001", "a", "call00004"], 1));
+    assert_eq!(
+        (ids(&open), effects.all().len()),
+        (vec!["call00001", "a", "call00004", "call00005"], 1)
+    );
 }
 
 #[tokio::test]
@@ -370,4 +379,65 @@ async fn a_budget_that_goes_by_estimates_does_not_start_anew() {
     paused(pausing(desk(), &journal).await.prompt("Pay.")).await;
     let outcome = pausing(desk(), &journal).await.continue_turn(approving("call_1")).await;
     assert!(matches!(outcome, Err(TurnError::OverBudget(_))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_after_an_approved_call_leaves_the_turn_open() {
+    let failing = |kind| ModelError::new(kind, "no");
+    let setbacks = [Unavailable, Unauthorized, QuotaSpent].map(failing);
+    let model = ScriptedModel::new().call("pay", amount());
+    let model = setbacks.iter().cloned().fold(model, ScriptedModel::fail).say("Done.");
+    let (effects, journal) = (Effects::default(), MemoryJournal::default());
+    let mut never = Retries::default();
+    never.requests = 0;
+    let desk = || agent(&model).tool(effects.guarded("pay")).retries(never);
+    paused(pausing(desk(), &journal).await.prompt("Pay.")).await;
+
+    let session = pausing(desk(), &journal).await;
+    for continuation in [approving("call_1"), Continuation::new(), Continuation::new()] {
+        let (events, outcome) = follow(session.continue_turn(continuation)).await;
+        assert!(matches!(outcome, Err(TurnError::Model { .. })), "{outcome:?}");
+        assert_eq!(warnings(&events), ["the turn stays open, and can be continued again"]);
+    }
+    assert_eq!(session.continue_turn(Continuation::new()).await.unwrap().text, "Done.");
+    assert_eq!((effects.all(), journal.recording().verify().unwrap()), (vec![PAID.into()], 2));
+    assert_eq!(model.requests()[1].bytes, model.requests()[4].bytes);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_prompt_can_follow_such_an_outage_and_one_with_no_reply_is_handed_back() {
+    let stale = || ModelError::new(Unauthorized, "no");
+    let model = ScriptedModel::new().call("pay", amount()).fail(stale()).fail(stale()).say("Hi.");
+    let hook = Rules {
+        input: |it| if it == "Risky." { Ruling::Ask(String::new()) } else { Ruling::Allow },
+        ..ALLOW
+    };
+    let journal = MemoryJournal::default();
+    let desk = agent(&model).tool(Effects::default().guarded("pay")).hook(hook);
+    let session = pausing(desk, &journal).await;
+    paused(session.prompt("Pay.")).await;
+    session.continue_turn(approving("call_1")).await.unwrap_err();
+
+    let open = paused(session.prompt("Risky.")).await;
+    let turn = session.continue_turn(approving(&open[0].id));
+    let control = turn.control();
+    turn.await.unwrap_err();
+    assert_eq!(control.handed_back(), ["Risky."]);
+    session.prompt("Well?").await.unwrap();
+    assert_eq!(said(&model.requests()[3].items), ["Pay.", "Well?"]);
+    assert_eq!(journal.recording().verify().unwrap(), 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_question_stays_open_if_nobody_is_there_or_the_prompts_data_is_missing() {
+    let (model, effects, journal) = paying();
+    let desk = || agent(&model).tool(effects.guarded("pay"));
+    let open = paused(pausing(desk(), &journal).await.prompt(Prompt::new("Pay.").data(7))).await;
+
+    let unattended = started(desk().journal(journal.clone())).await;
+    let forgetful = unattended.continue_turn(approving("call_1")).await.unwrap_err();
+    assert!(forgetful.to_string().ends_with("`Continuation::data` must give again"));
+    assert_eq!(paused(unattended.continue_turn(Continuation::new().data(7))).await, open);
+    unattended.continue_turn(approving("call_1").data(7)).await.unwrap();
+    assert_eq!(effects.all(), [PAID]);
 }

@@ -164,7 +164,7 @@ impl From<TurnError> for Error {
         failure.clone().hint(match error {
             TurnError::Paused(_) => "`turnstep continue ID --pause`, with `--approve CALL` or `--deny CALL`",
             TurnError::NoSuchApproval(_) => "`turnstep show ID` lists those that are",
-            TurnError::NothingToContinue => "to start another, use `turnstep run --resume`",
+            TurnError::NothingToContinue => "`turnstep run --resume` starts another; a fork cannot finish its original's",
             TurnError::CannotContinue(_) => {
                 "continue it where and as it began, or start another with `turnstep run --resume ID`"
             }
@@ -194,6 +194,11 @@ impl From<TurnError> for Error {
                     && error.message.contains("max_tokens") =>
             {
                 "set `model_max_output_tokens` to what the model takes"
+            }
+            TurnError::Model { error, .. }
+                if error.kind == ModelErrorKind::Rejected && error.message.contains("effort") =>
+            {
+                "set `model_reasoning_effort` to what the model takes"
             }
             TurnError::Model { error, .. } | TurnError::Compaction(error) => hint_for(error.kind),
             _ => return failure,

@@ -6,7 +6,12 @@ use schemars::JsonSchema;
 use serde_json::{Value, json};
 use turn_core::ToolSpec;
 
-use crate::{arguments, contract::Contract, schema::Schema, typed, violation};
+use crate::{
+    arguments,
+    contract::Contract,
+    schema::{Schema, is_other_json},
+    typed, violation,
+};
 
 /// Providers take only an object, so any other answer goes under this key.
 const WRAPPER: &str = "value";
@@ -28,6 +33,10 @@ impl AnswerSchema {
     /// Reads `schema`, within the same limits as a tool's.
     pub fn new(mut schema: Value) -> Result<Self, SchemaError> {
         let read = Schema::read(&schema).map_err(|flaw| SchemaError(flaw.to_string()))?;
+        if is_other_json(&schema) {
+            let why = "what was given is not a JSON Schema: it has no keyword such as `type`";
+            return Err(SchemaError(why.to_owned()));
+        }
         let mut wire = read.inlined();
         let is_wrapped = wire["type"] != "object"
             || ["allOf", "anyOf", "oneOf"].iter().any(|union| wire.get(union).is_some());

@@ -17,7 +17,7 @@ pub(crate) fn specs(specs: &Arc<[ToolSpec]>, secrets: &Secrets) -> Arc<[ToolSpec
         let (mut description, mut schema) =
             (spec.description.to_string(), Value::clone(&spec.schema));
         secrets.redact(&mut description);
-        mask(&mut schema, secrets);
+        secrets.redact_value(&mut schema);
         ToolSpec::new(spec.name.clone(), description, schema)
     };
     specs.iter().map(|spec| if leaks(spec) { masked(spec) } else { spec.clone() }).collect()
@@ -41,14 +41,5 @@ fn any_text(value: &Value, is_sought: &impl Fn(&str) -> bool) -> bool {
         Value::Array(items) => items.iter().any(|item| any_text(item, is_sought)),
         Value::Object(fields) => fields.values().any(|field| any_text(field, is_sought)),
         _ => false,
-    }
-}
-
-fn mask(value: &mut Value, secrets: &Secrets) {
-    match value {
-        Value::String(text) => secrets.redact(text),
-        Value::Array(items) => items.iter_mut().for_each(|item| mask(item, secrets)),
-        Value::Object(fields) => fields.values_mut().for_each(|field| mask(field, secrets)),
-        _ => {}
     }
 }

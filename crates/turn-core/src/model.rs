@@ -15,8 +15,7 @@ pub trait Model: Send + Sync + 'static {
     /// The model's name.
     fn name(&self) -> &str;
 
-    /// Who serves it, such as `openai`. A trace shows this, and a continued Turn tells two models of
-    /// one name apart by it.
+    /// Who serves it, such as `openai`. A trace shows this, and a continued Turn goes to no other.
     fn provider(&self) -> &str {
         ""
     }

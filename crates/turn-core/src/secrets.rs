@@ -59,6 +59,16 @@ impl Secrets {
         self.redact(json);
     }
 
+    /// The same for every string in `value`.
+    pub fn redact_value(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => self.redact(text),
+            Value::Array(items) => items.iter_mut().for_each(|it| self.redact_value(it)),
+            Value::Object(fields) => fields.values_mut().for_each(|it| self.redact_value(it)),
+            _ => {}
+        }
+    }
+
     /// Whether [`redact`](Self::redact) would change `text`.
     pub fn appear_in(&self, text: &str) -> bool {
         let mut appears = false;

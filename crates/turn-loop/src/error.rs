@@ -2,7 +2,10 @@ use std::fmt;
 
 use step_capture::CaptureError;
 use tool_router::AttachmentError;
-use turn_core::{Cancelled, Limit, ModelError};
+use turn_core::{
+    Cancelled, Limit, ModelError,
+    ModelErrorKind::{QuotaSpent, Unauthorized},
+};
 
 use crate::{OpenApproval, journal::JournalError, state::State};
 
@@ -23,7 +26,7 @@ pub enum TurnError {
     /// The last turn has ended, or was recorded by a release that could not continue one.
     #[error("the session has no turn to continue")]
     NothingToContinue,
-    /// The turn cannot go on as it began, for this reason. It is left as it was.
+    /// The turn cannot go on as it began, for this reason. It is left open.
     #[error("the turn cannot be continued: {0}")]
     CannotContinue(String),
     /// A decision names no open approval. The turn is left as it was.
@@ -103,6 +106,16 @@ impl TurnError {
 
     pub(crate) fn is_a_refusal(&self) -> bool {
         matches!(self, Self::Model { error, .. } | Self::Compaction(error) if error.kind.is_a_refusal() && error.may_be_about_content)
+    }
+
+    /// Whether it comes from a service or a setting that may be mended, and not from the turn.
+    pub(crate) fn is_a_setback(&self) -> bool {
+        match self {
+            Self::Model { error, .. } | Self::Compaction(error) => {
+                error.is_retryable() || matches!(error.kind, QuotaSpent | Unauthorized)
+            }
+            other => matches!(other, Self::Capture(_) | Self::CannotContinue(_)),
+        }
     }
 
     /// The error and its causes, on one line.

@@ -3,7 +3,7 @@
 //! A Step masks its own world and results, and the inbox masks input.
 
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::{Value, json};
+use serde_json::json;
 use turn_core::{Part, Reply, Secrets};
 
 use crate::Event;
@@ -36,16 +36,8 @@ pub(crate) fn json(text: &str, secrets: &Secrets) -> String {
 
 /// Masks every string in plain data.
 pub(crate) fn data<T: Serialize + DeserializeOwned + Default>(data: T, secrets: &Secrets) -> T {
-    fn redact(value: &mut Value, secrets: &Secrets) {
-        match value {
-            Value::String(text) => secrets.redact(text),
-            Value::Array(items) => items.iter_mut().for_each(|it| redact(it, secrets)),
-            Value::Object(fields) => fields.values_mut().for_each(|it| redact(it, secrets)),
-            _ => {}
-        }
-    }
     let mut value = json!(data);
-    redact(&mut value, secrets);
+    secrets.redact_value(&mut value);
     serde_json::from_value(value).unwrap_or_default()
 }
 

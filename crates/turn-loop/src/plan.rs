@@ -27,6 +27,7 @@ pub(crate) struct Plan {
     pub(crate) answer_schema: Option<AnswerSchema>,
     pub(crate) answer_check: Option<Check>,
     checks_the_answer: bool,
+    has_data: bool,
     /// The names of the environments that were selected since the last [`Plan::checked`].
     selected: Vec<String>,
     bad_schema: Option<SchemaError>,
@@ -47,6 +48,7 @@ impl Plan {
             answer_schema: None,
             answer_check: None,
             checks_the_answer: false,
+            has_data: false,
             selected: Vec::new(),
             bad_schema: None,
         }
@@ -57,6 +59,7 @@ impl Plan {
     }
 
     pub(crate) fn data(&mut self, value: impl Any + Send + Sync) {
+        self.has_data = true;
         self.edit_turn(|turn| turn.data(value));
     }
 
@@ -114,6 +117,7 @@ impl Plan {
             is_the_operators: turn.is_the_operators(),
             answer_schema: self.answer_schema.as_ref().map(|it| it.schema().clone()),
             checks_the_answer: self.checks_the_answer,
+            has_data: self.has_data,
         };
         mask::data(terms, secrets)
     }
@@ -138,6 +142,10 @@ impl Plan {
         } else if terms.checks_the_answer && !present.checks_the_answer {
             return Err(
                 "its answer has a check, which `Continuation::answer` must give again".to_owned()
+            );
+        } else if terms.has_data && !present.has_data {
+            return Err(
+                "its prompt had data, which `Continuation::data` must give again".to_owned()
             );
         }
         let mut unused: Vec<_> = self.models().cloned().zip(present.models).collect();
@@ -165,15 +173,18 @@ fn terms_of(model: &dyn Model) -> ModelTerms {
     ModelTerms { name, provider, settings: model.settings() }
 }
 
-/// Of the models that have its name, the one that is most like the `recorded`, with its settings.
+/// The model with the `recorded` name and provider, with its settings.
 fn take(
     unused: &mut Vec<(Arc<dyn Model>, ModelTerms)>,
     recorded: &ModelTerms,
 ) -> Result<Arc<dyn Model>, String> {
     let ModelTerms { name, provider, settings } = recorded;
-    let namesakes = unused.iter().enumerate().filter(|(_, (_, it))| it.name == *name);
-    let best = namesakes.min_by_key(|(_, (_, it))| (it.provider != *provider, it != recorded));
-    let place = best.ok_or_else(|| format!("it runs on `{name}`, and there is no such model"))?.0;
+    let same = unused.iter().map(|(_, it)| it).enumerate();
+    let same = same.filter(|(_, it)| it.name == *name && it.provider == *provider);
+    let Some((place, _)) = same.min_by_key(|(_, it)| *it != recorded) else {
+        let of = if provider.is_empty() { String::new() } else { format!(" of `{provider}`") };
+        return Err(format!("it runs on `{name}`{of}, and there is no such model"));
+    };
     let (model, present) = unused.remove(place);
     if present.settings == *settings {
         return Ok(model);

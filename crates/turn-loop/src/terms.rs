@@ -43,6 +43,9 @@ pub struct Terms {
     /// Whether the embedder's code checks that answer too.
     #[serde(skip_serializing_if = "is_default")]
     pub checks_the_answer: bool,
+    /// Whether its prompt handed its tools a value.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_data: bool,
 }
 
 /// One model of a Turn.

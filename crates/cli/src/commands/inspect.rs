@@ -62,7 +62,7 @@ pub(super) fn show(dirs: &Dirs, id: &str, format: Format) -> Result {
             BOLD,
             format!("\nturn {number}: {model}, {began}, {}, {took}", ui::tokens(turn.usage)),
         )?;
-        turn.steps.iter().try_for_each(|step| show_step(step, &turn.approvals))?;
+        turn.steps.iter().try_for_each(show_step)?;
         for OpenApproval { id, name, arguments, .. } in &turn.approvals {
             print(WARN, format!("  waits for approval: {id} {name} {arguments}"))?;
         }
@@ -76,7 +76,7 @@ pub(super) fn show(dirs: &Dirs, id: &str, format: Format) -> Result {
     Ok(())
 }
 
-fn show_step(step: &StepSummary, waiting: &[OpenApproval]) -> io::Result<()> {
+fn show_step(step: &StepSummary) -> io::Result<()> {
     let purpose = if step.is_summary { " (compaction)" } else { "" };
     let (number, tokens, took) = (step.number, ui::tokens(step.usage), took(step.duration_ms));
     print(ACCENT, format!("  step {number}{purpose}: {tokens}, {took}"))?;
@@ -95,7 +95,8 @@ fn show_step(step: &StepSummary, waiting: &[OpenApproval]) -> io::Result<()> {
     if !step.text.trim().is_empty() {
         line(PLAIN, "model", &brief(&step.text, WIDTH))?;
     }
-    for CallSummary { call, at, duration_ms, output, is_error, .. } in &step.calls {
+    for CallSummary { call, at, duration_ms, output, is_error, was_left_waiting, .. } in &step.calls
+    {
         line(PLAIN, "call", &brief(&format!("{} {}", call.name, call.arguments), WIDTH))?;
         match output {
             Some(output) => {
@@ -106,7 +107,7 @@ fn show_step(step: &StepSummary, waiting: &[OpenApproval]) -> io::Result<()> {
                     &format!("{} ({} ms)", brief(output, WIDTH), duration_ms.unwrap_or(0)),
                 )?;
             }
-            None if waiting.iter().any(|it| it.id == call.id) => {}
+            None if *was_left_waiting => line(WARN, "result", "none, for want of approval")?,
             None => line(WARN, "result", if at.is_some() { "unknown" } else { "not run" })?,
         }
     }

@@ -19,8 +19,9 @@ fn a_paused_call_runs_once_when_another_process_approves_it() {
     let bench = Bench::new();
     let [first, second] = ["echo paid >> ../ledger", "echo tipped >> ../ledger"].map(escalating);
     bench.model.will([call("shell", first), call("shell", second), say("Paid.")]);
-    let commands: [&[&str]; 7] = [
+    let commands: [&[&str]; 8] = [
         &["run", "--pause", "Pay"],
+        &["continue", "last"],
         &["show", "last"],
         &["continue", "last", "--approve", "call_9"],
         &["-C", "..", "continue", "20", "--approve", "call_1_1"],
@@ -60,6 +61,23 @@ fn a_continued_turn_keeps_its_model_and_settings_and_takes_the_present_address()
         [&body["model"], &body["reasoning"]["effort"], &body["top_p"]],
         [&json!("first"), &json!("high"), &json!(null)]
     );
+}
+
+#[test]
+fn a_turn_goes_to_no_other_provider_than_its_own() {
+    let (bench, private) = (Bench::new(), Bench::new());
+    let provider = format!(r#"model_providers.own={{ base_url = "{}" }}"#, private.model.url);
+    private.model.will([call("shell", escalating("true")), say("Done.")]);
+    bench.run(&["-c", &provider, "run", "--pause", "--provider", "own", "-m", "one", "Go"]);
+    assert_snapshot!(bench.run(&["continue", "last", "--approve", "call_1_1"]), @"
+    $ turnstep continue last --approve call_1_1
+    [stderr]
+    error: the turn runs on the provider `own`, and the config has none
+    hint: add [model_providers.own], or give the `-c` that defined it
+    [exit 2]
+    ");
+    bench.run(&["-c", &provider, "continue", "last", "--approve", "call_1_1"]).ok();
+    assert_eq!((bench.model.count(), private.model.count()), (0, 2));
 }
 
 #[test]

@@ -31,6 +31,38 @@ fn stdout_is_one_value_that_fits_the_schema_or_the_turn_fails() {
 }
 
 #[test]
+fn a_file_that_would_let_any_answer_through_is_refused_unless_it_says_so() {
+    let bench = Bench::new();
+    bench.model.follow(|_, _| say("1"));
+    let wrapped = r#"{ "name": "verdict", "description": "", "schema": { "type": "object" } }"#;
+    let files = ["", "null", r#"{ "n": 3 }"#, wrapped, "true", "{}", r#"{ "enum": [1], "x": 1 }"#];
+    let codes = files.map(|text| {
+        bench.write("schema.json", text);
+        bench.run(&["run", "--output-schema", "schema.json", "Judge"]).code.unwrap()
+    });
+    assert_eq!(codes, [2, 2, 2, 2, 0, 0, 0]);
+}
+
+#[test]
+fn a_fallback_has_no_unknown_key() {
+    let run = |list| Bench::new().run(&["-c", list, "run", "Hi"]).to_string();
+    let lists =
+        [r#"model_fallbacks=[{ provider = "ollama", model = "m" }]"#, r#"model_fallbacks=["m"]"#];
+    assert_snapshot!(lists.map(run).concat(), @r#"
+    $ turnstep -c 'model_fallbacks=[{ provider = "ollama", model = "m" }]' run Hi
+    [stderr]
+    error: -c: `model_fallbacks`: unknown field `provider`, expected one of `model`, `model_provider`, `model_reasoning_effort`
+    hint: `turnstep schema config` describes every key
+    [exit 2]
+    $ turnstep -c model_fallbacks=["m"] run Hi
+    [stderr]
+    error: -c: `model_fallbacks`: invalid type: string "m", expected a table, such as { model = "…" }
+    hint: `turnstep schema config` describes every key
+    [exit 2]
+    "#);
+}
+
+#[test]
 fn a_continued_turn_still_gives_a_value() {
     let bench = Bench::new();
     bench.write("schema.json", SCHEMA);

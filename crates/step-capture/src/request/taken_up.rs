@@ -38,6 +38,11 @@ impl TakenUp {
         Self { step, held: Held { router, captured_at }.into() }
     }
 
+    /// Whether the contract of the tool `name` has changed, or the tool is gone.
+    pub fn has_lost(&self, name: &str) -> bool {
+        self.held.router.dropped().iter().any(|it| it.name == name)
+    }
+
     /// The request that got no reply, to send the same `bytes` again.
     pub fn request(self, model: Arc<dyn Model>, bytes: Request) -> StepRequest {
         StepRequest { step: self.step, held: Some(self.held), model, bytes }

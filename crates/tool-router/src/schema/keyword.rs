@@ -51,6 +51,19 @@ pub(super) fn is_annotation(keyword: &str) -> bool {
     matches!(kind(keyword), Kind::Text | Kind::Flag) || matches!(keyword, "default" | "examples")
 }
 
+/// Whether `written` would let anything through, and not by design: it is an example, say, or a
+/// request's body with the schema inside.
+pub(crate) fn is_other_json(written: &Value) -> bool {
+    let Some(keys) = written.as_object().map(|it| it.keys()) else { return !written.is_boolean() };
+    let is_inert = |key: &&String| is_annotation(key) || kind(key) == Kind::Scaffolding;
+    let is_known = |key: &String| {
+        let plain = ["$ref", "const", "enum", "pattern", "required", "type", "uniqueItems"];
+        kind(key) != Kind::Other || plain.contains(&key.as_str())
+    };
+    let mut others = keys.filter(|key| !is_inert(key)).peekable();
+    others.peek().is_some() && !others.any(is_known)
+}
+
 /// Whether a keyword's schemas apply to the same value as their parent, and not to a part of it.
 pub(super) fn applies_in_place(keyword: &str) -> bool {
     matches!(

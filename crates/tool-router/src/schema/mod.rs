@@ -14,7 +14,7 @@ use std::collections::HashSet;
 use jsonschema::{Draft, Validator};
 use serde_json::{Map, Value};
 
-pub(crate) use self::shape::Shape;
+pub(crate) use self::{keyword::is_other_json, shape::Shape};
 use crate::text;
 
 const MAX_BYTES: usize = 256 * 1024;

@@ -24,6 +24,10 @@ pub(crate) struct Approvals {
 
 impl Approvals {
     pub(crate) fn new(approver: Arc<dyn Approver>, decisions: Decisions, state: &State) -> Self {
+        let mut own_ids: BTreeMap<_, _> =
+            state.open.asked().keys().map(|id| (state.open.listed_id(id), id.clone())).collect();
+        let decisions =
+            decisions.into_iter().map(|(id, it)| (own_ids.remove(&id).unwrap_or(id), it)).collect();
         let mut this = Self { approver, decisions, approved: BTreeMap::new() };
         let is_approved = |id| {
             // An agent that asks something has been allowed to run.
@@ -80,7 +84,11 @@ impl Approver for Recorded {
                 let mut request = request.clone();
                 request.id =
                     events.path.iter().rfold(request.id, |id, call| format!("{call}/{id}"));
-                approvals.approver.decide(&request).await
+                match approvals.approver.decide(&request).await {
+                    // Somebody has waited for this, and may still come to decide.
+                    Decision::NobodyToAsk if state.get().open.was_listed(id) => Decision::Pause,
+                    decision => decision,
+                }
             }
         };
         if can_pause && decision == Decision::Pause {

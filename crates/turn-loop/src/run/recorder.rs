@@ -33,7 +33,7 @@ pub(crate) struct Recorder {
     world: World,
     /// The same for its contracts.
     contracts: Arc<Contracts>,
-    /// The request that an earlier process was owed a reply to.
+    /// The last Step's request, until it has a reply. It may be an earlier process's.
     unanswered: Option<Request>,
     /// What this turn's first Step is to record.
     setup: Option<Setup>,
@@ -81,6 +81,10 @@ impl Recorder {
         let request = self.unanswered.clone().unwrap_or_default();
         self.head = request.chunks().first().cloned().unwrap_or_default();
         request
+    }
+
+    pub(super) fn note_reply(&mut self) {
+        self.unanswered = None;
     }
 
     /// The state may have taken back the news of the last Steps.
@@ -142,7 +146,7 @@ impl Recorder {
             self.contracts = step.contracts().clone();
             record.contracts = changes(&told.contracts, &self.contracts);
         }
-        self.unanswered = None;
+        self.unanswered = Some(request.bytes().clone());
         (Record::Step(record.into()), request)
     }
 

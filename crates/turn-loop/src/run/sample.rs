@@ -43,6 +43,7 @@ impl Run<'_> {
     /// Puts the reply into the history.
     pub(super) fn accept(&mut self, sampled: &mut Sampled) {
         self.end_recovery();
+        self.recorder.note_reply();
         sampled.edit_call_ids(self.state.get().history.unique_ids());
         let mut reply = mask::reply(sampled.reply(), sampled.secrets());
         reply.parts.iter_mut().for_each(drop_native_if_too_deep);

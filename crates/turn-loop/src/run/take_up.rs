@@ -2,7 +2,7 @@
 
 use step_capture::{Earlier, TakenUp};
 use tool_router::CallObserver;
-use turn_core::{Item, Part, Refusal, Reply, ToolOutput, ToolResult};
+use turn_core::{Item, Part, Refusal, Reply, ToolCall, ToolOutput, ToolResult};
 
 use super::Run;
 use crate::{TurnError, record::Record, state::UNKNOWN};
@@ -34,8 +34,11 @@ impl Run<'_> {
         if reply.parts.is_empty() {
             return self.end_calls().await;
         }
-        let sampled = self.take_up(&reply).await?.reply(reply);
-        self.run_calls(sampled).await
+        let taken_up = self.take_up(&reply).await?;
+        for ToolCall { id, name, .. } in reply.calls().filter(|it| taken_up.has_lost(&it.name)) {
+            self.warn(format!("`{name}` ({id}) is not run, since its tool has changed or is gone"));
+        }
+        self.run_calls(taken_up.reply(reply)).await
     }
 
     /// The calls that have not given a result, as the model wrote them.

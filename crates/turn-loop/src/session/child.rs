@@ -75,17 +75,20 @@ impl Agent {
             TurnChannels::new(Some(input), events, context.turn().cancellation().child_token());
         match driver.turn(job, channels).await {
             Ok(answer) => Ok(answer.text),
-            Err(error @ (TurnError::Paused(_) | TurnError::Capture(_)))
-                if !driver.state.get().has_ended() =>
-            {
+            Err(error) if driver.state.get().open_terms().is_some() => {
                 parent.paused.lock().insert(id);
-                if matches!(error, TurnError::Capture(_)) {
-                    *parent.setback.lock() = Some(error);
+                if error.is_a_setback() {
+                    *parent.setback.lock() = Some(self.as_the_callers(error));
                 }
                 Err(Refusal::Paused.to_string())
             }
             Err(error) => Err(failure(&error.in_full())),
         }
+    }
+
+    fn as_the_callers(&self, error: TurnError) -> TurnError {
+        let TurnError::CannotContinue(why) = error else { return error };
+        TurnError::CannotContinue(format!("as to its agent `{}`, {why}", self.name))
     }
 }
 

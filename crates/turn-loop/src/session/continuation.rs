@@ -21,7 +21,8 @@ pub struct Continuation<T = ()> {
 }
 
 impl Continuation {
-    /// One that decides nothing. What still needs approval then goes to the session's approver.
+    /// One that decides nothing. What still needs approval then goes to the session's approver, and
+    /// stays open if that has nobody to ask.
     pub fn new() -> Self {
         Self { decisions: Decisions::new(), edits: Vec::new(), read: |_| Ok(()) }
     }

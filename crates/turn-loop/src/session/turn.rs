@@ -45,7 +45,7 @@ impl Driver {
                 let before = if is_continued { self.state.get().usage() } else { Usage::default() };
                 let running = self.run(opening, &plan, attachments, &channels);
                 let outcome = running.instrument(span.clone()).await;
-                let outcome = self.end(outcome, &channels).await;
+                let outcome = self.end(outcome, is_continued, &channels).await;
                 trace::spent(&span, before, self.state.get().usage());
                 (outcome, self.state.get().usage())
             }
@@ -158,21 +158,20 @@ impl Driver {
     async fn end(
         &mut self,
         outcome: Result<(), TurnError>,
+        is_continued: bool,
         TurnChannels { events, control, .. }: &TurnChannels,
     ) -> Result<Answer, TurnError> {
         control.inbox.close();
-        // A server that is down for now is no reason to lose calls that have been approved.
-        let stays_open = match &outcome {
-            Err(TurnError::Paused(_)) => true,
-            Err(TurnError::Capture(_)) => {
-                let state = self.state.get();
-                state.has_open_calls() || state.awaits_a_reply()
-            }
-            _ => false,
-        };
+        // Whoever continues a turn has no prompt to send again, so an outage must not end it.
+        let may_wait = is_continued && self.state.get().has_had_a_reply();
         match &outcome {
             _ if self.player.is_some() => {}
-            _ if stays_open => self.pause(events),
+            Err(TurnError::Paused(_)) => self.pause(events),
+            Err(error) if may_wait && error.is_a_setback() => {
+                self.pause(events);
+                let message = "the turn stays open, and can be continued again".to_owned();
+                events.send(|| Event::Warning { message });
+            }
             Ok(()) => self.state.commit(Record::TurnEnded { error: None, at: now() }, None),
             Err(error) => self.fail(error, events),
         }

@@ -206,13 +206,13 @@ impl History {
     }
 
     /// Gives each call of a new reply an id that no other has. Some servers number each reply's
-    /// calls from 0, and others reject an id that they have seen. A hook's questions have ids too.
+    /// calls from 0, and others reject an id that they have seen. Open approvals have ids too.
     pub(crate) fn unique_ids(&self) -> impl FnMut(&mut String) {
         let mut new = HashSet::new();
         move |id| {
             let mut numbers = self.call_ids.len() + new.len()..;
-            let is_unfit =
-                |id: &str| id.is_empty() || id.starts_with("input-") || id.starts_with("answer-");
+            let is_ours = |id: &str| id.starts_with("input-") || id.starts_with("answer-");
+            let is_unfit = |id: &str| id.is_empty() || id.contains('~') || is_ours(id);
             while is_unfit(id) || self.call_ids.contains(id) || !new.insert(id.clone()) {
                 *id = format!("call{:05}", numbers.next().unwrap_or_default());
             }

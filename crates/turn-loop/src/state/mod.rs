@@ -100,6 +100,7 @@ pub(crate) struct Spent {
     pub(crate) steps: usize,
     /// How many replies in a row were of no use.
     pub(crate) lapses: usize,
+    has_had_a_reply: bool,
 }
 
 /// What a turn does next.
@@ -261,7 +262,7 @@ impl State {
         });
         self.confirm();
         self.cache.answer(reply.usage);
-        self.spent.lapses = 0;
+        (self.spent.lapses, self.spent.has_had_a_reply) = (0, true);
         self.history.add_reply(reply.clone(), NOT_RUN);
     }
 
@@ -341,6 +342,11 @@ impl State {
 
     pub(crate) fn awaits_a_reply(&self) -> bool {
         self.open.is_sent
+    }
+
+    /// Whether the model has replied to the latest turn's prompt.
+    pub(crate) fn has_had_a_reply(&self) -> bool {
+        self.spent.has_had_a_reply
     }
 
     /// What the latest turn has cost.

@@ -24,6 +24,7 @@ const WITHHELD: &str = "The call ran, but its result is withheld: the user did n
 #[non_exhaustive]
 pub struct OpenApproval {
     /// What to approve or deny it by: the call's id, after those of the calls that its agent runs in.
+    /// A further question about one call has `~2` after it, and so on.
     pub id: String,
     /// The tool. A hook may also ask about the `input` or the `answer`.
     pub name: String,
@@ -55,6 +56,8 @@ pub(crate) struct Open {
     pub(crate) estimated: Usage,
     /// What each call, input or answer was asked. All but the last were allowed.
     asked: BTreeMap<String, Asked>,
+    /// The different questions about each that were open when the turn was continued.
+    listed: BTreeMap<String, Vec<Asked>>,
     /// The calls that may have had an effect, and have no result.
     running: BTreeSet<String>,
     pub(crate) held: BTreeMap<String, ToolResult>,
@@ -70,14 +73,44 @@ pub(crate) struct Asked {
     is_allowed: bool,
 }
 
+impl Asked {
+    fn is_shown_as(&self, other: &Self) -> bool {
+        self.arguments == other.arguments && self.questions == other.questions
+    }
+}
+
 impl Open {
     pub(crate) fn asked(&self) -> &BTreeMap<String, Asked> {
         &self.asked
     }
 
+    /// Whether the user could have decided on `id` while the turn stood still.
+    pub(crate) fn was_listed(&self, id: &str) -> bool {
+        self.listed.contains_key(id)
+    }
+
+    /// Another question has another id, so that a yes which comes twice approves nothing unseen.
+    pub(crate) fn listed_id(&self, id: &str) -> String {
+        let earlier = self.listed.get(id).into_iter().flatten();
+        let is_other = |it: &&Asked| self.asked.get(id).is_none_or(|now| !now.is_shown_as(it));
+        match earlier.take_while(is_other).count() {
+            0 => id.to_owned(),
+            others => format!("{id}~{}", others + 1),
+        }
+    }
+
     /// Whether nobody can say what came of the call. An agent's own records say what came of its.
     pub(crate) fn is_unknown(&self, id: &str) -> bool {
         self.running.contains(id) && !self.children.contains_key(id)
+    }
+
+    fn note_listed(&mut self) {
+        for (id, asked) in &self.asked {
+            let listed = self.listed.entry(id.clone()).or_default();
+            if !listed.iter().any(|it| it.is_shown_as(asked)) {
+                listed.push(asked.clone());
+            }
+        }
     }
 
     fn ask(&mut self, id: &str, arguments: String, question: &Question) {
@@ -137,7 +170,8 @@ impl State {
                 parts.collect::<Vec<_>>().join("\n")
             };
             let (detail, reason) = (joined(|it| &it.detail), joined(|it| &it.reason));
-            OpenApproval { id, name: name.to_owned(), arguments: arguments.clone(), detail, reason }
+            let (id, name) = (self.open.listed_id(&id), name.to_owned());
+            OpenApproval { id, name, arguments: arguments.clone(), detail, reason }
         }));
         all
     }
@@ -151,6 +185,7 @@ impl State {
             Record::Step(step) => {
                 (open.is_sent, open.has_waited) = (!step.is_summary, false);
                 open.asked.clear();
+                open.listed.clear();
                 open.files_read.clear();
             }
             Record::Paused { learnt, .. } => {
@@ -160,7 +195,10 @@ impl State {
                 open.files_read.extend(learnt.files_read.iter().cloned());
                 open.estimated = learnt.estimated;
             }
-            Record::Continued { .. } => open.has_waited = true,
+            Record::Continued { .. } => {
+                open.has_waited = true;
+                open.note_listed();
+            }
             Record::Reply { .. }
             | Record::Lapsed { notice: Some(_), .. }
             | Record::Repaired { .. } => open.is_sent = false,

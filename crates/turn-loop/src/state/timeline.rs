@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use step_capture::Change;
-use turn_core::{Item, ToolCall, Usage};
+use turn_core::{Item, ToolCall, ToolResult, Usage};
 
 use super::{CacheMiss, OpenApproval};
 use crate::{
@@ -104,6 +104,9 @@ pub struct CallSummary {
     pub output: Option<String>,
     /// Whether it failed or was refused.
     pub is_error: bool,
+    /// Whether it, or its result, was left waiting for approval.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub was_left_waiting: bool,
 }
 
 impl TurnSummary {
@@ -157,6 +160,7 @@ impl StepSummary {
                     duration_ms: None,
                     output: None,
                     is_error: false,
+                    was_left_waiting: false,
                 }));
             }
             Record::Lapsed { reason, .. } | Record::Repaired { reason, .. } => {
@@ -173,7 +177,13 @@ impl StepSummary {
                 summary.at = Some(*at);
                 arguments.iter().for_each(|sent| summary.call.arguments.clone_from(sent));
             }),
+            Record::Asked { id, can_pause: true, .. }
+            | Record::Held { result: ToolResult { call_id: id, .. }, .. } => {
+                self.call(id).for_each(|call| call.was_left_waiting = true);
+            }
+            Record::Decided { id, .. } => self.call(id).for_each(|it| it.was_left_waiting = false),
             Record::Result { result, at } => self.call(&result.call_id).for_each(|call| {
+                call.was_left_waiting = false;
                 call.duration_ms = call.at.map(|start| at.saturating_sub(start));
                 (call.output, call.is_error) =
                     (Some(result.output.to_text()), result.output.is_error);

@@ -44,18 +44,21 @@ impl Config {
         models.collect()
     }
 
-    /// The models that a turn began with, at their providers' present addresses, to continue it. The
-    /// configured provider stands in for one that is gone.
+    /// The models that a turn began with, at their providers' present addresses, to continue it. No
+    /// other provider stands in for one that is gone, since it would be sent the conversation.
     pub fn models_of<'a>(
         &'a self,
         models: &'a [ModelTerms],
     ) -> impl Iterator<Item = Result<HttpModel>> + 'a {
         models.iter().enumerate().map(|(place, ModelTerms { name, provider: id, .. })| {
-            match self.provider(id, "model_provider") {
-                Ok(provider) if place > 0 || id != self.provider_id() => {
-                    self.keyed(id, provider, name)
-                }
-                _ => self.model_named(name),
+            if Provider::builtin(id).is_none() && !self.settings.model_providers.contains_key(id) {
+                let why = format!("the turn runs on the provider `{id}`, and the config has none");
+                let hint = format!("add [model_providers.{id}], or give the `-c` that defined it");
+                return Err(ConfigError::invalid(why).hint(hint));
+            }
+            match place == 0 && id == self.provider_id() {
+                true => self.model_named(name),
+                false => self.keyed(id, self.provider(id, "model_provider")?, name),
             }
         })
     }

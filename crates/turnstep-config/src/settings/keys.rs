@@ -92,7 +92,9 @@ pub(crate) struct Settings {
     pub(crate) environments: BTreeMap<String, EnvironmentConfig>,
 }
 
+// With its provider's key misspelt, a model would be asked of another provider.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a table, such as { model = \"…\" }")]
 pub(crate) struct Fallback {
     /// Its name.
     pub(crate) model: String,
