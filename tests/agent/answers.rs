@@ -4,8 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use turnstep::{
-    Part, Prompt, Reply, Ruling, Session, ToolCall, TurnError, Typed, journal::MemoryJournal,
-    testing::ScriptedModel,
+    Prompt, Ruling, Session, TurnError, Typed, journal::MemoryJournal, testing::ScriptedModel,
 };
 
 use crate::{provider::*, support::*};
@@ -75,9 +74,8 @@ async fn the_third_bad_answer_fails_the_turn_and_the_session_goes_on() {
 
 #[tokio::test(start_paused = true)]
 async fn an_answer_beside_other_calls_does_not_count() {
-    let early =
-        [ToolCall::new("a", "pay", "{}"), ToolCall::new("b", "final_answer", r#"{"dollars":2}"#)];
-    let model = ScriptedModel::new().reply(early.into_iter().map(Part::call).collect::<Reply>());
+    let early = calls([("a", "pay", json!({})), ("b", "final_answer", json!({ "dollars": 2 }))]);
+    let model = ScriptedModel::new().reply(early);
     let model = model.call("final_answer", json!({ "dollars": "0" }));
     let refusing = Rules { call: |_| Ruling::Refuse("no".into()), ..ALLOW };
     let session = started(agent(&model).tool(saying("pay", "Paid.")).hook(refusing)).await;

@@ -8,8 +8,8 @@ use std::{
 use serde_json::json;
 use tokio::sync::Notify;
 use turnstep::{
-    ApprovalRequest, Approver, Budget, Continuation, Decision, Event, Part, Permissions, Prompt,
-    Reply, SandboxMode, SessionBuilder, ToolCall, TurnError, async_trait,
+    ApprovalRequest, Approver, Budget, Continuation, Decision, Event, Permissions, Prompt, Reply,
+    SandboxMode, SessionBuilder, TurnError, async_trait,
     journal::MemoryJournal,
     testing::{InMemory, ScriptedModel},
     tools::Approval,
@@ -121,8 +121,8 @@ async fn it_is_allowed_no_more_than_its_caller_and_sees_its_data() {
 async fn it_spends_from_its_callers_budget() {
     let child =
         (0..9).fold(ScriptedModel::new(), |it, _| it.reply(counting(40, calling(["look"]))));
-    let task = Part::call(ToolCall::new("1", "helper", json!({ "task": "Read." })));
-    let parent = ScriptedModel::new().reply(counting(10, [task].into_iter().collect()));
+    let task = calls([("1", "helper", json!({ "task": "Read." }))]);
+    let parent = ScriptedModel::new().reply(counting(10, task));
     let desk = with_helper(&parent, agent(&child).tool(saying("look", "A page.")));
     let outcome = started(desk.budget(Budget::default().tokens(100))).await.prompt("Go.").await;
     assert!(matches!(outcome, Err(TurnError::OverBudget(_))));

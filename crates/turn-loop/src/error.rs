@@ -105,16 +105,25 @@ impl TurnError {
     }
 
     pub(crate) fn is_a_refusal(&self) -> bool {
-        matches!(self, Self::Model { error, .. } | Self::Compaction(error) if error.kind.is_a_refusal() && error.may_be_about_content)
+        self.of_the_model().is_some_and(|it| it.kind.is_a_refusal() && it.may_be_about_content)
+    }
+
+    /// Whether the model stayed unavailable, or its quota is spent.
+    pub(crate) fn is_an_outage(&self) -> bool {
+        self.of_the_model().is_some_and(|it| it.is_retryable() || it.kind == QuotaSpent)
     }
 
     /// Whether it comes from a service or a setting that may be mended, and not from the turn.
     pub(crate) fn is_a_setback(&self) -> bool {
+        self.is_an_outage()
+            || self.of_the_model().is_some_and(|it| it.kind == Unauthorized)
+            || matches!(self, Self::Capture(_) | Self::CannotContinue(_))
+    }
+
+    fn of_the_model(&self) -> Option<&ModelError> {
         match self {
-            Self::Model { error, .. } | Self::Compaction(error) => {
-                error.is_retryable() || matches!(error.kind, QuotaSpent | Unauthorized)
-            }
-            other => matches!(other, Self::Capture(_) | Self::CannotContinue(_)),
+            Self::Model { error, .. } | Self::Compaction(error) => Some(error),
+            _ => None,
         }
     }
 

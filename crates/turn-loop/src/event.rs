@@ -148,7 +148,6 @@ impl Event {
     /// The event that stands for a record, given the state after it. A replay gives the same.
     pub(crate) fn of(record: &Record, state: &State) -> Option<Self> {
         let step = state.step.as_ref().filter(|step| !step.is_summary);
-        let call = |id: &str| step?.calls.iter().find(|it| it.call.id == id);
         Some(match record {
             Record::Turn { .. } | Record::Continued { .. } => {
                 Self::TurnStarted { turn: state.turns }
@@ -166,11 +165,11 @@ impl Event {
             }
             Record::Reply { .. } => Self::Replied { usage: step?.usage },
             Record::Call { id, .. } => {
-                let ToolCall { id, name, arguments } = call(id)?.call.clone();
+                let ToolCall { id, name, arguments } = state.call(id)?.call.clone();
                 Self::CallStarted { id, name, arguments }
             }
             Record::Result { result, .. } => {
-                let CallSummary { call, output, is_error, .. } = call(&result.call_id)?;
+                let CallSummary { call, output, is_error, .. } = state.call(&result.call_id)?;
                 let (id, name) = (call.id.clone(), call.name.clone());
                 Self::CallFinished { id, name, output: output.clone()?, is_error: *is_error }
             }

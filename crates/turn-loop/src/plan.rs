@@ -91,8 +91,12 @@ impl Plan {
     }
 
     /// The Turn, on its first model.
+    pub(crate) fn on_its_model(&self) -> TurnBuilder {
+        self.turn.clone().model(self.model.name(), self.model.capabilities())
+    }
+
     pub(crate) fn freeze(&self) -> Turn {
-        self.turn.clone().model(self.model.name(), self.model.capabilities()).build()
+        self.on_its_model().build()
     }
 
     pub(crate) fn secrets(&self) -> Secrets {

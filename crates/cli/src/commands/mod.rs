@@ -36,7 +36,8 @@ pub(crate) async fn run(Args { command, session: outer, global }: Args) -> Resul
         }
         Command::Continue(flags) => run::go_on(&global, flags).await,
         Command::Fork { id, turns } => {
-            let fork = SessionFile::find(&dirs()?, &id)?.fork(&dirs()?, turns).await?;
+            let dirs = dirs()?;
+            let fork = SessionFile::find(&dirs, &id)?.fork(&dirs, turns).await?;
             Ok(ui::print(ui::PLAIN, fork.id)?)
         }
         Command::Demo => demo::run().await,

@@ -218,23 +218,15 @@ impl Model for HttpModel {
         request: &Request,
         on_delta: &mut (dyn FnMut(Delta) + Send),
     ) -> Result<Reply, ModelError> {
-        let mut endpoint = self.endpoint().await.map_err(|error| self.present(error))?;
-        let mut may_try_a_newer_key = self.0.provider.rotating_key.is_some();
-        loop {
-            let error = match self.attempt(&endpoint, request, on_delta).await {
-                Ok(reply) => return Ok(reply),
-                Err(error) => error,
-            };
-            if error.kind == ModelErrorKind::Unauthorized
-                && std::mem::take(&mut may_try_a_newer_key)
-                && let Ok(newer) = self.endpoint().await
-                && !newer.has_the_headers_of(&endpoint)
-            {
-                endpoint = newer;
-            } else {
-                return Err(self.present(error));
-            }
+        let endpoint = self.endpoint().await.map_err(|error| self.present(error))?;
+        let mut reply = self.attempt(&endpoint, request, on_delta).await;
+        if reply.as_ref().is_err_and(|error| error.kind == ModelErrorKind::Unauthorized)
+            && let Ok(newer) = self.endpoint().await
+            && !newer.has_the_headers_of(&endpoint)
+        {
+            reply = Box::pin(self.attempt(&newer, request, on_delta)).await;
         }
+        reply.map_err(|error| self.present(error))
     }
 }
 

@@ -10,7 +10,7 @@ use turn_core::{ApprovalRequest, Approver, CallScope, Decision, Refusal, async_t
 
 use super::{Link, Run};
 use crate::{
-    CheckedCall, TurnError, mask,
+    TurnError, mask,
     record::{Choice, Decisions, Question, Record},
     state::{Asked, State},
 };
@@ -53,7 +53,7 @@ impl Approvals {
     /// A question that shows the very arguments is the same one, however its reason is worded now.
     fn cover(&self, id: &str, question: &Question, state: &State) -> bool {
         let Some(Asked { arguments, questions, .. }) = self.approved.get(id) else { return false };
-        let of_the_call = state.call(id).map(|it| CheckedCall::of(&it.call).arguments.to_string());
+        let of_the_call = state.arguments_of(id);
         questions.iter().filter(|shown| shown.detail == question.detail).any(|shown| {
             shown.detail == *arguments
                 || shown == question && of_the_call.as_ref() == Some(arguments)

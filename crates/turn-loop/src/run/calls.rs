@@ -4,11 +4,11 @@ use step_capture::Sampled;
 use tool_router::{CallObserver, Review};
 use turn_core::{Content, Progress, ToolCall, ToolOutput, ToolResult, async_trait};
 
-use super::{Run, hooks::withheld};
+use super::Run;
 use crate::{
     Event, TurnError, mask,
     record::{Question, Record, now},
-    state::FINAL_ANSWER,
+    state::{FINAL_ANSWER, withheld},
 };
 
 const BEGUN: &str = "Its agent had begun, and may have done a part of its task.";
@@ -111,17 +111,9 @@ impl CallObserver for Run<'_> {
 
     fn finished(&self, call: &ToolCall, result: &ToolResult) {
         let mut result = result.clone();
-        let last_of_its_agent = self
-            .state
-            .get()
-            .open
-            .children
-            .get(&call.id)
-            .and_then(|it| it.last().map(|last| matches!(last, Record::TurnEnded { .. })));
-        result
-            .output
-            .content
-            .extend((last_of_its_agent == Some(false)).then(|| Content::text(BEGUN)));
+        if self.state.get().open.has_an_unfinished_agent(&call.id) {
+            result.output.content.push(Content::text(BEGUN));
+        }
         let reason = self.to_hold.lock().remove(&call.id);
         self.commit(match reason {
             Some(reason) => Record::Held { result, reason },

@@ -11,6 +11,7 @@ use super::Run;
 use crate::{
     CheckedCall, Ruling, TurnError, mask,
     record::{HookPoint, Question, Record, Ruled},
+    state::withheld,
 };
 
 impl Run<'_> {
@@ -111,14 +112,12 @@ impl Run<'_> {
         if let Some(reason) = ruled.ask.clone().filter(|_| ruled.refusal.is_none()) {
             ruled.refusal = self.ask((&ruled.id, name), Question { detail, reason }).await?;
         }
-        if ruled.on == HookPoint::Input || !ruled.only_allows() {
-            self.commit(Record::Ruled(ruled.clone().into()));
-        }
-        Ok(ruled.refusal)
+        Ok(self.note(ruled).refusal)
     }
 
+    /// Input is screened only once its ruling is recorded, so that is done even if it just allows.
     fn note(&self, ruled: Ruled) -> Ruled {
-        if !ruled.only_allows() {
+        if ruled.on == HookPoint::Input || !ruled.only_allows() {
             self.commit(Record::Ruled(ruled.clone().into()));
         }
         ruled
@@ -132,8 +131,4 @@ fn note_on(written: &Value, now: &Value) -> Option<String> {
     (!changed.is_empty()).then(|| {
         format!("[A hook changed your arguments: the call ran with {}.]", Value::from(changed))
     })
-}
-
-pub(super) fn withheld(why: &str) -> ToolOutput {
-    ToolOutput::error(format!("The call ran, but its result is withheld: {why}"))
 }

@@ -1,7 +1,6 @@
 //! Which of the Turn's models is asked: the first, until it stays unavailable.
 
 use tool_router::AttachmentError;
-use turn_core::ModelErrorKind::QuotaSpent;
 
 use super::Run;
 use crate::{TurnError, record::Record};
@@ -27,12 +26,8 @@ impl Run<'_> {
 
     /// Moves to the next model if `error` calls for that and there is one, and else gives it back.
     pub(super) fn fall_back(&mut self, error: TurnError) -> Result<(), TurnError> {
-        let is_an_outage = matches!(
-            &error,
-            TurnError::Model { error, .. } | TurnError::Compaction(error)
-                if error.is_retryable() || error.kind == QuotaSpent
-        );
-        let Some((next, rest)) = self.fallbacks.split_first().filter(|_| is_an_outage) else {
+        let Some((next, rest)) = self.fallbacks.split_first().filter(|_| error.is_an_outage())
+        else {
             return Err(error);
         };
         self.commit(Record::FellBack { model: next.name().to_owned(), reason: error.in_full() });

@@ -56,7 +56,9 @@ impl Driver {
                 (Err(error), Usage::default())
             }
         };
-        outcome.as_ref().err().into_iter().for_each(|error| trace::turn_failed(&span, error));
+        if let Err(error) = &outcome {
+            trace::turn_failed(&span, error);
+        }
         let _ = channels.control.usage.set(usage);
         channels.events.send(|| Event::ending(&outcome, usage));
         outcome
@@ -95,6 +97,7 @@ impl Driver {
         let only_compacts = terms.is_none();
         let terms = terms.unwrap_or_else(|| plan.terms(secrets).into());
         let mut tools = self.capturer.sources().own_tools(&plan.freeze());
+        // In a replay, a continued turn's plan has not been held to its terms.
         tools.retain(|tool| terms.only_tools.as_ref().is_none_or(|it| it.contains(tool.name())));
         let setup = || setup::of(&plan.system, &terms, &tools, secrets);
         if let Some(player) = &mut self.player {
@@ -135,13 +138,17 @@ impl Driver {
             estimated,
             parent: self.parent.as_ref().map(|(link, _)| link.clone()),
         });
-        let turn = plan.turn.clone().model(plan.model.name(), plan.model.capabilities());
-        let turn = turn.approver(Recorded(Arc::downgrade(&link))).data(Arc::downgrade(&link));
+        let turn = plan
+            .on_its_model()
+            .approver(Recorded(Arc::downgrade(&link)))
+            .data(Arc::downgrade(&link));
         let turn = turn.cancellation(control.cancellation.child_token()).build();
         let (steps, millis) = {
             let state = self.state.get();
             let mut steps = self.capturer.steps(&events.secrets).with_left_over(state.left_over);
-            state.step.iter().for_each(|_| steps.continue_turn());
+            if state.step.is_some() {
+                steps.continue_turn();
+            }
             (steps, state.open.millis)
         };
         let mut run = Run::new(turn.clone(), plan, &link, steps, &mut self.recorder);

@@ -27,7 +27,7 @@ use turn_core::{Capabilities, Item, Reply, Secrets, ToolResult, Usage};
 pub(crate) use self::{
     blocks::Block,
     history::{History, SMALLEST_WINDOW, UNKNOWN, answer_every_call, is_reasoning},
-    open::Asked,
+    open::{Asked, withheld},
     pending::Input,
     remedies::Remedy,
     size::{estimate, tokens_in, tokens_in_reply},

@@ -17,7 +17,6 @@ use crate::{
 };
 
 const NOT_APPROVED: &str = "The call was not run: it waited for the user's approval, and got none.";
-const WITHHELD: &str = "The call ran, but its result is withheld: the user did not release it.";
 
 /// Something that waits for the user's word in a turn that was paused or killed.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -104,6 +103,11 @@ impl Open {
         self.running.contains(id) && !self.children.contains_key(id)
     }
 
+    pub(crate) fn has_an_unfinished_agent(&self, id: &str) -> bool {
+        let last = self.children.get(id).and_then(|records| records.last());
+        last.is_some_and(|it| !matches!(it, Record::TurnEnded { .. }))
+    }
+
     fn note_listed(&mut self) {
         for (id, asked) in &self.asked {
             let listed = self.listed.entry(id.clone()).or_default();
@@ -157,6 +161,11 @@ impl State {
     /// The id of a question about the last reply as the answer.
     pub(crate) fn answer_id(&self) -> String {
         format!("answer-{}", self.steps)
+    }
+
+    /// What the tool gets in this call, in the spelling that a question has.
+    pub(crate) fn arguments_of(&self, id: &str) -> Option<String> {
+        Some(CheckedCall::of(&self.call(id)?.call).arguments.to_string())
     }
 
     fn approvals_of(&self, id: String, name: &str) -> Vec<OpenApproval> {
@@ -247,14 +256,16 @@ impl State {
     fn wait(&mut self, id: &str, question: &Question) {
         let (was_running, is_held) =
             (self.open.running.remove(id), self.open.held.contains_key(id));
-        let call = self.call(id).filter(|_| was_running || is_held);
-        let arguments = call.map(|it| CheckedCall::of(&it.call).arguments.to_string());
+        let arguments = if was_running || is_held { self.arguments_of(id) } else { None };
         let arguments = arguments.unwrap_or_else(|| question.detail.clone());
         self.open.has_waited = true;
         self.open.ask(id, arguments, question);
         if is_held || !self.open.children.contains_key(id) {
-            let until_then = if is_held { WITHHELD } else { NOT_APPROVED };
-            self.history.set_result(id, ToolOutput::error(until_then));
+            let until_then = match is_held {
+                true => withheld("the user did not release it."),
+                false => ToolOutput::error(NOT_APPROVED),
+            };
+            self.history.set_result(id, until_then);
         }
     }
 
@@ -269,4 +280,8 @@ impl State {
         open.millis = open.millis.saturating_add(at.saturating_sub(open.last_at));
         open.last_at = at;
     }
+}
+
+pub(crate) fn withheld(why: &str) -> ToolOutput {
+    ToolOutput::error(format!("The call ran, but its result is withheld: {why}"))
 }

@@ -23,19 +23,25 @@ impl Input {
 impl State {
     /// The first input that no hook has seen, and whether it is the turn's prompt.
     pub(crate) fn unscreened(&self) -> Option<(&Input, bool)> {
-        let place = self.pending.iter().position(|input| !input.is_screened)?;
+        let place = self.first_unscreened()?;
         Some((&self.pending[place], place == self.left_over && self.spent.inputs == 0))
     }
 
     /// Input that still waits for approval when a new turn begins has not been given it.
     pub(super) fn drop_unapproved_input(&mut self) {
-        let waits = self.open.asked().contains_key(&self.input_id());
-        let place = self.pending.iter().position(|input| !input.is_screened && waits);
-        place.into_iter().for_each(|place| _ = self.pending.remove(place));
+        if self.open.asked().contains_key(&self.input_id())
+            && let Some(place) = self.first_unscreened()
+        {
+            self.pending.remove(place);
+        }
+    }
+
+    fn first_unscreened(&self) -> Option<usize> {
+        self.pending.iter().position(|input| !input.is_screened)
     }
 
     pub(super) fn screen(&mut self, ruled: &Ruled) {
-        let Some(place) = self.pending.iter().position(|input| !input.is_screened) else { return };
+        let Some(place) = self.first_unscreened() else { return };
         if ruled.refusal.is_none() {
             let input = &mut self.pending[place];
             input.is_screened = true;

@@ -8,7 +8,7 @@ use turn_core::{Item, ToolCall, ToolResult, Usage};
 
 use super::{CacheMiss, OpenApproval};
 use crate::{
-    record::{HookPoint, Record, Ruled, StepRecord},
+    record::{HookPoint, Record, Ruled, StepRecord, is_default},
     terms::Terms,
 };
 
@@ -77,7 +77,7 @@ pub struct StepSummary {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cache_miss: Option<CacheMiss>,
     #[serde(skip)]
-    pub(crate) appends_tools: bool,
+    pub(super) appends_tools: bool,
     /// The reply's words.
     pub text: String,
     /// The turn's answer, if it is this reply but not these words.
@@ -105,7 +105,7 @@ pub struct CallSummary {
     /// Whether it failed or was refused.
     pub is_error: bool,
     /// Whether it, or its result, was left waiting for approval.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(skip_serializing_if = "is_default")]
     pub was_left_waiting: bool,
 }
 
