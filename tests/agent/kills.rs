@@ -87,7 +87,7 @@ impl World {
         }
         assert!(self.sent.lock().iter().all(|it| recorded.contains(it)), "{case}");
         let is_resent =
-            |it: &&Record| matches!(it, Record::Retry { reason } if reason.contains("process"));
+            |it: &&Record| matches!(it, Record::Retry { reason } if reason.contains("stopped"));
         recording.records().iter().filter(is_resent).count()
     }
 }

@@ -14,6 +14,7 @@ mod fallbacks;
 mod files;
 mod forks;
 mod handing_back;
+mod handover;
 mod hooks;
 mod journal;
 mod kills;

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use turnstep::{
     Event, TooLate, Tool, TurnError, async_trait,
-    journal::{Journal, JournalError, Record},
+    journal::{self, FileJournal, Journal, JournalError, MemoryJournal, Record},
     testing::ScriptedModel,
 };
 
@@ -189,4 +189,91 @@ async fn a_stores_own_error_reaches_the_caller() {
     let session = started(agent(&ScriptedModel::new().say("")).journal(Unsyncable)).await;
     let error = session.prompt("Go.").await.unwrap_err();
     assert_eq!(format!("{error:?}"), "the journal's store failed: no quorum");
+}
+
+#[tokio::test]
+async fn the_journals_in_memory_and_in_files_pass_the_checks() {
+    let sessions = Mutex::new(std::collections::BTreeMap::<_, MemoryJournal>::new());
+    journal::check(async |id| Ok(sessions.lock().entry(id.to_owned()).or_default().clone()))
+        .await
+        .unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    journal::check(async |id| FileJournal::open(folder.path().join(id))).await.unwrap();
+}
+
+/// Keeps each record as its JSON, and has one of the faults that a store might.
+#[derive(Clone)]
+struct Faulty(Arc<Mutex<Vec<String>>>, fn(String) -> String);
+
+#[async_trait]
+impl Journal for Faulty {
+    async fn load(&mut self) -> Result<Vec<Record>, JournalError> {
+        let read = |row: &String| Record::from_json(row.as_bytes()).map_err(JournalError::store);
+        self.0.lock().iter().map(read).collect()
+    }
+
+    async fn append(&mut self, record: &Record) -> Result<(), JournalError> {
+        self.0.lock().push(self.1(serde_json::to_string(record).unwrap()));
+        Ok(())
+    }
+}
+
+#[tokio::test]
+async fn the_checks_name_what_a_faulty_store_does_wrong() {
+    let faults: [fn(String) -> String; 3] = [
+        |row| row.replace(r"NUL \u0000", "NUL "),
+        |row| row.chars().take(1 << 24).collect(),
+        |row| row,
+    ];
+    let mut breaches = String::new();
+    for fault in faults {
+        let sessions =
+            Mutex::new(std::collections::BTreeMap::<String, Arc<Mutex<Vec<String>>>>::new());
+        let rows = |id: &str| sessions.lock().entry(id.to_owned()).or_default().clone();
+        let breach = journal::check(async |id| Ok(Faulty(rows(id), fault))).await.unwrap_err();
+        breaches += &format!("{breach}\n");
+    }
+    insta::assert_snapshot!(breaches, @r"
+    the store breaks the rule that any text and number comes back as it went in: record 0 has changed
+    the store breaks the rule that a large image comes back whole: the journal's store failed: EOF while parsing a string at line 1 column 16777216
+    the store breaks the rule that only one writer is accepted: both could append
+    ");
+}
+
+/// Takes all that it is given at once, and notes how many that was and when.
+#[derive(Clone, Default)]
+struct Batching(Arc<Mutex<Vec<(usize, Instant)>>>);
+
+#[async_trait]
+impl Journal for Batching {
+    async fn load(&mut self) -> Result<Vec<Record>, JournalError> {
+        Ok(Vec::new())
+    }
+
+    async fn append(&mut self, _: &Record) -> Result<(), JournalError> {
+        unreachable!()
+    }
+
+    async fn append_some(&mut self, records: &[Record]) -> Result<usize, JournalError> {
+        self.0.lock().push((records.len(), Instant::now()));
+        Ok(records.len())
+    }
+
+    fn linger(&self) -> Duration {
+        Duration::from_secs(1)
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn records_linger_only_until_something_waits_for_them_or_their_time_is_up() {
+    let (journal, began) = (Batching::default(), Instant::now());
+    let slow = tool("slow", |_| sleep(Duration::from_secs(60))).concurrent(true);
+    let model = ScriptedModel::new().reply(calling(["quick"])).reply(calling(["slow", "quick"]));
+    let builder = agent(&model.say("Done.")).tool(saying("quick", "Done.").concurrent(true));
+    started(builder.tool(slow).journal(journal.clone())).await.prompt("Go.").await.unwrap();
+    let writes: Vec<_> =
+        journal.0.lock().iter().map(|it| (it.0, (it.1 - began).as_secs())).collect();
+    // The start; a Step; a reply with its call; a result with the next Step; a reply with its first
+    // call; the second; the quick result, after its time; and the rest.
+    assert_eq!(writes, [(3, 0), (1, 0), (2, 0), (2, 0), (2, 0), (1, 0), (1, 1), (2, 60), (2, 60)]);
 }

@@ -50,8 +50,7 @@ impl Error {
 
     /// A failure that says all that `error` and its causes say.
     pub(crate) fn of(error: &(dyn std::error::Error + 'static)) -> Self {
-        let chain = std::iter::successors(Some(error), |&error| error.source());
-        Self::failed(chain.map(ToString::to_string).collect::<Vec<_>>().join(": "))
+        Self::failed(turnstep::in_full(error))
     }
 
     pub(crate) fn hint(self, hint: impl Into<String>) -> Self {

@@ -2,7 +2,7 @@ use std::{any::Any, borrow::Cow, panic::AssertUnwindSafe};
 
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use tracing::{Instrument, Span, field::Empty, info_span};
-use turn_core::{CallScope, Refusal, ToolCall, ToolOutput, ToolResult, async_trait};
+use turn_core::{CallContext, CallScope, Refusal, ToolCall, ToolOutput, ToolResult, async_trait};
 
 use crate::{Approval, Router, Tool, arguments, fit::fit, images, mask, text, tool::Work, unknown};
 
@@ -15,6 +15,11 @@ pub trait CallObserver: Sync {
     /// the call is not run, and its result gives the reason. Cancelling the Turn drops the future.
     async fn review(&self, _call: &ToolCall) -> Result<Review, String> {
         Ok(Review::default())
+    }
+
+    /// The call's [key](CallContext::key), if that is not its id.
+    fn key(&self, _call: &ToolCall) -> Option<String> {
+        None
     }
 
     /// Whether the call is to be left without a result, as it waits in a turn that is being paused.
@@ -195,6 +200,7 @@ impl<'a> Run<'a> {
         }
 
         let (context, usual) = (self.scope.context(&call.id), Approval::new());
+        let context = self.observer.key(call).into_iter().fold(context, CallContext::with_key);
         let approval = tool.approval().or(ask.as_ref().map(|_| &usual));
         let request = approval.map(|it| it.request(tool, &arguments, &ask.unwrap_or_default()));
         let its_own =

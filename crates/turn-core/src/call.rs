@@ -12,6 +12,7 @@ use crate::{ApprovalPolicy, ApprovalRequest, Decision, Extensions, Refusal, Turn
 #[derive(Clone)]
 pub struct CallContext {
     id: Arc<str>,
+    key: Option<Arc<str>>,
     scope: CallScope,
     can_pause: bool,
 }
@@ -20,6 +21,20 @@ impl CallContext {
     /// The call's id.
     pub fn id(&self) -> &str {
         &self.id
+    }
+
+    /// An idempotency key for the call's effect, of 32 hex digits. It is the same in every process that
+    /// takes the call up, and no other call of any session has it, but for one: if the model repeats a
+    /// call whose process died while it ran, with the same arguments and in the same turn, the repeat
+    /// has that call's key. Outside a session, it is the call's id.
+    pub fn key(&self) -> &str {
+        self.key.as_ref().unwrap_or(&self.id)
+    }
+
+    /// The same, with this [key](Self::key).
+    #[must_use]
+    pub fn with_key(self, key: impl Into<Arc<str>>) -> Self {
+        Self { key: Some(key.into()), ..self }
     }
 
     /// The Turn of the Step that offered the tool: directory, permissions, data and cancellation.
@@ -130,7 +145,7 @@ impl CallScope {
 
     /// The context for one call.
     pub fn context(&self, call_id: &str) -> CallContext {
-        CallContext { id: call_id.into(), scope: self.clone(), can_pause: false }
+        CallContext { id: call_id.into(), key: None, scope: self.clone(), can_pause: false }
     }
 
     /// The Turn for later Steps: the same baseline, with what the user granted in this reply.

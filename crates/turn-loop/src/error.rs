@@ -23,6 +23,9 @@ pub enum TurnError {
     /// can [continue](crate::Session::continue_turn) it.
     #[error("the turn is paused, and waits for approval")]
     Paused(Vec<OpenApproval>),
+    /// It was [suspended](crate::TurnControl::suspend), and is open as a paused one is.
+    #[error("the turn was suspended, and can be continued")]
+    Suspended,
     /// The last turn has ended, or was recorded by a release that could not continue one.
     #[error("the session has no turn to continue")]
     NothingToContinue,
@@ -129,8 +132,7 @@ impl TurnError {
 
     /// The error and its causes, on one line.
     pub(crate) fn in_full(&self) -> String {
-        let chain = std::iter::successors(Some(self as &dyn std::error::Error), |it| it.source());
-        chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+        turn_core::in_full(self)
     }
 }
 

@@ -125,7 +125,7 @@ pub enum Event {
     },
     /// The turn has stopped until it is continued.
     TurnPaused {
-        /// What waits for approval.
+        /// What waits for approval. A turn that was suspended lists nothing.
         calls: Vec<OpenApproval>,
         /// What the turn has cost so far.
         usage: Usage,
@@ -145,6 +145,17 @@ pub enum Event {
 }
 
 impl Event {
+    /// Whether it is one of the four that end or pause a turn.
+    pub fn is_last(&self) -> bool {
+        matches!(
+            self,
+            Self::TurnCompleted { .. }
+                | Self::TurnPaused { .. }
+                | Self::TurnFailed { .. }
+                | Self::TurnCancelled { .. }
+        )
+    }
+
     /// The event that stands for a record, given the state after it. A replay gives the same.
     pub(crate) fn of(record: &Record, state: &State) -> Option<Self> {
         let step = state.step.as_ref().filter(|step| !step.is_summary);
@@ -186,6 +197,7 @@ impl Event {
             Ok(answer) => Self::TurnCompleted { answer: answer.text.clone(), usage },
             Err(TurnError::Cancelled) => Self::TurnCancelled { usage },
             Err(TurnError::Paused(calls)) => Self::TurnPaused { calls: calls.clone(), usage },
+            Err(TurnError::Suspended) => Self::TurnPaused { calls: Vec::new(), usage },
             Err(error) => Self::TurnFailed { error: error.in_full(), usage },
         }
     }

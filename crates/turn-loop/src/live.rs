@@ -52,7 +52,9 @@ impl LiveState {
         let mut state = self.state.lock();
         self.apply(&mut state, &record);
         let events = events.filter(|events| events.are_read());
+        // The event goes first, so a store that keeps events has each by the time of its record.
         let event = events.and_then(|_| Event::of(&record, &state));
+        events.zip(event).into_iter().for_each(|(events, event)| events.send(|| event));
         match &self.store {
             Store::Nowhere => {}
             Store::Journal(writer) => writer.append(record),
@@ -60,7 +62,6 @@ impl LiveState {
                 parent.commit(Record::Child { id: id.clone(), record: record.into() }, None);
             }
         }
-        events.zip(event).into_iter().for_each(|(events, event)| events.send(|| event));
     }
 
     /// Commits `record` unless the journal refuses it at once, and says which. Only a steer comes this

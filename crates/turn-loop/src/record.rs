@@ -42,7 +42,7 @@ pub enum Record {
         /// When.
         at: u64,
     },
-    /// The turn stopped to wait for approval.
+    /// The turn stopped and stays open, as to wait for approval.
     Paused {
         /// What the next process needs besides the other records.
         #[serde(default, skip_serializing_if = "is_default")]

@@ -102,6 +102,12 @@ impl Agent {
         Self { local: self.local.on_notice(listener), ..self }
     }
 
+    /// Keeps a variable from its commands, as [`Local::withholding`] does.
+    #[must_use]
+    pub fn withholding(self, variable: impl Into<String>) -> Self {
+        Self { local: self.local.withholding(variable.into()), ..self }
+    }
+
     /// The servers.
     pub fn mcp(&self) -> &McpRuntime {
         &self.mcp

@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod agent;
+mod coding_agent;
 mod config;
 mod dirs;
 mod error;
@@ -11,6 +12,7 @@ mod settings;
 mod trust;
 
 pub use agent::Agent;
+pub use coding_agent::as_coding_agent;
 pub use config::{Config, LeftOut, run_confined};
 pub use dirs::Dirs;
 pub use error::{ConfigError, ConfigErrorKind};

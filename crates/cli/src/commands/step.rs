@@ -15,7 +15,7 @@ pub(super) async fn run(global: &GlobalFlags, prompt: Option<&str>, format: Form
     let (config, mut signals) = (agent::config(global)?, Signals::listen()?);
     let agent = agent::start(config).await?;
     let showing = async {
-        let session = agent::with_our_prompt(agent.preview_session()?).build().await?;
+        let session = turnstep_config::as_coding_agent(agent.preview_session()?).build().await?;
         let (step, notices) = (session.preview(prompt).await, agent.take_warnings());
         let config = &agent.config_now();
         ui::mask_from_now_on(&config.secrets());

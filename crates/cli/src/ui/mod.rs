@@ -11,7 +11,6 @@ mod stdin;
 
 use std::{
     borrow::Cow,
-    fmt::Write as _,
     io::{self, Write},
     sync::LazyLock,
 };
@@ -19,7 +18,7 @@ use std::{
 use anstyle::{AnsiColor, Style};
 use parking_lot::Mutex;
 use serde::Serialize;
-use turnstep::Secrets;
+use turnstep::{Secrets, inert, inert_json};
 
 pub(crate) use self::{
     batch::Line,
@@ -48,25 +47,11 @@ pub(crate) fn mask_from_now_on(more: &Secrets) {
 
 /// Masks each secret, and shows each active character as an escape.
 pub(crate) fn plain(text: &str) -> Cow<'_, str> {
-    if !text.contains(is_active) && !SECRETS.lock().appear_in(text) {
-        return text.into();
+    let (mut shown, secrets) = (inert(text), SECRETS.lock());
+    if secrets.appear_in(&shown) {
+        secrets.redact(shown.to_mut());
     }
-    let mut shown = String::new();
-    for c in text.replace("\r\n", "\n").chars() {
-        let _ = if is_active(c) {
-            write!(shown, "{}", c.escape_default())
-        } else {
-            shown.write_char(c)
-        };
-    }
-    SECRETS.lock().redact(&mut shown);
-    shown.into()
-}
-
-/// Whether a terminal would obey `c`, or reorder the line for it.
-fn is_active(c: char) -> bool {
-    c.is_control() && !matches!(c, '\n' | '\t')
-        || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    shown
 }
 
 /// The start of `text` on one line.
@@ -91,15 +76,7 @@ pub(crate) fn print_json(value: &impl Serialize) -> io::Result<()> {
 fn push_json(value: &impl Serialize, out: &mut Vec<u8>) -> io::Result<()> {
     let mut json = serde_json::to_string(value)?;
     SECRETS.lock().redact(&mut json);
-    // JSON escapes only the active characters below the space.
-    let mut written = 0;
-    if !json.is_ascii() || json.contains('\x7f') {
-        for (at, c) in json.char_indices().filter(|it| is_active(it.1)) {
-            write!(out, "{}\\u{:04x}", &json[written..at], u32::from(c))?;
-            written = at + c.len_utf8();
-        }
-    }
-    writeln!(out, "{}", &json[written..])
+    writeln!(out, "{}", inert_json(&json))
 }
 
 /// A line on stderr. If that is gone, there is nobody to tell.

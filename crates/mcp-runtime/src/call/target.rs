@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, atomic::Ordering::SeqCst};
 
-use rmcp::model::{CallToolRequest, CallToolRequestParams};
+use rmcp::model::{CallToolRequest, CallToolRequestParams, ClientRequest, GetMeta};
 use serde_json::{Map, Value};
 use tokio::time::Instant;
 use turn_core::{CallContext, ToolOutput};
@@ -13,6 +13,9 @@ use super::{
     output,
 };
 use crate::transport::{Fingerprint, Latest, Patience, SendPermit};
+
+/// Where a call's `_meta` has its [key](CallContext::key).
+const KEY: &str = "turnstep/idempotencyKey";
 
 /// One tool, as one connection advertised it.
 pub(crate) struct Target {
@@ -32,7 +35,12 @@ impl Target {
             let mut params =
                 CallToolRequestParams::new(self.name.to_string()).with_arguments(arguments.clone());
             (params.input_responses, params.request_state) = continuation;
-            CallToolRequest::new(params).into()
+            let mut request = ClientRequest::from(CallToolRequest::new(params));
+            // Outside a session the key is only the call's id, which other calls may have too.
+            if context.key() != context.id() {
+                request.get_meta_mut().insert(KEY.to_owned(), context.key().into());
+            }
+            request
         };
         let mut after = ListAfter { link, needed: !(link.ordered && link.announces.load(SeqCst)) };
         match exchange(link, &context, || self.admit(), request).await {

@@ -197,6 +197,7 @@ impl Raw {
                 definition: state.tools.get(&*params.name).cloned(),
                 answers: json!(params.input_responses),
                 state: params.request_state,
+                meta: json!(context.meta),
                 peer: context.peer.clone(),
                 token: context.meta.get_progress_token(),
             };

@@ -50,6 +50,8 @@ pub struct TestCall {
     pub answers: Value,
     /// The `requestState` of that result.
     pub state: Option<String>,
+    /// Its `_meta`.
+    pub meta: Value,
     pub(super) peer: Peer<RoleServer>,
     pub(super) token: Option<ProgressToken>,
 }

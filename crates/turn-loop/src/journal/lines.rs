@@ -5,11 +5,12 @@ use std::{
     path::Path,
 };
 
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{JournalError, Record};
 
-const FORMAT: u64 = 4;
+/// The version of the [`Record`]s that this release writes. It reads those of every earlier one.
+pub const FORMAT: u64 = 4;
 const LONGEST_LINE: u64 = 1 << 30;
 
 /// JSON that a provider sent has at most 128 levels, and a record adds a few around it.
@@ -135,20 +136,30 @@ fn format_of(line: &[u8]) -> Option<u64> {
     str::from_utf8(digits.split(|&byte| byte == b',').next()?).ok()?.parse().ok()
 }
 
+impl Record {
+    /// Reads a record from its JSON, which may be deeper than `serde_json` takes by default.
+    pub fn from_json(json: &[u8]) -> serde_json::Result<Self> {
+        parse(json)
+    }
+}
+
 fn decode(line: &[u8]) -> serde_json::Result<Record> {
     #[derive(Deserialize)]
     struct Line {
         record: Record,
     }
-    let parsed = serde_json::from_slice(line).or_else(|error| {
-        if depth(line) > DEEPEST_LINE {
+    Ok(parse::<Line>(line)?.record)
+}
+
+fn parse<T: DeserializeOwned>(json: &[u8]) -> serde_json::Result<T> {
+    serde_json::from_slice(json).or_else(|error| {
+        if depth(json) > DEEPEST_LINE {
             return Err(error);
         }
-        let mut parser = serde_json::Deserializer::from_slice(line);
+        let mut parser = serde_json::Deserializer::from_slice(json);
         parser.disable_recursion_limit();
-        Line::deserialize(&mut parser)
-    });
-    Ok(parsed?.record)
+        T::deserialize(&mut parser)
+    })
 }
 
 fn depth(json: &[u8]) -> usize {

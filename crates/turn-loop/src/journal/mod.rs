@@ -1,20 +1,27 @@
 //! The record of a session: to resume it, to see what the model saw, and to replay it.
 
+#[cfg(feature = "testing")]
+mod check;
 mod compare;
 mod file;
 mod images;
 mod lines;
+mod memory;
 mod patch;
 mod recording;
 mod resume;
 mod writer;
 
-use std::{error::Error, io, path::PathBuf, sync::Arc};
+use std::{error::Error, io, path::PathBuf, time::Duration};
 
-use parking_lot::Mutex;
 use turn_core::async_trait;
 
-pub use self::{compare::Difference, file::FileJournal, recording::Recording};
+#[cfg(feature = "testing")]
+pub use self::check::{Breach, check};
+pub use self::{
+    compare::Difference, file::FileJournal, lines::FORMAT, memory::MemoryJournal,
+    recording::Recording,
+};
 pub(crate) use self::{
     compare::text_diff,
     patch::{Differ, Frame, Rebuilder},
@@ -27,7 +34,8 @@ pub use crate::{
     terms::{ModelTerms, Terms},
 };
 
-/// Where a session's [`Record`]s are kept. They serialise with `serde`.
+/// Where a session's [`Record`]s are kept. They serialise with `serde`, and
+/// [`Record::from_json`] reads any of them back.
 ///
 /// One method runs at a time, and always to its end: cancelling a turn drops none of these futures.
 /// Wrap your own errors with [`JournalError::store`].
@@ -49,6 +57,19 @@ pub trait Journal: Send + 'static {
     /// has taken a record, key each by its place, so that it is not there twice. After
     /// [`TakenOver`](JournalError::TakenOver), nothing more comes.
     async fn append(&mut self, record: &Record) -> Result<(), JournalError>;
+
+    /// Adds the first of `records` and as many of the next as the store can take at once, and gives
+    /// how many that is. A session calls this in the place of `append`, and never with none.
+    async fn append_some(&mut self, records: &[Record]) -> Result<usize, JournalError> {
+        let Some(first) = records.first() else { return Ok(0) };
+        self.append(first).await.map(|()| 1)
+    }
+
+    /// How long a record may wait for others to be added with, if each write is a round trip. The
+    /// wait ends once a request or a call needs it stored.
+    fn linger(&self) -> Duration {
+        Duration::ZERO
+    }
 
     /// Makes all records so far outlast the machine. It is called when a turn ends or pauses, and
     /// before a call of a continued turn that waited.
@@ -72,6 +93,14 @@ impl<J: Journal + ?Sized> Journal for Box<J> {
         J::append(self, record).await
     }
 
+    async fn append_some(&mut self, records: &[Record]) -> Result<usize, JournalError> {
+        J::append_some(self, records).await
+    }
+
+    fn linger(&self) -> Duration {
+        J::linger(self)
+    }
+
     async fn sync(&mut self) -> Result<(), JournalError> {
         J::sync(self).await
     }
@@ -86,29 +115,6 @@ pub trait Records: Send {
 impl Records for Vec<Record> {
     fn read(&self) -> Box<dyn Iterator<Item = Result<Record, JournalError>> + '_> {
         Box::new(self.iter().cloned().map(Ok))
-    }
-}
-
-/// A journal in memory. Clones share it.
-#[derive(Debug, Clone, Default)]
-pub struct MemoryJournal(Arc<Mutex<Vec<Record>>>);
-
-impl MemoryJournal {
-    /// A copy of what it holds now.
-    pub fn recording(&self) -> Recording {
-        Recording::new(self.0.lock().clone())
-    }
-}
-
-#[async_trait]
-impl Journal for MemoryJournal {
-    async fn load(&mut self) -> Result<Vec<Record>, JournalError> {
-        Ok(self.0.lock().clone())
-    }
-
-    async fn append(&mut self, record: &Record) -> Result<(), JournalError> {
-        self.0.lock().push(record.clone());
-        Ok(())
     }
 }
 

@@ -1,12 +1,19 @@
-use std::{collections::HashMap, fs::File, io::BufReader, path::Path, sync::Arc};
+use std::{
+    collections::HashMap,
+    fs::File,
+    io::{self, BufReader},
+    path::Path,
+    sync::Arc,
+};
 
 use step_capture::World;
 
 use super::{
     Difference, Fork, Journal, JournalError, Rebuilder, Record, StepRecord, Terms, TurnSummary,
-    compare, lines::Lines,
+    compare,
+    lines::{End, Lines},
 };
-use crate::{OpenApproval, state::State};
+use crate::{Event, OpenApproval, TurnError, state::State};
 
 /// A session's records, to look into. It needs no model, server, config or workspace.
 ///
@@ -32,6 +39,16 @@ impl Recording {
         let file =
             File::open(path).map_err(|source| JournalError::Io { path: path.into(), source })?;
         Lines::new(BufReader::new(file), path).take(records).collect::<Result<_, _>>().map(Self)
+    }
+
+    /// Writes it as a [`FileJournal`](super::FileJournal)'s file, whatever store it came from.
+    pub fn export(&self, mut file: impl io::Write) -> io::Result<()> {
+        let (mut end, mut line) = (End::default(), Vec::new());
+        for record in &self.0 {
+            end = end.encode(record, &mut line)?;
+            file.write_all(&line)?;
+        }
+        file.flush()
     }
 
     /// The records, in order.
@@ -70,6 +87,19 @@ impl Recording {
     /// What the last turn began with, if it can be continued.
     pub fn terms(&self) -> Option<Arc<Terms>> {
         State::from_iter(&self.0).open_terms().cloned()
+    }
+
+    /// The last event of the last turn, if that has ended.
+    pub fn ending(&self) -> Option<Event> {
+        let state = State::from_iter(&self.0);
+        let usage = state.usage();
+        Some(match state.outcome()? {
+            Ok(answer) => Event::TurnCompleted { answer, usage },
+            Err(error) if error == TurnError::Cancelled.to_string() => {
+                Event::TurnCancelled { usage }
+            }
+            Err(error) => Event::TurnFailed { error, usage },
+        })
     }
 
     /// The session of each agent that ran as a tool, with the id of its call.

@@ -1,12 +1,13 @@
 //! Appends records in order, however slow the store is and whoever stops waiting for it.
 
-use std::{collections::VecDeque, panic::AssertUnwindSafe, sync::Arc};
+use std::{collections::VecDeque, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::{
     runtime::Handle,
     sync::{Notify, oneshot},
+    time::sleep,
 };
 
 use super::{Journal, JournalError, Record};
@@ -16,9 +17,11 @@ type Stored = Result<(), JournalError>;
 pub(crate) struct Writer {
     store: Mutex<Store>,
     idle: Notify,
+    linger: Duration,
     runtime: Handle,
 }
 
+#[derive(Default)]
 struct Store {
     /// There is none while the queue is being drained into it.
     journal: Option<Box<dyn Journal>>,
@@ -26,31 +29,48 @@ struct Store {
     queue: VecDeque<Job>,
     /// Why the last drain stopped, until somebody has been told.
     failure: Option<JournalError>,
+    is_lingering: bool,
     is_taken_over: bool,
     is_closed: bool,
 }
 
 enum Job {
-    Append(Record),
+    /// It is never empty.
+    Append(Vec<Record>),
     Sync(oneshot::Sender<Stored>),
+}
+
+impl Store {
+    fn push(&mut self, record: Record) {
+        match self.queue.back_mut() {
+            Some(Job::Append(records)) => records.push(record),
+            _ => self.queue.push_back(Job::Append(vec![record])),
+        }
+    }
 }
 
 impl Writer {
     pub(crate) fn new(journal: Box<dyn Journal>) -> Arc<Self> {
-        let (queue, failure, is_taken_over, is_closed) = Default::default();
-        let store =
-            Store { journal: Some(journal), queue, failure, is_taken_over, is_closed }.into();
-        Arc::new(Self { store, idle: Notify::new(), runtime: Handle::current() })
+        let linger = journal.linger();
+        let store = Store { journal: Some(journal), ..Store::default() }.into();
+        Arc::new(Self { store, idle: Notify::new(), linger, runtime: Handle::current() })
     }
 
     pub(crate) fn append(self: &Arc<Self>, record: Record) {
-        self.store.lock().queue.push_back(Job::Append(record));
-        self.start();
+        let mut store = self.store.lock();
+        store.push(record);
+        if self.linger.is_zero() {
+            drop(store);
+            self.start();
+        } else if !std::mem::replace(&mut store.is_lingering, true) {
+            self.runtime.spawn(self.clone().start_after_lingering());
+        }
     }
 
     /// Takes the record back if the journal fails at once. Nothing else may be appended meanwhile.
     pub(crate) fn try_append(self: &Arc<Self>, record: Record) -> bool {
-        self.append(record);
+        self.store.lock().queue.push_back(Job::Append(vec![record]));
+        self.start();
         let mut store = self.store.lock();
         store.journal.is_none() || store.queue.pop_back().is_none()
     }
@@ -102,6 +122,12 @@ impl Writer {
         }
     }
 
+    async fn start_after_lingering(self: Arc<Self>) {
+        sleep(self.linger).await;
+        self.store.lock().is_lingering = false;
+        self.start();
+    }
+
     /// A store that need not wait has its records when this returns. Only one that must takes a task.
     fn start(self: &Arc<Self>) {
         let mut store = self.store.lock();
@@ -117,35 +143,39 @@ impl Writer {
     }
 
     async fn drain(self: Arc<Self>, mut journal: Box<dyn Journal>) {
-        let mut failed = None;
+        let (mut left, mut failure) = (Vec::new(), None);
         loop {
             let job = {
                 let mut store = self.store.lock();
-                if let Some((error, record)) = failed {
-                    store.queue.push_front(Job::Append(record));
-                    store.is_taken_over = matches!(error, JournalError::TakenOver);
-                    store.failure = Some(error);
+                if !left.is_empty() {
+                    store.queue.push_front(Job::Append(std::mem::take(&mut left)));
                 }
-                let may_go_on = store.failure.is_none();
-                let Some(job) = store.queue.pop_front_if(|_| may_go_on) else {
-                    store.journal = Some(journal);
+                let Some(job) = store.queue.pop_front_if(|_| failure.is_none()) else {
+                    store.is_taken_over = matches!(failure, Some(JournalError::TakenOver));
+                    (store.journal, store.failure) = (Some(journal), failure);
                     return self.idle.notify_waiters();
                 };
                 job
             };
-            failed = match job {
-                Job::Append(it) => unless_panicking(journal.append(&it)).await.err().zip(Some(it)),
-                Job::Sync(reply) => {
-                    let _ = reply.send(unless_panicking(journal.sync()).await);
-                    None
+            match job {
+                Job::Append(records) => {
+                    left = records;
+                    match unless_panicking(journal.append_some(&left)).await {
+                        Ok(0) => failure = Some(JournalError::store("it took no record")),
+                        Ok(taken) => _ = left.drain(..taken.min(left.len())),
+                        Err(error) => failure = Some(error),
+                    }
                 }
-            };
+                Job::Sync(reply) => _ = reply.send(unless_panicking(journal.sync()).await),
+            }
         }
     }
 }
 
 /// Nobody joins the task that drains, so a panic there would lose a record unseen.
-async fn unless_panicking(work: impl Future<Output = Stored>) -> Stored {
+async fn unless_panicking<T>(
+    work: impl Future<Output = Result<T, JournalError>>,
+) -> Result<T, JournalError> {
     let outcome = AssertUnwindSafe(work).catch_unwind().await;
     outcome.unwrap_or_else(|_| Err(JournalError::store("it panicked")))
 }

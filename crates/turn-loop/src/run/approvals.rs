@@ -137,6 +137,9 @@ impl Run<'_> {
     /// Why the turn stops with something left open.
     pub(super) fn paused(&self) -> TurnError {
         let setback = self.link.setback.lock().take();
-        setback.unwrap_or_else(|| TurnError::Paused(self.state.get().approvals()))
+        setback.unwrap_or_else(|| match self.is_suspended() {
+            true => TurnError::Suspended,
+            false => TurnError::Paused(self.state.get().approvals()),
+        })
     }
 }

@@ -1,8 +1,9 @@
 //! Runs a reply's calls, each recorded before it starts.
 
+use sha2::{Digest, Sha256};
 use step_capture::Sampled;
 use tool_router::{CallObserver, Review};
-use turn_core::{Content, Progress, ToolCall, ToolOutput, ToolResult, async_trait};
+use turn_core::{Content, Progress, Refusal, ToolCall, ToolOutput, ToolResult, async_trait};
 
 use super::Run;
 use crate::{
@@ -40,8 +41,11 @@ impl Run<'_> {
             }
             self.commit(Record::Result { result, at: now() });
         }
-        self.stored().await?;
-        if self.state.get().has_open_calls() {
+        // The results are stored with the next Step, so only a pause waits for them here.
+        if self.turn.cancellation().is_cancelled() {
+            return Err(TurnError::Cancelled);
+        } else if self.state.get().has_open_calls() {
+            self.stored().await?;
             return Err(self.paused());
         }
         let read_before_a_pause = self.state.get().open.files_read.clone();
@@ -63,6 +67,10 @@ impl Run<'_> {
 #[async_trait]
 impl CallObserver for Run<'_> {
     async fn review(&self, call: &ToolCall) -> Result<Review, String> {
+        if self.is_suspended() {
+            self.link.paused.lock().insert(call.id.clone());
+            return Err(Refusal::Paused.to_string());
+        }
         if self.is_the_answer(call) && self.state.get().calls().len() > 1 {
             return Err("give your answer alone, once you have seen the other results".to_owned());
         }
@@ -75,6 +83,12 @@ impl CallObserver for Run<'_> {
             review.ask = review.ask.or_else(|| self.open_reason(&call.id));
         }
         Ok(review)
+    }
+
+    fn key(&self, call: &ToolCall) -> Option<String> {
+        let ids = [&call.id].into_iter().chain(self.events.path.iter().rev());
+        let places = self.link.and_above().zip(ids).map(|(link, id)| link.state.get().place_of(id));
+        Some(hex::encode(&places.fold(Sha256::new(), Sha256::chain_update).finalize()[..16]))
     }
 
     fn is_paused(&self, call: &ToolCall) -> bool {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, iter::successors, sync::Arc};
 
 use parking_lot::Mutex;
-use turn_core::{Budget, Usage};
+use turn_core::{Budget, CancellationToken, Usage};
 
 use super::approvals::Approvals;
 use crate::{Hook, TurnError, event::Events, live::LiveState};
@@ -15,6 +15,8 @@ pub(crate) struct Link {
     pub(crate) budget: Budget,
     pub(crate) hooks: Vec<Arc<dyn Hook>>,
     pub(crate) approvals: Approvals,
+    /// Once this is cancelled, no further request or call starts.
+    pub(crate) suspension: CancellationToken,
     /// The calls that have been told to wait.
     pub(crate) paused: Mutex<BTreeSet<String>>,
     /// Why an agent among those could not go on for now, if it was not for an approval.

@@ -66,6 +66,9 @@ impl<'a> Run<'a> {
             let next = self.state.get().next(self.turn.capabilities(), self.plan.max_steps);
             let must_screen = self.screens() && self.state.get().unscreened().is_some();
             let outcome = match next {
+                Next::Step | Next::Resend | Next::Calls | Next::Compact if self.is_suspended() => {
+                    return Err(TurnError::Suspended);
+                }
                 Next::Step | Next::Compact if must_screen => Box::pin(self.screen_input()).await,
                 Next::Calls => Box::pin(self.finish_calls()).await,
                 Next::Step | Next::Resend | Next::Compact if !self.has_met_the_model => {
@@ -160,6 +163,10 @@ impl<'a> Run<'a> {
             *usage = self.priced(*usage);
         }
         self.state.commit(record, Some(self.events));
+    }
+
+    fn is_suspended(&self) -> bool {
+        self.link.suspension.is_cancelled() && !self.turn.cancellation().is_cancelled()
     }
 
     /// Comes before every side effect.

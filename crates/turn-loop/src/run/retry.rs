@@ -108,7 +108,8 @@ impl Run<'_> {
             self.commit(Record::Retry { reason: error.message.clone() });
             let pause_ms = pause.as_millis() as u64;
             self.events.send(|| Event::Retrying { reason: error.message, pause_ms });
-            self.turn.unless_cancelled(sleep(pause)).await?;
+            let pausing = self.link.suspension.run_until_cancelled(sleep(pause));
+            self.turn.unless_cancelled(pausing).await?.ok_or(TurnError::Suspended)?;
         }
     }
 

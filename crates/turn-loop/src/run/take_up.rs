@@ -2,7 +2,7 @@
 
 use step_capture::{Earlier, TakenUp};
 use tool_router::CallObserver;
-use turn_core::{Item, Part, Refusal, Reply, ToolCall, ToolOutput, ToolResult};
+use turn_core::{Part, Refusal, Reply, ToolCall, ToolOutput, ToolResult};
 
 use super::Run;
 use crate::{TurnError, record::Record, state::UNKNOWN};
@@ -13,7 +13,7 @@ impl Run<'_> {
         self.within_budget()?;
         let taken_up = self.take_up(&Reply::default()).await?;
         let request = taken_up.request(self.model.clone(), self.recorder.unanswered());
-        self.commit(Record::Retry { reason: "its process ended before the reply".to_owned() });
+        self.commit(Record::Retry { reason: "the turn stopped before the reply".to_owned() });
         self.exchange(request).await
     }
 
@@ -44,13 +44,11 @@ impl Run<'_> {
     /// The calls that have not given a result, as the model wrote them.
     fn open_calls(&self) -> Reply {
         let state = self.state.get();
-        let reply = state.history.last_reply().map(|place| &state.history.items[place]);
-        let Some(Item::Reply(reply)) = reply else { return Reply::default() };
         let is_open = |id: &str| {
             state.call(id).is_some_and(|it| it.output.is_none())
                 && !state.open.held.contains_key(id)
         };
-        reply.calls().filter(|call| is_open(&call.id)).cloned().map(Part::call).collect()
+        state.written_calls().filter(|call| is_open(&call.id)).cloned().map(Part::call).collect()
     }
 
     fn why_not_run(&self, id: &str, arguments: &str) -> Option<String> {

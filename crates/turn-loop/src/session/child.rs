@@ -18,7 +18,6 @@ use crate::{
     live::{LiveState, Store},
     plan::Plan,
     run::Link,
-    state::State,
 };
 
 /// Each level runs on its caller's stack, and nests its records deeper in the journal.
@@ -52,9 +51,12 @@ impl Agent {
         let id = context.id().to_owned();
         let records = parent.state.get().open.children.get(&id).cloned().unwrap_or_default();
         let (state, requests) = resume(&records).map_err(|error| error.to_string())?;
+        // The caller may have been killed before it had recorded what came of this.
+        if let Some(outcome) = state.outcome() {
+            return outcome.map_err(|why| failure(&why));
+        }
         let (job, input) = match state.open_terms() {
             Some(_) => (Job::Continue(Vec::new(), parent.approvals.within(&id)), Vec::new()),
-            None if state.has_ended() => return outcome_of(&state),
             None => (Job::Prompt(Vec::new(), Vec::new()), vec![task]),
         };
 
@@ -71,8 +73,9 @@ impl Agent {
 
         let mut events = parent.events.clone();
         events.path.push(id.clone());
-        let channels =
+        let mut channels =
             TurnChannels::new(Some(input), events, context.turn().cancellation().child_token());
+        channels.control.suspension = parent.suspension.clone();
         match driver.turn(job, channels).await {
             Ok(answer) => Ok(answer.text),
             Err(error) if driver.state.get().open_terms().is_some() => {
@@ -89,15 +92,6 @@ impl Agent {
     fn as_the_callers(&self, error: TurnError) -> TurnError {
         let TurnError::CannotContinue(why) = error else { return error };
         TurnError::CannotContinue(format!("as to its agent `{}`, {why}", self.name))
-    }
-}
-
-/// What came of an agent whose caller was killed before it had recorded that.
-fn outcome_of(state: &State) -> Result<String, String> {
-    match state.turn.as_ref().filter(|turn| turn.duration_ms.is_some()).map(|turn| &turn.error) {
-        Some(None) => Ok(state.answer().text),
-        Some(Some(error)) => Err(failure(error)),
-        None => Err(failure("it failed")),
     }
 }
 

@@ -51,8 +51,8 @@ impl TurnChannels {
         cancellation: CancellationToken,
     ) -> Self {
         let (inbox, (begun, state)) = (Arc::new(Inbox::new(input)), watch::channel(Weak::new()));
-        let (handed_back, usage) = Default::default();
-        let control = TurnControl { inbox, cancellation, handed_back, usage, state };
+        let (suspension, handed_back, usage) = Default::default();
+        let control = TurnControl { inbox, cancellation, suspension, handed_back, usage, state };
         Self { events, control, begun, caller: Span::current() }
     }
 }
@@ -101,11 +101,12 @@ impl<T: 'static> IntoFuture for TurnHandle<T> {
     }
 }
 
-/// Steers or cancels one turn. Clones are cheap, and dropping one does nothing.
+/// Steers, suspends or cancels one turn. Clones are cheap, and dropping one does nothing.
 #[derive(Debug, Clone)]
 pub struct TurnControl {
     pub(super) inbox: Arc<Inbox>,
     pub(super) cancellation: CancellationToken,
+    pub(super) suspension: CancellationToken,
     pub(super) handed_back: Arc<OnceLock<Vec<String>>>,
     pub(super) usage: Arc<OnceLock<Usage>>,
     /// It is sent when the turn begins, and does not keep the journal open.
@@ -147,6 +148,13 @@ impl TurnControl {
     /// What the turn cost, once it has ended in any way.
     pub fn usage(&self) -> Option<Usage> {
         self.usage.get().copied()
+    }
+
+    /// Has the turn stop before its next request or call, and stay open for any process to
+    /// [continue](crate::Session::continue_turn), as on a deploy. What is under way ends first, so no
+    /// work is lost. It then gives [`TurnError::Suspended`], unless it has ended by then.
+    pub fn suspend(&self) {
+        self.suspension.cancel();
     }
 
     /// Ends every wait of the turn. Running calls are dropped, and each gets a result that says so.

@@ -133,6 +133,8 @@ impl Driver {
             budget: *plan.freeze().budget(),
             hooks: plan.hooks.clone(),
             approvals: Approvals::new(plan.approver.clone(), decisions, &self.state.get()),
+            // A compaction cannot be continued, so it runs to its end.
+            suspension: if only_compacts { Default::default() } else { control.suspension.clone() },
             paused: Default::default(),
             setback: Default::default(),
             estimated,
@@ -173,7 +175,7 @@ impl Driver {
         let may_wait = is_continued && self.state.get().has_had_a_reply();
         match &outcome {
             _ if self.player.is_some() => {}
-            Err(TurnError::Paused(_)) => self.pause(events),
+            Err(TurnError::Paused(_) | TurnError::Suspended) => self.pause(events),
             Err(error) if may_wait && error.is_a_setback() => {
                 self.pause(events);
                 let message = "the turn stays open, and can be continued again".to_owned();
@@ -196,7 +198,9 @@ impl Driver {
         };
         // Nobody may be told to come back for a turn that the journal does not have.
         match (outcome, synced) {
-            (Ok(()) | Err(TurnError::Paused(_)), Err(error)) => Err(error.into()),
+            (Ok(()) | Err(TurnError::Paused(_) | TurnError::Suspended), Err(error)) => {
+                Err(error.into())
+            }
             (outcome, _) => outcome.map(|()| self.state.get().answer()),
         }
     }

@@ -6,6 +6,7 @@
 
 mod blocks;
 mod cache;
+mod doubts;
 mod history;
 mod on_trial;
 mod open;
@@ -34,7 +35,8 @@ pub(crate) use self::{
     suspect::is_image,
 };
 use self::{
-    cache::Cache, history::NOT_RUN, on_trial::OnTrial, open::Open, repeats::Repeats, told::Told,
+    cache::Cache, doubts::Doubt, history::NOT_RUN, on_trial::OnTrial, open::Open, repeats::Repeats,
+    told::Told,
 };
 pub use self::{
     cache::CacheMiss,
@@ -75,6 +77,7 @@ pub(crate) struct State {
     pub(crate) turn: Option<TurnSummary>,
     pub(crate) spent: Spent,
     pub(crate) open: Open,
+    doubts: Vec<Doubt>,
     /// Why each of its answers was sent back. The third ends it.
     sent_back: Vec<String>,
     /// That turn's latest Step.
@@ -193,6 +196,7 @@ impl State {
             | Record::Answered { .. } => {}
         }
         self.keep_open(record);
+        self.keep_doubts(record);
     }
 
     fn begin_turn(&mut self, model: &str) {

@@ -137,9 +137,14 @@ impl State {
         self.turn.as_ref().filter(|_| is_open)?.terms.as_ref()
     }
 
-    /// Whether the last turn has ended, or was about to.
-    pub(crate) fn has_ended(&self) -> bool {
-        self.open.has_ended
+    /// The last turn's answer or why it has none, if it has ended or was about to.
+    pub(crate) fn outcome(&self) -> Option<Result<String, String>> {
+        let turn = self.turn.as_ref().filter(|_| self.open.has_ended)?;
+        Some(match (&turn.error, turn.duration_ms) {
+            (Some(error), _) => Err(error.clone()),
+            (None, Some(_)) => Ok(self.answer().text),
+            (None, None) => Err("it failed".to_owned()),
+        })
     }
 
     /// In the order of the calls.

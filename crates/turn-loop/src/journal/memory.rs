@@ -1,0 +1,47 @@
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use turn_core::async_trait;
+
+use super::{Journal, JournalError, Record, Recording};
+
+/// A journal in memory. Clones share it, and once one has appended, those that loaded it before are
+/// [taken over](JournalError::TakenOver).
+#[derive(Debug, Default)]
+pub struct MemoryJournal {
+    records: Arc<Mutex<Vec<Record>>>,
+    /// How many records this clone knows of, once it has loaded them.
+    known: Option<usize>,
+}
+
+impl MemoryJournal {
+    /// A copy of what it holds now.
+    pub fn recording(&self) -> Recording {
+        Recording::new(self.records.lock().clone())
+    }
+}
+
+impl Clone for MemoryJournal {
+    fn clone(&self) -> Self {
+        Self { records: self.records.clone(), known: None }
+    }
+}
+
+#[async_trait]
+impl Journal for MemoryJournal {
+    async fn load(&mut self) -> Result<Vec<Record>, JournalError> {
+        let records = self.records.lock().clone();
+        self.known = Some(records.len());
+        Ok(records)
+    }
+
+    async fn append(&mut self, record: &Record) -> Result<(), JournalError> {
+        let mut records = self.records.lock();
+        if self.known.is_some_and(|known| known != records.len()) {
+            return Err(JournalError::TakenOver);
+        }
+        records.push(record.clone());
+        self.known = self.known.and(Some(records.len()));
+        Ok(())
+    }
+}
