@@ -1,0 +1,101 @@
+use std::{fmt, sync::Arc, time::Duration};
+
+use temporalio_client::{Client, ClientOptions, Connection, WorkflowStartOptions};
+use turnstep_postgres::Store;
+
+use crate::{
+    FleetError, FleetSession,
+    inbox::Inbox,
+    workflow::{SessionWorkflow, Start, Ticket},
+};
+
+const CONNECTING: Duration = Duration::from_secs(10);
+
+/// Both engines, for a client or a [`Worker`](crate::Worker). Clones share their connections.
+#[derive(Clone)]
+pub struct Fleet {
+    pub(crate) store: Store,
+    pub(crate) temporal: Client,
+    /// It is in the names of queues and workflows, so that fleets can share a namespace.
+    database: Arc<str>,
+    queue: Arc<str>,
+    takeover: Duration,
+}
+
+impl Fleet {
+    /// Connects to `TURNSTEP_POSTGRES_URL`, and to Temporal as its own variables and `temporal.toml`
+    /// say, which is `localhost:7233` by default.
+    pub async fn from_env() -> Result<Self, FleetError> {
+        let store = Self::store_from_env().await?;
+        let (mut connection, options) = ClientOptions::load_from_config(Default::default())
+            .map_err(|error| FleetError::temporal("its settings are wrong", &error))?;
+        connection.connect_timeout = Some(CONNECTING);
+        let doing = format!("{} cannot be reached", connection.target.authority());
+        let connecting = tokio::time::timeout(2 * CONNECTING, Connection::connect(connection));
+        let connection = connecting.await.map_err(|error| FleetError::temporal(&doing, &error))?;
+        let connection = connection.map_err(|error| FleetError::temporal(&doing, &error))?;
+        let client = Client::new(connection, options);
+        Self::new(store, client.map_err(|error| FleetError::temporal(&doing, &error))?).await
+    }
+
+    /// Connects to `TURNSTEP_POSTGRES_URL` alone, which is enough to list, export and delete sessions.
+    pub async fn store_from_env() -> Result<Store, FleetError> {
+        let url = std::env::var("TURNSTEP_POSTGRES_URL").ok().filter(|it| !it.trim().is_empty());
+        Ok(Store::connect(&url.ok_or(FleetError::NoDatabase)?).await?)
+    }
+
+    /// Uses your own store and client, and makes or upgrades the fleet's tables.
+    pub async fn new(store: Store, temporal: Client) -> Result<Self, FleetError> {
+        let database = Inbox::prepare(&store).await?.into();
+        let (queue, takeover) = ("turnstep".into(), Duration::from_secs(15));
+        Ok(Self { store, temporal, database, queue, takeover })
+    }
+
+    /// Names the workers that this sends to, or is one of. Give each kind of agent, and each
+    /// workspace, a name of its own, and keep a session to one. The default is `turnstep`.
+    #[must_use]
+    pub fn queue(self, name: &str) -> Self {
+        Self { queue: name.into(), ..self }
+    }
+
+    /// Sets how soon another worker takes up a turn that this sends, if its own dies or freezes. The
+    /// default is 15 s, and the least is 8. A worker that is silent for a third of it counts as dead.
+    #[must_use]
+    pub fn takeover_within(self, time: Duration) -> Self {
+        Self { takeover: time.max(Duration::from_secs(8)), ..self }
+    }
+
+    /// The session with this id. Its first prompt makes it.
+    pub fn session(&self, id: impl Into<String>) -> FleetSession {
+        FleetSession { fleet: self.clone(), id: id.into() }
+    }
+
+    /// The store, to list, export and delete sessions. Only a worker should open one.
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub(crate) fn task_queue(&self) -> String {
+        format!("{}-{}", self.queue, self.database)
+    }
+
+    /// Puts a request that is in the inbox into its session's order.
+    pub(crate) async fn signal(&self, session: &str, ticket: Ticket) -> Result<(), FleetError> {
+        // A frozen worker's open poll may swallow the first retry, so the time must hold two silences.
+        let silence = self.takeover / 3;
+        let options =
+            WorkflowStartOptions::new(self.task_queue(), format!("{session}@{}", self.database));
+        let options = options.task_timeout(silence.min(Duration::from_secs(60))).build();
+        let start = Start { session: session.to_owned(), silence, tickets: Default::default() };
+        let (run, take) = (SessionWorkflow::run, SessionWorkflow::take);
+        let sent =
+            self.temporal.signal_with_start_workflow(run, start, take, ticket, options).await;
+        sent.map(drop).map_err(|error| FleetError::temporal("it did not take the request", &error))
+    }
+}
+
+impl fmt::Debug for Fleet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Fleet").field("queue", &self.queue).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,103 @@
+//! What a client can ask of a session. This is stored as JSON until it has been served.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use turnstep::{Continuation, Prompt};
+
+use crate::error::Cause;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Request {
+    Prompt(Message),
+    Steer(String),
+    Continue(Decisions),
+    Cancel,
+}
+
+impl Request {
+    /// Whether it goes to a running turn, and does not wait for its end.
+    pub(crate) fn interrupts(&self) -> bool {
+        matches!(self, Self::Steer(_) | Self::Cancel)
+    }
+}
+
+/// A prompt. Any string is one.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[must_use]
+pub struct Message {
+    text: String,
+    /// Each with its name, and in base64.
+    files: Vec<(String, String)>,
+    pub(crate) answer_schema: Option<Value>,
+}
+
+impl Message {
+    /// One that has only words.
+    pub fn new(text: impl Into<String>) -> Self {
+        Self { text: text.into(), files: Vec::new(), answer_schema: None }
+    }
+
+    /// Attaches an image or a PDF, as [`Prompt::attach`] does.
+    pub fn attach(mut self, name: impl Into<String>, bytes: impl AsRef<[u8]>) -> Self {
+        self.files.push((name.into(), BASE64_STANDARD.encode(bytes)));
+        self
+    }
+
+    /// Asks for an answer that is JSON, and fits this schema.
+    pub fn answer_schema(self, schema: Value) -> Self {
+        Self { answer_schema: Some(schema), ..self }
+    }
+
+    pub(crate) fn into_prompt(self) -> Result<Prompt, Cause> {
+        self.files.into_iter().try_fold(Prompt::new(self.text), |prompt, (name, data)| {
+            Ok(prompt.attach(name, BASE64_STANDARD.decode(data)?))
+        })
+    }
+}
+
+impl<S: Into<String>> From<S> for Message {
+    fn from(text: S) -> Self {
+        Self::new(text)
+    }
+}
+
+/// The user's word on a paused turn's approvals, by their ids. What is left undecided stays open.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[must_use]
+pub struct Decisions {
+    approved: BTreeSet<String>,
+    denied: BTreeMap<String, String>,
+}
+
+impl Decisions {
+    /// None at all.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Says yes, as [`Continuation::approve`] does.
+    pub fn approve(mut self, id: impl Into<String>) -> Self {
+        self.approved.insert(id.into());
+        self
+    }
+
+    /// Says no, whatever else is said. The model is told the reason.
+    pub fn deny(mut self, id: impl Into<String>, reason: impl Into<String>) -> Self {
+        self.denied.insert(id.into(), reason.into());
+        self
+    }
+
+    /// Gives those for the ids that are `wanted`.
+    pub(crate) fn into_continuation(self, wanted: impl Fn(&str) -> bool) -> Continuation {
+        let approved = self.approved.into_iter().filter(|id| wanted(id));
+        let denied = self.denied.into_iter().filter(|(id, _)| wanted(id));
+        let continuation = approved.fold(Continuation::new(), Continuation::approve);
+        denied.fold(continuation, |it, (id, reason)| it.deny(id, reason))
+    }
+}

@@ -1,0 +1,229 @@
+//! What a client can ask, and what it sees.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use futures::future::join_all;
+use serde_json::json;
+use turnstep::{Event, Item, testing::ScriptedModel};
+use turnstep_fleet::{Decisions, FleetError, Message, postgres::StoreError};
+
+use crate::{engines::Engines, support::*};
+
+const DOT: &str =
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg==";
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and Temporal"]
+async fn a_prompt_sent_twice_with_one_key_is_one_turn_with_the_same_events() {
+    let (engines, fleet) = Engines::start().await;
+    let (desk, session) =
+        (Desk::new(ScriptedModel::new().reply(calling(["look"])).say("Hi.")), fleet.session("s"));
+    let send = async || all(session.prompt("Hello.").key("k").await.unwrap()).await;
+    let _worker = desk.serve(&fleet);
+    let (first, second) = tokio::join!(send(), send());
+    until_there_is(&fleet, "SELECT FROM turnstep_requests WHERE body IS NULL").await;
+
+    let expected = "turn_started step_started replied call_started call_finished step_started text replied completed: Hi.";
+    assert_eq!(outline(&first), expected);
+    assert_eq!((&second, &send().await), (&first, &first));
+    assert_eq!(fleet.store().recording("s").await.unwrap().timeline().len(), 1);
+    assert!(matches!(session.prompt("Other.").key("k").await, Err(FleetError::KeyReused(_))));
+
+    // From any event, another client gets just the rest.
+    let other = engines.fleet().await.session("s");
+    for (place, followed) in first.iter().enumerate().rev().skip(1) {
+        assert_eq!(
+            other.follow(followed.cursor).next().await.unwrap().as_ref(),
+            first.get(place + 1)
+        );
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and Temporal"]
+async fn prompts_keep_their_order_and_a_long_history_continues_as_new_without_their_words() {
+    let (engines, fleet) = Engines::start().await;
+    let prompts: Vec<_> = (0..80).map(|number| format!("private {number}")).collect();
+    let model =
+        prompts.iter().fold(ScriptedModel::new().reply(calling(["slow"])), ScriptedModel::say);
+    let (desk, session, mut sent) = (Desk::new(model), fleet.session("s"), Vec::new());
+    let _worker = desk.serve(&fleet);
+    for (number, prompt) in prompts.iter().enumerate() {
+        sent.push(session.prompt(prompt).await.unwrap());
+        (number == 60).then(|| desk.let_go());
+    }
+    let endings = join_all(sent.into_iter().map(ending_of)).await;
+    assert_eq!(endings, prompts.iter().map(|it| format!("completed: {it}")).collect::<Vec<_>>());
+    assert_eq!(desk.heard(), prompts);
+
+    let runs = engines.ask(&["workflow", "list"]).unwrap();
+    assert!(runs.to_string().contains("CONTINUED_AS_NEW"), "{runs}");
+    for run in runs.as_array().unwrap().iter().map(|it| &it["execution"]) {
+        let [id, run] = ["workflowId", "runId"].map(|it| run[it].as_str().unwrap());
+        let history = engines.ask(&["workflow", "show", "-w", id, "-r", run]).unwrap();
+        let text = history.to_string();
+        let payloads = text.split(r#""data":""#).skip(1).map(|it| it.split('"').next().unwrap());
+        let payloads: Vec<_> =
+            payloads.flat_map(|it| BASE64_STANDARD.decode(it).unwrap()).collect();
+        let payloads = String::from_utf8_lossy(&payloads);
+        assert!(payloads.contains(r#""session":"s""#) && !payloads.contains("private"));
+        assert!(history["events"].as_array().unwrap().len() < 400);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and Temporal"]
+async fn a_steer_goes_to_the_running_turn_or_the_paused_one_or_else_is_a_prompt() {
+    let (_engines, fleet) = Engines::start().await;
+    let model = ScriptedModel::new().reply(calling(["slow"])).reply(calling(["pay"]));
+    let (desk, session) = (Desk::new(model.say("Paid.").say("Hi.")), fleet.session("s"));
+    let _worker = desk.serve(&fleet);
+    let turn = session.prompt("Pay.").await.unwrap();
+    desk.is_in_slow().await;
+    let (steered, _) = (session.steer("One.").await.unwrap(), session.steer("Two.").key("2").await);
+    until_there_is(&fleet, "SELECT FROM turnstep_notes WHERE label = '2'").await;
+    desk.let_go();
+    assert_eq!([ending_of(turn).await, ending_of(steered).await], ["paused: pay"; 2]);
+    assert_eq!(desk.heard(), ["Pay.", "One.", "Two."]);
+
+    assert_eq!(ending(session.steer("Three.")).await, "paused: pay");
+    assert_eq!(
+        ending(session.continue_turn(Decisions::new().approve("pay"))).await,
+        "completed: Paid."
+    );
+    assert_eq!(ending(session.steer("Four.")).await, "completed: Hi.");
+    assert_eq!(desk.heard(), ["Pay.", "One.", "Two.", "Three.", "Four."]);
+    assert_eq!(fleet.store().recording("s").await.unwrap().timeline().len(), 2);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and Temporal"]
+async fn a_cancel_ends_one_turn_even_when_every_worker_is_full() {
+    let (_engines, fleet) = Engines::start().await;
+    let model = ScriptedModel::new().reply(calling(["slow"])).say("Hi.").reply(calling(["pay"]));
+    let (desk, session) = (Desk::new(model), fleet.session("s"));
+    let _worker = Serving::new(desk.worker(&fleet).turns_at_once(1));
+    let (running, waiting) = (session.prompt("Wait.").await, session.prompt("Hello.").await);
+    desk.is_in_slow().await;
+    assert_eq!(ending(session.cancel()).await, "turn_cancelled");
+    assert_eq!(ending_of(running.unwrap()).await, "turn_cancelled");
+    assert_eq!(ending_of(waiting.unwrap()).await, "completed: Hi.");
+
+    assert_eq!(ending(session.prompt("Pay.")).await, "paused: pay");
+    assert_eq!(ending(session.cancel()).await, "turn_cancelled");
+    assert_eq!(ending(session.cancel()).await, "failed: the session has no turn to cancel");
+    let approved = session.continue_turn(Decisions::new().approve("pay"));
+    assert_eq!(ending(approved).await, "failed: the session has no turn to continue");
+    assert_eq!(desk.effects(), "slow");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and Temporal"]
+async fn a_prompt_that_is_cancelled_before_any_worker_has_it_costs_nothing() {
+    let (_engines, fleet) = Engines::start().await;
+    let (desk, session) = (Desk::new(ScriptedModel::new().say("Hi.")), fleet.session("s"));
+    let (turn, _) = (session.prompt("Hello.").await.unwrap(), session.cancel().await.unwrap());
+    let _worker = desk.serve(&fleet);
+    assert_eq!(outline(&all(turn).await), "turn_started handed_back turn_cancelled");
+    assert!(desk.model.requests().is_empty());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and Temporal"]
+async fn an_approval_waits_with_no_worker_and_a_wrong_decision_leaves_no_trace() {
+    let (engines, fleet) = Engines::start().await;
+    let model = ScriptedModel::new().reply(calling(["pay"])).say("Not paid.");
+    let (desk, session) = (Desk::new(model), fleet.session("s"));
+    let worker = desk.serve(&fleet);
+    let paused = all(session.prompt("Pay.").await.unwrap()).await.pop().unwrap();
+    let runs = engines.ask(&["workflow", "list"]).unwrap();
+    let id = runs[0]["execution"]["workflowId"].as_str().unwrap();
+    assert_eq!(engines.ask(&["workflow", "result", "-w", id]).unwrap()["status"], "COMPLETED");
+    worker.stopped().await;
+    assert_eq!(session.approvals().await.unwrap()[0].name, "pay");
+
+    let _worker = desk.serve(&fleet);
+    let wrong = session.continue_turn(Decisions::new().approve("other"));
+    assert_eq!(ending(wrong).await, "failed: no approval with the id `other` is open");
+    let denied = session.continue_turn(Decisions::new().approve("pay").deny("pay", "Too much."));
+    assert_eq!(ending(denied).await, "completed: Not paid.");
+    assert!(desk.model.requests()[1].last_results()[0].output.to_text().contains("Too much."));
+    assert!(matches!(
+        session.follow(paused.cursor).ending().await,
+        Ok(Event::TurnCompleted { .. })
+    ));
+    assert_eq!(desk.effects(), "");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and Temporal"]
+async fn a_prompt_can_have_files_and_a_schema_and_a_bad_one_is_refused() {
+    let (_engines, fleet) = Engines::start().await;
+    let model = ScriptedModel::new().with_structured_output().say(r#"{"n":1}"#);
+    let (desk, session) = (Desk::new(model), fleet.session("s"));
+    let _worker = desk.serve(&fleet);
+    let bad_file = ending(session.prompt(Message::new("Look.").attach("a.txt", "words"))).await;
+    assert!(bad_file.starts_with("failed:") && bad_file.contains("a.txt"), "{bad_file}");
+    let bad_schema = Message::new("Count.").answer_schema(json!({ "type": 7 }));
+    assert!(ending(session.prompt(bad_schema)).await.starts_with("failed:"));
+
+    let schema = json!({ "type": "object", "properties": { "n": { "type": "integer" } } });
+    let message = Message::new("Count \0.").attach("dot", BASE64_STANDARD.decode(DOT).unwrap());
+    assert_eq!(
+        ending(session.prompt(message.answer_schema(schema))).await,
+        r#"completed: {"n":1}"#
+    );
+    let [request] = &desk.model.requests()[..] else { panic!() };
+    assert!(
+        request.items.iter().any(|it| matches!(it, Item::Attachments(it) if &*it[0].data == DOT))
+    );
+    assert_eq!(
+        (desk.heard(), request.answer_schema.is_some()),
+        (vec!["Count \0.".to_owned()], true)
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and Temporal"]
+async fn a_request_past_a_limit_or_for_no_session_is_not_sent() {
+    let (_engines, fleet) = Engines::start().await;
+    let session = fleet.session("s");
+    for request in [session.cancel(), session.steer("Hi."), session.continue_turn(Decisions::new())]
+    {
+        assert!(matches!(request.await, Err(FleetError::Store(StoreError::NoSuchSession(_)))));
+    }
+    for request in [
+        session.prompt("Hi.").key(""),
+        session.prompt("Hi.").key("\0"),
+        session.prompt("a".repeat(64 << 20)),
+    ] {
+        assert!(matches!(request.await, Err(FleetError::OverLimit(_))));
+    }
+    for number in 0..256 {
+        session.prompt("Hi.").key(number.to_string()).await.unwrap();
+    }
+    assert!(matches!(session.prompt("Hi.").await, Err(FleetError::OverLimit(_))));
+    session.prompt("Hi.").key("7").await.unwrap();
+    session.cancel().await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and Temporal"]
+async fn a_session_that_is_deleted_while_it_runs_starts_no_further_call_and_stays_deleted() {
+    let (engines, fleet) = Engines::start().await;
+    let desk = Desk::new(ScriptedModel::new().reply(calling(["slow", "look"])));
+    let _worker = desk.serve(&fleet);
+    let turn = fleet.session("s").prompt("Go.").await.unwrap();
+    desk.is_in_slow().await;
+    fleet.store().delete("s").await.unwrap();
+    desk.let_go();
+    assert!(matches!(turn.ending().await, Err(FleetError::Store(StoreError::NoSuchSession(_)))));
+
+    let runs = engines.ask(&["workflow", "list"]).unwrap();
+    engines.ask(&[
+        "workflow",
+        "result",
+        "-w",
+        runs[0]["execution"]["workflowId"].as_str().unwrap(),
+    ]);
+    assert_eq!((&*desk.effects(), fleet.store().list("", 1).await.unwrap()), ("slow", vec![]));
+}

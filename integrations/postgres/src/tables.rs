@@ -1,0 +1,72 @@
+//! The stored format. A change is a new step at the end, with a fixture of the version before it.
+
+use crate::{Store, StoreError, statements::Work};
+
+/// Records are JSON as `bytea`, since `jsonb` takes no NUL and `text` depends on the encoding.
+/// Epochs come from one sequence, so a session that is deleted and made again repeats none.
+pub(crate) const STEPS: [&str; 1] = ["
+    CREATE SEQUENCE turnstep_epochs;
+    CREATE TABLE turnstep_sessions (
+        id text COLLATE \"C\" PRIMARY KEY,
+        epoch bigint NOT NULL DEFAULT 0,
+        format bigint NOT NULL DEFAULT 0,
+        records bigint NOT NULL DEFAULT 0,
+        notes bigint NOT NULL DEFAULT 0,
+        created_at timestamptz NOT NULL DEFAULT now(),
+        updated_at timestamptz NOT NULL DEFAULT now()
+    ) WITH (fillfactor = 70);
+    CREATE TABLE turnstep_records (
+        session text COLLATE \"C\" REFERENCES turnstep_sessions ON DELETE CASCADE,
+        place bigint,
+        record bytea NOT NULL,
+        PRIMARY KEY (session, place)
+    );
+    CREATE TABLE turnstep_notes (
+        session text COLLATE \"C\" REFERENCES turnstep_sessions ON DELETE CASCADE,
+        place bigint,
+        label text COLLATE \"C\",
+        body bytea NOT NULL,
+        PRIMARY KEY (session, place)
+    );
+    CREATE INDEX ON turnstep_notes (session, label, place) WHERE label IS NOT NULL;
+"];
+
+/// The key of the advisory lock: "turnstep" in ASCII.
+const LOCK: i64 = i64::from_be_bytes(*b"turnstep");
+
+impl Store {
+    /// Brings tables of your own up to date, safely when several processes do so at once. Each of
+    /// `steps` is DDL that runs once, in order, and `part` is a word that names them. If all have
+    /// run, this needs no right to make tables.
+    pub async fn migrate(
+        &self,
+        part: &'static str,
+        steps: &[&'static str],
+    ) -> Result<(), StoreError> {
+        let done = self.version_of(part).await?;
+        if done > steps.len() {
+            return Err(StoreError::TooNew(format!("version {done} of the tables for `{part}`")));
+        }
+        for (version, step) in (1..).zip(steps).skip(done) {
+            let script = format!(
+                "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+                 SELECT pg_advisory_xact_lock({LOCK});
+                 CREATE TABLE IF NOT EXISTS turnstep_versions (part text, version int, PRIMARY KEY (part, version));
+                 DO $step$ BEGIN
+                     INSERT INTO turnstep_versions VALUES ($part${part}$part$, {version}) ON CONFLICT DO NOTHING;
+                     IF FOUND THEN {step} END IF;
+                 END $step$"
+            );
+            self.patiently(Work::Script(&script)).await?;
+        }
+        Ok(())
+    }
+
+    async fn version_of(&self, part: &str) -> Result<usize, StoreError> {
+        let table = "SELECT WHERE to_regclass('turnstep_versions') IS NOT NULL";
+        if self.query(table, &[]).await?.is_empty() {
+            return Ok(0);
+        }
+        Ok(self.query("SELECT FROM turnstep_versions WHERE part = $1", &[&part]).await?.len())
+    }
+}
