@@ -17,3 +17,7 @@ pub use session::{FleetSession, Sending};
 pub use temporalio_client;
 pub use turnstep_postgres as postgres;
 pub use worker::{Assignment, Worker};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/fleet.md")]
+struct Docs;

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use tokio::task::spawn_blocking;
+use tokio_postgres::types::ToSql;
 use turn_core::async_trait;
 use turn_loop::journal::{Journal, JournalError, Record, Records};
 
@@ -11,30 +12,35 @@ const LINGER: Duration = Duration::from_millis(5);
 const MOST_AT_ONCE: usize = 64;
 /// The server takes no message of 1 GiB, and would only drop the connection.
 const LARGEST_WRITE: usize = 512 << 20;
-const PAGE: i64 = 500;
 
-/// The update locks the session's row, so an append and a new epoch have one order. Rows are keyed by
-/// their places, so a repeat adds nothing. And a server that has lost commits, as a standby may have
-/// after a failover, takes nothing that would leave a gap.
-const APPEND: &str = "
-    WITH ours AS (
-        UPDATE turnstep_sessions
-        SET records = greatest(records, $3::bigint + cardinality($4::bytea[])),
-            notes = greatest(notes, $5::bigint + cardinality($7::bytea[])),
-            updated_at = now()
-        WHERE id = $1 AND epoch = $2 AND records >= $3 AND notes >= $5
-        RETURNING id
-    ), records AS (
-        INSERT INTO turnstep_records
-        SELECT id, $3 + nth - 1, record FROM ours, unnest($4) WITH ORDINALITY AS new (record, nth)
-        ON CONFLICT DO NOTHING
-    ), notes AS (
-        INSERT INTO turnstep_notes
-        SELECT id, $5 + nth - 1, label, body
-        FROM ours, unnest($6::text[], $7) WITH ORDINALITY AS new (label, body, nth)
-        ON CONFLICT DO NOTHING
-    )
-    SELECT FROM ours";
+/// The update locks the session's row, so an append and a new epoch have one order. It also needs the
+/// counts that the writer knows of, so a repeat adds nothing, and a server that has lost commits, as a
+/// standby may have after a failover, takes nothing that would leave a gap.
+macro_rules! append {
+    ($more:literal) => {
+        concat!(
+            "WITH ours AS (
+                UPDATE turnstep_sessions SET
+                    records = records + cardinality($5::bytea[]),
+                    notes = notes + cardinality($6::bytea[]),
+                    updated_at = now()
+                WHERE id = $1 AND epoch = $2 AND records = $3 AND notes = $4
+                RETURNING id, notes, records
+            )",
+            $more,
+            "INSERT INTO turnstep_appends SELECT *, $5, $6, $7::text[] FROM ours RETURNING 1"
+        )
+    };
+}
+
+const APPEND: &str = append!(" ");
+const APPEND_WITH_LABELS: &str = append!(
+    ", labelled AS (
+        INSERT INTO turnstep_labels
+        SELECT id, label, $4 + nth - 1 FROM ours, unnest($7::text[]) WITH ORDINALITY AS it (label, nth)
+        WHERE label IS NOT NULL ORDER BY nth ON CONFLICT DO NOTHING
+    )"
+);
 
 /// One session's journal, from [`Store::open`]. Each append is one committed statement.
 #[derive(Debug)]
@@ -63,16 +69,36 @@ impl PostgresJournal {
         if size > LARGEST_WRITE {
             return Err(StoreError::TooLarge(size).into());
         }
-        let Self { store, id, epoch, .. } = &*self;
-        let ours = store
-            .query(APPEND, &[id, epoch, &self.records, &records, &self.notes, &labels, &bodies])
-            .await?;
-        if ours.is_empty() {
-            return Err(JournalError::TakenOver);
+        // An earlier try, whose acknowledgment was lost, may have stored all of them or the first.
+        let (mut stored, all) = ((0, 0), (records.len(), notes.len()));
+        while stored != all {
+            let Self { store, id, epoch, .. } = &*self;
+            let counts = (self.records + stored.0 as i64, self.notes + stored.1 as i64);
+            let rest = (&records[stored.0..], &bodies[stored.1..], &labels[stored.1..]);
+            let append =
+                if rest.2.iter().any(Option::is_some) { APPEND_WITH_LABELS } else { APPEND };
+            let values: [&(dyn ToSql + Sync); _] =
+                [id, epoch, &counts.0, &counts.1, &rest.0, &rest.1, &rest.2];
+            if !store.query(append, &values).await?.is_empty() {
+                break;
+            }
+            let is_ours = |it: &(usize, usize)| *it > stored && it.0 <= all.0 && it.1 <= all.1;
+            stored = self.unacknowledged().await?.filter(is_ours).ok_or(JournalError::TakenOver)?;
         }
-        self.records += records.len() as i64;
-        self.notes += notes.len() as i64;
+        self.records += all.0 as i64;
+        self.notes += all.1 as i64;
         Ok(())
+    }
+
+    /// How many more records and notes there are than it knows of, if it is still the writer.
+    async fn unacknowledged(&self) -> Result<Option<(usize, usize)>, StoreError> {
+        let more = "
+            SELECT records - $3, notes - $4 FROM turnstep_sessions
+            WHERE id = $1 AND epoch = $2 AND records >= $3 AND notes >= $4";
+        let rows =
+            self.store.query(more, &[&self.id, &self.epoch, &self.records, &self.notes]).await?;
+        let Some(row) = rows.first() else { return Ok(None) };
+        Ok(Some((row.try_get::<_, i64>(0)? as usize, row.try_get::<_, i64>(1)? as usize)))
     }
 }
 
@@ -109,20 +135,28 @@ pub(crate) struct Stored {
 impl Stored {
     pub(crate) async fn fetch(store: &Store, id: &str, count: i64) -> Result<Self, StoreError> {
         let page = "
-            SELECT place, record FROM turnstep_records
-            WHERE session = $1 AND place >= $2 AND place < $3 ORDER BY place";
-        let mut stored = Self { id: id.to_owned(), records: Vec::new() };
-        for start in (0..count).step_by(PAGE as usize) {
-            for row in store.query(page, &[&id, &start, &count.min(start + PAGE)]).await? {
-                if row.try_get::<_, i64>(0)? == stored.records.len() as i64 {
-                    stored.records.push(row.try_get(1)?);
+            SELECT notes_end, records_end, records FROM turnstep_appends
+            WHERE session = $1 AND (notes_end, records_end) > ($2, $3) AND cardinality(records) > 0
+            ORDER BY notes_end, records_end LIMIT 200";
+        let (mut stored, mut ends) =
+            (Self { id: id.to_owned(), records: Vec::new() }, (0i64, 0i64));
+        while ends.1 < count {
+            let rows = store.query(page, &[&id, &ends.0, &ends.1]).await?;
+            let missing = |stored: &Self| stored.damaged(stored.records.len(), "it is missing");
+            if rows.is_empty() {
+                return Err(missing(&stored));
+            }
+            for row in rows {
+                let records: Vec<Vec<u8>> = row.try_get(2)?;
+                ends = (row.try_get(0)?, row.try_get(1)?);
+                if ends.1 != (stored.records.len() + records.len()) as i64 {
+                    return Err(missing(&stored));
                 }
+                stored.records.extend(records);
             }
         }
-        match stored.records.len() {
-            found if found as i64 == count => Ok(stored),
-            found => Err(stored.damaged(found, "it is missing")),
-        }
+        stored.records.truncate(count as usize);
+        Ok(stored)
     }
 
     pub(crate) async fn decoded(self) -> Result<Vec<Record>, StoreError> {

@@ -4,10 +4,13 @@ use crate::{Store, StoreError, statements::Work};
 
 /// Records are JSON as `bytea`, since `jsonb` takes no NUL and `text` depends on the encoding.
 /// Epochs come from one sequence, so a session that is deleted and made again repeats none.
-pub(crate) const STEPS: [&str; 1] = ["
+///
+/// An append is one row, and a trigger does the work of a foreign key. A row for each record, each
+/// with its key checked, would make it take two thirds longer than a bare commit.
+pub(crate) const STEPS: [&str; 1] = [r#"
     CREATE SEQUENCE turnstep_epochs;
     CREATE TABLE turnstep_sessions (
-        id text COLLATE \"C\" PRIMARY KEY,
+        id text COLLATE "C" PRIMARY KEY,
         epoch bigint NOT NULL DEFAULT 0,
         format bigint NOT NULL DEFAULT 0,
         records bigint NOT NULL DEFAULT 0,
@@ -15,21 +18,26 @@ pub(crate) const STEPS: [&str; 1] = ["
         created_at timestamptz NOT NULL DEFAULT now(),
         updated_at timestamptz NOT NULL DEFAULT now()
     ) WITH (fillfactor = 70);
-    CREATE TABLE turnstep_records (
-        session text COLLATE \"C\" REFERENCES turnstep_sessions ON DELETE CASCADE,
-        place bigint,
-        record bytea NOT NULL,
-        PRIMARY KEY (session, place)
+    CREATE TABLE turnstep_appends (
+        session text COLLATE "C",
+        notes_end bigint,
+        records_end bigint,
+        records bytea[] NOT NULL,
+        notes bytea[] NOT NULL,
+        labels text[] NOT NULL,
+        PRIMARY KEY (session, notes_end, records_end)
     );
-    CREATE TABLE turnstep_notes (
-        session text COLLATE \"C\" REFERENCES turnstep_sessions ON DELETE CASCADE,
-        place bigint,
-        label text COLLATE \"C\",
-        body bytea NOT NULL,
-        PRIMARY KEY (session, place)
+    CREATE TABLE turnstep_labels (
+        session text COLLATE "C" REFERENCES turnstep_sessions ON DELETE CASCADE,
+        label text COLLATE "C",
+        place bigint NOT NULL,
+        PRIMARY KEY (session, label)
     );
-    CREATE INDEX ON turnstep_notes (session, label, place) WHERE label IS NOT NULL;
-"];
+    CREATE FUNCTION turnstep_delete_appends() RETURNS trigger SET search_path FROM CURRENT AS
+        'BEGIN DELETE FROM turnstep_appends WHERE session = OLD.id; RETURN NULL; END' LANGUAGE plpgsql;
+    CREATE TRIGGER delete_appends AFTER DELETE ON turnstep_sessions
+        FOR EACH ROW EXECUTE FUNCTION turnstep_delete_appends();
+"#];
 
 /// The key of the advisory lock: "turnstep" in ASCII.
 const LOCK: i64 = i64::from_be_bytes(*b"turnstep");

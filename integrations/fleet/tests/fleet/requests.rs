@@ -80,7 +80,7 @@ async fn a_steer_goes_to_the_running_turn_or_the_paused_one_or_else_is_a_prompt(
     let turn = session.prompt("Pay.").await.unwrap();
     desk.is_in_slow().await;
     let (steered, _) = (session.steer("One.").await.unwrap(), session.steer("Two.").key("2").await);
-    until_there_is(&fleet, "SELECT FROM turnstep_notes WHERE label = '2'").await;
+    until_there_is(&fleet, "SELECT FROM turnstep_labels WHERE label = '2'").await;
     desk.let_go();
     assert_eq!([ending_of(turn).await, ending_of(steered).await], ["paused: pay"; 2]);
     assert_eq!(desk.heard(), ["Pay.", "One.", "Two."]);

@@ -151,8 +151,8 @@ async fn text_is_followed_as_it_streams_and_withdrawn_if_its_worker_is_taken_ove
 /// Makes the next statement that would store such a note fail, as if its worker had died there.
 async fn die_before(fleet: &Fleet, event: &str) {
     let check = format!(
-        "ALTER TABLE turnstep_notes ADD CONSTRAINT dies
-         CHECK (position('\"type\":\"{event}\"' IN body) = 0 OR nextval('deaths') > 1) NOT VALID"
+        "ALTER TABLE turnstep_appends ADD CONSTRAINT dies
+         CHECK (position('\"type\":\"{event}\"' IN coalesce(notes[cardinality(notes)], '')) = 0 OR nextval('deaths') > 1) NOT VALID"
     );
     let setup = ["DROP SEQUENCE IF EXISTS deaths CASCADE", "CREATE SEQUENCE deaths", &check];
     for statement in setup {

@@ -105,9 +105,9 @@ async fn a_step_with_one_call_takes_two_commits() {
     let (server, store) = started().await;
     let calls = (0..50).fold(ScriptedModel::new(), |model, _| model.call("pay", json!({})));
     paying(&calls.say("Paid."), &store).await.0.prompt("Pay.").await.unwrap();
-    let commits = server.sql("SELECT count(DISTINCT xmin::text) FROM turnstep_records");
+    let commits = server.sql("SELECT count(*) FROM turnstep_appends");
     // On a busy machine, a record may linger in vain.
-    assert!((102..150).contains(&commits.parse().unwrap()), "{commits}");
+    assert!((102..140).contains(&commits.parse().unwrap()), "{commits}");
 }
 
 #[tokio::test]
@@ -132,7 +132,7 @@ async fn sessions_are_listed_exported_and_deleted() {
 
     assert_eq!([store.delete("s").await.unwrap(), store.delete("s").await.unwrap()], [true, false]);
     assert!(matches!(store.recording("s").await, Err(StoreError::NoSuchSession(_))));
-    assert_eq!(server.sql("SELECT count(*) FROM turnstep_records"), "0");
+    assert_eq!(server.sql("SELECT count(*) FROM turnstep_appends"), "0");
     for id in ["", "a\0", "a\nb", &"a".repeat(201)] {
         assert!(matches!(store.open(id).await, Err(StoreError::BadId)));
     }
@@ -172,10 +172,13 @@ async fn notes_are_stored_and_refused_with_their_records() {
 #[ignore = "needs PostgreSQL"]
 async fn a_record_that_is_missing_or_changed_is_named() {
     let (server, store) = started().await;
-    store.open("s").await.unwrap().append_some(&["a", "b", "c"].map(input)).await.unwrap();
+    let mut journal = store.open("s").await.unwrap();
+    for text in ["a", "b", "c"] {
+        journal.append(&input(text)).await.unwrap();
+    }
     let error = async || store.recording("s").await.unwrap_err().to_string();
-    server.sql("UPDATE turnstep_records SET record = '{' WHERE place = 2");
+    server.sql("UPDATE turnstep_appends SET records = ARRAY['{'::bytea] WHERE records_end = 3");
     assert!(error().await.starts_with("record 2 of the session `s` is damaged: EOF"));
-    server.sql("DELETE FROM turnstep_records WHERE place = 1");
+    server.sql("DELETE FROM turnstep_appends WHERE records_end = 2");
     assert_eq!(error().await, "record 1 of the session `s` is damaged: it is missing");
 }

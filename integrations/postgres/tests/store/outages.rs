@@ -116,9 +116,7 @@ async fn a_server_that_has_lost_commits_takes_nothing_after_the_gap() {
     let (server, store) = started().await;
     let mut journal = store.open("s").await.unwrap();
     journal.append_some(&["a", "b"].map(input)).await.unwrap();
-    server.sql(
-        "DELETE FROM turnstep_records WHERE place = 1; UPDATE turnstep_sessions SET records = 1",
-    );
+    server.sql("DELETE FROM turnstep_appends; UPDATE turnstep_sessions SET records = 0");
     assert!(matches!(journal.append(&input("c")).await, Err(JournalError::TakenOver)));
 }
 

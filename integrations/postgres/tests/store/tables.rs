@@ -25,8 +25,10 @@ async fn many_can_start_at_once_in_any_schema_encoding_and_isolation() {
         let own_pools = (0..12).map(|_| Store::new(config.create_pool(None, NoTls).unwrap()));
         let stores = try_join_all(own_pools).await.unwrap();
         paying(&ScriptedModel::new().say("汉"), &stores[0]).await.0.prompt("字").await.unwrap();
-        let count = format!("\\c d{round}\nSELECT count(*) FROM agents.turnstep_records");
+        let count = format!("\\c d{round}\nSELECT max(records_end) FROM agents.turnstep_appends");
         assert_eq!(server.sql(&count), "6");
+        server.sql(&format!("\\c d{round}\nDELETE FROM agents.turnstep_sessions"));
+        assert_eq!(server.sql(&count), "");
     }
 }
 
