@@ -82,6 +82,19 @@ impl Events {
         self.place.is_some()
     }
 
+    /// Whether any of those that are there already is `wanted`.
+    pub(crate) async fn any_stored(
+        mut self,
+        wanted: fn(&Event) -> bool,
+    ) -> Result<bool, StoreError> {
+        while let Some(followed) = self.next_stored().await? {
+            if wanted(&followed.event) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// The next, if it is there already.
     pub(crate) async fn next_stored(&mut self) -> Result<Option<Followed>, StoreError> {
         if let (None, Some(key)) = (self.place, &self.key) {

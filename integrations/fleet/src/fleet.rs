@@ -5,7 +5,7 @@ use turnstep_postgres::Store;
 
 use crate::{
     FleetError, FleetSession,
-    inbox::Inbox,
+    inbox::{Inbox, Route},
     workflow::{SessionWorkflow, Start, Ticket},
 };
 
@@ -16,7 +16,7 @@ const CONNECTING: Duration = Duration::from_secs(10);
 pub struct Fleet {
     pub(crate) store: Store,
     pub(crate) temporal: Client,
-    /// It is in the names of queues and workflows, so that fleets can share a namespace.
+    /// It is in the names of task queues, so that fleets can share a namespace.
     database: Arc<str>,
     queue: Arc<str>,
     takeover: Duration,
@@ -51,8 +51,8 @@ impl Fleet {
         Ok(Self { store, temporal, database, queue, takeover })
     }
 
-    /// Names the workers that this sends to, or is one of. Give each kind of agent, and each
-    /// workspace, a name of its own, and keep a session to one. The default is `turnstep`.
+    /// Names the workers that this gives new sessions to, or is one of. A session keeps its queue. Give
+    /// each kind of agent, and each workspace, a name of its own. The default is `turnstep`.
     #[must_use]
     pub fn queue(self, name: &str) -> Self {
         Self { queue: name.into(), ..self }
@@ -76,15 +76,20 @@ impl Fleet {
     }
 
     pub(crate) fn task_queue(&self) -> String {
-        format!("{}-{}", self.queue, self.database)
+        self.task_queue_of(&self.queue)
+    }
+
+    fn task_queue_of(&self, queue: &str) -> String {
+        format!("{queue}-{}", self.database)
     }
 
     /// Puts a request that is in the inbox into its session's order.
     pub(crate) async fn signal(&self, session: &str, ticket: Ticket) -> Result<(), FleetError> {
         // A frozen worker's open poll may swallow the first retry, so the time must hold two silences.
         let silence = self.takeover / 3;
+        let Route { queue, tag } = Inbox(&self.store).route(session, &self.queue).await?;
         let options =
-            WorkflowStartOptions::new(self.task_queue(), format!("{session}@{}", self.database));
+            WorkflowStartOptions::new(self.task_queue_of(&queue), format!("{session}@{tag}"));
         let options = options.task_timeout(silence.min(Duration::from_secs(60))).build();
         let start = Start { session: session.to_owned(), silence, tickets: Default::default() };
         let (run, take) = (SessionWorkflow::run, SessionWorkflow::take);

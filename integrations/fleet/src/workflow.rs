@@ -2,7 +2,7 @@
 //! session that is idle or paused costs Temporal nothing. The next request starts it again.
 //!
 //! Workers replay this against running histories. So a change to what it does, or to the order of
-//! that, must be behind `ctx.patched`; `tests/fixtures/history.json` must still replay.
+//! that, must be behind `ctx.patched`; `tests/fixtures/history-v1.json` must still replay.
 
 #![allow(unreachable_pub, reason = "Temporal's macros make their items public")]
 
@@ -13,8 +13,9 @@ use serde::{Deserialize, Serialize};
 use temporalio_common::RetryPolicy;
 use temporalio_macros::{workflow, workflow_methods};
 use temporalio_sdk::{
-    ActivityOptions, LocalActivityOptions, SyncWorkflowContext, WorkflowContext,
-    WorkflowContextView, WorkflowResult, workflows::select,
+    ActivityOptions, LocalActivityOptions, SyncWorkflowContext, TimerOptions,
+    WorkflowCancellationToken, WorkflowContext, WorkflowContextView, WorkflowResult,
+    workflows::select,
 };
 
 use crate::worker::Activities;
@@ -23,8 +24,6 @@ use crate::worker::Activities;
 const LONG_HISTORY: u32 = 200;
 /// With this many, it does so at once. The running turn is then taken over.
 const LONGEST_HISTORY: u32 = 4_000;
-/// How many times a request is offered to workers that cannot serve it, a second apart.
-const OFFERS: u32 = 5;
 const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -46,8 +45,6 @@ pub struct Ticket {
 pub struct Job {
     pub(crate) session: String,
     pub(crate) key: String,
-    /// Whether a worker that cannot serve it must fail it.
-    pub(crate) is_last_offer: bool,
 }
 
 #[workflow]
@@ -70,10 +67,10 @@ impl SessionWorkflow {
     #[run(name = "turnstep_session")]
     pub async fn run(ctx: &mut WorkflowContext<Self>) -> WorkflowResult<()> {
         ctx.wait_condition(|it| !it.0.tickets.is_empty()).await?;
-        while let Some(Ticket { key, .. }) = ctx.state(|it| it.0.tickets.front().cloned()) {
+        while ctx.state(|it| !it.0.tickets.is_empty()) {
             continue_as_new_past(ctx, LONG_HISTORY)?;
             pass_on(ctx).await?;
-            let mut serving = pin!(serve(ctx, key).fuse());
+            let mut serving = pin!(serve(ctx).fuse());
             loop {
                 select! {
                     served = serving => break served?,
@@ -95,43 +92,46 @@ impl SessionWorkflow {
         (1..self.0.tickets.len()).find(|place| self.0.tickets[*place].interrupts)
     }
 
-    fn job(&self, key: &str, is_last_offer: bool) -> Job {
-        Job { session: self.0.session.clone(), key: key.to_owned(), is_last_offer }
+    fn job(&self, place: usize) -> Job {
+        Job { session: self.0.session.clone(), key: self.0.tickets[place].key.clone() }
     }
 }
 
 type Context = WorkflowContext<SessionWorkflow>;
 
-/// Temporal itself tries again after a worker has died, frozen or handed over.
-async fn serve(ctx: &Context, key: String) -> WorkflowResult<()> {
-    for offer in 1..=OFFERS {
-        let (job, silence) = ctx.state(|it| (it.job(&key, offer == OFFERS), it.0.silence));
-        let retries = RetryPolicy::builder().initial_interval(Duration::from_millis(100));
-        let options = ActivityOptions::with_start_to_close_timeout(YEAR)
-            .heartbeat_timeout(silence)
-            .retry_policy(retries.maximum_interval(Duration::from_secs(1)).build());
-        if ctx.execute_activity(Activities::serve, job, options.build()).await? {
-            break;
-        }
-        ctx.timer(Duration::from_secs(1)).await;
-    }
-    Ok(())
+/// Temporal itself tries again after a worker has died, frozen, failed or handed over.
+async fn serve(ctx: &Context) -> WorkflowResult<()> {
+    let (job, silence) = ctx.state(|it| (it.job(0), it.0.silence));
+    let retries = RetryPolicy::builder().initial_interval(Duration::from_millis(100));
+    let options = ActivityOptions::with_start_to_close_timeout(YEAR)
+        .heartbeat_timeout(silence)
+        .retry_policy(retries.maximum_interval(Duration::from_secs(1)).build())
+        .cancellation_token(detached());
+    Ok(ctx.execute_activity(Activities::serve, job, options.build()).await?)
 }
 
 /// Each stays in the queue too, in case the turn ends before it sees it. This is a local activity,
 /// so that a fleet whose workers are all full can still cancel.
 async fn pass_on(ctx: &Context) -> WorkflowResult<()> {
     while let Some(place) = ctx.state(SessionWorkflow::to_pass_on) {
-        let job = ctx.state(|it| it.job(&it.0.tickets[place].key, false));
-        let options = LocalActivityOptions::builder().start_to_close_timeout(YEAR).build();
+        let job = ctx.state(|it| it.job(place));
+        let options = LocalActivityOptions::builder().start_to_close_timeout(YEAR);
+        let options = options.cancellation_token(detached()).build();
         if ctx.execute_local_activity(Activities::pass_on, job, options).await? {
             ctx.state_mut(|it| it.0.tickets[place].interrupts = false);
         } else {
             continue_as_new_past(ctx, LONGEST_HISTORY)?;
-            ctx.timer(Duration::from_secs(2)).await;
+            let pause = TimerOptions::builder(Duration::from_secs(2));
+            ctx.timer(pause.cancellation_token(detached()).build()).await;
         }
     }
     Ok(())
+}
+
+/// With the workflow's own token, an operation and the SDK's context refer to each other, and a
+/// workflow that is dropped while it waits is never freed.
+fn detached() -> WorkflowCancellationToken {
+    WorkflowCancellationToken::new()
 }
 
 fn continue_as_new_past(ctx: &Context, events: u32) -> WorkflowResult<()> {
@@ -139,4 +139,19 @@ fn continue_as_new_past(ctx: &Context, events: u32) -> WorkflowResult<()> {
         ctx.continue_as_new(ctx.state(|it| it.0.clone()), Default::default())?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use temporalio_client::WorkflowHistory;
+    use temporalio_sdk::workflow_replayer::{WorkflowReplayer, WorkflowReplayerOptions};
+
+    #[tokio::test]
+    async fn a_history_of_version_1_replays() {
+        let options = WorkflowReplayerOptions::new().register_workflow::<super::SessionWorkflow>();
+        let history =
+            WorkflowHistory::from_json(include_bytes!("../tests/fixtures/history-v1.json"));
+        let replayer = WorkflowReplayer::new(options.unwrap().build()).unwrap();
+        replayer.replay_workflow(history.unwrap()).await.unwrap();
+    }
 }

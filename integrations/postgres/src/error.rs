@@ -91,7 +91,7 @@ impl From<PoolError> for StoreError {
 fn may_pass(error: &tokio_postgres::Error) -> bool {
     // A lost connection, a rollback, a lack of resources, a shutdown and a failing disk; then a
     // primary that has become a standby, and a lock that was not had in time.
-    const PASSING: [&str; 7] = ["08", "40", "53", "57", "58", "25006", "55P03"];
+    const PASSING: [&str; 7] = ["08", "40", "53", "57P", "58", "25006", "55P03"];
     let of_the_network = error.source().and_then(|it| it.downcast_ref::<io::Error>());
     match error.code() {
         Some(state) => PASSING.iter().any(|class| state.code().starts_with(class)),

@@ -54,6 +54,11 @@ pub struct PostgresJournal {
 }
 
 impl PostgresJournal {
+    /// How many notes the session has.
+    pub fn note_count(&self) -> u64 {
+        self.notes as u64
+    }
+
     /// Adds all of `records` and `notes` in one statement, or none. After an error they may be there
     /// or not, so the next call must begin with the same ones.
     pub async fn append_with(

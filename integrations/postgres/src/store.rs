@@ -62,7 +62,7 @@ impl Store {
         let open = "
             INSERT INTO turnstep_sessions AS it (id, epoch, format)
             VALUES ($1, nextval('turnstep_epochs'), $2)
-            ON CONFLICT (id) DO UPDATE SET epoch = nextval('turnstep_epochs'), format = $2
+            ON CONFLICT (id) DO UPDATE SET epoch = excluded.epoch, format = $2
             WHERE it.format <= $2
             RETURNING epoch, records, notes";
         let rows = self.query(open, &[&checked(id)?, &(FORMAT as i64)]).await?;

@@ -7,7 +7,7 @@ use std::{
         Arc,
         atomic::{AtomicUsize, Ordering},
     },
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use temporalio_macros::activities;
@@ -16,7 +16,10 @@ use tokio::time::sleep;
 use tracing::{Instrument, info_span};
 use turnstep::CancellationToken;
 
-use super::{Shared, serve::Stopped};
+use super::{
+    Shared,
+    serve::{Attempt, Stopped},
+};
 use crate::{inbox::Inbox, workflow::Job};
 
 pub(super) const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -31,36 +34,35 @@ pub struct Activities {
 
 #[activities]
 impl Activities {
-    /// Says whether the request has been served, or this worker is unfit for it.
     #[activity(name = "turnstep_serve")]
     pub async fn serve(
         self: Arc<Self>,
         ctx: ActivityContext,
         job: Job,
-    ) -> Result<bool, ActivityError> {
+    ) -> Result<(), ActivityError> {
         self.count_a_run();
-        let stop = self.shared.stop.child_token();
-        let span = info_span!("request", session = job.session, key = job.key);
-        let mut serving = std::pin::pin!(self.shared.serve(&job, &stop).instrument(span.clone()));
-        let stopped = loop {
+        let (stop, span) =
+            (self.shared.stop.child_token(), info_span!("request", job.session, job.key));
+        let at = ctx.info().current_attempt_scheduled_time.unwrap_or(SystemTime::UNIX_EPOCH);
+        let (shared, its_stop) = (self.shared.clone(), stop.clone());
+        let attempt = async move {
+            Attempt { shared: &shared, job: &job, at, stop: &its_stop }.serve().await
+        };
+        let mut serving = self.shared.runtime.spawn(attempt.instrument(span.clone()));
+        let served = loop {
             tokio::select! {
-                served = &mut serving => match served {
-                    Ok(()) => return Ok(true),
-                    Err(stopped) => break stopped,
-                },
-                // Temporal has given up on this run, or is away. Either way it will start another.
+                served = &mut serving => break served.unwrap_or(Err(Stopped::HandedOver)),
+                // Temporal has given up on this attempt, or is away. Either way it will start another.
                 () = ctx.cancelled(), if !stop.is_cancelled() => stop.cancel(),
                 () = sleep(HEARTBEAT) => ctx.record_heartbeat(()).await?,
             }
         };
+        let Err(stopped) = served else { return Ok(()) };
         match &stopped {
             Stopped::HandedOver => tracing::info!(parent: &span, "{stopped}"),
-            _ => tracing::warn!(parent: &span, "{}", turnstep::in_full(&stopped).escape_debug()),
+            _ => tracing::warn!(parent: &span, "{}", turnstep::inert(&turnstep::in_full(&stopped))),
         }
-        match stopped {
-            Stopped::Unfit(_) if !job.is_last_offer => Ok(false),
-            other => Err(std::io::Error::other(other.to_string()).into()),
-        }
+        Err(std::io::Error::other(stopped.to_string()).into())
     }
 
     /// Says whether that could be done.
@@ -72,7 +74,7 @@ impl Activities {
     ) -> Result<bool, ActivityError> {
         self.count_a_run();
         let store = self.shared.store.clone().patience(Duration::ZERO);
-        Ok(Inbox(&store).pass_on(&job.session, &job.key).await.is_ok())
+        Ok(Inbox(&store).pass_on(&job).await.is_ok())
     }
 }
 

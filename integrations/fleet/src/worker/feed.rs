@@ -1,5 +1,6 @@
 //! Stores a turn's events, and the marks of its requests, in the statements that store its records.
-//! So whoever takes over knows which requests have had their effect, and a follower misses nothing.
+//! So whoever takes over knows which requests have had their effect, and a follower sees just what the
+//! journal has.
 
 use std::collections::VecDeque;
 
@@ -13,41 +14,48 @@ use crate::events::note;
 
 pub(super) struct Feed {
     pub(super) journal: PostgresJournal,
+    /// Those that are not stored yet, and how many of them have their records in the journal.
     events: Vec<Event>,
+    ready: usize,
+    /// The event that ends the turn. Whoever serves the request decides what becomes of it.
+    pub(super) last: Option<Event>,
     /// The keys of the inputs that the turn has been given and has not recorded, in order.
     pub(super) inputs: VecDeque<String>,
     /// The key of the request that continues the turn, until that is recorded.
     pub(super) continues: Option<String>,
+    /// Whether the request that is served has its mark. Its events must come after that.
+    pub(super) is_taken: bool,
 }
 
 impl Feed {
-    pub(super) fn new(journal: PostgresJournal) -> Self {
-        Self { journal, events: Vec::new(), inputs: VecDeque::new(), continues: None }
+    pub(super) fn new(journal: PostgresJournal, is_taken: bool) -> Self {
+        let (events, ready, last, inputs, continues) = Default::default();
+        Self { journal, events, ready, last, inputs, continues, is_taken }
     }
 
     pub(super) fn push(&mut self, event: Event) {
-        if !self.events.last_mut().is_some_and(|last| join(last, &event)) {
+        if event.is_last() {
+            self.last = Some(event);
+        } else if !self.events.last_mut().is_some_and(|last| join(last, &event)) {
             self.events.push(event);
         }
     }
 
-    /// Stores the records with the events so far.
+    /// Stores the records, with each event up to the first whose record is yet to come. Their events
+    /// must have been pushed.
     pub(super) async fn write(&mut self, records: &[Record]) -> Result<(), JournalError> {
+        let mut kinds = records.iter().filter_map(Kind::of_record);
+        let is_ready =
+            |it: &&Event| Kind::of_event(it).is_none_or(|kind| kinds.any(|it| it == kind));
+        self.ready += self.events[self.ready..].iter().take_while(is_ready).count();
         let taken = records.iter().filter_map(|record| match record {
             Record::Input { .. } => self.inputs.pop_front(),
             Record::Continued { .. } => self.continues.take(),
             _ => None,
         });
-        let taken = taken.collect();
+        let taken: Vec<_> = taken.collect();
+        self.is_taken |= !taken.is_empty();
         self.store(records, taken).await
-    }
-
-    /// Stores what has been streamed, unless an event among it has a record that is about to come.
-    pub(super) async fn flush(&mut self) -> Result<(), JournalError> {
-        if self.events.is_empty() || self.events.iter().any(has_a_record) {
-            return Ok(());
-        }
-        self.write(&[]).await
     }
 
     /// Stores the turn's last event, which also answers the request that has `cancelled` it.
@@ -58,21 +66,26 @@ impl Feed {
     ) -> Result<(), JournalError> {
         let taken = cancelled.filter(|_| matches!(last, Event::TurnCancelled { .. }));
         self.events.push(last);
+        self.ready = self.events.len();
         self.store(&[], taken.into_iter().collect()).await
     }
 
     /// Answers a request that has had no effect.
-    pub(super) async fn refuse(&mut self, key: &str, error: String) -> Result<(), JournalError> {
-        let refusal = Event::TurnFailed { error, usage: Default::default() };
-        self.journal.append_with(&[], &[note(Some(key.to_owned()), Some(&refusal))]).await
+    pub(super) async fn refuse(&mut self, key: &str, error: &str) -> Result<(), JournalError> {
+        self.journal.append_with(&[], &[note(Some(key.to_owned()), Some(&failed(error)))]).await
     }
 
     async fn store(&mut self, records: &[Record], taken: Vec<String>) -> Result<(), JournalError> {
-        let marks = taken.into_iter().map(|key| note(Some(key), None));
+        let ready = if self.is_taken { std::mem::take(&mut self.ready) } else { 0 };
+        let events = self.events.drain(..ready).map(|event| note(None, Some(&event)));
         let notes: Vec<_> =
-            marks.chain(self.events.drain(..).map(|it| note(None, Some(&it)))).collect();
+            taken.into_iter().map(|key| note(Some(key), None)).chain(events).collect();
         self.journal.append_with(records, &notes).await
     }
+}
+
+pub(super) fn failed(error: &str) -> Event {
+    Event::TurnFailed { error: error.to_owned(), usage: Default::default() }
 }
 
 /// Adds a piece of text to the one before, and says whether it could.
@@ -88,14 +101,38 @@ fn join(last: &mut Event, next: &Event) -> bool {
     true
 }
 
-fn has_a_record(event: &Event) -> bool {
-    match event {
-        Event::Child { event, .. } => has_a_record(event),
-        Event::TurnStarted { .. }
-        | Event::StepStarted { .. }
-        | Event::Replied { .. }
-        | Event::CallStarted { .. }
-        | Event::CallFinished { .. } => true,
-        _ => false,
+/// What an event and the record that it stands for have in common.
+#[derive(PartialEq)]
+enum Kind {
+    Start,
+    Step,
+    Reply,
+    Call,
+    Result,
+}
+
+impl Kind {
+    fn of_event(event: &Event) -> Option<Self> {
+        match event {
+            Event::Child { event, .. } => Self::of_event(event),
+            Event::TurnStarted { .. } => Some(Self::Start),
+            Event::StepStarted { .. } => Some(Self::Step),
+            Event::Replied { .. } => Some(Self::Reply),
+            Event::CallStarted { .. } => Some(Self::Call),
+            Event::CallFinished { .. } => Some(Self::Result),
+            _ => None,
+        }
+    }
+
+    fn of_record(record: &Record) -> Option<Self> {
+        match record {
+            Record::Child { record, .. } => Self::of_record(record),
+            Record::Turn { .. } | Record::Continued { .. } => Some(Self::Start),
+            Record::Step(_) => Some(Self::Step),
+            Record::Reply { .. } => Some(Self::Reply),
+            Record::Call { .. } => Some(Self::Call),
+            Record::Result { .. } => Some(Self::Result),
+            _ => None,
+        }
     }
 }

@@ -1,53 +1,47 @@
 //! Brings the steers and cancels that the workflow has passed on to the turn that they are for.
 
-use std::{collections::HashSet, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    convert::Infallible,
+    time::Duration,
+};
 
 use parking_lot::Mutex;
-use tokio::time::Instant;
-use turnstep::TurnControl;
-use turnstep_postgres::{Store, StoreError};
+use tokio::{sync::watch, time::sleep};
+use turnstep::{Event, TurnControl};
+use turnstep_postgres::Store;
 
-use super::feed::Feed;
-use crate::{inbox::Inbox, request::Request};
+use super::{Shared, feed::Feed, serve::Stopped};
+use crate::{
+    Events,
+    inbox::{Inbox, Waiting},
+    request::Request,
+    workflow::Job,
+};
 
-/// How often a running turn looks for them, and stores what it has streamed.
-pub(super) const TICK: Duration = Duration::from_millis(100);
+const POLL: Duration = Duration::from_millis(100);
 
-/// Lets all turns on a worker look with one query a tick.
+/// For each session that runs on this worker, the key that was last passed on to it.
 #[derive(Default)]
-pub(super) struct Passed(Mutex<Look>);
-
-#[derive(Default)]
-struct Look {
-    at: Option<Instant>,
-    /// The sessions that have asked since.
-    asking: HashSet<String>,
-    /// Each session and key, in order.
-    found: Vec<(String, String)>,
-}
+pub(super) struct Passed(Mutex<HashMap<String, watch::Sender<String>>>);
 
 impl Passed {
-    /// Whether the last look found anything for this session that is not among the `seen`.
-    async fn has_news(
-        &self,
-        store: &Store,
-        id: &str,
-        seen: &HashSet<String>,
-    ) -> Result<bool, StoreError> {
-        let due: Option<Vec<_>> = {
-            let mut look = self.0.lock();
-            look.asking.insert(id.to_owned());
-            let is_due = look.at.is_none_or(|at| at.elapsed() >= TICK.mul_f64(0.9));
-            is_due.then(|| {
-                look.at = Some(Instant::now());
-                look.asking.drain().collect()
-            })
-        };
-        if let Some(ids) = due {
-            let found = Inbox(store).passed(&ids).await?;
-            self.0.lock().found = found;
+    /// Looks for all of them with one query.
+    pub(super) async fn poll(&self, store: &Store) -> Infallible {
+        loop {
+            sleep(POLL).await;
+            self.0.lock().retain(|_, turns| !turns.is_closed());
+            let ids: Vec<_> = self.0.lock().keys().cloned().collect();
+            if ids.is_empty() {
+                continue;
+            }
+            let passed = Inbox(store).passed(&ids).await.into_iter().flatten();
+            for (session, key) in passed.map(|it| (it.session, it.key)).collect::<HashMap<_, _>>() {
+                if let Some(turns) = self.0.lock().get(&session).filter(|it| *it.borrow() != key) {
+                    turns.send_replace(key);
+                }
+            }
         }
-        Ok(self.0.lock().found.iter().any(|(session, key)| session == id && !seen.contains(key)))
     }
 }
 
@@ -55,19 +49,19 @@ impl Passed {
 pub(super) struct Interruptions<'a> {
     store: &'a Store,
     id: &'a str,
+    pub(super) news: watch::Receiver<String>,
     seen: HashSet<String>,
-    /// The key of the request that has cancelled it. Later ones are left for the next turn.
+    /// Whether the turn begins here.
+    pub(super) is_new: bool,
+    /// The key of the request that has cancelled it. Later steers are left for the next turn.
     pub(super) cancelled: Option<String>,
 }
 
 impl<'a> Interruptions<'a> {
-    /// For the turn that serves the request with this `key`.
-    pub(super) fn new(store: &'a Store, id: &'a str, key: &str) -> Self {
-        Self { store, id, seen: [key.to_owned()].into(), cancelled: None }
-    }
-
-    pub(super) async fn are_due(&self, passed: &Passed) -> Result<bool, StoreError> {
-        Ok(self.cancelled.is_none() && passed.has_news(self.store, self.id, &self.seen).await?)
+    pub(super) fn new(Shared { store, passed, .. }: &'a Shared, job: &'a Job) -> Self {
+        let news = passed.0.lock().entry(job.session.clone()).or_default().subscribe();
+        let seen = [job.key.clone()].into();
+        Self { store, id: &job.session, news, seen, is_new: false, cancelled: None }
     }
 
     /// Gives the turn each that no turn has taken. One that comes too late is served by itself.
@@ -75,20 +69,26 @@ impl<'a> Interruptions<'a> {
         &mut self,
         turn: &TurnControl,
         feed: &mut Feed,
-    ) -> Result<(), StoreError> {
+    ) -> Result<(), Stopped> {
         let (inbox, id) = (Inbox(self.store), self.id);
-        for (_, key) in inbox.passed(&[id.to_owned()]).await? {
+        for Job { key, .. } in inbox.passed(&[id.to_owned()]).await? {
             if self.cancelled.is_some()
                 || !self.seen.insert(key.clone())
                 || self.store.find_note(id, &key).await?.is_some()
             {
                 continue;
             }
-            match inbox.get(id, &key).await? {
-                Some(Ok(Request::Steer(input))) => {
+            let Some(Waiting { request, cursor }) = inbox.get(id, &key).await? else { continue };
+            let since = Events::of_session(self.store, id, cursor);
+            match request {
+                Ok(Request::Steer(input)) => {
                     feed.inputs.extend(turn.steer(input).ok().and(Some(key)))
                 }
-                Some(Ok(Request::Cancel)) => {
+                // It was sent while an earlier turn ran, and has just missed that.
+                Ok(Request::Cancel) if self.is_new && since.any_stored(Event::is_last).await? => {
+                    feed.refuse(&key, "the turn had ended before it could be cancelled").await?;
+                }
+                Ok(Request::Cancel) => {
                     turn.cancel();
                     self.cancelled = Some(key);
                 }

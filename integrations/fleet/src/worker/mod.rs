@@ -7,7 +7,7 @@ mod relay;
 mod running;
 mod serve;
 
-use std::{fmt, pin::pin, sync::Arc, time::Duration};
+use std::{fmt, pin::pin, sync::Arc, thread, time::Duration};
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use temporalio_common::worker::WorkerDeploymentOptions;
@@ -18,13 +18,18 @@ use temporalio_sdk::{
         worker_tuner::{FixedSizeSlotSupplier, TunerHolder},
     },
 };
-use tokio::{runtime::Handle, sync::Semaphore, task::spawn_blocking};
+use tokio::{
+    runtime::{Builder, Handle},
+    sync::{Semaphore, oneshot},
+};
 use turnstep::{CancellationToken, SessionBuilder, journal::Terms};
 use turnstep_postgres::Store;
 
 pub(crate) use self::activities::Activities;
 use self::interruptions::Passed;
 use crate::{Fleet, FleetError, error::Cause, workflow::SessionWorkflow};
+
+const FAILED: &str = "its worker has failed";
 
 /// Serves a queue's sessions, each only while one of its turns runs.
 #[must_use]
@@ -55,13 +60,14 @@ struct Shared {
     build: Build,
     passed: Passed,
     turns: Semaphore,
+    runtime: Handle,
     stop: CancellationToken,
 }
 
 impl Worker {
     /// `build` is called whenever a turn starts or goes on here. The worker sets the session's id and
     /// journal, and has every approval pause. After an error, the request is offered again, to any
-    /// worker, and the fifth such error fails it.
+    /// worker, and the fifth such error fails it. Its text is then stored and shown unmasked.
     pub fn new<F, E>(fleet: Fleet, build: impl Fn(Assignment) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<SessionBuilder, E>> + Send + 'static,
@@ -73,7 +79,7 @@ impl Worker {
 
     /// Sets how many turns may run here at once. The default is 100, and the rest wait in Temporal.
     pub fn turns_at_once(self, turns: usize) -> Self {
-        Self { turns_at_once: turns.clamp(1, Semaphore::MAX_PERMITS), ..self }
+        Self { turns_at_once: turns.clamp(1, 1_000_000), ..self }
     }
 
     /// Serves until `stop` is ready, as on SIGTERM. Each turn then finishes the request or the calls
@@ -85,20 +91,33 @@ impl Worker {
         let (store, token) =
             (fleet.store.clone().patience(Duration::MAX), CancellationToken::new());
         let (passed, turns) = (Passed::default(), Semaphore::new(turns_at_once));
-        let shared = Arc::new(Shared { store, build, passed, turns, stop: token.clone() });
+        let runtime = Handle::current();
+        let own = Arc::new(Shared { store, build, passed, turns, runtime, stop: token.clone() });
         let stop_on_drop = token.drop_guard();
-        // The SDK's workflows are not `Send`, so they get a thread of their own.
-        let mut polling = spawn_blocking(move || {
-            Handle::current().block_on(poll_temporal(&fleet, &shared, turns_at_once))
-        });
-        let ended = tokio::select! {
-            ended = &mut polling => ended,
-            () = stop => {
-                drop(stop_on_drop);
-                polling.await
-            }
+        // The SDK's workflows are not `Send`, so it gets a thread of its own. The turns stay here.
+        let ((tell, polling), shared) = (oneshot::channel(), own.clone());
+        let poll = move || {
+            let runtime = Builder::new_current_thread().enable_all().build();
+            let runtime = runtime.map_err(|error| FleetError::temporal(FAILED, &error))?;
+            runtime.block_on(poll_temporal(&fleet, &shared, turns_at_once))
         };
-        ended.map_err(|error| FleetError::temporal("its worker has panicked", &error))?
+        thread::Builder::new()
+            .spawn(move || tell.send(poll()))
+            .map_err(|it| FleetError::temporal(FAILED, &it))?;
+        let stopping = async {
+            stop.await;
+            own.stop.cancel();
+            std::future::pending().await
+        };
+        let ended = tokio::select! {
+            ended = polling => ended.map_err(|error| FleetError::temporal(FAILED, &error)),
+            never = stopping => never,
+            never = own.passed.poll(&own.store) => match never {},
+        };
+        // After a failure, its turns are still running.
+        drop(stop_on_drop);
+        let _ = own.turns.acquire_many(turns_at_once as u32).await;
+        ended?
     }
 }
 

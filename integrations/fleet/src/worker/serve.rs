@@ -1,17 +1,33 @@
 //! Serves one request, from wherever an earlier worker left it.
 
-use std::{panic::AssertUnwindSafe, sync::Arc};
+use std::{
+    panic::AssertUnwindSafe,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use futures::FutureExt;
-use tokio::{sync::mpsc, task::spawn_blocking};
+use tokio::{sync::mpsc, task::spawn_blocking, time::sleep};
 use turnstep::{
-    CancellationToken, Continuation, Decision, Event, Session, Typed,
+    CancellationToken, Decision, Event,
     journal::{Journal, JournalError, Record, Records, Terms},
 };
 use turnstep_postgres::StoreError;
 
-use super::{Assignment, Shared, feed::Feed, relay::Relay, running::Running};
-use crate::{Events, error::Cause, inbox::Inbox, request::Request, workflow::Job};
+use super::{
+    Assignment, Shared,
+    feed::{Feed, failed},
+    interruptions::Interruptions,
+    relay::Relay,
+    running::Running,
+};
+use crate::{Events, error::Cause, events::note, inbox::Inbox, request::Request, workflow::Job};
+
+/// How many tries in a row that get no reply or result may end with an error, and how many in any way.
+/// A session may be what kills its workers, and each try may pay for a request.
+const MOST_FAILURES: i64 = 5;
+const MOST_TRIES: i64 = 10;
+const AFTER_A_FAILURE: Duration = Duration::from_secs(1);
 
 /// Why a request leaves this worker before it has been served.
 #[derive(Debug, thiserror::Error)]
@@ -20,7 +36,7 @@ pub(super) enum Stopped {
     HandedOver,
     #[error("the turn was taken over")]
     TakenOver,
-    /// Another worker may do better, but trying for ever could pay for ever.
+    /// Another worker may do better.
     #[error("this worker cannot serve the request")]
     Unfit(#[source] Cause),
 }
@@ -43,143 +59,150 @@ impl From<StoreError> for Stopped {
     }
 }
 
-/// What earlier workers have done with a request, as its events tell.
-#[derive(Debug, Clone, Copy, Default)]
-struct Progress {
-    is_taken: bool,
-    /// Whether a reply was shown in part.
-    is_mid_reply: bool,
-    is_done: bool,
+/// One try at a request.
+pub(super) struct Attempt<'a> {
+    pub(super) shared: &'a Shared,
+    pub(super) job: &'a Job,
+    /// When Temporal made it, which puts it in order with the others.
+    pub(super) at: SystemTime,
+    pub(super) stop: &'a CancellationToken,
 }
 
-impl Shared {
-    pub(super) async fn serve(&self, job: &Job, stop: &CancellationToken) -> Result<(), Stopped> {
-        let _turn =
-            stop.run_until_cancelled(self.turns.acquire()).await.ok_or(Stopped::HandedOver)?;
-        let inbox = Inbox(&self.store);
-        let Some(request) = inbox.get(&job.session, &job.key).await? else { return Ok(()) };
-        let serving = async {
-            let Some((feed, progress)) = self.claim(job).await? else { return Ok(()) };
-            self.run(job, request.map_err(Stopped::unfit)?, feed, progress, stop).await
+/// A session whose one writer this worker has become.
+struct Claim {
+    feed: Feed,
+    tries: i64,
+}
+
+impl Attempt<'_> {
+    pub(super) async fn serve(&self) -> Result<(), Stopped> {
+        // Only while the SDK's worker is being replaced can there be more attempts than room.
+        let _turn = self.shared.turns.try_acquire().map_err(|_| Stopped::HandedOver)?;
+        let inbox = Inbox(&self.shared.store);
+        let Some(waiting) = inbox.get(&self.job.session, &self.job.key).await? else {
+            return Ok(());
         };
-        let served = AssertUnwindSafe(serving).catch_unwind().await;
-        match served.unwrap_or_else(|_| Err(Stopped::unfit("building the session panicked"))) {
-            Err(Stopped::Unfit(why)) if job.is_last_offer => self.give_up(job, why).await?,
-            served => served?,
+        if let Some(Claim { feed, tries }) = self.claim().await? {
+            let running = AssertUnwindSafe(async {
+                if tries > MOST_TRIES {
+                    return Err(Stopped::unfit(format!(
+                        "{MOST_TRIES} workers in a row got nowhere with it"
+                    )));
+                }
+                self.run(waiting.request.map_err(Stopped::unfit)?, feed).await
+            });
+            let panicked = |_| Err(Stopped::unfit("building the session panicked"));
+            match running.catch_unwind().await.unwrap_or_else(panicked) {
+                Err(Stopped::Unfit(why)) if tries >= MOST_FAILURES => self.give_up(why).await?,
+                Err(unfit @ Stopped::Unfit(_)) => {
+                    return sleep(AFTER_A_FAILURE).map(|()| Err(unfit)).await;
+                }
+                served => served?,
+            }
         }
-        Ok(inbox.finish(&job.session, &job.key).await?)
+        Ok(inbox.finish(self.job).await?)
     }
 
-    /// Becomes the session's one writer, unless the request has been served.
-    async fn claim(&self, job: &Job) -> Result<Option<(Feed, Progress)>, Stopped> {
-        let mut events = Events::of_request(&self.store, &job.session, &job.key);
-        let mut progress = Progress::default();
-        // A worker that wakes with an old request must not take the session from a later one.
+    /// There is none if the request has been served. A worker that wakes with an old attempt must not
+    /// take the session from a later one, so this looks before it opens that, and again after.
+    async fn claim(&self) -> Result<Option<Claim>, Stopped> {
+        let (store, Job { session, key }) = (&self.shared.store, self.job);
+        let (mut events, mut progress) =
+            (Events::of_request(store, session, key), Progress::default());
+        if progress.read_on(&mut events).await? {
+            return Ok(None);
+        } else if self.stop.is_cancelled() {
+            return Err(Stopped::HandedOver);
+        }
+        let claim = |outcomes| Inbox(store).claim(self.job, self.at, outcomes);
+        claim(progress.outcomes).await?.ok_or(Stopped::TakenOver)?;
+        let journal = store.open(session).await?;
         if progress.read_on(&mut events).await? {
             return Ok(None);
         }
-        let feed = Feed::new(self.store.open(&job.session).await?);
-        Ok((!progress.read_on(&mut events).await?).then_some((feed, progress)))
-    }
-
-    async fn run(
-        &self,
-        job: &Job,
-        request: Request,
-        mut feed: Feed,
-        progress: Progress,
-        stop: &CancellationToken,
-    ) -> Result<(), Stopped> {
-        let records = feed.journal.load_lazily().await?;
-        let (records, terms) = match (&request, progress.is_taken) {
-            (Request::Prompt(_), false) => (records, None),
-            _ => spawn_blocking(|| with_last_terms(records)).await.map_err(Stopped::unfit)?,
-        };
-        let (linger, (writes, written)) = (feed.journal.linger(), mpsc::unbounded_channel());
-        let builder = (self.build)(Assignment { id: job.session.clone(), terms });
-        let builder = stop.run_until_cancelled(builder).await.ok_or(Stopped::HandedOver)?;
-        let builder = builder.map_err(Stopped::Unfit)?.id(&job.session).approver(Decision::Pause);
-        let session = builder.journal(Relay { loaded: Some(records), linger, writes }).build();
-        let session = session.await.map_err(Stopped::unfit)?;
+        let tries = claim(progress.outcomes).await?.ok_or(Stopped::TakenOver)?;
+        let mut feed = Feed::new(journal, events.is_taken());
         if progress.is_mid_reply {
             feed.push(Event::Withdrawn);
         }
-        let running = Running::new(self, job, feed, written, stop);
-        start(request, progress.is_taken, session, running).await
+        Ok(Some(Claim { feed, tries }))
+    }
+
+    async fn run(&self, request: Request, mut feed: Feed) -> Result<(), Stopped> {
+        let &Self { shared, job, stop, .. } = self;
+        if !feed.is_taken {
+            self.end_what_was_abandoned(&mut feed).await?;
+        }
+        let records = feed.journal.load_lazily().await?;
+        let (records, terms) = match (&request, feed.is_taken) {
+            (Request::Prompt(_), false) => (records, None),
+            _ => spawn_blocking(|| with_last_terms(records)).await.map_err(Stopped::unfit)?,
+        };
+        let (linger, (relay, writes)) = (feed.journal.linger(), mpsc::unbounded_channel());
+        let builder = (shared.build)(Assignment { id: job.session.clone(), terms });
+        let builder = stop.run_until_cancelled(builder).await.ok_or(Stopped::HandedOver)?;
+        let builder = builder.map_err(Stopped::Unfit)?.id(&job.session).approver(Decision::Pause);
+        let session =
+            builder.journal(Relay { loaded: Some(records), linger, writes: relay }).build();
+        let session = session.await.map_err(Stopped::unfit)?;
+        let (store, interruptions) = (&shared.store, Interruptions::new(shared, job));
+        Running { store, job, stop, session, writes, feed, interruptions }.start(request).await
+    }
+
+    /// If a workflow was terminated or lost, its request has no last event, and must not get this one's.
+    async fn end_what_was_abandoned(&self, feed: &mut Feed) -> Result<(), Stopped> {
+        let newest = feed.journal.note_count().saturating_sub(1);
+        let mut events = Events::of_session(&self.shared.store, &self.job.session, newest);
+        if events.next_stored().await?.is_some_and(|it| !it.event.is_last()) {
+            let last = failed("the request was dropped from Temporal");
+            feed.journal.append_with(&[], &[note(None, Some(&last))]).await?;
+        }
+        Ok(())
     }
 
     /// A turn that has begun stays open, to be continued once the cause is mended.
-    async fn give_up(&self, job: &Job, why: Cause) -> Result<(), Stopped> {
-        let Some((mut feed, progress)) = self.claim(job).await? else { return Ok(()) };
+    async fn give_up(&self, why: Cause) -> Result<(), Stopped> {
+        let Some(Claim { mut feed, .. }) = self.claim().await? else { return Ok(()) };
         let error = format!("no worker could serve the request: {}", turnstep::in_full(&*why));
-        if !progress.is_taken {
-            return Ok(feed.refuse(&job.key, error).await?);
+        if !feed.is_taken {
+            return Ok(feed.refuse(&self.job.key, &error).await?);
         }
-        let message = "the turn stays open, and can be continued".to_owned();
-        feed.push(Event::Warning { message });
-        Ok(feed.end(Event::TurnFailed { error, usage: Default::default() }, None).await?)
+        feed.push(Event::Warning {
+            message: "the turn stays open, and can be continued".to_owned(),
+        });
+        Ok(feed.end(failed(&error), None).await?)
     }
 }
 
-/// Starts the turn that a request calls for, and follows it to its end.
-async fn start(
-    request: Request,
-    is_taken: bool,
-    session: Session,
-    mut running: Running<'_>,
-) -> Result<(), Stopped> {
-    let open = session.approvals().await.map_err(Stopped::unfit)?;
-    let key = (!is_taken).then(|| running.job.key.clone());
-    match request {
-        Request::Prompt(_) | Request::Steer(_) => running.feed.inputs.extend(key),
-        Request::Continue(_) | Request::Cancel => running.feed.continues = key,
-    }
-    let turn = match request {
-        Request::Prompt(mut message) if !is_taken => {
-            let typed = message.answer_schema.take().map(Typed::from_schema);
-            let prompt = message.into_prompt().map_err(Stopped::Unfit)?;
-            match typed {
-                None => session.prompt(prompt),
-                Some(Ok(typed)) => {
-                    return running.follow(session.prompt(prompt.answer(typed)), session).await;
-                }
-                Some(Err(why)) => {
-                    return Ok(running.feed.refuse(&running.job.key, why.to_string()).await?);
-                }
-            }
-        }
-        Request::Steer(input) if !is_taken && open.is_empty() => session.prompt(input),
-        Request::Steer(input) if !is_taken => {
-            let turn = session.continue_turn(Continuation::new());
-            turn.control().steer(input).map_err(Stopped::unfit)?;
-            turn
-        }
-        // A yes holds only in the process that was given it, so what is still open gets it again.
-        Request::Continue(decisions) => session.continue_turn(
-            decisions.into_continuation(|id| !is_taken || open.iter().any(|it| it.id == id)),
-        ),
-        Request::Cancel => {
-            let turn = session.continue_turn(Continuation::new());
-            running.cancel(&turn.control());
-            turn
-        }
-        Request::Prompt(_) | Request::Steer(_) => session.continue_turn(Continuation::new()),
-    };
-    running.follow(turn, session).await
+/// What earlier workers have done with a request, as its events tell.
+#[derive(Default)]
+struct Progress {
+    /// How many replies and results there have been.
+    outcomes: i64,
+    /// Whether a reply was shown in part.
+    is_mid_reply: bool,
 }
 
 impl Progress {
     /// Says whether the request is done.
     async fn read_on(&mut self, events: &mut Events) -> Result<bool, StoreError> {
         while let Some(followed) = events.next_stored().await? {
+            self.outcomes += i64::from(is_an_outcome(&followed.event));
             match followed.event {
                 Event::Text { .. } | Event::Reasoning { .. } => self.is_mid_reply = true,
                 Event::Replied { .. } | Event::Withdrawn => self.is_mid_reply = false,
-                event => self.is_done = event.is_last(),
+                event if event.is_last() => return Ok(true),
+                _ => {}
             }
         }
-        self.is_taken = events.is_taken();
-        Ok(self.is_done)
+        Ok(false)
+    }
+}
+
+fn is_an_outcome(event: &Event) -> bool {
+    match event {
+        Event::Child { event, .. } => is_an_outcome(event),
+        other => matches!(other, Event::Replied { .. } | Event::CallFinished { .. }),
     }
 }
 

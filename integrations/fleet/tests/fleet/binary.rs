@@ -210,7 +210,7 @@ async fn an_engine_that_is_missing_is_named_with_how_to_start_it() {
         transcript(run().env_remove("TURNSTEP_POSTGRES_URL")),
         transcript(run().env("TURNSTEP_POSTGRES_URL", format!("postgres://app:secret@{nowhere}"))),
         transcript(run().env("TEMPORAL_ADDRESS", &nowhere)),
-        transcript(run().env("TEMPORAL_NAMESPACE", "none")),
+        transcript(run().arg("--key=k").env("TEMPORAL_NAMESPACE", "none")),
         transcript(bench.command(&["worker"]).env("TEMPORAL_NAMESPACE", "none")),
     ];
     let project = bench.path("project").display().to_string();

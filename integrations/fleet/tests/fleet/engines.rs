@@ -64,6 +64,11 @@ impl Engines {
         serde_json::from_slice(&output.unwrap().stdout).ok()
     }
 
+    pub(crate) fn workflow_of(&self, session: &str) -> String {
+        let tag = format!("SELECT tag FROM turnstep_workflows WHERE session = '{session}'");
+        format!("{session}@{}", self.postgres.sql(&tag))
+    }
+
     /// A command that finds these engines, and no settings of the user's.
     pub(crate) fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);

@@ -3,8 +3,10 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::future::join_all;
 use serde_json::json;
-use turnstep::{Event, Item, testing::ScriptedModel};
-use turnstep_fleet::{Decisions, FleetError, Message, postgres::StoreError};
+use turnstep::{Event, Item, Session, testing::ScriptedModel};
+use turnstep_fleet::{
+    Decisions, FleetError, FleetSession, Message, Sending, Worker, postgres::StoreError,
+};
 
 use crate::{engines::Engines, support::*};
 
@@ -135,8 +137,7 @@ async fn an_approval_waits_with_no_worker_and_a_wrong_decision_leaves_no_trace()
     let (desk, session) = (Desk::new(model), fleet.session("s"));
     let worker = desk.serve(&fleet);
     let paused = all(session.prompt("Pay.").await.unwrap()).await.pop().unwrap();
-    let runs = engines.ask(&["workflow", "list"]).unwrap();
-    let id = runs[0]["execution"]["workflowId"].as_str().unwrap();
+    let id = &engines.workflow_of("s");
     assert_eq!(engines.ask(&["workflow", "result", "-w", id]).unwrap()["status"], "COMPLETED");
     worker.stopped().await;
     assert_eq!(session.approvals().await.unwrap()[0].name, "pay");
@@ -214,16 +215,104 @@ async fn a_session_that_is_deleted_while_it_runs_starts_no_further_call_and_stay
     let _worker = desk.serve(&fleet);
     let turn = fleet.session("s").prompt("Go.").await.unwrap();
     desk.is_in_slow().await;
+    let workflow = engines.workflow_of("s");
     fleet.store().delete("s").await.unwrap();
     desk.let_go();
     assert!(matches!(turn.ending().await, Err(FleetError::Store(StoreError::NoSuchSession(_)))));
 
-    let runs = engines.ask(&["workflow", "list"]).unwrap();
-    engines.ask(&[
-        "workflow",
-        "result",
-        "-w",
-        runs[0]["execution"]["workflowId"].as_str().unwrap(),
-    ]);
+    engines.ask(&["workflow", "result", "-w", &workflow]);
     assert_eq!((&*desk.effects(), fleet.store().list("", 1).await.unwrap()), ("slow", vec![]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and Temporal"]
+async fn a_cancel_that_just_misses_its_turn_spares_the_next() {
+    let (engines, fleet) = Engines::start().await;
+    let model = ScriptedModel::new().reply(calling(["slow"])).reply(calling(["slow"]));
+    let (desk, session) = (Desk::new(model.say("Second.")), fleet.session("s"));
+    let worker = desk.serve(&fleet);
+    let (first, second) = (session.prompt("Wait.").await, session.prompt("Wait.").await);
+    desk.is_in_slow().await;
+    // Both are passed on before the turn sees either.
+    engines.temporal.signal(rustix::process::Signal::STOP);
+    let cancels = ["1", "2"].map(|key| tokio::spawn(ending(session.cancel().key(key))));
+    until_there_is(&fleet, "SELECT FROM turnstep_requests HAVING count(*) = 4").await;
+    engines.temporal.signal(rustix::process::Signal::CONT);
+    let mut endings: Vec<_> = join_all(cancels).await.into_iter().map(Result::unwrap).collect();
+    endings.sort();
+    assert_eq!(
+        endings,
+        ["failed: the turn had ended before it could be cancelled", "turn_cancelled"]
+    );
+    desk.let_go();
+    assert_eq!(ending_of(first.unwrap()).await, "turn_cancelled");
+    assert_eq!(ending_of(second.unwrap()).await, "completed: Second.");
+    worker.stopped().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and Temporal"]
+async fn a_session_keeps_its_queue_until_it_is_deleted() {
+    let (_engines, fleet) = Engines::start().await;
+    let [ours, others] = ["ours", "others"].map(|name| fleet.clone().queue(name));
+    let _worker = Desk::new(ScriptedModel::new().say("Ours.").say("Still ours.")).serve(&ours);
+    let _other = Desk::new(ScriptedModel::new().say("Theirs.")).serve(&others);
+    fleet.queue("mistyped").session("s").prompt("Hello.").await.unwrap();
+    ours.store().delete("s").await.unwrap();
+    assert_eq!(ending(ours.session("s").prompt("Hello.")).await, "completed: Ours.");
+    assert_eq!(ending(others.session("s").prompt("Hello.")).await, "completed: Still ours.");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and Temporal"]
+async fn an_agent_that_runs_as_a_tool_is_followed_and_paused_with_its_caller() {
+    let (_engines, fleet) = Engines::start().await;
+    let inner = Desk::new(
+        ScriptedModel::new().reply(calling(["slow"])).reply(calling(["pay"])).say("Paid."),
+    );
+    let outer = ScriptedModel::new().call("helper", json!({ "task": "Pay." })).say("Done.");
+    let helper = inner.agent().into_tool("helper", "Helps.").unwrap();
+    let build = move |_| {
+        std::future::ready(Ok::<_, String>(Session::builder(outer.clone()).tool(helper.clone())))
+    };
+    let (_worker, session) = (Serving::new(Worker::new(fleet.clone(), build)), fleet.session("s"));
+    let mut turn = session.prompt("Pay.").await.unwrap();
+    until(&mut turn, |it| matches!(it, Event::Child { event, .. } if matches!(**event, Event::CallStarted { .. }))).await;
+    inner.let_go();
+    assert_eq!(ending_of(turn).await, "paused: call_1/pay");
+    let approved = session.continue_turn(Decisions::new().approve("call_1/pay"));
+    assert_eq!((&*ending(approved).await, &*inner.effects()), ("completed: Done.", "slow pay"));
+}
+
+/// Those that wait in the fixture.
+fn later_requests(session: &FleetSession) -> [Sending; 4] {
+    let message = Message::new("Look.").attach("dot", BASE64_STANDARD.decode(DOT).unwrap());
+    [
+        session.continue_turn(Decisions::new().approve("pay")).key("continue"),
+        session.prompt(message).key("look"),
+        session.steer("More.").key("more"),
+        session.cancel().key("cancel"),
+    ]
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and Temporal"]
+async fn tables_of_version_1_give_their_events_and_serve_their_requests() {
+    let engines = Engines::start().await.0;
+    let fixture = include_str!("../fixtures/tables-v1.sql");
+    engines.postgres.sql(&format!("DROP SCHEMA public CASCADE; CREATE SCHEMA public;\n{fixture}"));
+    let fleet = engines.fleet().await;
+    let (desk, session) =
+        (Desk::new(ScriptedModel::new().say("Paid.").say("Seen.").say("Hi.")), fleet.session("s"));
+    let _worker = desk.serve(&fleet);
+    let mut endings = vec![ending(session.prompt("Pay.").key("prompt")).await];
+    for request in later_requests(&session) {
+        endings.push(ending(request).await);
+    }
+    let no_turn = "failed: the session has no turn to cancel";
+    assert_eq!(
+        endings,
+        ["paused: pay", "completed: Paid.", "completed: Seen.", "completed: Hi.", no_turn]
+    );
+    assert_eq!(desk.heard(), ["Pay.", "Now.", "Look.", "More."]);
 }

@@ -63,7 +63,7 @@ async fn a_call_is_refused_on_a_worker_whose_tool_has_changed() {
     let (model, has_run) = (desk.model.clone(), Arc::new(AtomicBool::new(false)));
     let flag = has_run.clone();
     let in_cents = Tool::dynamic(ToolSpec::new("pay", "In cents.", json!({})), move |_, _| {
-        ready(flag.store(true, SeqCst))
+        ready(flag.swap(true, SeqCst).to_string())
     });
     let _new = Serving::new(Worker::new(fleet.clone(), move |Assignment { terms, .. }| {
         let tool = in_cents.clone().needs_approval(Approval::new());
@@ -90,8 +90,8 @@ async fn a_request_that_no_worker_can_serve_fails_and_its_turn_stays_open() {
     let _worker = Serving::new(Worker::new(fleet.clone(), move |_| {
         ready(match builds.fetch_add(1, SeqCst) {
             0 => panic!("a bug"),
-            1..=5 => Err("the vault is down"),
-            7..12 => Ok(Session::builder(ScriptedModel::new().with_name("other"))),
+            1..=4 => Err("the vault is down"),
+            6..=10 => Ok(Session::builder(ScriptedModel::new().with_name("other"))),
             _ => Ok(for_worker.agent()),
         })
     }));
@@ -226,4 +226,57 @@ async fn steps_need_no_temporal_and_a_turn_outlasts_a_crash_of_both_engines() {
     assert_eq!(ending_of(turn).await, "completed: Done.");
     assert!(!desk.model.requests().pop().unwrap().last_results()[0].output.is_error);
     worker.stopped().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and Temporal"]
+async fn a_turn_that_loses_every_worker_before_a_reply_stops_being_paid_for() {
+    let (_engines, fleet) = Engines::start().await;
+    let model = (0..12).fold(ScriptedModel::new(), |model, _| {
+        let store = fleet.store().clone();
+        model.then(async move |_| Ok(store.open("s").await.map(|_| Reply::text("Lost.")).unwrap()))
+    });
+    let desk = Desk::new(model);
+    let _worker = desk.serve(&fleet);
+    let failed =
+        "failed: no worker could serve the request: 10 workers in a row got nowhere with it";
+    assert_eq!(ending(fleet.session("s").prompt("Hello.")).await, failed);
+    assert_eq!(desk.model.requests().len(), 10);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and Temporal"]
+async fn an_attempt_that_is_older_than_the_last_takes_no_epoch() {
+    let (engines, fleet) = Engines::start().await;
+    let desk = Desk::new(ScriptedModel::new().say("Hi."));
+    let turn = fleet.session("s").prompt("Hello.").await.unwrap();
+    let later = "UPDATE turnstep_requests SET attempt_at = now() + interval '4 seconds' RETURNING attempt_at";
+    let later = engines.postgres.sql(later);
+    let _worker = desk.serve(&fleet);
+    assert_eq!(ending_of(turn).await, "completed: Hi.");
+    let opened = format!("SELECT epoch, updated_at > '{later}' FROM turnstep_sessions");
+    assert_eq!(engines.postgres.sql(&opened), "1|t");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and Temporal"]
+async fn a_request_whose_workflow_is_lost_goes_on_if_it_is_sent_again_and_never_gets_anothers_answer()
+ {
+    let (engines, fleet) = Engines::start().await;
+    let model = ScriptedModel::new().reply(calling(["slow"])).say("First.");
+    let (desk, session) =
+        (Desk::new(model.reply(calling(["slow"])).say("Third.")), fleet.session("s"));
+    let _worker = desk.serve(&fleet);
+    let lose = async |key: &str| {
+        let turn = session.prompt("Wait.").key(key).await.unwrap();
+        desk.is_in_slow().await;
+        engines.ask(&["workflow", "terminate", "-w", &engines.workflow_of("s")]);
+        turn
+    };
+    lose("1").await;
+    assert_eq!(ending(session.prompt("Wait.").key("1")).await, "completed: First.");
+    let second = lose("2").await;
+    assert_eq!(ending(session.prompt("Hello.")).await, "completed: Third.");
+    assert_eq!(ending_of(second).await, "failed: the request was dropped from Temporal");
+    (0..2).for_each(|_| desk.let_go());
 }

@@ -16,9 +16,9 @@ use tokio::{
     time::sleep,
 };
 use turnstep::{Event, OpenApproval, inert, inert_json};
-use turnstep_fleet::{Events, FleetSession, Followed, Sending};
+use turnstep_fleet::{Events, FleetError, FleetSession, Followed, Sending, postgres::StoreError};
 
-use crate::{Outcome, RequestFlags, tell};
+use crate::{Outcome, RequestFlags, random_id, tell};
 
 const INTERRUPTED: u8 = 130;
 
@@ -29,7 +29,17 @@ pub(crate) async fn send(
     RequestFlags { json, key }: RequestFlags,
     is_a_cancel: bool,
 ) -> Outcome {
-    let mut events = key.into_iter().fold(request, Sending::key).await?;
+    let key = key.unwrap_or_else(random_id);
+    let mut events = request.key(&key).await.inspect_err(|error| {
+        if matches!(error, FleetError::Temporal(_) | FleetError::Store(StoreError::Unreachable(_)))
+        {
+            let id = session.id();
+            tell(
+                "warning",
+                &format!("it may have arrived, so repeat it for the session {id} with --key {key}"),
+            );
+        }
+    })?;
     let (mut interrupts, mut is_cancelled) = (signal(SignalKind::interrupt())?, is_a_cancel);
     match json {
         true => print_json(&json!({ "type": "session", "id": session.id() }))?,

@@ -26,7 +26,7 @@ type Outcome = Result<ExitCode, Box<dyn Error>>;
 struct Flags {
     #[command(subcommand)]
     command: Command,
-    /// The workers to send to, or to be one of
+    /// The workers to give a new session to, or to be one of
     #[arg(long, global = true, value_name = "NAME", default_value = "turnstep")]
     queue: String,
 }
@@ -119,9 +119,8 @@ async fn run(Flags { command, queue }: Flags) -> Outcome {
             worker::run(fleet().await?, turns, &overrides).await?
         }
         Command::Run { prompt, session, flags } => {
-            let id = session.or(flags.key.clone());
-            let session =
-                fleet().await?.session(id.unwrap_or_else(|| format!("{:016x}", fastrand::u64(..))));
+            let id = session.or(flags.key.clone()).unwrap_or_else(random_id);
+            let session = fleet().await?.session(id);
             return send(&session, session.prompt(words(prompt)?), flags, false).await;
         }
         Command::Continue { id, approve, deny, reason, flags } => {
@@ -152,6 +151,10 @@ async fn run(Flags { command, queue }: Flags) -> Outcome {
         Command::Confine { plan } => turnstep_config::run_confined(&plan).await?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn random_id() -> String {
+    format!("{:016x}", fastrand::u64(..))
 }
 
 fn words(text: String) -> Result<String, FleetError> {
