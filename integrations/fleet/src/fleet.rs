@@ -18,7 +18,7 @@ pub struct Fleet {
     pub(crate) temporal: Client,
     /// It is in the names of task queues, so that fleets can share a namespace.
     database: Arc<str>,
-    queue: Arc<str>,
+    pub(crate) queue: Arc<str>,
     takeover: Duration,
 }
 
@@ -95,7 +95,7 @@ impl Fleet {
         let (run, take) = (SessionWorkflow::run, SessionWorkflow::take);
         let sent =
             self.temporal.signal_with_start_workflow(run, start, take, ticket, options).await;
-        sent.map(drop).map_err(|error| FleetError::temporal("it did not take the request", &error))
+        sent.map(drop).map_err(|error| FleetError::temporal("sending the request failed", &error))
     }
 }
 

@@ -142,6 +142,14 @@ impl Inbox<'_> {
         Ok(rows.first().map(|row| row.get(0)))
     }
 
+    /// Forgets a request that no worker has begun with, and says whether it could.
+    pub(crate) async fn withdraw(self, id: &str, key: &str) -> Result<bool, StoreError> {
+        let withdraw = "
+            DELETE FROM turnstep_requests WHERE session = $1 AND key = $2
+            AND body IS NOT NULL AND tries = 0 AND passed IS NULL RETURNING 1";
+        Ok(!self.0.query(withdraw, &[&id, &key]).await?.is_empty())
+    }
+
     pub(crate) async fn pass_on(self, Job { session, key }: &Job) -> Result<(), StoreError> {
         let pass = "
             UPDATE turnstep_requests SET passed = nextval('turnstep_passes')

@@ -41,6 +41,17 @@ impl FleetSession {
         self.sending(Request::Cancel)
     }
 
+    /// Takes back the request with this [key](Sending::key), unless a worker has begun with it, and says
+    /// which. It is then as if it had never been sent, so its [`Events`] get none.
+    pub async fn withdraw(&self, key: &str) -> Result<bool, FleetError> {
+        Ok(Inbox(&self.fleet.store).withdraw(&self.id, key).await?)
+    }
+
+    /// The [queue](Fleet::queue) whose workers serve it.
+    pub async fn queue(&self) -> Result<String, FleetError> {
+        Ok(Inbox(&self.fleet.store).route(&self.id, &self.fleet.queue).await?.queue)
+    }
+
     /// The events of all its turns after a [cursor](crate::Followed::cursor), or from 0. They never end.
     pub fn follow(&self, cursor: u64) -> Events {
         Events::of_session(&self.fleet.store, &self.id, cursor)

@@ -59,7 +59,8 @@ impl SessionWorkflow {
 
     #[signal]
     pub fn take(&mut self, _: &mut SyncWorkflowContext<Self>, ticket: Ticket) {
-        if !self.0.tickets.iter().any(|it| it.key == ticket.key) {
+        // The first may have been withdrawn, and its worker be done with it.
+        if !self.0.tickets.iter().skip(1).any(|it| it.key == ticket.key) {
             self.0.tickets.push_back(ticket);
         }
     }

@@ -1,7 +1,7 @@
 //! From a URL to a connection's settings. `tokio-postgres` knows only whether TLS is wanted, so how
 //! the server is verified is read here.
 
-use std::{error::Error, sync::Arc};
+use std::{error::Error, fs::File, io::Read as _, sync::Arc};
 
 use rustls::{
     ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
@@ -16,6 +16,9 @@ use rustls::{
 use tokio_postgres::{Config, config::SslMode};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use url::form_urlencoded;
+
+/// A system's whole bundle has about 200 kB.
+const LONGEST_ROOTS: u64 = 16 << 20;
 
 type Read<T> = Result<T, Box<dyn Error + Send + Sync>>;
 
@@ -63,8 +66,7 @@ pub(crate) fn read(url: &str) -> Read<(Config, MakeRustlsConnect)> {
 
 fn roots_in(file: Option<String>) -> Read<RootCertStore> {
     let certificates = match file.filter(|it| it != "system") {
-        Some(file) => CertificateDer::pem_file_iter(&file)
-            .and_then(Iterator::collect)
+        Some(file) => certificates_in(&file)
             .map_err(|error| format!("`sslrootcert` {file} cannot be read: {error}"))?,
         None => rustls_native_certs::load_native_certs().certs,
     };
@@ -76,6 +78,13 @@ fn roots_in(file: Option<String>) -> Read<RootCertStore> {
         }
         _ => Ok(roots),
     }
+}
+
+fn certificates_in(file: &str) -> Read<Vec<CertificateDer<'static>>> {
+    let mut bytes = Vec::new();
+    File::open(file)?.take(LONGEST_ROOTS).read_to_end(&mut bytes)?;
+    let text = encoding_rs::UTF_8.decode(&bytes).0;
+    Ok(CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<_, _>>()?)
 }
 
 #[derive(Debug)]

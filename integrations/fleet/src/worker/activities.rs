@@ -52,8 +52,11 @@ impl Activities {
         let served = loop {
             tokio::select! {
                 served = &mut serving => break served.unwrap_or(Err(Stopped::HandedOver)),
-                // Temporal has given up on this attempt, or is away. Either way it will start another.
-                () = ctx.cancelled(), if !stop.is_cancelled() => stop.cancel(),
+                // Either way it will start another attempt.
+                () = ctx.cancelled(), if !stop.is_cancelled() => {
+                    tracing::warn!(parent: &span, "Temporal is away, or has given this turn to another");
+                    stop.cancel();
+                }
                 () = sleep(HEARTBEAT) => ctx.record_heartbeat(()).await?,
             }
         };

@@ -34,7 +34,7 @@ const AFTER_A_FAILURE: Duration = Duration::from_secs(1);
 pub(super) enum Stopped {
     #[error("the turn was handed over")]
     HandedOver,
-    #[error("the turn was taken over")]
+    #[error("the session was taken over, or deleted")]
     TakenOver,
     /// Another worker may do better.
     #[error("this worker cannot serve the request")]
@@ -130,7 +130,9 @@ impl Attempt<'_> {
 
     async fn run(&self, request: Request, mut feed: Feed) -> Result<(), Stopped> {
         let &Self { shared, job, stop, .. } = self;
-        if !feed.is_taken {
+        if feed.is_taken {
+            tracing::info!("taking up a turn that has begun");
+        } else {
             self.end_what_was_abandoned(&mut feed).await?;
         }
         let records = feed.journal.load_lazily().await?;

@@ -192,13 +192,22 @@ async fn on_sigterm_a_command_ends_and_a_worker_with_another_model_goes_on_with_
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PostgreSQL and Temporal"]
-async fn ctrl_c_cancels_the_turn() {
+async fn ctrl_c_withdraws_a_prompt_that_waits_and_cancels_a_turn_that_runs() {
     let bench = Bench::new([waiting()], FREE).await;
+    let mut early =
+        Process::spawn(bench.command(&["run", "--session=s", "Early."]).stderr(Stdio::piped()));
+    let mut said = BufReader::new(early.0.stderr.take().unwrap()).lines().map(Result::unwrap);
+    assert_eq!(said.next().unwrap(), "session: s");
+    early.signal(Signal::INT);
+    assert_eq!(said.last().unwrap(), "withdrawn: no worker had begun with it");
+    assert_eq!(early.0.wait().unwrap().code(), Some(130));
+
     let _worker = bench.worker();
     let (mut client, events) = bench.start_a_command();
     client.signal(Signal::INT);
     assert_eq!(events.last().unwrap()["type"], "turn_cancelled");
     assert_eq!(client.0.wait().unwrap().code(), Some(130));
+    assert!(!json!(*bench.requests.lock()).to_string().contains("Early."));
 }
 
 #[tokio::test(flavor = "multi_thread")]

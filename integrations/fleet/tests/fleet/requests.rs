@@ -261,6 +261,7 @@ async fn a_session_keeps_its_queue_until_it_is_deleted() {
     ours.store().delete("s").await.unwrap();
     assert_eq!(ending(ours.session("s").prompt("Hello.")).await, "completed: Ours.");
     assert_eq!(ending(others.session("s").prompt("Hello.")).await, "completed: Still ours.");
+    assert_eq!(others.session("s").queue().await.unwrap(), "ours");
 }
 
 #[tokio::test(flavor = "multi_thread")]

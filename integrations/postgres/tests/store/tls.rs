@@ -1,3 +1,5 @@
+use std::fs;
+
 use turnstep_postgres::Store;
 
 use crate::server::Postgres;
@@ -33,6 +35,10 @@ async fn each_sslmode_encrypts_and_verifies_as_it_says() {
     for (name, issuer) in [("ours", None), ("other", None), ("server", Some("ours"))] {
         certify(&server, name, issuer);
     }
+    let from_windows = format!("\u{feff}{}", fs::read_to_string(server.path("ours.pem")).unwrap());
+    let units = from_windows.replace('\n', "\r\n");
+    let bytes: Vec<_> = units.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    fs::write(server.path("windows.pem"), bytes).unwrap();
     server.configure("ssl = on\nssl_cert_file = '../server.pem'\nssl_key_file = '../server.key'");
     server.crash();
     server.start();
@@ -44,6 +50,7 @@ async fn each_sslmode_encrypts_and_verifies_as_it_says() {
         ("elsewhere", "sslmode=verify-ca&sslrootcert=ours.pem", "encrypted"),
         ("localhost", "sslmode=verify-ca&sslrootcert=other.pem", "refused"),
         ("localhost", "sslmode=verify-full&sslrootcert=ours.pem", "encrypted"),
+        ("localhost", "sslmode=verify-full&sslrootcert=windows.pem", "encrypted"),
         ("elsewhere", "sslmode=verify-full&sslrootcert=ours.pem", "refused"),
         ("localhost", "sslmode=verify-full", "refused"),
         ("localhost", "sslmode=verify-full&sslrootcert=missing.pem", "refused"),

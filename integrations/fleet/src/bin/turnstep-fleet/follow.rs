@@ -22,7 +22,7 @@ use crate::{Outcome, RequestFlags, random_id, tell};
 
 const INTERRUPTED: u8 = 130;
 
-/// Sends a request and shows its events. Ctrl-C cancels its turn, and a second leaves at once.
+/// Sends a request and shows its events.
 pub(crate) async fn send(
     session: &FleetSession,
     request: Sending,
@@ -30,16 +30,28 @@ pub(crate) async fn send(
     is_a_cancel: bool,
 ) -> Outcome {
     let key = key.unwrap_or_else(random_id);
-    let mut events = request.key(&key).await.inspect_err(|error| {
-        if matches!(error, FleetError::Temporal(_) | FleetError::Store(StoreError::Unreachable(_)))
-        {
-            let id = session.id();
-            tell(
-                "warning",
-                &format!("it may have arrived, so repeat it for the session {id} with --key {key}"),
-            );
-        }
-    })?;
+    let outcome = show_all(session, request.key(&key), &key, json, is_a_cancel).await;
+    if let Some(FleetError::Temporal(_) | FleetError::Store(StoreError::Unreachable(_))) =
+        outcome.as_ref().err().and_then(|error| error.downcast_ref())
+    {
+        let (id, key) = (quoted(session.id()), quoted(&key));
+        tell(
+            "warning",
+            &format!("it may still be served; repeat it for the session {id} with --key {key}"),
+        );
+    }
+    outcome.map(ExitCode::from)
+}
+
+/// Gives the exit code. Ctrl-C withdraws the request or cancels its turn, and a second leaves at once.
+async fn show_all(
+    session: &FleetSession,
+    request: Sending,
+    key: &str,
+    json: bool,
+    is_a_cancel: bool,
+) -> Result<u8, Box<dyn Error>> {
+    let mut events = request.await?;
     let (mut interrupts, mut is_cancelled) = (signal(SignalKind::interrupt())?, is_a_cancel);
     match json {
         true => print_json(&json!({ "type": "session", "id": session.id() }))?,
@@ -47,30 +59,27 @@ pub(crate) async fn send(
     }
     let (mut a_while, mut has_begun) = (pin!(sleep(Duration::from_secs(5)).fuse()), false);
     loop {
-        let followed = tokio::select! {
-            followed = events.next() => followed?,
+        tokio::select! {
+            followed = events.next() => match show(followed?.ok_or("it has no last event")?, json, session.id())? {
+                None => has_begun = true,
+                Some(INTERRUPTED) if is_a_cancel => return Ok(0),
+                // The request was refused.
+                Some(1) if !has_begun => return Ok(2),
+                Some(code) => return Ok(code),
+            },
             () = &mut a_while, if !has_begun => {
-                tell("waiting", "for an earlier turn, or for a `turnstep-fleet worker` on this queue");
-                continue;
+                let queue = session.queue().await?;
+                tell("waiting", &format!("for an earlier turn, or for a worker on the queue {queue}"));
             }
             _ = interrupts.recv() => {
                 if std::mem::replace(&mut is_cancelled, true) {
-                    return Ok(INTERRUPTED.into());
-                } else if !has_begun {
-                    tell("warning", "the request has been sent, and will still be served");
-                    return Ok(INTERRUPTED.into());
+                    return Ok(INTERRUPTED);
+                } else if session.withdraw(key).await? {
+                    tell("withdrawn", "no worker had begun with it");
+                    return Ok(INTERRUPTED);
                 }
                 session.cancel().await?;
-                continue;
             }
-        };
-        let Some(followed) = followed else { return Ok(ExitCode::FAILURE) };
-        match show(followed, json, session.id())? {
-            None => has_begun = true,
-            Some(INTERRUPTED) if is_a_cancel => return Ok(ExitCode::SUCCESS),
-            // The request was refused.
-            Some(1) if !has_begun => return Ok(2.into()),
-            Some(code) => return Ok(code.into()),
         }
     }
 }
@@ -94,7 +103,8 @@ fn show(followed: Followed, json: bool, id: &str) -> io::Result<Option<u8>> {
             tell("warning", &format!("{reason}; going on with {model}"))
         }
         Event::HandedBack { input } => {
-            input.iter().for_each(|it| tell("dropped with no reply", it))
+            let starts = input.iter().map(|it| it.chars().take(160).collect::<String>());
+            starts.for_each(|start| tell("dropped with no reply", &start));
         }
         Event::CallStarted { name, .. } if !json => tell("call", &name),
         Event::TurnCompleted { answer, .. } => {
@@ -110,13 +120,14 @@ fn show(followed: Followed, json: bool, id: &str) -> io::Result<Option<u8>> {
             return Ok(Some(1));
         }
         Event::TurnPaused { calls, .. } => {
-            for OpenApproval { id, name, detail, reason, .. } in calls {
+            for OpenApproval { id, name, detail, reason, .. } in &calls {
                 // No line of a tool's text can pass for one of ours.
                 let lines =
                     detail.lines().chain(reason.lines()).map(|line| format!("\n  | {line}"));
                 tell("needs approval", &format!("{name}, call {id}{}", lines.collect::<String>()));
             }
-            tell("hint", &format!("turnstep-fleet continue {id} --approve CALL, or --deny CALL"));
+            let (id, call) = (quoted(id), quoted(calls.first().map_or("CALL", |it| &it.id)));
+            tell("hint", &format!("turnstep-fleet continue {id} --approve {call}, or --deny"));
             return Ok(Some(3));
         }
         Event::TurnCancelled { .. } => {
@@ -130,4 +141,10 @@ fn show(followed: Followed, json: bool, id: &str) -> io::Result<Option<u8>> {
 
 fn print_json(value: &impl Serialize) -> io::Result<()> {
     writeln!(io::stdout(), "{}", inert_json(&serde_json::to_string(value)?))
+}
+
+/// As one word of a shell's command.
+fn quoted(word: &str) -> String {
+    let is_plain = word.chars().all(|it| it.is_ascii_alphanumeric() || "-_./".contains(it));
+    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }

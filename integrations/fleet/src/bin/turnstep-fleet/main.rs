@@ -28,6 +28,7 @@ struct Flags {
     command: Command,
     /// The workers to give a new session to, or to be one of
     #[arg(long, global = true, value_name = "NAME", default_value = "turnstep")]
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     queue: String,
 }
 
@@ -116,7 +117,7 @@ async fn run(Flags { command, queue }: Flags) -> Outcome {
     let store = Fleet::store_from_env;
     match command {
         Command::Worker { turns, overrides } => {
-            worker::run(fleet().await?, turns, &overrides).await?
+            worker::run(fleet().await?, &queue, turns, &overrides).await?
         }
         Command::Run { prompt, session, flags } => {
             let id = session.or(flags.key.clone()).unwrap_or_else(random_id);

@@ -5,7 +5,7 @@ use std::{env, error::Error, io, num::NonZeroUsize};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, prelude::*};
-use turnstep::{CancellationToken, SessionBuilder};
+use turnstep::{CancellationToken, Model, SessionBuilder};
 use turnstep_config::{Agent, Config, ConfigError, Dirs, Override, as_coding_agent};
 use turnstep_fleet::{Assignment, Fleet, Worker};
 
@@ -13,6 +13,7 @@ use crate::tell;
 
 pub(crate) async fn run(
     fleet: Fleet,
+    queue: &str,
     turns: NonZeroUsize,
     overrides: &[String],
 ) -> Result<(), Box<dyn Error>> {
@@ -20,19 +21,26 @@ pub(crate) async fn run(
         overrides.iter().map(|it| Override::parse("-c", it)).collect();
     let config = Config::load(Dirs::new(Dirs::usual_home()?, ".")?, overrides?)?;
     config.warnings().iter().for_each(|it| tell("warning", it));
-    _ = (config.model()?, config.fallbacks()?);
+    let (model, _) = (config.model()?, config.fallbacks()?);
     let [mut terminations, mut interrupts] =
         [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
     let ours = ["turnstep_fleet", "turnstep_postgres"].map(|it| (it, Level::INFO));
-    let log = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
-    tracing_subscriber::registry().with(log).with(Targets::new().with_targets(ours)).init();
+    let log = tracing_subscriber::fmt::layer()
+        .with_writer(io::stderr)
+        .with_target(false)
+        .with_ansi(false);
+    tracing_subscriber::registry()
+        .with(log)
+        .with(Targets::new().with_targets(ours).with_target("temporalio_client", Level::WARN))
+        .init();
 
     let agent = Agent::start(config.confining_with(["/proc/self/exe", "confine"])).await?;
     // Whoever can reach the engines can approve a call, so no command is told where they are.
     let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
     let names = names.filter(|it| it == "TURNSTEP_POSTGRES_URL" || it.starts_with("TEMPORAL_"));
     let agent = names.fold(agent.on_notice(|it| tell("warning", it)), Agent::withholding);
-    tell("serving in", &agent.config().dirs().cwd.to_string_lossy());
+    let cwd = agent.config().dirs().cwd.display();
+    tell("starting", &format!("queue {queue}, model {}, in {cwd}", model.name()));
 
     let (for_sessions, stop) = (agent.clone(), CancellationToken::new());
     let worker = Worker::new(fleet, move |it| std::future::ready(session(&for_sessions, it)));
