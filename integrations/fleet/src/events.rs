@@ -14,7 +14,7 @@ use turnstep_postgres::{Note, Store, StoreError};
 use crate::FleetError;
 
 const PAGE: u32 = 200;
-const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 /// Reads events from PostgreSQL, as they come. Dropping it changes nothing.
@@ -27,6 +27,8 @@ pub struct Events {
     /// The next note to read. A request has none until it has been taken.
     place: Option<u64>,
     read: VecDeque<Followed>,
+    /// Whether the last page was the newest.
+    has_caught_up: bool,
     has_ended: bool,
 }
 
@@ -46,13 +48,15 @@ impl Events {
     /// turn. Neither an error nor dropping the future loses any, so it can be called again.
     pub async fn next(&mut self) -> Result<Option<Followed>, FleetError> {
         let mut pause = SHORTEST_PAUSE;
-        loop {
-            match self.next_stored().await? {
-                None if !self.has_ended => sleep(pause).await,
-                next => return Ok(next),
+        while self.read.is_empty() && !self.has_ended {
+            // With no pause, a quick turn would have it ask for every event by itself.
+            if self.has_caught_up {
+                sleep(pause).await;
+                pause = LONGEST_PAUSE.min(pause.mul_f64(1.5));
             }
-            pause = LONGEST_PAUSE.min(pause.mul_f64(1.5));
+            self.read_a_page().await?;
         }
+        Ok(self.read.pop_front())
     }
 
     /// Waits for the next event that ends or pauses a turn. A request gives its own, even if that has been read.
@@ -70,7 +74,15 @@ impl Events {
 
     pub(crate) fn of_session(store: &Store, id: &str, cursor: u64) -> Self {
         let (store, id, place) = (store.clone(), id.to_owned(), Some(cursor));
-        Self { store, id, key: None, place, read: VecDeque::new(), has_ended: false }
+        Self {
+            store,
+            id,
+            key: None,
+            place,
+            read: VecDeque::new(),
+            has_caught_up: false,
+            has_ended: false,
+        }
     }
 
     pub(crate) fn of_request(store: &Store, id: &str, key: &str) -> Self {
@@ -97,24 +109,32 @@ impl Events {
 
     /// The next, if it is there already.
     pub(crate) async fn next_stored(&mut self) -> Result<Option<Followed>, StoreError> {
-        if let (None, Some(key)) = (self.place, &self.key) {
-            self.place = self.store.find_note(&self.id, key).await?;
-        }
-        while let Some(place) = self.place.filter(|_| self.read.is_empty() && !self.has_ended) {
-            let notes = self.store.notes(&self.id, place, PAGE).await?;
-            if notes.is_empty() {
+        while self.read.is_empty() && !self.has_ended {
+            self.read_a_page().await?;
+            if self.has_caught_up {
                 break;
-            }
-            self.place = Some(place + notes.len() as u64);
-            for (cursor, Note { label, body }) in (place + 1..).zip(notes) {
-                if !self.has_ended && !body.is_empty() && (label.is_none() || label == self.key) {
-                    let event = serde_json::from_slice(&body).unwrap_or_else(unknown);
-                    self.has_ended = self.key.is_some() && event.is_last();
-                    self.read.push_back(Followed { event, cursor });
-                }
             }
         }
         Ok(self.read.pop_front())
+    }
+
+    async fn read_a_page(&mut self) -> Result<(), StoreError> {
+        if let (None, Some(key)) = (self.place, &self.key) {
+            self.place = self.store.find_note(&self.id, key).await?;
+        }
+        self.has_caught_up = true;
+        let Some(place) = self.place else { return Ok(()) };
+        let notes = self.store.notes(&self.id, place, PAGE).await?;
+        (self.place, self.has_caught_up) =
+            (Some(place + notes.len() as u64), notes.len() < PAGE as usize);
+        for (cursor, Note { label, body }) in (place + 1..).zip(notes) {
+            if !self.has_ended && !body.is_empty() && (label.is_none() || label == self.key) {
+                let event = serde_json::from_slice(&body).unwrap_or_else(unknown);
+                self.has_ended = self.key.is_some() && event.is_last();
+                self.read.push_back(Followed { event, cursor });
+            }
+        }
+        Ok(())
     }
 }
 
