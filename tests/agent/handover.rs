@@ -25,10 +25,7 @@ impl Gate {
 
     fn tool(&self) -> Tool {
         let gate = self.clone();
-        tool("slow", move |_| {
-            let passing = gate.clone().pass();
-            async { passing.await }
-        })
+        tool("slow", move |_| gate.clone().pass())
     }
 
     async fn suspend_there(&self, turn: TurnControl) {
