@@ -94,13 +94,10 @@ impl Events {
         self.place.is_some()
     }
 
-    /// Whether any of those that are there already is `wanted`.
-    pub(crate) async fn any_stored(
-        mut self,
-        wanted: fn(&Event) -> bool,
-    ) -> Result<bool, StoreError> {
+    /// Whether one of those that are there already ends or pauses a turn.
+    pub(crate) async fn has_an_ending(mut self) -> Result<bool, StoreError> {
         while let Some(followed) = self.next_stored().await? {
-            if wanted(&followed.event) {
+            if followed.event.is_last() {
                 return Ok(true);
             }
         }

@@ -88,6 +88,11 @@ pub(super) fn failed(error: &str) -> Event {
     Event::TurnFailed { error: error.to_owned(), usage: Default::default() }
 }
 
+/// Whether it stands for a reply or a result, at any depth of agents.
+pub(super) fn is_an_outcome(event: &Event) -> bool {
+    matches!(Kind::of_event(event), Some(Kind::Reply | Kind::Result))
+}
+
 /// Adds a piece of text to the one before, and says whether it could.
 fn join(last: &mut Event, next: &Event) -> bool {
     match (last, next) {

@@ -8,7 +8,7 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::sleep};
-use turnstep::{Event, TurnControl};
+use turnstep::TurnControl;
 use turnstep_postgres::Store;
 
 use super::{Shared, feed::Feed, serve::Stopped};
@@ -85,7 +85,7 @@ impl<'a> Interruptions<'a> {
                     feed.inputs.extend(turn.steer(input).ok().and(Some(key)))
                 }
                 // It was sent while an earlier turn ran, and has just missed that.
-                Ok(Request::Cancel) if self.is_new && since.any_stored(Event::is_last).await? => {
+                Ok(Request::Cancel) if self.is_new && since.has_an_ending().await? => {
                     feed.refuse(&key, "the turn had ended before it could be cancelled").await?;
                 }
                 Ok(Request::Cancel) => {

@@ -16,7 +16,7 @@ use turnstep_postgres::StoreError;
 
 use super::{
     Assignment, Shared,
-    feed::{Feed, failed},
+    feed::{Feed, failed, is_an_outcome},
     interruptions::Interruptions,
     relay::Relay,
     running::Running,
@@ -198,13 +198,6 @@ impl Progress {
             }
         }
         Ok(false)
-    }
-}
-
-fn is_an_outcome(event: &Event) -> bool {
-    match event {
-        Event::Child { event, .. } => is_an_outcome(event),
-        other => matches!(other, Event::Replied { .. } | Event::CallFinished { .. }),
     }
 }
 
