@@ -18,4 +18,4 @@ mod variables;
 pub use local::{Local, NoSandbox};
 pub use local_folder::{FileStamp, LocalFolder};
 pub use remote::{Remote, RemoteBuilder};
-pub use tools::{EditTool, apply_patch, edit_file, read_file, shell, tools};
+pub use tools::{EditTool, Outline, apply_patch, edit_file, read_file, shell, tools};

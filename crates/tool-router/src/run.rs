@@ -2,7 +2,9 @@ use std::{any::Any, borrow::Cow, panic::AssertUnwindSafe};
 
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use tracing::{Instrument, Span, field::Empty, info_span};
-use turn_core::{CallContext, CallScope, Refusal, ToolCall, ToolOutput, ToolResult, async_trait};
+use turn_core::{
+    CallContext, CallScope, FileEdit, Refusal, ToolCall, ToolOutput, ToolResult, async_trait,
+};
 
 use crate::{Approval, Router, Tool, arguments, fit::fit, images, mask, text, tool::Work, unknown};
 
@@ -45,6 +47,9 @@ pub trait CallObserver: Sync {
     async fn revise(&self, _call: &ToolCall, output: ToolOutput) -> ToolOutput {
         output
     }
+
+    /// Called just before [`finished`](Self::finished), if the call has reported edits.
+    fn edited(&self, _call: &ToolCall, _edits: Vec<FileEdit>) {}
 
     /// Called once for every call that gets a result, run or not, as it ends.
     fn finished(&self, _call: &ToolCall, _result: &ToolResult) {}
@@ -156,6 +161,10 @@ impl<'a> Run<'a> {
             span.record("otel.status_code", "error");
         }
 
+        let edits = self.scope.take_edits(&call.id);
+        if !edits.is_empty() {
+            self.observer.edited(written, edits);
+        }
         let result = ToolResult { call_id: call.id.clone(), output };
         self.observer.finished(written, &result);
         Some(result)

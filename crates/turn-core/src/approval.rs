@@ -1,11 +1,18 @@
 use async_trait::async_trait;
 
+use crate::Grant;
+
 /// Asks the user whether a call may go ahead.
 #[async_trait]
 pub trait Approver: Send + Sync + 'static {
     /// Gets the user's answer. A reply's calls ask one at a time, and the future is dropped if the
     /// Turn is cancelled.
     async fn decide(&self, request: &ApprovalRequest) -> Decision;
+
+    /// Whether anybody can answer. If not, the model is not told that it may ask.
+    fn is_there(&self) -> bool {
+        true
+    }
 }
 
 /// A decision is an approver that always gives it, as in `.approver(Decision::Pause)`.
@@ -13,6 +20,10 @@ pub trait Approver: Send + Sync + 'static {
 impl Approver for Decision {
     async fn decide(&self, _: &ApprovalRequest) -> Decision {
         *self
+    }
+
+    fn is_there(&self) -> bool {
+        *self != Self::NobodyToAsk
     }
 }
 
@@ -34,6 +45,10 @@ pub struct ApprovalRequest {
     pub subject: String,
     /// What the model is told that a standing approval covers.
     pub grant: String,
+    /// What [`Decision::AllowForTurn`] grants besides the subject.
+    pub for_turn: Vec<Grant>,
+    /// What [`Decision::AllowForSession`] grants. With nothing here, do not offer that answer.
+    pub for_session: Vec<Grant>,
     /// A sentence on how to allow this ahead of time, for when nobody can be asked. May be empty.
     pub remedy: String,
 }
@@ -51,8 +66,33 @@ impl ApprovalRequest {
             tool,
             detail: detail.into(),
             reason,
+            for_turn: Vec::new(),
+            for_session: Vec::new(),
             remedy,
         }
+    }
+
+    /// The answers to offer the user, each with its words. They may hold the model's, so show them
+    /// as text.
+    pub fn choices(&self) -> Vec<(Decision, String)> {
+        let list = |grants: &[Grant]| {
+            grants.iter().map(Grant::to_string).collect::<Vec<_>>().join(" and ")
+        };
+        let for_turn = if self.for_turn.is_empty() { "this".into() } else { list(&self.for_turn) };
+        let for_session = (!self.for_session.is_empty()).then(|| {
+            (
+                Decision::AllowForSession,
+                format!("allow {} for the session", list(&self.for_session)),
+            )
+        });
+        [
+            (Decision::AllowOnce, "allow once".to_owned()),
+            (Decision::AllowForTurn, format!("allow {for_turn} for the turn")),
+        ]
+        .into_iter()
+        .chain(for_session)
+        .chain([(Decision::Refuse, "refuse".to_owned())])
+        .collect()
     }
 }
 
@@ -64,12 +104,22 @@ pub enum Decision {
     AllowOnce,
     /// Run this call and, until the turn ends, any other with the same subject.
     AllowForTurn,
+    /// Run this call, and grant the request's [`for_session`](ApprovalRequest::for_session) for as long
+    /// as this process holds the session.
+    AllowForSession,
     /// Do not run it.
     Refuse,
     /// Stop the turn here, so that it can be continued with the answer later, by any process.
     Pause,
     /// There is nobody to ask. The call is not run, and the model is told how it could be allowed.
     NobodyToAsk,
+}
+
+impl Decision {
+    /// Whether the call is to run.
+    pub fn allows(self) -> bool {
+        matches!(self, Self::AllowOnce | Self::AllowForTurn | Self::AllowForSession)
+    }
 }
 
 /// Why a call was not approved, in words for both the model and the user.

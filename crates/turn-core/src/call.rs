@@ -6,7 +6,7 @@ use std::{
 use futures::lock::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::{ApprovalPolicy, ApprovalRequest, Decision, Extensions, Refusal, Turn};
+use crate::{ApprovalPolicy, ApprovalRequest, Decision, Extensions, FileEdit, Refusal, Turn};
 
 /// What a tool's handler knows of its call. Clones are cheap.
 #[derive(Clone)]
@@ -63,6 +63,16 @@ impl CallContext {
         }
     }
 
+    /// Has the user shown what the call did to a file. That comes with the call's result.
+    pub fn report_edit(&self, edit: FileEdit) {
+        self.scope.edits.lock().push((self.id.clone(), edit));
+    }
+
+    /// The Turn with all that the user has granted by now, in this reply too.
+    pub async fn successor(&self) -> Turn {
+        self.scope.successor().await
+    }
+
     /// The same, for a call that has had no effect so far. Only such a call can wait in a paused
     /// turn, since it is then run from its start.
     #[must_use]
@@ -87,6 +97,7 @@ impl CallContext {
             match decision {
                 Decision::AllowOnce => {}
                 Decision::AllowForTurn => *turn = turn.granting(request),
+                Decision::AllowForSession => *turn = turn.granting_for_session(request),
                 Decision::Refuse => return Err(Refusal::ByUser),
                 Decision::Pause if can_pause => return Err(Refusal::Paused),
                 Decision::Pause | Decision::NobodyToAsk => {
@@ -115,15 +126,20 @@ pub struct CallScope {
     successor: Arc<Mutex<Turn>>,
     extensions: Extensions,
     listener: Option<Arc<Listener>>,
+    edits: Arc<parking_lot::Mutex<Vec<Reported>>>,
 }
 
 type Listener = dyn Fn(&str, Progress) + Send + Sync;
+
+/// An edit, after its call's id.
+type Reported = (Arc<str>, FileEdit);
 
 impl CallScope {
     /// A scope for calls that run in `turn`.
     pub fn new(turn: Turn) -> Self {
         let successor = Arc::new(Mutex::new(turn.clone()));
-        Self { turn, successor, extensions: Extensions::default(), listener: None }
+        let (extensions, edits) = Default::default();
+        Self { turn, successor, extensions, listener: None, edits }
     }
 
     /// Gives the calls their Step's typed store.
@@ -146,6 +162,11 @@ impl CallScope {
     /// The context for one call.
     pub fn context(&self, call_id: &str) -> CallContext {
         CallContext { id: call_id.into(), key: None, scope: self.clone(), can_pause: false }
+    }
+
+    /// Takes the edits that a call has reported.
+    pub fn take_edits(&self, call_id: &str) -> Vec<FileEdit> {
+        self.edits.lock().extract_if(.., |(id, _)| **id == *call_id).map(|(_, it)| it).collect()
     }
 
     /// The Turn for later Steps: the same baseline, with what the user granted in this reply.

@@ -17,6 +17,10 @@ pub struct Permissions {
     /// working directory.
     #[serde(default)]
     pub writable_roots: Vec<PathBuf>,
+    /// The starts of commands, such as `git commit`, that run unasked in a wider sandbox in
+    /// `workspace-write`: with the network, and with `.git` writable but for its config and hooks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allowed_commands: Vec<String>,
 }
 
 impl Permissions {
@@ -44,6 +48,12 @@ impl Permissions {
         Self { writable_roots: roots.into_iter().map(Into::into).collect(), ..self }
     }
 
+    /// Sets the starts of commands that run unasked in a wider sandbox.
+    #[must_use]
+    pub fn allowed_commands(self, prefixes: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { allowed_commands: prefixes.into_iter().map(Into::into).collect(), ..self }
+    }
+
     /// What both these and `other` allow.
     #[must_use]
     pub fn within(&self, other: &Self) -> Self {
@@ -61,6 +71,9 @@ impl Permissions {
                 .network_access(both.iter().all(|it| it.network_access))
                 .writable_roots(
                     self.writable_roots.iter().filter(|it| other.writable_roots.contains(it)),
+                )
+                .allowed_commands(
+                    self.allowed_commands.iter().filter(|it| other.allowed_commands.contains(it)),
                 ),
         }
     }

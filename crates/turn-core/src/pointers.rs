@@ -95,7 +95,11 @@ macro_rules! forward_through {
         }
 
         #[async_trait]
+        #[deny(clippy::missing_trait_methods)]
         impl<T: Approver + ?Sized> Approver for $pointer<T> {
+            fn is_there(&self) -> bool {
+                T::is_there(self)
+            }
             async fn decide(&self, request: &ApprovalRequest) -> Decision {
                 T::decide(self, request).await
             }

@@ -11,8 +11,8 @@ use futures::future::{Either, select};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    ApprovalRequest, Approver, Budget, Capabilities, Environment, Extensions, Permissions,
-    SandboxMode, Secrets,
+    ApprovalPolicy, ApprovalRequest, Approver, Budget, Capabilities, Environment, Extensions,
+    Grant, Permissions, SandboxMode, Secrets,
 };
 
 /// What the user agreed to, frozen from their input to the final answer.
@@ -25,6 +25,8 @@ pub struct Turn {
     baseline: Arc<TurnBuilder>,
     /// The words for each subject that the user allowed for this turn.
     grants: Arc<BTreeMap<String, String>>,
+    /// What they granted for this turn, and what for the session.
+    granted: Arc<[BTreeSet<Grant>; 2]>,
 }
 
 impl Turn {
@@ -52,7 +54,7 @@ impl Turn {
     #[must_use]
     pub fn on_model(&self, name: impl Into<String>, capabilities: Capabilities) -> Self {
         let baseline = TurnBuilder::clone(&self.baseline).model(name, capabilities).into();
-        Self { baseline, grants: self.grants.clone() }
+        Self { baseline, ..self.clone() }
     }
 
     /// What the model's provider accepts.
@@ -79,6 +81,35 @@ impl Turn {
     /// The permission baseline.
     pub fn permissions(&self) -> &Permissions {
         &self.baseline.permissions
+    }
+
+    /// The baseline with the folders and commands that the user has granted since.
+    pub fn granted_permissions(&self) -> Permissions {
+        let mut permissions = self.permissions().clone();
+        for grant in self.granted.iter().flatten() {
+            match grant {
+                Grant::Folder(path) => permissions.writable_roots.push(path.clone()),
+                Grant::Command(prefix) => permissions.allowed_commands.push(prefix.clone()),
+                Grant::Network => {}
+            }
+        }
+        permissions
+    }
+
+    /// Whether the user has granted this, for the turn or for the session.
+    pub fn is_granted(&self, grant: &Grant) -> bool {
+        self.granted.iter().any(|grants| grants.contains(grant))
+    }
+
+    /// What they have granted for the session.
+    pub fn session_grants(&self) -> &BTreeSet<Grant> {
+        &self.granted[1]
+    }
+
+    /// Whether a call that needs approval can get an answer.
+    pub fn can_ask(&self) -> bool {
+        self.permissions().approval == ApprovalPolicy::OnRequest
+            && self.approver().is_some_and(Approver::is_there)
     }
 
     /// How much it may spend.
@@ -141,6 +172,13 @@ impl Turn {
     pub(crate) fn granting(&self, request: &ApprovalRequest) -> Self {
         let mut successor = self.clone();
         Arc::make_mut(&mut successor.grants).insert(request.subject.clone(), request.grant.clone());
+        Arc::make_mut(&mut successor.granted)[0].extend(request.for_turn.iter().cloned());
+        successor
+    }
+
+    pub(crate) fn granting_for_session(&self, request: &ApprovalRequest) -> Self {
+        let mut successor = self.clone();
+        Arc::make_mut(&mut successor.granted)[1].extend(request.for_session.iter().cloned());
         successor
     }
 }
@@ -170,6 +208,7 @@ pub struct TurnBuilder {
     capabilities: Capabilities,
     environments: Vec<(Arc<dyn Environment>, PathBuf)>,
     permissions: Permissions,
+    session_grants: BTreeSet<Grant>,
     budget: Budget,
     instructions: Option<String>,
     only_tools: Option<BTreeSet<String>>,
@@ -205,6 +244,12 @@ impl TurnBuilder {
     /// Sets the permission baseline.
     pub fn permissions(self, permissions: Permissions) -> Self {
         Self { permissions, ..self }
+    }
+
+    /// Adds what the user granted for the session in an earlier turn.
+    pub fn session_grants(mut self, grants: impl IntoIterator<Item = Grant>) -> Self {
+        self.session_grants.extend(grants);
+        self
     }
 
     /// Sets how much the Turn may spend.
@@ -268,6 +313,7 @@ impl TurnBuilder {
 
     /// Freezes the Turn.
     pub fn build(self) -> Turn {
-        Turn { baseline: Arc::new(self), grants: Arc::default() }
+        let granted = Arc::new([BTreeSet::new(), self.session_grants.clone()]);
+        Turn { baseline: Arc::new(self), grants: Arc::default(), granted }
     }
 }

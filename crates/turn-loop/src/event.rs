@@ -2,7 +2,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use step_capture::Change;
 use tokio::sync::mpsc::UnboundedSender;
-use turn_core::{Secrets, ToolCall, Usage};
+use turn_core::{FileEdit, Secrets, ToolCall, Usage};
 
 use crate::{
     Answer, OpenApproval, TurnError, mask,
@@ -96,6 +96,9 @@ pub enum Event {
         output: String,
         /// Whether it failed or was refused.
         is_error: bool,
+        /// What it did to files.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        edits: Vec<FileEdit>,
     },
     /// Something happened in the turn of an agent that runs as a tool.
     Child {
@@ -179,10 +182,11 @@ impl Event {
                 let ToolCall { id, name, arguments } = state.call(id)?.call.clone();
                 Self::CallStarted { id, name, arguments }
             }
-            Record::Result { result, .. } => {
+            Record::Result { result, edits, .. } => {
                 let CallSummary { call, output, is_error, .. } = state.call(&result.call_id)?;
                 let (id, name) = (call.id.clone(), call.name.clone());
-                Self::CallFinished { id, name, output: output.clone()?, is_error: *is_error }
+                let (output, edits) = (output.clone()?, edits.clone());
+                Self::CallFinished { id, name, output, is_error: *is_error, edits }
             }
             Record::HandedBack { .. } => {
                 let input = state.turn.as_ref()?.handed_back.clone();

@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
 
 use serde::{Deserialize, Serialize};
 use step_capture::{Change, Memory, Section};
-use turn_core::{Attachment, FileSeen, Item, Reply, ToolResult, ToolSpec, Usage};
+use turn_core::{Attachment, FileEdit, FileSeen, Item, Reply, ToolResult, ToolSpec, Usage};
 
 use crate::terms::Terms;
 
@@ -114,6 +114,9 @@ pub enum Record {
         question: Question,
         /// Whether nothing has had an effect yet, so that another process can get the answer.
         can_pause: bool,
+        /// When, or 0 if that was not recorded.
+        #[serde(default)]
+        at: u64,
     },
     /// The answer has come. It is a note, and allows nothing to another process.
     Decided {
@@ -121,6 +124,9 @@ pub enum Record {
         id: String,
         /// Whether it was a yes.
         is_allowed: bool,
+        /// When, or 0 if that was not recorded.
+        #[serde(default)]
+        at: u64,
     },
     /// A call of the last reply is about to run.
     Call {
@@ -150,6 +156,9 @@ pub enum Record {
     Result {
         /// The result.
         result: ToolResult,
+        /// What the call did to files.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        edits: Vec<FileEdit>,
         /// When.
         at: u64,
     },

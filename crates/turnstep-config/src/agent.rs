@@ -7,6 +7,7 @@ use turnstep::{
     Environment, LocalFolder, McpRuntime, Model, Session, SessionBuilder,
     capture::Sources,
     exec::{self, Local, Remote},
+    mcp::McpRuntimeBuilder,
 };
 
 use crate::{
@@ -34,6 +35,11 @@ impl Agent {
     /// Starts them in the background. It fails if a required server cannot start as configured, or
     /// a server or a remote is defined only in part.
     pub async fn start(config: Config) -> Result<Self> {
+        Self::start_on(config, McpRuntime::builder()).await
+    }
+
+    /// The same, on a runtime with settings of yours, such as who answers the servers' questions.
+    pub async fn start_on(config: Config, mcp: McpRuntimeBuilder) -> Result<Self> {
         for (name, why) in config.servers().1 {
             if let (LeftOut::Broken(error), Some(entry)) =
                 (why, config.settings.mcp_servers.get(&name))
@@ -56,7 +62,7 @@ impl Agent {
 
         let (reloader, servers) = Reloader::new(config.clone(), local.clone());
         let remotes = remotes(&config, &reloader)?;
-        let mcp = McpRuntime::builder().servers(servers).reload_from(reloader.clone());
+        let mcp = mcp.servers(servers).reload_from(reloader.clone());
         let mcp = mcp.optional_grace(grace(&config)).start().await;
         let remotes = join_all(remotes.into_iter().map(|remote| remote.start())).await;
         Ok(Self { config, mcp, reloader, local, remotes })

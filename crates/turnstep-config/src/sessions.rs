@@ -51,7 +51,7 @@ impl SessionFile {
         all
     }
 
-    /// `id` is an id, the start of one, a file's path, or `last` for this directory's newest.
+    /// `id` is an id, a part that no other has, a file's path, or `last` for this directory's newest.
     pub fn find(dirs: &Dirs, id: &str) -> Result<Self> {
         let (mut all, none) =
             (Self::list(dirs), |why| ConfigError::new(ConfigErrorKind::NoSession, why));
@@ -60,14 +60,16 @@ impl SessionFile {
             return newest
                 .ok_or_else(|| none(format!("no session was recorded in {}", dirs.cwd.display())));
         }
-        let is_exact = all.iter().any(|session| session.id == id);
-        all.retain(|it| if is_exact { it.id == id } else { it.id.starts_with(id) });
+        all.retain(|it| !id.is_empty() && it.id.contains(id));
+        if all.iter().any(|it| it.id == id) {
+            all.retain(|it| it.id == id);
+        }
         match all.len() {
             0 | 1 => all
                 .pop()
                 .or_else(|| stored(id.into()))
                 .ok_or_else(|| none(format!("there is no session `{id}`"))),
-            count => Err(none(format!("{count} sessions start with `{id}`"))),
+            count => Err(none(format!("{count} sessions have `{id}` in their id"))),
         }
     }
 

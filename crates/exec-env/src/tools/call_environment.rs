@@ -128,6 +128,15 @@ impl CallEnvironment {
         path.strip_prefix(&self.cwd).unwrap_or(path).display().to_string()
     }
 
+    /// The same, after the environment's name if that is not the Turn's first.
+    pub(super) fn locate(&self, path: &Path) -> String {
+        let first = self.context.turn().environments().next();
+        match first.is_some_and(|(it, _)| Arc::ptr_eq(it, &self.environment)) {
+            true => self.show(path),
+            false => format!("{}:{}", self.environment.name(), self.show(path)),
+        }
+    }
+
     /// The model's text on one short line, so that it cannot pass for more of ours.
     pub(super) fn brief(&self, text: &str) -> String {
         let mut text = text.to_owned();

@@ -1,18 +1,15 @@
 //! The files of one edit, changed in memory and then written together.
 
-use std::time::Duration;
-
 use bytes::Bytes;
-use encoding_rs::UTF_8;
-use similar::TextDiff;
 use turn_core::{FileWrite, Secrets, ToolOutput};
 
 use super::{
     call_environment::{ApprovalText, CallEnvironment, MAX_FILE, Outcome},
+    diff,
     drafted::Drafted,
     mask,
 };
-use crate::edit::{Text, is_binary, rewrite};
+use crate::edit::{Text, rewrite};
 
 /// The most that the files of one edit may hold together, before it.
 const MAX_TOTAL: usize = 64 << 20;
@@ -112,8 +109,7 @@ impl<'a> Draft<'a> {
             ));
         }
         let text = || {
-            let mut detail: String = writes.iter().map(|write| diff(env, write)).collect();
-            env.secrets().redact(&mut detail);
+            let detail = writes.iter().map(|write| diff::to_approve(env, write)).collect();
             let names: Vec<String> = writes.iter().map(|write| env.show(&write.path)).collect();
             let grant = format!("on {}", env.brief(&names.join(", ")));
             // The reason names the files, and a standing approval covers just those.
@@ -123,14 +119,11 @@ impl<'a> Draft<'a> {
         env.with_approval(text, &mut String::new(), |it| machine.write(&writes, it)).await?;
 
         let summary = files.iter().map(|file| {
-            let FileWrite { path, before, after, .. } = &file.write;
             file.note_written(env);
-            let verb = match (before, after) {
-                (None, _) => "Created",
-                (_, None) => "Deleted",
-                _ => "Changed",
-            };
-            format!("{verb} {}", env.show(path))
+            let edit = diff::done(env, &file.write);
+            let line = format!("{:?} {}", edit.change, env.show(&file.write.path));
+            env.context.report_edit(edit);
+            line
         });
         Ok(ToolOutput::text(summary.collect::<Vec<_>>().join("\n")))
     }
@@ -156,17 +149,4 @@ fn cannot_edit(name: &str, why: &str) -> String {
 
 fn missing(name: &str) -> String {
     format!("{name} does not exist.")
-}
-
-fn diff(env: &CallEnvironment, FileWrite { path, before, after, .. }: &FileWrite) -> String {
-    // A newline in a name could pass for more of the diff.
-    let name = env.show(path).replace('\n', "\\n");
-    let [from, to] = [before, after].map(|it| if it.is_some() { &name } else { "/dev/null" });
-    let contents = [before, after].map(|content| content.as_deref().unwrap_or_default());
-    if contents.into_iter().any(is_binary) {
-        return format!("Binary files {from} and {to} differ\n");
-    }
-    let [old, new] = contents.map(|content| UTF_8.decode(content).0);
-    let diff = TextDiff::configure().timeout(Duration::from_millis(200)).diff_lines(&*old, &*new);
-    format!("--- {from}\n+++ {to}\n{}", diff.unified_diff())
 }

@@ -2,10 +2,12 @@
 
 mod apply_patch;
 mod call_environment;
+mod diff;
 mod draft;
 mod drafted;
 mod edit_file;
 mod mask;
+mod outline;
 mod output;
 mod read_file;
 mod seen;
@@ -15,7 +17,8 @@ use serde::{Deserialize, Serialize};
 use tool_router::Tool;
 
 pub use self::{
-    apply_patch::apply_patch, edit_file::edit_file, read_file::read_file, shell::shell,
+    apply_patch::apply_patch, edit_file::edit_file, outline::Outline, read_file::read_file,
+    shell::shell,
 };
 
 /// The shell, `read_file` and one tool for edits.

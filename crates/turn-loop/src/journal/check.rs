@@ -140,7 +140,7 @@ fn awkward() -> Vec<Record> {
     reply.usage =
         Usage { input_tokens: u64::MAX, cost_usd: Some((0.1 + 0.2).into()), ..Usage::default() };
     let result = ToolResult { call_id: "call_1".to_owned(), output: ToolOutput::error(text) };
-    let result = Box::new(Record::Result { result, at: 0 });
+    let result = Box::new(Record::Result { result, edits: Vec::new(), at: 0 });
     let child = Record::Child { id: text.to_owned(), record: result };
     vec![input(text), input(""), Record::Reply { reply, at: u64::MAX }, child]
 }

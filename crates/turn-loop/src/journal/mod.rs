@@ -30,7 +30,7 @@ pub(crate) use self::{
 };
 pub use crate::{
     record::{Choice, Fork, HookPoint, Learnt, Question, Record, Ruled, StepRecord, Suspect},
-    state::{CacheMiss, CallSummary, StepSummary, TurnSummary},
+    state::{ApprovalSummary, CacheMiss, CallSummary, StepSummary, TurnSummary},
     terms::{ModelTerms, Terms},
 };
 

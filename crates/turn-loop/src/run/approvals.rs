@@ -11,7 +11,7 @@ use turn_core::{ApprovalRequest, Approver, CallScope, Decision, Refusal, async_t
 use super::{Link, Run};
 use crate::{
     TurnError, mask,
-    record::{Choice, Decisions, Question, Record},
+    record::{Choice, Decisions, Question, Record, now},
     state::{Asked, State},
 };
 
@@ -66,6 +66,10 @@ pub(crate) struct Recorded(pub(crate) Weak<Link>);
 
 #[async_trait]
 impl Approver for Recorded {
+    fn is_there(&self) -> bool {
+        self.0.upgrade().is_some_and(|link| link.approvals.approver.is_there())
+    }
+
     async fn decide(&self, request: &ApprovalRequest) -> Decision {
         let Some(link) = self.0.upgrade() else { return Decision::NobodyToAsk };
         let Link { state, events, approvals, paused, .. } = &*link;
@@ -74,7 +78,7 @@ impl Approver for Recorded {
             [&request.detail, &request.reason].map(|text| mask::json(text, &events.secrets));
         let question = Question { detail, reason };
         let is_approved = approvals.cover(id, &question, &state.get());
-        state.commit(Record::Asked { id: id.clone(), question, can_pause }, None);
+        state.commit(Record::Asked { id: id.clone(), question, can_pause, at: now() }, None);
         let is_pausing = can_pause && !paused.lock().is_empty();
         let decision = match state.stored().await {
             Err(_) => Decision::NobodyToAsk,
@@ -95,8 +99,11 @@ impl Approver for Recorded {
             paused.lock().insert(id.clone());
             return decision;
         }
-        let is_allowed = matches!(decision, Decision::AllowOnce | Decision::AllowForTurn);
-        state.commit(Record::Decided { id: id.clone(), is_allowed }, None);
+        if decision == Decision::AllowForSession {
+            link.session_grants.lock().extend(request.for_session.iter().cloned());
+        }
+        let is_allowed = decision.allows();
+        state.commit(Record::Decided { id: id.clone(), is_allowed, at: now() }, None);
         // A handler that asked goes on from here, and not even a power cut may hide that.
         let goes_on = is_allowed && state.get().open.is_unknown(id);
         if goes_on && state.synced().await.is_err() { Decision::NobodyToAsk } else { decision }

@@ -3,7 +3,9 @@
 use sha2::{Digest, Sha256};
 use step_capture::Sampled;
 use tool_router::{CallObserver, Review};
-use turn_core::{Content, Progress, Refusal, ToolCall, ToolOutput, ToolResult, async_trait};
+use turn_core::{
+    Content, FileEdit, Progress, Refusal, ToolCall, ToolOutput, ToolResult, async_trait,
+};
 
 use super::Run;
 use crate::{
@@ -39,7 +41,7 @@ impl Run<'_> {
                 Ok(Some(why)) => result.output = withheld(&why),
                 Err(_) => continue,
             }
-            self.commit(Record::Result { result, at: now() });
+            self.commit(self.record_of(result));
         }
         // The results are stored with the next Step, so only a pause waits for them here.
         if self.turn.cancellation().is_cancelled() {
@@ -51,6 +53,11 @@ impl Run<'_> {
         let read_before_a_pause = self.state.get().open.files_read.clone();
         read_before_a_pause.into_iter().rev().for_each(|it| self.steps.files_seen().note_older(it));
         Ok(())
+    }
+
+    fn record_of(&self, result: ToolResult) -> Record {
+        let edits = self.edits.lock().remove(&result.call_id).unwrap_or_default();
+        Record::Result { result, edits, at: now() }
     }
 
     fn is_the_answer(&self, call: &ToolCall) -> bool {
@@ -123,6 +130,12 @@ impl CallObserver for Run<'_> {
         output
     }
 
+    fn edited(&self, call: &ToolCall, mut edits: Vec<FileEdit>) {
+        let texts = edits.iter_mut().flat_map(|edit| [&mut edit.path, &mut edit.diff]);
+        texts.for_each(|text| self.steps.secrets().redact(text));
+        self.edits.lock().insert(call.id.clone(), edits);
+    }
+
     fn finished(&self, call: &ToolCall, result: &ToolResult) {
         let mut result = result.clone();
         if self.state.get().open.has_an_unfinished_agent(&call.id) {
@@ -131,7 +144,7 @@ impl CallObserver for Run<'_> {
         let reason = self.to_hold.lock().remove(&call.id);
         self.commit(match reason {
             Some(reason) => Record::Held { result, reason },
-            None => Record::Result { result, at: now() },
+            None => self.record_of(result),
         });
     }
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, iter::successors, sync::Arc};
 
 use parking_lot::Mutex;
-use turn_core::{Budget, CancellationToken, Usage};
+use turn_core::{Budget, CancellationToken, Grant, Usage};
 
 use super::approvals::Approvals;
 use crate::{Hook, TurnError, event::Events, live::LiveState};
@@ -15,6 +15,8 @@ pub(crate) struct Link {
     pub(crate) budget: Budget,
     pub(crate) hooks: Vec<Arc<dyn Hook>>,
     pub(crate) approvals: Approvals,
+    /// What the user has granted for the session during this turn.
+    pub(crate) session_grants: Mutex<Vec<Grant>>,
     /// Once this is cancelled, no further request or call starts.
     pub(crate) suspension: CancellationToken,
     /// The calls that have been told to wait.

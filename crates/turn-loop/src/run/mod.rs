@@ -22,7 +22,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use parking_lot::Mutex;
 use step_capture::{StepRequest, Steps};
 use tracing::{Instrument, info_span};
-use turn_core::{Model, Reply, Turn, Usage};
+use turn_core::{FileEdit, Model, Reply, Turn, Usage};
 
 use self::recover::Recovery;
 pub use self::retry::Retries;
@@ -58,6 +58,8 @@ pub(crate) struct Run<'a> {
     changed: Mutex<BTreeMap<String, String>>,
     /// Why a hook wants the result of each of these calls held for the user's word.
     to_hold: Mutex<BTreeMap<String, String>>,
+    /// What each call did to files, until its result is recorded.
+    edits: Mutex<BTreeMap<String, Vec<FileEdit>>>,
 }
 
 impl<'a> Run<'a> {
@@ -153,6 +155,7 @@ impl<'a> Run<'a> {
             streamed: Mutex::default(),
             changed: Mutex::default(),
             to_hold: Mutex::default(),
+            edits: Mutex::default(),
         }
     }
 

@@ -135,6 +135,7 @@ impl Driver {
             approvals: Approvals::new(plan.approver.clone(), decisions, &self.state.get()),
             // A compaction cannot be continued, so it runs to its end.
             suspension: if only_compacts { Default::default() } else { control.suspension.clone() },
+            session_grants: Default::default(),
             paused: Default::default(),
             setback: Default::default(),
             estimated,
@@ -160,6 +161,7 @@ impl Driver {
         };
         let outcome = in_time(&turn, Duration::from_millis(millis), work).await;
         self.estimated = *link.estimated.lock();
+        self.plan.edit_turn(|turn| turn.session_grants(link.session_grants.lock().drain(..)));
         outcome
     }
 

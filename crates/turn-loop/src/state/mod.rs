@@ -41,7 +41,7 @@ use self::{
 pub use self::{
     cache::CacheMiss,
     open::OpenApproval,
-    timeline::{CallSummary, StepSummary, TurnSummary},
+    timeline::{ApprovalSummary, CallSummary, StepSummary, TurnSummary},
 };
 use crate::record::{HookPoint, Record, StepRecord, Suspect};
 

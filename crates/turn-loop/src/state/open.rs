@@ -222,8 +222,8 @@ impl State {
             Record::Ruled(it) if matches!(it.on, HookPoint::Input | HookPoint::Answer) => {
                 open.asked.remove(&it.id);
             }
-            Record::Asked { id, question, can_pause: true } => self.wait(id, question),
-            Record::Decided { id, is_allowed } => {
+            Record::Asked { id, question, can_pause: true, .. } => self.wait(id, question),
+            Record::Decided { id, is_allowed, .. } => {
                 open.asked.get_mut(id).into_iter().for_each(|it| it.is_allowed = *is_allowed);
                 if !open.held.contains_key(id) && self.call(id).is_some_and(|it| it.at.is_some()) {
                     self.start(id);

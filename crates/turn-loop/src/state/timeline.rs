@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use step_capture::Change;
-use turn_core::{Item, ToolCall, ToolResult, Usage};
+use turn_core::{FileEdit, Item, ToolCall, ToolResult, Usage};
 
 use super::{CacheMiss, OpenApproval};
 use crate::{
-    record::{HookPoint, Record, Ruled, StepRecord, is_default},
+    record::{Choice, HookPoint, Question, Record, Ruled, StepRecord, is_default},
     terms::Terms,
 };
 
@@ -98,7 +98,7 @@ pub struct CallSummary {
     pub call: ToolCall,
     /// When it started, if it did, in milliseconds since 1970.
     pub at: Option<u64>,
-    /// How long it took.
+    /// How long it took, without any wait for approval.
     pub duration_ms: Option<u64>,
     /// The text of its result, if one was recorded.
     pub output: Option<String>,
@@ -107,6 +107,59 @@ pub struct CallSummary {
     /// Whether it, or its result, was left waiting for approval.
     #[serde(skip_serializing_if = "is_default")]
     pub was_left_waiting: bool,
+    /// What it did to files.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub edits: Vec<FileEdit>,
+    /// What the user was asked about it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub approvals: Vec<ApprovalSummary>,
+    /// How long it has waited for them since it last started.
+    #[serde(skip)]
+    waited_ms: u64,
+}
+
+/// One question about a call.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct ApprovalSummary {
+    /// What the user was shown.
+    #[serde(flatten)]
+    pub question: Question,
+    /// Whether the answer was a yes, if one came.
+    pub is_allowed: Option<bool>,
+    /// How long that took, if it is known.
+    pub waited_ms: Option<u64>,
+    #[serde(skip)]
+    at: u64,
+}
+
+impl CallSummary {
+    fn asked(&mut self, question: &Question, at: u64) {
+        // A continued turn puts an open question again.
+        let is_open = |it: &ApprovalSummary| it.is_allowed.is_none() && it.question == *question;
+        if !self.approvals.last().is_some_and(is_open) {
+            let question = question.clone();
+            self.approvals.push(ApprovalSummary {
+                question,
+                is_allowed: None,
+                waited_ms: None,
+                at,
+            });
+        }
+    }
+
+    /// Ends the wait for the open question, if there is one.
+    fn answered(&mut self, is_allowed: Option<bool>, at: u64) {
+        let Some(open) = self.approvals.last_mut().filter(|it| it.is_allowed.is_none()) else {
+            return;
+        };
+        open.is_allowed = is_allowed;
+        if open.at > 0 {
+            open.waited_ms = Some(at.saturating_sub(open.at));
+            let in_the_call = self.at.map_or(0, |start| at.saturating_sub(open.at.max(start)));
+            self.waited_ms = self.waited_ms.saturating_add(in_the_call);
+        }
+    }
 }
 
 impl TurnSummary {
@@ -161,6 +214,9 @@ impl StepSummary {
                     output: None,
                     is_error: false,
                     was_left_waiting: false,
+                    edits: Vec::new(),
+                    approvals: Vec::new(),
+                    waited_ms: 0,
                 }));
             }
             Record::Lapsed { reason, .. } | Record::Repaired { reason, .. } => {
@@ -174,17 +230,30 @@ impl StepSummary {
             }
             Record::Answered { text } => self.answer = Some(text.clone()),
             Record::Call { id, arguments, at } => self.call(id).for_each(|summary| {
-                summary.at = Some(*at);
+                (summary.at, summary.waited_ms) = (Some(*at), 0);
                 arguments.iter().for_each(|sent| summary.call.arguments.clone_from(sent));
             }),
-            Record::Asked { id, can_pause: true, .. }
-            | Record::Held { result: ToolResult { call_id: id, .. }, .. } => {
+            Record::Asked { id, question, can_pause, at } => self.call(id).for_each(|call| {
+                call.was_left_waiting |= can_pause;
+                call.asked(question, *at);
+            }),
+            Record::Held { result: ToolResult { call_id: id, .. }, .. } => {
                 self.call(id).for_each(|call| call.was_left_waiting = true);
             }
-            Record::Decided { id, .. } => self.call(id).for_each(|it| it.was_left_waiting = false),
-            Record::Result { result, at } => self.call(&result.call_id).for_each(|call| {
+            Record::Continued { decisions, at } => {
+                for (id, _) in decisions.iter().filter(|(_, it)| matches!(it, Choice::Deny(_))) {
+                    self.call(id).for_each(|call| call.answered(Some(false), *at));
+                }
+            }
+            Record::Decided { id, is_allowed, at } => self.call(id).for_each(|call| {
                 call.was_left_waiting = false;
-                call.duration_ms = call.at.map(|start| at.saturating_sub(start));
+                call.answered(Some(*is_allowed), *at);
+            }),
+            Record::Result { result, edits, at } => self.call(&result.call_id).for_each(|call| {
+                call.answered(None, *at);
+                (call.was_left_waiting, call.edits) = (false, edits.clone());
+                call.duration_ms =
+                    call.at.map(|start| at.saturating_sub(start).saturating_sub(call.waited_ms));
                 (call.output, call.is_error) =
                     (Some(result.output.to_text()), result.output.is_error);
             }),
