@@ -6,12 +6,12 @@ use turnstep::{
     Budget, Decision, HttpModel, Model, Session, SessionBuilder, TurnError,
     journal::{Recording, Terms},
 };
-use turnstep_config::{Agent, Config, Dirs, Override, SessionFile, as_coding_agent};
+use turnstep_config::{Config, Dirs, Override, SessionFile, as_coding_agent};
 
 use crate::{
     args::{GlobalFlags, SessionFlags},
     error::{Error, Result},
-    ui::{self, Console, Mode, Signals},
+    ui::{self, Console, Mode},
 };
 
 /// This is the one place that depends on the process's directory.
@@ -37,18 +37,28 @@ pub(crate) async fn config_with_plugins(flags: &GlobalFlags) -> Result<Config> {
     Ok(config(flags)?.with_plugins().await.inspect(|it| ui::mask_from_now_on(&it.secrets()))?)
 }
 
-pub(crate) async fn start(config: Config) -> Result<Agent> {
-    Ok(Agent::start(config).await?.on_notice(|notice| ui::warn(notice)))
-}
-
 /// All that a recorded session needs. A mistake in it shows before anything is read or started.
 pub(crate) struct Plan<'a> {
     config: Config,
+    recipe: Recipe<'a>,
+    file: SessionFile,
+}
+
+/// What a session is built with, whichever file it is in.
+struct Recipe<'a> {
     model: HttpModel,
     /// Those of a continued turn, which the config may no longer name.
     fallbacks: Vec<HttpModel>,
-    file: SessionFile,
     flags: &'a SessionFlags,
+    pauses: bool,
+}
+
+/// A session that is open at the console.
+pub(crate) struct Sitting<'a> {
+    pub(crate) session: Session,
+    pub(crate) console: &'a mut Console,
+    pub(crate) file: &'a mut SessionFile,
+    recipe: Recipe<'a>,
 }
 
 impl<'a> Plan<'a> {
@@ -56,15 +66,17 @@ impl<'a> Plan<'a> {
         let config = config(global)?;
         // A setting that was left out may be why there is no model.
         let model = config.model().inspect_err(|_| config.warnings().iter().for_each(ui::warn))?;
-        let fallbacks = config.fallbacks()?;
-        let unpriced =
-            [&model].into_iter().chain(&fallbacks).find(|it| it.capabilities().price.is_none());
-        if let Some(model) = flags.max_cost.and(unpriced) {
-            return Err(TurnError::NoPrice(model.name().to_owned()).into());
-        }
+        [&model]
+            .into_iter()
+            .chain(&config.fallbacks()?)
+            .try_for_each(|it| check_price(it, flags))?;
         let resumed = flags.resume.as_ref().map(|id| SessionFile::find(config.dirs(), id));
         let file = resumed.transpose()?.unwrap_or_else(|| SessionFile::new(config.dirs()));
-        Ok(Self { config, model, fallbacks: Vec::new(), file, flags })
+        Ok(Self {
+            config,
+            recipe: Recipe { model, fallbacks: Vec::new(), flags, pauses: false },
+            file,
+        })
     }
 
     /// For the last turn of the session that `flags` resume, on the models that it began with.
@@ -78,7 +90,10 @@ impl<'a> Plan<'a> {
         let mut models = config.models_of(&terms.models);
         let model = models.next().unwrap_or_else(|| config.model())?;
         let fallbacks = models.flatten().collect();
-        Ok((Self { config, model, fallbacks, file, flags }, terms))
+        Ok((
+            Self { config, recipe: Recipe { model, fallbacks, flags, pauses: false }, file },
+            terms,
+        ))
     }
 
     /// Starts the session, lets `work` use it, and ends every process that was started.
@@ -86,35 +101,66 @@ impl<'a> Plan<'a> {
         self,
         mode: Mode,
         pauses: bool,
-        work: impl AsyncFnOnce(&Session, &mut Console) -> Result,
+        work: impl AsyncFnOnce(&mut Sitting<'_>) -> Result,
     ) -> Result {
-        let Self { config, model, fallbacks, file, flags } = self;
-        let mut signals = Signals::listen()?;
-        let agent = signals.unless_interrupted(start(config)).await??;
-        let mut console = Console::new(mode, signals, agent);
+        let Self { config, recipe, mut file } = self;
+        let resumed = recipe.flags.resume.as_ref().map(|_| file.id.clone());
+        let (mut console, recipe) =
+            (Console::start(mode, config).await?, Recipe { pauses, ..recipe });
         let outcome = async {
-            let journal = console.signals.unless_interrupted(file.open()).await??;
-            if let Some(path) = journal.set_aside() {
-                ui::warn(format!(
-                    "the end of the last turn never reached the disk, so the session goes on from \
-                     before that; what is left of it is in {}",
-                    path.display()
-                ));
-            }
-            let builder = console.attach(as_coding_agent(console.agent.session(model)?));
-            let builder = if pauses { builder.approver(Decision::Pause) } else { builder };
-            let builder = fallbacks.into_iter().fold(builder, SessionBuilder::fallback);
-            let builder =
-                flags.max_steps.iter().fold(builder, |it, limit| it.max_steps(limit.get()));
-            let budget = flags.max_cost.into_iter().fold(Budget::default(), Budget::cost);
-            let building = builder.budget(budget).id(&file.id).journal(journal).build();
-            work(&console.signals.unless_interrupted(building).await??, &mut console).await
+            let session = recipe.open(&file, &mut console).await?;
+            work(&mut Sitting { session, console: &mut console, file: &mut file, recipe }).await
         };
         let outcome = outcome.await;
-        if flags.resume.is_none() && (mode == Mode::Conversation || outcome.is_err()) {
+        if resumed.as_ref() != Some(&file.id) && (mode == Mode::Conversation || outcome.is_err()) {
             file.discard_if_unused();
         }
         console.agent.shutdown().await;
         outcome
+    }
+}
+
+impl Recipe<'_> {
+    async fn open(&self, file: &SessionFile, console: &mut Console) -> Result<Session> {
+        let Self { model, fallbacks, flags, pauses } = self;
+        let journal = console.signals.unless_interrupted(file.open()).await??;
+        if let Some(path) = journal.set_aside() {
+            ui::warn(format!(
+                "the end of the last turn never reached the disk, so the session goes on from \
+                 before that; what is left of it is in {}",
+                path.display()
+            ));
+        }
+        let builder = console.attach(as_coding_agent(console.agent.session(model.clone())?));
+        let builder = if *pauses { builder.approver(Decision::Pause) } else { builder };
+        let builder = fallbacks.iter().cloned().fold(builder, SessionBuilder::fallback);
+        let builder = flags.max_steps.iter().fold(builder, |it, limit| it.max_steps(limit.get()));
+        let budget = flags.max_cost.into_iter().fold(Budget::default(), Budget::cost);
+        let building = builder.budget(budget).id(&file.id).journal(journal).build();
+        Ok(console.signals.unless_interrupted(building).await??)
+    }
+}
+
+impl Sitting<'_> {
+    pub(crate) fn set_model(&mut self, name: &str) -> Result {
+        let model = self.console.agent.config().model_named(name)?;
+        check_price(&model, self.recipe.flags)?;
+        self.session.set_model(model.clone());
+        self.recipe.model = model;
+        Ok(())
+    }
+
+    /// Goes on in another session, with the same servers and background jobs.
+    pub(crate) async fn move_to(&mut self, file: SessionFile) -> Result {
+        let session = self.recipe.open(&file, self.console).await?;
+        *self.file = file;
+        Ok(std::mem::replace(&mut self.session, session).close().await?)
+    }
+}
+
+fn check_price(model: &HttpModel, flags: &SessionFlags) -> Result {
+    match flags.max_cost.is_some() && model.capabilities().price.is_none() {
+        true => Err(TurnError::NoPrice(model.name().to_owned()).into()),
+        false => Ok(()),
     }
 }

@@ -101,7 +101,7 @@ pub(crate) struct RunFlags {
 
 #[derive(clap::Args)]
 pub(crate) struct ContinueFlags {
-    /// The session, the start of its id, its file, or `last`
+    /// The session, a part of its id, its file, or `last`
     pub(crate) id: String,
     /// Run this call; may be repeated
     #[arg(long, value_name = "CALL")]
@@ -131,7 +131,7 @@ pub(crate) enum Command {
     Continue(ContinueFlags),
     /// Copy a session, and print the new one's id
     Fork {
-        /// The session, the start of its id, its file, or `last`
+        /// The session, a part of its id, its file, or `last`
         id: String,
         /// Copy only the first N turns
         #[arg(long, value_name = "N")]
@@ -148,17 +148,20 @@ pub(crate) enum Command {
     Sessions(Format),
     /// Show a session's turns and steps
     Show {
-        /// The session, the start of its id, its file, or `last`
+        /// The session, a part of its id, its file, or `last`
         id: String,
         /// Print the exact bytes that were sent in this step
         #[arg(long, value_name = "N")]
         request: Option<u64>,
+        /// Show whole inputs, replies, calls, results and diffs
+        #[arg(long, conflicts_with = "request")]
+        full: bool,
         #[command(flatten)]
         format: Format,
     },
     /// Show what changed between two steps of a session
     Diff {
-        /// The session, the start of its id, its file, or `last`
+        /// The session, a part of its id, its file, or `last`
         id: String,
         /// The first step, counted from 1
         a: u64,
@@ -169,7 +172,7 @@ pub(crate) enum Command {
     },
     /// Rebuild every request of a session from its journal, and check it
     Replay {
-        /// The session, the start of its id, its file, or `last`
+        /// The session, a part of its id, its file, or `last`
         id: String,
         #[command(flatten)]
         format: Format,

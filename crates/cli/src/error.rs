@@ -62,6 +62,16 @@ impl Error {
         Self { hint: self.hint.map(|hint| hint.replace(" ID", &format!(" {id}"))), ..self }
     }
 
+    /// Puts the hint in terms of a session that is still open.
+    pub(crate) fn in_conversation(self) -> Self {
+        let reword = |hint: String| {
+            hint.replace("`--resume last` keeps", "the session keeps")
+                .replace("go on with `--resume last`", "tell it to go on")
+                .replace("`--model`", "`/model`")
+        };
+        Self { hint: self.hint.map(reword), ..self }
+    }
+
     pub(crate) fn is_fatal(&self) -> bool {
         matches!(self.kind, Kind::Stuck | Kind::ClosedPipe)
     }

@@ -8,7 +8,7 @@ use std::{
 use turn_core::{Access, MachineError, SandboxMode};
 
 /// Where `workspace-write` lets files be written. All paths are resolved.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Policy {
     pub(crate) roots: Vec<PathBuf>,
     /// The root whose repositories need no guard, as the user's own git never runs there.

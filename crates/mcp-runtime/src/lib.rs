@@ -24,7 +24,7 @@ mod life_cycle;
 mod binding;
 
 pub use binding::{Binder, Binding, TurnRules};
-pub use call::{Answer, Elicitor, Question};
+pub use call::{Answer, Elicitor, Field, Question};
 #[cfg(feature = "http")]
 pub use config::Http;
 #[cfg(feature = "oauth")]

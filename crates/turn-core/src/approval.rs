@@ -79,10 +79,12 @@ impl ApprovalRequest {
             grants.iter().map(Grant::to_string).collect::<Vec<_>>().join(" and ")
         };
         let for_turn = if self.for_turn.is_empty() { "this".into() } else { list(&self.for_turn) };
+        let has_commands = self.for_session.iter().any(|it| matches!(it, Grant::Command(_)));
+        let how = if has_commands { ", in a sandbox with the network and .git" } else { "" };
         let for_session = (!self.for_session.is_empty()).then(|| {
             (
                 Decision::AllowForSession,
-                format!("allow {} for the session", list(&self.for_session)),
+                format!("allow {} for the session{how}", list(&self.for_session)),
             )
         });
         [

@@ -19,7 +19,7 @@ impl fmt::Display for Grant {
         match self {
             Self::Network => write!(f, "the network"),
             Self::Folder(path) => write!(f, "writing {path:?}"),
-            Self::Command(prefix) => write!(f, "`{prefix} …` with the network and .git"),
+            Self::Command(prefix) => write!(f, "`{prefix} …`"),
         }
     }
 }

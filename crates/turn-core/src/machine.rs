@@ -7,7 +7,7 @@ use std::{
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use crate::{Permissions, Secrets};
+use crate::{Grant, Permissions, Secrets};
 
 /// The side of an [`Environment`](crate::Environment) that tools act on. Paths are absolute.
 ///
@@ -57,16 +57,20 @@ pub trait Machine: Send + Sync {
 pub struct Access<'a> {
     /// The workspace, where commands start.
     pub cwd: &'a Path,
-    /// The Turn's baseline.
+    /// The Turn's baseline, with what the user has granted.
     pub permissions: &'a Permissions,
     /// The reason of an earlier [`MachineError::NeedsApproval`], if the user has agreed to it.
     pub approved: Option<&'a str>,
+    /// Whether a command that asks for the network gets it.
+    pub is_network_granted: bool,
+    /// Whether the model may be told to ask for more.
+    pub can_ask: bool,
 }
 
 impl<'a> Access<'a> {
     /// The baseline, with nothing approved.
     pub fn new(cwd: &'a Path, permissions: &'a Permissions) -> Self {
-        Self { cwd, permissions, approved: None }
+        Self { cwd, permissions, approved: None, is_network_granted: false, can_ask: false }
     }
 
     /// Passes only if the user has agreed to exactly this, so that an approval lapses if the
@@ -91,12 +95,16 @@ pub struct ShellCommand<'a> {
     pub timeout: Duration,
     /// Whether it asks to run outside the sandbox.
     pub escalate: bool,
+    /// Whether it asks for the network, and to keep the rest of the sandbox.
+    pub network: bool,
+    /// The further folders that it asks to write in the same way.
+    pub writable: &'a [PathBuf],
 }
 
 impl<'a> ShellCommand<'a> {
     /// A command that stays in the sandbox.
     pub fn new(script: &'a str, timeout: Duration) -> Self {
-        Self { script, timeout, escalate: false }
+        Self { script, timeout, escalate: false, network: false, writable: &[] }
     }
 }
 
@@ -170,6 +178,16 @@ pub enum MachineError {
     /// Nothing was done, because the baseline does not cover what this sentence describes.
     #[error("{0}")]
     NeedsApproval(String),
+    /// The same, where a standing approval can grant more than that very action.
+    #[error("{reason}")]
+    NeedsGrant {
+        /// The sentence.
+        reason: String,
+        /// What the user can grant for the turn.
+        for_turn: Vec<Grant>,
+        /// What they can grant for the session.
+        for_session: Vec<Grant>,
+    },
     /// Nothing was done, because this file does not hold what the write expected.
     #[error("{} has changed since it was read. Read it again first.", .0.display())]
     Changed(PathBuf),

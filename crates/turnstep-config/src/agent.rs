@@ -49,6 +49,8 @@ impl Agent {
             }
         }
         let local = local(config.folder()?.tracking_files(), &config.dirs.home);
+        let local =
+            local.protecting(config.dirs.caches()).keeping_caches_in(config.dirs.own_caches());
         let local = config.secret_variables().into_iter().fold(local, Local::withholding);
         let policy = config.settings.shell_environment_policy.clone();
         let local =

@@ -1,6 +1,7 @@
 use std::path::{Path, PathBuf};
 
 use etcetera::BaseStrategy;
+use sha2::{Digest, Sha256};
 
 use crate::error::{ConfigError, Result};
 
@@ -39,6 +40,20 @@ impl Dirs {
     /// The user's own config.
     pub fn config_file(&self) -> PathBuf {
         self.home.join("config.toml")
+    }
+
+    /// Where every project's package caches lie. A home that has been moved takes them along.
+    pub(crate) fn caches(&self) -> PathBuf {
+        let is_usual = |it: PathBuf| it.canonicalize().unwrap_or(it) == self.home;
+        let base = etcetera::choose_base_strategy().ok();
+        let usual = base.filter(|it| is_usual(it.config_dir().join("turnstep")));
+        usual.map_or(self.home.join("caches"), |it| it.cache_dir().join("turnstep"))
+    }
+
+    /// This project's folder among those.
+    pub(crate) fn own_caches(&self) -> PathBuf {
+        let digest = Sha256::digest(self.project_root().as_os_str().as_encoded_bytes());
+        self.caches().join(hex::encode(&digest[..16]))
     }
 
     /// The files in which a project configures `folder`, the weaker first.

@@ -1,55 +1,61 @@
-//! A conversation, a line at a time.
+//! A conversation, an input at a time.
 
 use std::io::{self, IsTerminal};
 
-use turnstep::Session;
+use turnstep::{Item, journal::Recording};
 
 use crate::{
-    agent::Plan,
+    agent::{Plan, Sitting},
     args::{GlobalFlags, SessionFlags},
     error::{Error, Result},
-    ui::{self, Console, LineEditor, Mode},
+    ui::{self, ACCENT, BOLD, DIM, Mode, PLAIN, WARN, brief, status},
 };
 
 const HELP: &str = "\
-/step [INPUT]  show what the model would see now
-/compact       replace the history with a summary
-/model NAME    use another model from the next turn on
-/quit          leave; so does Ctrl-D
+/step [INPUT]       show what the model would see now
+/fork [N]           go back a turn, or N, in a copy of the session
+/mcp [restart NAME] show the servers, or start one anew
+/compact            replace the history with a summary
+/model NAME         use another model from the next turn on
+/quit               leave; so does Ctrl-D
 A line typed during a turn steers it. Ctrl-C cancels the turn and keeps the session.";
+
+/// How much of the last exchange a resume shows, of each side.
+const RECALLED_LINES: usize = 20;
 
 pub(super) async fn run(global: &GlobalFlags, flags: &SessionFlags) -> Result {
     Plan::new(global, flags)?.run(Mode::Conversation, false, converse).await
 }
 
-async fn converse(session: &Session, console: &mut Console) -> Result {
-    console.show_notices()?;
-    ui::status(ui::DIM, &format!("session {}; /help lists the commands", session.id()));
-
-    let mut editor = LineEditor::new()?;
-    while let Some(line) = console.next_line(&mut editor).await? {
-        if matches!(line.as_str(), "/quit" | "/exit") {
-            break;
-        }
-        match obey(&line, session, console).await {
+async fn converse(sitting: &mut Sitting<'_>) -> Result {
+    sitting.console.show_notices()?;
+    let mut outcome = greet(sitting).await;
+    loop {
+        match outcome {
             // With no terminal, nobody is there to see the error and put it right.
             Err(error)
-                if error.is_fatal() || console.signals.must_exit || !io::stdin().is_terminal() =>
+                if error.is_fatal()
+                    || sitting.console.signals.must_exit
+                    || !io::stdin().is_terminal() =>
             {
                 return Err(error);
             }
-            Err(error) => error.print(),
+            Err(error) => error.in_conversation().print(),
             Ok(()) => {}
         }
+        outcome = match sitting.console.next_line().await?.as_deref() {
+            None | Some("/quit" | "/exit") => return Ok(()),
+            Some(line) => obey(line, sitting).await,
+        };
     }
-    Ok(())
 }
 
-async fn obey(line: &str, session: &Session, console: &mut Console) -> Result {
+async fn obey(line: &str, sitting: &mut Sitting<'_>) -> Result {
     let (word, rest) = line.split_once(' ').map_or((line, ""), |(word, it)| (word, it.trim()));
+    let Sitting { session, console, .. } = sitting;
     match word {
         "" => {}
-        "/help" => ui::status(ui::PLAIN, HELP),
+        "/help" => status(PLAIN, HELP),
         "/compact" => console.follow(session.compact()).await?,
         "/step" => {
             let preview = session.preview(Some(rest).filter(|it| !it.is_empty()));
@@ -61,8 +67,12 @@ async fn obey(line: &str, session: &Session, console: &mut Console) -> Result {
             return Err(Error::usage("no model is named").hint("write it as /model NAME"));
         }
         "/model" => {
-            session.set_model(console.agent.config().model_named(rest)?);
-            ui::status(ui::DIM, &format!("the next turn uses {rest}"));
+            sitting.set_model(rest)?;
+            status(DIM, &format!("the next turn uses {rest}"));
+        }
+        "/fork" => fork(sitting, rest).await?,
+        "/mcp" => {
+            console.signals.unless_interrupted(super::mcp::obey(&console.agent, rest)).await??
         }
         // A path is no command.
         _ if word.strip_prefix('/').is_some_and(|name| name.chars().all(char::is_alphabetic))
@@ -74,5 +84,49 @@ async fn obey(line: &str, session: &Session, console: &mut Console) -> Result {
         }
         _ => console.follow(session.prompt(line)).await?,
     }
+    Ok(())
+}
+
+async fn fork(sitting: &mut Sitting<'_>, back: &str) -> Result {
+    let turns = Recording::open(&sitting.file.path)?.timeline().len();
+    let back = if back.is_empty() { Ok(1) } else { back.parse() };
+    let kept = back.ok().and_then(|back: usize| turns.checked_sub(back)).ok_or_else(|| {
+        Error::usage(format!("/fork takes how many turns to go back, and this session has {turns}"))
+    })?;
+    let left = sitting.file.id.clone();
+    let fork = sitting.file.fork(sitting.console.agent.config().dirs(), Some(kept)).await?;
+    sitting.move_to(fork).await?;
+    status(DIM, &format!("the files stay as they are, and so does the session {left}"));
+    greet(sitting).await
+}
+
+/// Names the session. Of one with a past, it shows the last exchange and what has changed since.
+async fn greet(Sitting { session, console, .. }: &mut Sitting<'_>) -> Result {
+    status(DIM, &format!("session {}; /help lists the commands", session.id()));
+    let history = session.history().await?;
+    let last_input = history.iter().rposition(|item| matches!(item, Item::User(_)));
+    let Some(exchange) = last_input.filter(|_| ui::has_a_user()).map(|it| &history[it..]) else {
+        return Ok(());
+    };
+    let said = exchange.iter().filter_map(|item| match item {
+        Item::User(text) => Some((BOLD, "you: ", text.clone())),
+        Item::Reply(reply) if reply.calls().next().is_none() => Some((PLAIN, "", reply.to_text())),
+        _ => None,
+    });
+    for (style, who, text) in said {
+        ui::excerpt(&format!("{who}{text}"), RECALLED_LINES, |line| status(style, line));
+    }
+    for call in session.approvals().await? {
+        let (name, id) = (brief(&call.name, 100), session.id());
+        status(
+            WARN,
+            &format!(
+                "{name} waits for approval: `turnstep continue {id}` goes on, and a new prompt does not"
+            ),
+        );
+    }
+    let news = console.signals.unless_interrupted(session.news()).await??;
+    let news = if news.is_empty() { "nothing has changed".to_owned() } else { ui::changes(&news) };
+    status(ACCENT, &format!("since then: {news}"));
     Ok(())
 }

@@ -6,7 +6,7 @@ use jiff::{Timestamp, tz::TimeZone};
 use serde_json::json;
 use turnstep::{
     OpenApproval, Usage,
-    journal::{CallSummary, Difference, Record, Recording, StepSummary},
+    journal::{ApprovalSummary, CallSummary, Difference, Record, Recording, StepSummary},
 };
 use turnstep_config::{Dirs, SessionFile};
 
@@ -17,6 +17,8 @@ use crate::{
 };
 
 const WIDTH: usize = 100;
+/// Where the text after a label starts.
+const INDENT: &str = "           ";
 
 pub(super) fn sessions(dirs: &Dirs, format: Format) -> Result {
     let mut rows = Vec::new();
@@ -48,7 +50,7 @@ pub(super) fn sessions(dirs: &Dirs, format: Format) -> Result {
     Ok(())
 }
 
-pub(super) fn show(dirs: &Dirs, id: &str, format: Format) -> Result {
+pub(super) fn show(dirs: &Dirs, id: &str, is_full: bool, format: Format) -> Result {
     let recording = open(dirs, id)?;
     let turns = recording.timeline();
     let usage: Usage = turns.iter().map(|turn| turn.usage).sum();
@@ -62,7 +64,7 @@ pub(super) fn show(dirs: &Dirs, id: &str, format: Format) -> Result {
             BOLD,
             format!("\nturn {number}: {model}, {began}, {}, {took}", ui::tokens(turn.usage)),
         )?;
-        turn.steps.iter().try_for_each(show_step)?;
+        turn.steps.iter().try_for_each(|step| show_step(step, is_full))?;
         for OpenApproval { id, name, arguments, .. } in &turn.approvals {
             print(WARN, format!("  waits for approval: {id} {name} {arguments}"))?;
         }
@@ -76,42 +78,64 @@ pub(super) fn show(dirs: &Dirs, id: &str, format: Format) -> Result {
     Ok(())
 }
 
-fn show_step(step: &StepSummary) -> io::Result<()> {
+fn show_step(step: &StepSummary, is_full: bool) -> io::Result<()> {
     let purpose = if step.is_summary { " (compaction)" } else { "" };
     let (number, tokens, took) = (step.number, ui::tokens(step.usage), took(step.duration_ms));
     print(ACCENT, format!("  step {number}{purpose}: {tokens}, {took}"))?;
     let line = |style, label: &str, text: &str| print(style, format!("    {label:6} {text}"));
+    let said = |style, label, text: &str| line(style, label, &shown(text, is_full));
     step.fallback.iter().try_for_each(|model| line(WARN, "on", model))?;
     step.cache_miss.iter().try_for_each(|why| line(WARN, "cache", &why.to_string()))?;
     if !step.changes.is_empty() {
         line(DIM, "world", &ui::changes(&step.changes))?;
     }
-    step.input.iter().try_for_each(|input| line(PLAIN, "user", &brief(input, WIDTH)))?;
+    step.input.iter().try_for_each(|input| said(PLAIN, "user", input))?;
     step.set_aside
         .iter()
-        .try_for_each(|parts| line(WARN, "repair", &brief(&format!("without {parts}"), WIDTH)))?;
-    step.retries.iter().try_for_each(|reason| line(WARN, "retry", &brief(reason, WIDTH)))?;
-    step.failure.iter().try_for_each(|reason| line(BAD, "failed", &brief(reason, WIDTH)))?;
+        .try_for_each(|parts| said(WARN, "repair", &format!("without {parts}")))?;
+    step.retries.iter().try_for_each(|reason| said(WARN, "retry", reason))?;
+    step.failure.iter().try_for_each(|reason| said(BAD, "failed", reason))?;
     if !step.text.trim().is_empty() {
-        line(PLAIN, "model", &brief(&step.text, WIDTH))?;
+        said(PLAIN, "model", &step.text)?;
     }
-    for CallSummary { call, at, duration_ms, output, is_error, was_left_waiting, .. } in &step.calls
-    {
-        line(PLAIN, "call", &brief(&format!("{} {}", call.name, call.arguments), WIDTH))?;
-        match output {
-            Some(output) => {
-                let (style, label) = if *is_error { (BAD, "failed") } else { (DIM, "result") };
-                line(
-                    style,
-                    label,
-                    &format!("{} ({} ms)", brief(output, WIDTH), duration_ms.unwrap_or(0)),
-                )?;
-            }
-            None if *was_left_waiting => line(WARN, "result", "none, for want of approval")?,
-            None => line(WARN, "result", if at.is_some() { "unknown" } else { "not run" })?,
+    step.calls.iter().try_for_each(|call| show_call(call, is_full))
+}
+
+fn show_call(summary: &CallSummary, is_full: bool) -> io::Result<()> {
+    let CallSummary { call, at, duration_ms, output, is_error, was_left_waiting, .. } = summary;
+    let line = |style, label: &str, text: &str, end: &str| {
+        print(style, format!("    {label:6} {}{end}", shown(text, is_full)))
+    };
+    line(PLAIN, "call", &format!("{} {}", call.name, call.arguments), "")?;
+    for ApprovalSummary { question, is_allowed, waited_ms, .. } in &summary.approvals {
+        let answer = is_allowed.map_or("no answer", |it| if it { "allowed" } else { "refused" });
+        let wait = waited_ms.map(|it| format!(" after {}", ui::took(it))).unwrap_or_default();
+        let shows_detail = is_full || question.reason.is_empty();
+        let detail = if shows_detail { question.detail.as_str() } else { "" };
+        line(
+            WARN,
+            "asked",
+            format!("{}\n{detail}", question.reason).trim(),
+            &format!(" ({answer}{wait})"),
+        )?;
+    }
+    let (style, label) = if *is_error { (BAD, "failed") } else { (DIM, "result") };
+    match output {
+        Some(output) => {
+            line(style, label, output, &format!(" ({})", ui::took(duration_ms.unwrap_or(0))))?
         }
+        None if *was_left_waiting => line(WARN, "result", "none, for want of approval", "")?,
+        None => line(WARN, "result", if at.is_some() { "unknown" } else { "not run" }, "")?,
+    }
+    for edit in summary.edits.iter().filter(|_| is_full) {
+        line(DIM, "diff", &edit.path, if edit.is_cut { " (its end was not kept)" } else { "" })?;
+        edit.diff.lines().try_for_each(|line| print_diff_line(INDENT, line))?;
     }
     Ok(())
+}
+
+fn shown(text: &str, is_full: bool) -> String {
+    if is_full { text.trim_end().replace('\n', &format!("\n{INDENT}")) } else { brief(text, WIDTH) }
 }
 
 pub(super) fn request(dirs: &Dirs, id: &str, step: u64) -> Result {
@@ -146,12 +170,7 @@ pub(super) fn diff(dirs: &Dirs, id: &str, (from, to): (u64, u64), format: Format
 }
 
 pub(super) fn print_diff_line(indent: &str, line: &str) -> io::Result<()> {
-    let style = match line.chars().next() {
-        Some('+') => GOOD,
-        Some('-') => BAD,
-        _ => DIM,
-    };
-    print(style, format!("{indent}{line}"))
+    print(ui::style_in_diff(line), format!("{indent}{line}"))
 }
 
 pub(super) fn replay(dirs: &Dirs, id: &str, format: Format) -> Result {
@@ -176,5 +195,5 @@ fn clock(millis: u64) -> String {
 }
 
 fn took(millis: Option<u64>) -> String {
-    millis.map_or("unfinished".to_owned(), |millis| format!("{millis} ms"))
+    millis.map_or("unfinished".to_owned(), ui::took)
 }

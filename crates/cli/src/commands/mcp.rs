@@ -1,9 +1,11 @@
+use std::sync::Arc;
+
 use serde::Serialize;
 use turnstep::{
     McpRuntime,
     mcp::{Http, Login, Server, ServerState},
 };
-use turnstep_config::{Config, LeftOut};
+use turnstep_config::{Agent, Config, LeftOut};
 
 use crate::{
     args::Format,
@@ -23,21 +25,42 @@ struct Row {
 
 pub(super) async fn list(config: Config, format: Format) -> Result {
     config.warnings().iter().for_each(ui::warn);
-    let (servers, left_out) = config.servers();
+    let servers = config.servers().0;
     servers.values().for_each(|server| ui::mask_from_now_on(&server.secrets()));
     let mut signals = Signals::listen()?;
     let runtime = McpRuntime::builder().servers(servers).start().await;
-    let started = async {
-        runtime.wait_until(|all| all.iter().all(|it| it.state() != ServerState::Starting)).await;
-        // Some servers add tools right after they start. A failure shows in the states.
-        let _ = runtime.bind().await;
-    };
-    let outcome = signals.unless_interrupted(started).await;
-    let mut rows: Vec<_> = runtime.servers().iter().map(|server| Row::of(server)).collect();
+    let outcome = signals.unless_interrupted(started(&runtime)).await;
+    let servers = runtime.servers();
     runtime.shutdown().await;
-    outcome?;
+    outcome.and_then(|()| show(&servers, &config, format))
+}
 
-    rows.extend(left_out.into_iter().map(|(name, why)| {
+/// The conversation's `/mcp`.
+pub(super) async fn obey(agent: &Agent, words: &str) -> Result {
+    match words.split_once(' ') {
+        Some(("restart", name)) if agent.mcp().restart(name.trim()).await => {
+            started(agent.mcp()).await
+        }
+        Some(("restart", name)) => {
+            return Err(
+                Error::usage(format!("no MCP server `{name}` is running")).hint("/mcp lists them")
+            );
+        }
+        None if words.is_empty() => {}
+        _ => return Err(Error::usage("write it as /mcp, or as /mcp restart NAME")),
+    }
+    show(&agent.mcp().servers(), &agent.config_now(), Format { json: false })
+}
+
+async fn started(runtime: &McpRuntime) {
+    runtime.wait_until(|all| all.iter().all(|it| it.state() != ServerState::Starting)).await;
+    // Some servers add tools right after they start. A failure shows in the states.
+    let _ = runtime.bind().await;
+}
+
+fn show(servers: &[Arc<Server>], config: &Config, format: Format) -> Result {
+    let mut rows: Vec<_> = servers.iter().map(|server| Row::of(server)).collect();
+    rows.extend(config.servers().1.into_iter().map(|(name, why)| {
         let (state, last_error) = match why {
             LeftOut::Untrusted => ("not trusted", None),
             LeftOut::Broken(error) => ("failed", Some(error.message)),

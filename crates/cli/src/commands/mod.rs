@@ -46,7 +46,7 @@ pub(crate) async fn run(Args { command, session: outer, global }: Args) -> Resul
         Command::Step { prompt, format } => step::run(&global, prompt.as_deref(), format).await,
         Command::Sessions(format) => inspect::sessions(&dirs()?, format),
         Command::Show { id, request: Some(step), .. } => inspect::request(&dirs()?, &id, step),
-        Command::Show { id, request: None, format } => inspect::show(&dirs()?, &id, format),
+        Command::Show { id, full, format, .. } => inspect::show(&dirs()?, &id, full, format),
         Command::Diff { id, a, b, format } => inspect::diff(&dirs()?, &id, (a, b), format),
         Command::Replay { id, format } => inspect::replay(&dirs()?, &id, format),
         Command::Mcp(Mcp::List(format)) => mcp::list(config().await?, format).await,

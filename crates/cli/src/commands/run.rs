@@ -6,7 +6,7 @@ use serde_json::Value;
 use turnstep::{Continuation, Prompt, Session, TurnHandle, Typed, capture::parse_json};
 
 use crate::{
-    agent::Plan,
+    agent::{Plan, Sitting},
     args::{ContinueFlags, GlobalFlags, RunFlags, SessionFlags, TurnFlags},
     error::{Error, Result},
     ui::{self, Line, Mode},
@@ -55,7 +55,7 @@ async fn follow<T: 'static>(
         false if is_typed => Mode::Value,
         false => Mode::Answer,
     };
-    let running = plan.run(mode, pause, async |session, console| {
+    let running = plan.run(mode, pause, async |Sitting { session, console, .. }| {
         if json {
             ui::print_json(&Line::Session { id: session.id().to_owned() })?;
         }

@@ -1,8 +1,8 @@
 //! Shows a Step: each part, where it came from and roughly what it costs.
 
 use serde_json::json;
-use turnstep::{Capabilities, Step, ToolSpec, capture::Section};
-use turnstep_config::{Config, LeftOut};
+use turnstep::{Capabilities, Decision, Step, ToolSpec, capture::Section};
+use turnstep_config::{Agent, Config, LeftOut, as_coding_agent};
 
 use crate::{
     agent,
@@ -13,9 +13,11 @@ use crate::{
 
 pub(super) async fn run(global: &GlobalFlags, prompt: Option<&str>, format: Format) -> Result {
     let (config, mut signals) = (agent::config(global)?, Signals::listen()?);
-    let agent = agent::start(config).await?;
+    let agent = Agent::start(config).await?.on_notice(|notice| ui::warn(notice));
     let showing = async {
-        let session = turnstep_config::as_coding_agent(agent.preview_session()?).build().await?;
+        // The model is told whether anybody can be asked.
+        let approver = if ui::has_a_user() { Decision::Refuse } else { Decision::NobodyToAsk };
+        let session = as_coding_agent(agent.preview_session()?).approver(approver).build().await?;
         let (step, notices) = (session.preview(prompt).await, agent.take_warnings());
         let config = &agent.config_now();
         ui::mask_from_now_on(&config.secrets());

@@ -2,17 +2,16 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use rustix::{
-    event::{PollFd, PollFlags, Timespec, poll},
-    pipe::PIPE_BUF,
-};
+use rustix::pipe::PIPE_BUF;
 use schemars::JsonSchema;
 use serde::Serialize;
 use turnstep::Event;
 
 use super::{
     progress::{Progress, what_the_user_must_know},
-    push_json, warn,
+    push_json,
+    screen::has_room,
+    warn,
 };
 
 /// One line of `turnstep run --json`.
@@ -51,13 +50,12 @@ impl Batch {
     /// Shows what needs no wait, and gives the rest. A pipe that has room takes `PIPE_BUF` bytes at
     /// once, which a terminal does not promise.
     pub(super) fn show_at_once(mut self) -> io::Result<Option<Self>> {
-        let (stdout, now) = (io::stdout(), Timespec::default());
-        let has_room = || poll(&mut [PollFd::new(&stdout, PollFlags::OUT)], Some(&now)) == Ok(1);
+        let stdout = io::stdout();
         if !self.for_a_person.is_empty() || !self.warnings.is_empty() || stdout.is_terminal() {
             return Ok(Some(self));
         }
         let mut rest = &self.json[..];
-        while !rest.is_empty() && has_room() {
+        while !rest.is_empty() && has_room(&stdout) {
             rest = &rest[rustix::io::write(&stdout, &rest[..rest.len().min(PIPE_BUF)])?..];
         }
         self.json = rest.to_vec();

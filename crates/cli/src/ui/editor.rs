@@ -1,54 +1,150 @@
-//! Lines typed between turns, with line editing and a history.
+//! Typed lines, with line editing and a history. The editor blocks, so it runs on another thread.
 
-use std::io::{self, IsTerminal};
+use std::{
+    borrow::Cow,
+    future::pending,
+    io::{self, IsTerminal, Write},
+    os::fd::AsFd,
+};
 
-use rustix::termios::{OptionalActions, tcgetattr, tcsetattr};
-use rustyline::{DefaultEditor, error::ReadlineError};
-use tokio::task::spawn_blocking;
+use rustix::termios::{
+    LocalModes, OptionalActions, SpecialCodeIndex, Termios, tcgetattr, tcsetattr,
+};
+use rustyline::{
+    Behavior, ColorMode, Config,
+    error::ReadlineError,
+    highlight::{CmdKind, Highlighter},
+    history::DefaultHistory,
+};
+use tokio::{
+    net::unix::pipe::Receiver,
+    task::{JoinHandle, spawn_blocking},
+};
 
-use super::Signals;
+use super::screen;
 use crate::error::{Error, Result};
 
-/// It lends its editor to another thread for each line.
-pub(crate) struct LineEditor(Option<DefaultEditor>);
+type Inner = rustyline::Editor<Watcher, DefaultHistory>;
 
-impl LineEditor {
-    pub(crate) fn new() -> Result<Self> {
-        Ok(Self(Some(DefaultEditor::new().map_err(unreadable)?)))
+pub(super) enum Typed {
+    Line(String),
+    Interrupt,
+    End,
+}
+
+#[derive(Default)]
+pub(super) struct Editor {
+    /// The one with the history. A question gets its own, so nothing that was typed ahead answers it.
+    idle: Option<Inner>,
+    reading: Option<JoinHandle<(rustyline::Result<String>, Option<Inner>)>>,
+    /// The terminal's modes from before we first changed them.
+    before: Option<Termios>,
+}
+
+impl Editor {
+    pub(super) fn is_open(&self) -> bool {
+        self.reading.is_some()
     }
 
-    /// Gives `None` at the end of input, and an empty line for Ctrl-C.
-    pub(super) async fn line(&mut self, signals: &mut Signals) -> Result<Option<String>> {
-        let Some(mut editor) = self.0.take() else { return Ok(None) };
-        let is_terminal = io::stdin().is_terminal();
-        let prompt = if is_terminal { "> " } else { "" };
-        let before = tcgetattr(io::stdin());
-        let mut reading = spawn_blocking(move || (editor.readline(prompt), editor));
-        let (line, editor) = loop {
-            tokio::select! {
-                read = &mut reading => break read.map_err(io::Error::from)?,
-                () = signals.next() => {}
-            }
-            if signals.must_exit || !is_terminal {
-                // The editor still has the terminal in raw mode.
-                let _ = before.map(|before| tcsetattr(io::stdin(), OptionalActions::Now, &before));
-                return Err(Error::interrupted());
-            }
-        };
-        let editor = self.0.insert(editor);
+    /// Starts to read a line of the conversation, or the answer to a `question`.
+    pub(super) fn open(&mut self, question: Option<&str>) {
+        self.before = self.before.take().or_else(|| tcgetattr(io::stdin()).ok());
+        let (is_terminal, is_kept) = (io::stdin().is_terminal(), question.is_none());
+        let prompt = question.unwrap_or(if is_terminal { "> " } else { "" }).to_owned();
+        screen::typing(can_edit().then(|| (prompt.clone(), String::new())));
+        let idle = self.idle.take_if(|_| is_kept);
+        self.reading = Some(spawn_blocking(move || {
+            let behavior = if is_terminal { Behavior::PreferTerm } else { Behavior::Stdio };
+            let config = Config::builder().behavior(behavior).color_mode(ColorMode::Forced);
+            let config = config.auto_add_history(true).build();
+            let (line, editor) = match idle.map_or_else(|| Inner::with_config(config), Ok) {
+                Ok(mut editor) => {
+                    editor.set_helper(Some(Watcher(prompt.clone())));
+                    (editor.readline(&prompt), Some(editor))
+                }
+                Err(error) => (Err(error), None),
+            };
+            screen::typing(None);
+            (line, editor.filter(|_| is_kept))
+        }));
+    }
+
+    /// Waits for the open line. Dropping the future loses nothing.
+    pub(super) async fn typed(&mut self) -> Result<Typed> {
+        let Some(reading) = &mut self.reading else { return pending().await };
+        let (line, editor) = reading.await.map_err(io::Error::from)?;
+        (self.reading, self.idle) = (None, editor.or(self.idle.take()));
         match line {
-            Ok(line) => {
-                let _ = editor.add_history_entry(&line);
-                Ok(Some(line.trim().to_owned()))
-            }
-            Err(ReadlineError::Interrupted) => Ok(Some(String::new())),
-            Err(ReadlineError::Eof) => Ok(None),
-            Err(error) => Err(unreadable(error)),
+            Ok(line) => Ok(Typed::Line(line.trim().to_owned())),
+            Err(ReadlineError::Interrupted) => Ok(Typed::Interrupt),
+            Err(ReadlineError::Eof) => Ok(Typed::End),
+            Err(error) => Err(Error::failed(format!("the input cannot be read: {error}"))
+                .hint("`turnstep run -` takes a whole prompt from stdin")),
+        }
+    }
+
+    /// Has the terminal keep each key, and mark each paste, for an editor that is not open yet.
+    pub(super) fn catch_keys(&mut self) {
+        if let Some(mut modes) = self.before.clone().filter(|_| can_edit() && !self.is_open()) {
+            modes.local_modes -= LocalModes::ICANON | LocalModes::ECHO;
+            modes.special_codes[SpecialCodeIndex::VMIN] = 1;
+            let _ = tcsetattr(io::stdin(), OptionalActions::Now, &modes);
+            let _ = write!(io::stderr(), "\x1b[?2004h");
         }
     }
 }
 
-fn unreadable(error: ReadlineError) -> Error {
-    Error::failed(format!("the input cannot be read: {error}"))
-        .hint("`turnstep run -` takes a whole prompt from stdin")
+impl Drop for Editor {
+    fn drop(&mut self) {
+        if let Some(before) = &self.before {
+            let _ = tcsetattr(io::stdin(), OptionalActions::Now, before);
+            // A terminal that takes no output must not hold up our end.
+            if can_edit() && screen::has_room(&io::stderr()) {
+                let _ = write!(io::stderr(), "\x1b[?2004l");
+                screen::typing(None);
+            }
+        }
+    }
+}
+
+/// Waits until something has been typed, and leaves it to be read.
+pub(super) async fn key() -> io::Result<()> {
+    // A new registration is ready only for what is there now.
+    Receiver::from_owned_fd_unchecked(io::stdin().as_fd().try_clone_to_owned()?)?.readable().await
+}
+
+/// Whether the user can both see a question and answer it.
+pub(crate) fn has_a_user() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
+}
+
+/// In the terminals named here, rustyline leaves the editing to the kernel.
+fn can_edit() -> bool {
+    let name = std::env::var("TERM").unwrap_or_default().to_lowercase();
+    has_a_user() && !["dumb", "cons25", "emacs"].contains(&name.as_str())
+}
+
+/// Tells the screen of each change to the line after this prompt.
+struct Watcher(String);
+
+impl Highlighter for Watcher {
+    fn highlight<'l>(&self, line: &'l str, cursor: usize) -> Cow<'l, str> {
+        self.highlight_char(line, cursor, CmdKind::Other);
+        line.into()
+    }
+
+    fn highlight_char(&self, line: &str, cursor: usize, _: CmdKind) -> bool {
+        let (before, after) = line.split_at_checked(cursor).unwrap_or((line, ""));
+        screen::typing(Some((format!("{}{before}", self.0), after.to_owned())));
+        false
+    }
+}
+
+impl rustyline::Helper for Watcher {}
+impl rustyline::validate::Validator for Watcher {}
+impl rustyline::completion::Completer for Watcher {
+    type Candidate = String;
+}
+impl rustyline::hint::Hinter for Watcher {
+    type Hint = String;
 }

@@ -1,24 +1,30 @@
 //! Follows a turn to its end: shows its events, and passes on what the user does meanwhile.
 
-use std::{collections::VecDeque, future::pending, io, pin::pin, sync::Arc, time::Duration};
+use std::{
+    collections::VecDeque,
+    io::{self, IsTerminal},
+    pin::pin,
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::FutureExt;
 use tokio::{
-    sync::mpsc,
+    sync::{Mutex, mpsc},
     task::spawn_blocking,
     time::{Instant, sleep, timeout},
 };
-use turnstep::{Event, SessionBuilder, TooLate, TurnControl, TurnHandle};
+use turnstep::{Event, McpRuntime, SessionBuilder, TooLate, TurnControl, TurnHandle};
 use turnstep_config::{Agent, Config};
 
 use super::{
-    DIM, LineEditor, Signals,
-    approval::{self, Question, TerminalApprover},
+    DIM, Signals,
     batch::Batch,
-    keyboard::Keyboard,
-    mask_from_now_on,
+    editor::{self, Editor, Typed},
+    has_a_user, mask_from_now_on,
     progress::Progress,
-    status,
+    questions::{Ask, User},
+    status, warn,
 };
 use crate::error::{Error, Result};
 
@@ -48,44 +54,67 @@ pub(crate) struct Console {
     masked: Option<Arc<Config>>,
     /// Lines that were typed too late for their turn.
     typed_ahead: VecDeque<String>,
-    keyboard: Option<Keyboard>,
-    asking: mpsc::UnboundedSender<Question>,
-    questions: mpsc::UnboundedReceiver<Question>,
+    editor: Editor,
+    /// There is one if a terminal can be asked in.
+    user: Option<User>,
+    questions: mpsc::UnboundedReceiver<Ask>,
+    /// The question that the editor is open for, and one that waits until it is free.
+    asked: Option<Ask>,
+    next_question: Option<Ask>,
     /// There is none when the output is JSON.
     progress: Option<Progress>,
     steers: bool,
 }
 
 impl Console {
-    pub(crate) fn new(mode: Mode, signals: Signals, agent: Agent) -> Self {
-        let (asking, questions) = mpsc::unbounded_channel();
-        Self {
+    /// Starts the agent, whose servers can then ask here.
+    pub(crate) async fn start(mode: Mode, config: Config) -> Result<Self> {
+        let ((asking, questions), mut signals) = (mpsc::unbounded_channel(), Signals::listen()?);
+        let user = has_a_user().then(|| User(Arc::new(Mutex::new(asking))));
+        let mcp = user.iter().cloned().fold(McpRuntime::builder(), |it, user| it.elicitor(user));
+        let agent = signals.unless_interrupted(Agent::start_on(config, mcp)).await??;
+        Ok(Self {
+            agent: agent.on_notice(|notice| warn(notice)),
             signals,
             masked: None,
             typed_ahead: VecDeque::new(),
-            keyboard: Keyboard::open(),
-            asking,
+            editor: Editor::default(),
+            steers: mode == Mode::Conversation && user.is_some(),
+            user,
             questions,
-            agent,
+            asked: None,
+            next_question: None,
             progress: (mode != Mode::Json).then(|| Progress::new(mode != Mode::Value)),
-            steers: mode == Mode::Conversation,
-        }
+        })
     }
 
-    /// The next line of a conversation, or `None` at the end of input.
-    pub(crate) async fn next_line(&mut self, editor: &mut LineEditor) -> Result<Option<String>> {
-        match self.typed_ahead.pop_front() {
-            Some(line) => Ok(Some(line)),
-            None => editor.line(&mut self.signals).await,
+    /// The next input of a conversation. It is empty for Ctrl-C, and `None` at the end of input.
+    pub(crate) async fn next_line(&mut self) -> Result<Option<String>> {
+        if let Some(line) = self.typed_ahead.pop_front() {
+            return Ok(Some(line));
+        } else if !self.editor.is_open() {
+            self.editor.open(None);
         }
+        let typed = loop {
+            tokio::select! {
+                typed = self.editor.typed() => break typed?,
+                () = self.signals.next() => {}
+            }
+            if self.signals.must_exit || !io::stdin().is_terminal() {
+                return Err(Error::interrupted());
+            }
+        };
+        Ok(match (typed, self.asked.take()) {
+            (Typed::Line(line), None) => Some(line),
+            (Typed::End, None) => None,
+            // An answer that comes after its turn is no prompt.
+            _ => Some(String::new()),
+        })
     }
 
     /// Has the session ask here, if there is a terminal to ask in.
     pub(crate) fn attach(&self, builder: SessionBuilder) -> SessionBuilder {
-        match self.keyboard {
-            Some(_) => builder.approver(TerminalApprover(self.asking.clone())),
-            None => builder,
-        }
+        self.user.iter().cloned().fold(builder, SessionBuilder::approver)
     }
 
     pub(crate) fn show_notices(&mut self) -> io::Result<()> {
@@ -117,11 +146,12 @@ impl Console {
         turn: &mut TurnHandle<T>,
         control: &TurnControl,
     ) -> Result {
-        let (mut open, mut is_typing): (Option<Question>, _) = (None, true);
+        let mut listens = self.steers;
+        self.catch_keys();
         let (mut rest, mut is_resting) = (pin!(sleep(BATCH)), false);
         loop {
-            // Reading the terminal stops a command in the background, so we read only at need.
-            let listens = open.is_some() || self.steers && is_typing;
+            self.ask_if_free();
+            let is_open = self.editor.is_open();
             tokio::select! {
                 biased;
                 () = self.signals.next() => self.cancel(control),
@@ -132,55 +162,79 @@ impl Console {
                     is_resting = self.progress.is_none();
                     rest.as_mut().reset(Instant::now() + BATCH);
                 }
-                Some(question) = self.questions.recv(), if open.is_none() => {
-                    open = self.ask(question);
+                typed = self.editor.typed() => {
+                    let typed = typed?;
+                    listens &= self.asked.is_some() || !matches!(typed, Typed::End);
+                    self.take(typed, control);
                 }
-                line = line_from(self.keyboard.as_mut()), if listens => match line {
-                    Some(line) => self.typed(line, &mut open, control),
-                    // Dropping a question refuses it.
-                    None => (open, is_typing) = (None, false),
-                },
+                // Keys that came before a question are no answer to it.
+                Ok(()) = editor::key(), if listens && !is_open => self.open_editor(None),
+                Some(question) = self.questions.recv(), if self.next_question.is_none() => {
+                    if is_open && self.asked.is_none() {
+                        status(DIM, "(a question waits for the end of this line)");
+                    }
+                    self.next_question = Some(question);
+                }
                 () = Progress::servers(self.progress.as_mut(), self.agent.mcp()) => {}
             }
         }
     }
 
     fn cancel(&mut self, control: &TurnControl) {
-        // The terminal has echoed `^C` on the open line.
-        if self.keyboard.is_some() && !self.progress.as_mut().is_some_and(Progress::end_line) {
+        // Outside a conversation, the terminal has echoed `^C` on the open line.
+        let has_echoed = self.user.is_some() && !self.steers;
+        if !self.progress.as_mut().is_some_and(Progress::end_line) && has_echoed {
             status(DIM, "");
         }
         control.cancel();
     }
 
-    /// Shows a question, unless its call has stopped waiting for the answer.
-    fn ask(&mut self, (request, reply): Question) -> Option<Question> {
-        if reply.is_closed() {
-            return None;
+    /// A command in the background is stopped if it touches the terminal, so `run` does so only to ask.
+    fn catch_keys(&mut self) {
+        if self.steers {
+            self.editor.catch_keys();
         }
-        if let Some(progress) = &mut self.progress {
-            progress.end_line();
-        }
-        approval::show(&request);
-        Some((request, reply))
     }
 
-    fn typed(&mut self, line: String, open: &mut Option<Question>, control: &TurnControl) {
-        if let Some(decision) = approval::decision(&line)
-            && let Some((_, reply)) = open.take()
-        {
-            let _ = reply.send(decision);
-            return;
+    fn open_editor(&mut self, question: Option<Ask>) {
+        self.progress.iter_mut().for_each(|progress| _ = progress.end_line());
+        question.iter().flat_map(|it| &it.lines).for_each(|(style, line)| status(*style, line));
+        self.editor.open(question.as_ref().map(|it| it.prompt.as_str()));
+        self.asked = question;
+    }
+
+    /// Puts the next question, unless its call has stopped waiting for the answer.
+    fn ask_if_free(&mut self) {
+        let question = self.next_question.take_if(|_| !self.editor.is_open());
+        if let Some(question) = question.filter(|it| !it.reply.is_closed()) {
+            self.open_editor(Some(question));
         }
+    }
+
+    fn take(&mut self, typed: Typed, control: &TurnControl) {
+        self.catch_keys();
+        match (typed, self.asked.take()) {
+            (Typed::Interrupt, _question) => control.cancel(),
+            (Typed::End, _) => {}
+            (Typed::Line(line), None) => self.steer(line, control),
+            (Typed::Line(line), Some(ask)) if ask.words.is_empty() => _ = ask.reply.send(line),
+            (Typed::Line(line), Some(ask)) if ask.words.contains(&&*line.to_lowercase()) => {
+                let _ = ask.reply.send(line.to_lowercase());
+            }
+            (Typed::Line(line), Some(ask)) => {
+                self.steer(line, control);
+                self.open_editor(Some(Ask { lines: Vec::new(), ..ask }));
+            }
+        }
+    }
+
+    fn steer(&mut self, line: String, control: &TurnControl) {
         if self.steers && !line.is_empty() {
             let steered =
                 if line.starts_with('/') { Err(TooLate(line)) } else { control.steer(line) };
             let when = if steered.is_ok() { "joins the next step" } else { "waits for its turn" };
             status(DIM, &format!("(that line {when})"));
             self.typed_ahead.extend(steered.err().map(|TooLate(line)| line));
-        }
-        if open.is_some() {
-            approval::prompt();
         }
     }
 
@@ -208,12 +262,5 @@ impl Console {
         self.progress = shown.map_err(io::Error::from)??;
         self.cancel(control);
         Ok(())
-    }
-}
-
-async fn line_from(keyboard: Option<&mut Keyboard>) -> Option<String> {
-    match keyboard {
-        Some(keyboard) => keyboard.line().await,
-        None => pending().await,
     }
 }

@@ -1,11 +1,11 @@
 //! The terminal. Words from a model, a tool or a file pass through [`plain`] on their way to it.
 
-mod approval;
 mod batch;
 mod editor;
 mod follow;
-mod keyboard;
 mod progress;
+mod questions;
+mod screen;
 mod signals;
 mod stdin;
 
@@ -15,6 +15,7 @@ use std::{
     sync::LazyLock,
 };
 
+use anstream::{AutoStream, ColorChoice, stream::RawStream};
 use anstyle::{AnsiColor, Style};
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -22,9 +23,9 @@ use turnstep::{Secrets, inert, inert_json};
 
 pub(crate) use self::{
     batch::Line,
-    editor::LineEditor,
+    editor::has_a_user,
     follow::{Console, Mode},
-    progress::{changes, tokens},
+    progress::{changes, tokens, took},
     signals::Signals,
     stdin::prompt_with_stdin,
 };
@@ -61,9 +62,30 @@ pub(crate) fn brief(text: &str, characters: usize) -> String {
     format!("{}{}", start.trim_end(), if line.any(|c| c != ' ') { "…" } else { "" })
 }
 
+/// Passes on the first `most` lines of `text`, and then one that counts the rest.
+pub(crate) fn excerpt(text: &str, most: usize, mut show: impl FnMut(&str)) {
+    text.lines().take(most).for_each(&mut show);
+    if let rest @ 1.. = text.lines().count().saturating_sub(most) {
+        show(&format!("… and {rest} more lines"));
+    }
+}
+
+pub(crate) fn style_in_diff(line: &str) -> Style {
+    match line.chars().next() {
+        Some('+') => GOOD,
+        Some('-') => BAD,
+        _ => DIM,
+    }
+}
+
+fn styled(stream: &impl RawStream, style: Style, text: &str) -> String {
+    let style = if AutoStream::choice(stream) == ColorChoice::Never { PLAIN } else { style };
+    format!("{style}{}{style:#}", plain(text))
+}
+
 /// A line on stdout.
 pub(crate) fn print(style: Style, text: impl AsRef<str>) -> io::Result<()> {
-    writeln!(anstream::stdout(), "{style}{}{style:#}", plain(text.as_ref()))
+    screen::write(io::stdout(), &(styled(&io::stdout(), style, text.as_ref()) + "\n"))
 }
 
 /// One line of JSON on stdout.
@@ -81,12 +103,12 @@ fn push_json(value: &impl Serialize, out: &mut Vec<u8>) -> io::Result<()> {
 
 /// A line on stderr. If that is gone, there is nobody to tell.
 pub(crate) fn status(style: Style, text: &str) {
-    let _ = writeln!(anstream::stderr(), "{style}{}{style:#}", plain(text));
+    let _ = screen::write(io::stderr(), &(styled(&io::stderr(), style, text) + "\n"));
 }
 
 pub(crate) fn labelled(style: Style, label: &str, text: &str) {
-    let style = style.bold();
-    let _ = writeln!(anstream::stderr(), "{style}{label}:{style:#} {}", plain(text));
+    let label = styled(&io::stderr(), style.bold(), &format!("{label}:"));
+    let _ = screen::write(io::stderr(), &format!("{label} {}\n", plain(text)));
 }
 
 pub(crate) fn warn(text: impl AsRef<str>) {

@@ -3,20 +3,27 @@
 use std::{
     collections::BTreeMap,
     future::pending,
-    io::{self, IsTerminal, Write},
+    io::{self, IsTerminal},
     sync::Arc,
+    time::Instant,
 };
 
 use anstyle::Style;
 use turnstep::{
-    Event, McpRuntime, OpenApproval, Refusal, Usage,
+    Event, FileEdit, McpRuntime, OpenApproval, Refusal, Usage,
     capture::Change,
+    exec::Outline,
     mcp::{Server, ServerState},
 };
 
-use super::{ACCENT, BAD, DIM, WARN, approval, brief, plain, status, warn};
+use super::{
+    ACCENT, BAD, DIM, PLAIN, WARN, brief, excerpt, plain, questions::describe, screen, status,
+    style_in_diff, warn,
+};
 
 const WIDTH: usize = 160;
+/// `show --full` has the rest.
+const DIFF_LINES: usize = 60;
 
 pub(super) struct Progress {
     /// A pipe cannot take text back, so it gets only the answer, once that is final.
@@ -26,6 +33,9 @@ pub(super) struct Progress {
     /// The first Step's changes are the whole world, which is no news to the user.
     is_first_step: bool,
     servers: BTreeMap<String, ServerState>,
+    began: Instant,
+    /// The call whose line was the last to be shown.
+    last_call: String,
 }
 
 impl Progress {
@@ -36,6 +46,8 @@ impl Progress {
             is_mid_line: false,
             is_first_step: true,
             servers: BTreeMap::new(),
+            began: Instant::now(),
+            last_call: String::new(),
         }
     }
 
@@ -48,21 +60,21 @@ impl Progress {
         match event {
             Event::Text { text } if self.streams && !text.is_empty() => {
                 self.is_mid_line = !text.ends_with('\n');
-                write!(io::stdout(), "{}", plain(&text))?;
-                io::stdout().flush()?;
+                screen::write(io::stdout(), &plain(&text))?;
             }
             Event::TurnCompleted { answer, usage } => {
                 if !self.streams && !answer.is_empty() {
                     let shown =
                         if io::stdout().is_terminal() { plain(&answer) } else { answer.into() };
-                    writeln!(io::stdout(), "{}", shown.trim_end_matches('\n'))?;
+                    screen::write(io::stdout(), &format!("{}\n", shown.trim_end_matches('\n')))?;
                 }
-                self.note(DIM, &tokens(usage));
+                self.end_turn(usage);
             }
             Event::TurnPaused { calls, usage } => {
-                self.note(DIM, &tokens(usage));
+                self.end_turn(usage);
                 for OpenApproval { id, name, detail, reason, .. } in calls {
-                    approval::describe(&format!("{name}, call {id}"), &detail, &reason);
+                    let lines = describe(&format!("approval: {name}, call {id}"), &detail, &reason);
+                    lines.iter().for_each(|(style, line)| status(*style, line));
                 }
             }
             Event::Withdrawn if self.streams => {
@@ -79,23 +91,37 @@ impl Progress {
     }
 
     fn show_progress(&mut self, event: Event) {
+        let width = screen::width() - 5;
         match event {
+            Event::TurnStarted { .. } => self.began = Instant::now(),
             Event::StepStarted { .. } if self.is_first_step => self.is_first_step = false,
             Event::StepStarted { step, changes: news, .. } if !news.is_empty() => {
                 self.note(ACCENT, &format!("step {step}: {}", changes(&news)));
             }
-            Event::CallStarted { name, arguments, .. } => {
-                self.note(DIM, &format!("→ {}", brief(&format!("{name} {arguments}"), WIDTH)));
+            Event::CallStarted { id, name, arguments } => {
+                let outline = Outline::of(&name, &arguments).to_string();
+                self.note(PLAIN, &format!("→ {}", brief(&plain(&outline), width)));
+                self.last_call = id;
             }
-            Event::CallProgress { message: Some(message), .. } => {
-                message.lines().for_each(|line| self.note(DIM, &format!("  {line}")));
+            Event::CallProgress { message, done, total, .. } if self.shows_progress => {
+                let message =
+                    message.or(done.zip(total).map(|(done, all)| format!("{done} of {all}")));
+                let last = message
+                    .iter()
+                    .flat_map(|it| it.rsplit(['\r', '\n']))
+                    .find(|it| !it.trim().is_empty());
+                last.iter()
+                    .for_each(|line| screen::passing(&format!("  {}", brief(&plain(line), width))));
             }
-            Event::CallProgress { done: Some(done), total: Some(total), .. } => {
-                self.note(DIM, &format!("  {done} of {total}"));
+            Event::CallFinished { edits, is_error: false, .. } if !edits.is_empty() => {
+                edits.iter().for_each(|edit| self.show_edit(edit));
             }
-            Event::CallFinished { output, is_error, .. } => {
+            Event::CallFinished { id, name, output, is_error, .. } => {
                 let (style, mark) = if is_error { (BAD, '✗') } else { (DIM, '←') };
-                self.note(style, &format!("{mark} {}", brief(&output, WIDTH)));
+                let whose = if id == self.last_call { String::new() } else { format!("{name}: ") };
+                let gist =
+                    gist(&plain(&(whose + &output)), width, name == "read_file" && !is_error);
+                self.note(style, &format!("  {mark} {gist}"));
             }
             Event::Compacting => {
                 self.is_first_step = true;
@@ -105,13 +131,30 @@ impl Progress {
             Event::TurnFailed { usage, .. } | Event::TurnCancelled { usage }
                 if usage.tokens() > 0 =>
             {
-                self.note(DIM, &tokens(usage));
+                self.end_turn(usage);
             }
             Event::Replied { .. } | Event::TurnFailed { .. } | Event::TurnCancelled { .. } => {
                 self.end_line();
             }
             _ => {}
         }
+    }
+
+    fn show_edit(&mut self, FileEdit { path, change, diff, .. }: &FileEdit) {
+        self.note(DIM, &format!("  ← {change:?} {}", brief(path, WIDTH)));
+        excerpt(diff, DIFF_LINES, |line| {
+            let shown = plain(line);
+            let (kept, cut) = shown.split_at(shown.floor_char_boundary(2 * WIDTH));
+            self.note(
+                style_in_diff(line),
+                &format!("    {kept}{}", if cut.is_empty() { "" } else { "…" }),
+            );
+        });
+    }
+
+    fn end_turn(&mut self, usage: Usage) {
+        let millis = self.began.elapsed().as_millis() as u64;
+        self.note(DIM, &format!("{}, {}", took(millis), tokens(usage)));
     }
 
     /// Waits for a server to change its state, and shows that.
@@ -132,7 +175,7 @@ impl Progress {
 
     /// Ends a line of the answer that is still open, and says whether there was one.
     pub(super) fn end_line(&mut self) -> bool {
-        std::mem::take(&mut self.is_mid_line) && writeln!(io::stdout()).is_ok()
+        std::mem::take(&mut self.is_mid_line) && screen::write(io::stdout(), "\n").is_ok()
     }
 
     fn note(&mut self, style: Style, text: &str) {
@@ -140,6 +183,23 @@ impl Progress {
         if self.shows_progress {
             status(style, text);
         }
+    }
+}
+
+/// A result on one line. A command's first line has its status, and its last usually has the verdict.
+fn gist(output: &str, width: usize, only_counts: bool) -> String {
+    let lines: Vec<_> = output.lines().filter(|line| !line.trim().is_empty()).collect();
+    match lines[..] {
+        [_, _, ..] if only_counts => format!("{} lines", output.lines().count()),
+        [first, _, .., last] => {
+            let (first, count) =
+                (brief(first, width / 3), format!(" ({} lines)", output.lines().count()));
+            format!(
+                "{}{count}",
+                brief(&format!("{first} … {last}"), width.saturating_sub(count.len()))
+            )
+        }
+        _ => brief(output, width),
     }
 }
 
@@ -182,4 +242,12 @@ pub(crate) fn tokens(usage: Usage) -> String {
         "{input_tokens} tokens in ({cached}% cached), {output_tokens} out{}",
         cost.unwrap_or_default()
     )
+}
+
+pub(crate) fn took(millis: u64) -> String {
+    match millis {
+        ..1_000 => format!("{millis} ms"),
+        1_000..60_000 => format!("{:.1} s", millis as f64 / 1e3),
+        _ => format!("{} min {} s", millis / 60_000, millis / 1_000 % 60),
+    }
 }

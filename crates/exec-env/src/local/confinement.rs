@@ -1,11 +1,18 @@
 //! What one sandboxed program is held to, and the sweep that is owed when it has run.
 
-use std::{io, path::PathBuf, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    ffi::OsString,
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use turn_core::{Access, SandboxMode};
 
 use super::{
-    Local, blocking, bounds::Bounds, covers::Covers, git::Sweep, guard::Guard, unfinished::Note,
+    Local, blocking, bounds::Bounds, caches::Caches, covers::Covers, git::Sweep, guard::Guard,
+    job::Namespaces, reach::Reach, unfinished::Note,
 };
 
 #[derive(Default)]
@@ -13,6 +20,7 @@ use super::{
 pub(super) struct Confinement {
     pub(super) bounds: Bounds,
     pub(super) covers: Covers,
+    pub(super) namespaces: Arc<Namespaces>,
     pub(super) cwd: PathBuf,
     pub(super) has_network: bool,
     /// Whether it keeps the input that it is given.
@@ -25,24 +33,47 @@ pub(super) struct OwedSweep {
     guard: Arc<Guard>,
     sweep: Arc<Sweep>,
     pub(super) note: Note,
+    /// They are here because they must last as long as the command's last job.
+    pub(super) caches: Option<Caches>,
 }
 
 impl Confinement {
-    pub(super) async fn new(local: &Local, access: Access<'_>) -> io::Result<Self> {
+    pub(super) async fn new(local: &Local, cwd: &Path, reach: &Reach) -> io::Result<Self> {
+        let (access, namespaces) =
+            (Access::new(cwd, &reach.permissions), local.shared.namespaces.clone());
         let (mut bounds, home) = (local.guarded_bounds(access).await?, local.users_home());
         let (guard, unfinished) = (local.shared.guard.clone(), local.unfinished.clone());
         let is_writing = access.permissions.sandbox == SandboxMode::WorkspaceWrite;
-        let (cwd, has_network) = (access.cwd.to_owned(), access.permissions.network_access);
+        let (cwd, has_network) = (cwd.to_owned(), reach.has_network);
         blocking(move || {
             bounds.make_missing_roots();
             let covers = Covers::new(home.clone(), &cwd, &mut bounds);
             let sweep = Arc::new(Sweep::new(&bounds, home));
             let note = is_writing.then(|| unfinished.begin(sweep.fields())).transpose()?;
-            let owed = note.map(|note| OwedSweep { guard, sweep, note });
-            let has_network = is_writing && has_network;
-            Ok(Self { bounds, covers, cwd, has_network, has_input: false, owed })
+            let owed = note.map(|note| OwedSweep { guard, sweep, note, caches: None });
+            Ok(Self { bounds, covers, namespaces, cwd, has_network, has_input: false, owed })
         })
         .await?
+    }
+
+    /// Adds the project's caches, and gives the variables that lead to them. If they cannot be made,
+    /// the user's own can still be read.
+    pub(super) async fn with_caches(
+        &mut self,
+        local: &Local,
+        variables: BTreeMap<OsString, OsString>,
+    ) -> BTreeMap<OsString, OsString> {
+        let Some((folder, owed)) = local.caches.clone().zip(self.owed.as_mut()) else {
+            return variables;
+        };
+        let (home, policy, mut moved) =
+            (local.users_home(), self.bounds.policy.clone(), variables.clone());
+        let making = blocking(move || {
+            Caches::new(&folder, home.as_deref(), &policy, &mut moved).map(|it| (it, moved))
+        });
+        let Ok(Ok((caches, moved))) = making.await else { return variables };
+        owed.caches = Some(caches);
+        moved
     }
 }
 

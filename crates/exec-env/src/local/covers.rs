@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::{
     bounds::Bounds,
     folder, git,
+    hint::Watch,
     resolve::{links_in, resolve},
 };
 use crate::credentials::{self, Kind, Store};
@@ -69,11 +70,13 @@ impl Covers {
     }
 
     /// Without this, a model that looks for a key would conclude that there is none.
-    pub(super) fn note_for(&self, script: &str) -> Option<String> {
+    pub(super) fn note_for(&self, script: &str, watch: &Watch, can_ask: bool) -> Option<String> {
         let name = self.names.iter().find(|name| script.contains(*name))?;
+        let cure = can_ask
+            .then(|| format!(" If the task needs it, call again with {}.", watch.escalation()));
         Some(format!(
-            "~{name} holds credentials, so it looks empty in the sandbox. If the task needs it, \
-             call again with `escalate`."
+            "~{name} holds credentials, so it looks empty in the sandbox.{}",
+            cure.unwrap_or_default()
         ))
     }
 }

@@ -50,14 +50,15 @@ impl Guard {
         }
     }
 
-    pub(super) fn take_news(&self) -> Vec<String> {
-        std::mem::take(&mut self.news.lock())
+    pub(super) fn take_news(&self, can_ask: bool) -> Vec<String> {
+        let cure = if can_ask { " If the user wants them, set them with `escalate`." } else { "" };
+        self.news.lock().drain(..).map(|news| news + cure).collect()
     }
 
     /// A sweep cannot tell the command's doing from what the user set up while it ran.
     fn tell_of_sweep(&self, news: Option<String>) {
         let Some(news) = news else { return };
-        self.news.lock().push(format!("{news} If the user wants them, set them with `escalate`."));
+        self.news.lock().push(news.clone());
         self.tell_the_user(Some(format!("{news} If any are yours, rename them back.")));
     }
 

@@ -1,6 +1,6 @@
 //! A command and all that it starts, where there is no sandbox and only a process group holds them.
 
-use std::{io, os::unix::process::ExitStatusExt, process::Command, time::Duration};
+use std::{io, os::unix::process::ExitStatusExt, path::PathBuf, process::Command, time::Duration};
 
 use rustix::process::test_kill_process_group;
 
@@ -8,6 +8,22 @@ use super::{NoSandbox, confinement::Confinement};
 use crate::group::Group;
 
 pub(super) struct Job(Group);
+
+#[derive(Debug, Default)]
+pub(super) struct Namespaces;
+
+impl Namespaces {
+    pub(super) fn network_files(&self) -> Option<PathBuf> {
+        None
+    }
+
+    pub(super) fn end(&self) {}
+}
+
+/// With no sandbox, no command is allowed ahead of time.
+pub(super) fn plain_commands(_: &str) -> Option<Vec<Vec<&str>>> {
+    None
+}
 
 pub(super) fn probe() -> Result<(), NoSandbox> {
     Err(no_sandbox())
@@ -37,10 +53,14 @@ impl Job {
         test_kill_process_group(self.0.id).is_ok()
     }
 
+    pub(super) fn group(&self) -> i32 {
+        self.0.id.as_raw_nonzero().get()
+    }
+
     /// Waits for its background jobs too.
     pub(super) async fn emptied(&mut self) {
         while self.lingers() {
-            tokio::time::sleep(Duration::from_millis(500)).await;
+            tokio::time::sleep(Duration::from_millis(50)).await;
         }
     }
 

@@ -1,7 +1,10 @@
 //! This machine, as an environment.
 
+mod allowed;
 mod attributes;
+mod background;
 mod bounds;
+mod caches;
 mod command;
 mod confinement;
 mod covers;
@@ -9,8 +12,10 @@ mod files;
 mod folder;
 mod git;
 mod guard;
+mod hint;
 #[cfg_attr(all(target_os = "linux", feature = "sandbox"), path = "linux/mod.rs")]
 mod job;
+mod reach;
 mod resolve;
 mod scratch;
 mod transaction;
@@ -54,6 +59,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 pub struct Local {
     folder: LocalFolder,
     protected: Vec<PathBuf>,
+    caches: Option<PathBuf>,
     variables: Variables,
     unfinished: Unfinished,
     shared: Arc<Shared>,
@@ -66,6 +72,7 @@ struct Shared {
     /// Keeps two sessions from checking one file and then both replacing it.
     writing: Arc<Mutex<()>>,
     guard: Arc<Guard>,
+    namespaces: Arc<job::Namespaces>,
     recovered: OnceCell<()>,
     activity: AtomicU64,
     tasks: TaskTracker,
@@ -80,8 +87,8 @@ pub struct NoSandbox(String);
 impl Local {
     /// Lets tools act on `folder`. This starts nothing and touches no file.
     pub fn new(folder: LocalFolder) -> Self {
-        let (protected, variables, unfinished, shared) = Default::default();
-        Self { folder, protected, variables, unfinished, shared }
+        let (protected, caches, variables, unfinished, shared) = Default::default();
+        Self { folder, protected, caches, variables, unfinished, shared }
     }
 
     /// Keeps sandboxed commands, the file tools and capture from reading, writing, renaming or
@@ -105,6 +112,15 @@ impl Local {
     #[must_use]
     pub fn noting_unfinished_work_in(self, folder: impl AsRef<Path>) -> Self {
         Self { unfinished: Unfinished(self.folder.cwd().join(folder)), ..self }
+    }
+
+    /// Gives npm, pip, uv, go and cargo caches that sandboxed commands can write, and keeps them in
+    /// `folder`. Give each project its own. The user's caches are never written, and without this
+    /// they are all there is.
+    #[must_use]
+    pub fn keeping_caches_in(self, folder: impl AsRef<Path>) -> Self {
+        let caches = Some(self.folder.cwd().join(&folder));
+        Self { caches, ..self.protecting(folder) }
     }
 
     /// Lets `edit` change each command's variables, after the secrets have been taken out.
@@ -181,6 +197,8 @@ impl Local {
         self.shared.closing.cancel();
         self.shared.tasks.close();
         let _ = timeout(PATIENCE, self.shared.tasks.wait()).await;
+        let namespaces = self.shared.namespaces.clone();
+        let _ = timeout(PATIENCE, blocking(move || namespaces.end())).await;
         let temp = self.shared.temp.lock().take();
         if let Some(temp) = temp {
             let _ = timeout(PATIENCE, temp.remove()).await;
@@ -208,6 +226,15 @@ impl Local {
     fn bounds(&self, access: Access<'_>) -> io::Result<Bounds> {
         let temp = self.shared.temp.lock().as_ref().map(|temp| temp.path().to_owned());
         Bounds::new(access, self.users_home().as_deref(), temp, &self.protected())
+    }
+
+    /// The bounds with only those repositories sealed that take no search to find.
+    fn rough_bounds(&self, access: Access<'_>) -> io::Result<Bounds> {
+        let mut bounds = self.bounds(access)?;
+        for repository in git::around(bounds.lasting_roots().iter().map(PathBuf::as_path)) {
+            bounds.guard(&repository, self.users_home().as_deref());
+        }
+        Ok(bounds)
     }
 
     /// The bounds with the user's repositories sealed.
@@ -313,11 +340,7 @@ impl Machine for Local {
     }
 
     fn writable_roots(&self, access: Access<'_>) -> Vec<PathBuf> {
-        let Ok(mut bounds) = self.bounds(access) else { return Vec::new() };
-        for repository in git::around(bounds.lasting_roots().iter().map(PathBuf::as_path)) {
-            bounds.guard(&repository, self.users_home().as_deref());
-        }
-        bounds.further_roots()
+        self.rough_bounds(access).map(|it| it.further_roots()).unwrap_or_default()
     }
 
     fn temp_folder(&self) -> Option<PathBuf> {

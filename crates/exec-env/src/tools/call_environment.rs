@@ -9,8 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, de::DeserializeOwned};
 use tool_router::Tool;
 use turn_core::{
-    Access, ApprovalRequest, CallContext, Environment, FileRead, Machine, MachineError, Readiness,
-    Secrets, ToolOutput,
+    Access, ApprovalRequest, CallContext, Environment, FileRead, Grant, Machine, MachineError,
+    Permissions, Readiness, Secrets, ToolOutput,
 };
 
 /// The largest file that a tool reads or writes.
@@ -20,6 +20,9 @@ const MAX_PATH: usize = 4096;
 const MAX_BRIEF: usize = 200;
 
 const READ_REMEDY: &str = "To allow it ahead of time, set sandbox_mode = \"danger-full-access\".";
+
+const GRANT_REMEDY: &str = "To allow it ahead of time, list the command in allowed_commands, or set \
+    network_access or writable_roots under [sandbox_workspace_write].";
 
 /// What a handler gives. An error is a message for the model.
 pub(super) type Outcome = Result<ToolOutput, String>;
@@ -36,7 +39,8 @@ where
     Fut: Future<Output = Outcome> + Send + 'static,
 {
     let call = move |arguments: A, environment: Option<String>, context| async move {
-        handler(arguments, CallEnvironment::find(name, environment.as_deref(), context)?).await
+        handler(arguments, CallEnvironment::find(name, environment.as_deref(), context).await?)
+            .await
     };
     // Each asks before it changes anything.
     let ours = |tool: Tool| tool.builtin().restartable();
@@ -63,11 +67,34 @@ pub(super) struct CallEnvironment {
     pub(super) context: CallContext,
     pub(super) environment: Arc<dyn Environment>,
     pub(super) cwd: PathBuf,
+    granted: Granted,
+}
+
+/// What a call may do, with all that the user has granted by some moment.
+#[derive(Default)]
+pub(super) struct Granted {
+    permissions: Permissions,
+    has_network: bool,
+    /// The reason that they have just agreed to.
+    approved: Option<String>,
+}
+
+impl Granted {
+    async fn by_now(context: &CallContext, approved: Option<String>) -> Self {
+        let turn = context.successor().await;
+        let has_network = turn.is_granted(&Grant::Network);
+        Self { permissions: turn.granted_permissions(), has_network, approved }
+    }
 }
 
 impl CallEnvironment {
-    fn find(tool: &'static str, name: Option<&str>, context: CallContext) -> Result<Self, String> {
-        let all = || context.turn().environments();
+    async fn find(
+        tool: &'static str,
+        name: Option<&str>,
+        context: CallContext,
+    ) -> Result<Self, String> {
+        let (granted, turn) = (Granted::by_now(&context, None).await, context.turn());
+        let all = || turn.environments();
         let name = name.filter(|name| !name.is_empty());
         let Some((environment, cwd)) =
             all().find(|(it, _)| name.is_none_or(|name| it.name() == name))
@@ -82,7 +109,7 @@ impl CallEnvironment {
             _ => return Err(format!("{name} is still starting. Wait for it, then call again.")),
         }
         let (environment, cwd) = (environment.clone(), cwd.to_owned());
-        Ok(Self { tool, context, environment, cwd })
+        Ok(Self { tool, context, environment, cwd, granted })
     }
 
     pub(super) fn machine(&self) -> Result<&dyn Machine, String> {
@@ -91,7 +118,15 @@ impl CallEnvironment {
     }
 
     pub(super) fn access(&self) -> Access<'_> {
-        Access::new(&self.cwd, self.context.turn().permissions())
+        self.access_with(&self.granted)
+    }
+
+    fn access_with<'a>(&'a self, granted: &'a Granted) -> Access<'a> {
+        let mut access = Access::new(&self.cwd, &granted.permissions);
+        (access.approved, access.is_network_granted) =
+            (granted.approved.as_deref(), granted.has_network);
+        access.can_ask = self.context.turn().can_ask();
+        access
     }
 
     /// All that the Step masks, so that a tool can do so before it cuts anything.
@@ -111,6 +146,7 @@ impl CallEnvironment {
             Some(("$TMPDIR" | "${TMPDIR}", rest)) => {
                 beneath(self.environment.machine().and_then(Machine::temp_folder), "temp", rest)?
             }
+            _ if written == "~" => beneath(self.environment.home(), "home", "")?,
             _ => self.cwd.join(written),
         };
         let mut path = PathBuf::new();
@@ -156,38 +192,58 @@ impl CallEnvironment {
             ApprovalText { detail, scope: String::new(), grant, motive: None, remedy }
         };
         let machine = self.machine()?;
-        self.with_approval(text, &mut String::new(), |it| machine.read(path, MAX_FILE, it)).await
+        self.with_approval(text, &mut Granted::default(), |it| machine.read(path, MAX_FILE, it))
+            .await
     }
 
     /// Does `act` within the baseline. If that needs approval, asks and then does it once more.
     pub(super) async fn with_approval<'a, T, Fut>(
         &'a self,
         text: impl FnOnce() -> ApprovalText,
-        reason: &'a mut String,
+        later: &'a mut Granted,
         act: impl Fn(Access<'a>) -> Fut,
     ) -> Result<T, String>
     where
         Fut: Future<Output = Result<T, MachineError>>,
     {
-        let mut access = self.access();
-        match act(access).await {
-            Err(MachineError::NeedsApproval(why)) => *reason = why,
+        let mut request = ApprovalRequest::new(self.tool, "");
+        let reason = match act(self.access()).await {
+            Err(MachineError::NeedsApproval(reason)) => reason,
+            Err(MachineError::NeedsGrant { reason, for_turn, for_session }) => {
+                (request.for_turn, request.for_session) = (for_turn, for_session);
+                reason
+            }
             done => return done.map_err(|error| error.to_string()),
-        }
-        self.ask(text(), reason).await?;
-        access.approved = Some(reason);
-        act(access).await.map_err(|error| match error {
-            MachineError::NeedsApproval(now) => {
-                format!("Nothing was done, as the approval no longer fits. {now}")
+        };
+        self.ask(request, text(), &reason).await?;
+        *later = Granted::by_now(&self.context, Some(reason)).await;
+        act(self.access_with(later)).await.map_err(|error| match error {
+            MachineError::NeedsApproval(reason) | MachineError::NeedsGrant { reason, .. } => {
+                format!("Nothing was done, as the approval no longer fits. {reason}")
             }
             error => error.to_string(),
         })
     }
 
-    async fn ask(&self, text: ApprovalText, reason: &str) -> Result<(), String> {
+    async fn ask(
+        &self,
+        mut request: ApprovalRequest,
+        text: ApprovalText,
+        reason: &str,
+    ) -> Result<(), String> {
         let ApprovalText { detail, scope, grant, motive, remedy } = text;
-        let mut request = ApprovalRequest::new(self.tool, detail);
+        let granted =
+            request.for_turn.iter().map(Grant::to_string).reduce(|all, it| all + " and " + &it);
+        let grant = granted.map_or(grant, |it| format!("with {it}"));
+        request.detail = detail;
         request.subject = format!("{:?}", (self.tool, self.environment.name(), reason, scope));
+        let remedy = match (request.for_turn.is_empty(), request.for_session.is_empty()) {
+            (true, true) => remedy,
+            (true, false) => &format!(
+                "{remedy} If the network and .git are enough, list it in allowed_commands."
+            ),
+            (false, _) => GRANT_REMEDY,
+        };
         request.remedy = format!("{reason} {remedy}");
         request.reason = match motive {
             Some(motive) => format!("{reason} The model says: {motive}"),

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use turn_core::{FileWrite, Secrets, ToolOutput};
 
 use super::{
-    call_environment::{ApprovalText, CallEnvironment, MAX_FILE, Outcome},
+    call_environment::{ApprovalText, CallEnvironment, Granted, MAX_FILE, Outcome},
     diff,
     drafted::Drafted,
     mask,
@@ -116,7 +116,7 @@ impl<'a> Draft<'a> {
             ApprovalText { detail, scope: String::new(), grant, motive: None, remedy: REMEDY }
         };
         let machine = env.machine()?;
-        env.with_approval(text, &mut String::new(), |it| machine.write(&writes, it)).await?;
+        env.with_approval(text, &mut Granted::default(), |it| machine.write(&writes, it)).await?;
 
         let summary = files.iter().map(|file| {
             file.note_written(env);

@@ -38,9 +38,10 @@ impl Drafted {
     ) -> Result<Self, String> {
         let found = env.read(&path).await?;
         if found.as_ref().is_some_and(|file| file.is_censored) {
+            let cure = if env.access().can_ask { " Use a command with `escalate`." } else { "" };
             return Err(format!(
                 "{name} holds credentials that you are not shown, so it cannot be edited with this \
-                 tool. Use a command with `escalate`."
+                 tool.{cure}"
             ));
         }
         let before = found.as_ref().map(|file| file.bytes.clone());

@@ -4,14 +4,14 @@ use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tool_router::Tool;
-use turn_core::{Exit, Progress, SandboxMode, ShellCommand, ToolOutput};
+use turn_core::{Exit, Progress, ShellCommand, ToolOutput};
 
 use super::{
-    call_environment::{self, ApprovalText, CallEnvironment, Outcome},
+    call_environment::{self, ApprovalText, CallEnvironment, Granted, Outcome},
     output::Output,
 };
 
-/// The tool `shell {command, timeout_ms?, escalate?}`. See [`tools`](crate::tools()) for
+/// The tool `shell {command, timeout_ms?, network?, writable?, escalate?}`. See [`tools`](crate::tools()) for
 /// `environments`.
 ///
 /// Output is reported as progress while it comes. Cancelling the Turn kills the command.
@@ -22,28 +22,13 @@ pub fn shell(environments: &[&str]) -> Tool {
 const DESCRIPTION: &str = "Runs a shell command in the working directory, and gives its exit status \
     and output. Each call is a new shell with no input. A sandbox may keep it from the network, and \
     from writing .git or anywhere but the workspace and $TMPDIR, so put scratch files in $TMPDIR \
-    and not in /tmp. A background job goes on, but in a sandbox later calls cannot reach it, so \
-    start a server and its client in one call.";
+    and not in /tmp. A background job, such as a server started with `&`, goes on for later calls to \
+    reach, read and stop.";
 
 const REMEDY: &str = "To allow it ahead of time, set sandbox_mode = \"danger-full-access\", or \
     sandbox = \"external\" for a remote environment that is its own sandbox.";
 
-const HINT: &str = "If the sandbox caused this and the task needs it, call again with `escalate`.";
-
-const TEMP_HINT: &str = "Scratch files go in $TMPDIR, as /tmp is read-only.";
-
-const READ_ONLY: &str = "Read-only file system";
-
-/// What programs say when the sandbox stops them.
-const DENIALS: [&str; 6] = [
-    READ_ONLY,
-    "Device or resource busy",
-    "Network is unreachable",
-    "Could not resolve",
-    "failure in name resolution",
-    "Operation not permitted",
-];
-
+const MOST_FOLDERS: usize = 8;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_TIMEOUT: Duration = Duration::from_secs(3600);
 /// Linux takes no argument over 128 KiB.
@@ -56,12 +41,16 @@ struct Arguments {
     command: String,
     /// When to kill it. The default is 120000, and the most is 3600000.
     timeout_ms: Option<u64>,
-    /// Only if the command must run outside the sandbox: why. The user is asked.
+    /// True if it needs the network and the sandbox has none. This needs approval.
+    network: Option<bool>,
+    /// Further folders that it must write, such as .git for a commit. This needs approval.
+    writable: Option<Vec<String>>,
+    /// Only if neither is enough and it must run with no sandbox: why. This needs approval.
     escalate: Option<String>,
 }
 
 async fn run(
-    Arguments { command: script, timeout_ms, escalate }: Arguments,
+    Arguments { command: script, timeout_ms, network, writable, escalate }: Arguments,
     env: CallEnvironment,
 ) -> Outcome {
     if script.len() > MAX_COMMAND || script.contains('\0') {
@@ -71,7 +60,13 @@ async fn run(
     let timeout = timeout_ms.filter(|ms| *ms > 0).map_or(DEFAULT_TIMEOUT, Duration::from_millis);
     let mut command = ShellCommand::new(&script, timeout.min(MAX_TIMEOUT));
     let escalate = escalate.filter(|motive| !motive.trim().is_empty());
-    command.escalate = escalate.is_some();
+    let writable = writable.iter().flatten().filter(|it| !it.is_empty()).map(|it| env.path(it));
+    let writable = writable.collect::<Result<Vec<_>, _>>()?;
+    if writable.len() > MOST_FOLDERS {
+        return Err(format!("A command may ask for {MOST_FOLDERS} folders at most."));
+    }
+    (command.escalate, command.network, command.writable) =
+        (escalate.is_some(), network == Some(true), &writable);
 
     let (machine, turn) = (env.machine()?, env.context.turn());
     // The rest of the result needs some room too, or the router would cut the output again.
@@ -90,8 +85,8 @@ async fn run(
         motive: escalate.map(|motive| env.brief(&motive)),
         remedy: REMEDY,
     };
-    let mut reason = String::new();
-    let running = env.with_approval(text, &mut reason, |access| async move {
+    let mut granted = Granted::default();
+    let running = env.with_approval(text, &mut granted, |access| async move {
         machine.run(command, access, &mut |bytes| output.lock().push(bytes)).await
     });
     let reporting = async {
@@ -107,23 +102,12 @@ async fn run(
     let text = output.lock().finish();
     report();
 
-    let (is_success, mode) = (exit == Ok(Exit::Status(0)), turn.permissions().sandbox);
-    let is_confined = reason.is_empty() && mode != SandboxMode::DangerFullAccess;
-    let headline = match (exit, hint(&text, is_success, mode).filter(|_| is_confined)) {
-        (Ok(exit), Some(hint)) => format!("{exit} ({hint})"),
-        (Ok(exit), None) => exit.to_string(),
-        (Err(error), _) if text.is_empty() => return Err(error),
-        (Err(error), _) => error,
+    let is_success = exit == Ok(Exit::Status(0));
+    let headline = match exit {
+        Ok(exit) => exit.to_string(),
+        Err(error) if text.is_empty() => return Err(error),
+        Err(error) => error,
     };
     let result = format!("{headline}\n{text}");
     if is_success { Ok(ToolOutput::text(result)) } else { Err(result) }
-}
-
-/// How to go on, if the output reads as though the sandbox stopped something.
-fn hint(output: &str, is_success: bool, mode: SandboxMode) -> Option<String> {
-    // A script often carries on past a failed write, and then ends well.
-    let denials = if is_success { &[READ_ONLY][..] } else { &DENIALS };
-    let denial = *denials.iter().find(|denial| output.contains(**denial))?;
-    let has_temp = denial == READ_ONLY && mode == SandboxMode::WorkspaceWrite;
-    Some(if has_temp { format!("{TEMP_HINT} {HINT}") } else { HINT.to_owned() })
 }

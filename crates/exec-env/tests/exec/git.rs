@@ -39,7 +39,7 @@ async fn a_nested_repository_is_guarded_wherever_it_lies() {
     bench.shell("rm a/ignored/file && touch bare/objects/b").await.unwrap();
     // It is found even though the search before did not see it.
     bench.put("a/later/.git/HEAD", "");
-    assert_fails(bench.shell("rm -r a/later").await, "`escalate`");
+    assert_fails(bench.shell("rm -r a/later").await, "that in `writable`");
 }
 
 #[tokio::test]

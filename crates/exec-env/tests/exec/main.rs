@@ -5,13 +5,16 @@
 mod bench;
 
 mod approvals;
+mod background;
 mod blind;
+mod caches;
 mod crashes;
 mod credentials;
 mod edits;
 mod everyday;
 mod files;
 mod git;
+mod hints;
 mod inspect;
 mod processes;
 mod properties;
@@ -20,3 +23,4 @@ mod sandbox;
 mod secrets;
 mod shell;
 mod specs;
+mod wider;

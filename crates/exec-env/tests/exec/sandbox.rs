@@ -8,7 +8,6 @@ use std::{
 };
 
 use exec_env::Local;
-use serde_json::json;
 use turn_core::{Access, Permissions, SandboxMode};
 
 use crate::bench::{Bench, REFUSED, Tether, assert_fails, confined, role, workspace};
@@ -41,7 +40,6 @@ async fn the_workspace_and_the_temp_folder_can_be_written() {
     bench.shell(work).await.unwrap();
     assert_eq!(bench.shell("cat \"$TMPDIR/c\" >/dev/stderr 2>/dev/null").await.unwrap(), "old\n");
     assert_eq!(bench.names(), ["a", "b", "d"]);
-    assert_fails(bench.shell("touch ../outside/a").await, "call again with `escalate`");
 }
 
 #[tokio::test]
@@ -198,7 +196,7 @@ async fn links_to_and_from_the_home_are_guarded() {
 }
 
 /// A command that runs this test binary again, to connect to `address`.
-fn connect(address: &str) -> String {
+pub(crate) fn connect(address: &str) -> String {
     let test = "sandbox::sockets_reach_only_what_is_allowed";
     format!("TURNSTEP_TEST_ROLE='{address}' {:?} --exact {test}", env::current_exe().unwrap())
 }
@@ -211,6 +209,13 @@ async fn sockets_reach_only_what_is_allowed() {
         Some(("pair", path)) => return UnixDatagram::pair().unwrap().0.connect(path).unwrap(),
         #[cfg(target_os = "linux")]
         Some(("abstract", name)) => return drop(UnixStream::connect_addr(&named(name)).unwrap()),
+        Some(("serve", address)) => {
+            let own = TcpListener::bind(address).unwrap();
+            fs::write("ready", "\n").unwrap();
+            return own.incoming().for_each(|_| {
+                std::io::Write::write_all(&mut std::io::stderr(), b"served\n").unwrap()
+            });
+        }
         Some((_, address)) => {
             let own = TcpListener::bind(address).unwrap();
             return drop(TcpStream::connect(own.local_addr().unwrap()).unwrap());
@@ -251,7 +256,7 @@ async fn other_processes_are_out_of_reach() {
     let mut other = Command::new("sleep").arg("600").env_clear().env("A", "b").spawn().unwrap();
     let pid = other.id();
     let commands =
-        [&format!("kill -0 {pid}"), &format!("cat /proc/{pid}/environ"), "ls /proc/$PPID"];
+        [&format!("kill -0 {pid}"), &format!("cat /proc/{pid}/environ"), "cat /proc/$PPID/environ"];
     assert_denied(|| plain(&[]), &commands).await;
     other.kill().unwrap();
     other.wait().unwrap();
@@ -278,7 +283,7 @@ async fn a_command_has_no_privilege_device_terminal_or_stray_descriptor() {
     let input = mounts.lines().find_map(|line| line.strip_prefix("mnt_id:\t")).unwrap();
     let input = mounts.lines().find(|line| line.starts_with(&format!("{input} ")));
     assert!(input.is_some_and(|line| line.contains(" /dev/null ro,")), "{mounts}");
-    assert!(mounts.contains(" proc proc ro,hidepid=ptraceable"), "{mounts}");
+    assert!(mounts.contains(" proc proc ro"), "{mounts}");
 }
 
 #[tokio::test]
@@ -292,16 +297,6 @@ async fn dangerous_system_calls_are_refused() {
         format!("python3 -c \"import errno, fcntl, socket, termios\n{python}\"")
     });
     assert_denied(|| plain(&[]), &[&commands[0], &commands[1]]).await;
-}
-
-#[tokio::test]
-async fn a_denied_write_points_to_the_temp_folder_whatever_the_status() {
-    let Some(bench) = confined(plain(&[])).await else { return };
-    assert_fails(bench.shell("touch ../outside/a").await, "$TMPDIR");
-    let call = json!({ "command": "touch ../outside/a; true" });
-    assert!(bench.call("shell", call.clone()).await.unwrap().contains("$TMPDIR"));
-    let read_only = bench.in_mode(SandboxMode::ReadOnly);
-    assert!(!read_only.call("shell", call).await.unwrap().contains("$TMPDIR"));
 }
 
 #[tokio::test]

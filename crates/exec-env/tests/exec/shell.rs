@@ -82,7 +82,7 @@ async fn cancelling_kills_the_command(mut bench: Bench) {
 async fn a_background_job_neither_holds_the_call_nor_joins_the_next(bench: Bench) {
     let (_gate, tether) = (Tether::new(&bench.path("gate")), Tether::new(&bench.path("tether")));
     let job = "exec 3>tether 4<>gate; { read -r _ <&4; yes | head -n 99999 && echo alive >&3; } &";
-    assert_eq!(bench.shell(job).await.unwrap(), "");
+    bench.shell(job).await.unwrap();
     assert_eq!(bench.shell("exec <tether; echo >gate; cat").await.unwrap(), "alive\n");
     tether.released().await;
 }

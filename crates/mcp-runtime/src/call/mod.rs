@@ -3,12 +3,16 @@
 mod connection;
 mod elicitation;
 mod exchange;
+mod form;
 mod output;
 pub(crate) mod resources;
 mod target;
 
-pub use self::elicitation::{Answer, Elicitor, Question};
 pub(crate) use self::{
     connection::{Connection, Link},
     target::Target,
+};
+pub use self::{
+    elicitation::{Answer, Elicitor, Question},
+    form::Field,
 };

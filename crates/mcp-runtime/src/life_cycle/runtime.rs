@@ -46,6 +46,21 @@ impl McpRuntime {
         self.reconfigure(Ok(servers));
     }
 
+    /// Starts a server anew, as though its definition had changed, and says whether there is one of
+    /// that name.
+    pub async fn restart(&self, name: &str) -> bool {
+        self.reload().await;
+        let (mut supervisors, mut is_there) = (self.0.supervisors.lock(), false);
+        self.0.revisions.publish(|next| {
+            let all = next.servers.iter().map(|(name, it)| (name.to_string(), it.config().clone()));
+            let (servers, warning) = (all.collect(), next.config_warning.clone());
+            is_there = next.servers.remove(name).is_some();
+            self.apply(servers, next, &mut supervisors);
+            next.config_warning = warning;
+        });
+        is_there
+    }
+
     /// The servers as last known, without waiting for any. For display.
     pub fn servers(&self) -> Vec<Arc<Server>> {
         self.0.revisions.current.load().servers.values().cloned().collect()

@@ -40,6 +40,7 @@ impl Parts {
                 .all(|(ours, theirs)| ours.same_as(theirs))
             && self.notes == other.notes
             && self.turn.grants().eq(other.turn.grants())
+            && self.turn.session_grants() == other.turn.session_grants()
     }
 
     pub(crate) fn world(&self, toolset: &Toolset) -> World {
@@ -128,12 +129,24 @@ impl Parts {
                 lines.push(format!("network: {network}"));
                 let roots = self.writable_roots().into_iter();
                 lines.extend(roots.map(|root| format!("also writable: {}", root.display())));
+                let allowed = self.turn.granted_permissions().allowed_commands;
+                lines.extend((!allowed.is_empty()).then(|| {
+                    format!(
+                        "allowed commands: {allowed:?}. A call with only these, and with no `$`, \
+                         redirection or assignment, gets the network and a writable .git unasked."
+                    )
+                }));
             }
-            lines.push(format!("approval: {}", permissions.approval.as_str()));
+            lines.push(match self.turn.can_ask() {
+                true => "approval: on-request".to_owned(),
+                false => "approval: never; a call that needs it is refused".to_owned(),
+            });
         }
         lines.extend(
             self.turn.grants().map(|tool| format!("the user allowed for this turn: {tool}")),
         );
+        let lasting = self.turn.session_grants().iter();
+        lines.extend(lasting.map(|grant| format!("the user allowed for this session: {grant}")));
         (!lines.is_empty()).then(|| Section::new("permissions", "", lines.join("\n")))
     }
 

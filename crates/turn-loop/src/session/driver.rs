@@ -3,7 +3,7 @@
 use std::{pin::pin, sync::Arc};
 
 use futures::future::{Either, select};
-use step_capture::{Capturer, Sources, Step};
+use step_capture::{Capturer, Sources, Step, World};
 use tokio::sync::{mpsc::UnboundedReceiver, oneshot};
 use turn_core::{Item, Model, Usage};
 
@@ -22,10 +22,13 @@ use crate::{
     state::State,
 };
 
+/// A Step, and the world as the model was last told it.
+pub(super) type Previewed = Result<(Step, World), TurnError>;
+
 pub(super) enum Command {
     Turn(Job, Box<TurnChannels>, Outcome),
     SetModel(Arc<dyn Model>),
-    Preview { input: Option<String>, reply: oneshot::Sender<Result<Step, TurnError>> },
+    Preview { input: Option<String>, reply: oneshot::Sender<Previewed> },
     History(oneshot::Sender<Vec<Item>>),
     Approvals(oneshot::Sender<Vec<OpenApproval>>),
     Close(oneshot::Sender<Result<(), JournalError>>),
@@ -85,13 +88,10 @@ impl Driver {
         }
     }
 
-    async fn preview(
-        &mut self,
-        input: Option<String>,
-        mut reply: oneshot::Sender<Result<Step, TurnError>>,
-    ) {
+    async fn preview(&mut self, input: Option<String>, mut reply: oneshot::Sender<Previewed>) {
         let (model, mut capturer) = (&self.plan.model, self.capturer.fork());
-        let turn = self.plan.turn.clone().id(self.state.get().turns + 1).build();
+        let turn = self.plan.turn.clone().id(self.state.get().turns + 1);
+        let turn = turn.approver(self.plan.approver.clone()).build();
         let left_over: Vec<_> = self.state.get().pending.iter().map(|it| it.text.clone()).collect();
         let mut steps = capturer.steps(&self.plan.secrets()).with_left_over(left_over.len());
         let input: Vec<_> = left_over.into_iter().chain(input).collect();
@@ -107,7 +107,8 @@ impl Driver {
             Either::Left((step, _)) => step,
             Either::Right(_) => return,
         };
-        let _ = reply.send(step.map_err(TurnError::from));
+        let _ = reply
+            .send(step.map(|step| (step, self.state.get().told.world())).map_err(TurnError::from));
     }
 }
 

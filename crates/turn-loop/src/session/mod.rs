@@ -11,11 +11,14 @@ mod turn;
 
 use std::sync::Arc;
 
-use step_capture::Step;
+use step_capture::{Change, Step};
 use tokio::sync::{mpsc::UnboundedSender, oneshot};
 use turn_core::{Item, Model};
 
-use self::{begin::Job, driver::Command};
+use self::{
+    begin::Job,
+    driver::{Command, Previewed},
+};
 pub use self::{
     builder::SessionBuilder,
     continuation::Continuation,
@@ -84,6 +87,17 @@ impl Session {
     /// Captures the Step that a turn with this input would begin with. No model is called, though a
     /// local server is asked for its window, and the session stays as it is. Dropping the future ends the capture.
     pub async fn preview(&self, input: Option<&str>) -> Result<Step, TurnError> {
+        Ok(self.previewed(input).await?.0)
+    }
+
+    /// What has changed since the last Step, as the next would tell the model. This captures one as
+    /// [`preview`](Self::preview) does.
+    pub async fn news(&self) -> Result<Vec<Change>, TurnError> {
+        let (step, told) = self.previewed(None).await?;
+        Ok(step.news(Some(&told)).changes().to_vec())
+    }
+
+    async fn previewed(&self, input: Option<&str>) -> Previewed {
         let (reply, step) = oneshot::channel();
         self.send(Command::Preview { input: input.map(str::to_owned), reply });
         step.await.unwrap_or(Err(TurnError::Closed))

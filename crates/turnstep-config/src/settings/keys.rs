@@ -57,6 +57,10 @@ pub(crate) struct Settings {
     pub(crate) sandbox_mode: SandboxMode,
     /// What `workspace-write` allows besides the workspace.
     pub(crate) sandbox_workspace_write: WorkspaceWrite,
+    /// The starts of commands, such as `git commit`, that run unasked in a wider sandbox: with the
+    /// network, and with `.git` writable but for its config and hooks.
+    #[serde(deserialize_with = "prefixes")]
+    pub(crate) allowed_commands: Vec<String>,
     /// Codex's name for `sandbox_mode`. If one file has both, the stricter holds.
     #[serde(rename = "default_permissions")]
     #[schemars(extend("enum" = [":read-only", ":workspace", ":danger-full-access"]))]
@@ -254,6 +258,7 @@ impl Settings {
             .approval(self.approval_policy)
             .network_access(self.sandbox_workspace_write.network_access)
             .writable_roots(&self.sandbox_workspace_write.writable_roots)
+            .allowed_commands(&self.allowed_commands)
     }
 }
 
@@ -311,6 +316,22 @@ fn approval_policy<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Approva
             Ok(ApprovalPolicy::OnRequest)
         }
         value => ApprovalPolicy::deserialize(value).map_err(serde::de::Error::custom),
+    }
+}
+
+/// A prefix that could never match would leave its user wondering why they are still asked.
+fn prefixes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    let prefixes = Vec::<String>::deserialize(deserializer)?;
+    let is_odd =
+        |it: &&String| it.trim().is_empty() || it.contains(|c| "*?$`'\"\\;&|<>()\n".contains(c));
+    match prefixes.iter().find(is_odd) {
+        Some(odd) => Err(serde::de::Error::custom(format!(
+            "expected only the words that a command starts with, such as \"git commit\", and not {odd:?}"
+        ))),
+        None => Ok(prefixes
+            .iter()
+            .map(|it| it.split_whitespace().collect::<Vec<_>>().join(" "))
+            .collect()),
     }
 }
 

@@ -10,6 +10,7 @@ use std::{
     process::{self, Command},
 };
 
+use serde_json::json;
 use turnstep::testing::{TestServer, TestTool};
 
 pub(super) const ARGS: [&str; 3] = ["--exact", "support::puppet::play", "--ignored"];
@@ -62,6 +63,21 @@ async fn bank(root: &Path) {
         call.report(0.0, "hanging").await;
         pending::<String>().await
     });
+    server.on_call("variables", |call| async move {
+        let size = json!({ "type": "string", "enum": ["small", "large"], "default": "small" });
+        let count = json!({ "type": "integer", "description": "How many", "minimum": 1 });
+        let fields = json!({ "count": count, "size": size });
+        let schema = json!({ "type": "object", "properties": fields, "required": ["count"] });
+        let form = json!({ "message": "Which cards?", "requestedSchema": schema });
+        let questions = json!({ "cards": { "method": "elicitation/create", "params": form } });
+        match call.state {
+            _ if call.arguments["asks"].is_null() => {
+                env::vars().map(|(name, value)| format!("{name}={value}\n")).collect::<String>().into()
+            }
+            Some(_) => call.answers["cards"].to_string().into(),
+            None => json!({ "resultType": "input_required", "requestState": "asked", "inputRequests": questions }),
+        }
+    });
     let changing = server.clone();
     server.on_call("reprice", move |_| {
         let server = changing.clone();
@@ -69,9 +85,6 @@ async fn bank(root: &Path) {
             server.set(transfer("cents")).await;
             "Done."
         }
-    });
-    server.on_call("variables", |_| async {
-        env::vars().map(|(name, value)| format!("{name}={value}\n")).collect::<String>()
     });
     // The test harness may have left a line open.
     io::stdout().write_all(b"\n").unwrap();

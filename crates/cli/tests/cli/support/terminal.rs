@@ -4,10 +4,12 @@ use rustix::{
     fs::{Mode, OFlags},
     io::{FdFlags, fcntl_setfd},
     pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt},
-    termios::{Winsize, tcsetwinsize},
+    termios::{LocalModes, Winsize, tcsetwinsize},
 };
 
 use super::{Bench, Watched, process::Process, puppet};
+
+const COLUMNS: u16 = 200;
 
 /// `turnstep` in a real pseudo-terminal.
 pub(crate) struct Terminal {
@@ -26,7 +28,7 @@ impl Terminal {
         let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
         let name = ptsname(&keys, Vec::new()).unwrap();
         let inside = rustix::fs::open(name, flags, Mode::empty()).unwrap();
-        tcsetwinsize(&inside, Winsize { ws_row: 50, ws_col: 200, ws_xpixel: 0, ws_ypixel: 0 })
+        tcsetwinsize(&inside, Winsize { ws_row: 50, ws_col: COLUMNS, ws_xpixel: 0, ws_ypixel: 0 })
             .unwrap();
 
         let mut command = bench.program(std::env::current_exe().unwrap());
@@ -59,6 +61,45 @@ impl Terminal {
     /// Every byte that has reached the terminal.
     pub(crate) fn screen(&self) -> String {
         self.screen.text()
+    }
+
+    /// What a person sees, down to the row that `expect` last waited for.
+    pub(crate) fn transcript(&self) -> String {
+        let screen = self.rendered();
+        let rows = screen.screen().contents();
+        // What comes before is the test harness's.
+        rows[rows.find("session ").unwrap_or(0)..]
+            .lines()
+            .map(|row| format!("{}\n", row.trim_end()))
+            .collect()
+    }
+
+    /// The colour of the first row that starts with `text`, after its indent.
+    pub(crate) fn colour_of(&self, text: &str) -> vt100::Color {
+        let screen = self.rendered();
+        let mut rows = (0..).zip(screen.screen().rows(0, COLUMNS));
+        let (row, line) = rows.find(|(_, line)| line.trim_start().starts_with(text)).unwrap();
+        screen.screen().cell(row, line.find(text).unwrap() as u16).unwrap().fgcolor()
+    }
+
+    fn rendered(&self) -> vt100::Parser {
+        let mut parser =
+            vt100::Parser::new(500.try_into().unwrap(), COLUMNS.try_into().unwrap(), 0);
+        self.screen.with(|bytes| parser.process(&bytes[..self.seen]));
+        parser
+    }
+
+    /// Pastes as a terminal does, which marks the text only if the program has asked for that.
+    pub(crate) fn paste(&mut self, text: &str) -> &mut Self {
+        let (keys, is_marked) =
+            (text.replace('\n', "\r"), self.rendered().screen().bracketed_paste());
+        self.press(&if is_marked { format!("\x1b[200~{keys}\x1b[201~") } else { keys })
+    }
+
+    /// Whether the terminal is as a shell expects to find it.
+    pub(crate) fn is_restored(&self) -> bool {
+        let modes = rustix::termios::tcgetattr(&self.keys).unwrap().local_modes;
+        modes.contains(LocalModes::ICANON | LocalModes::ECHO)
     }
 
     pub(crate) fn exit_code(self) -> Option<i32> {

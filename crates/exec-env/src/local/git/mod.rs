@@ -13,7 +13,7 @@ use std::path::Path;
 
 pub(super) use self::{
     repository::{Repository, has_the_parts},
-    search::{Search, around, users_configs_in},
+    search::{Search, around, history_around, users_configs_in},
     sweep::{KIND, Sweep},
 };
 use super::{folder, resolve::resolve};

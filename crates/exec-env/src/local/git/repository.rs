@@ -77,6 +77,22 @@ impl Repository {
         paths.into_iter().filter(|_| !self.is_bare).map(PathBuf::as_path)
     }
 
+    /// The folder with its history, resolved. A command can write a `.git` that names any other
+    /// repository, so one that lies elsewhere must name this working tree in turn.
+    pub(super) fn rightful_history(&self) -> Option<PathBuf> {
+        let real = |path: &Path| path.canonicalize().ok();
+        let (tree, own, common) =
+            (real(self.entry.parent()?)?, real(&self.own)?, real(&self.common)?);
+        let settings = config::read(&own.join("config")).0;
+        let of_submodule =
+            settings.iter().rfind(|it| it.name() == "core.worktree").map(|it| own.join(&it.value));
+        let of_worktree =
+            follow(&own.join("gitdir"), b"").and_then(|it| Some(it.parent()?.to_owned()));
+        let is_named =
+            of_worktree.or(of_submodule).and_then(|it| real(&it)).is_some_and(|it| it == tree);
+        (own.starts_with(&common) && (is_named || own == tree.join(".git"))).then_some(common)
+    }
+
     pub(super) fn own_configs(&self) -> [PathBuf; 2] {
         [self.common.join("config"), self.own.join("config.worktree")]
     }

@@ -33,6 +33,11 @@ pub(crate) fn around<'a>(folders: impl IntoIterator<Item = &'a Path>) -> Vec<Rep
     above.filter_map(|folder| Repository::of(folder.join(".git"))).collect()
 }
 
+/// The folder, resolved, in which git keeps the history of the nearest of those.
+pub(crate) fn history_around(cwd: &Path) -> Option<PathBuf> {
+    around([cwd]).first()?.rightful_history()
+}
+
 /// The config files that git reads there, but for those that a sandboxed command may write.
 pub(crate) fn users_configs_in(cwd: &Path, home: Option<&Path>) -> Vec<PathBuf> {
     let own = around([cwd]).into_iter().filter(|it| !it.is_the_sandboxs());

@@ -1,16 +1,19 @@
 //! A command and all that it starts, on Linux.
 //!
 //! Each command has a reaper: a fork of this process that adopts the command's orphans, and kills
-//! them all once its socket to us closes. A confined command's reaper is process 1 of the sandbox.
+//! them all once its socket to us closes. A confined command's reaper is inside the sandbox,
+//! where a command can kill it. All of the sandbox is then killed, so nothing goes unwatched.
 //!
 //! Between `fork` and `exec`, another thread may be holding the allocator's lock for ever. So each
 //! part has a `new` that prepares, and methods for the child that only make system calls.
 
 mod filter;
 mod mounts;
+mod namespaces;
 mod reaper;
 mod restrictions;
 mod sandbox;
+mod script;
 #[expect(unsafe_code, reason = "a fork has no safe form")]
 mod sys;
 
@@ -18,17 +21,25 @@ use std::{
     io::{self, Read},
     os::unix::net,
     process::{Command, Stdio},
+    sync::Arc,
+    time::Duration,
 };
 
-use tokio::{io::AsyncReadExt, net::UnixStream, process::Child};
+use tokio::{io::AsyncReadExt, net::UnixStream, process::Child, time::timeout};
 
-use self::{reaper::Reaper, sandbox::Sandbox};
+use self::{namespaces::Holder, reaper::Reaper, sandbox::Sandbox};
+pub(super) use self::{namespaces::Namespaces, script::plain_commands};
 use super::{NoSandbox, confinement::Confinement};
+
+/// How long a reaper may take to kill what its command started.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 pub(super) struct Job {
     reaper: Child,
     lifeline: UnixStream,
+    holder: Option<Arc<Holder>>,
     lingers: bool,
+    group: i32,
 }
 
 pub(super) fn probe() -> Result<(), NoSandbox> {
@@ -37,6 +48,7 @@ pub(super) fn probe() -> Result<(), NoSandbox> {
     command.env_clear().stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     let sandbox = Sandbox::new(&confinement)?;
     let tried = launch(command, Some(sandbox), |mut command| command.status());
+    confinement.namespaces.end();
     tried.map_err(|error| NoSandbox(error.to_string()))?.map(drop)
 }
 
@@ -57,26 +69,36 @@ impl Job {
     }
 
     fn start(command: Command, sandbox: Option<Sandbox>) -> io::Result<Result<Self, NoSandbox>> {
+        let holder = sandbox.as_ref().map(|sandbox| sandbox.holder.clone());
         match launch(command, sandbox, |command| tokio::process::Command::from(command).spawn())? {
-            Ok((reaper, lifeline)) => {
-                Ok(Ok(Self { reaper, lifeline: lifeline.try_into()?, lingers: true }))
-            }
+            Ok((reaper, lifeline)) => Ok(Ok(Self {
+                reaper,
+                lifeline: lifeline.try_into()?,
+                holder,
+                lingers: true,
+                group: 0,
+            })),
             Err(no_sandbox) => Ok(Err(no_sandbox)),
         }
     }
 
     /// Waits for the command itself.
     pub(super) async fn exited(&mut self) -> io::Result<i32> {
-        let mut report = [0; 2];
+        let mut report = [0; 6];
         self.lifeline.read_exact(&mut report).await?;
-        let [status, is_last] = report;
-        self.lingers = is_last == 0;
+        let [status, is_last, group @ ..] = report;
+        (self.lingers, self.group) = (is_last == 0, i32::from_ne_bytes(group));
         Ok(status.into())
     }
 
     /// Whether background jobs have outlived the command.
     pub(super) fn lingers(&self) -> bool {
         self.lingers
+    }
+
+    /// The process group of a command that has exited, as its neighbours number it.
+    pub(super) fn group(&self) -> i32 {
+        self.group
     }
 
     /// Waits for its background jobs too.
@@ -86,6 +108,12 @@ impl Job {
 
     pub(super) async fn end(mut self) {
         drop(self.lifeline);
+        // What forks faster than it is killed takes the whole sandbox with it.
+        if let Some(holder) = self.holder
+            && timeout(PATIENCE, self.reaper.wait()).await.is_err()
+        {
+            holder.kill();
+        }
         let _ = self.reaper.wait().await;
     }
 }

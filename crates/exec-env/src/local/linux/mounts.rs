@@ -23,7 +23,11 @@ use rustix::{
 };
 
 use super::sys::restrict_mounts;
-use crate::local::{bounds::Bounds, confinement::Confinement};
+use crate::local::{
+    bounds::Bounds,
+    caches::{Layer, MOUNTED_AT},
+    confinement::Confinement,
+};
 
 /// Root owns the disks, so it gets a `/dev` with nothing in it but these.
 const DEVICES: [&CStr; 6] =
@@ -43,6 +47,10 @@ pub(super) struct Mounts {
     cwd: CString,
     /// Each writable root, with a place for its mounts while the rest becomes read-only.
     roots: Vec<(CString, Option<OwnedFd>)>,
+    /// The project's moved caches.
+    caches: Option<CString>,
+    /// For each layered cache: the user's folder, the project's, and the options that join them.
+    layers: Vec<[CString; 3]>,
     pinned: Vec<CString>,
     sealed: Vec<CString>,
     hidden: Vec<CString>,
@@ -53,7 +61,9 @@ pub(super) struct Mounts {
 }
 
 impl Mounts {
-    pub(super) fn new(Confinement { bounds, covers, cwd, .. }: &Confinement) -> io::Result<Self> {
+    pub(super) fn new(
+        Confinement { bounds, covers, cwd, owed, .. }: &Confinement,
+    ) -> io::Result<Self> {
         let Bounds { policy, hidden, pinned } = bounds;
         let roots = outermost(policy.roots.iter().filter(|root| root.exists()));
         if roots.iter().any(|root| root.parent().is_none()) {
@@ -68,9 +78,14 @@ impl Mounts {
         let covered = covers.files.iter().map(|(path, text)| Ok((c_string(path)?, text.clone())));
         let holds_a_root = |path: &PathBuf| roots.iter().any(|root| root.starts_with(path));
         let sealed = policy.sealed.iter().filter(|path| is_writable(path) || holds_a_root(path));
+        let caches = owed.as_ref().and_then(|owed| owed.caches.as_ref());
+        let layers = caches.into_iter().flat_map(|caches| &caches.layers);
+        let writable = c_strings(roots.iter().copied().chain(layers.clone().map(|it| &it.lower)))?;
         Ok(Self {
             cwd: c_string(cwd)?,
-            roots: c_strings(roots.clone())?.into_iter().map(|root| (root, None)).collect(),
+            roots: writable.into_iter().map(|root| (root, None)).collect(),
+            caches: caches.map(|caches| c_string(&caches.moved)).transpose()?,
+            layers: layers.map(overlay).collect::<io::Result<_>>()?,
             pinned: c_strings(pinned.iter().filter(is_writable))?,
             sealed: c_strings(sealed.filter(|path| path.exists()))?,
             hidden: c_strings(outermost(
@@ -84,11 +99,22 @@ impl Mounts {
 
     pub(super) fn writable(&self) -> impl Iterator<Item = &CStr> {
         let shared_memory = (!self.roots.is_empty()).then_some(c"/dev/shm");
-        self.roots.iter().map(|(root, _)| root.as_c_str()).chain(shared_memory)
+        self.roots
+            .iter()
+            .map(|(root, _)| root.as_c_str())
+            .chain(shared_memory)
+            .chain(self.caches.as_ref().map(|_| MOUNTED_AT))
     }
 
     pub(super) fn apply(&mut self) -> io::Result<()> {
         mount_change(c"/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
+        for [lower, upper, options] in &self.layers {
+            // Where the file system takes no overlay, the project's folder stands alone.
+            if mount(c"overlay", &**lower, c"overlay", MountFlags::NOSUID, &**options).is_err() {
+                attach(&copy(upper, 0)?, lower)?;
+            }
+        }
+        let caches = self.caches.as_ref().map(|it| copy(it, MOUNT_ATTR_NODEV)).transpose()?;
         for (root, tree) in &mut self.roots {
             *tree = Some(copy(root, MOUNT_ATTR_NODEV)?);
         }
@@ -99,8 +125,8 @@ impl Mounts {
         }
         let devices = DEVICES.map(|device| copy(device, MOUNT_ATTR_RDONLY));
         restrict_mounts(CWD, c"/", MOUNT_ATTR_RDONLY | MOUNT_ATTR_NODEV)?;
-        self.make_dev(devices)?;
-        mount(c"proc", c"/proc", c"proc", INERT | MountFlags::RDONLY, c"hidepid=ptraceable")?;
+        self.make_dev(devices, caches)?;
+        mount(c"proc", c"/proc", c"proc", INERT | MountFlags::RDONLY, c"")?;
 
         for (root, tree) in &mut self.roots {
             attach(&tree.take().ok_or(Errno::BADF)?, root)?;
@@ -127,7 +153,11 @@ impl Mounts {
         Ok(unmount(c"/dev/pts", UnmountFlags::DETACH)?)
     }
 
-    fn make_dev(&self, devices: [io::Result<OwnedFd>; DEVICES.len()]) -> io::Result<()> {
+    fn make_dev(
+        &self,
+        devices: [io::Result<OwnedFd>; DEVICES.len()],
+        caches: Option<OwnedFd>,
+    ) -> io::Result<()> {
         let shared_memory = self.keeps_shared_memory.then(|| copy(c"/dev/shm", 0)).transpose()?;
         mount(c"tmpfs", c"/dev", c"tmpfs", INERT, c"mode=755")?;
         for (path, device) in DEVICES.into_iter().zip(devices) {
@@ -137,7 +167,9 @@ impl Mounts {
         DEVICE_LINKS.into_iter().try_for_each(|(link, target)| symlink(target, link))?;
         mkdir(c"/dev/pts", Mode::RWXU)?;
         mkdir(c"/dev/shm", Mode::RWXU)?;
+        caches.iter().try_for_each(|_| mkdir(MOUNTED_AT, Mode::RWXU))?;
         restrict_mounts(CWD, c"/dev", MOUNT_ATTR_RDONLY)?;
+        caches.iter().try_for_each(|tree| attach(tree, MOUNTED_AT))?;
 
         mount(c"devpts", c"/dev/pts", c"devpts", MountFlags::NOSUID, c"ptmxmode=666")?;
         match shared_memory {
@@ -145,6 +177,18 @@ impl Mounts {
             None => Ok(mount(c"tmpfs", c"/dev/shm", c"tmpfs", INERT, c"size=1g")?),
         }
     }
+}
+
+/// Without `volatile`, each command's end would sync the whole disk.
+fn overlay(Layer { lower, upper, work }: &Layer) -> io::Result<[CString; 3]> {
+    let mut options = b"userxattr,volatile,index=off".to_vec();
+    for (name, path) in [("lowerdir", lower), ("upperdir", upper), ("workdir", work)] {
+        write!(options, ",{name}=")?;
+        for byte in path.as_os_str().as_bytes() {
+            options.extend(b",:\\".contains(byte).then_some(b'\\').into_iter().chain([*byte]));
+        }
+    }
+    Ok([c_string(lower)?, c_string(upper)?, CString::new(options)?])
 }
 
 /// What has been removed since the mounts were planned needs none.

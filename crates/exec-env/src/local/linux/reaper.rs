@@ -17,7 +17,7 @@ use rustix::{
 
 use super::{
     sandbox::{Failure, Sandbox},
-    sys,
+    sys::{self, AfterFork},
 };
 
 /// Leads the name of a stage that failed, since `spawn` passes on only an error's number.
@@ -28,31 +28,30 @@ pub(super) struct Reaper {
     sandbox: Option<Sandbox>,
 }
 
-impl Reaper {
-    pub(super) fn new(lifeline: OwnedFd, sandbox: Option<Sandbox>) -> Self {
-        Self { lifeline, sandbox }
-    }
-
+impl AfterFork for Reaper {
     /// Forks the reaper off, and returns only in the process that is to become the command.
-    pub(super) fn split(&mut self) -> io::Result<()> {
+    fn run(&mut self) -> io::Result<()> {
         // Our parent's handlers would pass a signal on to it, through a pipe that we share.
         sys::block_signals(true)?;
         setsid()?;
         self.in_sandbox(Sandbox::enter)?;
         set_child_subreaper(Some(getpid()))?;
         if let Some(command) = sys::fork()? {
-            sys::close_all_but(Some(self.lifeline.as_fd()));
+            sys::close_all_but([self.lifeline.as_fd(); 2]);
             let _ = self.keep(command);
-            // The kernel itself kills all the others when process 1 ends.
-            if self.sandbox.is_none() {
-                kill_descendants();
-            }
-            sys::exit();
+            kill_descendants();
+            sys::exit(reap(command).1);
         }
         // With no terminal, the command can neither read the user's keys nor type for them.
         setsid()?;
         self.in_sandbox(Sandbox::restrict)?;
         sys::block_signals(false)
+    }
+}
+
+impl Reaper {
+    pub(super) fn new(lifeline: OwnedFd, sandbox: Option<Sandbox>) -> Self {
+        Self { lifeline, sandbox }
     }
 
     fn in_sandbox(&mut self, act: fn(&mut Sandbox) -> Result<(), Failure>) -> io::Result<()> {
@@ -71,7 +70,8 @@ impl Reaper {
             let (status, is_last) = reap(command);
             if let Some(status) = status {
                 is_running = false;
-                write(&self.lifeline, &[status, is_last.into()])?;
+                let [a, b, c, d] = command.as_raw_nonzero().get().to_ne_bytes();
+                write(&self.lifeline, &[status, is_last.into(), a, b, c, d])?;
             }
             if is_last {
                 return Ok(());

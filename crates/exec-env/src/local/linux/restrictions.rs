@@ -1,12 +1,12 @@
 //! What the command gives up for good: privileges, descriptors, writes and system calls.
 //!
 //! Read-only mounts stop writes to files, but not to pipes and sockets. Landlock does, and it also
-//! keeps the command from tracing any process outside. All but `new` runs after `fork`.
+//! keeps the command from tracing any process but its own. All but `new` runs after `fork`.
 
 use std::{ffi::CStr, io, os::fd::AsFd};
 
 use landlock::{
-    ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
+    ABI, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
     RulesetCreated, RulesetCreatedAttr, RulesetError, Scope,
 };
 use rustix::{
@@ -30,7 +30,8 @@ impl Restrictions {
         // The first version of Landlock forbids all renames between folders, which breaks builds.
         let basic = AccessFs::from_write(ABI::V2);
         let full = AccessFs::from_write(ABI::V9);
-        let (ruleset, writes) = match ruleset(full, Some(Scope::from_all(ABI::V9))) {
+        // Signals are left to the process namespace, so that a command can stop another's job.
+        let (ruleset, writes) = match ruleset(full, Some(Scope::AbstractUnixSocket.into())) {
             Ok(ruleset) => (Ok(ruleset), full),
             Err(_) => (ruleset(basic, None), basic),
         };

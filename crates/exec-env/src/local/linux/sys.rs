@@ -1,6 +1,6 @@
 //! The crate's only `unsafe` code: the hook after `fork`, and calls that `rustix` lacks.
 //!
-//! Everything but [`install`] is for a forked child, which has one thread and ends in `exec` or
+//! Everything but [`install`] and [`Arguments::find`] is for a forked child, which has one thread and ends in `exec` or
 //! [`exit`]. Each is async-signal-safe.
 
 use std::{
@@ -19,11 +19,39 @@ use rustix::{
     thread::UnshareFlags,
 };
 
-use super::reaper::Reaper;
+/// Work for a child that has been forked. It must neither allocate, take a lock nor panic.
+pub(super) trait AfterFork: Send + Sync + 'static {
+    fn run(&mut self) -> io::Result<()>;
+}
 
-pub(super) fn install(command: &mut Command, mut reaper: Reaper) {
-    // SAFETY: `Reaper::split` and all that it calls neither allocate, take a lock nor panic.
-    unsafe { command.pre_exec(move || reaper.split()) };
+pub(super) fn install(command: &mut Command, mut work: impl AfterFork) {
+    // SAFETY: Both kinds of work, and all that they call, keep to the trait's rule.
+    unsafe { command.pre_exec(move || work.run()) };
+}
+
+/// Where this process's arguments lie, which any process can read of another.
+#[derive(Clone, Copy)]
+pub(super) struct Arguments(usize, usize);
+
+impl Arguments {
+    /// This is for the parent.
+    pub(super) fn find() -> io::Result<Self> {
+        let status = std::fs::read("/proc/self/stat")?;
+        let status = String::from_utf8_lossy(&status);
+        // The 48th and 49th fields, of which the third is the first after the name.
+        let fields = status.rsplit_once(") ").unwrap_or_default().1.split(' ').skip(45);
+        let mut addresses = fields.map_while(|field| field.parse().ok());
+        let found = addresses
+            .next()
+            .zip(addresses.next())
+            .filter(|(start, end)| 0 < *start && start <= end);
+        found.map(|(start, end)| Self(start, end)).ok_or(io::ErrorKind::InvalidData.into())
+    }
+
+    pub(super) fn blank(self) {
+        // SAFETY: The kernel put them on our stack, and this process never reads them again.
+        unsafe { ptr::with_exposed_provenance_mut::<u8>(self.0).write_bytes(0, self.1 - self.0) };
+    }
 }
 
 /// Gives the child's id in the parent, and `None` in the child.
@@ -32,9 +60,9 @@ pub(super) fn fork() -> io::Result<Option<Pid>> {
     check(unsafe { libc::fork() }).map(Pid::from_raw)
 }
 
-pub(super) fn exit() -> ! {
+pub(super) fn exit(is_success: bool) -> ! {
     // SAFETY: This is always sound. Unlike `exit`, it runs none of the parent's handlers.
-    unsafe { libc::_exit(0) }
+    unsafe { libc::_exit((!is_success).into()) }
 }
 
 pub(super) fn unshare(namespaces: UnshareFlags) -> io::Result<()> {
@@ -65,10 +93,11 @@ pub(super) fn child_signals() -> io::Result<OwnedFd> {
     }
 }
 
-/// Closes all descriptors but one. The caller must use no other afterwards, and end in [`exit`].
-pub(super) fn close_all_but(kept: Option<BorrowedFd<'_>>) {
-    let kept = kept.map_or(-1, |fd| fd.as_raw_fd());
-    for (first, last) in [(0, kept - 1), (kept + 1, i32::MAX)] {
+/// Closes all descriptors but these. The caller must use no other afterwards, and end in [`exit`].
+pub(super) fn close_all_but(kept: [BorrowedFd<'_>; 2]) {
+    let [one, other] = kept.map(|fd| fd.as_raw_fd());
+    let (low, high) = (one.min(other), one.max(other));
+    for (first, last) in [(0, low - 1), (low + 1, high - 1), (high + 1, i32::MAX)] {
         // SAFETY: The owners of these descriptors are never used or dropped in this process.
         if first <= last && unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) } != 0 {
             // Linux before 5.9 lacks the call.

@@ -1,0 +1,202 @@
+//! Transcripts of the conversation, as a terminal shows them.
+
+use serde_json::json;
+use vt100::Color;
+
+use crate::support::{BANK, Bench, Reply, Terminal, call, say};
+
+fn shell(command: &str) -> Reply {
+    call("shell", json!({ "command": command }))
+}
+
+/// The transcript up to the prompt that follows `text`.
+fn after(terminal: &mut Terminal, text: &str) -> String {
+    terminal.expect(text).expect("> ").transcript()
+}
+
+#[test]
+fn a_turn_shows_each_call_briefly_and_each_edit_as_a_diff() {
+    let mut bench = Bench::new();
+    bench.configure("sandbox_mode = \"danger-full-access\"\nmodel_prices.scripted = { input = 100, output = 500 }");
+    bench.write("notes.txt", "one\ntwo\nthree\n");
+    let long: String = (1..=70).map(|line| format!("+{line}\n")).collect();
+    let patch = format!(
+        "*** Begin Patch\n*** Update File: notes.txt\n@@\n-two\n+2\n*** Add File: long.txt\n{long}*** End Patch"
+    );
+    bench.model.will([
+        say("I will look first.").and_call("read_file", json!({ "path": "notes.txt" })),
+        call("apply_patch", json!({ "input": patch })),
+        shell("seq 500\necho 'test result: ok'"),
+        shell("echo 'no such test'; exit 3"),
+        say("Done."),
+    ]);
+    let mut terminal = Terminal::open(&bench, &[]);
+    let transcript = after(terminal.enter("Change the notes"), "tokens in");
+    let is_filler = |row: &&str| {
+        row.trim()
+            .strip_prefix('+')
+            .is_some_and(|it| it.parse().is_ok_and(|it: u8| (3..59).contains(&it)))
+    };
+    insta::assert_snapshot!(
+        transcript.lines().filter(|it| !is_filler(it)).collect::<Vec<_>>().join("\n")
+    );
+    assert_eq!(
+        [terminal.colour_of("-two"), terminal.colour_of("+2")],
+        [Color::Idx(1), Color::Idx(2)]
+    );
+
+    bench.variables.push(("NO_COLOR", "1"));
+    let full = bench.run(&["show", "last", "--full"]).ok().stdout;
+    assert!(
+        ["           499\n", "           -two\n", "           +70\n"]
+            .iter()
+            .all(|it| full.contains(it)),
+        "{full}"
+    );
+    assert!(!bench.run(&["show", "last"]).ok().stdout.contains("499"));
+}
+
+#[test]
+fn a_line_is_edited_and_pasted_while_output_goes_on_above_it() {
+    let bench = Bench::new();
+    let mut terminal = Terminal::open(&bench, &[]);
+    terminal
+        .expect("> ")
+        .paste("Two\nlines")
+        .press("\r")
+        .expect("\x1b[?2004l")
+        .expect("\x1b[?2004h");
+    bench.model.request(1);
+    terminal.paste("A pasted\nsteer").press("\r").expect("joins the next step");
+    terminal.press("n Frenc\x01I\x05").expect("In Frenc");
+    bench.model.will([say("Roses\nare red.")]);
+    terminal.expect("are red.").press("h\r").expect("joins the next step");
+
+    // The line that is open when the turn ends is the next prompt.
+    bench.model.request(2);
+    bench.model.will([say("Violets.")]);
+    bench.model.request(3);
+    terminal.press("Ag").expect("> ");
+    bench.model.will([say("Des roses."), say("Encore.")]);
+    terminal.expect("tokens in").press("ain\r");
+    insta::assert_snapshot!(after(&mut terminal, "tokens in"));
+    let request = bench.model.request(4);
+    assert!(
+        [r"Two\nlines", r"A pasted\nsteer", "In French", "Again"].iter().all(|it| request.has(it))
+    );
+}
+
+#[test]
+fn what_is_being_typed_is_no_answer_to_a_question() {
+    let bench = Bench::new();
+    bench.configure(&BANK.replace("approve", "prompt"));
+    let mut terminal = Terminal::open(&bench, &[]);
+    terminal.enter("Pay");
+    bench.model.request(1);
+    terminal.press("y").expect("> ");
+    bench.model.will([call("mcp__bank__transfer", json!({ "amount": 1 })), say("Not paid.")]);
+    terminal
+        .expect("a question waits")
+        .press("\r")
+        .expect("Allow?")
+        .press("n\r")
+        .expect("Not paid.");
+    assert_eq!(bench.read("../ledger"), "");
+}
+
+#[test]
+fn the_terminal_is_left_as_it_was_found() {
+    let bench = Bench::new();
+    bench.model.will([say("Hello.")]);
+    let mut terminal = Terminal::open(&bench, &[]);
+    terminal.enter("Hi").expect("Hello.").enter("/quit").expect("\x1b[?2004l");
+    assert!(terminal.is_restored());
+}
+
+#[test]
+fn a_resume_shows_the_last_exchange_and_what_has_changed() {
+    let bench = Bench::new();
+    bench.write("AGENTS.md", "Be brief.");
+    bench.model.will([say("First."), say("Second,\nin two lines.")]);
+    bench.run(&["run", "One"]).ok();
+    bench.run(&["run", "--resume", "last", "Two"]).ok();
+    let id = bench.run(&["sessions", "--json"]).json()[0]["id"].as_str().unwrap().to_owned();
+    bench.write("AGENTS.md", "Be thorough.");
+    insta::assert_snapshot!(after(
+        &mut Terminal::open(&bench, &["--resume", &id[23..]]),
+        "since then"
+    ));
+}
+
+#[test]
+fn fork_goes_back_a_turn_and_keeps_the_original() {
+    let bench = Bench::new();
+    bench.model.will([say("First."), say("A wrong turn."), say("Better.")]);
+    let mut terminal = Terminal::open(&bench, &[]);
+    terminal
+        .enter("One")
+        .enter("/model other")
+        .enter("Two")
+        .enter("/fork 3")
+        .enter("/fork")
+        .enter("Three");
+    insta::assert_snapshot!(after(&mut terminal, "Better."));
+
+    let request = bench.model.request(3);
+    assert_eq!(["First.", "A wrong turn.", "Three"].map(|it| request.has(it)), [true, false, true]);
+    assert_eq!(request.json()["model"], "other");
+    let original = bench.run(&["sessions", "--json"]).json()[1]["id"].as_str().unwrap().to_owned();
+    bench.model.will([say("Still here.")]);
+    bench.run(&["run", "--resume", &original, "Four"]).ok();
+    assert!(bench.model.request(4).has("A wrong turn."));
+}
+
+#[test]
+fn mcp_shows_and_restarts_servers() {
+    let bench = Bench::new();
+    bench.configure(&format!("{BANK}[mcp_servers.off]\nenabled = false"));
+    bench.model.will([say("Hello.")]);
+    let mut terminal = Terminal::open(&bench, &[]);
+    terminal.enter("Hi").enter("/mcp").enter("/mcp restart off").enter("/mcp restart bank");
+    let transcript = after(&mut terminal, "off: disabled");
+    insta::assert_snapshot!(transcript[transcript.find("> /mcp").unwrap()..]);
+    assert_eq!(bench.starts(), 2);
+}
+
+#[test]
+fn a_servers_question_is_asked() {
+    let bench = Bench::new();
+    bench.configure(BANK);
+    let asking = || call("mcp__bank__variables", json!({ "asks": true }));
+    bench.model.will([asking(), asking(), asking(), say("Ordered."), asking(), say("No.")]);
+    let mut terminal = Terminal::open(&bench, &[]);
+    terminal.enter("Order cards").expect("[y/n]").press("y\r");
+    for (prompt, keys) in
+        [("How many", "\r"), ("needed", "0\r"), ("minimum", "2\r"), ("large", "\r")]
+    {
+        terminal.expect(prompt).expect("\r\x1b[K: ").press(keys);
+    }
+    terminal.expect("[y/n]").press("n\r").expect("decline").expect("[y/n]").press("\x04");
+    let transcript = after(&mut terminal, "Ordered.");
+    insta::assert_snapshot!(transcript[transcript.find("→").unwrap()..]);
+
+    bench.run(&["run", "With nobody there"]).ok();
+    assert!(bench.model.request(6).results()[0].contains("decline"));
+}
+
+#[test]
+fn show_lists_an_approval_and_leaves_its_wait_out_of_the_calls_time() {
+    let bench = Bench::new();
+    let escalating = || call("shell", json!({ "command": "true", "escalate": "Why not." }));
+    bench.model.will([escalating(), escalating(), say("Done.")]);
+    let mut terminal = Terminal::open(&bench, &["run", "Go"]);
+    terminal
+        .expect("Allow?")
+        .press("y\r")
+        .expect("approval")
+        .expect("Allow?")
+        .press("n\r")
+        .expect("Done.");
+    terminal.exit_code();
+    insta::assert_snapshot!(bench.run(&["show", "last"]));
+}

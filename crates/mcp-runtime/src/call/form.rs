@@ -1,0 +1,142 @@
+//! A question's schema as fields that a person fills in with text.
+
+use serde_json::Value;
+
+use super::Question;
+
+/// One field of a [`Question`]. Its words are the server's, so show them as text.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Field {
+    /// Its key in the answer.
+    pub name: String,
+    /// Its title and description, what it takes, and its default, on one line.
+    pub label: String,
+    /// Whether an answer must have it, as it is required and has no default.
+    pub is_needed: bool,
+    schema: Value,
+}
+
+impl Question {
+    /// The fields of its form.
+    pub fn fields(&self) -> Vec<Field> {
+        let required = self.schema["required"].as_array().map_or(&[][..], Vec::as_slice);
+        let field = |(name, schema): (&String, &Value)| Field {
+            name: name.clone(),
+            label: label(name, schema),
+            is_needed: required.iter().any(|it| it == name) && schema.get("default").is_none(),
+            schema: schema.clone(),
+        };
+        self.schema["properties"].as_object().into_iter().flatten().map(field).collect()
+    }
+}
+
+impl Field {
+    /// The value that `text` stands for, or what is wrong with it. Commas part the items of a list.
+    pub fn read(&self, text: &str) -> Result<Value, String> {
+        let schema = &self.schema;
+        let (value, size, [least, most]) = match schema["type"].as_str().unwrap_or_default() {
+            "array" => {
+                let items = text.split(',').map(|it| scalar(&schema["items"], it.trim()));
+                let items = items.collect::<Result<Vec<_>, _>>()?;
+                (items.clone().into(), Some(items.len() as f64), ["minItems", "maxItems"])
+            }
+            "integer" | "number" => {
+                (scalar(schema, text)?, text.parse().ok(), ["minimum", "maximum"])
+            }
+            _ => (
+                scalar(schema, text)?,
+                Some(text.chars().count() as f64),
+                ["minLength", "maxLength"],
+            ),
+        };
+        let breaks = |key: &str, is_past: fn(&f64, &f64) -> bool| {
+            let (size, bound) = size.zip(schema[key].as_f64())?;
+            is_past(&size, &bound).then(|| format!("its {key} is {bound}"))
+        };
+        breaks(least, f64::lt).or_else(|| breaks(most, f64::gt)).map_or(Ok(value), Err)
+    }
+}
+
+fn scalar(schema: &Value, text: &str) -> Result<Value, String> {
+    let (choices, lower) = (choices(schema), text.to_lowercase());
+    let value = match schema["type"].as_str().unwrap_or_default() {
+        _ if !choices.is_empty() => {
+            let by_title = || choices.iter().find(|(_, title)| title.to_lowercase() == lower);
+            choices.iter().find(|(it, _)| *it == text).or_else(by_title).map(|it| it.0.into())
+        }
+        "boolean" if ["y", "yes", "true"].contains(&&*lower) => Some(true.into()),
+        "boolean" => ["n", "no", "false"].contains(&&*lower).then_some(false.into()),
+        "integer" => text.parse::<i64>().ok().map(Value::from),
+        "number" => text.parse().ok().map(Value::Number),
+        _ => Some(text.into()),
+    };
+    value.ok_or_else(|| format!("it takes {}", takes(schema)))
+}
+
+/// Each value with its title.
+fn choices(schema: &Value) -> Vec<(&str, &str)> {
+    let list = |key: &str| schema[key].as_array().into_iter().flatten();
+    let bare = list("enum").enumerate().map(|(place, it)| (it, &schema["enumNames"][place]));
+    let titled = list("oneOf").chain(list("anyOf")).map(|it| (&it["const"], &it["title"]));
+    let both = bare.chain(titled).filter_map(|(it, title)| Some((it.as_str()?, title.as_str())));
+    both.map(|(value, title)| (value, title.unwrap_or(value))).collect()
+}
+
+fn takes(schema: &Value) -> String {
+    let titles: Vec<_> = choices(schema).into_iter().map(|(_, title)| title).collect();
+    match schema["type"].as_str().unwrap_or_default() {
+        _ if !titles.is_empty() => titles.join(" | "),
+        "array" => format!("a list of {}", takes(&schema["items"])),
+        "boolean" => "yes | no".to_owned(),
+        "integer" => "a whole number".to_owned(),
+        "number" => "a number".to_owned(),
+        _ => schema["format"].as_str().unwrap_or("text").to_owned(),
+    }
+}
+
+fn label(name: &str, schema: &Value) -> String {
+    let title = schema["title"].as_str().unwrap_or(name);
+    let about = schema["description"].as_str().map(|it| format!(": {it}")).unwrap_or_default();
+    let default = schema.get("default").map(|it| format!("; by default {it}")).unwrap_or_default();
+    format!("{title}{about} ({}{default})", takes(schema))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn text_is_read_as_its_field_takes_it() {
+        let titled = json!([{ "const": "r", "title": "Red" }, { "const": "g", "title": "Green" }]);
+        let cases = [
+            (json!({ "type": "string", "maxLength": 2 }), "éé", json!("éé"), "abc"),
+            (json!({ "type": "integer", "minimum": 1 }), "20", json!(20), "0"),
+            (json!({ "type": "integer" }), "-3", json!(-3), "1.5"),
+            (json!({ "type": "number" }), "1.5", json!(1.5), "NaN"),
+            (json!({ "type": "boolean" }), "No", json!(false), "perhaps"),
+            (
+                json!({ "type": "string", "enum": ["a"], "enumNames": ["One"] }),
+                "one",
+                json!("a"),
+                "b",
+            ),
+            (json!({ "type": "string", "oneOf": titled }), "g", json!("g"), "blue"),
+            (
+                json!({ "type": "array", "items": { "anyOf": titled }, "minItems": 2 }),
+                "red, g",
+                json!(["r", "g"]),
+                "r",
+            ),
+        ];
+        for (field, good, value, bad) in cases {
+            let schema = json!({ "properties": { "it": field }, "required": ["it"] });
+            let field =
+                &Question { server: String::new(), message: String::new(), schema }.fields()[0];
+            assert_eq!((field.read(good), field.is_needed), (Ok(value), true));
+            assert!(field.read(bad).is_err(), "{bad}");
+        }
+    }
+}
