@@ -3,9 +3,11 @@ use std::sync::Arc;
 use futures::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 use turnstep::{
-    ApprovalPolicy, ApprovalRequest, Approver, Decision, Permissions, SessionBuilder, async_trait,
+    ApprovalPolicy, ApprovalRequest, Approver, Decision, Grant, Permissions, SessionBuilder, Tool,
+    async_trait,
+    journal::{MemoryJournal, Record, Recording},
     mcp::ApprovalMode,
-    testing::{ScriptedModel, TestServer},
+    testing::{InMemory, ScriptedModel, TestServer},
 };
 
 use crate::support::*;
@@ -95,4 +97,79 @@ async fn under_never_nobody_is_asked_and_the_model_learns_how_to_allow_it() {
         .await
         .unwrap();
     insta::assert_snapshot!(results(&model.requests()[1])[0], @"The call was not run: it needs the user's approval, and nobody can be asked. To allow it in later turns, the user can set the approval mode of the MCP server `bank` to `approve` (default_tools_approval_mode).");
+}
+
+/// Asks for a folder, unless its Turn has that.
+fn needing_a_folder() -> Tool {
+    tool("build", |context| async move {
+        let (folder, mut request) =
+            (Grant::Folder("/target".into()), ApprovalRequest::new("build", ""));
+        (request.for_turn, request.for_session) = (vec![folder.clone()], vec![folder.clone()]);
+        if !context.turn().is_granted(&folder) {
+            let _ = context.approve(&request).await;
+        }
+        format!("{:?}", context.successor().await.granted_permissions().writable_roots)
+    })
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_answer_for_the_session_covers_later_turns_but_no_other_process() {
+    use Decision::{AllowForSession, AllowForTurn, Refuse};
+    let (user, journal) =
+        (User::answering([AllowForTurn, AllowForSession, Refuse]), MemoryJournal::default());
+    let model =
+        (0..4).fold(ScriptedModel::new(), |model, _| model.reply(calling(["build"])).say(""));
+    let builder =
+        || agent(&model).tool(needing_a_folder()).approver(user.clone()).journal(journal.clone());
+    let session = started(builder()).await;
+    for _ in 0..3 {
+        session.prompt("Build.").await.unwrap();
+    }
+    assert_eq!(user.asked.lock().len(), 2);
+    assert!(
+        model.requests()[3].world().concat().contains(r#"for this session: writing "/target""#)
+    );
+    session.close().await.unwrap();
+
+    started(builder()).await.prompt("Build.").await.unwrap();
+    let got = [1, 3, 5, 7].map(|it| results(&model.requests()[it]).pop().unwrap());
+    assert_eq!(got, [r#"["/target"]"#, r#"["/target"]"#, r#"["/target"]"#, "[]"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_wait_for_an_answer_is_no_part_of_a_calls_time() {
+    let (model, journal) =
+        (ScriptedModel::new().reply(calling(["build"])).say(""), MemoryJournal::default());
+    let builder = agent(&model).tool(needing_a_folder()).approver(Decision::AllowOnce);
+    started(builder.journal(journal.clone())).await.prompt("Build.").await.unwrap();
+
+    let mut records = journal.recording().records().to_vec();
+    for record in &mut records {
+        match record {
+            Record::Call { at, .. } => *at = 1_000,
+            Record::Asked { at, .. } => *at = 1_001,
+            Record::Decided { at, .. } => *at = 61_001,
+            Record::Result { at, .. } => *at = 61_005,
+            _ => {}
+        }
+    }
+    let call = &Recording::new(records).timeline()[0].steps[0].calls[0];
+    let [approval] = &call.approvals[..] else { panic!("{call:?}") };
+    assert_eq!(
+        (call.duration_ms, approval.waited_ms, approval.is_allowed),
+        (Some(5), Some(60_000), Some(true))
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_model_is_told_whether_anybody_can_answer() {
+    for (approver, told) in
+        [(Decision::Pause, "on-request"), (Decision::NobodyToAsk, "nobody to ask")]
+    {
+        let model = ScriptedModel::new().say("");
+        let session = started(agent(&model).environment(InMemory::new()).approver(approver)).await;
+        session.prompt("Go.").await.unwrap();
+        assert!(model.requests()[0].world()[0].contains(&format!("approval: {told}\n")));
+        assert_eq!(session.news().await.unwrap(), []);
+    }
 }

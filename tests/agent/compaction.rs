@@ -67,7 +67,7 @@ async fn at_nine_tenths_the_task_stays_and_the_whole_world_is_stated_again() {
     <world kind="permissions">
     sandbox: workspace-write
     network: closed
-    approval: on-request
+    approval: nobody to ask
     </world>
     <world kind="instructions" name="/project/AGENTS.md">
     Be exact.

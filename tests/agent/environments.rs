@@ -60,7 +60,7 @@ async fn the_model_sees_what_is_starting_and_can_wait_for_it() {
     <world kind="permissions">
     sandbox: workspace-write
     network: closed
-    approval: on-request
+    approval: nobody to ask
     </world>
     <world kind="server" name="bank">
     state: starting; call wait_for if you need its tools

@@ -324,3 +324,29 @@ proptest! {
         })?;
     }
 }
+
+#[tokio::test]
+async fn an_edits_diff_is_for_the_user_alone_and_is_masked_and_bounded() {
+    let secret = "sk-0123456789abcdefghij";
+    let files = turnstep::testing::InMemory::new().with_file("a", format!("{secret}\nold\n"));
+    let edit = |path, old, new: &str| serde_json::json!({ "path": path, "old": old, "new": new });
+    let model = ScriptedModel::new().call("edit_file", edit("a", "old", "new"));
+    let model = model.call("edit_file", edit("b", "", &"é\n".repeat(30_000))).say("");
+    let journal = turnstep::journal::MemoryJournal::default();
+    let builder = agent(&model).environment(files).tool(turnstep::exec::edit_file(&[]));
+    let builder = builder.sources(|it| it.secrets(&[secret.to_owned()].into_iter().collect()));
+    let (events, _) = follow(started(builder.journal(journal.clone())).await.prompt("Edit.")).await;
+
+    let edits = events.into_iter().flat_map(|event| match event {
+        turnstep::Event::CallFinished { edits, .. } => edits,
+        _ => Vec::new(),
+    });
+    let edits: Vec<_> = edits.collect();
+    assert_eq!(
+        (&*edits[0].path, &*edits[0].diff),
+        ("a", "@@ -1,2 +1,2 @@\n [redacted]\n-old\n+new\n")
+    );
+    assert!(edits[1].is_cut && edits[1].diff.ends_with("+é\n") && edits[1].diff.len() <= 64 << 10);
+    assert_eq!(journal.recording().timeline()[0].steps[0].calls[0].edits, edits[..1]);
+    assert_eq!(results(&model.requests()[1]), ["Changed a"]);
+}

@@ -206,7 +206,7 @@ async fn promise_8_history_only_grows() {
     <world kind="permissions">
     sandbox: workspace-write
     network: closed
-    approval: on-request
+    approval: nobody to ask
     </world>
     <world kind="server" name="bank">
     state: ready
@@ -229,7 +229,7 @@ async fn promise_8_history_only_grows() {
 
     <world kind="permissions" change="changed">
     sandbox: read-only
-    approval: on-request
+    approval: nobody to ask
     </world>
     "#);
 }

@@ -99,7 +99,8 @@ impl Progress {
                 self.note(ACCENT, &format!("step {step}: {}", changes(&news)));
             }
             Event::CallStarted { id, name, arguments } => {
-                let outline = Outline::of(&name, &arguments).to_string();
+                let outline =
+                    Outline::of(&name, &arguments).to_string().trim().replace('\n', " ⏎ ");
                 self.note(PLAIN, &format!("→ {}", brief(&plain(&outline), width)));
                 self.last_call = id;
             }

@@ -219,3 +219,11 @@ fn a_providers_settings_reach_the_request() {
     assert_eq!(sent, [json!("big"), json!(77), json!(0)]);
     assert!(request.offers("apply_patch") && !request.offers("edit_file"));
 }
+
+#[test]
+fn a_prefix_that_could_never_match_is_an_error() {
+    assert_snapshot!(error_in("model = \"a\"\nallowed_commands = [\"git add\", \"git *\"]"), @r#"
+    error: [ROOT]/home/config.toml:2: `allowed_commands`: expected only the words that a command starts with, such as "git commit", and not "git *"
+    hint: `turnstep schema config` describes every key
+    "#);
+}

@@ -148,10 +148,7 @@ fn work_in(Repository { setup, source, fetch, test, cache }: Repository) -> Stri
     assert_eq!(terminal.exit_code(), Some(0));
 
     let results = bench.model.request(7).results();
-    let failures: Vec<_> = results
-        .iter()
-        .map(|it| it.starts_with("Exit") && !it.starts_with("Exit status: 0"))
-        .collect();
+    let failures: Vec<_> = results.iter().map(|it| it.starts_with("Error")).collect();
     assert_eq!(failures, [true, false, true, false, false, false], "{results:#?}");
     let hints: Vec<_> = results.iter().map(|it| it.contains("call again with `network`")).collect();
     assert_eq!(hints, [true, false, false, false, false, false], "{results:#?}");
@@ -175,31 +172,31 @@ fn work_in(Repository { setup, source, fetch, test, cache }: Repository) -> Stri
 #[test]
 #[ignore = "needs git, python3 and a sandbox"]
 fn in_rust() {
-    insta::assert_snapshot!(work_in(RUST), @"");
+    insta::assert_snapshot!(work_in(RUST), @r#""cargo build": "This command stays in the sandbox, but needs the network.""#);
 }
 
 #[test]
 #[ignore = "needs git, python3, npm and a sandbox"]
 fn in_node() {
-    insta::assert_snapshot!(work_in(NODE), @"");
+    insta::assert_snapshot!(work_in(NODE), @r#""npm install": "This command stays in the sandbox, but needs the network.""#);
 }
 
 #[test]
 #[ignore = "needs git, python3 with pip, and a sandbox"]
 fn in_python() {
-    insta::assert_snapshot!(work_in(PYTHON), @"");
+    insta::assert_snapshot!(work_in(PYTHON), @r#""python3 -m venv .venv && .venv/bin/pip install two && .venv/bin/pip cache dir": "This command stays in the sandbox, but needs the network.""#);
 }
 
 #[test]
 #[ignore = "needs git, python3, uv and a sandbox"]
 fn in_python_with_uv() {
-    insta::assert_snapshot!(work_in(UV), @"");
+    insta::assert_snapshot!(work_in(UV), @r#""uv sync": "This command stays in the sandbox, but needs the network.""#);
 }
 
 #[test]
 #[ignore = "needs git, python3, go and a sandbox"]
 fn in_go() {
-    insta::assert_snapshot!(work_in(GO), @"");
+    insta::assert_snapshot!(work_in(GO), @r#""go mod tidy": "This command stays in the sandbox, but needs the network.""#);
 }
 
 #[test]

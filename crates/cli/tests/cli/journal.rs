@@ -209,7 +209,7 @@ fn last_is_this_directorys_newest_conversation() {
     assert_snapshot!(bench.run(&["show", "2"]), @"
     $ turnstep show 2
     [stderr]
-    error: 2 sessions start with `2`
+    error: 2 sessions have `2` in their id
     hint: `turnstep sessions` lists them
     [exit 2]
     ");

@@ -218,10 +218,12 @@ fn a_conversation_takes_its_lines_from_a_pipe_too() {
     Second.
     [stderr]
     session [ID]; /help lists the commands
-    /step [INPUT]  show what the model would see now
-    /compact       replace the history with a summary
-    /model NAME    use another model from the next turn on
-    /quit          leave; so does Ctrl-D
+    /step [INPUT]       show what the model would see now
+    /fork [N]           go back a turn, or N, in a copy of the session
+    /mcp [restart NAME] show the servers, or start one anew
+    /compact            replace the history with a summary
+    /model NAME         use another model from the next turn on
+    /quit               leave; so does Ctrl-D
     A line typed during a turn steers it. Ctrl-C cancels the turn and keeps the session.
     error: there is no command /nonsense
     hint: /help lists them

@@ -27,7 +27,7 @@ fn it_shows_each_part_with_its_origin_and_needs_no_key() {
       permissions (N tokens)
         sandbox: workspace-write
         network: closed
-        approval: on-request
+        approval: nobody to ask
       note date (N tokens)
         [DATE]
       server bank (N tokens)
@@ -57,7 +57,7 @@ fn it_shows_each_part_with_its_origin_and_needs_no_key() {
 fn json() {
     assert_snapshot!(project().run(&["step", "--json", "Use $audit"]), @r#"
     $ turnstep step --json 'Use $audit'
-    {"deferred":[],"model":"scripted","not_on_offer":["MCP server `bank`: enabled_tools or disabled_tools hides crash, hang, reprice, variables","built-in tools: all but those in builtin_tools"],"recommended":[],"tokens":N,"tools":[{"description":"Sends dollars.","name":"mcp__bank__transfer","origin":"server bank","schema":{"properties":{"amount":{"type":"integer"}},"required":["amount"],"type":"object"},"tokens":N}],"warnings":[],"world":[{"kind":"environment","name":"local","text":"directory: [ROOT]/project\nstate: ready","tokens":N},{"kind":"permissions","name":"","text":"sandbox: workspace-write\nnetwork: closed\napproval: on-request","tokens":N},{"kind":"note","name":"date","text":"[DATE]","tokens":N},{"kind":"server","name":"bank","text":"state: ready","tokens":N},{"kind":"instructions","name":"[ROOT]/home/AGENTS.md","text":"Be brief.","tokens":N},{"kind":"instructions","name":"[ROOT]/project/AGENTS.md","text":"Indent with tabs.","tokens":N},{"kind":"skill","name":"audit","text":"Audits.\nfile: [ROOT]/project/.agents/skills/audit/SKILL.md","tokens":N},{"kind":"skill_body","name":"audit","text":"Count.","tokens":N}]}
+    {"deferred":[],"model":"scripted","not_on_offer":["MCP server `bank`: enabled_tools or disabled_tools hides crash, hang, reprice, variables","built-in tools: all but those in builtin_tools"],"recommended":[],"tokens":N,"tools":[{"description":"Sends dollars.","name":"mcp__bank__transfer","origin":"server bank","schema":{"properties":{"amount":{"type":"integer"}},"required":["amount"],"type":"object"},"tokens":N}],"warnings":[],"world":[{"kind":"environment","name":"local","text":"directory: [ROOT]/project\nstate: ready","tokens":N},{"kind":"permissions","name":"","text":"sandbox: workspace-write\nnetwork: closed\napproval: nobody to ask","tokens":N},{"kind":"note","name":"date","text":"[DATE]","tokens":N},{"kind":"server","name":"bank","text":"state: ready","tokens":N},{"kind":"instructions","name":"[ROOT]/home/AGENTS.md","text":"Be brief.","tokens":N},{"kind":"instructions","name":"[ROOT]/project/AGENTS.md","text":"Indent with tabs.","tokens":N},{"kind":"skill","name":"audit","text":"Audits.\nfile: [ROOT]/project/.agents/skills/audit/SKILL.md","tokens":N},{"kind":"skill_body","name":"audit","text":"Count.","tokens":N}]}
     [exit 0]
     "#);
 }

@@ -42,7 +42,28 @@ async fn a_hint_names_the_path_or_the_network() {
     ] {
         hints += &format!("{command}\n  {}\n", hint(&bench, command).await);
     }
-    insta::assert_snapshot!(hints, @"");
+    insta::assert_snapshot!(hints, @r#"
+    touch ../outside/a
+      The sandbox keeps "/outside/a" read-only. If the task needs it, call again with its folder in `writable`.
+    echo >../outside/new; true
+      The sandbox keeps "/outside/new" read-only. If the task needs it, call again with its folder in `writable`.
+    cd ../outside && mkdir new
+      The sandbox keeps "/outside/new" read-only. If the task needs it, call again with its folder in `writable`.
+    printf 'error: failed to open: `%s`\n\nCaused by:\n  Read-only file system' ../outside/b; false
+      The sandbox keeps "/outside/b" read-only. If the task needs it, call again with its folder in `writable`.
+    touch /tmp/turnstep-scratch
+      The sandbox keeps "/tmp/turnstep-scratch" read-only. Put scratch files in $TMPDIR.
+    touch "$PWD/.git/index.lock"
+      The sandbox keeps "/the 'work' space/.git" read-only. If the task needs it, call again with that in `writable`.
+    echo >.git/config
+      No sandbox opens "/the 'work' space/.git/config". If the task needs it, call again with `escalate`.
+    echo 'connect unix://../outside/socket: permission denied'; false
+      No sandbox opens "/outside/socket". If the task needs it, call again with `escalate`.
+    echo >/dev/tcp/192.0.2.1/80
+      The sandbox has no network. If the task needs it, call again with `network`.
+    (echo >/dev/tcp/192.0.2.1/80) 2>&1 | tail
+      The sandbox has no network. If the task needs it, call again with `network`.
+    "#);
 }
 
 #[tokio::test]

@@ -193,7 +193,12 @@ async fn the_prefixes_on_offer_are_narrow() {
         bench.call("shell", json!({ "command": command, "network": true })).await.unwrap_err();
         offers += &format!("{}\n", bench.user.asked.lock().pop().unwrap().choices()[2].1);
     }
-    insta::assert_snapshot!(offers, @"");
+    insta::assert_snapshot!(offers, @"
+    allow `git commit …` and `git push …` for the session, in a sandbox with the network and .git
+    allow `python3 -m pip install a …` for the session, in a sandbox with the network and .git
+    allow the network for the session
+    allow the network for the session
+    ");
 }
 
 #[tokio::test]

@@ -8,7 +8,7 @@ use std::{
 };
 
 use mcp_runtime::{Binding, Server, ServerState};
-use turn_core::{Access, Capabilities, Readiness, Turn};
+use turn_core::{Access, ApprovalPolicy, Capabilities, Readiness, Turn};
 
 use super::{Section, World};
 use crate::{EnvironmentSnapshot, Memory, scan::Scan, text::clip, tools::Toolset};
@@ -137,10 +137,11 @@ impl Parts {
                     )
                 }));
             }
-            lines.push(match self.turn.can_ask() {
-                true => "approval: on-request".to_owned(),
-                false => "approval: never; a call that needs it is refused".to_owned(),
-            });
+            let is_deserted =
+                permissions.approval == ApprovalPolicy::OnRequest && !self.turn.can_ask();
+            let approval =
+                if is_deserted { "nobody to ask" } else { permissions.approval.as_str() };
+            lines.push(format!("approval: {approval}"));
         }
         lines.extend(
             self.turn.grants().map(|tool| format!("the user allowed for this turn: {tool}")),
