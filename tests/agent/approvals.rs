@@ -127,7 +127,10 @@ async fn an_answer_for_the_session_covers_later_turns_but_no_other_process() {
     }
     assert_eq!(user.asked.lock().len(), 2);
     assert!(
-        model.requests()[3].world().concat().contains(r#"for this session: writing "/target""#)
+        model.requests()[3]
+            .world()
+            .concat()
+            .contains(r#"for this session: write access to "/target""#)
     );
     session.close().await.unwrap();
 

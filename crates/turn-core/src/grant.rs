@@ -18,7 +18,7 @@ impl fmt::Display for Grant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Network => write!(f, "the network"),
-            Self::Folder(path) => write!(f, "writing {path:?}"),
+            Self::Folder(path) => write!(f, "write access to {path:?}"),
             Self::Command(prefix) => write!(f, "`{prefix} …`"),
         }
     }

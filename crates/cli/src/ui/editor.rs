@@ -51,6 +51,7 @@ impl Editor {
         self.before = self.before.take().or_else(|| tcgetattr(io::stdin()).ok());
         let (is_terminal, is_kept) = (io::stdin().is_terminal(), question.is_none());
         let prompt = question.unwrap_or(if is_terminal { "> " } else { "" }).to_owned();
+        screen::end_line();
         screen::typing(can_edit().then(|| (prompt.clone(), String::new())));
         let idle = self.idle.take_if(|_| is_kept);
         self.reading = Some(spawn_blocking(move || {

@@ -1,7 +1,6 @@
 //! Follows a turn to its end: shows its events, and passes on what the user does meanwhile.
 
 use std::{
-    collections::VecDeque,
     io::{self, IsTerminal},
     pin::pin,
     sync::Arc,
@@ -10,20 +9,14 @@ use std::{
 
 use futures::FutureExt;
 use tokio::{
-    sync::{Mutex, mpsc},
     task::spawn_blocking,
     time::{Instant, sleep, timeout},
 };
-use turnstep::{Event, McpRuntime, SessionBuilder, TooLate, TurnControl, TurnHandle};
+use turnstep::{Event, McpRuntime, SessionBuilder, TurnControl, TurnHandle};
 use turnstep_config::{Agent, Config};
 
 use super::{
-    DIM, Signals,
-    batch::Batch,
-    editor::{self, Editor, Typed},
-    has_a_user, mask_from_now_on,
-    progress::Progress,
-    questions::{Ask, User},
+    DIM, Signals, batch::Batch, keyboard::Keyboard, mask_from_now_on, progress::Progress, screen,
     status, warn,
 };
 use crate::error::{Error, Result};
@@ -52,69 +45,41 @@ pub(crate) struct Console {
     pub(crate) signals: Signals,
     /// The last config whose secrets were masked.
     masked: Option<Arc<Config>>,
-    /// Lines that were typed too late for their turn.
-    typed_ahead: VecDeque<String>,
-    editor: Editor,
-    /// There is one if a terminal can be asked in.
-    user: Option<User>,
-    questions: mpsc::UnboundedReceiver<Ask>,
-    /// The question that the editor is open for, and one that waits until it is free.
-    asked: Option<Ask>,
-    next_question: Option<Ask>,
+    keyboard: Keyboard,
     /// There is none when the output is JSON.
     progress: Option<Progress>,
-    steers: bool,
 }
 
 impl Console {
     /// Starts the agent, whose servers can then ask here.
     pub(crate) async fn start(mode: Mode, config: Config) -> Result<Self> {
-        let ((asking, questions), mut signals) = (mpsc::unbounded_channel(), Signals::listen()?);
-        let user = has_a_user().then(|| User(Arc::new(Mutex::new(asking))));
-        let mcp = user.iter().cloned().fold(McpRuntime::builder(), |it, user| it.elicitor(user));
+        let (keyboard, mut signals) =
+            (Keyboard::new(mode == Mode::Conversation), Signals::listen()?);
+        let mcp =
+            keyboard.user.iter().fold(McpRuntime::builder(), |it, user| it.elicitor(user.clone()));
         let agent = signals.unless_interrupted(Agent::start_on(config, mcp)).await??;
         Ok(Self {
             agent: agent.on_notice(|notice| warn(notice)),
             signals,
             masked: None,
-            typed_ahead: VecDeque::new(),
-            editor: Editor::default(),
-            steers: mode == Mode::Conversation && user.is_some(),
-            user,
-            questions,
-            asked: None,
-            next_question: None,
+            keyboard,
             progress: (mode != Mode::Json).then(|| Progress::new(mode != Mode::Value)),
         })
     }
 
-    /// The next input of a conversation. It is empty for Ctrl-C, and `None` at the end of input.
+    /// The next input of a conversation, or `None` at the end of input.
     pub(crate) async fn next_line(&mut self) -> Result<Option<String>> {
-        if let Some(line) = self.typed_ahead.pop_front() {
-            return Ok(Some(line));
-        } else if !self.editor.is_open() {
-            self.editor.open(None);
+        loop {
+            match self.signals.unless_interrupted(self.keyboard.line()).await {
+                Err(_) if !self.signals.must_exit && io::stdin().is_terminal() => {}
+                line => return line?,
+            }
         }
-        let typed = loop {
-            tokio::select! {
-                typed = self.editor.typed() => break typed?,
-                () = self.signals.next() => {}
-            }
-            if self.signals.must_exit || !io::stdin().is_terminal() {
-                return Err(Error::interrupted());
-            }
-        };
-        Ok(match (typed, self.asked.take()) {
-            (Typed::Line(line), None) => Some(line),
-            (Typed::End, None) => None,
-            // An answer that comes after its turn is no prompt.
-            _ => Some(String::new()),
-        })
     }
 
     /// Has the session ask here, if there is a terminal to ask in.
     pub(crate) fn attach(&self, builder: SessionBuilder) -> SessionBuilder {
-        self.user.iter().cloned().fold(builder, SessionBuilder::approver)
+        self.keyboard.user.iter().cloned().fold(builder, SessionBuilder::approver)
     }
 
     pub(crate) fn show_notices(&mut self) -> io::Result<()> {
@@ -146,12 +111,8 @@ impl Console {
         turn: &mut TurnHandle<T>,
         control: &TurnControl,
     ) -> Result {
-        let mut listens = self.steers;
-        self.catch_keys();
         let (mut rest, mut is_resting) = (pin!(sleep(BATCH)), false);
         loop {
-            self.ask_if_free();
-            let is_open = self.editor.is_open();
             tokio::select! {
                 biased;
                 () = self.signals.next() => self.cancel(control),
@@ -162,79 +123,17 @@ impl Console {
                     is_resting = self.progress.is_none();
                     rest.as_mut().reset(Instant::now() + BATCH);
                 }
-                typed = self.editor.typed() => {
-                    let typed = typed?;
-                    listens &= self.asked.is_some() || !matches!(typed, Typed::End);
-                    self.take(typed, control);
-                }
-                // Keys that came before a question are no answer to it.
-                Ok(()) = editor::key(), if listens && !is_open => self.open_editor(None),
-                Some(question) = self.questions.recv(), if self.next_question.is_none() => {
-                    if is_open && self.asked.is_none() {
-                        status(DIM, "(a question waits for the end of this line)");
-                    }
-                    self.next_question = Some(question);
-                }
+                served = self.keyboard.serve(control), if self.keyboard.user.is_some() => served?,
                 () = Progress::servers(self.progress.as_mut(), self.agent.mcp()) => {}
             }
         }
     }
 
-    fn cancel(&mut self, control: &TurnControl) {
-        // Outside a conversation, the terminal has echoed `^C` on the open line.
-        let has_echoed = self.user.is_some() && !self.steers;
-        if !self.progress.as_mut().is_some_and(Progress::end_line) && has_echoed {
-            status(DIM, "");
-        }
+    fn cancel(&self, control: &TurnControl) {
         control.cancel();
-    }
-
-    /// A command in the background is stopped if it touches the terminal, so `run` does so only to ask.
-    fn catch_keys(&mut self) {
-        if self.steers {
-            self.editor.catch_keys();
-        }
-    }
-
-    fn open_editor(&mut self, question: Option<Ask>) {
-        self.progress.iter_mut().for_each(|progress| _ = progress.end_line());
-        question.iter().flat_map(|it| &it.lines).for_each(|(style, line)| status(*style, line));
-        self.editor.open(question.as_ref().map(|it| it.prompt.as_str()));
-        self.asked = question;
-    }
-
-    /// Puts the next question, unless its call has stopped waiting for the answer.
-    fn ask_if_free(&mut self) {
-        let question = self.next_question.take_if(|_| !self.editor.is_open());
-        if let Some(question) = question.filter(|it| !it.reply.is_closed()) {
-            self.open_editor(Some(question));
-        }
-    }
-
-    fn take(&mut self, typed: Typed, control: &TurnControl) {
-        self.catch_keys();
-        match (typed, self.asked.take()) {
-            (Typed::Interrupt, _question) => control.cancel(),
-            (Typed::End, _) => {}
-            (Typed::Line(line), None) => self.steer(line, control),
-            (Typed::Line(line), Some(ask)) if ask.words.is_empty() => _ = ask.reply.send(line),
-            (Typed::Line(line), Some(ask)) if ask.words.contains(&&*line.to_lowercase()) => {
-                let _ = ask.reply.send(line.to_lowercase());
-            }
-            (Typed::Line(line), Some(ask)) => {
-                self.steer(line, control);
-                self.open_editor(Some(Ask { lines: Vec::new(), ..ask }));
-            }
-        }
-    }
-
-    fn steer(&mut self, line: String, control: &TurnControl) {
-        if self.steers && !line.is_empty() {
-            let steered =
-                if line.starts_with('/') { Err(TooLate(line)) } else { control.steer(line) };
-            let when = if steered.is_ok() { "joins the next step" } else { "waits for its turn" };
-            status(DIM, &format!("(that line {when})"));
-            self.typed_ahead.extend(steered.err().map(|TooLate(line)| line));
+        // Outside a conversation, the terminal has echoed `^C` on the open line.
+        if !screen::end_line() && self.keyboard.user.is_some() && !self.keyboard.steers {
+            status(DIM, "");
         }
     }
 

@@ -3,6 +3,7 @@
 mod batch;
 mod editor;
 mod follow;
+mod keyboard;
 mod progress;
 mod questions;
 mod screen;
@@ -85,7 +86,7 @@ fn styled(stream: &impl RawStream, style: Style, text: &str) -> String {
 
 /// A line on stdout.
 pub(crate) fn print(style: Style, text: impl AsRef<str>) -> io::Result<()> {
-    screen::write(io::stdout(), &(styled(&io::stdout(), style, text.as_ref()) + "\n"))
+    screen::write_line(io::stdout(), &styled(&io::stdout(), style, text.as_ref()))
 }
 
 /// One line of JSON on stdout.
@@ -103,12 +104,12 @@ fn push_json(value: &impl Serialize, out: &mut Vec<u8>) -> io::Result<()> {
 
 /// A line on stderr. If that is gone, there is nobody to tell.
 pub(crate) fn status(style: Style, text: &str) {
-    let _ = screen::write(io::stderr(), &(styled(&io::stderr(), style, text) + "\n"));
+    let _ = screen::write_line(io::stderr(), &styled(&io::stderr(), style, text));
 }
 
 pub(crate) fn labelled(style: Style, label: &str, text: &str) {
     let label = styled(&io::stderr(), style.bold(), &format!("{label}:"));
-    let _ = screen::write(io::stderr(), &format!("{label} {}\n", plain(text)));
+    let _ = screen::write_line(io::stderr(), &format!("{label} {}", plain(text)));
 }
 
 pub(crate) fn warn(text: impl AsRef<str>) {

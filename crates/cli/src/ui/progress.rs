@@ -29,7 +29,6 @@ pub(super) struct Progress {
     /// A pipe cannot take text back, so it gets only the answer, once that is final.
     streams: bool,
     shows_progress: bool,
-    is_mid_line: bool,
     /// The first Step's changes are the whole world, which is no news to the user.
     is_first_step: bool,
     servers: BTreeMap<String, ServerState>,
@@ -43,7 +42,6 @@ impl Progress {
         Self {
             streams: may_stream && io::stdout().is_terminal(),
             shows_progress: io::stderr().is_terminal(),
-            is_mid_line: false,
             is_first_step: true,
             servers: BTreeMap::new(),
             began: Instant::now(),
@@ -53,20 +51,18 @@ impl Progress {
 
     pub(super) fn show(&mut self, event: Event) -> io::Result<()> {
         if let Some(message) = what_the_user_must_know(&event) {
-            self.end_line();
             warn(message);
             return Ok(());
         }
         match event {
             Event::Text { text } if self.streams && !text.is_empty() => {
-                self.is_mid_line = !text.ends_with('\n');
                 screen::write(io::stdout(), &plain(&text))?;
             }
             Event::TurnCompleted { answer, usage } => {
                 if !self.streams && !answer.is_empty() {
                     let shown =
                         if io::stdout().is_terminal() { plain(&answer) } else { answer.into() };
-                    screen::write(io::stdout(), &format!("{}\n", shown.trim_end_matches('\n')))?;
+                    screen::write_line(io::stdout(), shown.trim_end_matches('\n'))?;
                 }
                 self.end_turn(usage);
             }
@@ -78,11 +74,9 @@ impl Progress {
                 }
             }
             Event::Withdrawn if self.streams => {
-                self.end_line();
                 super::print(WARN, "[the text above is withdrawn: its reply was not finished]")?;
             }
             Event::Retrying { reason, pause_ms } => {
-                self.end_line();
                 warn(format!("{reason}; trying again in {:.1} s", pause_ms as f64 / 1e3));
             }
             other => self.show_progress(other),
@@ -135,13 +129,13 @@ impl Progress {
                 self.end_turn(usage);
             }
             Event::Replied { .. } | Event::TurnFailed { .. } | Event::TurnCancelled { .. } => {
-                self.end_line();
+                screen::end_line();
             }
             _ => {}
         }
     }
 
-    fn show_edit(&mut self, FileEdit { path, change, diff, .. }: &FileEdit) {
+    fn show_edit(&self, FileEdit { path, change, diff, .. }: &FileEdit) {
         self.note(DIM, &format!("  ← {change:?} {}", brief(path, WIDTH)));
         excerpt(diff, DIFF_LINES, |line| {
             let shown = plain(line);
@@ -153,7 +147,7 @@ impl Progress {
         });
     }
 
-    fn end_turn(&mut self, usage: Usage) {
+    fn end_turn(&self, usage: Usage) {
         let millis = self.began.elapsed().as_millis() as u64;
         self.note(DIM, &format!("{}, {}", took(millis), tokens(usage)));
     }
@@ -174,13 +168,7 @@ impl Progress {
         }
     }
 
-    /// Ends a line of the answer that is still open, and says whether there was one.
-    pub(super) fn end_line(&mut self) -> bool {
-        std::mem::take(&mut self.is_mid_line) && screen::write(io::stdout(), "\n").is_ok()
-    }
-
-    fn note(&mut self, style: Style, text: &str) {
-        self.end_line();
+    fn note(&self, style: Style, text: &str) {
         if self.shows_progress {
             status(style, text);
         }

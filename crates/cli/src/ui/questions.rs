@@ -1,4 +1,4 @@
-//! Puts approvals and servers' forms to the user, by way of the console, which owns the keyboard.
+//! Puts approvals and servers' forms to the user, by way of the keyboard.
 
 use std::sync::Arc;
 
@@ -16,24 +16,32 @@ pub(super) type Lines = Vec<(Style, String)>;
 /// One line to ask for. Dropping it refuses.
 pub(super) struct Ask {
     pub(super) lines: Lines,
-    pub(super) prompt: String,
+    pub(super) prompt: &'static str,
     /// The only answers, if not just any is one.
     pub(super) words: Vec<&'static str>,
     pub(super) reply: oneshot::Sender<String>,
 }
 
+impl Ask {
+    /// The answer that a typed line gives, if it gives one.
+    pub(super) fn answer(&self, line: &str) -> Option<String> {
+        let word = self.words.iter().copied().find(|word| word.eq_ignore_ascii_case(line));
+        word.or(self.words.is_empty().then_some(line)).map(str::to_owned)
+    }
+}
+
 /// The lock keeps the parts of one form together.
 #[derive(Clone)]
-pub(crate) struct User(pub(super) Arc<Mutex<mpsc::UnboundedSender<Ask>>>);
+pub(super) struct User(pub(super) Arc<Mutex<mpsc::UnboundedSender<Ask>>>);
 
 async fn ask(
-    console: &mpsc::UnboundedSender<Ask>,
+    keyboard: &mpsc::UnboundedSender<Ask>,
     lines: Lines,
-    prompt: &str,
+    prompt: &'static str,
     words: Vec<&'static str>,
 ) -> Option<String> {
     let (reply, answer) = oneshot::channel();
-    console.send(Ask { lines, prompt: prompt.to_owned(), words, reply }).ok()?;
+    keyboard.send(Ask { lines, prompt, words, reply }).ok()?;
     answer.await.ok()
 }
 
@@ -65,10 +73,10 @@ impl Approver for User {
 #[async_trait]
 impl Elicitor for User {
     async fn answer(&self, question: Question, _: &CallContext) -> Answer {
-        let (console, fields) = (self.0.lock().await, question.fields());
+        let (keyboard, fields) = (self.0.lock().await, question.fields());
         let lines = describe(&format!("server {} asks", question.server), &question.message, "");
         let prompt = if fields.is_empty() { "Agree? [y/n] " } else { "Answer it? [y/n] " };
-        match ask(&console, lines, prompt, vec!["y", "yes", "n", "no"]).await.as_deref() {
+        match ask(&keyboard, lines, prompt, vec!["y", "yes", "n", "no"]).await.as_deref() {
             Some("y" | "yes") => {}
             Some(_) => return Answer::Decline,
             None => return Answer::Cancel,
@@ -77,7 +85,7 @@ impl Elicitor for User {
         for field in fields {
             let mut line = (PLAIN, format!("  | {}", brief(&field.label, 1_000)));
             loop {
-                let Some(text) = ask(&console, vec![line], ": ", Vec::new()).await else {
+                let Some(text) = ask(&keyboard, vec![line], ": ", Vec::new()).await else {
                     return Answer::Cancel;
                 };
                 match if text.is_empty() { Err("it is needed".into()) } else { field.read(&text) } {

@@ -8,7 +8,8 @@ use std::{
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-static SCREEN: Mutex<Screen> = Mutex::new(Screen { typing: None, held: Vec::new(), passing: 0 });
+static SCREEN: Mutex<Screen> =
+    Mutex::new(Screen { typing: None, held: Vec::new(), passing: 0, is_mid_line: false });
 
 struct Screen {
     /// What the editor shows before its cursor, and what after.
@@ -17,6 +18,18 @@ struct Screen {
     held: Vec<u8>,
     /// How many columns the passing line may take.
     passing: usize,
+    is_mid_line: bool,
+}
+
+pub(super) fn write_line(stream: impl Write + IsTerminal, line: &str) -> io::Result<()> {
+    end_line();
+    write(stream, &format!("{line}\n"))
+}
+
+/// Ends a line of the model's words that is still open, and says whether there was one.
+pub(super) fn end_line() -> bool {
+    let is_mid_line = SCREEN.lock().is_mid_line;
+    is_mid_line && write(io::stdout(), "\n").is_ok()
 }
 
 pub(super) fn write(mut stream: impl Write + IsTerminal, text: &str) -> io::Result<()> {
@@ -25,6 +38,7 @@ pub(super) fn write(mut stream: impl Write + IsTerminal, text: &str) -> io::Resu
     }
     let screen = &mut *SCREEN.lock();
     screen.wipe();
+    screen.is_mid_line = !text.ends_with('\n');
     let Some((before, after)) = &screen.typing else {
         return stream.write_all(text.as_bytes()).and_then(|()| stream.flush());
     };
@@ -42,6 +56,7 @@ pub(super) fn write(mut stream: impl Write + IsTerminal, text: &str) -> io::Resu
 
 /// Shows a line on stderr until anything else is written.
 pub(super) fn passing(line: &str) {
+    end_line();
     let mut screen = SCREEN.lock();
     screen.wipe();
     if screen.typing.is_none() {

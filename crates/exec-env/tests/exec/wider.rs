@@ -167,7 +167,9 @@ async fn in_read_only_the_question_says_all_that_would_be_written() {
         json!({ "command": "touch b" }),
     ];
     assert_eq!(outcomes(&bench, &calls).await, [true, false, true, false]);
-    assert!(bench.user.asked.lock()[2].reason.ends_with(&format!("writing {:?}.", bench.cwd)));
+    assert!(
+        bench.user.asked.lock()[2].reason.ends_with(&format!("write access to {:?}.", bench.cwd))
+    );
 }
 
 #[tokio::test]

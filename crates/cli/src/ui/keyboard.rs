@@ -1,0 +1,122 @@
+//! Decides whom each typed line is for: a question, the running turn or the next.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use tokio::sync::{Mutex, mpsc};
+use turnstep::{TooLate, TurnControl};
+
+use super::{
+    DIM,
+    editor::{self, Editor, Typed},
+    has_a_user,
+    questions::{Ask, User},
+    status,
+};
+use crate::error::Result;
+
+pub(super) struct Keyboard {
+    /// There is one if a terminal can be asked in.
+    pub(super) user: Option<User>,
+    /// Whether a line can be typed during a turn, and not only an answer.
+    pub(super) steers: bool,
+    editor: Editor,
+    /// Lines that were typed too late for their turn.
+    typed_ahead: VecDeque<String>,
+    questions: mpsc::UnboundedReceiver<Ask>,
+    /// The question that the editor is open for, and one that waits until it is free.
+    asked: Option<Ask>,
+    waiting: Option<Ask>,
+    has_ended: bool,
+}
+
+impl Keyboard {
+    pub(super) fn new(is_a_conversation: bool) -> Self {
+        let (asking, questions) = mpsc::unbounded_channel();
+        let user = has_a_user().then(|| User(Arc::new(Mutex::new(asking))));
+        let steers = is_a_conversation && user.is_some();
+        let (editor, typed_ahead, asked, waiting, has_ended) = Default::default();
+        Self { user, steers, editor, typed_ahead, questions, asked, waiting, has_ended }
+    }
+
+    /// The next input of a conversation. It is empty for Ctrl-C, and `None` at the end of input.
+    /// Dropping the future loses nothing.
+    pub(super) async fn line(&mut self) -> Result<Option<String>> {
+        if let Some(line) = self.typed_ahead.pop_front() {
+            return Ok(Some(line));
+        } else if !self.editor.is_open() {
+            self.open(None);
+        }
+        let typed = self.editor.typed().await?;
+        self.has_ended = false;
+        self.catch_keys();
+        Ok(match (typed, self.asked.take()) {
+            // An answer that comes after its turn is no prompt.
+            (Typed::Line(line), Some(ask)) if ask.answer(&line).is_some() => Some(String::new()),
+            (Typed::Line(line), _) => Some(line),
+            (Typed::End, None) => None,
+            (Typed::End | Typed::Interrupt, _) => Some(String::new()),
+        })
+    }
+
+    /// Waits for the next thing that concerns the keyboard during a turn, and deals with it.
+    /// Dropping the future loses nothing.
+    pub(super) async fn serve(&mut self, turn: &TurnControl) -> Result {
+        let is_open = self.editor.is_open();
+        tokio::select! {
+            biased;
+            typed = self.editor.typed() => self.take(typed?, turn),
+            // Keys that came before a question are no answer to it.
+            Ok(()) = editor::key(), if self.steers && !is_open && !self.has_ended => self.open(None),
+            Some(question) = self.questions.recv(), if self.waiting.is_none() => {
+                if is_open {
+                    status(DIM, "(a question waits for the end of this line)");
+                }
+                self.waiting = Some(question);
+            }
+        }
+        let question = self.waiting.take_if(|_| !self.editor.is_open());
+        // Its call may have stopped waiting for the answer.
+        if let Some(question) = question.filter(|it| !it.reply.is_closed()) {
+            self.open(Some(question));
+        }
+        Ok(())
+    }
+
+    fn open(&mut self, question: Option<Ask>) {
+        question.iter().flat_map(|it| &it.lines).for_each(|(style, line)| status(*style, line));
+        self.editor.open(question.as_ref().map(|it| it.prompt));
+        self.asked = question;
+    }
+
+    /// A command in the background is stopped if it touches the terminal, so `run` does so only to ask.
+    fn catch_keys(&mut self) {
+        if self.steers {
+            self.editor.catch_keys();
+        }
+    }
+
+    fn take(&mut self, typed: Typed, turn: &TurnControl) {
+        self.catch_keys();
+        match (typed, self.asked.take()) {
+            (Typed::Interrupt, _question) => turn.cancel(),
+            (Typed::End, question) => self.has_ended |= question.is_none(),
+            (Typed::Line(line), None) => self.steer(line, turn),
+            (Typed::Line(line), Some(ask)) => match ask.answer(&line) {
+                Some(answer) => _ = ask.reply.send(answer),
+                None => {
+                    self.steer(line, turn);
+                    self.open(Some(Ask { lines: Vec::new(), ..ask }));
+                }
+            },
+        }
+    }
+
+    fn steer(&mut self, line: String, turn: &TurnControl) {
+        if self.steers && !line.is_empty() {
+            let steered = if line.starts_with('/') { Err(TooLate(line)) } else { turn.steer(line) };
+            let when = if steered.is_ok() { "joins the next step" } else { "waits for its turn" };
+            status(DIM, &format!("(that line {when})"));
+            self.typed_ahead.extend(steered.err().map(|TooLate(line)| line));
+        }
+    }
+}
