@@ -1,6 +1,6 @@
 //! A hint comes only when the sandbox was the cause, and names what it stopped.
 
-use std::{net::TcpListener, os::unix::net::UnixListener};
+use std::{net::TcpListener, os::unix::net::UnixListener, process::Command};
 
 use serde_json::json;
 use turn_core::{ApprovalPolicy, Decision, Permissions, SandboxMode};
@@ -64,6 +64,18 @@ async fn a_hint_names_the_path_or_the_network() {
     (echo >/dev/tcp/192.0.2.1/80) 2>&1 | tail
       The sandbox has no network. If the task needs it, call again with `network`.
     "#);
+}
+
+#[tokio::test]
+#[ignore = "needs git"]
+async fn git_is_understood_though_it_names_no_file() {
+    let Some(bench) = confined(plain(&["a"])).await else { return };
+    let setup = "git init -q && git add a && git -c user.name=A -c user.email=a@a commit -qm a";
+    assert!(
+        Command::new("sh").args(["-c", setup]).current_dir(&bench.cwd).status().unwrap().success()
+    );
+    let told = hint(&bench, "echo new >a; git -c user.name=A -c user.email=a@a stash").await;
+    assert!(told.contains("/.git\" read-only"), "{told}");
 }
 
 #[tokio::test]

@@ -26,6 +26,13 @@ enum Denial {
 pub(super) fn obstacle(watch: &Watch, output: &str, may_have_failed: bool) -> Option<Obstacle> {
     // The workspace's own name may hold blanks and quotes.
     let cwd = format!("{}/", watch.cwd.display());
+    // `git stash` names neither the file nor the cause.
+    let index = watch.cwd.ancestors().map(|it| it.join(".git/index")).find(|it| it.exists());
+    let index =
+        index.filter(|_| may_have_failed && output.contains("error: could not write index"));
+    if let Some(index) = index.filter(|it| watch.policy.is_sealed(it)) {
+        return judge(watch, index, Denial::ReadOnly);
+    }
     let lines: Vec<&str> = output.lines().collect();
     let denials = (0..lines.len()).rev().filter_map(|at| Some((at, denial_in(lines[at])?)));
     denials.take(MOST).find_map(|(at, denial)| {

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fs, path::Path};
 use super::{Obstacle, Watch};
 
 /// Parts of what programs say when a name or an address is out of reach.
-const COMPLAINTS: [&str; 9] = [
+const COMPLAINTS: [&str; 10] = [
     "resol",
     "unreach",
     "connect",
@@ -13,6 +13,7 @@ const COMPLAINTS: [&str; 9] = [
     "eai_again",
     "enotfound",
     "not known",
+    "no matching",
     "dial ",
     "unknownhost",
 ];
