@@ -119,7 +119,11 @@ pub(crate) struct ContinueFlags {
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Show a whole turn, with no key and no network
-    Demo,
+    Demo {
+        /// Print it as one self-contained page
+        #[arg(long)]
+        html: bool,
+    },
     /// Run one turn, and print the answer
     Run {
         #[command(flatten)]
@@ -156,6 +160,9 @@ pub(crate) enum Command {
         /// Show whole inputs, replies, calls, results and diffs
         #[arg(long, conflicts_with = "request")]
         full: bool,
+        /// Print one self-contained page
+        #[arg(long, conflicts_with_all = ["json", "request", "full"])]
+        html: bool,
         #[command(flatten)]
         format: Format,
     },

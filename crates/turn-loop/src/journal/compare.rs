@@ -4,6 +4,8 @@ use serde::Serialize;
 use similar::TextDiff;
 use step_capture::{Change, World};
 
+use super::Record;
+
 /// One section or tool that differs between two Steps.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -32,6 +34,19 @@ pub(super) fn worlds(from: &World, to: &World) -> Vec<Difference> {
         Difference { what: what.clone(), before, after, diff }
     };
     to.since(Some(from)).changes().iter().map(difference).collect()
+}
+
+/// Most Steps change nothing, and this spares them a comparison of the whole world.
+pub(super) fn may_change_the_world(record: &Record) -> bool {
+    match record {
+        Record::Step(step) => {
+            let stated = step.sections.len() + step.tools.len();
+            stated + step.removed_sections.len() + step.removed_tools.len() > 0
+        }
+        // The news that got no reply is taken back, and no Step records that.
+        Record::HandedBack { was_refused } => *was_refused,
+        _ => false,
+    }
 }
 
 pub(crate) fn text_diff(before: &str, after: &str) -> String {

@@ -1,5 +1,5 @@
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     fs::File,
     io::{self, BufReader},
     path::Path,
@@ -167,6 +167,25 @@ impl Recording {
     /// How the sections and tools of Step `to` differ from those of Step `from`.
     pub fn diff(&self, from: u64, to: u64) -> Result<Vec<Difference>, JournalError> {
         Ok(compare::worlds(&self.world(from)?, &self.world(to)?))
+    }
+
+    /// The [`diff`](Self::diff) of each Step from the one before, by its number, in one pass. All of
+    /// the first Step is new, and a Step that does not differ has no entry.
+    pub fn diffs(&self) -> BTreeMap<u64, Vec<Difference>> {
+        let (mut state, mut diffs) = (State::default(), BTreeMap::new());
+        let (mut last, mut may_differ) = (World::default(), false);
+        for record in &self.0 {
+            state.apply(record);
+            may_differ |= compare::may_change_the_world(record);
+            if let Record::Step(step) = record
+                && std::mem::take(&mut may_differ)
+            {
+                let before = std::mem::replace(&mut last, state.told.world());
+                let differences = compare::worlds(&before, &last);
+                diffs.extend((!differences.is_empty()).then_some((step.number, differences)));
+            }
+        }
+        diffs
     }
 
     pub(crate) fn into_records(self) -> Vec<Record> {

@@ -18,9 +18,9 @@ use crate::{
 pub struct TurnSummary {
     /// Its model.
     pub model: String,
-    /// A compaction has none, and nor has a turn of an earlier release.
+    /// What it began with. A compaction has none, and nor has a turn of an earlier release.
     #[serde(skip)]
-    pub(crate) terms: Option<Arc<Terms>>,
+    pub terms: Option<Arc<Terms>>,
     /// When it began, in milliseconds since 1970.
     pub at: u64,
     /// How long it took. There is none if it is still running or paused, or its process was killed.

@@ -1,5 +1,6 @@
 //! A whole turn with no key. Only the model's replies are scripted.
 
+mod counting;
 mod server;
 
 use std::{fs, io, path::Path};
@@ -29,7 +30,7 @@ use crate::{
 const TASK: &str = "Pay the $500 rent, and from now on always state the amount.";
 const TRANSFER: &str = "mcp__bank__transfer";
 
-pub(super) async fn run() -> Result {
+pub(super) async fn run(html: bool) -> Result {
     let scratch = tempfile::tempdir()?;
     fs::create_dir(scratch.path().join(".git"))?;
     fs::write(scratch.path().join("AGENTS.md"), "Be brief.\n")?;
@@ -42,19 +43,23 @@ pub(super) async fn run() -> Result {
     let mcp =
         McpRuntime::builder().server("bank", bank.required(true).approval(ApprovalMode::Approve));
     let mcp = mcp.start().await;
-    let outcome = play(model, &mcp, scratch.path()).await;
+    let outcome = play(model, &mcp, scratch.path(), html).await;
     mcp.shutdown().await;
     outcome
 }
 
-async fn play(model: ScriptedModel, mcp: &McpRuntime, folder: &Path) -> Result {
+async fn play(model: ScriptedModel, mcp: &McpRuntime, folder: &Path, html: bool) -> Result {
     let journal = MemoryJournal::default();
-    let session = Session::builder(model)
+    let session = Session::builder(counting::Counting(model))
         .environment(LocalFolder::new(folder)?)
         .tool(Tool::typed("add_rule", "Adds a rule to AGENTS.md.", add_rule))
         .mcp(mcp.clone())
         .journal(journal.clone());
     let session = session.build().await?;
+    if html {
+        session.prompt(TASK).await?;
+        return Ok(turnstep_page::write(&journal.recording(), io::stdout())?);
+    }
 
     print(DIM, "The model is scripted. The loop, the files and the bank's MCP server are real.\n")?;
     print(BOLD, format!("You: {TASK}"))?;

@@ -1,0 +1,27 @@
+#![doc = include_str!("../README.md")]
+
+mod call;
+mod diff;
+mod figures;
+mod index;
+mod note;
+mod page;
+mod session;
+mod step;
+mod terms;
+mod text;
+mod turn;
+mod world;
+
+use std::io;
+
+use turnstep::{inert, journal::Recording};
+
+/// Writes the page of a session, as UTF-8. It fails only if `out` does.
+pub fn write(recording: &Recording, mut out: impl io::Write) -> io::Result<()> {
+    let page = page::page(&session::Session::of(recording)).into_string();
+    // Our own markup has no control or bidi character, so this one call covers the session's text
+    // wherever it stands.
+    out.write_all(inert(&page).as_bytes())?;
+    out.flush()
+}
