@@ -8,6 +8,7 @@ use turnstep::{
 
 use crate::{figures::plural, text};
 
+#[derive(PartialEq)]
 pub(crate) struct Note {
     pub(crate) tone: Tone,
     label: String,
@@ -50,13 +51,14 @@ impl Note {
                 .map(|it| plain("Attached, not shown", format!("{} ({})", it.name, it.media_type)))
                 .collect(),
             Record::Result { result, .. } => {
-                let image = |content: &Content| match content {
-                    Content::Image { media_type, .. } => {
-                        Some(plain("An image, not shown", media_type.clone()))
-                    }
+                let types = result.output.content.iter().filter_map(|content| match content {
+                    Content::Image { media_type, .. } => Some(media_type.as_str()),
                     _ => None,
-                };
-                result.output.content.iter().filter_map(image).collect()
+                });
+                match types.collect::<Vec<_>>() {
+                    types if types.is_empty() => Vec::new(),
+                    types => vec![plain("Images, not shown", types.join(", "))],
+                }
             }
             Record::Ruled(ruled) => Self::rulings(ruled),
             Record::FellBack { model, reason } => {

@@ -109,6 +109,8 @@ impl Reader {
                 _ => {}
             }
         }
+        // A continued turn shows its open calls to the hooks again.
+        of_calls.values_mut().for_each(Vec::dedup);
         let calls = take(&mut summary.calls).into_iter().map(|summary| Call {
             notes: of_calls.remove(&*summary.call.id).unwrap_or_default(),
             agent: agents.remove(&summary.call.id).as_ref().map(Session::of),

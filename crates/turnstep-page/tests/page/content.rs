@@ -6,8 +6,8 @@ use insta::assert_snapshot;
 use scraper::{ElementRef, Html};
 use serde_json::json;
 use turnstep::{
-    CallContext, Continuation, Decision, FileChange, FileEdit, Hook, Item, LocalFolder, Ruling,
-    Session, Tool, ToolOutput, Turn, async_trait,
+    CallContext, CheckedCall, Continuation, Decision, FileChange, FileEdit, Hook, Item,
+    LocalFolder, Ruling, Session, Tool, ToolOutput, Turn, async_trait,
     journal::{MemoryJournal, Recording},
     testing::ScriptedModel,
     tools::Approval,
@@ -177,6 +177,25 @@ async fn a_call_and_its_turn_say_how_far_they_had_come() {
     ! unfinished, ✓ done
     ✓ done, ✓ done
     ");
+}
+
+#[tokio::test]
+async fn a_ruling_that_a_continued_turn_repeats_is_shown_once() {
+    struct Wary;
+    #[async_trait]
+    impl Hook for Wary {
+        async fn before_call(&self, _: &CheckedCall, _: &Turn) -> Ruling<serde_json::Value> {
+            Ruling::Ask("Really?".into())
+        }
+    }
+    let builder = Session::builder(ScriptedModel::new().call("pay", json!({})).say("Paid."));
+    let builder = builder.tool(tool("pay", ToolOutput::text("Done."))).hook(Wary);
+    let (session, journal) = recorded(builder.approver(Decision::Pause)).await;
+    session.prompt("Pay.").await.unwrap_err();
+    session.continue_turn(Continuation::new().approve("call_1")).await.unwrap();
+
+    let notes = texts(&parse(&page(&journal.recording())), ".call .note.warn > b");
+    assert_eq!(notes, ["! A hook asked about the call"]);
 }
 
 #[cfg(target_os = "linux")]
