@@ -138,6 +138,10 @@ fn shown(text: &str, is_full: bool) -> String {
     if is_full { text.trim_end().replace('\n', &format!("\n{INDENT}")) } else { brief(text, WIDTH) }
 }
 
+pub(super) fn page(dirs: &Dirs, id: &str) -> Result {
+    Ok(turnstep_page::write(&open(dirs, id)?, io::stdout())?)
+}
+
 pub(super) fn request(dirs: &Dirs, id: &str, step: u64) -> Result {
     let mut stdout = io::stdout();
     let bytes = open(dirs, id)?.request(step)?;

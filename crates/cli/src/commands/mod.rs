@@ -8,7 +8,6 @@ mod trust;
 
 use std::io::{self, Write};
 
-use turnstep::journal::Recording;
 use turnstep_config::{Config, SessionFile};
 
 use crate::{
@@ -46,10 +45,7 @@ pub(crate) async fn run(Args { command, session: outer, global }: Args) -> Resul
         Command::Confine { plan } => Ok(turnstep_config::run_confined(&plan).await?),
         Command::Step { prompt, format } => step::run(&global, prompt.as_deref(), format).await,
         Command::Sessions(format) => inspect::sessions(&dirs()?, format),
-        Command::Show { id, html: true, .. } => {
-            let recording = Recording::open(SessionFile::find(&dirs()?, &id)?.path)?;
-            Ok(turnstep_page::write(&recording, io::stdout())?)
-        }
+        Command::Show { id, html: true, .. } => inspect::page(&dirs()?, &id),
         Command::Show { id, request: Some(step), .. } => inspect::request(&dirs()?, &id, step),
         Command::Show { id, full, format, .. } => inspect::show(&dirs()?, &id, full, format),
         Command::Diff { id, a, b, format } => inspect::diff(&dirs()?, &id, (a, b), format),

@@ -198,3 +198,14 @@ fn a_closed_pipe_ends_every_command_quietly() {
         assert_eq!(bench.run_with(&args, |it| it.stdout(closed)).ok().stderr, "", "{line}");
     }
 }
+
+#[test]
+fn a_session_and_the_demo_are_shown_as_pages() {
+    let bench = Bench::new();
+    bench.model.will([crate::support::say("<b>Bold</b>")]);
+    bench.run(&["run", "Hi"]).ok();
+    let page = bench.run(&["show", "last", "--html"]).ok().stdout;
+    assert!(page.starts_with("<!DOCTYPE html>") && page.contains("&lt;b&gt;Bold"), "{page}");
+    assert_eq!(bench.run(&["show", "last", "--html", "--json"]).code, Some(2));
+    assert!(bench.run(&["demo", "--html"]).ok().stdout.contains("id=\"step-3\""));
+}
