@@ -25,8 +25,13 @@ pub struct Turn {
     baseline: Arc<TurnBuilder>,
     /// The words for each subject that the user allowed for this turn.
     grants: Arc<BTreeMap<String, String>>,
-    /// What they granted for this turn, and what for the session.
-    granted: Arc<[BTreeSet<Grant>; 2]>,
+    granted: Arc<Granted>,
+}
+
+#[derive(Clone)]
+struct Granted {
+    for_turn: BTreeSet<Grant>,
+    for_session: BTreeSet<Grant>,
 }
 
 impl Turn {
@@ -86,7 +91,7 @@ impl Turn {
     /// The baseline with the folders and commands that the user has granted since.
     pub fn granted_permissions(&self) -> Permissions {
         let mut permissions = self.permissions().clone();
-        for grant in self.granted.iter().flatten() {
+        for grant in self.granted.for_turn.union(&self.granted.for_session) {
             match grant {
                 Grant::Folder(path) => permissions.writable_roots.push(path.clone()),
                 Grant::Command(prefix) => permissions.allowed_commands.push(prefix.clone()),
@@ -98,12 +103,12 @@ impl Turn {
 
     /// Whether the user has granted this, for the turn or for the session.
     pub fn is_granted(&self, grant: &Grant) -> bool {
-        self.granted.iter().any(|grants| grants.contains(grant))
+        self.granted.for_turn.contains(grant) || self.granted.for_session.contains(grant)
     }
 
     /// What they have granted for the session.
     pub fn session_grants(&self) -> &BTreeSet<Grant> {
-        &self.granted[1]
+        &self.granted.for_session
     }
 
     /// Whether a call that needs approval can get an answer.
@@ -172,13 +177,15 @@ impl Turn {
     pub(crate) fn granting(&self, request: &ApprovalRequest) -> Self {
         let mut successor = self.clone();
         Arc::make_mut(&mut successor.grants).insert(request.subject.clone(), request.grant.clone());
-        Arc::make_mut(&mut successor.granted)[0].extend(request.for_turn.iter().cloned());
+        Arc::make_mut(&mut successor.granted).for_turn.extend(request.for_turn.iter().cloned());
         successor
     }
 
     pub(crate) fn granting_for_session(&self, request: &ApprovalRequest) -> Self {
         let mut successor = self.clone();
-        Arc::make_mut(&mut successor.granted)[1].extend(request.for_session.iter().cloned());
+        Arc::make_mut(&mut successor.granted)
+            .for_session
+            .extend(request.for_session.iter().cloned());
         successor
     }
 }
@@ -313,7 +320,10 @@ impl TurnBuilder {
 
     /// Freezes the Turn.
     pub fn build(self) -> Turn {
-        let granted = Arc::new([BTreeSet::new(), self.session_grants.clone()]);
+        let granted = Arc::new(Granted {
+            for_turn: BTreeSet::new(),
+            for_session: self.session_grants.clone(),
+        });
         Turn { baseline: Arc::new(self), grants: Arc::default(), granted }
     }
 }

@@ -51,35 +51,32 @@ async fn converse(sitting: &mut Sitting<'_>) -> Result {
 }
 
 async fn obey(line: &str, sitting: &mut Sitting<'_>) -> Result {
-    let (word, rest) = line.split_once(' ').map_or((line, ""), |(word, it)| (word, it.trim()));
     let Sitting { session, console, .. } = sitting;
-    match word {
-        "" => {}
-        "/help" => status(PLAIN, HELP),
-        "/compact" => console.follow(session.compact()).await?,
-        "/step" => {
-            let preview = session.preview(Some(rest).filter(|it| !it.is_empty()));
+    match ui::command_in(line) {
+        None if line.is_empty() => {}
+        Some(("help", _)) => status(PLAIN, HELP),
+        Some(("compact", _)) => console.follow(session.compact()).await?,
+        Some(("step", input)) => {
+            let preview = session.preview(Some(input).filter(|it| !it.is_empty()));
             let step = console.signals.unless_interrupted(preview).await?;
             console.show_notices()?;
             super::step::show(&step?, &console.agent.config_now())?;
         }
-        "/model" if rest.is_empty() => {
+        Some(("model", "")) => {
             return Err(Error::usage("no model is named").hint("write it as /model NAME"));
         }
-        "/model" => {
-            sitting.set_model(rest)?;
-            status(DIM, &format!("the next turn uses {rest}"));
+        Some(("model", name)) => {
+            sitting.set_model(name)?;
+            status(DIM, &format!("the next turn uses {name}"));
         }
-        "/fork" => fork(sitting, rest).await?,
-        "/mcp" => {
-            console.signals.unless_interrupted(super::mcp::obey(&console.agent, rest)).await??
+        Some(("fork", back)) => fork(sitting, back).await?,
+        Some(("mcp", words)) => {
+            console.signals.unless_interrupted(super::mcp::obey(&console.agent, words)).await??
         }
-        // A path is no command.
-        _ if word.strip_prefix('/').is_some_and(|name| name.chars().all(char::is_alphabetic))
-            && rest.is_empty() =>
-        {
+        // With more words, it may be a sentence such as "/tmp is full".
+        Some((_, "")) => {
             return Err(
-                Error::usage(format!("there is no command {word}")).hint("/help lists them")
+                Error::usage(format!("there is no command {line}")).hint("/help lists them")
             );
         }
         _ => console.follow(session.prompt(line)).await?,

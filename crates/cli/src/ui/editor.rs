@@ -8,7 +8,8 @@ use std::{
 };
 
 use rustix::termios::{
-    LocalModes, OptionalActions, SpecialCodeIndex, Termios, tcgetattr, tcsetattr,
+    LocalModes, OptionalActions, QueueSelector, SpecialCodeIndex, Termios, tcflush, tcgetattr,
+    tcsetattr,
 };
 use rustyline::{
     Behavior, ColorMode, Config,
@@ -112,6 +113,11 @@ impl Drop for Editor {
 pub(super) async fn key() -> io::Result<()> {
     // A new registration is ready only for what is there now.
     Receiver::from_owned_fd_unchecked(io::stdin().as_fd().try_clone_to_owned()?)?.readable().await
+}
+
+/// Drops what has been typed and not read.
+pub(super) fn discard_keys() {
+    let _ = tcflush(io::stdin(), QueueSelector::IFlush);
 }
 
 /// Whether the user can both see a question and answer it.

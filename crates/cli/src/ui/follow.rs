@@ -129,8 +129,8 @@ impl Console {
         }
     }
 
-    fn cancel(&self, control: &TurnControl) {
-        control.cancel();
+    fn cancel(&mut self, control: &TurnControl) {
+        self.keyboard.cancel(control);
         // Outside a conversation, the terminal has echoed `^C` on the open line.
         if !screen::end_line() && self.keyboard.user.is_some() && !self.keyboard.steers {
             status(DIM, "");

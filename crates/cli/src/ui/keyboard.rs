@@ -50,8 +50,10 @@ impl Keyboard {
         self.has_ended = false;
         self.catch_keys();
         Ok(match (typed, self.asked.take()) {
-            // An answer that comes after its turn is no prompt.
-            (Typed::Line(line), Some(ask)) if ask.answer(&line).is_some() => Some(String::new()),
+            (Typed::Line(line), Some(ask)) if ask.answer(&line).is_some() => {
+                status(DIM, "(that question has ended with its turn)");
+                Some(String::new())
+            }
             (Typed::Line(line), _) => Some(line),
             (Typed::End, None) => None,
             (Typed::End | Typed::Interrupt, _) => Some(String::new()),
@@ -77,9 +79,16 @@ impl Keyboard {
         let question = self.waiting.take_if(|_| !self.editor.is_open());
         // Its call may have stopped waiting for the answer.
         if let Some(question) = question.filter(|it| !it.reply.is_closed()) {
+            editor::discard_keys();
             self.open(Some(question));
         }
         Ok(())
+    }
+
+    /// Cancels the turn, and what has been typed to follow it.
+    pub(super) fn cancel(&mut self, turn: &TurnControl) {
+        turn.cancel();
+        self.typed_ahead.clear();
     }
 
     fn open(&mut self, question: Option<Ask>) {
@@ -98,7 +107,7 @@ impl Keyboard {
     fn take(&mut self, typed: Typed, turn: &TurnControl) {
         self.catch_keys();
         match (typed, self.asked.take()) {
-            (Typed::Interrupt, _question) => turn.cancel(),
+            (Typed::Interrupt, _question) => self.cancel(turn),
             (Typed::End, question) => self.has_ended |= question.is_none(),
             (Typed::Line(line), None) => self.steer(line, turn),
             (Typed::Line(line), Some(ask)) => match ask.answer(&line) {
@@ -113,10 +122,17 @@ impl Keyboard {
 
     fn steer(&mut self, line: String, turn: &TurnControl) {
         if self.steers && !line.is_empty() {
-            let steered = if line.starts_with('/') { Err(TooLate(line)) } else { turn.steer(line) };
+            let steered =
+                if command_in(&line).is_some() { Err(TooLate(line)) } else { turn.steer(line) };
             let when = if steered.is_ok() { "joins the next step" } else { "waits for its turn" };
             status(DIM, &format!("(that line {when})"));
             self.typed_ahead.extend(steered.err().map(|TooLate(line)| line));
         }
     }
+}
+
+/// The name of a `/command`, and the rest of its line. A path is no command.
+pub(crate) fn command_in(line: &str) -> Option<(&str, &str)> {
+    let (word, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+    word.strip_prefix('/').filter(|it| it.chars().all(char::is_alphabetic)).zip(Some(rest.trim()))
 }

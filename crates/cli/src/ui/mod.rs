@@ -26,6 +26,7 @@ pub(crate) use self::{
     batch::Line,
     editor::has_a_user,
     follow::{Console, Mode},
+    keyboard::command_in,
     progress::{changes, tokens, took},
     signals::Signals,
     stdin::prompt_with_stdin,

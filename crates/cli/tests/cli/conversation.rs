@@ -105,6 +105,35 @@ fn what_is_being_typed_is_no_answer_to_a_question() {
 }
 
 #[test]
+fn nor_is_what_was_typed_before_it_in_run() {
+    let bench = Bench::new();
+    bench.configure(&BANK.replace("approve", "prompt"));
+    let mut terminal = Terminal::open(&bench, &["run", "Pay"]);
+    bench.model.request(1);
+    terminal.expect("bank: ready").press("yes\r").expect("yes\r\n");
+    bench.model.will([call("mcp__bank__transfer", json!({ "amount": 1 })), say("Not paid.")]);
+    terminal.expect("Allow?").press("n\r").expect("Not paid.");
+    assert_eq!(bench.read("../ledger"), "");
+}
+
+#[test]
+fn ctrl_c_drops_what_was_typed_to_follow_the_turn() {
+    let bench = Bench::new();
+    let mut terminal = Terminal::open(&bench, &[]);
+    terminal.enter("One");
+    bench.model.request(1);
+    terminal.press("/src/a.rs is a path\r").expect("joins the next step");
+    terminal
+        .press("/model other\r")
+        .expect("waits for its turn")
+        .press("\x03")
+        .expect("interrupted");
+    bench.model.will([say("Unheard."), say("Here.")]);
+    terminal.enter("Two").expect("Here.");
+    assert_eq!(bench.model.request(2).json()["model"], "scripted");
+}
+
+#[test]
 fn the_terminal_is_left_as_it_was_found() {
     let bench = Bench::new();
     bench.model.will([say("Hello.")]);

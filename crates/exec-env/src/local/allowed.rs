@@ -42,13 +42,17 @@ fn starts(words: &[&str], prefix: &str) -> bool {
     !prefix.is_empty() && words.starts_with(&prefix)
 }
 
-/// A program with its subcommand. `python3 -c` would allow anything, so any other is offered whole.
+/// A program with its subcommand, and after `run` or the like with what it runs. A program with only
+/// options, as `sh` or `python3 -`, would allow anything. Any other command is offered with all its words.
 fn prefix_of(words: &[&str]) -> Option<String> {
-    let is_a_name = |word: &str| {
+    let is_a_name = |word: &&str| {
         word.starts_with(|c: char| c.is_ascii_lowercase())
             && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
     };
-    let words = if words.get(1).is_some_and(|it| is_a_name(it)) { &words[..2] } else { words };
+    let passes_on = |word: &&&str| ["dlx", "exec", "pip", "run", "tool", "x"].contains(word);
+    let last = 1 + words.iter().skip(1).take_while(passes_on).count();
+    let words = if words.get(last).is_some_and(is_a_name) { &words[..=last] } else { words };
+    words.iter().skip(last).find(|word| !word.starts_with('-'))?;
     let is_bare = |c: char| c.is_ascii_alphanumeric() || " +,-./:=@_".contains(c);
     Some(words.join(" ")).filter(|it| it.len() <= LONGEST_OFFERED && it.chars().all(is_bare))
 }

@@ -40,6 +40,8 @@ const DYING: Duration = Duration::from_secs(2);
 /// What ends this soon after its command, as git's upkeep does, is no background job.
 const STRAGGLING: Duration = Duration::from_millis(100);
 
+const LOST: &str = "All background jobs of earlier commands have been killed.";
+
 pub(super) async fn run(
     local: &Local,
     command: ShellCommand<'_>,
@@ -172,6 +174,7 @@ async fn start(
         let mut confinement =
             Confinement::new(local, access.cwd, &reach).await.map_err(cannot_run)?;
         let (shell, output) = prepare(&confinement.with_caches(local, variables.clone()).await)?;
+        let lost = local.shared.namespaces.were_lost().then(|| LOST.to_owned());
         let network = local.shared.namespaces.network_files();
         let watch = Watch::new(
             (command.script, access.cwd),
@@ -179,11 +182,8 @@ async fn start(
             network,
             &variables,
         );
-        let notes = confinement
-            .covers
-            .note_for(command.script, &watch, access.can_ask)
-            .into_iter()
-            .collect();
+        let hidden = confinement.covers.note_for(command.script, &watch, access.can_ask);
+        let notes = lost.into_iter().chain(hidden).collect();
         match confined(shell, &mut confinement)? {
             Ok((job, owed)) => return Ok(Started { job, owed, output, watch: Some(watch), notes }),
             Err(NoSandbox(why)) => {

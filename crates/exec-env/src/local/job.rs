@@ -17,6 +17,10 @@ impl Namespaces {
         None
     }
 
+    pub(super) fn were_lost(&self) -> bool {
+        false
+    }
+
     pub(super) fn end(&self) {}
 }
 

@@ -36,60 +36,66 @@ impl Reach {
         let Permissions { sandbox, allowed_commands, .. } = access.permissions;
         let mut reach = Self::baseline(access.permissions);
         let asks = command.escalate || command.network || !command.writable.is_empty();
-        let outside = "This command runs outside the sandbox.";
         if *sandbox == SandboxMode::DangerFullAccess {
             return Ok(None);
-        } else if !asks && allowed_commands.is_empty() {
-            return Ok(Some(reach));
-        } else if local.enforcement().is_err() {
-            return if command.escalate {
-                access.require(outside).map(|()| None)
-            } else {
-                Ok(Some(reach))
-            };
         }
-
-        let is_writing = *sandbox == SandboxMode::WorkspaceWrite;
-        let policy = local.rough_bounds(access).map_err(cannot_run)?.policy;
-        let lacking = is_writing
-            .then(|| {
-                allowed::lacking(command.script, allowed_commands, (path, access.cwd), &policy)
-            })
-            .flatten();
-        let history = git::history_around(access.cwd);
-        if lacking.as_ref().is_some_and(Vec::is_empty) {
-            (reach.has_network, reach.is_allowed) = (true, true);
-            reach.permissions.writable_roots.extend(history.clone());
-        }
-        let prefixes = lacking.map(|it| it.into_iter().map(Grant::Command).collect::<Vec<_>>());
+        let may_widen = (asks || !allowed_commands.is_empty()) && local.enforcement().is_ok();
+        let history = may_widen.then(|| git::history_around(access.cwd)).flatten();
+        let prefixes = match may_widen && *sandbox == SandboxMode::WorkspaceWrite {
+            true => {
+                reach.match_prefixes(local, (command.script, path), access, history.as_deref())?
+            }
+            false => Vec::new(),
+        };
         if command.escalate && !reach.is_allowed {
-            return require(access, outside.into(), Vec::new(), prefixes.unwrap_or_default())
-                .map(|()| None);
+            let reason = "This command runs outside the sandbox.".to_owned();
+            return require(access, reason, Vec::new(), prefixes).map(|()| None);
+        } else if may_widen {
+            let wanted = reach.widen(local, command, access, history.as_deref())?;
+            require_grants(access, wanted, prefixes, history.as_deref())?;
         }
+        Ok(Some(reach))
+    }
 
-        reach.has_network |= command.network && access.is_network_granted;
-        let mut wanted =
-            Vec::from_iter((command.network && !reach.has_network).then_some(Grant::Network));
-        reach.has_network |= command.network;
-        if !is_writing && !command.writable.is_empty() {
-            reach.permissions = Permissions::default();
+    /// Widens it for an allowed command. For any other, gives the prefixes that would make it one.
+    fn match_prefixes(
+        &mut self,
+        local: &Local,
+        (script, path): (&str, &OsStr),
+        access: Access<'_>,
+        history: Option<&Path>,
+    ) -> Result<Vec<Grant>, MachineError> {
+        let policy = local.rough_bounds(access).map_err(cannot_run)?.policy;
+        let allowed = &access.permissions.allowed_commands;
+        let lacking = allowed::lacking(script, allowed, (path, access.cwd), &policy);
+        if lacking.as_ref().is_some_and(Vec::is_empty) {
+            (self.has_network, self.is_allowed) = (true, true);
+            self.permissions.writable_roots.extend(history.map(Path::to_owned));
+        }
+        Ok(lacking.into_iter().flatten().map(Grant::Command).collect())
+    }
+
+    /// Widens it as the command asks, and gives what of that the user has yet to grant.
+    fn widen(
+        &mut self,
+        local: &Local,
+        command: ShellCommand<'_>,
+        access: Access<'_>,
+        history: Option<&Path>,
+    ) -> Result<Vec<Grant>, MachineError> {
+        let lacks_network = command.network && !self.has_network && !access.is_network_granted;
+        let mut wanted = Vec::from_iter(lacks_network.then_some(Grant::Network));
+        self.has_network |= command.network;
+        if self.permissions.sandbox == SandboxMode::ReadOnly && !command.writable.is_empty() {
+            self.permissions = Permissions::default();
             wanted.push(Grant::Folder(access.cwd.to_owned()));
         }
         for folder in command.writable {
-            wanted.extend(reach.open(local, folder, access.cwd)?.map(Grant::Folder));
+            // In a subfolder or a worktree, what the model means by `.git` lies elsewhere.
+            let folder = history.filter(|_| *folder == access.cwd.join(".git")).unwrap_or(folder);
+            wanted.extend(self.open(local, folder, access.cwd)?.map(Grant::Folder));
         }
-        if wanted.is_empty() {
-            return Ok(Some(reach));
-        }
-        let words: Vec<_> = wanted.iter().map(Grant::to_string).collect();
-        let reason =
-            format!("This command stays in the sandbox, but needs {}.", words.join(" and "));
-        // In `read-only`, a standing approval covers only the very command.
-        wanted.retain(|_| is_writing);
-        let is_enough =
-            |it: &Grant| !matches!(it, Grant::Folder(path) if Some(path) != history.as_ref());
-        let for_session = prefixes.filter(|it| !it.is_empty() && wanted.iter().all(is_enough));
-        require(access, reason, wanted.clone(), for_session.unwrap_or(wanted)).map(|()| Some(reach))
+        Ok(wanted)
     }
 
     /// Makes a folder writable, and gives its real path unless it was so already.
@@ -119,6 +125,30 @@ impl Reach {
         }
         Ok(Some(real))
     }
+}
+
+/// For the session, `prefixes` are offered if an allowed command would have all that is wanted.
+fn require_grants(
+    access: Access<'_>,
+    mut wanted: Vec<Grant>,
+    prefixes: Vec<Grant>,
+    history: Option<&Path>,
+) -> Result<(), MachineError> {
+    let Some(words) = wanted.iter().map(Grant::to_string).reduce(|all, it| all + " and " + &it)
+    else {
+        return Ok(());
+    };
+    // In `read-only`, a standing approval covers only the very command.
+    wanted.retain(|_| access.permissions.sandbox == SandboxMode::WorkspaceWrite);
+    let is_beyond = |it: &Grant| matches!(it, Grant::Folder(path) if Some(&**path) != history);
+    let for_session =
+        if prefixes.is_empty() || wanted.iter().any(is_beyond) { wanted.clone() } else { prefixes };
+    require(
+        access,
+        format!("This command stays in the sandbox, but needs {words}."),
+        wanted,
+        for_session,
+    )
 }
 
 fn require(

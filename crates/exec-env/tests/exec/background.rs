@@ -59,8 +59,11 @@ async fn a_job_does_not_go_on_once_its_reaper_is_killed_or_stopped() {
         let Some(bench) = confined(plain(&[])).await else { return };
         let tether = Tether::new(&bench.path("tether"));
         bench.shell("exec 3>tether; sleep 600 & echo $PPID >reaper").await.unwrap();
-        let _ = bench.shell(&format!("kill -s {signal} $(cat reaper)")).await;
+        bench.shell(&format!("kill -s {signal} $(cat reaper); sleep 600")).await.unwrap_err();
         tether.released().await;
+        assert!(
+            bench.shell("echo again").await.unwrap().starts_with("again\n\n[All background jobs")
+        );
         assert_eq!(bench.shell("echo again").await.unwrap(), "again\n");
     }
 }

@@ -91,6 +91,28 @@ async fn a_planted_program_or_git_file_gains_nothing() {
 }
 
 #[tokio::test]
+async fn a_planted_common_folder_opens_nothing_above() {
+    for own in [".git", "own"] {
+        let mut bench = plain(&[&format!("{own}/HEAD"), "../HEAD"]);
+        bench.permit(Permissions::default().allowed_commands(["touch"]));
+        let Some(bench) = confined(bench).await else { return };
+        bench.put(&format!("{own}/commondir"), "../..\n");
+        bench.put(&format!("{own}/gitdir"), "../.git\n");
+        let _ = fs::write(bench.path(".git"), "gitdir: own\n");
+        assert_fails(bench.shell("touch ../outside/a").await, "Read-only");
+    }
+}
+
+#[tokio::test]
+async fn in_a_subfolder_git_means_the_repositorys() {
+    let Some(bench) = confined(plain(&["../.git/HEAD"])).await else { return };
+    bench.user.answers(|| Decision::AllowOnce);
+    let call = json!({ "command": "touch ../.git/index", "writable": [".git"] });
+    bench.call("shell", call).await.unwrap();
+    assert_eq!(bench.user.asked.lock()[0].for_turn, [Grant::Folder(bench.path("../.git"))]);
+}
+
+#[tokio::test]
 async fn the_network_can_be_asked_for_alone() {
     let Some((bench, online, _server)) = project(&[]).await else { return };
     let asking = |command: &str| json!({ "command": command, "network": true });
@@ -191,6 +213,9 @@ async fn the_prefixes_on_offer_are_narrow() {
         "python3 -m pip install a",
         "python3 -c 'a'",
         "npm ci 2>&1",
+        "echo a | sh -s",
+        "uv run pytest -x",
+        "uv run",
     ] {
         bench.call("shell", json!({ "command": command, "network": true })).await.unwrap_err();
         offers += &format!("{}\n", bench.user.asked.lock().pop().unwrap().choices()[2].1);
@@ -199,6 +224,9 @@ async fn the_prefixes_on_offer_are_narrow() {
     allow `git commit …` and `git push …` for the session, in a sandbox with the network and .git
     allow `python3 -m pip install a …` for the session, in a sandbox with the network and .git
     allow the network for the session
+    allow the network for the session
+    allow the network for the session
+    allow `uv run pytest …` for the session, in a sandbox with the network and .git
     allow the network for the session
     ");
 }

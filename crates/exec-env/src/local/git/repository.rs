@@ -81,8 +81,10 @@ impl Repository {
     /// repository, so one that lies elsewhere must name this working tree in turn.
     pub(super) fn rightful_history(&self) -> Option<PathBuf> {
         let real = |path: &Path| path.canonicalize().ok();
-        let (tree, own, common) =
-            (real(self.entry.parent()?)?, real(&self.own)?, real(&self.common)?);
+        let (tree, own) = (real(self.entry.parent()?)?, real(&self.own)?);
+        if own == tree.join(".git") {
+            return Some(own);
+        }
         let settings = config::read(&own.join("config")).0;
         let of_submodule =
             settings.iter().rfind(|it| it.name() == "core.worktree").map(|it| own.join(&it.value));
@@ -90,7 +92,9 @@ impl Repository {
             follow(&own.join("gitdir"), b"").and_then(|it| Some(it.parent()?.to_owned()));
         let is_named =
             of_worktree.or(of_submodule).and_then(|it| real(&it)).is_some_and(|it| it == tree);
-        (own.starts_with(&common) && (is_named || own == tree.join(".git"))).then_some(common)
+        let common = real(&self.common)?;
+        let is_its_own = own == common || own.parent() == Some(&common.join("worktrees"));
+        (is_named && is_its_own && !tree.starts_with(&common)).then_some(common)
     }
 
     pub(super) fn own_configs(&self) -> [PathBuf; 2] {

@@ -86,7 +86,7 @@ impl Watch {
     ) -> Vec<String> {
         let output = String::from_utf8_lossy(&self.tail);
         // A pipeline has the status of its last part, and a list may carry on past a failure.
-        let may_have_failed = has_failed || self.script.contains('|');
+        let may_have_failed = has_failed || self.script.trim_end().contains(['|', ';', '\n']);
         let of_network = network
             .filter(|_| may_have_failed)
             .and_then(|it| network::obstacle(self, &output, &it, has_failed));
@@ -106,8 +106,13 @@ impl Watch {
                 network,
             ),
             Obstacle::PortInside(port) => {
+                let cure = if self.reach.is_allowed {
+                    "put the word `command` before this one"
+                } else {
+                    "leave out `network`"
+                };
                 return format!(
-                    "Port {port} is served by a job with no network, so only a command with none reaches it."
+                    "Port {port} is served by a job with no network, which only a command with none reaches: {cure}."
                 );
             }
             Obstacle::Closed(path) if self.is_scratch(path) => {

@@ -61,7 +61,7 @@ pub(super) fn obstacle(
         numbers.filter_map(|it| it.parse().ok()).find(|port| ports.contains(port))
     };
     if watch.reach.has_network {
-        return named(&[&watch.script], &within - &outside).map(Obstacle::PortInside);
+        return named(&[&watch.script, output], &within - &outside).map(Obstacle::PortInside);
     }
     let (now, only_outside) = (Attempts::counted_in(inside), &outside - &within);
     let was_refused = now.refused > watch.attempts.refused;

@@ -25,14 +25,19 @@ use std::{
     time::Duration,
 };
 
-use tokio::{io::AsyncReadExt, net::UnixStream, process::Child, time::timeout};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::UnixStream,
+    process::Child,
+    time::timeout,
+};
 
 use self::{namespaces::Holder, reaper::Reaper, sandbox::Sandbox};
 pub(super) use self::{namespaces::Namespaces, script::plain_commands};
 use super::{NoSandbox, confinement::Confinement};
 
 /// How long a reaper may take to kill what its command started.
-const PATIENCE: Duration = Duration::from_secs(1);
+const PATIENCE: Duration = Duration::from_secs(3);
 
 pub(super) struct Job {
     reaper: Child,
@@ -107,13 +112,11 @@ impl Job {
     }
 
     pub(super) async fn end(mut self) {
-        drop(self.lifeline);
-        // What forks faster than it is killed takes the whole sandbox with it.
-        if let Some(holder) = self.holder
-            && timeout(PATIENCE, self.reaper.wait()).await.is_err()
-        {
-            holder.kill();
-        }
+        let _ = self.lifeline.shutdown().await;
+        // What forks faster than it is killed takes the whole sandbox with it. The socket closes
+        // before the reaper's mounts are taken down, which may be slow too.
+        let closed = timeout(PATIENCE, self.lifeline.read_to_end(&mut Vec::new())).await;
+        self.holder.iter().filter(|_| closed.is_err()).for_each(|holder| holder.kill());
         let _ = self.reaper.wait().await;
     }
 }

@@ -47,6 +47,11 @@ impl Namespaces {
         }
     }
 
+    /// Whether they have ended since this was last asked, and every job with them.
+    pub(crate) fn were_lost(&self) -> bool {
+        self.0.lock().take_if(|holder| holder.has_ended(Some(&Timespec::default()))).is_some()
+    }
+
     /// Where the kernel tells of their network, if they have been made.
     pub(crate) fn network_files(&self) -> Option<PathBuf> {
         Some(format!("/proc/{}/net", self.0.lock().as_ref()?.id.as_raw_nonzero()).into())
