@@ -130,6 +130,9 @@ impl Gate<'_> {
         expanded: &Value,
         is_of_the_root: bool,
     ) -> Result<(), String> {
+        // A program whose `serde_json` has `preserve_order` must come to the same digests.
+        let mut written = written.clone();
+        written.sort_all_objects();
         let mut definition = Definition {
             origin: layer.origin.clone(),
             key: path.join("."),
@@ -145,7 +148,7 @@ impl Gate<'_> {
             Ok(())
         } else if stored.is_empty() {
             Err("it is not trusted")
-        } else if stored.contains(&&format_1::digest(written, expanded, self.dirs)) {
+        } else if stored.contains(&&format_1::digest(&written, expanded, self.dirs)) {
             definition.is_of_format_1 = true;
             Ok(())
         } else {
