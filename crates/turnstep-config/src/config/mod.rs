@@ -7,7 +7,7 @@ mod servers;
 use std::{collections::BTreeMap, fmt};
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use turnstep::{
     LocalFolder, Secrets, Turn,
     capture::{Capturer, Plugin, ProjectDocs, Sources},
@@ -43,6 +43,8 @@ pub(crate) struct Loader {
     home: ConfigFile,
     project: Vec<ConfigFile>,
     overrides: Vec<Layer>,
+    /// The servers that the embedder has added.
+    added: Vec<Layer>,
     pub(crate) plugins: Vec<Plugin>,
     confiner: Vec<String>,
 }
@@ -65,7 +67,8 @@ impl Config {
             paths.into_iter().map(ConfigFile::read).collect(),
         );
         let overrides = overrides.into_iter().map(|it| it.0).collect();
-        let loader = Loader { dirs, home, project, overrides, plugins: vec![], confiner: vec![] };
+        let (added, plugins, confiner) = Default::default();
+        let loader = Loader { dirs, home, project, overrides, added, plugins, confiner };
         let trouble = loader.files().find_map(ConfigFile::fatal_trouble);
         trouble.map_or_else(|| Ok(loader.load()), Err)
     }
@@ -76,6 +79,20 @@ impl Config {
     pub fn confining_with(mut self, command: impl IntoIterator<Item: Into<String>>) -> Self {
         self.loader.confiner = command.into_iter().map(Into::into).collect();
         self
+    }
+
+    /// Adds servers that the user chose elsewhere, such as in an editor, with the keys of
+    /// `[mcp_servers]`. They need no trust, but their code is checked as the home's servers' is, so this
+    /// blocks too. A file's server of the same name wins. `origin` says in errors where they came from.
+    pub fn with_servers(mut self, origin: &str, servers: Map<String, Value>) -> Result<Self> {
+        if servers.is_empty() {
+            return Ok(self);
+        }
+        let value = json!({ "mcp_servers": servers });
+        Settings::deserialize(&value)
+            .map_err(|error| ConfigError::invalid(format!("{origin}: {error}")))?;
+        self.loader.added.push(Layer::of_value(origin.to_owned(), value));
+        Ok(self.loader.load())
     }
 
     /// Adds the servers of the project's plugins. An [`Agent`](crate::Agent) does that at each Step.
@@ -173,6 +190,7 @@ impl Loader {
         let admitted = trust::admit(&self.dirs, &project, &self.plugins, &trusted, &mut warnings);
         let trusted = trusted.into_trusted(&admitted.definitions);
         let (mut merged, mut layers) = (json!({}), admitted.plugins);
+        layers.extend(self.added.iter().cloned());
         layers.extend(self.home.layer.clone().into_iter().chain(admitted.project));
         // A file's server or provider is taken whole, so a project cannot inherit the user's key.
         layers.iter().for_each(|layer| merge(&mut merged, &layer.value, 2));
