@@ -1,0 +1,74 @@
+//! Tells a journal's records as the events that they were, so that a loaded session looks as it did.
+
+use agent_client_protocol::v1::schema::{
+    BlobResourceContents, ContentBlock, ContentChunk, EmbeddedResource, EmbeddedResourceResource,
+    ImageContent, SessionUpdate,
+};
+use turnstep::{
+    Attachment, Event, Part, ToolCall,
+    journal::{Record, Recording},
+};
+
+use super::Transcript;
+
+impl Transcript {
+    pub(crate) fn of_history(mut self, recording: &Recording) -> Vec<SessionUpdate> {
+        let (mut updates, mut is_summary) = (Vec::new(), false);
+        // The timeline alone would not do, as it has neither thinking nor attachments.
+        let mut steps = recording.timeline().into_iter().flat_map(|turn| turn.steps);
+        for record in recording.records() {
+            match record {
+                Record::Turn { .. } => updates.extend(self.unfinished_calls()),
+                Record::Input { text, attachments, .. } => {
+                    let blocks = [text.into()].into_iter().chain(attachments.iter().map(block));
+                    updates
+                        .extend(blocks.map(ContentChunk::new).map(SessionUpdate::UserMessageChunk));
+                }
+                Record::Step(_) => {
+                    let step = steps.next().unwrap_or_default();
+                    (self.step, is_summary) = (step.number, step.is_summary);
+                }
+                Record::Reply { reply, .. } if !is_summary => {
+                    let events = reply.parts.iter().filter_map(event);
+                    updates.extend(events.flat_map(|event| self.of_event(event)));
+                }
+                Record::Result { result, edits, .. } => {
+                    let (output, is_error) = (result.output.to_text(), result.output.is_error);
+                    let call = self.calls.remove(&result.call_id);
+                    updates.extend(call.map(|it| it.finished(&output, is_error, edits, &self.cwd)));
+                }
+                Record::Compacted { .. } => {
+                    updates.extend(self.of_event(Event::Compacted { summary: String::new() }));
+                }
+                Record::TurnEnded { error: Some(error), .. } => {
+                    updates.push(Self::note(&format!("No answer: {error}")));
+                }
+                _ => {}
+            }
+        }
+        updates.extend(self.unfinished_calls());
+        updates
+    }
+}
+
+fn event(part: &Part) -> Option<Event> {
+    Some(match part.clone() {
+        Part::Text { text, .. } if !text.is_empty() => Event::Text { text },
+        Part::Reasoning { text, .. } if !text.is_empty() => Event::Reasoning { text },
+        Part::Call { call: ToolCall { id, name, arguments }, .. } => {
+            Event::CallStarted { id, name, arguments }
+        }
+        _ => return None,
+    })
+}
+
+fn block(attachment: &Attachment) -> ContentBlock {
+    let Attachment { name, media_type, data } = attachment;
+    if !attachment.is_pdf() {
+        return ContentBlock::Image(ImageContent::new(&**data, media_type));
+    }
+    let pdf = BlobResourceContents::new(&**data, name).mime_type(media_type.clone());
+    ContentBlock::Resource(EmbeddedResource::new(EmbeddedResourceResource::BlobResourceContents(
+        pdf,
+    )))
+}

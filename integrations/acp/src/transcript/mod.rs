@@ -1,0 +1,162 @@
+//! A turn as the editor shows it, whether it is live or recorded. There is no I/O here.
+
+mod call;
+mod diff;
+mod history;
+mod text;
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use agent_client_protocol::v1::schema::{
+    ContentChunk, Notice, NoticeSeverity, SessionInfoUpdate, SessionUpdate, ToolCallUpdate,
+    UsageUpdate,
+};
+use turnstep::{ApprovalRequest, Capabilities, Event};
+
+use self::call::Call;
+pub(crate) use self::text::title;
+
+pub(crate) struct Transcript {
+    cwd: PathBuf,
+    takes_notices: bool,
+    /// The model's context window, while it is known.
+    window: Option<u64>,
+    step: u64,
+    /// The calls that have no result yet, by the id that their approvals have.
+    calls: BTreeMap<String, Call>,
+}
+
+impl Transcript {
+    pub(crate) fn new(cwd: PathBuf, takes_notices: bool) -> Self {
+        Self { cwd, takes_notices, window: None, step: 0, calls: BTreeMap::new() }
+    }
+
+    /// Has each reply say how full this model's window is.
+    pub(crate) fn metering(self, model: &Capabilities) -> Self {
+        Self { window: (!model.window_is_assumed).then_some(model.context_window as u64), ..self }
+    }
+
+    pub(crate) fn of_event(&mut self, event: Event) -> Vec<SessionUpdate> {
+        let update = match event {
+            Event::StepStarted { step, input, .. } => {
+                self.step = step;
+                let Some(first) = input.first().filter(|_| step == 1) else { return vec![] };
+                SessionUpdate::SessionInfoUpdate(SessionInfoUpdate::new().title(title(first)))
+            }
+            Event::Text { text } => SessionUpdate::AgentMessageChunk(chunk(text)),
+            Event::Reasoning { text } => SessionUpdate::AgentThoughtChunk(chunk(text)),
+            Event::Replied { usage } => {
+                let Some(window) = self.window else { return vec![] };
+                SessionUpdate::UsageUpdate(UsageUpdate::new(usage.tokens(), window))
+            }
+            // The protocol cannot take a chunk back.
+            Event::Withdrawn => Self::note("The unfinished reply above is withdrawn."),
+            Event::Compacting => Self::note("Compacting the history…"),
+            Event::Compacted { .. } => Self::note("The model now has a summary of the above."),
+            Event::HandedBack { .. } => {
+                Self::note("The prompt got no reply, so the model will not see it again.")
+            }
+            Event::Warning { message } => self.warning(&message),
+            Event::Retrying { reason, pause_ms } => {
+                self.warning(&format!("{reason}; trying again in {} s", pause_ms.div_ceil(1000)))
+            }
+            Event::FellBack { model, reason } => {
+                self.window = None;
+                self.warning(&format!("{reason}; going on with {model}"))
+            }
+            other => return self.of_call("", other),
+        };
+        vec![update]
+    }
+
+    /// The call's announcement, if this is the first that is heard of it, and the call as it is asked about.
+    pub(crate) fn of_approval(
+        &mut self,
+        request: &ApprovalRequest,
+    ) -> (Option<SessionUpdate>, ToolCallUpdate) {
+        let (announcement, call) = self.call(&request.id, &request.tool, &request.detail);
+        (announcement, call.asking(&request.detail, &request.reason))
+    }
+
+    /// Ends the calls that will get no result, as after a kill, which the editor would show as running.
+    pub(crate) fn unfinished_calls(&mut self) -> Vec<SessionUpdate> {
+        let calls = std::mem::take(&mut self.calls).into_values();
+        calls.map(|call| call.finished("No result was recorded.", true, &[], &self.cwd)).collect()
+    }
+
+    pub(crate) fn warning(&self, warning: &str) -> SessionUpdate {
+        match self.takes_notices {
+            true => SessionUpdate::Notice(Notice::new(NoticeSeverity::Warning, warning)),
+            false => Self::note(&format!("Warning: {warning}")),
+        }
+    }
+
+    /// Our own words among the model's.
+    pub(crate) fn note(note: &str) -> SessionUpdate {
+        SessionUpdate::AgentMessageChunk(chunk(text::quoted(note)))
+    }
+
+    /// Of an agent that runs `within` a call, only the calls show. Its answer is that call's result.
+    fn of_call(&mut self, within: &str, event: Event) -> Vec<SessionUpdate> {
+        match event {
+            Event::Child { id, event } => self.of_call(&format!("{within}{id}/"), *event),
+            Event::CallStarted { id, name, arguments } => {
+                let (announcement, _) = self.call(&format!("{within}{id}"), &name, &arguments);
+                announcement.into_iter().collect()
+            }
+            Event::CallProgress { id, message, done, total } => {
+                let news = message.or_else(|| Some(format!("{} of {}", done?, total?)));
+                let call = self.calls.get_mut(&format!("{within}{id}"));
+                call.zip(news).map(|(call, news)| call.progressed(&news)).into_iter().collect()
+            }
+            Event::CallFinished { id, name, output, is_error, edits } => {
+                let id = format!("{within}{id}");
+                let (announcement, _) = self.call(&id, &name, "");
+                let call = self.calls.remove(&id);
+                let end = call.map(|call| call.finished(&output, is_error, &edits, &self.cwd));
+                announcement.into_iter().chain(end).collect()
+            }
+            _ => vec![],
+        }
+    }
+
+    /// A call may first be heard of when it is asked about, when it starts, or when it ends.
+    fn call(&mut self, id: &str, name: &str, arguments: &str) -> (Option<SessionUpdate>, &Call) {
+        let mut announcement = None;
+        let call = self.calls.entry(id.to_owned()).or_insert_with(|| {
+            // The editor needs ids that are unique in the session, and ours may repeat after a compaction.
+            let call = Call::new(format!("{}/{id}", self.step), name, arguments, &self.cwd);
+            announcement = Some(call.announcement());
+            call
+        });
+        (announcement, call)
+    }
+}
+
+fn chunk(text: String) -> ContentChunk {
+    ContentChunk::new(text.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_nested_agent_shows_its_calls_under_the_ids_that_it_asks_with() {
+        let mut transcript = Transcript::new("/app".into(), false);
+        let nested = |event| Event::Child { id: "outer".into(), event: Box::new(event) };
+        assert_eq!(transcript.of_event(nested(Event::Text { text: "Hm.".into() })), []);
+
+        let (id, name, arguments) = ("inner".into(), "search".into(), "{}".into());
+        let shown = transcript.of_event(nested(Event::CallStarted { id, name, arguments }));
+        let mut request = ApprovalRequest::new("search", "{}");
+        request.id = "outer/inner".into();
+        let (announcement, asked) = transcript.of_approval(&request);
+        assert_eq!(
+            (json!(shown)[0]["toolCallId"].clone(), announcement),
+            (json!(asked.tool_call_id), None)
+        );
+    }
+}
