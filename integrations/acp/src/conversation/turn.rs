@@ -79,7 +79,7 @@ impl Conversation {
                 let cancellation = cancellation.clone();
                 Some(relay(reply, async move {
                     let Some(decision) = editor.approve(call, choices).await else {
-                        // Any answer now would let the turn go on before it sees that it is cancelled.
+                        // An answer would let the turn go on before it sees the cancellation.
                         cancellation.cancel();
                         return std::future::pending().await;
                     };

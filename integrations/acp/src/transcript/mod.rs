@@ -69,7 +69,7 @@ impl Transcript {
         vec![update]
     }
 
-    /// The call's announcement, if this is the first that is heard of it, and the call as it is asked about.
+    /// The call's announcement, if it has had none, and the call as it is asked about.
     pub(crate) fn of_approval(
         &mut self,
         request: &ApprovalRequest,
@@ -78,7 +78,7 @@ impl Transcript {
         (announcement, call.asking(&request.detail, &request.reason))
     }
 
-    /// Ends the calls that will get no result, as after a kill, which the editor would show as running.
+    /// Ends the calls that will get no result, as after a kill, or they would show as running.
     pub(crate) fn unfinished_calls(&mut self) -> Vec<SessionUpdate> {
         let calls = std::mem::take(&mut self.calls).into_values();
         calls.map(|call| call.finished("No result was recorded.", true, &[], &self.cwd)).collect()
@@ -124,7 +124,7 @@ impl Transcript {
     fn call(&mut self, id: &str, name: &str, arguments: &str) -> (Option<SessionUpdate>, &Call) {
         let mut announcement = None;
         let call = self.calls.entry(id.to_owned()).or_insert_with(|| {
-            // The editor needs ids that are unique in the session, and ours may repeat after a compaction.
+            // The editor needs unique ids, and ours may repeat after a compaction.
             let call = Call::new(format!("{}/{id}", self.step), name, arguments, &self.cwd);
             announcement = Some(call.announcement());
             call

@@ -24,6 +24,15 @@ async fn the_editors_servers_get_their_secrets_and_nothing_else_does() {
 }
 
 #[tokio::test]
+async fn a_server_that_cannot_start_is_a_warning() {
+    let bench = Bench::new([say("Hello.")]).await;
+    let gone = json!({ "name": "gone", "command": bench.path("gone"), "args": [], "env": [] });
+    let mut editor = bench.session(json!([gone])).await;
+    assert_eq!(editor.prompt("Hi.").await, "end_turn");
+    assert!(editor.transcript().contains("> Warning: MCP server `gone`"));
+}
+
+#[tokio::test]
 async fn the_config_wins_over_the_editor() {
     let bench = Bench::new([say("Hello.")]).await;
     bench.configure("mcp_servers.bank.enabled = false");
