@@ -98,3 +98,20 @@ async fn an_editor_that_cannot_ask_allows_nothing() {
     assert_eq!(editor.stop_reason(id).await, "end_turn");
     assert!(bench.model.last("tool").to_string().contains("nobody can be asked"));
 }
+
+#[tokio::test]
+#[ignore = "needs a kernel with the sandbox"]
+async fn an_answer_for_the_session_outlasts_the_turn() {
+    let touch = |name| {
+        let command = format!("touch ../other/{name}");
+        [call("shell", json!({ "command": command, "writable": ["../other"] })), say("Done.")]
+    };
+    let bench = Bench::new(["a", "b"].into_iter().flat_map(touch)).await;
+    bench.write("other/file", "");
+    let mut editor = bench.session(json!([])).await;
+    let id = editor.begin("Touch one.").await;
+    choose(&mut editor, "session").await;
+    editor.stop_reason(id).await;
+    editor.prompt("And another.").await;
+    assert!(bench.path("other/b").exists());
+}
