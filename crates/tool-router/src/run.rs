@@ -191,7 +191,7 @@ impl<'a> Run<'a> {
         };
         match turn.unless_cancelled(work).await {
             Ok(output) => Ok(output),
-            Err(_) if *started => Err(INTERRUPTED.to_owned()),
+            Err(_) if *started && !self.scope.is_asking(&call.id) => Err(INTERRUPTED.to_owned()),
             Err(it) => Err(cancelled(it)),
         }
     }

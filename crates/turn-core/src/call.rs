@@ -1,4 +1,5 @@
 use std::{
+    collections::BTreeSet,
     fmt,
     sync::{Arc, Weak},
 };
@@ -65,7 +66,7 @@ impl CallContext {
 
     /// Has the user shown what the call did to a file. That comes with the call's result.
     pub fn report_edit(&self, edit: FileEdit) {
-        self.scope.edits.lock().push((self.id.clone(), edit));
+        self.scope.notes.lock().edits.push((self.id.clone(), edit));
     }
 
     /// The Turn with all that the user has granted by now, in this reply too.
@@ -106,7 +107,10 @@ impl CallContext {
             }
             Ok(())
         };
-        self.turn().unless_cancelled(asking).await.unwrap_or(Err(Refusal::Cancelled))
+        self.scope.notes.lock().asking.extend(can_pause.then(|| self.id.clone()));
+        let answer = self.turn().unless_cancelled(asking).await.unwrap_or(Err(Refusal::Cancelled));
+        self.scope.notes.lock().asking.remove(&self.id);
+        answer
     }
 }
 
@@ -126,20 +130,24 @@ pub struct CallScope {
     successor: Arc<Mutex<Turn>>,
     extensions: Extensions,
     listener: Option<Arc<Listener>>,
-    edits: Arc<parking_lot::Mutex<Vec<Reported>>>,
+    notes: Arc<parking_lot::Mutex<Notes>>,
 }
 
 type Listener = dyn Fn(&str, Progress) + Send + Sync;
 
-/// An edit, after its call's id.
-type Reported = (Arc<str>, FileEdit);
+/// What calls leave for whoever runs them, by their ids.
+#[derive(Default)]
+struct Notes {
+    edits: Vec<(Arc<str>, FileEdit)>,
+    asking: BTreeSet<Arc<str>>,
+}
 
 impl CallScope {
     /// A scope for calls that run in `turn`.
     pub fn new(turn: Turn) -> Self {
         let successor = Arc::new(Mutex::new(turn.clone()));
-        let (extensions, edits) = Default::default();
-        Self { turn, successor, extensions, listener: None, edits }
+        let (extensions, notes) = Default::default();
+        Self { turn, successor, extensions, listener: None, notes }
     }
 
     /// Gives the calls their Step's typed store.
@@ -166,7 +174,17 @@ impl CallScope {
 
     /// Takes the edits that a call has reported.
     pub fn take_edits(&self, call_id: &str) -> Vec<FileEdit> {
-        self.edits.lock().extract_if(.., |(id, _)| **id == *call_id).map(|(_, it)| it).collect()
+        self.notes
+            .lock()
+            .edits
+            .extract_if(.., |(id, _)| **id == *call_id)
+            .map(|(_, it)| it)
+            .collect()
+    }
+
+    /// Whether a call waits for approval, or did when it was dropped, and has had no effect.
+    pub fn is_asking(&self, call_id: &str) -> bool {
+        self.notes.lock().asking.contains(call_id)
     }
 
     /// The Turn for later Steps: the same baseline, with what the user granted in this reply.

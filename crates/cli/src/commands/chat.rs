@@ -85,7 +85,8 @@ async fn obey(line: &str, sitting: &mut Sitting<'_>) -> Result {
 }
 
 async fn fork(sitting: &mut Sitting<'_>, back: &str) -> Result {
-    let turns = Recording::open(&sitting.file.path)?.timeline().len();
+    let timeline = Recording::open(&sitting.file.path)?.timeline();
+    let turns = timeline.len();
     let back = if back.is_empty() { Ok(1) } else { back.parse() };
     let kept = back.ok().and_then(|back: usize| turns.checked_sub(back)).ok_or_else(|| {
         Error::usage(format!("/fork takes how many turns to go back, and this session has {turns}"))
@@ -93,6 +94,9 @@ async fn fork(sitting: &mut Sitting<'_>, back: &str) -> Result {
     let left = sitting.file.id.clone();
     let fork = sitting.file.fork(sitting.console.agent.config().dirs(), Some(kept)).await?;
     sitting.move_to(fork).await?;
+    for input in timeline[kept..].iter().flat_map(|turn| &turn.steps).flat_map(|step| &step.input) {
+        status(DIM, &format!("undone: {}", brief(input, 100)));
+    }
     status(DIM, &format!("the files stay as they are, and so does the session {left}"));
     greet(sitting).await
 }
@@ -112,6 +116,10 @@ async fn greet(Sitting { session, console, .. }: &mut Sitting<'_>) -> Result {
     });
     for (style, who, text) in said {
         ui::excerpt(&format!("{who}{text}"), RECALLED_LINES, |line| status(style, line));
+    }
+    if !matches!(exchange.iter().rfind(|it| !matches!(it, Item::World(_))), Some(Item::Reply(it)) if it.calls().next().is_none())
+    {
+        status(DIM, "(no answer follows; `turnstep show` has what was done)");
     }
     for call in session.approvals().await? {
         let (name, id) = (brief(&call.name, 100), session.id());

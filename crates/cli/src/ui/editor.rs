@@ -3,14 +3,11 @@
 use std::{
     borrow::Cow,
     future::pending,
-    io::{self, IsTerminal, Write},
+    io::{self, IsTerminal},
     os::fd::AsFd,
 };
 
-use rustix::termios::{
-    LocalModes, OptionalActions, QueueSelector, SpecialCodeIndex, Termios, tcflush, tcgetattr,
-    tcsetattr,
-};
+use rustix::termios::{QueueSelector, tcflush};
 use rustyline::{
     Behavior, ColorMode, Config,
     error::ReadlineError,
@@ -22,7 +19,10 @@ use tokio::{
     task::{JoinHandle, spawn_blocking},
 };
 
-use super::screen;
+use super::{
+    modes::{Modes, can_edit},
+    screen,
+};
 use crate::error::{Error, Result};
 
 type Inner = rustyline::Editor<Watcher, DefaultHistory>;
@@ -33,23 +33,28 @@ pub(super) enum Typed {
     End,
 }
 
-#[derive(Default)]
 pub(super) struct Editor {
     /// The one with the history. A question gets its own, so nothing that was typed ahead answers it.
     idle: Option<Inner>,
     reading: Option<JoinHandle<(rustyline::Result<String>, Option<Inner>)>>,
-    /// The terminal's modes from before we first changed them.
-    before: Option<Termios>,
+    /// There are none until it is first opened on a terminal.
+    modes: Option<Modes>,
+    /// Whether keys are kept for it while it is closed.
+    catches_keys: bool,
 }
 
 impl Editor {
+    pub(super) fn new(catches_keys: bool) -> Self {
+        Self { idle: None, reading: None, modes: None, catches_keys }
+    }
+
     pub(super) fn is_open(&self) -> bool {
         self.reading.is_some()
     }
 
     /// Starts to read a line of the conversation, or the answer to a `question`.
     pub(super) fn open(&mut self, question: Option<&str>) {
-        self.before = self.before.take().or_else(|| tcgetattr(io::stdin()).ok());
+        self.modes = self.modes.take().or_else(|| Modes::take_over(self.catches_keys));
         let (is_terminal, is_kept) = (io::stdin().is_terminal(), question.is_none());
         let prompt = question.unwrap_or(if is_terminal { "> " } else { "" }).to_owned();
         screen::end_line();
@@ -76,35 +81,13 @@ impl Editor {
         let Some(reading) = &mut self.reading else { return pending().await };
         let (line, editor) = reading.await.map_err(io::Error::from)?;
         (self.reading, self.idle) = (None, editor.or(self.idle.take()));
+        self.modes.iter().for_each(Modes::set);
         match line {
             Ok(line) => Ok(Typed::Line(line.trim().to_owned())),
             Err(ReadlineError::Interrupted) => Ok(Typed::Interrupt),
             Err(ReadlineError::Eof) => Ok(Typed::End),
             Err(error) => Err(Error::failed(format!("the input cannot be read: {error}"))
                 .hint("`turnstep run -` takes a whole prompt from stdin")),
-        }
-    }
-
-    /// Has the terminal keep each key, and mark each paste, for an editor that is not open yet.
-    pub(super) fn catch_keys(&mut self) {
-        if let Some(mut modes) = self.before.clone().filter(|_| can_edit() && !self.is_open()) {
-            modes.local_modes -= LocalModes::ICANON | LocalModes::ECHO;
-            modes.special_codes[SpecialCodeIndex::VMIN] = 1;
-            let _ = tcsetattr(io::stdin(), OptionalActions::Now, &modes);
-            let _ = write!(io::stderr(), "\x1b[?2004h");
-        }
-    }
-}
-
-impl Drop for Editor {
-    fn drop(&mut self) {
-        if let Some(before) = &self.before {
-            let _ = tcsetattr(io::stdin(), OptionalActions::Now, before);
-            // A terminal that takes no output must not hold up our end.
-            if can_edit() && screen::has_room(&io::stderr()) {
-                let _ = write!(io::stderr(), "\x1b[?2004l");
-                screen::typing(None);
-            }
         }
     }
 }
@@ -118,17 +101,6 @@ pub(super) async fn key() -> io::Result<()> {
 /// Drops what has been typed and not read.
 pub(super) fn discard_keys() {
     let _ = tcflush(io::stdin(), QueueSelector::IFlush);
-}
-
-/// Whether the user can both see a question and answer it.
-pub(crate) fn has_a_user() -> bool {
-    io::stdin().is_terminal() && io::stderr().is_terminal()
-}
-
-/// In the terminals named here, rustyline leaves the editing to the kernel.
-fn can_edit() -> bool {
-    let name = std::env::var("TERM").unwrap_or_default().to_lowercase();
-    has_a_user() && !["dumb", "cons25", "emacs"].contains(&name.as_str())
 }
 
 /// Tells the screen of each change to the line after this prompt.

@@ -6,7 +6,7 @@ use tokio::sync::{Mutex, mpsc};
 use turnstep::{TooLate, TurnControl};
 
 use super::{
-    DIM,
+    DIM, brief,
     editor::{self, Editor, Typed},
     has_a_user,
     questions::{Ask, User},
@@ -34,7 +34,8 @@ impl Keyboard {
         let (asking, questions) = mpsc::unbounded_channel();
         let user = has_a_user().then(|| User(Arc::new(Mutex::new(asking))));
         let steers = is_a_conversation && user.is_some();
-        let (editor, typed_ahead, asked, waiting, has_ended) = Default::default();
+        let (editor, (typed_ahead, asked, waiting, has_ended)) =
+            (Editor::new(steers), Default::default());
         Self { user, steers, editor, typed_ahead, questions, asked, waiting, has_ended }
     }
 
@@ -48,7 +49,6 @@ impl Keyboard {
         }
         let typed = self.editor.typed().await?;
         self.has_ended = false;
-        self.catch_keys();
         Ok(match (typed, self.asked.take()) {
             (Typed::Line(line), Some(ask)) if ask.answer(&line).is_some() => {
                 status(DIM, "(that question has ended with its turn)");
@@ -88,7 +88,9 @@ impl Keyboard {
     /// Cancels the turn, and what has been typed to follow it.
     pub(super) fn cancel(&mut self, turn: &TurnControl) {
         turn.cancel();
-        self.typed_ahead.clear();
+        self.typed_ahead
+            .drain(..)
+            .for_each(|it| status(DIM, &format!("({} is dropped)", brief(&it, 100))));
     }
 
     fn open(&mut self, question: Option<Ask>) {
@@ -97,24 +99,30 @@ impl Keyboard {
         self.asked = question;
     }
 
-    /// A command in the background is stopped if it touches the terminal, so `run` does so only to ask.
-    fn catch_keys(&mut self) {
-        if self.steers {
-            self.editor.catch_keys();
-        }
-    }
-
     fn take(&mut self, typed: Typed, turn: &TurnControl) {
-        self.catch_keys();
         match (typed, self.asked.take()) {
             (Typed::Interrupt, _question) => self.cancel(turn),
             (Typed::End, question) => self.has_ended |= question.is_none(),
             (Typed::Line(line), None) => self.steer(line, turn),
             (Typed::Line(line), Some(ask)) => match ask.answer(&line) {
                 Some(answer) => _ = ask.reply.send(answer),
-                None => {
+                None if line
+                    .split([' ', ',', '.'])
+                    .next()
+                    .is_some_and(|it| it.eq_ignore_ascii_case("no")) =>
+                {
                     self.steer(line, turn);
-                    self.open(Some(Ask { lines: Vec::new(), ..ask }));
+                    let _ = ask.reply.send("no".to_owned());
+                }
+                None => {
+                    // So few letters are a slip of the finger.
+                    if line.len() > 3 {
+                        self.steer(line, turn);
+                    }
+                    self.open(Some(Ask {
+                        lines: vec![(DIM, "(the question is still open)".into())],
+                        ..ask
+                    }));
                 }
             },
         }

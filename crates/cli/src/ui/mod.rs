@@ -4,6 +4,7 @@ mod batch;
 mod editor;
 mod follow;
 mod keyboard;
+mod modes;
 mod progress;
 mod questions;
 mod screen;
@@ -24,9 +25,9 @@ use turnstep::{Secrets, inert, inert_json};
 
 pub(crate) use self::{
     batch::Line,
-    editor::has_a_user,
     follow::{Console, Mode},
     keyboard::command_in,
+    modes::has_a_user,
     progress::{changes, tokens, took},
     signals::Signals,
     stdin::prompt_with_stdin,

@@ -113,11 +113,19 @@ impl Progress {
             }
             Event::CallFinished { id, name, output, is_error, .. } => {
                 let (style, mark) = if is_error { (BAD, '✗') } else { (DIM, '←') };
+                // What the sandbox has to say of a command comes last, between brackets.
+                let parts = output.strip_suffix("]\n").and_then(|it| it.rsplit_once("\n["));
+                let (output, remark) = parts
+                    .filter(|it| name == "shell" && !it.1.contains('\n'))
+                    .map_or((&*output, None), |(it, remark)| (it, Some(remark)));
                 let whose = if id == self.last_call { String::new() } else { format!("{name}: ") };
-                let gist =
-                    gist(&plain(&(whose + &output)), width, name == "read_file" && !is_error);
+                let gist = gist(&name, &plain(&(whose + output)), is_error, width);
                 self.note(style, &format!("  {mark} {gist}"));
+                remark
+                    .iter()
+                    .for_each(|it| self.note(WARN, &format!("    {}", brief(&plain(it), 400))));
             }
+            Event::Reasoning { .. } if self.shows_progress => screen::passing("thinking…"),
             Event::Compacting => {
                 self.is_first_step = true;
                 self.note(ACCENT, "compacting the history");
@@ -176,17 +184,21 @@ impl Progress {
 }
 
 /// A result on one line. A command's first line has its status, and its last usually has the verdict.
-fn gist(output: &str, width: usize, only_counts: bool) -> String {
-    let lines: Vec<_> = output.lines().filter(|line| !line.trim().is_empty()).collect();
+fn gist(name: &str, output: &str, is_error: bool, width: usize) -> String {
+    let (lines, count) = (
+        output.lines().filter(|it| !it.trim().is_empty()).collect::<Vec<_>>(),
+        output.lines().count(),
+    );
     match lines[..] {
-        [_, _, ..] if only_counts => format!("{} lines", output.lines().count()),
+        [_, _, ..] if name == "read_file" && !is_error => format!("{count} lines"),
         [first, _, .., last] => {
-            let (first, count) =
-                (brief(first, width / 3), format!(" ({} lines)", output.lines().count()));
-            format!(
-                "{}{count}",
-                brief(&format!("{first} … {last}"), width.saturating_sub(count.len()))
-            )
+            let error =
+                lines[1..].iter().find(|it| is_error && it.to_lowercase().contains("error"));
+            let (both, count) = (
+                format!("{} … {}", brief(first, width / 3), error.unwrap_or(&last)),
+                format!(" ({count} lines)"),
+            );
+            brief(&both, width.saturating_sub(count.len())) + &count
         }
         _ => brief(output, width),
     }

@@ -7,6 +7,7 @@ use std::{
 
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use turnstep::inert;
 
 static SCREEN: Mutex<Screen> =
     Mutex::new(Screen { typing: None, held: Vec::new(), passing: 0, is_mid_line: false });
@@ -39,7 +40,7 @@ pub(super) fn write(mut stream: impl Write + IsTerminal, text: &str) -> io::Resu
     let screen = &mut *SCREEN.lock();
     screen.wipe();
     screen.is_mid_line = !text.ends_with('\n');
-    let Some((before, after)) = &screen.typing else {
+    let Some(line @ (before, after)) = &screen.typing else {
         return stream.write_all(text.as_bytes()).and_then(|()| stream.flush());
     };
     screen.held.extend(text.as_bytes());
@@ -49,7 +50,7 @@ pub(super) fn write(mut stream: impl Write + IsTerminal, text: &str) -> io::Resu
     let Some(end) = screen.held.iter().rposition(|it| *it == b'\n').filter(|_| is_one_row) else {
         return Ok(());
     };
-    let again = format!("{before}\x1b7{after}\x1b8");
+    let again = with_cursor(line);
     let lines: Vec<u8> = screen.held.drain(..=end).collect();
     io::stderr().write_all(&[b"\r\x1b[K", &lines[..], again.as_bytes()].concat())
 }
@@ -74,6 +75,21 @@ pub(super) fn typing(line: Option<(String, String)>) {
         let _ = io::stderr().write_all(&std::mem::take(&mut screen.held));
     }
     screen.typing = line;
+}
+
+pub(super) fn is_typing() -> bool {
+    SCREEN.lock().typing.is_some()
+}
+
+/// Shows the editor's line again, after a shell has had the terminal.
+pub(super) fn redraw() {
+    if let Some(line) = &SCREEN.lock().typing {
+        let _ = write!(io::stderr(), "\r\x1b[K{}", with_cursor(line));
+    }
+}
+
+fn with_cursor((before, after): &(String, String)) -> String {
+    format!("{}\x1b7{}\x1b8", inert(before), inert(after))
 }
 
 pub(super) fn has_room(stream: &impl AsFd) -> bool {

@@ -28,10 +28,13 @@ fn a_turn_shows_each_call_briefly_and_each_edit_as_a_diff() {
         call("apply_patch", json!({ "input": patch })),
         shell("seq 500\necho 'test result: ok'"),
         shell("echo 'no such test'; exit 3"),
+        shell("echo building; echo 'Error: no module'; echo 'Node.js v22'; sleep 600 & false"),
         say("Done."),
     ]);
     let mut terminal = Terminal::open(&bench, &[]);
     let transcript = after(terminal.enter("Change the notes"), "tokens in");
+    let (before, group) = transcript.split_once("kill -- -").unwrap();
+    let transcript = format!("{before}kill -- -N{}", group.trim_start_matches(char::is_numeric));
     let is_filler = |row: &&str| {
         row.trim()
             .strip_prefix('+')
@@ -131,6 +134,32 @@ fn ctrl_c_drops_what_was_typed_to_follow_the_turn() {
     bench.model.will([say("Unheard."), say("Here.")]);
     terminal.enter("Two").expect("Here.");
     assert_eq!(bench.model.request(2).json()["model"], "scripted");
+}
+
+#[test]
+fn a_line_goes_on_after_a_shell_has_had_the_terminal() {
+    let bench = Bench::new();
+    bench.model.will([say("Hello.")]);
+    let mut terminal = Terminal::open(&bench, &[]);
+    terminal.expect("> ").press("alf").expect("alf").suspend_and_resume().expect("> alf");
+    assert!(!terminal.is_restored());
+    terminal.press("\x01H\r").expect("Hello.");
+    assert!(bench.model.request(1).has("Half"));
+}
+
+#[test]
+fn a_question_is_refused_in_words_and_outlasts_a_slip() {
+    let bench = Bench::new();
+    bench.configure(&BANK.replace("approve", "prompt"));
+    bench.model.will([call("mcp__bank__transfer", json!({ "amount": 1 })), say("Not paid.")]);
+    let mut terminal = Terminal::open(&bench, &[]);
+    terminal.enter("Pay").expect("Allow?").press("yy\r").expect("still open").expect("Allow?");
+    let transcript = after(terminal.press("No, wait a week\r"), "Not paid.");
+    insta::assert_snapshot!(transcript[transcript.find("approval").unwrap()..]);
+    assert_eq!(
+        ["No, wait a week", "\"yy\""].map(|it| bench.model.request(2).has(it)),
+        [true, false]
+    );
 }
 
 #[test]

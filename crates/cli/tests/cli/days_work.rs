@@ -34,7 +34,7 @@ const RUST: Repository = Repository {
         sum=$(sha256sum <../registry/two.crate | cut -c-64)
         echo "{\"name\":\"two\",\"vers\":\"1.0.0\",\"deps\":[],\"cksum\":\"$sum\",\"features\":{}}" >../registry/3/t/two
         echo "{\"dl\":\"$REGISTRY/{crate}.crate\"}" >../registry/config.json
-        printf 'net.retry = 0\nregistries.own.index = "sparse+%s/"\n' "$REGISTRY" >~/.cargo/config.toml
+        printf 'registries.own.index = "sparse+%s/"\n' "$REGISTRY" >~/.cargo/config.toml
         printf '[package]\nname = "sum"\nedition = "2021"\n[dependencies]\ntwo = { version = "1", registry = "own" }\n' >Cargo.toml
         echo '#[test] fn sum() { assert_eq!(3 - two::TWO, 5); }' >src/lib.rs"#,
     source: "src/lib.rs",
@@ -49,7 +49,7 @@ const NODE: Repository = Repository {
         echo '{"name":"two","version":"1.0.0"}' >../package/package.json
         echo 'module.exports = 2' >../package/index.js
         tar -C .. -czf ../registry/two.tgz package
-        printf 'fetch-retries=0\naudit=false\nupdate-notifier=false\nregistry=%s\n' "$REGISTRY" >~/.npmrc
+        printf 'audit=false\nupdate-notifier=false\nregistry=%s\n' "$REGISTRY" >~/.npmrc
         echo "{\"scripts\":{\"test\":\"node sum.js\"},\"dependencies\":{\"two\":\"$REGISTRY/two.tgz\"}}" >package.json
         echo 'require("assert").equal(3 - require("two"), 5)' >sum.js"#,
     source: "sum.js",
@@ -65,7 +65,7 @@ const PYTHON: Repository = Repository {
             printf 'Metadata-Version: 2.1\nName: two\nVersion: 1.0\n' >METADATA &&
             printf 'Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n' >WHEEL &&
             cd .. && python3 -m zipfile -c ../registry/two/two-1.0-py3-none-any.whl *)
-        printf '[global]\nindex-url = %s\nretries = 1\n' "$REGISTRY" >~/.config/pip/pip.conf
+        printf '[global]\nindex-url = %s\n' "$REGISTRY" >~/.config/pip/pip.conf
         printf '[[index]]\nurl = "%s"\ndefault = true\n' "$REGISTRY" >~/.config/uv/uv.toml
         printf '[project]\nname = "sum"\nversion = "1"\ndependencies = ["two"]\n' >pyproject.toml
         printf 'from two import TWO\nassert 3 - TWO == 5\n' >sum.py"#,

@@ -1,36 +1,52 @@
 //! Matches a script against the prefixes that the user has allowed.
 
-use std::{env, ffi::OsStr, path::Path};
+use std::{collections::BTreeSet, env, ffi::OsStr, path::Path};
 
 use super::{job::plain_commands, resolve::resolve};
 use crate::policy::Policy;
 
-/// The prefixes that the script lacks to be allowed, which are none if it is. It cannot be allowed if
-/// it is more than a list of plain commands, or if a command could have planted one of its programs.
-pub(super) fn lacking(
+/// Why a script is not allowed.
+pub(super) struct Mismatch {
+    /// Words to follow "because".
+    pub(super) why: String,
+    /// The prefixes that would make it allowed, if any can be offered.
+    pub(super) lacking: Vec<String>,
+}
+
+/// `path` is the script's `PATH`, whose relative folders start at `cwd`.
+pub(super) fn check(
     script: &str,
     allowed: &[String],
     (path, cwd): (&OsStr, &Path),
     policy: &Policy,
-) -> Option<Vec<String>> {
-    let mut lacking = Vec::new();
-    let mut commands = plain_commands(script)?;
-    for words in commands.iter().filter(|it| !allowed.iter().any(|prefix| starts(it, prefix))) {
-        let prefix = prefix_of(words)?;
-        if !lacking.contains(&prefix) {
-            lacking.push(prefix);
-        }
-    }
-    commands.sort();
-    commands.dedup_by_key(|words| words.first().copied());
+) -> Result<(), Mismatch> {
+    let never = |why| Mismatch { why, lacking: Vec::new() };
+    let commands = plain_commands(script);
+    let commands = commands
+        .ok_or_else(|| never("it has a `$`, a redirection, an assignment or the like".into()))?;
+
     let is_planted = |program: &&str| {
         let found =
             env::split_paths(path).map(|it| cwd.join(it).join(program)).find(|it| it.is_file());
         let found = found.filter(|_| !program.contains('/')).and_then(|it| resolve(&it).ok());
         found.is_some_and(|it| it.links.iter().chain([&it.real]).any(|it| policy.covers(it)))
     };
-    (lacking.len() <= MOST_OFFERED && !commands.iter().filter_map(|it| it.first()).any(is_planted))
-        .then_some(lacking)
+    let programs: BTreeSet<&str> =
+        commands.iter().filter_map(|words| words.first().copied()).collect();
+    if let Some(program) = programs.into_iter().find(is_planted) {
+        return Err(never(format!("`{program}` is found in a writable folder")));
+    }
+
+    let mut unlisted =
+        commands.iter().filter(|it| !allowed.iter().any(|prefix| starts(it, prefix))).peekable();
+    let Some(first) = unlisted.peek() else { return Ok(()) };
+    let why = prefix_of(first)
+        .map_or("a part of it is not among them".into(), |it| format!("`{it}` is not among them"));
+    let lacking: Option<BTreeSet<String>> = unlisted.map(|words| prefix_of(words)).collect();
+    Err(Mismatch {
+        why,
+        lacking: lacking.filter(|it| it.len() <= MOST_OFFERED).into_iter().flatten().collect(),
+    })
 }
 
 /// More than the user would read in one answer.

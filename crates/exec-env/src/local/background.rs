@@ -9,14 +9,33 @@ use super::blocking;
 /// A longer log starts again.
 const LONGEST: u64 = 16 << 20;
 
-/// Makes a job's log, and gives what to tell the model. `group` is the job's, if later commands can
-/// signal that.
-pub(super) fn begin(temp: &Path, number: u64, group: Option<i32>) -> io::Result<(File, String)> {
+/// Where a job runs, as later commands and the user find it.
+#[derive(Clone, Copy)]
+pub(super) enum Place {
+    InReach,
+    OnOwnLoopback,
+    OutsideTheSandbox,
+}
+
+/// Makes the log of the job with this process `group`, and gives what to tell the model.
+pub(super) fn begin(
+    temp: &Path,
+    number: u64,
+    group: i32,
+    place: Place,
+) -> io::Result<(File, String)> {
     let name = format!("job-{number}.log");
     // Commands write that folder, so a link may be waiting there.
     let log = File::create_new(temp.join(&name))?;
-    let stop = group.map(|it| format!(", and `kill -- -{it}` stops it")).unwrap_or_default();
-    Ok((log, format!("A background job goes on. Its output goes to $TMPDIR/{name}{stop}.")))
+    let stop = format!("`kill -- -{group}` stops it");
+    let rest = match place {
+        Place::InReach => format!("{stop}."),
+        Place::OnOwnLoopback => {
+            format!("{stop}. As it has no network, the user cannot reach its ports.")
+        }
+        Place::OutsideTheSandbox => format!("{stop} from outside the sandbox."),
+    };
+    Ok((log, format!("A background job goes on. Its output goes to $TMPDIR/{name}, and {rest}")))
 }
 
 /// It reads on even with nowhere to write, or the job would block on a full pipe.

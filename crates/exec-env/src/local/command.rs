@@ -21,7 +21,8 @@ use tokio_util::sync::CancellationToken;
 use turn_core::{Access, Exit, MachineError, SandboxMode, ShellCommand};
 
 use super::{
-    Local, NoSandbox, background,
+    Local, NoSandbox,
+    background::{self, Place},
     confinement::{Confinement, OwedSweep},
     hint::Watch,
     job::Job,
@@ -39,6 +40,14 @@ const DYING: Duration = Duration::from_secs(2);
 
 /// What ends this soon after its command, as git's upkeep does, is no background job.
 const STRAGGLING: Duration = Duration::from_millis(100);
+
+/// With no network, npm would try for over a minute. Only a retry makes pip say what is wrong.
+const NO_RETRIES: [(&str, &str); 4] = [
+    ("CARGO_NET_RETRY", "0"),
+    ("npm_config_fetch_retries", "0"),
+    ("PIP_RETRIES", "1"),
+    ("UV_HTTP_RETRIES", "0"),
+];
 
 const LOST: &str = "All background jobs of earlier commands have been killed.";
 
@@ -77,10 +86,13 @@ pub(super) async fn run(
         )
     }));
     notes.extend(local.shared.guard.take_news(access.can_ask));
-    let is_in_reach =
-        watch.is_some() || access.permissions.sandbox == SandboxMode::DangerFullAccess;
-    let begin =
-        |group| background::begin(&local.temp().ok()?, number, is_in_reach.then_some(group)).ok();
+    let place = match &watch {
+        Some(watch) if watch.has_network() => Place::InReach,
+        Some(_) => Place::OnOwnLoopback,
+        None if access.permissions.sandbox == SandboxMode::DangerFullAccess => Place::InReach,
+        None => Place::OutsideTheSandbox,
+    };
+    let begin = |group| background::begin(&local.temp().ok()?, number, group, place).ok();
     let (log, note) = lingering.and_then(begin).unzip();
     for note in notes.into_iter().chain(note) {
         report_output(format!("\n[{note}]\n").as_bytes());
@@ -173,7 +185,11 @@ async fn start(
     if let Some(reach) = Reach::of(local, command, &path, access)? {
         let mut confinement =
             Confinement::new(local, access.cwd, &reach).await.map_err(cannot_run)?;
-        let (shell, output) = prepare(&confinement.with_caches(local, variables.clone()).await)?;
+        let mut own = confinement.with_caches(local, variables.clone()).await;
+        for (name, count) in NO_RETRIES.iter().filter(|_| !reach.has_network) {
+            own.entry(name.into()).or_insert(count.into());
+        }
+        let (shell, output) = prepare(&own)?;
         let lost = local.shared.namespaces.were_lost().then(|| LOST.to_owned());
         let network = local.shared.namespaces.network_files();
         let watch = Watch::new(

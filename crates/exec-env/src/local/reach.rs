@@ -8,7 +8,12 @@ use std::{
 
 use turn_core::{Access, Grant, MachineError, Permissions, SandboxMode, ShellCommand};
 
-use super::{Local, allowed, covers, git, resolve::resolve};
+use super::{
+    Local,
+    allowed::{self, Mismatch},
+    covers, git,
+    resolve::resolve,
+};
 use crate::failure::cannot_run;
 
 /// The sandbox that a command runs in.
@@ -17,13 +22,15 @@ pub(super) struct Reach {
     pub(super) has_network: bool,
     /// Whether it is one of the allowed commands.
     pub(super) is_allowed: bool,
+    /// Why not, if it has one of their prefixes.
+    pub(super) near_miss: Option<String>,
 }
 
 impl Reach {
     pub(super) fn baseline(permissions: &Permissions) -> Self {
         let is_writing = permissions.sandbox == SandboxMode::WorkspaceWrite;
         let has_network = is_writing && permissions.network_access;
-        Self { permissions: permissions.clone(), has_network, is_allowed: false }
+        Self { permissions: permissions.clone(), has_network, is_allowed: false, near_miss: None }
     }
 
     /// Gives `None` for a command that may run with no sandbox. `path` is its `PATH`.
@@ -67,12 +74,17 @@ impl Reach {
     ) -> Result<Vec<Grant>, MachineError> {
         let policy = local.rough_bounds(access).map_err(cannot_run)?.policy;
         let allowed = &access.permissions.allowed_commands;
-        let lacking = allowed::lacking(script, allowed, (path, access.cwd), &policy);
-        if lacking.as_ref().is_some_and(Vec::is_empty) {
-            (self.has_network, self.is_allowed) = (true, true);
-            self.permissions.writable_roots.extend(history.map(Path::to_owned));
+        match allowed::check(script, allowed, (path, access.cwd), &policy) {
+            Ok(()) => {
+                (self.has_network, self.is_allowed) = (true, true);
+                self.permissions.writable_roots.extend(history.map(Path::to_owned));
+                Ok(Vec::new())
+            }
+            Err(Mismatch { why, lacking }) => {
+                self.near_miss = allowed.iter().any(|it| script.contains(it)).then_some(why);
+                Ok(lacking.into_iter().map(Grant::Command).collect())
+            }
         }
-        Ok(lacking.into_iter().flatten().map(Grant::Command).collect())
     }
 
     /// Widens it as the command asks, and gives what of that the user has yet to grant.

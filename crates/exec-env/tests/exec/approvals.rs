@@ -4,7 +4,10 @@ use std::fs;
 
 use exec_env::{Local, LocalFolder};
 use serde_json::json;
-use turn_core::{ApprovalPolicy, Decision, Permissions, SandboxMode};
+use turn_core::{
+    ApprovalPolicy, ApprovalRequest, Approver, CancellationToken, Decision, Permissions,
+    SandboxMode,
+};
 
 use crate::bench::{Bench, REFUSED, assert_fails, workspace};
 
@@ -136,4 +139,19 @@ async fn a_request_gives_the_models_reason_and_names_what_it_grants() {
     assert_eq!(asked[0].reason, "This command runs outside the sandbox. The model says: to log");
     assert!(asked[1].reason.ends_with("é...") && asked[1].reason.len() < 999);
     assert_eq!([&asked[0].grant, &asked[2].grant], ["shell `echo echo`", "edit_file on .git/a"]);
+}
+
+#[tokio::test]
+async fn a_command_that_is_cancelled_at_its_question_was_not_run() {
+    struct Cancelling(CancellationToken);
+    #[turn_core::async_trait]
+    impl Approver for Cancelling {
+        async fn decide(&self, _: &ApprovalRequest) -> Decision {
+            self.0.cancel();
+            std::future::pending().await
+        }
+    }
+    let (mut bench, token) = (Bench::untrusted().await, CancellationToken::new());
+    bench.turn = bench.turn.cancellation(token.clone()).approver(Cancelling(token));
+    assert_fails(bench.shell("true").await, "The call was not run: the turn was cancelled.");
 }

@@ -66,7 +66,14 @@ async fn nothing_rides_along_with_an_allowed_command() {
         let (Ok(told) | Err(told)) = bench.call("shell", json!({ "command": rider })).await;
         assert!(told.contains("Read-only") && !bench.path(".git/new").exists(), "{rider}: {told}");
     }
-    assert_fails(bench.shell("touch -a .git/new 2>&1").await, "`touch -a` is allowed only among");
+    assert_fails(
+        bench.shell("touch -a .git/new 2>&1").await,
+        "because it has a `$`, a redirection",
+    );
+    assert_fails(
+        bench.shell("touch -a .git/new && git status").await,
+        "because `git status` is not among",
+    );
     bench.shell("touch  -a .git/new").await.unwrap();
 }
 
@@ -237,4 +244,11 @@ async fn with_no_sandbox_to_widen_an_allowed_command_still_asks() {
     bench.permit(Permissions::default().allowed_commands(["true"]));
     assert_fails(bench.call("shell", json!({ "command": "true", "network": true })).await, REFUSED);
     assert_eq!(bench.user.asked.lock()[0].choices().len(), 3);
+}
+
+#[tokio::test]
+async fn package_managers_do_not_wait_for_a_network_that_is_closed() {
+    let Some((bench, ..)) = project(&["printenv"]).await else { return };
+    assert_eq!(bench.shell("true; printenv npm_config_fetch_retries").await.unwrap(), "0\n");
+    assert_fails(bench.shell("printenv npm_config_fetch_retries").await, "Exit status: 1");
 }

@@ -4,7 +4,7 @@ use rustix::{
     fs::{Mode, OFlags},
     io::{FdFlags, fcntl_setfd},
     pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt},
-    termios::{LocalModes, Winsize, tcsetwinsize},
+    termios::{LocalModes, OptionalActions, Winsize, tcsetwinsize},
 };
 
 use super::{Bench, Watched, process::Process, puppet};
@@ -100,6 +100,15 @@ impl Terminal {
     pub(crate) fn is_restored(&self) -> bool {
         let modes = rustix::termios::tcgetattr(&self.keys).unwrap().local_modes;
         modes.contains(LocalModes::ICANON | LocalModes::ECHO)
+    }
+
+    /// Does what a shell does between Ctrl-Z and `fg`.
+    pub(crate) fn suspend_and_resume(&mut self) -> &mut Self {
+        let mut modes = rustix::termios::tcgetattr(&self.keys).unwrap();
+        modes.local_modes |= LocalModes::ICANON | LocalModes::ECHO | LocalModes::ISIG;
+        rustix::termios::tcsetattr(&self.keys, OptionalActions::Now, &modes).unwrap();
+        self.process.signal(rustix::process::Signal::CONT);
+        self
     }
 
     pub(crate) fn exit_code(self) -> Option<i32> {

@@ -12,8 +12,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use turn_core::Permissions;
-
 use self::network::Attempts;
 use super::reach::Reach;
 use crate::policy::Policy;
@@ -69,6 +67,10 @@ impl Watch {
             proxies,
             tail: Vec::new(),
         }
+    }
+
+    pub(super) fn has_network(&self) -> bool {
+        self.reach.has_network
     }
 
     pub(super) fn read(&mut self, output: &[u8]) {
@@ -129,8 +131,12 @@ impl Watch {
             }
             Obstacle::Sealed(path) => (format!("No sandbox opens {path:?}."), self.escalation()),
         };
-        let is_curable = matches!(obstacle, Obstacle::Network | Obstacle::History(_));
-        let allowed = self.allowed_alone().filter(|_| is_curable).unwrap_or_default();
+        let is_curable =
+            matches!(obstacle, Obstacle::Network | Obstacle::PortOutside(_) | Obstacle::History(_));
+        let near_miss = self.reach.near_miss.as_ref().filter(|_| is_curable);
+        let allowed = near_miss
+            .map(|why| format!(" This did not count as allowed commands, because {why}."))
+            .unwrap_or_default();
         match can_ask {
             true => format!("{cause}{allowed} If the task needs it, call again with {cure}."),
             false => format!("{cause}{allowed}"),
@@ -148,17 +154,5 @@ impl Watch {
         let unmatched =
             if self.reach.is_allowed { ", and the word `command` before it" } else { "" };
         format!("`escalate`{unmatched}")
-    }
-
-    /// Why a script that holds an allowed command was not allowed.
-    fn allowed_alone(&self) -> Option<String> {
-        let Permissions { allowed_commands, .. } = &self.reach.permissions;
-        let prefix = allowed_commands.iter().find(|it| self.script.contains(it.as_str()))?;
-        (self.policy.temp.is_some() && !self.reach.is_allowed).then(|| {
-            format!(
-                " `{prefix}` is allowed only among other allowed commands, with no `$`, redirection \
-                 or assignment, and with no program from a writable folder."
-            )
-        })
     }
 }
