@@ -79,6 +79,7 @@ async fn git_is_understood_though_it_names_no_file() {
     );
     let told = hint(&bench, "echo new >a; git -c user.name=A -c user.email=a@a stash").await;
     assert!(told.contains("/.git\" read-only"), "{told}");
+    assert_eq!(hint(&bench, "git stash list | grep a").await, "none");
 }
 
 #[tokio::test]

@@ -23,13 +23,16 @@ enum Denial {
     Forbidden,
 }
 
-pub(super) fn obstacle(watch: &Watch, output: &str, may_have_failed: bool) -> Option<Obstacle> {
+pub(super) fn obstacle(watch: &Watch, output: &str, has_failed: bool) -> Option<Obstacle> {
+    let may_have_failed = has_failed || watch.may_hide_a_failure();
     // The workspace's own name may hold blanks and quotes.
     let cwd = format!("{}/", watch.cwd.display());
-    // `git stash` names neither the file nor the cause.
     let index = watch.cwd.ancestors().map(|it| it.join(".git/index")).find(|it| it.exists());
-    let index =
-        index.filter(|_| may_have_failed && output.contains("error: could not write index"));
+    let is_silent = has_failed && output.is_empty() && stashes(&watch.script);
+    // `git stash` names neither the file nor the cause, and in git 2.39 it says nothing at all.
+    let index = index.filter(|_| {
+        is_silent || may_have_failed && output.contains("error: could not write index")
+    });
     if let Some(index) = index.filter(|it| watch.policy.is_sealed(it)) {
         return judge(watch, index, Denial::ReadOnly);
     }
@@ -46,6 +49,11 @@ pub(super) fn obstacle(watch: &Watch, output: &str, may_have_failed: bool) -> Op
         let places = named.flat_map(|path| folders(watch).map(move |folder| folder.join(path)));
         places.into_iter().find_map(|path| judge(watch, resolve(&path).ok()?.real, denial))
     })
+}
+
+fn stashes(script: &str) -> bool {
+    let mut parts = script.split([';', '&', '\n']).filter(|it| !it.contains('|'));
+    parts.any(|it| it.trim_start().starts_with("git ") && it.split(' ').any(|word| word == "stash"))
 }
 
 fn denial_in(line: &str) -> Option<Denial> {

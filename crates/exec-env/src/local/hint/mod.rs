@@ -87,14 +87,16 @@ impl Watch {
         can_ask: bool,
     ) -> Vec<String> {
         let output = String::from_utf8_lossy(&self.tail);
-        // A pipeline has the status of its last part, and a list may carry on past a failure.
-        let may_have_failed = has_failed || self.script.trim_end().contains(['|', ';', '\n']);
         let of_network = network
-            .filter(|_| may_have_failed)
+            .filter(|_| has_failed || self.may_hide_a_failure())
             .and_then(|it| network::obstacle(self, &output, &it, has_failed));
-        let obstacles =
-            files::obstacle(self, &output, may_have_failed).into_iter().chain(of_network);
+        let obstacles = files::obstacle(self, &output, has_failed).into_iter().chain(of_network);
         obstacles.map(|obstacle| self.hint(&obstacle, can_ask)).collect()
+    }
+
+    /// A pipeline has the status of its last part, and a list may carry on past a failure.
+    fn may_hide_a_failure(&self) -> bool {
+        self.script.trim_end().contains(['|', ';', '\n'])
     }
 
     fn hint(&self, obstacle: &Obstacle, can_ask: bool) -> String {
