@@ -31,7 +31,7 @@ async fn an_allowed_command_gets_the_network_and_git_and_no_more() {
     let Some((bench, online, _server)) = project(&["bash online", "touch", "cat"]).await else {
         return;
     };
-    bench.shell(&format!("{online} && touch .git/index; cat .git/HEAD | cat")).await.unwrap();
+    bench.shell(&format!("{online} && touch .git/index && cat .git/HEAD | cat")).await.unwrap();
     for denied in
         ["touch .git/config", "touch .git/hooks/b", "touch ../target/b", "cat ../outside/.ssh/id"]
     {
