@@ -24,18 +24,17 @@ enum Denial {
 }
 
 pub(super) fn obstacle(watch: &Watch, output: &str, has_failed: bool) -> Option<Obstacle> {
-    let may_have_failed = has_failed || watch.may_hide_a_failure();
+    let may_have_failed = watch.may_have_failed(has_failed);
+    // `git stash` names neither the file nor the cause, and in git 2.39 it says nothing at all.
+    let is_silent = has_failed && output.is_empty() && stashes(&watch.script);
+    if is_silent || may_have_failed && output.contains("error: could not write index") {
+        let index = watch.cwd.ancestors().map(|it| it.join(".git/index")).find(|it| it.exists());
+        if let Some(index) = index.filter(|it| watch.policy.is_sealed(it)) {
+            return judge(watch, index, Denial::ReadOnly);
+        }
+    }
     // The workspace's own name may hold blanks and quotes.
     let cwd = format!("{}/", watch.cwd.display());
-    let index = watch.cwd.ancestors().map(|it| it.join(".git/index")).find(|it| it.exists());
-    let is_silent = has_failed && output.is_empty() && stashes(&watch.script);
-    // `git stash` names neither the file nor the cause, and in git 2.39 it says nothing at all.
-    let index = index.filter(|_| {
-        is_silent || may_have_failed && output.contains("error: could not write index")
-    });
-    if let Some(index) = index.filter(|it| watch.policy.is_sealed(it)) {
-        return judge(watch, index, Denial::ReadOnly);
-    }
     let lines: Vec<&str> = output.lines().collect();
     let denials = (0..lines.len()).rev().filter_map(|at| Some((at, denial_in(lines[at])?)));
     denials.take(MOST).find_map(|(at, denial)| {

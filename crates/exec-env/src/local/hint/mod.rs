@@ -88,15 +88,15 @@ impl Watch {
     ) -> Vec<String> {
         let output = String::from_utf8_lossy(&self.tail);
         let of_network = network
-            .filter(|_| has_failed || self.may_hide_a_failure())
+            .filter(|_| self.may_have_failed(has_failed))
             .and_then(|it| network::obstacle(self, &output, &it, has_failed));
         let obstacles = files::obstacle(self, &output, has_failed).into_iter().chain(of_network);
         obstacles.map(|obstacle| self.hint(&obstacle, can_ask)).collect()
     }
 
     /// A pipeline has the status of its last part, and a list may carry on past a failure.
-    fn may_hide_a_failure(&self) -> bool {
-        self.script.trim_end().contains(['|', ';', '\n'])
+    fn may_have_failed(&self, has_failed: bool) -> bool {
+        has_failed || self.script.trim_end().contains(['|', ';', '\n'])
     }
 
     fn hint(&self, obstacle: &Obstacle, can_ask: bool) -> String {
