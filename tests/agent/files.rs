@@ -138,7 +138,9 @@ async fn a_delete_needs_no_read_but_spares_what_changed_since_the_step() {
 #[tokio::test]
 async fn only_a_file_that_the_model_deleted_itself_is_written_again_at_once() {
     let desk = Desk::new().await;
-    ["read", "unread", "ignored"].iter().for_each(|name| write(&desk.path(name), "old\n"));
+    for name in ["read", "unread", "ignored"] {
+        write(&desk.path(name), "old\n");
+    }
     desk.turn(|| {}, vec![read("read"), read("ignored")]).await;
     let paths = [desk.path("read"), desk.path("unread")];
     let delete = move || paths.iter().for_each(|path| fs::remove_file(path).unwrap());

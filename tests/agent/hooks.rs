@@ -128,7 +128,9 @@ async fn a_refused_prompt_fails_its_turn_and_a_refused_steer_is_dropped() {
     );
 
     let turn = session.prompt("Card 4111.");
-    ["Bad.", "And 4111."].into_iter().for_each(|it| turn.control().steer(it).unwrap());
+    for input in ["Bad.", "And 4111."] {
+        turn.control().steer(input).unwrap();
+    }
     let (events, _) = follow(turn).await;
     assert_eq!(said(&model.requests()[0].items), ["Card ….", "And …."]);
     assert_eq!(warnings(&events), ["an input was refused, and is dropped: it is abuse"]);

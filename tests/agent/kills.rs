@@ -102,11 +102,13 @@ async fn finish(world: &World, seed: u64, mut lives: impl Iterator<Item = usize>
         }
         let journal = Dying(world.journal.clone(), lives.next().unwrap_or(usize::MAX));
         let session = started(desk(world, seed).approver(Decision::Pause).journal(journal)).await;
-        let decide =
-            |it: Continuation, id: &str| match id.ends_with("-2") && !id.starts_with("answer") {
-                true => it.deny(id, "No."),
-                false => it.approve(id),
-            };
+        let decide = |it: Continuation, id: &str| {
+            if id.ends_with("-2") && !id.starts_with("answer") {
+                it.deny(id, "No.")
+            } else {
+                it.approve(id)
+            }
+        };
         let decisions = ids(&recording.approvals()).into_iter().fold(Continuation::new(), decide);
         let turn = match recording.terms() {
             Some(_) => session.continue_turn(decisions.answer(Typed::<u8>::new())),

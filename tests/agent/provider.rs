@@ -124,9 +124,10 @@ impl Body {
                 assert_eq!(items[place - 1]["role"], "user");
                 assert!(items.get(place + 1).is_none_or(|next| next["role"] == "assistant"));
                 for block in list(&item["content"]) {
-                    match block["type"] == "tool_addition" {
-                        true => tools.extend([entry(&block["tool"]["definition"])]),
-                        false => _ = tools.remove(&text(&block["tool"]["name"])).unwrap(),
+                    if block["type"] == "tool_addition" {
+                        tools.extend([entry(&block["tool"]["definition"])]);
+                    } else {
+                        tools.remove(&text(&block["tool"]["name"])).unwrap();
                     }
                 }
             }

@@ -21,7 +21,9 @@ async fn steer(
     let session = started(setup(agent(&model))).await;
     let mut turn = session.prompt("Go.");
     while !matches!(turn.next_event().await, Some(Event::StepStarted { .. })) {}
-    inputs.iter().for_each(|input| turn.control().steer(*input).unwrap());
+    for input in inputs {
+        turn.control().steer(*input).unwrap();
+    }
     steered.notify_one();
     let is_answered = turn.await.is_ok();
     (model, session, is_answered)

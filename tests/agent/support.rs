@@ -173,7 +173,9 @@ pub(crate) fn lines(events: &[Event]) -> String {
 pub(crate) fn project<const N: usize>(files: [(&str, &str); N]) -> TempDir {
     let folder = tempfile::tempdir().unwrap();
     fs::create_dir(folder.path().join(".git")).unwrap();
-    files.into_iter().for_each(|(path, text)| write(&folder.path().join(path), text));
+    for (path, text) in files {
+        write(&folder.path().join(path), text);
+    }
     folder
 }
 

@@ -159,8 +159,9 @@ impl Sitting<'_> {
 }
 
 fn check_price(model: &HttpModel, flags: &SessionFlags) -> Result {
-    match flags.max_cost.is_some() && model.capabilities().price.is_none() {
-        true => Err(TurnError::NoPrice(model.name().to_owned()).into()),
-        false => Ok(()),
+    if flags.max_cost.is_some() && model.capabilities().price.is_none() {
+        Err(TurnError::NoPrice(model.name().to_owned()).into())
+    } else {
+        Ok(())
     }
 }

@@ -38,9 +38,10 @@ impl Policy {
         let names: Vec<String> = beyond.iter().map(|path| format!("{path:?}")).collect();
         let (names, mode) = (names.join(", "), mode.as_str());
         let is_code = |path: &&Path| self.is_sealed(path) && !path.iter().any(|it| it == ".git");
-        let why = match beyond.iter().any(is_code) {
-            true => " No writable root opens a hook or a config that acts outside the sandbox.",
-            false => "",
+        let why = if beyond.iter().any(is_code) {
+            " No writable root opens a hook or a config that acts outside the sandbox."
+        } else {
+            ""
         };
         access.require(format!("This writes {names}, which {mode} does not allow.{why}"))
     }

@@ -47,9 +47,10 @@ struct Cap;
 #[async_trait]
 impl Hook for Cap {
     async fn before_call(&self, call: &CheckedCall, _: &Turn) -> Ruling<Value> {
-        match call.name == "refund" && call.arguments["dollars"].as_u64() > Some(MOST_DOLLARS) {
-            true => Ruling::Replace(json!({ "dollars": MOST_DOLLARS })),
-            false => Ruling::Allow,
+        if call.name == "refund" && call.arguments["dollars"].as_u64() > Some(MOST_DOLLARS) {
+            Ruling::Replace(json!({ "dollars": MOST_DOLLARS }))
+        } else {
+            Ruling::Allow
         }
     }
 }

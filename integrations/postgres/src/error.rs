@@ -71,10 +71,7 @@ impl From<StoreError> for JournalError {
 
 impl From<tokio_postgres::Error> for StoreError {
     fn from(error: tokio_postgres::Error) -> Self {
-        match may_pass(&error) {
-            true => Self::Unreachable(error.into()),
-            false => Self::Refused(error.into()),
-        }
+        if may_pass(&error) { Self::Unreachable(error.into()) } else { Self::Refused(error.into()) }
     }
 }
 

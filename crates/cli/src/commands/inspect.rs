@@ -180,13 +180,15 @@ pub(super) fn print_diff_line(indent: &str, line: &str) -> io::Result<()> {
 pub(super) fn replay(dirs: &Dirs, id: &str, format: Format) -> Result {
     let recording = open(dirs, id)?;
     let requests = recording.verify()?;
-    Ok(match format.json {
-        true => print_json(&json!({ "id": recording.id(), "requests": requests })),
-        false => print(
+    if format.json {
+        print_json(&json!({ "id": recording.id(), "requests": requests }))?;
+    } else {
+        print(
             GOOD,
             format!("requests rebuilt: {requests}; each matches the digest taken when it was sent"),
-        ),
-    }?)
+        )?;
+    }
+    Ok(())
 }
 
 fn open(dirs: &Dirs, id: &str) -> Result<Recording> {

@@ -26,7 +26,9 @@ struct Row {
 pub(super) async fn list(config: Config, format: Format) -> Result {
     config.warnings().iter().for_each(ui::warn);
     let servers = config.servers().0;
-    servers.values().for_each(|server| ui::mask_from_now_on(&server.secrets()));
+    for server in servers.values() {
+        ui::mask_from_now_on(&server.secrets());
+    }
     let mut signals = Signals::listen()?;
     let runtime = McpRuntime::builder().servers(servers).start().await;
     let outcome = signals.unless_interrupted(started(&runtime)).await;

@@ -70,7 +70,9 @@ impl Progress {
                 self.end_turn(usage);
                 for OpenApproval { id, name, detail, reason, .. } in calls {
                     let lines = describe(&format!("approval: {name}, call {id}"), &detail, &reason);
-                    lines.iter().for_each(|(style, line)| status(*style, line));
+                    for (style, line) in &lines {
+                        status(*style, line);
+                    }
                 }
             }
             Event::Withdrawn if self.streams => {
@@ -105,11 +107,14 @@ impl Progress {
                     .iter()
                     .flat_map(|it| it.rsplit(['\r', '\n']))
                     .find(|it| !it.trim().is_empty());
-                last.iter()
-                    .for_each(|line| screen::passing(&format!("  {}", brief(&plain(line), width))));
+                if let Some(line) = last {
+                    screen::passing(&format!("  {}", brief(&plain(line), width)));
+                }
             }
             Event::CallFinished { edits, is_error: false, .. } if !edits.is_empty() => {
-                edits.iter().for_each(|edit| self.show_edit(edit));
+                for edit in &edits {
+                    self.show_edit(edit);
+                }
             }
             Event::CallFinished { id, name, output, is_error, .. } => {
                 let (style, mark) = if is_error { (BAD, '✗') } else { (DIM, '←') };
@@ -121,9 +126,9 @@ impl Progress {
                 let whose = if id == self.last_call { String::new() } else { format!("{name}: ") };
                 let gist = gist(&name, &plain(&(whose + output)), is_error, width);
                 self.note(style, &format!("  {mark} {gist}"));
-                remark
-                    .iter()
-                    .for_each(|it| self.note(WARN, &format!("    {}", brief(&plain(it), 400))));
+                if let Some(remark) = remark {
+                    self.note(WARN, &format!("    {}", brief(&plain(remark), 400)));
+                }
             }
             Event::Reasoning { .. } if self.shows_progress => screen::passing("thinking…"),
             Event::Compacting => {

@@ -108,7 +108,9 @@ fn prepare(setup: &str) -> (Bench, Registry) {
     let mut bench = Bench::on("chat");
     bench.configure(r#"allowed_commands = ["git add", "git commit"]"#);
     bench.write(".gitignore", "target\nnode_modules\n.venv\n");
-    ["../registry/.keep", "../user/.keep"].iter().for_each(|name| bench.write(name, ""));
+    for name in ["../registry/.keep", "../user/.keep"] {
+        bench.write(name, "");
+    }
     let mut server = Command::new("python3");
     server
         .args(["-u", "-m", "http.server", "--bind", "127.0.0.1", "0"])

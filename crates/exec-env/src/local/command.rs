@@ -72,7 +72,9 @@ pub(super) async fn run(
 
     let on_output = |bytes: &[u8]| {
         missed = missed.or_else(|| missing.iter().find(|name| is_a_word_of(name, bytes)));
-        watch.iter_mut().for_each(|watch| watch.read(bytes));
+        if let Some(watch) = &mut watch {
+            watch.read(bytes);
+        }
         report_output(bytes);
     };
     let (exit, lingering) = follow(&mut output, ended, (command.timeout, &stop), on_output).await;

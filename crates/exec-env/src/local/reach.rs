@@ -48,11 +48,10 @@ impl Reach {
         }
         let may_widen = (asks || !allowed_commands.is_empty()) && local.enforcement().is_ok();
         let history = may_widen.then(|| git::history_around(access.cwd)).flatten();
-        let prefixes = match may_widen && *sandbox == SandboxMode::WorkspaceWrite {
-            true => {
-                reach.match_prefixes(local, (command.script, path), access, history.as_deref())?
-            }
-            false => Vec::new(),
+        let prefixes = if may_widen && *sandbox == SandboxMode::WorkspaceWrite {
+            reach.match_prefixes(local, (command.script, path), access, history.as_deref())?
+        } else {
+            Vec::new()
         };
         if command.escalate && !reach.is_allowed {
             let reason = "This command runs outside the sandbox.".to_owned();
@@ -169,8 +168,11 @@ fn require(
     for_turn: Vec<Grant>,
     for_session: Vec<Grant>,
 ) -> Result<(), MachineError> {
-    access.require(&reason).map_err(|_| match for_turn.is_empty() && for_session.is_empty() {
-        true => MachineError::NeedsApproval(reason),
-        false => MachineError::NeedsGrant { reason, for_turn, for_session },
+    access.require(&reason).map_err(|_| {
+        if for_turn.is_empty() && for_session.is_empty() {
+            MachineError::NeedsApproval(reason)
+        } else {
+            MachineError::NeedsGrant { reason, for_turn, for_session }
+        }
     })
 }

@@ -71,9 +71,10 @@ impl Unfinished {
     /// The default lies in a folder that all users share.
     fn check_owner(&self) -> io::Result<()> {
         let metadata = fs::symlink_metadata(&self.0)?;
-        match metadata.uid() == geteuid().as_raw() && metadata.is_dir() {
-            true => Ok(()),
-            false => Err(io::Error::other("it is not a folder of this user's")),
+        if metadata.uid() == geteuid().as_raw() && metadata.is_dir() {
+            Ok(())
+        } else {
+            Err(io::Error::other("it is not a folder of this user's"))
         }
     }
 }

@@ -134,10 +134,10 @@ impl Reader {
                 .iter()
                 .any(|it| resolved.starts_with(it) && it != hidden && it.starts_with(hidden))
         };
-        match self.hidden.iter().any(|hidden| resolved.starts_with(hidden) && !is_shown_in(hidden))
-        {
-            true => Err(io::Error::other("it leads to a folder that is never read")),
-            false => Ok(resolved),
+        if self.hidden.iter().any(|hidden| resolved.starts_with(hidden) && !is_shown_in(hidden)) {
+            Err(io::Error::other("it leads to a folder that is never read"))
+        } else {
+            Ok(resolved)
         }
     }
 }

@@ -113,7 +113,9 @@ impl Tree {
         // is walked. And new rules must be in before the files that they are about.
         for path in &paths {
             let (files, watches) = self.forget(path);
-            files.iter().for_each(|file| self.note(log, file, Deleted));
+            for file in &files {
+                self.note(log, file, Deleted);
+            }
             self.unwatch(watches);
         }
         for rules in paths.iter().filter(|path| path.ends_with(".gitignore")) {
@@ -299,11 +301,10 @@ impl Tree {
     }
 
     fn check_size(&self) -> Result<(), String> {
-        match self.files > MOST_FILES || self.folders.len() > MOST_FOLDERS {
-            true => {
-                Err(format!("there are more than {MOST_FILES} files or {MOST_FOLDERS} folders"))
-            }
-            false => Ok(()),
+        if self.files > MOST_FILES || self.folders.len() > MOST_FOLDERS {
+            Err(format!("there are more than {MOST_FILES} files or {MOST_FOLDERS} folders"))
+        } else {
+            Ok(())
         }
     }
 }

@@ -237,7 +237,9 @@ impl Machine for InMemory {
                 return Err(cannot_write(path, "a file and a folder would share a name"));
             }
         }
-        writes.iter().for_each(|write| disk.set(write.path.clone(), write.after.clone()));
+        for write in writes {
+            disk.set(write.path.clone(), write.after.clone());
+        }
         Ok(())
     }
 }

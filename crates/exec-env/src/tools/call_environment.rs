@@ -167,9 +167,10 @@ impl CallEnvironment {
     /// The same, after the environment's name if that is not the Turn's first.
     pub(super) fn locate(&self, path: &Path) -> String {
         let first = self.context.turn().environments().next();
-        match first.is_some_and(|(it, _)| Arc::ptr_eq(it, &self.environment)) {
-            true => self.show(path),
-            false => format!("{}:{}", self.environment.name(), self.show(path)),
+        if first.is_some_and(|(it, _)| Arc::ptr_eq(it, &self.environment)) {
+            self.show(path)
+        } else {
+            format!("{}:{}", self.environment.name(), self.show(path))
         }
     }
 

@@ -77,7 +77,9 @@ async fn links_do_not_lead_out_unasked(bench: Bench) {
 }
 
 async fn an_approval_lapses_if_the_target_or_the_content_changes(bench: Bench) {
-    ["../outside/a", "../outside/b"].iter().for_each(|name| bench.put(name, "old"));
+    for name in ["../outside/a", "../outside/b"] {
+        bench.put(name, "old");
+    }
     bench.link("link", "../outside/a");
     let (link, b) = (bench.path("link"), bench.path("../outside/b"));
     bench.user.answers(move || {

@@ -78,7 +78,9 @@ async fn a_quoted_edit_shows_nothing_of_the_rest(bench: Bench) {
 }
 
 async fn a_delete_does_not_clear_the_way(bench: Bench) {
-    ["a", "b"].iter().for_each(|name| bench.put(name, format!("{name}\n")));
+    for name in ["a", "b"] {
+        bench.put(name, format!("{name}\n"));
+    }
     for patch in [
         "*** Delete File: a\n*** Add File: a\n+new",
         "*** Delete File: a\n*** Update File: b\n*** Move to: a",

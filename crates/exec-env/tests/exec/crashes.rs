@@ -124,7 +124,9 @@ async fn hooks_set_up_after_a_power_cut_are_the_users() {
     for (is_from_before_the_boot, stays) in [(true, true), (false, false)] {
         let (_folder, cwd) = workspace();
         let (note, hook) = (cwd.with_file_name("notes").join("a"), cwd.join(".git/hooks/update"));
-        [&note, &hook].iter().for_each(|it| fs::create_dir_all(it.parent().unwrap()).unwrap());
+        for file in [&note, &hook] {
+            fs::create_dir_all(file.parent().unwrap()).unwrap();
+        }
         fs::write(&note, format!("command\0root\0{}\0\0", cwd.display())).unwrap();
         if is_from_before_the_boot {
             fs::File::open(&note).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();

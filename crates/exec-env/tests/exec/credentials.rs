@@ -20,7 +20,9 @@ const CENSORED: &str = "registry=https://npm.test/\n# a secret is left out here\
 
 /// The bench's home is `../outside`.
 fn with_credentials(bench: Bench) -> Bench {
-    STORES.iter().for_each(|name| bench.put(&format!("../outside/{name}"), "hush\n"));
+    for name in STORES {
+        bench.put(&format!("../outside/{name}"), "hush\n");
+    }
     bench.put("../outside/.npmrc", NPMRC);
     bench.put("../outside/keys/linked", "hush\n");
     bench.link("../outside/.ssh/linked", "../keys/linked");

@@ -199,10 +199,11 @@ async fn a_whole_file_is_rewritten_in_the_form_that_it_had() {
             let bench = Bench::memory().await;
             bench.put("f", before);
             bench.read("f").await.unwrap();
-            match is_patch {
-                true => bench.patch(&format!("*** Add File: f\n+{line}")).await.unwrap(),
-                false => bench.edit("f", "", &format!("{line}\n")).await.unwrap(),
-            };
+            if is_patch {
+                bench.patch(&format!("*** Add File: f\n+{line}")).await.unwrap();
+            } else {
+                bench.edit("f", "", &format!("{line}\n")).await.unwrap();
+            }
             assert_eq!(bench.bytes("f").unwrap(), after);
         }
     }

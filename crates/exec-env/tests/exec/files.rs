@@ -83,7 +83,9 @@ async fn any_name_and_any_bytes_make_the_round_trip(bench: Bench) {
 }
 
 async fn a_patch_adds_changes_moves_and_deletes(bench: Bench) {
-    ["a", "b", "c"].iter().for_each(|name| bench.put(name, "old\n"));
+    for name in ["a", "b", "c"] {
+        bench.put(name, "old\n");
+    }
     let patch = "*** Add File: new/deep/d\n+made\n*** Update File: a\n-old\n+new\n\
         *** Update File: b\n*** Move to: new/b\n old\n+more\n*** Delete File: c";
     let summary = "Created new/deep/d\nChanged a\nDeleted b\nCreated new/b\nDeleted c";
@@ -93,7 +95,9 @@ async fn a_patch_adds_changes_moves_and_deletes(bench: Bench) {
 }
 
 async fn a_patch_that_misses_changes_nothing(bench: Bench) {
-    ["a", "b"].iter().for_each(|name| bench.put(name, "old\n"));
+    for name in ["a", "b"] {
+        bench.put(name, "old\n");
+    }
     let patch = "*** Update File: a\n-old\n+new\n*** Update File: b\n-other\n+new";
     assert_fails(bench.patch(patch).await, "b cannot be edited");
     assert_eq!(bench.text("a"), "old\n");
@@ -104,13 +108,17 @@ const DOOMED: &str = "*** Update File: a\n-old\n+new\n*** Delete File: b\n\
     *** Add File: x/y/z\n+z\n*** Add File: x\n+x";
 
 async fn a_patch_that_fails_halfway_is_undone(bench: Bench) {
-    ["a", "b"].iter().for_each(|name| bench.put(name, "old\n"));
+    for name in ["a", "b"] {
+        bench.put(name, "old\n");
+    }
     assert_fails(bench.patch(DOOMED).await, "cannot be written");
     assert_eq!(["a", "b", "x/y/z"].map(|name| bench.text(name)), ["old\n", "old\n", "(missing)"]);
 }
 
 async fn a_failed_patch_leaves_no_litter(bench: Bench) {
-    ["a", "b"].iter().for_each(|name| bench.put(name, "old\n"));
+    for name in ["a", "b"] {
+        bench.put(name, "old\n");
+    }
     assert_fails(bench.patch(DOOMED).await, "x cannot be written");
     assert_fails(bench.patch("*** Add File: c\n+c\n*** Add File: a/d\n+d").await, "a/d cannot be");
     assert_eq!(bench.names(), ["a", "b"]);
@@ -198,7 +206,9 @@ async fn edits_keep_acls_and_extended_attributes(bench: Bench) {
         let mut value = [0; 99];
         getxattr(bench.path(path), name, &mut value[..]).ok().map(|length| value[..length].to_vec())
     };
-    ["a", "plain"].iter().for_each(|name| bench.put(name, "old\n"));
+    for name in ["a", "plain"] {
+        bench.put(name, "old\n");
+    }
     // Not every file system has them, and busybox's `cp` knows of neither.
     let is_busybox = std::env::var("TURNSTEP_TEST_SHELL").is_ok_and(|it| it.contains("busybox"));
     if is_busybox || set("a", "user.tag", b"kept").and(set("a", ACL, &acl())).is_err() {

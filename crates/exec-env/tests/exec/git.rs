@@ -22,7 +22,9 @@ fn as_the_user(bench: &Bench, script: &str) -> bool {
 async fn a_nested_repository_is_guarded_wherever_it_lies() {
     let nested = || {
         let bench = plain(&["a/ignored/.git/HEAD", "a/ignored/file", "bare/HEAD", "bare/config"]);
-        ["bare/objects/a", "bare/refs/a"].iter().for_each(|name| bench.put(name, ""));
+        for name in ["bare/objects/a", "bare/refs/a"] {
+            bench.put(name, "");
+        }
         bench.put(".gitignore", "ignored\n");
         bench
     };

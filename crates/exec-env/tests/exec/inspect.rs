@@ -12,9 +12,9 @@ fn file(bytes: &'static [u8], cut: bool) -> Finding {
 }
 
 async fn a_batch_is_answered_in_order(bench: Bench) {
-    ["d/b\n'/f", "d/.a/f", "d/..c/f", "d/file"]
-        .iter()
-        .for_each(|name| bench.put(name, b"\0\x01\xff\n"));
+    for name in ["d/b\n'/f", "d/.a/f", "d/..c/f", "d/file"] {
+        bench.put(name, b"\0\x01\xff\n");
+    }
     let read = |name, limit| Probe::Read { path: bench.path(name), limit, within: None };
     let list = |name, limit| Probe::List { path: bench.path(name), limit };
     let names = ["..c", ".a", "b\n'"].map(Into::into).into();
@@ -69,8 +69,12 @@ async fn memory_reports_net_changes_and_its_readiness() {
     let bench = Bench::memory().await;
     let memory = bench.memory.clone().unwrap().with_file("kept", "").with_file("gone", "");
     let mark = memory.changes(None).await.unwrap().mark;
-    ["kept", "new", "new", "brief"].iter().for_each(|name| memory.set_file(name, "x"));
-    ["gone", "brief"].iter().for_each(|name| memory.remove_file(name));
+    for name in ["kept", "new", "new", "brief"] {
+        memory.set_file(name, "x");
+    }
+    for name in ["gone", "brief"] {
+        memory.remove_file(name);
+    }
     let changes = [
         ("gone", FileChange::Deleted),
         ("kept", FileChange::Changed),

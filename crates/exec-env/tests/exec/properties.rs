@@ -115,9 +115,10 @@ proptest! {
         let patch = format!("*** Update File: f\n{}", lines.join("\n"));
         for is_patch in [true, false] {
             let (is_ok, after) = run(&file, async |bench| {
-                let result = match is_patch {
-                    true => bench.patch(&patch).await,
-                    false => bench.edit("f", &old, "b\n").await,
+                let result = if is_patch {
+                    bench.patch(&patch).await
+                } else {
+                    bench.edit("f", &old, "b\n").await
                 };
                 // The router turns a panic into a result.
                 assert!(!format!("{result:?}").contains("panicked"), "{result:?}");

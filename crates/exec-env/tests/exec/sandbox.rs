@@ -25,7 +25,9 @@ pub(crate) async fn assert_denied(bench: impl Fn() -> Bench, commands: &[&str]) 
 
 fn with_files(names: &[&str], configure: impl FnOnce(Local) -> Local) -> Bench {
     let bench = Bench::local_with(configure);
-    names.iter().for_each(|name| bench.put(name, "old\n"));
+    for name in names {
+        bench.put(name, "old\n");
+    }
     bench
 }
 

@@ -84,9 +84,9 @@ async fn a_planted_program_or_git_file_gains_nothing() {
     });
     bench.permit(Permissions::default().allowed_commands(["touch"]));
     let Some(bench) = confined(bench).await else { return };
-    ["HEAD", "objects/a", "refs/a"]
-        .iter()
-        .for_each(|it| bench.put(&format!("../outside/.git/{it}"), ""));
+    for name in ["HEAD", "objects/a", "refs/a"] {
+        bench.put(&format!("../outside/.git/{name}"), "");
+    }
     bench.put(".git", "gitdir: ../outside/.git\n");
     assert_fails(bench.shell("touch ../outside/.git/index").await, "Read-only");
 

@@ -118,9 +118,10 @@ fn gated(server: &Server, entry: &Entry, modes: &[Approvals]) -> Tool {
         return entry.tool.clone();
     }
     let subject = format!("{} {:02x?}", server.definition.id, entry.fingerprint);
-    let key = match server.config().approval.tools.contains_key(name) {
-        true => format!("tools.{name}.approval_mode"),
-        false => "default_tools_approval_mode".to_owned(),
+    let key = if server.config().approval.tools.contains_key(name) {
+        format!("tools.{name}.approval_mode")
+    } else {
+        "default_tools_approval_mode".to_owned()
     };
     entry.tool.clone().needs_approval(Approval::new().subject(subject).remedy(format!(
         "To allow it in later turns, the user can set the approval mode of the MCP server `{}` to \

@@ -67,9 +67,10 @@ impl Holders {
     async fn list(self, args: List, context: CallContext) -> Result<String, String> {
         let request = |_| {
             let page = PaginatedRequestParams::default().with_cursor(args.cursor.clone());
-            match args.templates {
-                true => ListResourceTemplatesRequest::with_param(page).into(),
-                false => ListResourcesRequest::with_param(page).into(),
+            if args.templates {
+                ListResourceTemplatesRequest::with_param(page).into()
+            } else {
+                ListResourcesRequest::with_param(page).into()
             }
         };
         let (cursor, entries) = match self.ask(&args.server, &context, request).await? {

@@ -230,9 +230,10 @@ impl ServerHandler for Typed {
     }
 
     fn supported_protocol_versions(&self) -> Cow<'static, [ProtocolVersion]> {
-        Cow::Owned(vec![match self.0.0.state.lock().modern {
-            true => ProtocolVersion::V_2026_07_28,
-            false => ProtocolVersion::V_2025_11_25,
+        Cow::Owned(vec![if self.0.0.state.lock().modern {
+            ProtocolVersion::V_2026_07_28
+        } else {
+            ProtocolVersion::V_2025_11_25
         }])
     }
 

@@ -72,10 +72,8 @@ async fn a_change_whose_notice_is_lost_is_seen_after_a_call_and_by_older_servers
     for modern in ERAS {
         let site = WebServer::open(modern);
         // With no stream for notices, nothing else causes a listing.
-        let streamless = |visit: &Visit| match visit.method == "GET" {
-            true => reply(405, &[], ""),
-            false => Verdict::Pass,
-        };
+        let streamless =
+            |visit: &Visit| if visit.method == "GET" { reply(405, &[], "") } else { Verdict::Pass };
         site.gate(streamless);
         let (_runtime, binding) = connect(&site).await;
         site.gate(move |it| if it.is("tools/list") { shrunk(it) } else { streamless(it) });
@@ -120,9 +118,12 @@ async fn a_cancellation_and_the_end_of_the_session_arrive_though_a_shutdown_foll
 async fn many_slow_calls_hold_up_neither_listings_nor_other_calls() {
     for modern in ERAS {
         let site = WebServer::open(modern);
-        site.gate(|visit| match visit.is("tools/call") && visit.body.contains("transfer") {
-            true => Verdict::Hold,
-            false => Verdict::Pass,
+        site.gate(|visit| {
+            if visit.is("tools/call") && visit.body.contains("transfer") {
+                Verdict::Hold
+            } else {
+                Verdict::Pass
+            }
         });
         let (_runtime, binding) = connect(&site).await;
         let other = async {

@@ -227,9 +227,10 @@ impl ServerHandler for Bank {
     }
 
     fn supported_protocol_versions(&self) -> Cow<'static, [ProtocolVersion]> {
-        Cow::Owned(vec![match self.modern {
-            true => ProtocolVersion::V_2026_07_28,
-            false => ProtocolVersion::V_2025_11_25,
+        Cow::Owned(vec![if self.modern {
+            ProtocolVersion::V_2026_07_28
+        } else {
+            ProtocolVersion::V_2025_11_25
         }])
     }
 

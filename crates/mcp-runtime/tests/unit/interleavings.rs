@@ -82,7 +82,9 @@ fn no_edit_is_lost_and_no_reader_sees_half_of_a_revision() {
         });
         let seen = revisions.current.load();
         assert_eq!(seen.servers["a"].last_error(), seen.servers["b"].last_error());
-        writers.into_iter().for_each(|writer| writer.join().unwrap());
+        for writer in writers {
+            writer.join().unwrap();
+        }
         assert!(server(&revisions, "a").given_up && server(&revisions, "b").given_up);
     });
 }

@@ -69,9 +69,10 @@ pub(super) fn reported(data: &str) -> ModelError {
 /// No answer came at all.
 pub(super) fn unanswered(error: reqwest::Error, is_local: bool) -> ModelError {
     let is_connect = error.is_connect();
-    let (kind, what) = match is_connect {
-        true => (Unreachable, "could not be reached"),
-        false => (Unavailable, "dropped the connection"),
+    let (kind, what) = if is_connect {
+        (Unreachable, "could not be reached")
+    } else {
+        (Unavailable, "dropped the connection")
     };
     let mut error = ModelError::new(kind, format!("{what}: {}", root_cause(error)));
     error.is_lasting = is_connect && is_local;

@@ -75,7 +75,9 @@ impl<'a> List<'a> {
 /// Closes the conversation's list and the body, with a `tool_choice` between if there is one.
 pub(super) fn close(out: &mut Vec<u8>, tool_choice: Option<Value>) {
     out.push(b']');
-    tool_choice.iter().for_each(|it| Object(List::new(out, false)).field("tool_choice", it));
+    if let Some(tool_choice) = &tool_choice {
+        Object(List::new(out, false)).field("tool_choice", tool_choice);
+    }
     out.push(b'}');
 }
 
@@ -85,8 +87,11 @@ fn write(out: &mut Vec<u8>, value: &impl Serialize) {
 
 /// Reads an event, or a part of one.
 pub(super) fn parse<'a, T: Deserialize<'a>>(data: &'a str) -> Result<T, ModelError> {
-    serde_json::from_str(data).map_err(|error| match error.is_eof() || data == "[DONE]" {
-        true => failure::ended_early(),
-        false => failure::malformed(error),
+    serde_json::from_str(data).map_err(|error| {
+        if error.is_eof() || data == "[DONE]" {
+            failure::ended_early()
+        } else {
+            failure::malformed(error)
+        }
     })
 }

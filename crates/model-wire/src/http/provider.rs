@@ -201,9 +201,10 @@ impl Provider {
             (it.context_window, it.context_window + usize::from(it.window_is_assumed));
         it.context_window = unset;
         change(it);
-        match it.context_window == unset {
-            true => it.context_window = before,
-            false => it.window_is_assumed = false,
+        if it.context_window == unset {
+            it.context_window = before;
+        } else {
+            it.window_is_assumed = false;
         }
         self
     }

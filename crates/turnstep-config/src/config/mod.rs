@@ -193,14 +193,20 @@ impl Loader {
         layers.extend(self.added.iter().cloned());
         layers.extend(self.home.layer.clone().into_iter().chain(admitted.project));
         // A file's server or provider is taken whole, so a project cannot inherit the user's key.
-        layers.iter().for_each(|layer| merge(&mut merged, &layer.value, 2));
-        self.overrides.iter().for_each(|layer| merge(&mut merged, &layer.value, usize::MAX));
+        for layer in &layers {
+            merge(&mut merged, &layer.value, 2);
+        }
+        for layer in &self.overrides {
+            merge(&mut merged, &layer.value, usize::MAX);
+        }
         layers.extend(self.overrides.iter().cloned());
 
         // Each layer has been checked, so their sum is sound.
         let settings = Settings::deserialize(&merged).unwrap_or_default();
         let programs = Vetter::new(&self.dirs, &settings).vet_all(&merged, &trusted);
-        programs.values().for_each(|program| stamps.add(program));
+        for program in programs.values() {
+            stamps.add(program);
+        }
         let (dirs, definitions) = (self.dirs.clone(), admitted.definitions);
         Config { dirs, settings, warnings, definitions, programs, stamps, loader: self, layers }
     }

@@ -56,9 +56,10 @@ impl Config {
                 let hint = format!("add [model_providers.{id}], or give the `-c` that defined it");
                 return Err(ConfigError::invalid(why).hint(hint));
             }
-            match place == 0 && id == self.provider_id() {
-                true => self.model_named(name),
-                false => self.keyed(id, self.provider(id, "model_provider")?, name),
+            if place == 0 && id == self.provider_id() {
+                self.model_named(name)
+            } else {
+                self.keyed(id, self.provider(id, "model_provider")?, name)
             }
         })
     }
@@ -106,13 +107,16 @@ impl Config {
     pub(super) fn secret_in(&self, holder: &str, path: &[&str]) -> Result<String> {
         let is_a_name =
             holder.len() < 64 && !holder.contains(|c: char| c.is_lowercase() || c == '-');
-        variable(holder).ok_or_else(|| match is_a_name {
-            true => ConfigError::invalid(format!("the environment variable {holder} is not set"))
-                .hint(format!("export the secret in it, or name another in `{}`", path.join("."))),
-            // It may be the secret itself, so it is not shown.
-            false => self
-                .error_at(path, "no environment variable of that name is set")
-                .hint("give the variable's name there, not its value"),
+        variable(holder).ok_or_else(|| {
+            if is_a_name {
+                ConfigError::invalid(format!("the environment variable {holder} is not set")).hint(
+                    format!("export the secret in it, or name another in `{}`", path.join(".")),
+                )
+            } else {
+                // It may be the secret itself, so it is not shown.
+                self.error_at(path, "no environment variable of that name is set")
+                    .hint("give the variable's name there, not its value")
+            }
         })
     }
 

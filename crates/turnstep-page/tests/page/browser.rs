@@ -44,7 +44,9 @@ async fn folds_open_by_mouse_and_by_keyboard() {
     let first_fold = "#step-1 .entry .code";
     assert_eq!(chromium.read(first_fold, "displayed"), false);
     // The first stop skips the index, and the next is that fold.
-    [TAB, ENTER, TAB, ENTER].into_iter().for_each(|key| chromium.press(key));
+    for key in [TAB, ENTER, TAB, ENTER] {
+        chromium.press(key);
+    }
     assert_eq!(chromium.read(first_fold, "displayed"), true);
 
     let result = "#step-1 .call.bad .result";

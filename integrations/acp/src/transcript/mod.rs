@@ -85,9 +85,10 @@ impl Transcript {
     }
 
     pub(crate) fn warning(&self, warning: &str) -> SessionUpdate {
-        match self.takes_notices {
-            true => SessionUpdate::Notice(Notice::new(NoticeSeverity::Warning, warning)),
-            false => Self::note(&format!("Warning: {warning}")),
+        if self.takes_notices {
+            SessionUpdate::Notice(Notice::new(NoticeSeverity::Warning, warning))
+        } else {
+            Self::note(&format!("Warning: {warning}"))
         }
     }
 

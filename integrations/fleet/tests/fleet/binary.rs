@@ -45,7 +45,9 @@ impl Bench {
         let routes = Router::new().route("/v1/chat/completions", post(answer));
         tokio::spawn(axum::serve(listener, routes).into_future());
         let this = Self { engines, requests };
-        ["home", "project"].into_iter().for_each(|it| fs::create_dir(this.path(it)).unwrap());
+        for name in ["home", "project"] {
+            fs::create_dir(this.path(name)).unwrap();
+        }
         fs::write(this.path("home/config.toml"), config).unwrap();
         this
     }
@@ -163,7 +165,9 @@ async fn a_killed_or_frozen_workers_turn_is_taken_over_and_its_call_is_not_run_a
 
         fs::write(bench.path("project/go"), "").unwrap();
         let mut first = first;
-        [Signal::CONT, Signal::TERM].into_iter().for_each(|it| first.signal(it));
+        for signal in [Signal::CONT, Signal::TERM] {
+            first.signal(signal);
+        }
         first.0.wait().unwrap();
         let runs = fs::read_to_string(bench.path("project/runs")).unwrap();
         assert_eq!((&*runs, bench.requests.lock().len()), ("ran\n", 2));

@@ -63,7 +63,9 @@ impl Bench {
         let root = scratch.path().canonicalize().unwrap();
         let mut settings = insta::Settings::clone_current();
         settings.add_filter(&format!(r"[^\s\x22`'=]*/{}", name_of(&scratch)), "[ROOT]");
-        FILTERS.into_iter().for_each(|(pattern, stand_in)| settings.add_filter(pattern, stand_in));
+        for (pattern, stand_in) in FILTERS {
+            settings.add_filter(pattern, stand_in);
+        }
         let bench = Self {
             model: Model::start(),
             variables: vec![("MODEL_PASS", KEY)],

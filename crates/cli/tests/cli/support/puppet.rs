@@ -39,7 +39,9 @@ fn take_the_terminal(words: &str) {
 async fn bank(root: &Path) {
     // Inside the sandbox it can write neither.
     let alive = File::create(root.join("alive"));
-    alive.iter().for_each(|alive| alive.lock_shared().unwrap());
+    if let Ok(alive) = &alive {
+        alive.lock_shared().unwrap();
+    }
     let transfer =
         |unit| TestTool::new("transfer", &format!("Sends {unit}.")).argument("amount", "integer");
     let server = TestServer::new([

@@ -139,9 +139,10 @@ impl Watch {
         let allowed = near_miss
             .map(|why| format!(" This did not count as allowed commands, because {why}."))
             .unwrap_or_default();
-        match can_ask {
-            true => format!("{cause}{allowed} If the task needs it, call again with {cure}."),
-            false => format!("{cause}{allowed}"),
+        if can_ask {
+            format!("{cause}{allowed} If the task needs it, call again with {cure}.")
+        } else {
+            format!("{cause}{allowed}")
         }
     }
 

@@ -76,11 +76,12 @@ impl StreamableHttpClient for Carrier {
                     token: &token,
                     headers: &headers,
                 };
-                match self.answers_in_json.load(Relaxed) {
-                    true if let Some(list) = json_list::fetch(&self.client, asked).await => {
-                        Ok(list)
-                    }
-                    _ => self.client.post_message(url, message, session, token, headers).await,
+                if self.answers_in_json.load(Relaxed)
+                    && let Some(list) = json_list::fetch(&self.client, asked).await
+                {
+                    Ok(list)
+                } else {
+                    self.client.post_message(url, message, session, token, headers).await
                 }
             }
         });

@@ -50,7 +50,9 @@ impl Codec for Ollama {
         } else if let Item::Reply(reply) = item {
             push_reply(settings, reply, list);
         } else if let Item::Results(results) = item {
-            results.iter().for_each(|result| push_result(settings, result, list));
+            for result in results {
+                push_result(settings, result, list);
+            }
         } else if let Item::Attachments(files) = item {
             push_files(settings, files, list);
         }

@@ -64,7 +64,9 @@ impl Codec for Responses {
         } else if let Item::Reply(reply) = item {
             legal::parts(reply).for_each(|part| push_part(settings, part, list));
         } else if let Item::Results(results) = item {
-            results.iter().for_each(|result| push_result(settings, result, list));
+            for result in results {
+                push_result(settings, result, list);
+            }
         } else if let Item::Attachments(files) = item {
             let content = legal::attached(files, &settings.capabilities).map(Content::from);
             list.push(&Input::Parts { role: "user", content: content.collect() });
@@ -89,7 +91,9 @@ impl Appending for Responses {
     }
 
     fn changes(&self, _: &Settings, changes: &ToolChanges<'_>, _: bool, list: &mut List<'_>) {
-        defining(changes.defined.iter().copied()).iter().for_each(|item| list.push(item));
+        if let Some(item) = defining(changes.defined.iter().copied()) {
+            list.push(&item);
+        }
         if !changes.removed.is_empty() {
             let names: Vec<&str> = changes.removed.iter().map(|name| &***name).collect();
             let text =
@@ -110,9 +114,10 @@ impl Appending for Responses {
         }
         let tools: Vec<_> =
             callable.iter().map(|tool| json!({ "type": "function", "name": tool.name })).collect();
-        Some(match tools.is_empty() {
-            true => "none".into(),
-            false => json!({ "type": "allowed_tools", "mode": "auto", "tools": tools }),
+        Some(if tools.is_empty() {
+            "none".into()
+        } else {
+            json!({ "type": "allowed_tools", "mode": "auto", "tools": tools })
         })
     }
 }

@@ -118,7 +118,9 @@ impl Editor {
         // Waiting for a child closes its stdin, unless that has been taken.
         let stdin = self.child.stdin.take().filter(|_| signal.is_some());
         let pid = Pid::from_raw(self.child.id().unwrap().cast_signed()).unwrap();
-        signal.into_iter().for_each(|signal| kill_process(pid, signal).unwrap());
+        if let Some(signal) = signal {
+            kill_process(pid, signal).unwrap();
+        }
         let status = in_time(self.child.wait()).await.unwrap();
         drop(stdin);
         status

@@ -53,9 +53,10 @@ async fn show_all(
 ) -> Result<u8, Box<dyn Error>> {
     let mut events = request.await?;
     let (mut interrupts, mut is_cancelled) = (signal(SignalKind::interrupt())?, is_a_cancel);
-    match json {
-        true => print_json(&json!({ "type": "session", "id": session.id() }))?,
-        false => tell("session", session.id()),
+    if json {
+        print_json(&json!({ "type": "session", "id": session.id() }))?;
+    } else {
+        tell("session", session.id());
     }
     let (mut a_while, mut has_begun) = (pin!(sleep(Duration::from_secs(5)).fuse()), false);
     loop {
