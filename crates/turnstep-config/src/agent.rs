@@ -32,13 +32,27 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// Starts them in the background. It fails if a required server cannot start as configured, or
-    /// a server or a remote is defined only in part.
+    /// Starts the servers and environments in the background.
+    ///
+    /// # Errors
+    ///
+    /// Returns an error of kind [`Invalid`](crate::ConfigErrorKind::Invalid) if a server or a
+    /// remote environment is defined incompletely or inconsistently, or if a required server's
+    /// secret is missing from the environment. Returns an error of kind
+    /// [`Failed`](crate::ConfigErrorKind::Failed) if the working directory cannot be resolved, or
+    /// if a required server's code has changed and there is no sandbox to run it in.
+    ///
+    /// A server that fails after it is launched causes no error here, because servers start in the
+    /// background.
     pub async fn start(config: Config) -> Result<Self> {
         Self::start_on(config, McpRuntime::builder()).await
     }
 
     /// The same, on a runtime with settings of yours, such as who answers the servers' questions.
+    ///
+    /// # Errors
+    ///
+    /// Returns the same errors as [`start`](Self::start).
     pub async fn start_on(config: Config, mcp: McpRuntimeBuilder) -> Result<Self> {
         for (name, why) in config.servers().1 {
             if let (LeftOut::Broken(error), Some(entry)) =
@@ -71,8 +85,14 @@ impl Agent {
     }
 
     /// A session with the configured fallbacks, tools, environments and permissions. Add your system
-    /// prompt, approver and journal. From now on, what changes in the project may be the agent's doing, and
-    /// this fails if the home cannot note that.
+    /// prompt, approver and journal. From now on, what changes in the project may be the agent's
+    /// doing.
+    ///
+    /// # Errors
+    ///
+    /// Returns an error of kind [`Failed`](crate::ConfigErrorKind::Failed) if the home cannot
+    /// record that a session may now write to the project. Returns the errors of
+    /// [`Config::fallbacks`] if a fallback model cannot be built.
     pub fn session(&self, model: impl Model) -> Result<SessionBuilder> {
         Workspace::new(&self.config.dirs, &self.config.settings)
             .enter()
@@ -85,6 +105,12 @@ impl Agent {
     }
 
     /// The same, only to [`preview`](Session::preview) Steps with. It needs no key, and takes no Step.
+    ///
+    /// # Errors
+    ///
+    /// Returns an error of kind [`Invalid`](crate::ConfigErrorKind::Invalid) if the configured
+    /// provider is unknown, has no `base_url` or has an invalid setting, or if the model's name is
+    /// blank.
     pub fn preview_session(&self) -> Result<SessionBuilder> {
         Ok(self.builder(self.config.stand_in()?)?.max_steps(0))
     }

@@ -16,7 +16,14 @@ pub struct Dirs {
 }
 
 impl Dirs {
-    /// A relative path starts at the process's directory. This fails if `cwd` is no directory.
+    /// A relative path starts at the process's directory.
+    ///
+    /// # Errors
+    ///
+    /// Returns an error of kind [`Invalid`](crate::ConfigErrorKind::Invalid) if `cwd` cannot be
+    /// resolved or is not a directory. Returns an error of kind
+    /// [`Failed`](crate::ConfigErrorKind::Failed) if `home` cannot be made absolute, for example
+    /// because it is empty.
     pub fn new(home: impl AsRef<Path>, cwd: impl AsRef<Path>) -> Result<Self> {
         let cannot = |why: String| {
             ConfigError::invalid(format!("cannot work in {}: {why}", cwd.as_ref().display()))
@@ -30,6 +37,11 @@ impl Dirs {
     }
 
     /// The CLI's home: `TURNSTEP_HOME`, or else `turnstep` in the user's config folder.
+    ///
+    /// # Errors
+    ///
+    /// Returns an error of kind [`Failed`](crate::ConfigErrorKind::Failed) if `TURNSTEP_HOME` is
+    /// unset or empty and the user's home directory cannot be found.
     pub fn usual_home() -> Result<PathBuf> {
         let named = std::env::var_os("TURNSTEP_HOME").filter(|home| !home.is_empty());
         let usual = || Ok(etcetera::choose_base_strategy()?.config_dir().join("turnstep"));

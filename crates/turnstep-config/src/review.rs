@@ -44,6 +44,12 @@ impl<'a> Review<'a> {
 
     /// Trusts all of it until it changes: the servers of the root's files in the whole project, and
     /// the rest in this working directory.
+    ///
+    /// # Errors
+    ///
+    /// Returns an error of kind [`Failed`](crate::ConfigErrorKind::Failed) if the trust file in the
+    /// home cannot be locked, read or written, is damaged, or was written by a later release.
+    /// Nothing new is trusted in that case.
     pub fn accept(mut self) -> Result {
         let (all, here) = (&self.config.definitions, &mut self.entries);
         let is_of_the_root = |it: Option<&Definition>| it.is_some_and(|it| it.is_of_the_root);

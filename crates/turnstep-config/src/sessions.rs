@@ -52,6 +52,12 @@ impl SessionFile {
     }
 
     /// `id` is an id, a part that no other has, a file's path, or `last` for this directory's newest.
+    ///
+    /// # Errors
+    ///
+    /// Returns an error of kind [`NoSession`](ConfigErrorKind::NoSession) if `id` matches no
+    /// session or more than one, or if it is `last` and no session was recorded in the working
+    /// directory.
     pub fn find(dirs: &Dirs, id: &str) -> Result<Self> {
         let (mut all, none) =
             (Self::list(dirs), |why| ConfigError::new(ConfigErrorKind::NoSession, why));
@@ -75,6 +81,13 @@ impl SessionFile {
 
     /// Opens the journal to write to it, and waits up to a second for another writer to let go.
     /// If a process is killed while it starts a child, that child holds the lock until its `exec`.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`JournalError::InUse`] if another writer still holds the journal after the wait.
+    /// Returns [`JournalError::Io`] if the file cannot be created or read,
+    /// [`JournalError::Damaged`] if it is corrupt, and [`JournalError::TooNew`] if a later release
+    /// wrote it.
     pub async fn open(&self) -> Result<FileJournal, JournalError> {
         let mut tries = 0..50;
         loop {
@@ -89,6 +102,13 @@ impl SessionFile {
     }
 
     /// Copies its first `turns`, or all, into a new session, as [`Recording::fork`] does.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`JournalError::NoSuchTurn`] if the session has fewer than `turns` turns, and
+    /// [`JournalError::Io`] if the original cannot be read or the copy cannot be written. Returns
+    /// [`JournalError::Damaged`] if the original is corrupt, and [`JournalError::TooNew`] if a
+    /// later release wrote it. A partly written copy is deleted.
     pub async fn fork(&self, dirs: &Dirs, turns: Option<usize>) -> Result<Self, JournalError> {
         let recording = Recording::open(&self.path)?;
         let fork = match recording.records().first() {

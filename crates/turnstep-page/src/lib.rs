@@ -17,7 +17,12 @@ use std::io;
 
 use turnstep::{inert, journal::Recording};
 
-/// Writes the page of a session, as UTF-8. It fails only if `out` does.
+/// Writes the page of a session, as UTF-8.
+///
+/// # Errors
+///
+/// Returns the error from `out` if writing to it or flushing it fails. Rendering the page cannot
+/// fail.
 pub fn write(recording: &Recording, mut out: impl io::Write) -> io::Result<()> {
     let page = page::page(&session::Session::of(recording)).into_string();
     // Our own markup has no control or bidi character, so this one call covers the session's text

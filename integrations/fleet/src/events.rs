@@ -46,6 +46,11 @@ pub struct Followed {
 impl Events {
     /// Waits for the next. A request has none after the one that [ends or pauses](Event::is_last) its
     /// turn. Neither an error nor dropping the future loses any, so it can be called again.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`FleetError::Store`] if the session does not exist, if its id is not valid, or if
+    /// PostgreSQL is unreachable or rejects the query.
     pub async fn next(&mut self) -> Result<Option<Followed>, FleetError> {
         let mut pause = SHORTEST_PAUSE;
         while self.read.is_empty() && !self.has_ended {
@@ -60,6 +65,11 @@ impl Events {
     }
 
     /// Waits for the next event that ends or pauses a turn. A request gives its own, even if that has been read.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`FleetError::Store`] if the events cannot be read, as [`next`](Self::next) does. A
+    /// turn that fails is reported as an event, not as an error.
     pub async fn ending(mut self) -> Result<Event, FleetError> {
         loop {
             match self.next().await? {

@@ -25,6 +25,12 @@ pub struct Fleet {
 impl Fleet {
     /// Connects to `TURNSTEP_POSTGRES_URL`, and to Temporal as its own variables and `temporal.toml`
     /// say, which is `localhost:7233` by default.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`FleetError::Temporal`] if Temporal's settings are invalid or the connection to it
+    /// fails or times out. Also returns the errors of [`store_from_env`](Self::store_from_env) and
+    /// [`new`](Self::new).
     pub async fn from_env() -> Result<Self, FleetError> {
         let store = Self::store_from_env().await?;
         let (mut connection, options) = ClientOptions::load_from_config(Default::default())
@@ -39,12 +45,23 @@ impl Fleet {
     }
 
     /// Connects to `TURNSTEP_POSTGRES_URL` alone, which is enough to list, export and delete sessions.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`FleetError::NoDatabase`] if the variable is unset or blank. Returns
+    /// [`FleetError::Store`] with the error of [`Store::connect`] if the URL is invalid or the
+    /// database cannot be used.
     pub async fn store_from_env() -> Result<Store, FleetError> {
         let url = std::env::var("TURNSTEP_POSTGRES_URL").ok().filter(|it| !it.trim().is_empty());
         Ok(Store::connect(&url.ok_or(FleetError::NoDatabase)?).await?)
     }
 
     /// Uses your own store and client, and makes or upgrades the fleet's tables.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`FleetError::Store`] if PostgreSQL is unreachable, if it refuses to create or read
+    /// the fleet's tables, or if a later release has upgraded them.
     pub async fn new(store: Store, temporal: Client) -> Result<Self, FleetError> {
         let database = Inbox::prepare(&store).await?.into();
         let (queue, takeover) = ("turnstep".into(), Duration::from_secs(15));

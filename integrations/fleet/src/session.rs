@@ -43,11 +43,21 @@ impl FleetSession {
 
     /// Takes back the request with this [key](Sending::key), unless a worker has begun with it, and says
     /// which. It is then as if it had never been sent, so its [`Events`] get none.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`FleetError::Store`] if PostgreSQL is unreachable or rejects the statement. An
+    /// unknown session or key is not an error: the result is `Ok(false)`.
     pub async fn withdraw(&self, key: &str) -> Result<bool, FleetError> {
         Ok(Inbox(&self.fleet.store).withdraw(&self.id, key).await?)
     }
 
     /// The [queue](Fleet::queue) whose workers serve it.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`FleetError::Store`] if the session does not exist, or if PostgreSQL is unreachable
+    /// or rejects the statement.
     pub async fn queue(&self) -> Result<String, FleetError> {
         Ok(Inbox(&self.fleet.store).route(&self.id, &self.fleet.queue).await?.queue)
     }
@@ -58,6 +68,12 @@ impl FleetSession {
     }
 
     /// What its last turn waits for. This reads its whole journal.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`FleetError::Store`] if the session does not exist or its id is not valid, if its
+    /// journal is damaged or was written by a later release, or if PostgreSQL is unreachable or
+    /// rejects the query.
     pub async fn approvals(&self) -> Result<Vec<OpenApproval>, FleetError> {
         Ok(self.fleet.store.recording(&self.id).await?.approvals())
     }

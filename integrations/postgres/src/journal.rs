@@ -61,6 +61,15 @@ impl PostgresJournal {
 
     /// Adds all of `records` and `notes` in one statement, or none. After an error they may be there
     /// or not, so the next call must begin with the same ones.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`JournalError::TakenOver`] if another writer has opened the session since, if the
+    /// session was deleted, or if the server has lost earlier appends, as it may in a failover.
+    ///
+    /// Returns [`JournalError::Store`] if a record cannot be serialized, if the records and notes
+    /// together exceed 512 MiB ([`StoreError::TooLarge`]), or if [`Store::query`] fails because
+    /// PostgreSQL is unreachable or rejects the statement.
     pub async fn append_with(
         &mut self,
         records: &[Record],

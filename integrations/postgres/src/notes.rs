@@ -14,6 +14,12 @@ pub struct Note {
 
 impl Store {
     /// Up to `limit` of a session's notes, from the one at this place. Places count from 0, with no gap.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`StoreError::NoSuchSession`] if no session has this id, and [`StoreError::BadId`]
+    /// if `id` is not a valid session id. Also returns the errors of [`query`](Self::query) if
+    /// PostgreSQL is unreachable or rejects the statement.
     pub async fn notes(&self, id: &str, from: u64, limit: u32) -> Result<Vec<Note>, StoreError> {
         let read = "
             SELECT notes_end, it.notes, labels FROM turnstep_sessions LEFT JOIN LATERAL (
@@ -40,6 +46,12 @@ impl Store {
     }
 
     /// The place of the session's first note with this label.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`StoreError::NoSuchSession`] if no session has this id, and [`StoreError::BadId`]
+    /// if `id` is not a valid session id. Also returns the errors of [`query`](Self::query) if
+    /// PostgreSQL is unreachable or rejects the statement.
     pub async fn find_note(&self, id: &str, label: &str) -> Result<Option<u64>, StoreError> {
         let find = "
             SELECT (SELECT place FROM turnstep_labels WHERE session = id AND label = $2)

@@ -26,6 +26,13 @@ pub(crate) enum Work<'a> {
 impl Store {
     /// Runs one statement, as on [tables of your own](Self::migrate), with the store's patience. It may
     /// run more than once, so it must be safe to repeat.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`StoreError::Unreachable`] if a temporary failure, such as a lost connection or a
+    /// timeout, lasts longer than the store's [patience](Self::patience). The statement may still
+    /// have run in that case. Returns [`StoreError::Refused`] without a retry for any other
+    /// failure, such as invalid SQL, a wrong password or a rejected certificate.
     pub async fn query(
         &self,
         statement: &str,

@@ -33,14 +33,25 @@ pub struct StoredSession {
 impl Store {
     /// Connects with a pool of its own, and goes on as [`new`](Self::new). The URL's `sslmode` and
     /// `sslrootcert` mean what they do for `psql`; without the latter, the system's roots verify.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`StoreError::BadUrl`] if `url` is not a valid PostgreSQL URL, if its `sslmode` is
+    /// unknown, or if the root certificates that it needs cannot be loaded. Also returns the errors
+    /// of [`new`](Self::new).
     pub async fn connect(url: &str) -> Result<Self, StoreError> {
         let (config, connector) = tls::read(url).map_err(StoreError::BadUrl)?;
         let pool = Pool::builder(Manager::new(config, connector)).max_size(CONNECTIONS).build();
         Self::new(pool.map_err(|error| StoreError::Refused(error.into()))?).await
     }
 
-    /// Uses your pool, and makes or upgrades the `turnstep_*` tables in its current schema. It fails
-    /// at once if the server is away.
+    /// Uses your pool, and makes or upgrades the `turnstep_*` tables in its current schema.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`StoreError::Unreachable`] if the server cannot be reached; the first connection is
+    /// not retried. Returns [`StoreError::Refused`] if the connection is rejected or the tables
+    /// cannot be created, and [`StoreError::TooNew`] if a later release has upgraded them.
     pub async fn new(pool: Pool) -> Result<Self, StoreError> {
         let store = Self { pool, patience: Duration::ZERO };
         store.query("SELECT", &[]).await?;
@@ -58,6 +69,13 @@ impl Store {
 
     /// Opens a session to write to, or makes it. This takes a new epoch, so every earlier writer of
     /// it is [taken over](turn_loop::journal::JournalError::TakenOver).
+    ///
+    /// # Errors
+    ///
+    /// Returns [`StoreError::BadId`] if `id` is empty, is longer than 200 bytes or contains a
+    /// control character. Returns [`StoreError::TooNew`] if a later release has opened the session
+    /// in a newer format. Also returns the errors of [`query`](Self::query) if PostgreSQL is
+    /// unreachable or rejects the statement.
     pub async fn open(&self, id: &str) -> Result<PostgresJournal, StoreError> {
         let open = "
             INSERT INTO turnstep_sessions AS it (id, epoch, format)
@@ -72,12 +90,26 @@ impl Store {
     }
 
     /// Makes an empty session, unless there is one with this id.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`StoreError::BadId`] if `id` is empty, is longer than 200 bytes or contains a
+    /// control character. Also returns the errors of [`query`](Self::query) if PostgreSQL is
+    /// unreachable or rejects the statement.
     pub async fn create(&self, id: &str) -> Result<(), StoreError> {
         let create = "INSERT INTO turnstep_sessions (id) VALUES ($1) ON CONFLICT DO NOTHING";
         self.query(create, &[&checked(id)?]).await.map(drop)
     }
 
     /// Reads a session without disturbing its writer. [`Recording::export`] makes that a file.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`StoreError::NoSuchSession`] if no session has this id, and [`StoreError::BadId`]
+    /// if `id` is not a valid session id. Returns [`StoreError::TooNew`] if the session has a newer
+    /// format, and [`StoreError::Damaged`] if a record is missing or cannot be decoded. Also
+    /// returns the errors of [`query`](Self::query) if PostgreSQL is unreachable or rejects the
+    /// statement.
     pub async fn recording(&self, id: &str) -> Result<Recording, StoreError> {
         let find = "SELECT records, format FROM turnstep_sessions WHERE id = $1";
         let rows = self.query(find, &[&checked(id)?]).await?;
@@ -89,6 +121,11 @@ impl Store {
     }
 
     /// Up to `limit` sessions in the order of their ids, from the first after `after`. Start with `""`.
+    ///
+    /// # Errors
+    ///
+    /// Returns the errors of [`query`](Self::query) if PostgreSQL is unreachable or rejects the
+    /// statement.
     pub async fn list(&self, after: &str, limit: u32) -> Result<Vec<StoredSession>, StoreError> {
         let list = "
             SELECT id, records, created_at, updated_at FROM turnstep_sessions
@@ -104,6 +141,11 @@ impl Store {
 
     /// Deletes a session with all that is kept of it, and says whether there was one. Its writer is
     /// then taken over.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`StoreError::BadId`] if `id` is not a valid session id. Also returns the errors of
+    /// [`query`](Self::query) if PostgreSQL is unreachable or rejects the statement.
     pub async fn delete(&self, id: &str) -> Result<bool, StoreError> {
         let delete = "DELETE FROM turnstep_sessions WHERE id = $1 RETURNING 1";
         Ok(!self.query(delete, &[&checked(id)?]).await?.is_empty())

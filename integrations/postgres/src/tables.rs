@@ -46,6 +46,13 @@ impl Store {
     /// Brings tables of your own up to date, safely when several processes do so at once. Each of
     /// `steps` is DDL that runs once, in order, and `part` is a word that names them. If all have
     /// run, this needs no right to make tables.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`StoreError::TooNew`] if the database has run more steps for `part` than `steps`
+    /// contains. Returns [`StoreError::Refused`] if PostgreSQL rejects a step or the connection,
+    /// and [`StoreError::Unreachable`] if it stays unreachable for longer than the store's
+    /// [patience](Self::patience). The steps before a failed one remain applied.
     pub async fn migrate(
         &self,
         part: &'static str,

@@ -159,6 +159,11 @@ impl Local {
 
     /// Says whether commands can be confined here. The first call blocks for a few milliseconds
     /// to try it. Nothing else depends on this being called.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`NoSandbox`] with the reason if this is not Linux, if the `sandbox` feature is off,
+    /// or if a trial command cannot be started in the sandbox.
     pub fn enforcement(&self) -> Result<(), NoSandbox> {
         self.shared.enforcement.get_or_init(job::probe).clone()
     }
@@ -174,6 +179,13 @@ impl Local {
     /// secrets. Where there is no sandbox, it is not run. Dropping the future kills it.
     ///
     /// A repository that it makes is disarmed by the next [`recover`](Self::recover).
+    ///
+    /// # Errors
+    ///
+    /// Returns [`MachineError::Failed`] if the program was not run, because there is no sandbox,
+    /// the sandbox or its temp folder cannot be set up, or the program cannot be started. Returns
+    /// [`MachineError::Unknown`] if [`shutdown`](Self::shutdown) kills the program, or its exit
+    /// status cannot be read. A nonzero exit status is not an error.
     pub async fn confine(
         &self,
         program: Command,

@@ -36,6 +36,11 @@ pub struct LocalFolder {
 
 impl LocalFolder {
     /// The folder at `path`, which is resolved now. Nothing under `/proc` is ever read.
+    ///
+    /// # Errors
+    ///
+    /// Returns the operating system's error if `path` cannot be resolved, for example because it
+    /// does not exist. Returns [`io::ErrorKind::NotADirectory`] if it is not a directory.
     pub fn new(path: impl AsRef<Path>) -> io::Result<Self> {
         let cwd = path.as_ref().canonicalize()?;
         if !cwd.is_dir() {

@@ -26,7 +26,12 @@ pub struct Sshd {
 }
 
 impl Sshd {
-    /// Starts to take connections. Fails if OpenSSH is missing or cannot run here.
+    /// Starts to take connections.
+    ///
+    /// # Errors
+    ///
+    /// Returns an I/O error if `sshd` or `ssh-keygen` is missing or cannot run here, if the keys
+    /// and config files cannot be written to a temp folder, or if no loopback port can be bound.
     pub async fn start() -> io::Result<Self> {
         let folder = tempfile::tempdir()?;
         let (program, config) = (find_sshd()?, folder.path().join("sshd_config"));

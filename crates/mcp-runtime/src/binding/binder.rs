@@ -37,6 +37,11 @@ pub struct TurnRules {
 
 impl McpRuntime {
     /// Takes a binding now. An agent loop keeps a [`Binder`] for each turn instead.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Unavailable`] if a required server does not start or reconnect within its startup
+    /// timeout, or fails in a way that a retry cannot fix, such as needing a login.
     pub async fn bind(&self) -> Result<Binding, Unavailable> {
         Binder::new([self.clone()]).bind().await
     }
@@ -73,12 +78,22 @@ impl Binder {
     ///
     /// While nothing has changed, this gives the last binding again, if that is still alive.
     /// Dropping the future stops the wait and nothing else.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Unavailable`] if a required server does not start or reconnect within its startup
+    /// timeout, or fails in a way that a retry cannot fix, such as needing a login.
     pub async fn bind(&mut self) -> Result<Binding, Unavailable> {
         self.bind_releasing(|| {}).await
     }
 
     /// As [`bind`](Self::bind), for a caller that still holds the last binding. If a reload has
     /// replaced one of its servers, `release` is called before the wait for the new one.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Unavailable`] if a required server cannot be started, as [`bind`](Self::bind)
+    /// does. `release` may already have been called by then.
     pub async fn bind_releasing(&mut self, release: impl FnOnce()) -> Result<Binding, Unavailable> {
         for runtime in &self.runtimes {
             runtime.reload().await;

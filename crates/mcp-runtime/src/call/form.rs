@@ -32,7 +32,13 @@ impl Question {
 }
 
 impl Field {
-    /// The value that `text` stands for, or what is wrong with it. Commas part the items of a list.
+    /// The value that `text` stands for. Commas part the items of a list.
+    ///
+    /// # Errors
+    ///
+    /// Returns a message for the user if `text` does not parse as the field's type or is not one of
+    /// its choices, or if the number, the length of the text or the count of items is outside the
+    /// field's limits.
     pub fn read(&self, text: &str) -> Result<Value, String> {
         let schema = &self.schema;
         let (value, size, [least, most]) = match schema["type"].as_str().unwrap_or_default() {

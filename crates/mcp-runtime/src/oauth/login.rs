@@ -42,6 +42,15 @@ impl Login {
     /// Finds the authorization server, registers with it if need be, and listens on loopback for
     /// the browser. If the server has turned a request away for want of a scope, the login asks
     /// for that scope as well as those that the last one had.
+    ///
+    /// # Errors
+    ///
+    /// - Returns [`LoginError::Config`] if the server is configured with its own token, has no
+    ///   token store or has an invalid URL.
+    /// - Returns [`LoginError::Listen`] if the callback port cannot be bound.
+    /// - Returns [`LoginError::Discovery`] if no usable authorization server is found.
+    /// - Returns [`LoginError::Registration`] if registering the client fails, or if the configured
+    ///   client last logged in at a different authorization server.
     pub async fn start(http: &Http) -> Result<Self, LoginError> {
         if http.has_own_token() {
             return Err(LoginError::Config("it has a token of its own".to_owned()));
@@ -79,6 +88,16 @@ impl Login {
 
     /// Waits for the browser, gets the token and stores it. Runtimes that share the store use it
     /// from their next request or attempt to connect.
+    ///
+    /// # Errors
+    ///
+    /// - Returns [`LoginError::TimedOut`] if the browser does not return within the
+    ///   [timeout](Self::timeout).
+    /// - Returns [`LoginError::Listen`] if the browser's connection cannot be accepted.
+    /// - Returns [`LoginError::Denied`] if the user or the authorization server denies the login.
+    /// - Returns [`LoginError::Exchange`] if the browser's answer is malformed, or its code cannot
+    ///   be exchanged for a token.
+    /// - Returns [`LoginError::Store`] if the token cannot be saved.
     pub async fn finish(self) -> Result<(), LoginError> {
         let Self { url, patience, callback, authority, client, entry, secrets } = self;
         let refused = |error| LoginError::Exchange(words(&error, &secrets));

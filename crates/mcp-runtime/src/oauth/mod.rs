@@ -19,6 +19,11 @@ impl Http {
 
     /// Forgets this server's login, and says whether there was one. Runtimes that share the store
     /// stop sending its token at once. The token is not revoked at the server.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`LoginError::Config`] if the server has no token store or has an invalid URL.
+    /// Returns [`LoginError::Store`] if the stored login cannot be accessed, locked or deleted.
     pub async fn logout(&self) -> Result<bool, LoginError> {
         Ok(self.entry().map_err(LoginError::Config)?.remove().await?)
     }

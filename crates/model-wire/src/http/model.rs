@@ -41,12 +41,24 @@ struct Inner {
 }
 
 impl HttpModel {
-    /// One of OpenAI's models, on Responses. It fails as [`Provider::model`] does.
+    /// One of OpenAI's models, on Responses.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`ProviderError::NoModel`] if `model` is blank, [`ProviderError::Key`] if `key`
+    /// cannot be sent in a header, [`ProviderError::WireDisabled`] if the `responses` feature is
+    /// off, and [`ProviderError::Client`] if the HTTP client cannot be set up.
     pub fn openai(model: impl Into<String>, key: impl Into<String>) -> Result<Self, ProviderError> {
         Provider::openai().api_key(key).model(model)
     }
 
-    /// One of Anthropic's models, on Messages. It fails as [`Provider::model`] does.
+    /// One of Anthropic's models, on Messages.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`ProviderError::NoModel`] if `model` is blank, [`ProviderError::Key`] if `key`
+    /// cannot be sent in a header, [`ProviderError::WireDisabled`] if the `messages` feature is
+    /// off, and [`ProviderError::Client`] if the HTTP client cannot be set up.
     pub fn anthropic(
         model: impl Into<String>,
         key: impl Into<String>,

@@ -213,8 +213,8 @@ impl Provider {
     ///
     /// # Errors
     ///
-    /// Fails if the URL, the key, a header or the extra body is not valid, or the wire's feature
-    /// is off.
+    /// Returns a [`ProviderError`] if `name` is blank, if the URL, the key, a header or the extra
+    /// body is not valid, if the wire's feature is off, or if the HTTP client cannot be set up.
     pub fn model(&self, name: impl Into<String>) -> Result<HttpModel, ProviderError> {
         HttpModel::new(self, name.into())
     }

@@ -56,6 +56,12 @@ pub(super) fn server(
 
 /// Runs a server inside the sandbox, on this process's streams, until it ends. `plan` is the last
 /// argument of the command that was given to [`Config::confining_with`].
+///
+/// # Errors
+///
+/// Returns an error of kind [`Failed`](crate::ConfigErrorKind::Failed) if `plan` cannot be parsed,
+/// if its workspace cannot be resolved, if the server cannot be started in the sandbox, or if the
+/// server is killed or exits with a nonzero status.
 pub async fn run_confined(plan: &str) -> Result {
     let plan: Plan = serde_json::from_str(plan).map_err(ConfigError::failed)?;
     let mut server = Command::new(&plan.command);

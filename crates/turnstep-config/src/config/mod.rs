@@ -50,9 +50,17 @@ pub(crate) struct Loader {
 }
 
 impl Config {
-    /// Reads the home's and the project's files. It fails if a `config.toml` cannot be used.
+    /// Reads the home's and the project's files.
     ///
     /// This blocks while it checks the code that servers would run, which may take a project's walk.
+    ///
+    /// # Errors
+    ///
+    /// Returns an error of kind [`Invalid`](crate::ConfigErrorKind::Invalid) if a `config.toml`
+    /// cannot be read, is larger than 1 MiB or is not valid TOML. It returns the same kind if the
+    /// file has a misspelled key, an invalid value, a restriction that turnstep cannot honour or an
+    /// incomplete server. A missing file is not an error, and a broken `.mcp.json` only adds a
+    /// [warning](Self::warnings).
     pub fn load(dirs: Dirs, overrides: impl IntoIterator<Item = Override>) -> Result<Self> {
         let mut paths = Vec::new();
         for folder in [dirs.project_root(), &dirs.cwd] {
@@ -84,6 +92,12 @@ impl Config {
     /// Adds servers that the user chose elsewhere, such as in an editor, with the keys of
     /// `[mcp_servers]`. They need no trust, but their code is checked as the home's servers' is, so this
     /// blocks too. A file's server of the same name wins. `origin` says in errors where they came from.
+    ///
+    /// # Errors
+    ///
+    /// Returns an error of kind [`Invalid`](crate::ConfigErrorKind::Invalid) if an entry of
+    /// `servers` does not fit the schema of `[mcp_servers]`, for example because a value has the
+    /// wrong type.
     pub fn with_servers(mut self, origin: &str, servers: Map<String, Value>) -> Result<Self> {
         if servers.is_empty() {
             return Ok(self);
@@ -96,6 +110,12 @@ impl Config {
     }
 
     /// Adds the servers of the project's plugins. An [`Agent`](crate::Agent) does that at each Step.
+    ///
+    /// # Errors
+    ///
+    /// Returns an error of kind [`Failed`](crate::ConfigErrorKind::Failed) if the working directory
+    /// can no longer be resolved, or if the task that reloads the config panics or is cancelled. A
+    /// broken plugin only adds a [warning](Self::warnings).
     pub async fn with_plugins(mut self) -> Result<Self> {
         let turn = Turn::builder().environment(self.folder()?).build();
         let mut capturer = Capturer::new(Sources::default().project_docs(self.project_docs()));

@@ -16,6 +16,11 @@ use crate::{
 
 impl Config {
     /// The configured model, with its key from the environment.
+    ///
+    /// # Errors
+    ///
+    /// Returns an error of kind [`NoModel`](ConfigErrorKind::NoModel) if the `model` setting is
+    /// missing or blank. Otherwise it returns the errors of [`model_named`](Self::model_named).
     pub fn model(&self) -> Result<HttpModel> {
         let name = self.settings.model.as_deref().filter(|name| !name.trim().is_empty());
         let hint = || format!("set `model` in {}", self.dirs.config_file().display());
@@ -25,12 +30,23 @@ impl Config {
     }
 
     /// Another model of the configured provider.
+    ///
+    /// # Errors
+    ///
+    /// Returns an error of kind [`Invalid`](ConfigErrorKind::Invalid) if the provider is unknown or
+    /// has no `base_url`, if the environment variable for its key is not set, or if
+    /// [`Provider::model`] rejects `name` or the provider's settings.
     pub fn model_named(&self, name: &str) -> Result<HttpModel> {
         let id = self.provider_id();
         self.keyed(id, self.described(self.provider(id, "model_provider")?), name)
     }
 
     /// The models of `model_fallbacks`, in order.
+    ///
+    /// # Errors
+    ///
+    /// Returns an error of kind [`Invalid`](ConfigErrorKind::Invalid) for the first fallback that
+    /// cannot be built. The possible causes are those of [`model_named`](Self::model_named).
     pub fn fallbacks(&self) -> Result<Vec<HttpModel>> {
         let models = self.settings.model_fallbacks.iter().map(|it| {
             let id = it.model_provider.as_deref().unwrap_or(self.provider_id());

@@ -31,6 +31,13 @@ pub struct Override(pub(crate) Layer);
 
 impl Override {
     /// Sets a key to a text. `origin` says in errors where it came from.
+    ///
+    /// # Errors
+    ///
+    /// Returns an error of kind [`Invalid`](crate::ConfigErrorKind::Invalid) if `key` is not a
+    /// valid TOML key, looks like a misspelled setting, or names a setting that does not accept
+    /// `text` or that turnstep cannot honour. Any other unknown key only adds a
+    /// [warning](crate::Config::warnings).
     pub fn text(origin: &str, key: &str, text: &str) -> Result<Self> {
         let layer = Layer { origin: origin.to_owned(), ..Layer::default() };
         layer.parsed(&format!("{key} = {}", toml::Value::from(text))).map(Self)
@@ -38,6 +45,12 @@ impl Override {
 
     /// Reads `KEY=VALUE`, where the key may have dots. A value that is not TOML is a text, so that
     /// a shell's quotes are enough.
+    ///
+    /// # Errors
+    ///
+    /// Returns an error of kind [`Invalid`](crate::ConfigErrorKind::Invalid) if `setting` has no
+    /// `=`, if [`text`](Self::text) would reject the key, or if the setting accepts the value
+    /// neither as TOML nor as text.
     pub fn parse(origin: &str, setting: &str) -> Result<Self> {
         let hint = format!(
             "write it as {origin} KEY=VALUE, such as {origin} mcp_servers.files.enabled=false"

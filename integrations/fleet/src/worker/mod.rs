@@ -85,7 +85,12 @@ impl Worker {
     /// Serves until `stop` is ready, as on SIGTERM. Each turn then finishes the request or the calls
     /// that it is in, and is handed over; this returns when all are. Dropping the future starts the same.
     ///
-    /// It outlasts a restart of either engine, and fails only if Temporal refuses it.
+    /// It outlasts a restart of either engine.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`FleetError::Temporal`] if Temporal refuses the worker, or if the thread that polls
+    /// Temporal cannot start or panics. Running turns are stopped before the error is returned.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), FleetError> {
         let Self { fleet, build, turns_at_once } = self;
         let (store, token) =
