@@ -5,7 +5,7 @@ use parking_lot::Mutex;
 use turnstep::{
     ApprovalPolicy, ApprovalRequest, Approver, Decision, Grant, Permissions, SessionBuilder, Tool,
     async_trait,
-    journal::{MemoryJournal, Record, Recording},
+    journal::{MemoryJournal, Recording},
     mcp::ApprovalMode,
     testing::{InMemory, ScriptedModel, TestServer},
 };
@@ -140,6 +140,29 @@ async fn an_answer_for_the_session_covers_later_turns_but_no_other_process() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_answer_for_the_session_does_not_reach_a_read_only_turn() {
+    let download = tool("download", |context| async move {
+        let had_the_network = context.turn().is_granted(&Grant::Network);
+        let mut request = ApprovalRequest::new("download", "");
+        request.for_session = vec![Grant::Network];
+        if context.turn().id() == 1 {
+            context.approve(&request).await.unwrap();
+        }
+        had_the_network.to_string()
+    });
+    let model = (0..3).fold(ScriptedModel::new(), |it, _| it.reply(calling(["download"])).say(""));
+    let session = started(agent(&model).tool(download).approver(Decision::AllowForSession)).await;
+    let read_only = turnstep::Permissions::default().sandbox(turnstep::SandboxMode::ReadOnly);
+    let looking = turnstep::Prompt::new("Only look.").permissions(read_only);
+    let mut granted = Vec::new();
+    for prompt in ["Fetch.".into(), looking, "Fetch.".into()] {
+        session.prompt(prompt).await.unwrap();
+        granted.extend(last_results(&model));
+    }
+    assert_eq!(granted, ["false", "false", "true"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_wait_for_an_answer_is_no_part_of_a_calls_time() {
     let (model, journal) =
         (ScriptedModel::new().reply(calling(["build"])).say(""), MemoryJournal::default());
@@ -148,13 +171,16 @@ async fn the_wait_for_an_answer_is_no_part_of_a_calls_time() {
 
     let mut records = journal.recording().records().to_vec();
     for record in &mut records {
-        match record {
-            Record::Call { at, .. } => *at = 1_000,
-            Record::Asked { at, .. } => *at = 1_001,
-            Record::Decided { at, .. } => *at = 61_001,
-            Record::Result { at, .. } => *at = 61_005,
-            _ => {}
-        }
+        let at = match &*kind(record) {
+            "call" => 1_000,
+            "asked" => 1_001,
+            "decided" => 61_001,
+            "result" => 61_005,
+            _ => continue,
+        };
+        let mut json = serde_json::json!(record);
+        json[kind(record)]["at"] = at.into();
+        *record = serde_json::from_value(json).unwrap();
     }
     let call = &Recording::new(records).timeline()[0].steps[0].calls[0];
     let [approval] = &call.approvals[..] else { panic!("{call:?}") };

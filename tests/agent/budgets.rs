@@ -22,7 +22,7 @@ fn tokens(input_tokens: u64) -> Usage {
 }
 
 fn costing(input_tokens: u64, reply: Reply) -> Reply {
-    Reply { usage: tokens(input_tokens), ..reply }
+    reply.with_usage(tokens(input_tokens))
 }
 
 fn paid_for(kind: ModelErrorKind, input_tokens: u64) -> ModelError {

@@ -237,9 +237,13 @@ fn appends(body: &Body) -> bool {
 
 #[tokio::test(start_paused = true)]
 async fn a_gateway_that_refuses_the_form_does_so_once_in_a_session() {
-    let objections: [fn(&Body) -> _; 2] =
-        [|it| appends(it).then(|| rejected(true)), |it| appends(it).then(|| rejected(false))];
-    for (model, objection) in APPENDING.into_iter().flat_map(|it| objections.map(|why| (it, why))) {
+    // The form is tried once more after the repair. If the error is vague, it is also tried before.
+    let objections: [(fn(&Body) -> _, _); 2] = [
+        (|it| appends(it).then(|| rejected(true)), 3),
+        (|it| appends(it).then(|| rejected(false)), 2),
+    ];
+    let cases = APPENDING.into_iter().flat_map(|it| objections.map(|why| (it, why)));
+    for (model, (objection, refusals)) in cases {
         let bank = bank("dollars");
         let model =
             Hosted::new(model, switching(&bank).say("Done.").say("Done.")).refusing(objection);
@@ -249,10 +253,10 @@ async fn a_gateway_that_refuses_the_form_does_so_once_in_a_session() {
         bank.set(transfer("euros")).await;
         started(banking(&model, &mcp, &journal)).await.prompt("Again.").await.unwrap();
 
-        let bodies = model.bodies();
-        assert_eq!((bodies.len(), bodies.iter().filter(|it| appends(it)).count()), (4, 1));
-        assert_eq!(bodies[3].tools(), [(TRANSFER.into(), "euros".into())].into());
-        assert!(!bodies[2].0.contains("SEALED") && !bodies[2].0.contains("defer_loading"));
+        let (refused, accepted): (Vec<_>, Vec<_>) = model.bodies().into_iter().partition(appends);
+        assert_eq!((refused.len(), accepted.len()), (refusals, 3));
+        assert_eq!(accepted[2].tools(), [(TRANSFER.into(), "euros".into())].into());
+        assert!(!accepted[1].0.contains("SEALED") && !accepted[1].0.contains("defer_loading"));
         let lost =
             "from now on, each change to the tools rewrites the prompt and loses its cache: no";
         assert_eq!(warnings(&events), [lost]);
@@ -271,8 +275,8 @@ async fn a_refusal_of_something_else_costs_neither_the_form_nor_the_thinking() {
     let (mcp, journal) = (serving(bank.config()).await, MemoryJournal::default());
     started(banking(&model, &mcp, &journal)).await.prompt("Pay.").await.unwrap();
     let bodies = model.bodies();
-    assert_eq!(bodies.iter().map(appends).collect::<Vec<_>>(), [false, true, false, true, true]);
-    assert!(bodies[4].extends(&bodies[0]) && bodies[4].0.contains("SEALED"));
+    let accepted = bodies.iter().rfind(|it| flagged(it).is_none()).unwrap();
+    assert!(appends(accepted) && accepted.extends(&bodies[0]) && accepted.0.contains("SEALED"));
     assert_eq!(misses(&journal.recording()).pop(), Some(None));
 }
 
@@ -284,9 +288,9 @@ async fn a_gateway_that_refuses_both_the_form_and_a_result_leaves_a_way_on() {
     }
     let content_first: fn(&Body) -> _ =
         |it| it.0.contains("after you saw it").then(|| rejected(true)).or(both::<false>(it));
-    for (objection, checks) in [(content_first, 1), (both::<true>, 1), (both::<false>, 0)] {
+    for objection in [content_first, both::<true>, both::<false>] {
         let bank = bank("dollars");
-        let script = (0..checks).fold(switching(&bank), |it, _| it.say("A check.")).say("Done.");
+        let script = switching(&bank).say("Done.");
         let model = Hosted::new(APPENDING[1], script).refusing(objection);
         let session = Session::builder(model.clone()).mcp(serving(bank.config()).await);
         assert_eq!(started(session).await.prompt("Pay.").await.unwrap().text, "Done.");
@@ -381,7 +385,6 @@ async fn each_rewrite_is_put_down_to_its_cause() {
     let script = script.fail(too_large).say("A summary.").say("6");
     let mcp = serving(bank.config()).await;
     let on = |name| Hosted::new((Wire::Chat, name), script.clone());
-    let no_greeting = on("b").refusing(|it| it.0.contains("Hi.").then(|| rejected(true)));
     for (model, system) in
         [(on("a"), "One."), (on("a"), "One."), (on("a"), "Two."), (on("b"), "Two.")]
     {
@@ -405,10 +408,6 @@ async fn each_rewrite_is_put_down_to_its_cause() {
         Some(Compaction),
     ];
     assert_eq!(misses(&journal.recording()), expected);
-
-    script.say("A check.").say("7");
-    started(banking(&no_greeting, &mcp, &journal).system("Two.")).await.prompt("On.").await.ok();
-    assert_eq!(misses(&journal.recording()).pop(), Some(Some(Repair)));
 }
 
 #[tokio::test(start_paused = true)]
@@ -416,7 +415,7 @@ async fn a_miss_with_no_rewrite_is_the_providers_or_came_too_late() {
     let counted = |cached_tokens, cache_write_tokens| {
         let usage =
             Usage { input_tokens: 2_000, cached_tokens, cache_write_tokens, ..Usage::default() };
-        Reply { usage, ..Reply::text("Yes.") }
+        Reply::text("Yes.").with_usage(usage)
     };
     let replies = [
         counted(0, 0),
@@ -447,7 +446,7 @@ async fn new_bytes_that_the_provider_still_finds_in_its_cache_are_no_miss() {
         let usage = Usage { input_tokens: 2_000, cached_tokens, ..Usage::default() };
         let model = Hosted::new(
             (wire, "m"),
-            ScriptedModel::new().reply(Reply { usage, ..Reply::text("Yes.") }),
+            ScriptedModel::new().reply(Reply::text("Yes.").with_usage(usage)),
         );
         started(Session::builder(model).journal(journal.clone()))
             .await

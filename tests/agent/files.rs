@@ -12,7 +12,8 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use turnstep::{
-    LocalFolder, Part, Permissions, SandboxMode, Session, SessionBuilder, ToolCall,
+    Decision, LocalFolder, Part, Permissions, Ruling, SandboxMode, Session, SessionBuilder,
+    ToolCall, ToolOutput,
     exec::{self, EditTool, Local},
     journal::MemoryJournal,
     testing::ScriptedModel,
@@ -106,6 +107,46 @@ async fn what_was_seen_outlasts_a_resume_and_not_a_compaction() {
         }
         let result = desk.call(rewrite("a")).await;
         assert_eq!(result == "Changed a", !compacts, "{result}");
+    }
+}
+
+#[tokio::test]
+async fn a_file_counts_as_seen_only_if_the_hooks_and_the_user_let_its_text_through() {
+    type Rule = fn(&ToolOutput) -> Ruling<ToolOutput>;
+    let cases: [(Rule, _, _); 6] = [
+        (|_| Ruling::Allow, Decision::Refuse, true),
+        (|_| Ruling::Refuse("It is private.".into()), Decision::Refuse, false),
+        (|_| Ruling::Replace(ToolOutput::text("Something else.")), Decision::Refuse, false),
+        (|it| Ruling::Replace(ToolOutput::text(it.to_text() + "Checked.")), Decision::Refuse, true),
+        (|_| Ruling::Ask("Show it?".into()), Decision::Refuse, false),
+        (|_| Ruling::Ask("Show it?".into()), Decision::AllowOnce, true),
+    ];
+    for (case, (result, decision, is_seen)) in cases.into_iter().enumerate() {
+        for resumes in [false, true] {
+            let (folder, journal) = (project([("a", "old\n")]), MemoryJournal::default());
+            let ((reading, path), (patching, input)) = (read("a"), rewrite("a"));
+            let model =
+                ScriptedModel::new().call(reading, path).say("").call(patching, input).say("");
+            let open = || {
+                let builder =
+                    agent(&model).environment(Local::new(LocalFolder::new(&folder).unwrap()));
+                let builder = builder.tool(exec::read_file(&[])).tool(exec::apply_patch(&[]));
+                started(
+                    builder
+                        .hook(Rules { result, ..ALLOW })
+                        .approver(decision)
+                        .journal(journal.clone()),
+                )
+            };
+            let mut session = open().await;
+            session.prompt("Read.").await.unwrap();
+            if resumes {
+                session = open().await;
+            }
+            session.prompt("Write.").await.unwrap();
+            let text = fs::read_to_string(folder.path().join("a")).unwrap();
+            assert_eq!(text, if is_seen { "new\n" } else { "old\n" }, "case {case}");
+        }
     }
 }
 

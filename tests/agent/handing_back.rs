@@ -4,7 +4,7 @@ use std::future::pending;
 
 use turnstep::{
     Event, Item, ModelError, ModelErrorKind, Reply, Session, TurnHandle,
-    journal::{Journal, MemoryJournal, Record},
+    journal::{Journal, MemoryJournal},
     testing::{InMemory, ScriptedModel},
 };
 
@@ -88,13 +88,26 @@ async fn the_input_of_a_turn_that_was_killed_is_not_handed_to_another() {
     let (model, journal) = (ScriptedModel::new().say("Done."), MemoryJournal::default());
     started(agent(&model).journal(journal.clone())).await.prompt("The task.").await.unwrap();
     // It dies before its first Step, or during it.
-    for records in [3, 4] {
-        let left = journal_of(&journal.recording().records()[..records]).await;
+    for last_record in ["input", "step"] {
+        let left = killed_after(last_record, &journal).await;
         let next = ScriptedModel::new().fail(wrong_key()).say("Done.");
         let session = started(agent(&next).journal(left)).await;
         assert_eq!(handed_back(session.prompt("Go on.")).await, ["Go on."]);
         session.prompt("Go on.").await.unwrap();
         assert_eq!(said(&next.requests()[1].items), ["The task.", "Go on."]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_killed_prompt_that_is_sent_again_counts_once() {
+    let (model, journal) = (ScriptedModel::new().say("Done."), MemoryJournal::default());
+    started(agent(&model).journal(journal.clone())).await.prompt("Refund 50.").await.unwrap();
+    for (last_record, times) in [("input", 1), ("ruled", 1), ("step", 1), ("reply", 2)] {
+        let (next, left) =
+            (ScriptedModel::new().say("Done."), killed_after(last_record, &journal).await);
+        started(agent(&next).journal(left.clone())).await.prompt("Refund 50.").await.unwrap();
+        assert_eq!(said(&next.requests()[0].items), vec!["Refund 50."; times], "{last_record}");
+        left.recording().verify().unwrap();
     }
 }
 
@@ -118,7 +131,7 @@ async fn nor_is_it_lost_when_a_compaction_is_undone() {
     let (model, mut journal) =
         (ScriptedModel::new().reply(full).say("Greeted."), MemoryJournal::default());
     started(agent(&model).journal(journal.clone())).await.prompt("Hello.").await.unwrap();
-    journal.append(&Record::Input { text: "The task.".into(), attachments: vec![] }).await.unwrap();
+    journal.append(&record(serde_json::json!({ "input": { "text": "The task." } }))).await.unwrap();
 
     let picky =
         Picky::new(model).refuses(ModelErrorKind::ContextOverflow, |it| it.contains("Too long."));

@@ -61,6 +61,21 @@ async fn a_suspended_turn_ends_its_running_call_and_leaves_the_next() {
 }
 
 #[tokio::test]
+async fn a_call_that_is_dropped_by_suspend_now_has_an_unknown_outcome_and_the_next_still_runs() {
+    let (gate, effects, journal) = (Gate::default(), Effects::default(), MemoryJournal::default());
+    let model = ScriptedModel::new().reply(calling(["slow", "pay"])).say("Paid.");
+    let desk = || agent(&model).tool(gate.tool()).tool(effects.tool("pay"));
+    let turn = pausing(desk(), &journal).await.prompt("Pay.");
+    gate.0.0.notified().await;
+    turn.control().suspend_now();
+    assert!(matches!(turn.await, Err(TurnError::Suspended)) && effects.all().is_empty());
+
+    assert_eq!(continued(desk(), &journal).await, "Paid.");
+    let results = last_results(&model);
+    assert!(results[0].contains("Its outcome is unknown") && results[1] == "Done.", "{results:?}");
+}
+
+#[tokio::test]
 async fn a_suspended_turn_waits_for_the_reply_that_it_has_asked_for() {
     let (gate, effects, journal) = (Gate::default(), Effects::default(), MemoryJournal::default());
     let model = ScriptedModel::new().then(thinking(gate.clone().pass(), Ok(calling(["pay"]))));
@@ -166,7 +181,7 @@ async fn the_repeat_of_a_call_of_unknown_outcome_has_its_key_until_one_succeeds(
     let model = ScriptedModel::new().reply(paying(5)).say("Paid.");
     pausing(agent(&model).tool(pay.clone()), &journal).await.prompt("Pay.").await.unwrap();
     for script in [vec![5], vec![7, 5, 5]] {
-        journal = killed(journal.recording(), |it| matches!(it, Record::Call { .. })).await;
+        journal = killed(journal.recording(), |it| kind(it) == "call").await;
         let model = script.into_iter().map(paying).fold(ScriptedModel::new(), ScriptedModel::reply);
         continued(agent(&model.say("Paid.")).tool(pay.clone()), &journal).await;
     }

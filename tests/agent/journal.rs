@@ -152,7 +152,7 @@ async fn zeros_cost_only_the_turn_that_was_not_synced() {
 
 fn thought_nested(levels: usize) -> Reply {
     let data = (0..levels).fold(serde_json::json!("]\\\"["), |inner, _| serde_json::json!([inner]));
-    let native = Some(Native { origin: "scripted".to_owned(), data });
+    let native = Some(Native::new("scripted", data));
     [Part::Reasoning { text: "Hm.".to_owned(), native }, Part::text("Deep.")].into_iter().collect()
 }
 
@@ -172,7 +172,9 @@ async fn a_reply_of_any_depth_is_read_back() {
 async fn a_stored_reply_opens_as_deep_as_a_provider_can_send_it() {
     for (levels, opens) in [(128, true), (300, false)] {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let record = Record::Reply { reply: thought_nested(levels), at: 0 };
+        let record = crate::support::record(
+            serde_json::json!({ "reply": { "reply": thought_nested(levels), "at": 0 } }),
+        );
         FileJournal::open(file.path()).unwrap().append(&record).await.unwrap();
         let read = Recording::open(&file).ok().map(|it| it.records().to_vec());
         assert_eq!(read, opens.then_some(vec![record]));
@@ -242,7 +244,7 @@ async fn a_version_1_journal_goes_on_in_the_latest() {
     }
     let whole = fs::read_to_string(&copy).unwrap();
     let added = whole.strip_prefix(&fs::read_to_string(VERSION_1).unwrap()).unwrap();
-    assert_eq!(added.match_indices(r#""format":4,"#).map(|it| it.0).collect::<Vec<_>>(), [18]);
+    assert_eq!(added.match_indices(r#""format":5,"#).map(|it| it.0).collect::<Vec<_>>(), [18]);
     assert_eq!(Recording::open(&copy).unwrap().timeline().pop().unwrap().handed_back, ["More."]);
 }
 
@@ -260,10 +262,10 @@ fn a_later_format_is_refused_by_name() {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(
         &file,
-        fs::read_to_string(VERSION_1).unwrap().replace(r#""format":1"#, r#""format":5"#),
+        fs::read_to_string(VERSION_1).unwrap().replace(r#""format":1"#, r#""format":6"#),
     )
     .unwrap();
-    assert!(matches!(Recording::open(&file), Err(JournalError::TooNew { format: 5, .. })));
+    assert!(matches!(Recording::open(&file), Err(JournalError::TooNew { format: 6, .. })));
 }
 
 /// Takes this many more records.
@@ -298,11 +300,10 @@ async fn a_full_disk_stops_the_turn_before_anything_unrecorded_happens_and_loses
         let session = started(agent(&model).tool(pay).journal(disk.clone())).await;
         assert!(matches!(session.prompt("Pay.").await, Err(TurnError::Journal(_))), "{room}");
 
-        let count = |is: fn(&Record) -> bool| {
-            disk.0.recording().records().iter().filter(|it| is(it)).count()
-        };
-        assert_eq!(runs.load(SeqCst), count(|it| matches!(it, Record::Call { .. })), "{room}");
-        assert_eq!(model.requests().len(), count(|it| matches!(it, Record::Step(_))), "{room}");
+        let count =
+            |wanted| disk.0.recording().records().iter().filter(|it| kind(it) == wanted).count();
+        assert_eq!(runs.load(SeqCst), count("call"), "{room}");
+        assert_eq!(model.requests().len(), count("step"), "{room}");
 
         disk.1.store(usize::MAX, SeqCst);
         session.prompt("Go on.").await.unwrap();
@@ -342,7 +343,8 @@ async fn a_journal_grows_with_what_is_new() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let size = || file.path().metadata().unwrap().len() as usize;
     let model = ScriptedModel::new().with_capabilities(window(10_000_000));
-    let model = (0..500).fold(model, |model, _| model.reply(calling(["lookup_7"])));
+    let model =
+        (0..500).fold(model, |it, n| it.call("lookup_7", serde_json::json!({ "amount": n })));
     let model = Encoding::as_responses(
         model.say("").fail(ModelError::new(ModelErrorKind::QuotaSpent, "no")),
     );
@@ -381,14 +383,15 @@ impl ToolSource for Restless {
 #[tokio::test(start_paused = true)]
 async fn it_does_so_in_any_encoding_and_however_often_the_tools_change() {
     let (journal, steps) = (MemoryJournal::default(), 100);
-    let script = (0..steps).fold(ScriptedModel::new(), |it, _| it.reply(calling(["look_7"])));
+    let script = (0..steps)
+        .fold(ScriptedModel::new(), |it, n| it.call("look_7", serde_json::json!({ "n": n })));
     let builder = Session::builder(Encoding::as_debug(script.say("")));
     let builder = builder.sources(|it| it.tool_source(Restless(0.into())).tool_search(false));
     started(builder.journal(journal.clone())).await.prompt("Go.").await.unwrap();
 
     let recording = journal.recording();
     assert_eq!(recording.verify().unwrap(), steps + 1);
-    let is_step = |it: &&Record| matches!(it, Record::Step(_));
+    let is_step = |it: &&Record| kind(it) == "step";
     let sizes =
         recording.records().iter().filter(is_step).map(|it| serde_json::to_vec(it).unwrap().len());
     let largest = sizes.skip(1).max().unwrap();

@@ -23,9 +23,7 @@ async fn a_turn_that_is_killed_at_any_record_goes_on_and_no_effect_happens_twice
         let whole = World::default();
         finish(&whole, seed, [].into_iter()).await;
         let records = whole.journal.recording().records().to_vec();
-        kinds.extend(
-            records.iter().map(|it| json!(it).as_object().unwrap().keys().next().unwrap().clone()),
-        );
+        kinds.extend(records.iter().map(kind));
 
         for first in 0..records.len() {
             let (world, mut random) = (World::default(), fastrand::Rng::with_seed(first as u64));
@@ -86,8 +84,7 @@ impl World {
             }
         }
         assert!(self.sent.lock().iter().all(|it| recorded.contains(it)), "{case}");
-        let is_resent =
-            |it: &&Record| matches!(it, Record::Retry { reason } if reason.contains("stopped"));
+        let is_resent = |it: &&Record| json!(it)["retry"]["reason"].to_string().contains("stopped");
         recording.records().iter().filter(is_resent).count()
     }
 }
@@ -110,7 +107,7 @@ async fn finish(world: &World, seed: u64, mut lives: impl Iterator<Item = usize>
             }
         };
         let decisions = ids(&recording.approvals()).into_iter().fold(Continuation::new(), decide);
-        let turn = match recording.terms() {
+        let turn = match recording.open_turn() {
             Some(_) => session.continue_turn(decisions.answer(Typed::<u8>::new())),
             None => session.prompt(Prompt::new("Go.").attach("dot", dot()).answer(Typed::new())),
         };
@@ -240,7 +237,7 @@ async fn a_request_with_no_reply_is_sent_again_as_it_was_and_its_calls_keep_to_i
         tools.system(system)
     };
     let journal = MemoryJournal::default();
-    let session = started(desk("Old.", "1").journal(Dying(journal.clone(), 4))).await;
+    let session = started(desk("Old.", "1").journal(Dying(journal.clone(), 6))).await;
     session.prompt(Prompt::new("Go.").attach("dot", dot())).await.unwrap_err();
 
     pausing(desk("New.", "2"), &journal).await.continue_turn(Continuation::new()).await.unwrap();
@@ -256,7 +253,7 @@ async fn a_kill_while_the_user_is_asked_is_not_reported_as_a_call_that_may_have_
         (ScriptedModel::new().call("pay", amount()).say("Done."), MemoryJournal::default());
     let desk =
         || agent(&model).tool(Effects::default().guarded("pay")).approver(Decision::AllowOnce);
-    started(desk().journal(Dying(journal.clone(), 6))).await.prompt("Pay.").await.unwrap_err();
+    started(desk().journal(Dying(journal.clone(), 8))).await.prompt("Pay.").await.unwrap_err();
     assert_eq!(ids(&journal.recording().approvals()), ["call_1"]);
     started(desk().journal(journal)).await.prompt("Well?").await.unwrap();
     assert!(last_results(&model)[0].starts_with("The call was not run"));
@@ -274,7 +271,7 @@ async fn each_call_of_a_reply_that_has_waited_starts_on_the_disk() {
         }
 
         async fn append(&mut self, record: &Record) -> Result<(), JournalError> {
-            matches!(record, Record::Call { .. }).then(|| self.0.note("start"));
+            (kind(record) == "call").then(|| self.0.note("start"));
             Ok(())
         }
 

@@ -46,7 +46,7 @@ async fn the_model_gets_the_whole_request_or_the_turn_says_that_it_cannot() {
 #[ignore = "needs Ollama, with the model that .ci/ollama makes"]
 async fn tools_calls_and_results_reach_the_model() {
     let call = Part::call(ToolCall::new("c1", "look_up", json!({ "city": "Paris" })));
-    let result = ToolResult { call_id: "c1".into(), output: ToolOutput::text(rules(2_000)) };
+    let result = ToolResult::new("c1", ToolOutput::text(rules(2_000)));
     let history = [
         Item::User("Look it up.".into()),
         Item::Reply(Reply::from_iter([call])),

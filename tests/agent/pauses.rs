@@ -10,7 +10,7 @@ use turnstep::{
     Permissions, Prompt, Retries, Ruling, SandboxMode, Session, Tool, TurnError, exec,
     journal::{FileJournal, MemoryJournal, Recording},
     mcp::ApprovalMode,
-    testing::{InMemory, ScriptedModel},
+    testing::{InMemory, ScriptedModel, TestServer, TestTool},
     tools::Approval,
 };
 
@@ -332,21 +332,56 @@ async fn a_yes_covers_no_other_call_whatever_ids_the_model_gives() {
     );
 }
 
+async fn zoo_keeper(model: &ScriptedModel, files: &InMemory) -> turnstep::SessionBuilder {
+    let animals = ["ant", "bee", "cat", "dog", "eel", "zebra"].map(|it| TestTool::new(it, it));
+    let builder = agent(model)
+        .environment(files.clone())
+        .mcp(serving(TestServer::new(animals).config()).await);
+    builder
+        .tool(exec::apply_patch(&[]))
+        .tool(exec::read_file(&[]))
+        .tool(Effects::default().guarded("pay"))
+}
+
+fn with_few_tools() -> ScriptedModel {
+    let mut capabilities = window(100_000);
+    capabilities.max_tools = Some(8);
+    ScriptedModel::new().with_capabilities(capabilities)
+}
+
+fn adding(name: &str, text: &str) -> serde_json::Value {
+    json!({ "input": format!("*** Begin Patch\n*** Add File: {name}\n+{text}\n*** End Patch") })
+}
+
+/// Release 0.2.0 ran a `tool_search` and a `read_file`, and paused before a `pay` and an `apply_patch`.
+#[tokio::test]
+async fn a_turn_that_the_last_release_left_paused_goes_on_with_what_its_calls_had_done() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/journal-v4-paused.jsonl");
+    let journal = journal_of(Recording::open(path).unwrap().records()).await;
+    let model = with_few_tools().call("apply_patch", adding("old.txt", "Seen.")).say("Done.");
+    let files = InMemory::new().with_file("old.txt", "Old.\n");
+    let session = pausing(zoo_keeper(&model, &files).await, &journal).await;
+    session.continue_turn(approving("3")).await.unwrap();
+
+    let requests = model.requests();
+    assert!(requests[0].tool("mcp__bank__zebra").is_some());
+    assert_eq!(results(&requests[0])[2..], ["Done.", "Created new.txt"]);
+    assert_eq!(results(&requests[1]), ["Changed old.txt"]);
+    assert_eq!(journal.recording().verify().unwrap(), 3);
+}
+
 #[tokio::test]
 async fn what_the_calls_before_a_pause_taught_the_model_is_kept() {
-    let add = |name, text| json!({ "input": format!("*** Begin Patch\n*** Add File: {name}\n+{text}\n*** End Patch") });
     let before = calls([
         ("1", "tool_search", json!({ "query": "zebra" })),
-        ("2", "apply_patch", add("new.txt", "One.")),
+        ("2", "apply_patch", adding("new.txt", "One.")),
         ("3", "read_file", json!({ "path": "old.txt" })),
         ("4", "pay", amount()),
-        ("5", "apply_patch", add("new.txt", "Two.")),
-        ("6", "apply_patch", add("old.txt", "Blind.")),
+        ("5", "apply_patch", adding("new.txt", "Two.")),
+        ("6", "apply_patch", adding("old.txt", "Blind.")),
     ]);
-    let mut few = window(100_000);
-    few.max_tools = Some(8);
-    let model = ScriptedModel::new().with_capabilities(few).reply(before);
-    let model = model.call("apply_patch", add("old.txt", "Seen.")).say("Done.");
+    let model = with_few_tools().reply(before);
+    let model = model.call("apply_patch", adding("old.txt", "Seen.")).say("Done.");
     let (project, journal) = (project([("old.txt", "Old.\n")]), MemoryJournal::default());
     let zoo = turnstep::testing::TestServer::new(
         ["ant", "bee", "cat", "dog", "eel", "zebra"]

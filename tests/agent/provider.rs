@@ -77,7 +77,7 @@ impl Model for Hosted {
 /// Puts signed thinking before a reply, which goes back only to Claude.
 pub(crate) fn after_thought(mut reply: Reply) -> Reply {
     let data = json!({ "type": "thinking", "thinking": "Hm.", "signature": "SEALED" });
-    let native = Some(Native { origin: "messages/claude-opus-5-5".to_owned(), data });
+    let native = Some(Native::new("messages/claude-opus-5-5", data));
     reply.parts.insert(0, Part::Reasoning { text: "Hm.".to_owned(), native });
     reply
 }

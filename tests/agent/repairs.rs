@@ -1,18 +1,18 @@
-//! A provider that refuses a part of the history costs that part, and no more.
+//! A refused request is repaired by a short ladder, and nothing is lost to a fault that passes.
 
-use std::future::ready;
+use std::{future::ready, time::Duration};
 
+use tokio::time::Instant;
 use turnstep::{
-    Content, Event, Item, LocalFolder, ModelError,
+    Content, Item, LocalFolder, ModelError,
     ModelErrorKind::{ContextOverflow, Filtered, Rejected, TooLarge, Unauthorized, Unavailable},
-    Part, Reply, Session, SessionBuilder, Tool, ToolCall, ToolOutput, TurnError, exec,
-    journal::{MemoryJournal, Record},
+    Part, Prompt, Reply, Session, SessionBuilder, Tool, ToolCall, ToolOutput, TurnError, exec,
+    journal::MemoryJournal,
     testing::ScriptedModel,
 };
 
 use crate::support::*;
 
-const BAD: &str = r#"the result of `bad {"amount":500}`"#;
 const SET_ASIDE: &str = "[This result was set aside";
 
 fn camera() -> Tool {
@@ -47,18 +47,20 @@ fn kept(items: &[Item]) -> Vec<bool> {
 
 #[tokio::test(start_paused = true)]
 async fn promise_11_there_is_always_a_way_on() {
-    let script =
-        ScriptedModel::new().reply(calling(["good"])).reply(calling(["bad", "good", "bad"]));
+    let script = ScriptedModel::new().reply(calling(["good"])).reply(calling(["bad"]));
     let model = Picky::new(script.say("Done.").say("Again.")).refuses(Filtered, flagged);
     let journal = MemoryJournal::default();
     let session = started(with_tools(&model).max_steps(3).journal(journal.clone())).await;
     let (events, answer) = follow(session.prompt("Go.")).await;
 
     assert_eq!(answer.unwrap().text, "Done.");
-    assert_eq!(kept(&model.last_request().items), [true, false, true, false]);
+    assert_eq!(kept(&model.last_request().items), [true, false]);
     assert!(results(&model.last_request())[0].starts_with(SET_ASIDE));
-    assert_eq!(warnings(&events), [format!("set aside {BAD}, {BAD}, and told the model so: no")]);
-    assert_eq!(model.refusals(), 5);
+    assert_eq!(
+        warnings(&events),
+        [r#"set aside the result of `bad {"amount":500}`, and told the model so: no"#]
+    );
+    assert_eq!(model.refusals(), 1);
 
     // The repair is in the journal, so neither a resume nor a replay has to find it again.
     let before = model.last_request().bytes;
@@ -66,38 +68,56 @@ async fn promise_11_there_is_always_a_way_on() {
     assert_eq!(replayed.prompt("Go.").await.unwrap().text, "Done.");
     started(with_tools(&model).journal(journal.clone())).await.prompt("More.").await.unwrap();
     assert!(model.last_request().bytes.starts_with(&before[..before.len() - 2]));
-    assert_eq!((model.refusals(), journal.recording().verify().unwrap()), (0, 9));
+    assert_eq!((model.refusals(), journal.recording().verify().unwrap()), (0, 5));
 }
 
 #[tokio::test(start_paused = true)]
-async fn of_many_results_only_the_refused_ones_go() {
-    let calls = calling(["good", "bad", "good", "good", "good", "bad", "good"]);
+async fn a_repair_is_kept_if_the_original_is_still_refused_and_its_reply_is_paid_for_once() {
+    let script = ScriptedModel::new().reply(calling(["bad"]));
     let model =
-        Picky::new(ScriptedModel::new().reply(calls).say("Done.")).refuses(Rejected, flagged);
-    started(with_tools(&model)).await.prompt("Go.").await.unwrap();
-    assert_eq!(kept(&model.last_request().items), [true, false, true, true, true, false, true]);
+        Picky::new(script.reply(counting(7, Reply::text("Done.")))).refuses(Rejected, flagged);
+    let (session, began) = (started(with_tools(&model)).await, Instant::now());
+    let (events, answer) = follow(session.prompt("Go.")).await;
 
-    let model = Picky::new(ScriptedModel::new().reply(calling(["look"; 22])).say("Done."));
-    started(with_tools(&model.refuses(Rejected, |it| images(it) > 20)))
-        .await
-        .prompt("Go.")
-        .await
-        .unwrap();
-    assert_eq!(kept(&model.last_request().items).into_iter().filter(|it| *it).count(), 20);
+    let answer = answer.unwrap();
+    assert_eq!((&*answer.text, answer.usage.input_tokens), ("Done.", 7));
+    assert_eq!((model.refusals(), began.elapsed()), (3, Duration::from_millis(200 + 400 + 800)));
+    assert_eq!(
+        (kept(&session.history().await.unwrap()), streamed(&events)),
+        (vec![false], "Done.".into())
+    );
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_rejection_that_passes_removes_nothing() {
-    let model = ScriptedModel::new()
-        .reply(calling(["good"]))
-        .fail(ModelError::new(Rejected, "no"))
-        .say("Done.");
-    let (events, _) =
-        follow(started(agent(&model).tool(saying("good", "Fine."))).await.prompt("Go.")).await;
-    assert_eq!(
-        (results(&model.requests()[2]), warnings(&events).len()),
-        (vec!["Fine.".to_owned()], 0)
-    );
+async fn refusals_that_pass_cost_no_result_image_or_attachment() {
+    for passing in 1..=5 {
+        let model = ScriptedModel::new().reply(calling(["look", "good"]));
+        let model = (0..passing).fold(model, |it, _| it.fail(ModelError::new(Rejected, "no")));
+        let model = Picky::new(model.say("Done.").say("Done."));
+        let session = started(with_tools(&model)).await;
+        let (events, answer) =
+            follow(session.prompt(Prompt::new("Go.").attach("dot", dot()))).await;
+
+        assert_eq!((answer.unwrap().text, streamed(&events)), ("Done.".into(), "Done.".into()));
+        assert_eq!(images(str::from_utf8(&model.last_request().bytes).unwrap()), 2, "{passing}");
+        assert_eq!(kept(&session.history().await.unwrap()), [true, true], "{passing}");
+        assert_eq!(warnings(&events), [""; 0]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_prompt_is_never_sent_without_its_attachment() {
+    let refused = || ModelError::new(Rejected, "no");
+    let passing = ScriptedModel::new().fail(refused()).fail(refused()).say("Done.");
+    let blind =
+        Picky::new(ScriptedModel::new().say("Done.")).refuses(Rejected, |it| images(it) > 0);
+    for (model, is_answered) in [(Picky::new(passing), true), (blind, false)] {
+        let session = started(with_tools(&model)).await;
+        let outcome = session.prompt(Prompt::new("Describe it.").attach("dot", dot())).await;
+        assert_eq!(outcome.is_ok(), is_answered);
+        let has_it = |bytes: &[u8]| images(str::from_utf8(bytes).unwrap()) == 1;
+        assert!(model.script.requests().iter().all(|it| has_it(&it.bytes)));
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -105,13 +125,13 @@ async fn an_error_that_is_seldom_about_content_is_repaired_once_it_has_ended_a_t
     for (kind, attempts) in [(Unauthorized, 1), (Unavailable, 11)] {
         let mut error = ModelError::new(kind, "no");
         error.may_be_about_content = true;
-        let model = ScriptedModel::new().reply(calling(["bad", "good"]));
-        // The second turn's first try keeps the wrong result, and is not retried.
-        let model = (0..2 * attempts + 1).fold(model, |it, _| it.fail(error.clone())).say("Done.");
-        let session = started(with_tools(&Picky::new(model.clone()))).await;
+        let model = ScriptedModel::new().reply(calling(["bad"]));
+        let model = (0..2 * attempts).fold(model, |it, _| it.fail(error.clone()));
+        let model = model.say("Done.").fail(error);
+        let session = started(with_tools(&Picky::new(model))).await;
         session.prompt("Go.").await.unwrap_err();
         assert_eq!(session.prompt("Well?").await.unwrap().text, "Done.");
-        assert_eq!(kept(&model.requests().pop().unwrap().items), [false, true]);
+        assert_eq!(kept(&session.history().await.unwrap()), [false]);
     }
 }
 
@@ -126,9 +146,9 @@ async fn what_no_repair_cures_removes_nothing_even_if_the_process_dies() {
 
     model.refuses(Rejected, |_| true);
     assert!(matches!(session.prompt("More.").await, Err(TurnError::Model { .. })));
-    assert_eq!((model.refusals(), session.history().await.unwrap() == before), (7, true));
+    assert_eq!((model.refusals(), session.history().await.unwrap() == before), (5, true));
     let records = journal.recording().records().to_vec();
-    assert!(records.iter().any(|it| matches!(it, Record::Repaired { .. })));
+    assert!(records.iter().any(|it| kind(it) == "repaired"));
     for killed_at in answered..records.len() {
         let left = journal_of(&records[..killed_at]).await;
         let next = ScriptedModel::new().say("Hi.");
@@ -152,16 +172,16 @@ async fn a_bad_setting_and_a_prompt_that_is_refused_on_policy_are_sent_once() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn past_a_limit_on_images_or_bytes_the_oldest_images_go() {
+async fn past_a_limit_on_images_or_bytes_the_images_that_the_model_has_seen_go() {
     for kind in [Rejected, TooLarge] {
         let script = (0..7).fold(ScriptedModel::new(), |it, _| it.reply(calling(["look"])));
         let model = Picky::new(script.say("Done.")).refuses(kind, |it| images(it) > 6);
         started(with_tools(&model)).await.prompt("Go.").await.unwrap();
         assert_eq!(
             kept(&model.last_request().items),
-            [false, false, false, true, true, true, true]
+            [false, false, false, false, false, false, true]
         );
-        assert_eq!(model.refusals(), if kind == Rejected { 2 } else { 1 });
+        assert_eq!(model.refusals(), if kind == Rejected { 3 } else { 1 });
     }
 }
 
@@ -188,15 +208,16 @@ async fn a_model_without_vision_still_gets_the_text() {
 async fn the_models_own_words_and_reasoning_can_be_what_is_refused() {
     let thought = |text: &str| Part::Reasoning { text: text.into(), native: None };
     let call = |arguments| Part::call(ToolCall::new("", "good", arguments));
-    for (parts, left) in
-        [([thought("FLAGGED"), call("{}")], 1), ([thought("Hm."), call(r#"{"a":"FLAGGED"}"#)], 2)]
-    {
+    for (parts, parts_left, keeps_the_result) in [
+        ([thought("FLAGGED"), call("{}")], 1, true),
+        ([thought("Hm."), call(r#"{"a":"FLAGGED"}"#)], 2, false),
+    ] {
         let script = ScriptedModel::new().reply(parts.into_iter().collect()).say("Done.");
         let model = Picky::new(script).refuses(Rejected, flagged);
         started(with_tools(&model)).await.prompt("Go.").await.unwrap();
         let items = model.last_request().items;
-        assert!(matches!(&items[1], Item::Reply(it) if it.parts.len() == left), "{items:?}");
-        assert_eq!(kept(&items), [true]);
+        assert!(matches!(&items[1], Item::Reply(it) if it.parts.len() == parts_left), "{items:?}");
+        assert_eq!(kept(&items), [keeps_the_result]);
         assert_well_formed(&items);
     }
 }
@@ -213,10 +234,10 @@ async fn reasoning_that_is_bound_to_a_changed_part_goes_with_it() {
     capabilities.binds_reasoning = true;
     let script = ScriptedModel::new().with_capabilities(capabilities);
     let model =
-        Picky::new(script.reply(thinking("bad")).reply(thinking("good")).say("One.").say("Two."));
+        Picky::new(script.reply(thinking("look")).reply(thinking("good")).say("One.").say("Two."));
     let session = started(with_tools(&model)).await;
     session.prompt("Go.").await.unwrap();
-    model.refuses(Rejected, flagged);
+    model.refuses(Rejected, |it| images(it) > 0);
     session.prompt("More.").await.unwrap();
 
     let items = model.last_request().items;
@@ -226,29 +247,23 @@ async fn reasoning_that_is_bound_to_a_changed_part_goes_with_it() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn any_old_part_can_be_found_and_only_that_goes() {
-    for culprit in ["first result", "first input", "first reply", "first rules"] {
-        let folder = project([("AGENTS.md", "first rules")]);
-        let script = ScriptedModel::new().reply(calling(["first"])).say("first reply");
-        let script = (0..7).fold(script, |it, _| it.reply(calling(["good"])).say("Yes."));
-        let model = Picky::new(script.say("A check, without the history.").say("Done."));
-        let builder = with_tools(&model).tool(saying("first", "first result"));
-        let session = started(builder.environment(LocalFolder::new(&folder).unwrap())).await;
-        for input in ["first input"].into_iter().chain(["More."; 7]) {
-            session.prompt(input).await.unwrap();
-        }
-        write(&folder.path().join("AGENTS.md"), "Be exact.");
-        model.refuses(Filtered, move |it| it.contains(culprit));
+async fn an_old_part_is_not_searched_for_and_the_fork_that_the_error_suggests_works() {
+    for (kind, refusals) in [(Filtered, 2), (Rejected, 5)] {
+        let script = ScriptedModel::new().say("Hi.").reply(calling(["bad"]));
+        let script = (0..20).fold(script, |it, n| it.call("good", serde_json::json!({ "n": n })));
+        let (model, journal) = (Picky::new(script.say("Done.")), MemoryJournal::default());
+        let session = started(with_tools(&model).journal(journal.clone())).await;
+        session.prompt("Hello.").await.unwrap();
+        model.refuses(kind, |it| flagged(it) && it.matches("call_id").count() > 20);
+        let error = format!("{:?}", session.prompt("Go.").await.unwrap_err());
+        assert!(error.contains("Fork the session at an earlier turn"), "{error}");
+        assert_eq!(model.refusals(), refusals);
+        assert!(kept(&session.history().await.unwrap()).iter().all(|is_kept| *is_kept));
 
-        // The first time, what the user has just said is the likelier cause.
-        session.prompt("Well?").await.unwrap_err();
-        assert_eq!(model.refusals(), 1);
-        let (events, answer) = follow(session.prompt("Well?")).await;
-        assert_eq!((&*answer.unwrap().text, warnings(&events).len()), ("Done.", 1));
-        assert!(events.contains(&Event::Withdrawn));
-        let request = String::from_utf8(model.last_request().bytes).unwrap();
-        assert_eq!(request.matches("set aside").count(), 1, "{culprit}");
-        assert!(request.contains("Be exact.") && request.contains("directory: "));
+        let fork = MemoryJournal::default();
+        journal.recording().fork(Some(1), "fork", fork.clone()).await.unwrap();
+        let forked = started(with_tools(&model.refuses(kind, flagged)).journal(fork)).await;
+        assert_eq!(forked.prompt("Go another way.").await.unwrap().text, "Done.");
     }
 }
 
@@ -306,7 +321,7 @@ async fn a_compaction_keeps_the_images_that_the_model_has_not_seen() {
     assert_eq!(images(str::from_utf8(&request.bytes).unwrap()), 1);
     assert_eq!(
         (results(&request), request.items.len()),
-        (vec!["[See the summary.]".into(), "A page.".into()], 4)
+        (vec!["Fine.".into(), "A page.".into()], 4)
     );
     assert_well_formed(&request.items);
 }
@@ -318,11 +333,10 @@ async fn a_result_that_is_refused_does_not_block_a_compaction() {
     let model = Picky::new(script).refuses(Filtered, flagged);
     let (events, answer) = follow(started(with_tools(&model)).await.prompt("Go.")).await;
     assert_eq!(answer.unwrap().text, "Done.");
-    assert_eq!(
-        warnings(&events),
-        [format!("the summary leaves out {BAD}, which the provider refused")]
+    assert!(
+        matches!(warnings(&events)[..], [warning] if warning.starts_with("set aside the result"))
     );
-    assert!(said(&model.script.requests()[1].items)[0].contains("Fine."));
+    assert_eq!(model.refusals(), 1);
 }
 
 #[tokio::test(start_paused = true)]

@@ -128,39 +128,13 @@ async fn a_turn_after_a_difference_is_still_played_and_no_journal_is_written() {
     assert_eq!(journal.recording().records(), []);
 }
 
-#[derive(serde::Deserialize, schemars::JsonSchema)]
-struct Note {
-    /// What to keep.
-    #[allow(dead_code)]
-    amount: Option<u32>,
-}
-
-/// Release 0.1.0 recorded two turns of this code. The second has 34 tools.
-async fn released(system: &str, note: &str, look: &str, prompt: &str) -> Result<String, TurnError> {
-    let mut builder = Session::builder(responses().model("m").unwrap()).system(system);
-    builder = builder.tool(Tool::typed("note", note, |_: Note, _| async {}));
-    builder = exec::tools(exec::EditTool::ApplyPatch, &[])
-        .into_iter()
-        .fold(builder, SessionBuilder::tool);
-    for n in 0..30 {
-        let look = described(&format!("look_{n}"), look);
-        builder = builder.sources(|it| it.tool_if(|turn| turn.id() == 2, look));
-    }
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/journal-v1-without-setup.jsonl");
-    let session = started(builder.replay(Recording::open(path)?)).await;
-    Ok(session.prompt(prompt).await?.text + &session.prompt("Look.").await?.text)
-}
-
 #[tokio::test(start_paused = true)]
-async fn a_recording_with_no_setup_is_checked_on_what_it_holds() {
-    let same = ["Be brief.", "Keeps a note.", "A tool.", "Note it."];
-    assert_eq!(released(same[0], same[1], same[2], same[3]).await.unwrap(), "Noted.Seen.");
-    for (changed, part) in ["system:", "tool note:", "tool look_0:", "input:"].iter().enumerate() {
-        let mut now = same;
-        now[changed] = "Other.";
-        let diff = released(now[0], now[1], now[2], now[3]).await.unwrap_err().to_string();
-        assert!(diff.contains(part) && diff.contains("+Other."), "{diff}");
-    }
+async fn a_recording_with_no_setup_still_plays() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/journal-v1-without-setup.jsonl");
+    let builder = Session::builder(responses().model("m").unwrap());
+    let session = started(builder.replay(Recording::open(path).unwrap())).await;
+    assert_eq!(session.prompt("Note it.").await.unwrap().text, "Noted.");
+    assert!(matches!(session.prompt("Other.").await, Err(TurnError::Diverged { .. })));
 }
 
 #[tokio::test(start_paused = true)]

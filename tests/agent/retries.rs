@@ -57,9 +57,11 @@ async fn retry_after_is_obeyed_unless_it_is_too_long_to_wait() {
 
 #[tokio::test(start_paused = true)]
 async fn what_cannot_get_better_is_not_retried() {
-    for kind in [Unauthorized, QuotaSpent, Truncated, Filtered, Rejected, ContextOverflow] {
+    for kind in [Unauthorized, QuotaSpent, Truncated, Filtered, SafetyStop, ContextOverflow] {
         assert_eq!(attempts(failing(kind, None), Retries::default()).await, 1, "{kind:?}");
     }
+    // A gateway may report a passing fault as a refusal.
+    assert_eq!(attempts(failing(Rejected, None), Retries::default()).await, 3);
 }
 
 #[tokio::test(start_paused = true)]

@@ -49,9 +49,9 @@ async fn no_repair_compaction_or_other_wire_stores_an_image_again() {
     let rejected = || ModelError::new(ModelErrorKind::Rejected, "no");
     let looks =
         |script, times| (0..times).fold(script, |it: ScriptedModel, _| it.reply(calling(["look"])));
-    // The second try goes without the oldest images, which the third puts back.
-    let script =
-        (0..4).fold(looks(ScriptedModel::new(), 4), |it, _| it.fail(rejected())).say("Done.");
+    // The repairs go without images. One is accepted, and so is the original, which puts them back.
+    let script = (0..4).fold(looks(ScriptedModel::new(), 4), |it, _| it.fail(rejected()));
+    let script = script.say("Held back.").say("Done.");
     let script = looks(script, 2).say("Done.");
     let script = script.reply(filling_the_window()).say("A summary.");
     let script = script.say("Done.");

@@ -12,7 +12,7 @@ use crate::support::*;
 #[tokio::test(start_paused = true)]
 async fn a_turn_as_events() {
     let report = tool("report", |context| {
-        context.report(turnstep::Progress { message: Some("half".into()), ..Default::default() });
+        context.report(turnstep::Progress::message("half"));
         ready("whole")
     });
     let model = ScriptedModel::new().reply(calling(["report", "nothing"])).cut("Don").say("Done.");
@@ -151,7 +151,7 @@ async fn a_call_id_that_comes_again_is_replaced() {
 #[tokio::test(start_paused = true)]
 async fn bound_reasoning_is_carried_back_until_the_tool_list_changes() {
     let thought = |text: &str| {
-        let native = Some(Native { origin: "scripted".into(), data: "signature".into() });
+        let native = Some(Native::new("scripted", "signature".into()));
         let mut reply = calling([BALANCE]);
         reply.parts.insert(0, Part::Reasoning { text: text.into(), native });
         reply
@@ -245,4 +245,22 @@ async fn a_new_server_can_wait_for_what_the_old_one_holds() {
     let model = ScriptedModel::new().then(thinking(reload, Ok(calling([BALANCE])))).say("");
     started(agent(&model).mcp(runtime)).await.prompt("Go.").await.unwrap();
     assert_eq!(about(&model.requests()[1], TRANSFER), "cents");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tool_can_read_its_own_sessions_history_and_is_told_what_it_cannot_wait_for() {
+    let own = std::sync::Arc::new(std::sync::OnceLock::<turnstep::Session>::new());
+    let session = own.clone();
+    let curious = tool("curious", move |_| {
+        let session = session.get().unwrap().clone();
+        async move {
+            let history = session.history().await.unwrap();
+            let errors = [session.approvals().await.err(), session.prompt("Again.").await.err()];
+            format!("{} {errors:?}", said(&history)[0])
+        }
+    });
+    let model = ScriptedModel::new().reply(calling(["curious"])).say("Done.");
+    let session = started(agent(&model).tool(curious)).await;
+    own.get_or_init(|| session).prompt("Go.").await.unwrap();
+    insta::assert_snapshot!(last_results(&model)[0], @"Go. [Some(a tool or a hook cannot wait for its own session), Some(a tool or a hook cannot wait for its own session)]");
 }

@@ -61,12 +61,12 @@ impl Journal for Database {
         if self.is_down.load(SeqCst) {
             return Err(JournalError::store("it timed out"));
         }
-        assert!(!matches!(record, Record::Call { .. }) || !self.has_a_bug.swap(false, SeqCst));
+        assert!(kind(record) != "call" || !self.has_a_bug.swap(false, SeqCst));
         if self.epoch != self.latest.load(SeqCst) {
             self.rows.lock().push("REFUSED");
             return Err(JournalError::TakenOver);
         }
-        let kind = serde_json::json!(record).as_object().unwrap().keys().next().unwrap().clone();
+        let kind = kind(record);
         self.rows.lock().push(kind.leak());
         self.records.lock().push(record.clone());
         Ok(())
@@ -86,7 +86,7 @@ async fn nothing_is_sent_or_run_until_a_slow_store_has_its_record() {
     let model = ScriptedModel::new().then(thinking(sent, Ok(calling(["pay"])))).say("");
     let session = started(agent(&model).tool(database.pay()).journal(database.clone())).await;
     session.prompt("Pay.").await.unwrap();
-    let log = "session turn input step SENT reply call PAID result step reply turn_ended sync";
+    let log = "session turn input ruled probed step SENT reply call PAID result step reply answered turn_ended sync";
     assert_eq!(database.log(), log);
 }
 
@@ -120,8 +120,8 @@ async fn a_store_that_hangs_holds_up_no_cancel_and_loses_no_record() {
     }
     drop(session);
     sleep(Duration::from_secs(2_000)).await;
-    let log = "session turn input step reply call result handed_back turn_ended sync \
-               turn input step handed_back turn_ended sync";
+    let log = "session turn input ruled probed step reply call result handed_back turn_ended sync \
+               turn input ruled probed step handed_back turn_ended sync";
     assert_eq!((&*database.log(), model.requests().len()), (log, 1));
 }
 
@@ -139,7 +139,10 @@ async fn a_writer_that_was_taken_over_sends_and_runs_nothing_more() {
     let mut turn = session.prompt("Pay.");
     turn.next_event().await;
     assert_eq!(turn.control().steer("Left."), Err(TooLate("Left.".into())));
-    assert_eq!((&*database.log(), model.requests().len()), ("session turn input step REFUSED", 1));
+    assert_eq!(
+        (&*database.log(), model.requests().len()),
+        ("session turn input ruled probed step REFUSED", 1)
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -275,5 +278,16 @@ async fn records_linger_only_until_something_waits_for_them_or_their_time_is_up(
         journal.0.lock().iter().map(|it| (it.0, (it.1 - began).as_secs())).collect();
     // The start; a Step; a reply with its call; a result with the next Step; a reply with its first
     // call; the second; the quick result, after its time; and the rest.
-    assert_eq!(writes, [(3, 0), (1, 0), (2, 0), (2, 0), (2, 0), (1, 0), (1, 1), (2, 60), (2, 60)]);
+    assert_eq!(writes, [(4, 0), (2, 0), (2, 0), (2, 0), (2, 0), (1, 0), (1, 1), (2, 60), (3, 60)]);
+}
+
+#[tokio::test]
+async fn a_sync_of_the_folder_that_failed_is_tried_again() {
+    let root = tempfile::tempdir().unwrap();
+    let (folder, elsewhere) = (root.path().join("sessions"), root.path().join("elsewhere"));
+    let mut journal = turnstep::journal::FileJournal::open(folder.join("one.jsonl")).unwrap();
+    std::fs::rename(&folder, &elsewhere).unwrap();
+    assert!(journal.sync().await.is_err() && journal.sync().await.is_err());
+    std::fs::rename(&elsewhere, &folder).unwrap();
+    journal.sync().await.unwrap();
 }

@@ -413,3 +413,52 @@ pub(crate) fn dot() -> Vec<u8> {
 pub(crate) fn calls<const N: usize>(calls: [(&str, &str, Value); N]) -> Reply {
     calls.into_iter().map(|(id, name, it)| Part::call(ToolCall::new(id, name, it))).collect()
 }
+
+/// The key of a record in a journal's file, such as `call`.
+pub(crate) fn kind(record: &Record) -> String {
+    json!(record).as_object().unwrap().keys().next().unwrap().clone()
+}
+
+pub(crate) fn record(json: Value) -> Record {
+    serde_json::from_value(json).unwrap()
+}
+
+/// The records up to the first of this kind, which is what a kill right after that one leaves.
+pub(crate) async fn killed_after(wanted: &str, journal: &MemoryJournal) -> MemoryJournal {
+    let recording = journal.recording();
+    let last = recording.records().iter().position(|it| kind(it) == wanted).unwrap();
+    journal_of(&recording.records()[..=last]).await
+}
+
+/// The text that a reader of these events is left with.
+pub(crate) fn streamed(events: &[Event]) -> String {
+    let (mut text, mut step_start) = (String::new(), 0);
+    for event in events {
+        match event {
+            Event::StepStarted { .. } => step_start = text.len(),
+            Event::Text { text: more } => text.push_str(more),
+            Event::Withdrawn => text.truncate(step_start),
+            _ => {}
+        }
+    }
+    text
+}
+
+/// The items of a conversation, one to a line.
+pub(crate) fn outline(items: &[Item]) -> String {
+    let line = |item: &Item| match item {
+        Item::User(text) => format!("user: {text}"),
+        Item::World(text) => text.replace('\n', " "),
+        Item::Attachments(files) => format!("files: {}", files.len()),
+        Item::Reply(reply) => {
+            let calls = reply.calls().map(|call| format!("[{}]", call.name));
+            format!("model: {}{}", reply.to_text(), calls.collect::<String>())
+        }
+        Item::Results(results) => {
+            let texts: Vec<_> = results.iter().map(|it| it.output.to_text()).collect();
+            format!("results: {}", texts.join(" | "))
+        }
+        other => panic!("{other:?}"),
+    };
+    items.iter().map(line).collect::<Vec<_>>().join("\n")
+}

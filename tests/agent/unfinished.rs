@@ -135,7 +135,7 @@ async fn repeating(names: &[&str]) -> (ScriptedModel, Session, Result<(), TurnEr
 #[tokio::test(start_paused = true)]
 async fn a_model_that_repeats_a_failure_is_warned_and_then_stopped() {
     for (names, warned_in, ends_after) in
-        [(&["pay"][..], 5, 10), (&["refund", "pay"], 6, 11), (&["read", "pay"], 33, 92)]
+        [(&["pay"][..], 4, 11), (&["refund", "pay"], 5, 12), (&["read", "pay"], 21, 100)]
     {
         let (model, session, outcome) = repeating(names).await;
         let requests = model.requests();
@@ -152,8 +152,17 @@ async fn a_model_that_repeats_a_failure_is_warned_and_then_stopped() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_model_that_repeats_a_success_is_warned_after_10_and_stopped_after_50() {
+    let (model, _, outcome) = repeating(&["read"]).await;
+    let requests = model.requests();
+    let unwarned = requests.iter().take_while(|it| notices(&it.items).is_empty());
+    assert_eq!((unwarned.count(), requests.len()), (10, 50));
+    insta::assert_snapshot!(outcome.unwrap_err(), @"the model kept repeating a call of `read` with the same result: Text.");
+}
+
+#[tokio::test(start_paused = true)]
 async fn polling_and_a_failure_between_edits_are_progress() {
-    for names in [&["poll"][..], &["read"], &["pay", "edit"], &["pay", "poll"]] {
+    for names in [&["poll"][..], &["pay", "edit"], &["pay", "poll"]] {
         let (model, _, outcome) = repeating(names).await;
         assert!(outcome.is_ok() && notices(&model.requests()[120].items).is_empty(), "{names:?}");
     }

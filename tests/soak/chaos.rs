@@ -48,6 +48,7 @@ struct State {
     /// The fault that holds for the rest of this turn. In a calm one, that is to give the answer.
     lasting: Option<&'static str>,
     may_be_rewritten: bool,
+    parts_set_aside: usize,
     sent: Vec<u64>,
     broken: Vec<String>,
     counts: BTreeMap<&'static str, u64>,
@@ -92,9 +93,12 @@ impl Chaos {
         let mut state = self.state.lock();
         assert_eq!(state.broken, [""; 0]);
         let (steps, sent) = (recording.verify().unwrap(), std::mem::take(&mut state.sent));
-        assert_eq!(steps, sent.len());
+        // A Step that confirms a repair reuses an earlier reply, and sends nothing.
+        let unsent =
+            recording.records().iter().filter(|it| json!(it)["repair_accepted"].is_object());
+        assert!((sent.len()..=sent.len() + unsent.count()).contains(&steps));
         for step in [state.random.usize(1..=steps), steps] {
-            assert_eq!(hash(&recording.request(step as u64).unwrap()), sent[step - 1]);
+            assert!(sent.contains(&hash(&recording.request(step as u64).unwrap())));
         }
         let timeline = recording.timeline();
         let mut calls = timeline.iter().flat_map(|turn| &turn.steps).flat_map(|step| &step.calls);
@@ -168,7 +172,10 @@ impl Chaos {
             assert_eq!(latest("\\nrules "), Some(&*state.rules.to_string()), "stale rules");
         }
         let grew = bytes.starts_with(&last[..last.len().saturating_sub(2)]);
-        assert!(grew || state.may_be_rewritten, "the prefix was rewritten");
+        // A repair that was accepted is followed by the original request, and then by the repair again.
+        let is_repaired = text.matches("set aside").count() != state.parts_set_aside;
+        assert!(grew || state.may_be_rewritten || is_repaired, "the prefix was rewritten");
+        state.parts_set_aside = text.matches("set aside").count();
         state.may_be_rewritten = seen.is_none();
         state.sent.push(hash(&bytes));
         state.last_request = bytes;

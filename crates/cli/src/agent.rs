@@ -4,7 +4,7 @@ use std::{path::Path, sync::Arc};
 
 use turnstep::{
     Budget, Decision, HttpModel, Model, Session, SessionBuilder, TurnError,
-    journal::{Recording, Terms},
+    journal::{Recording, TurnSettings},
 };
 use turnstep_config::{Config, Dirs, Override, SessionFile, as_coding_agent};
 
@@ -83,16 +83,17 @@ impl<'a> Plan<'a> {
     pub(crate) fn continuing(
         global: &GlobalFlags,
         flags: &'a SessionFlags,
-    ) -> Result<(Self, Arc<Terms>)> {
+    ) -> Result<(Self, Arc<TurnSettings>)> {
         let config = config(global)?;
         let file = SessionFile::find(config.dirs(), flags.resume.as_deref().unwrap_or_default())?;
-        let terms = Recording::open(&file.path)?.terms().ok_or(TurnError::NothingToContinue)?;
-        let mut models = config.models_of(&terms.models);
+        let settings =
+            Recording::open(&file.path)?.open_turn().ok_or(TurnError::NothingToContinue)?;
+        let mut models = config.models_of(&settings.models);
         let model = models.next().unwrap_or_else(|| config.model())?;
         let fallbacks = models.flatten().collect();
         Ok((
             Self { config, recipe: Recipe { model, fallbacks, flags, pauses: false }, file },
-            terms,
+            settings,
         ))
     }
 

@@ -50,7 +50,7 @@ impl Error {
 
     /// A failure that says all that `error` and its causes say.
     pub(crate) fn of(error: &(dyn std::error::Error + 'static)) -> Self {
-        Self::failed(turnstep::in_full(error))
+        Self::failed(turnstep_text::error_chain(error))
     }
 
     pub(crate) fn hint(self, hint: impl Into<String>) -> Self {
@@ -163,6 +163,7 @@ impl From<TurnError> for Error {
         let failure = Self::of(&error);
         let kind = match error {
             TurnError::Paused(_) => Kind::Paused,
+            TurnError::Suspended => Kind::Interrupted,
             TurnError::Attachment(_)
             | TurnError::CannotContinue(_)
             | TurnError::NoSuchApproval(_)
@@ -172,6 +173,7 @@ impl From<TurnError> for Error {
         let failure = Self { kind, ..failure };
         failure.clone().hint(match error {
             TurnError::Paused(_) => "`turnstep continue ID --pause`, with `--approve CALL` or `--deny CALL`",
+            TurnError::Suspended => "`turnstep continue ID` finishes it",
             TurnError::NoSuchApproval(_) => "`turnstep show ID` lists those that are",
             TurnError::NothingToContinue => "`turnstep run --resume` starts another; a fork cannot finish its original's",
             TurnError::CannotContinue(_) => {
@@ -209,6 +211,12 @@ impl From<TurnError> for Error {
             {
                 "set `model_reasoning_effort` to what the model takes"
             }
+            TurnError::Model { error, .. }
+                if error.kind == ModelErrorKind::Rejected && error.may_be_about_content =>
+            {
+                "check `model`, `base_url` and `wire_api`, or read what was sent with `turnstep show \
+                 ID --request N`; `turnstep fork ID --turns N` goes back to an earlier turn"
+            }
             TurnError::Model { error, .. } | TurnError::Compaction(error) => hint_for(error.kind),
             _ => return failure,
         })
@@ -234,11 +242,18 @@ fn hint_for(kind: ModelErrorKind) -> &'static str {
         ModelErrorKind::BadCall | ModelErrorKind::Unfinished => {
             "ask again, perhaps of another `--model`; `--resume last` keeps the history"
         }
-        ModelErrorKind::Truncated | ModelErrorKind::CallTruncated => {
+        ModelErrorKind::Truncated => {
+            "`turnstep show ID --full` prints the text so far; ask for less at once, or raise \
+             `model_max_output_tokens` or the limit in `extra_body`"
+        }
+        ModelErrorKind::CallTruncated => {
             "ask for less at once, or raise `model_max_output_tokens` or the limit in `extra_body`"
         }
         ModelErrorKind::Filtered => {
-            "put the request another way; if that is refused too, turnstep looks for the cause in the history"
+            "put the request another way, or go back to an earlier turn with `turnstep fork ID --turns N`"
+        }
+        ModelErrorKind::SafetyStop => {
+            "review what the agent has done with `turnstep show ID` before you go on"
         }
         ModelErrorKind::Rejected | ModelErrorKind::Malformed => {
             "check `model`, `base_url` and `wire_api`; `turnstep show last --request N` prints \

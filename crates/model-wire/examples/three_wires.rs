@@ -15,7 +15,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let reply = model.send(&Request::encode(&model, head, &items), &mut drop).await?;
     let results = reply
         .calls()
-        .map(|call| ToolResult { call_id: call.id.clone(), output: ToolOutput::text("noon") })
+        .map(|call| ToolResult::new(call.id.clone(), ToolOutput::text("noon")))
         .collect();
     items.extend([Item::Reply(reply), Item::Results(results)]);
 

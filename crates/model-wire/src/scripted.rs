@@ -68,7 +68,19 @@ impl ScriptedModel {
 
     /// Adds a stream that breaks after `text`.
     pub fn cut(self, text: impl Into<String>) -> Self {
-        self.push(Entry::Cut(text.into()))
+        let error = ModelError::new(ModelErrorKind::BrokenStream, "the scripted stream broke off");
+        self.push(Entry::Unfinished(text.into(), Some(error)))
+    }
+
+    /// Adds a reply that the limit on output tokens ends after `text`.
+    pub fn truncate(self, text: impl Into<String>) -> Self {
+        let error = ModelError::new(ModelErrorKind::Truncated, "the scripted reply was too long");
+        self.push(Entry::Unfinished(text.into(), Some(error)))
+    }
+
+    /// Adds a stream that stays silent after `text`, until the turn is cancelled.
+    pub fn stall(self, text: impl Into<String>) -> Self {
+        self.push(Entry::Unfinished(text.into(), None))
     }
 
     /// Adds an answer that is worked out when its request comes, so that a test can change the
@@ -159,10 +171,10 @@ impl Model for ScriptedModel {
         let request = ScriptedRequest::parse(request.to_vec())?;
         let reply = match self.next_entry(request.clone())? {
             Entry::Answer(answer) => answer(request).await?,
-            Entry::Cut(text) => {
+            Entry::Unfinished(text, error) => {
                 on_delta(Delta::Text(text));
-                let message = "the scripted stream broke off";
-                return Err(ModelError::new(ModelErrorKind::BrokenStream, message));
+                let Some(error) = error else { return std::future::pending().await };
+                return Err(error);
             }
         };
         for part in &reply.parts {
@@ -249,7 +261,8 @@ struct Script {
 
 enum Entry {
     Answer(Box<dyn FnOnce(ScriptedRequest) -> Answer + Send>),
-    Cut(String),
+    /// Streams the text, and then fails with the error or never ends.
+    Unfinished(String, Option<ModelError>),
 }
 
 type Answer = BoxFuture<'static, Result<Reply, ModelError>>;
@@ -259,6 +272,9 @@ fn write(out: &mut Vec<u8>, before: &str, value: &(impl Serialize + ?Sized)) {
     serde_json::to_writer(out, value).expect("items and specs are plain data");
 }
 
+/// The fault is in the test, so no repair of the request could help.
 fn rejected(message: String) -> ModelError {
-    ModelError::new(ModelErrorKind::Rejected, message)
+    let mut error = ModelError::new(ModelErrorKind::Rejected, message);
+    error.may_be_about_content = false;
+    error
 }

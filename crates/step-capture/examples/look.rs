@@ -13,6 +13,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut capturer = Capturer::new(Sources::default());
     let step = capturer.steps(&Secrets::default()).capture(&turn, &[]).await?;
     println!("{}", step.news(None));
-    step.warnings().iter().for_each(|warning| println!("warning: {warning}"));
+    for warning in step.warnings().iter() {
+        println!("warning: {warning}");
+    }
     Ok(())
 }

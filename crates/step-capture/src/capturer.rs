@@ -1,114 +1,138 @@
+//! The state that a session keeps from one capture to the next.
+
 use std::{collections::BTreeMap, path::Path, sync::Arc, time::SystemTime};
 
-use turn_core::{Environment, FilesSeen, Secrets};
+use tool_router::{EffectLog, FilesSeen};
+use turn_core::{Environment, Secrets};
 
 use crate::{
     EnvironmentSnapshot, Memory, Sources, Steps,
-    environment::Reading,
+    environment::ProjectFiles,
     scan::{CachedScan, Scope},
-    tools::{Found, LastSearchable},
+    tools::{CalledTools, LastSearchable},
 };
 
-/// Captures the Steps of one session, and remembers what lasts from turn to turn.
+/// Captures the Steps of one session, and keeps the state that lasts from turn to turn.
 #[derive(Debug, Default)]
 pub struct Capturer {
+    /// The tools, servers and other sources that Steps are captured from.
     pub(crate) sources: Sources,
+    /// The tools, skills and instructions that the session has loaded so far.
     pub(crate) memory: Arc<Memory>,
-    /// What the last capture found in each environment, by name. There is none before the first.
-    pub(crate) readings: Option<BTreeMap<String, Reading>>,
-    pub(crate) global: Option<Arc<CachedScan>>,
+    /// The files that were last read in each environment, keyed by its name. This is `None` before
+    /// the first capture.
+    pub(crate) last_files: Option<BTreeMap<String, ProjectFiles>>,
+    /// The last scan of the global instructions.
+    pub(crate) global_scan: Option<Arc<CachedScan>>,
+    /// The files that the model has read or written.
     pub(crate) files_seen: FilesSeen,
-    /// Those of the sources. Every turn adds its own, and they all note here that they have masked.
+    /// The secrets of the sources. Each turn extends a copy of these, and all copies share the flag
+    /// that records whether anything has been masked.
     pub(crate) secrets: Secrets,
-    pub(crate) found: Found,
+    /// The effects of the calls that have finished since the last capture.
+    pub(crate) effects: EffectLog,
+    /// The deferred tools that the next Step must offer. The most important one is last.
+    pub(crate) tools_to_load: Vec<String>,
+    /// The searchable tools that the model has called since tools were last selected.
+    pub(crate) called_tools: CalledTools,
+    /// The searchable tools at the time when tools were last selected.
     pub(crate) last_searchable: LastSearchable,
-    /// When the Step that a resumed session goes on from was captured.
+    /// If the session was resumed, the time at which its last Step was captured.
     pub(crate) resumed_after: Option<SystemTime>,
 }
 
 impl Capturer {
-    /// A capturer for a new session.
+    /// Creates a capturer for a new session.
     pub fn new(sources: Sources) -> Self {
         Self { secrets: Secrets::default().and(&sources.secrets), sources, ..Self::default() }
     }
 
-    /// A capturer that goes on from the Step that had this [`memory`](crate::Step::memory), and was
-    /// captured at this time.
+    /// Creates a capturer that continues an earlier session. Pass the
+    /// [`memory`](crate::Step::memory) of that session's last Step, and the time at which the Step
+    /// was captured.
     pub fn resume(sources: Sources, memory: Arc<Memory>, captured_at: SystemTime) -> Self {
         Self { memory, resumed_after: Some(captured_at), ..Self::new(sources) }
     }
 
-    /// What it captures from.
+    /// Returns the sources that Steps are captured from.
     pub fn sources(&self) -> &Sources {
         &self.sources
     }
 
-    /// What the model knows of files. A loop keeps this in step with its history.
-    pub fn files_seen(&self) -> &FilesSeen {
-        &self.files_seen
-    }
-
-    /// The last Step's [memory](crate::Step::memory), with the tools that its calls have loaded since.
-    pub fn memory(&self) -> Arc<Memory> {
-        let mut memory = self.memory.clone();
-        if self.found.has_news() {
-            Arc::make_mut(&mut memory).load_tools(self.found.copy().take().into_iter());
-        }
-        memory
-    }
-
-    /// What is masked in every turn, which also knows whether the session has shown a mask.
+    /// Returns the secrets that are masked in every turn. They also record whether the session
+    /// [has masked](Secrets::has_masked) anything.
     pub fn secrets(&self) -> &Secrets {
         &self.secrets
     }
 
-    /// Begins the captures of one turn, in which `secrets` are masked too.
+    /// Starts capturing the Steps of one turn. During that turn, `secrets` are masked in addition
+    /// to the session's secrets.
     pub fn steps(&mut self, secrets: &Secrets) -> Steps<'_> {
         Steps::new(self, secrets)
     }
 
-    /// A copy to capture with just for a look, which leaves this one as it is.
+    /// Returns an independent copy. Use the copy to preview a Step without affecting this
+    /// capturer's later Steps.
     #[must_use]
-    pub fn fork(&self) -> Self {
+    pub fn fork(&mut self) -> Self {
+        self.apply_effects();
         Self {
             sources: self.sources.clone(),
             secrets: Secrets::default().and(&self.secrets),
             memory: self.memory.clone(),
-            readings: self.readings.clone(),
-            global: self.global.clone(),
+            last_files: self.last_files.clone(),
+            global_scan: self.global_scan.clone(),
             files_seen: self.files_seen.clone(),
-            found: self.found.copy(),
+            effects: EffectLog::default(),
+            tools_to_load: self.tools_to_load.clone(),
+            called_tools: self.called_tools.deep_clone(),
             last_searchable: self.last_searchable.clone(),
             resumed_after: self.resumed_after,
         }
     }
 
-    /// A new Turn may have moved the environment to another directory, where the last reading is void.
-    pub(crate) fn scope_and_last_reading(
+    /// Applies the effects of the calls that have finished since the last capture.
+    pub(crate) fn apply_effects(&mut self) {
+        for effects in self.effects.take() {
+            self.files_seen.apply(&effects);
+            self.tools_to_load.extend(effects.tools_loaded);
+        }
+    }
+
+    /// Returns the scope to scan in `environment`, and the files that were last read there.
+    ///
+    /// The earlier files are omitted if they were read for another working directory, because a new
+    /// Turn may have moved the environment.
+    pub(crate) fn scope_and_last_files(
         &self,
         environment: &dyn Environment,
         cwd: &Path,
-    ) -> (Scope, Option<&Reading>) {
-        let touched = self.files_seen.folders(environment.name());
-        let last = self.readings.as_ref().and_then(|readings| readings.get(environment.name()));
-        let scope = Scope { cwd: cwd.to_owned(), home: environment.home(), touched };
-        (scope, last.filter(|last| last.scan.scope.cwd == cwd))
+    ) -> (Scope, Option<&ProjectFiles>) {
+        let touched_folders = self.files_seen.folders(environment.name());
+        let last =
+            self.last_files.as_ref().and_then(|last_files| last_files.get(environment.name()));
+        let scope = Scope { cwd: cwd.to_owned(), home: environment.home(), touched_folders };
+        (scope, last.filter(|last| last.cached.scope.cwd == cwd))
     }
 
-    /// Keeps what the next capture goes on from. An environment that is away keeps its last reading.
+    /// Stores what the next capture builds on. An environment that is currently unavailable keeps
+    /// the files that were last read in it.
     pub(crate) fn remember(
         &mut self,
         environments: &[EnvironmentSnapshot],
-        global: Option<Arc<CachedScan>>,
+        global_scan: Option<Arc<CachedScan>>,
         input: &[String],
         secrets: &Secrets,
     ) {
-        let readings = self.readings.get_or_insert_default();
-        readings.retain(|name, _| environments.iter().any(|it| it.name() == name));
+        let last_files = self.last_files.get_or_insert_default();
+        last_files
+            .retain(|name, _| environments.iter().any(|environment| environment.name() == name));
         for environment in environments {
-            readings.extend(environment.reading.clone().map(|it| (environment.name().into(), it)));
-            self.memory.note(environment, input, secrets);
+            if let Some(files) = &environment.files {
+                last_files.insert(environment.name().to_owned(), files.clone());
+            }
+            self.memory.record(environment, input, secrets);
         }
-        self.global = global;
+        self.global_scan = global_scan;
     }
 }

@@ -1,4 +1,4 @@
-//! Each of the Turn's environments: whether it is ready, and what a Step read in it.
+//! Captures one environment of a Turn: whether it is ready, and what its files contain.
 
 use std::{
     path::{Path, PathBuf},
@@ -14,120 +14,135 @@ use crate::{
     scan::{CachedScan, Scan},
 };
 
-/// One environment as a Step saw it. Only one that is ready has instructions, skills or plugins.
+/// One environment as a Step saw it. Only an environment that was ready has instructions, skills or
+/// plugins.
 #[derive(Debug, Clone)]
 pub struct EnvironmentSnapshot {
     name: String,
     cwd: PathBuf,
     readiness: Readiness,
-    pub(crate) reading: Option<Reading>,
+    /// What was read in the environment, or `None` if it was not ready.
+    pub(crate) files: Option<ProjectFiles>,
 }
 
-/// What one capture read in an environment that was ready.
+/// What one capture learned about the files of an environment that was ready.
 #[derive(Debug, Clone)]
-pub(crate) struct Reading {
-    pub(crate) scan: Arc<CachedScan>,
-    /// The files that changed since the reading before, where they are tracked.
+pub(crate) struct ProjectFiles {
+    /// The scan of the project's instructions, skills and plugins.
+    pub(crate) cached: Arc<CachedScan>,
+    /// The files that changed since the previous capture, if the environment tracks them.
     pub(crate) changes: Option<Arc<FileChanges>>,
 }
 
 impl EnvironmentSnapshot {
-    /// The environment's name.
+    /// Returns the environment's name.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// Its working directory.
+    /// Returns the environment's working directory.
     pub fn cwd(&self) -> &Path {
         &self.cwd
     }
 
-    /// Whether it could be used.
+    /// Returns the state that the environment was in.
     pub fn readiness(&self) -> &Readiness {
         &self.readiness
     }
 
-    /// The project's root: the nearest folder with a marker such as `.git`, else the directory.
+    /// Returns the project's root, which is the nearest folder with a marker such as `.git`. If
+    /// there is no such folder, returns the working directory.
     pub fn project_root(&self) -> &Path {
         self.scan().map_or(&self.cwd, |scan| &scan.root)
     }
 
-    /// The git branch, or the commit if none is checked out.
+    /// Returns the checked-out git branch. With a detached `HEAD`, returns `none, at` followed by
+    /// the abbreviated commit.
     pub fn branch(&self) -> Option<&str> {
         self.scan()?.branch.as_deref()
     }
 
-    /// Its AGENTS.md files, the most general first.
+    /// Returns the environment's AGENTS.md files, the most general first.
     pub fn instructions(&self) -> &[Instructions] {
         self.scan().map_or(&[], |scan| &scan.instructions.files)
     }
 
-    /// The folders that were searched for skills and plugins, and exist.
+    /// Returns the existing folders that were searched for skills and plugins.
     pub fn capability_roots(&self) -> &[PathBuf] {
         self.scan().map_or(&[], |scan| &scan.discovery.roots)
     }
 
-    /// Its skills, the nearest to the working directory first.
+    /// Returns the environment's skills, starting with those nearest to the working directory.
     pub fn skills(&self) -> &[Skill] {
         self.scan().map_or(&[], |scan| &scan.discovery.skills)
     }
 
-    /// Its plugins.
+    /// Returns the environment's plugins.
     pub fn plugins(&self) -> &[Plugin] {
         self.scan().map_or(&[], |scan| &scan.discovery.plugins)
     }
 
-    /// Has `read` read the environment if it is ready. Only a required one can fail the capture.
-    pub(crate) async fn take<F: Future<Output = Result<Reading, EnvironmentError>>>(
+    /// Captures `environment`, calling `read` to read its files if it is ready.
+    ///
+    /// Returns an error only for a required environment. An optional one records its failure in the
+    /// snapshot.
+    pub(crate) async fn capture<F: Future<Output = Result<ProjectFiles, EnvironmentError>>>(
         environment: &dyn Environment,
         cwd: &Path,
         read: impl Fn() -> F,
     ) -> Result<Self, CaptureError> {
-        // It may have been lost again while another was waited for.
-        let (mut readiness, mut reading) = (wait_for_readiness(environment, None).await?, None);
+        // Check again, because this environment may have disconnected while the capture was waiting
+        // for another.
+        let mut readiness = wait_for_readiness(environment, None).await?;
+        let mut files = None;
         if readiness == Readiness::Ready {
             let mut outcome = read().await;
             if outcome.is_err() && environment.is_required() {
-                // The link broke just now, and may be on its way back.
+                // The connection has just failed, and the environment may be reconnecting.
                 environment.started().await;
                 outcome = read().await;
             }
             match outcome {
-                Ok(read) => reading = Some(read),
+                Ok(project_files) => files = Some(project_files),
                 Err(EnvironmentError(reason)) => readiness = Readiness::Failed(reason),
             }
         }
-        let readiness = unless_required_and_failed(environment, readiness)?;
-        Ok(Self { name: environment.name().to_owned(), cwd: cwd.to_owned(), readiness, reading })
+        let readiness = check_required(environment, readiness)?;
+        Ok(Self { name: environment.name().to_owned(), cwd: cwd.to_owned(), readiness, files })
     }
 
     pub(crate) fn scan(&self) -> Option<&Scan> {
-        Some(&self.reading.as_ref()?.scan.scan)
+        Some(&self.files.as_ref()?.cached.scan)
     }
 
     pub(crate) fn changes(&self) -> Option<&FileChanges> {
-        self.reading.as_ref()?.changes.as_deref()
+        self.files.as_ref()?.changes.as_deref()
     }
 
-    /// Why changes to its files are not tracked, though that was asked for.
-    pub(crate) fn untracked(&self) -> Option<&str> {
+    /// Returns the reason that file changes are not tracked, if tracking was requested but does not
+    /// work.
+    pub(crate) fn untracked_reason(&self) -> Option<&str> {
         self.changes()?.untracked.as_deref()
     }
 
+    /// Returns whether both snapshots would be described in the same way. Scans are compared by
+    /// pointer, because an unchanged scan is reused.
     pub(crate) fn same_as(&self, other: &Self) -> bool {
         self.readiness == other.readiness
-            && self.untracked() == other.untracked()
+            && self.untracked_reason() == other.untracked_reason()
             && self.scan().map(std::ptr::from_ref) == other.scan().map(std::ptr::from_ref)
     }
 }
 
-impl Reading {
+impl ProjectFiles {
+    /// Returns the mark from which the next capture should ask for changes.
     pub(crate) fn mark(&self) -> Option<u64> {
         Some(self.changes.as_ref()?.mark)
     }
 }
 
-/// Waits for a required environment, and for an optional one as long as there is `grace`.
+/// Waits for a required environment to start, and returns its state. An optional environment is
+/// waited for only if `grace` is set, and for at most that long.
 pub(crate) async fn wait_for_readiness(
     environment: &dyn Environment,
     grace: Option<Duration>,
@@ -138,10 +153,11 @@ pub(crate) async fn wait_for_readiness(
         (Readiness::Starting, Some(grace)) => _ = timeout(grace, environment.started()).await,
         _ => {}
     }
-    unless_required_and_failed(environment, environment.readiness())
+    check_required(environment, environment.readiness())
 }
 
-fn unless_required_and_failed(
+/// Returns `readiness`, or an error if it says that a required environment has failed.
+fn check_required(
     environment: &dyn Environment,
     readiness: Readiness,
 ) -> Result<Readiness, CaptureError> {

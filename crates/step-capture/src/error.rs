@@ -1,12 +1,15 @@
+//! The ways in which a capture can fail.
+
 use std::error::Error;
 
 use mcp_runtime::Unavailable;
 use turn_core::{Cancelled, Secrets};
 
-/// The error of an embedder's own source.
+/// An error from a [`ToolSource`](crate::ToolSource) or a [`WorldSource`](crate::WorldSource).
 pub type SourceError = Box<dyn Error + Send + Sync>;
 
-/// Why there is no Step. A capture that fails leaves no trace, so the next one starts afresh.
+/// The reason that a Step could not be captured. Nothing that a failed capture has read is kept, so
+/// the next capture starts afresh.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum CaptureError {
@@ -19,7 +22,7 @@ pub enum CaptureError {
     /// A required environment is not available.
     #[error("the required environment `{name}` is not available: {reason}")]
     Environment {
-        /// Its name.
+        /// The environment's name.
         name: String,
         /// What went wrong.
         reason: String,
@@ -30,6 +33,7 @@ pub enum CaptureError {
 }
 
 impl CaptureError {
+    /// Masks `secrets` in the reason that a server or an environment is unavailable.
     pub(crate) fn masked(mut self, secrets: &Secrets) -> Self {
         if let Self::Server(Unavailable { reason, .. }) | Self::Environment { reason, .. } =
             &mut self

@@ -1,3 +1,4 @@
+// The crate's root, which re-exports every public item. The README is its documentation.
 #![doc = include_str!("../README.md")]
 
 mod capture;
@@ -18,9 +19,8 @@ pub use capturer::Capturer;
 pub use environment::EnvironmentSnapshot;
 pub use error::{CaptureError, SourceError};
 pub use memory::Memory;
-pub use request::{Earlier, RequestEncoder, Sampled, StepRequest, TakenUp};
+pub use request::{RequestEncoder, Sampled, SentStep, StepRequest};
 pub use scan::{Instructions, Plugin, ProjectDocs, Skill};
 pub use sources::{Sources, ToolSource, WorldSource};
 pub use step::Step;
-pub use text::{decode_text, parse_json};
 pub use world::{Change, ChangeKind, Section, World, WorldDiff};

@@ -1,3 +1,5 @@
+//! The part of a capturer's state that is stored, so that a session can be resumed.
+
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
     path::PathBuf,
@@ -10,27 +12,30 @@ use turn_core::Secrets;
 
 use crate::{EnvironmentSnapshot, scan::mentioned_skills};
 
-/// What a session has brought in so far, and every later Step keeps.
+/// The tools, skills and instructions that a session has loaded so far, and that later Steps keep.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Memory {
-    /// Deferred tools that are loaded, the longest unused first.
+    /// The deferred tools that are loaded, least recently used first.
     pub(crate) tools: Vec<String>,
-    /// Skills whose bodies are loaded.
+    /// The skills whose bodies are loaded.
     pub(crate) skills: BTreeSet<String>,
-    /// The subfolders whose instructions are in, by environment.
+    /// The subfolders whose instructions are loaded, keyed by the environment's name.
     pub(crate) folders: BTreeMap<String, BTreeSet<PathBuf>>,
-    /// Once on offer, these two stay, since their going would cost the prompt's cache.
+    /// Whether `tool_search` has been offered. The tool then stays, because removing it would
+    /// invalidate the provider's prompt cache.
     pub(crate) offers_search: bool,
+    /// Whether `wait_for` has been needed. That tool stays too, for the same reason.
     pub(crate) offers_waiting: bool,
-    /// What had come to hold of the servers in the last Step's turn. No later turn keeps this.
+    /// The required servers and the approval modes of the last Step's turn. They apply if that turn
+    /// is continued, but not to later turns.
     pub(crate) servers: TurnRules,
 }
 
 impl Memory {
-    /// Keeps the skills that `input` names, and the subfolders whose instructions are in. The memory
-    /// is copied only if there is something new to put in it.
-    pub(crate) fn note(
+    /// Records the skills that `input` mentions, and the subfolders whose instructions were read in
+    /// `environment`. The memory is cloned only if there is something new to record.
+    pub(crate) fn record(
         self: &mut Arc<Self>,
         environment: &EnvironmentSnapshot,
         input: &[String],
@@ -42,8 +47,9 @@ impl Memory {
             }
         }
         let name = environment.name();
-        let folders = environment.scan().into_iter().flat_map(|it| &it.instructions.subfolders);
-        // The memory is stored, and a masked path would lead nowhere.
+        let folders = environment.scan().into_iter().flat_map(|scan| &scan.instructions.subfolders);
+        // Skip any path that contains a secret. The memory is stored, so the path would have to be
+        // masked, and would then name no folder.
         for folder in folders.filter(|folder| !secrets.appear_in(&folder.to_string_lossy())) {
             if !self.folders.get(name).is_some_and(|known| known.contains(folder)) {
                 Arc::make_mut(self)
@@ -55,8 +61,10 @@ impl Memory {
         }
     }
 
+    /// Marks these tools as loaded and as the most recently used, in the given order.
     pub(crate) fn load_tools(&mut self, names: impl Iterator<Item = String>) {
         self.tools.extend(names);
+        // Keep only the last occurrence of each name.
         let mut seen = HashSet::new();
         self.tools.reverse();
         self.tools.retain(|name| seen.insert(name.clone()));

@@ -1,3 +1,5 @@
+//! The embedder's configuration of what Steps are captured from.
+
 use std::{collections::HashSet, fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use futures::future::try_join_all;
@@ -7,23 +9,36 @@ use turn_core::{Environment, Extensions, Secrets, Turn, async_trait};
 
 use crate::{CaptureError, Plugin, ProjectDocs, Section, SourceError, tools::IndexCache};
 
-/// What Steps are captured from, besides the Turn's environments. It starts with nothing.
+/// The sources that Steps are captured from, in addition to the Turn's environments. The default
+/// has none.
 ///
-/// Clones share the servers, the tools and their search index, so many sessions can start from one.
+/// Clones share the servers, the tools and their search index, so many sessions can start from the
+/// same value.
 #[derive(Clone)]
 #[must_use]
 pub struct Sources {
+    /// The runtimes that provide the MCP servers.
     pub(crate) runtimes: Vec<McpRuntime>,
+    /// The embedder's own tools, each with the condition for offering it.
     tools: Vec<(Tool, Condition)>,
+    /// The sources that are asked for more tools before each request.
     tool_sources: Vec<Arc<dyn ToolSource>>,
+    /// The sources of the embedder's own world sections, each with its section's name.
     world_sources: Vec<(String, Arc<dyn WorldSource>)>,
+    /// The listener that receives the plugins of each capture.
     pub(crate) on_plugins: Option<Arc<PluginListener>>,
+    /// The rules for finding a project's instructions.
     pub(crate) docs: Arc<ProjectDocs>,
-    pub(crate) global: Option<(Arc<dyn Environment>, PathBuf)>,
+    /// The environment and the folder that hold the global instructions.
+    pub(crate) global_instructions: Option<(Arc<dyn Environment>, PathBuf)>,
+    /// Whether a large set of tools may be deferred.
     pub(crate) tool_search: bool,
-    pub(crate) grace: Duration,
+    /// How long a session's first Step waits for optional environments.
+    pub(crate) optional_grace: Duration,
+    /// The secrets to mask in every turn.
     pub(crate) secrets: Secrets,
-    pub(crate) indexes: IndexCache,
+    /// The cached search index of the deferred tools.
+    pub(crate) index_cache: IndexCache,
 }
 
 type Condition = fn(&Turn) -> bool;
@@ -38,11 +53,11 @@ impl Default for Sources {
             world_sources: Vec::new(),
             on_plugins: None,
             docs: Arc::default(),
-            global: None,
+            global_instructions: None,
             tool_search: true,
-            grace: Duration::from_secs(1),
+            optional_grace: Duration::from_secs(1),
             secrets: Secrets::default(),
-            indexes: IndexCache::default(),
+            index_cache: IndexCache::default(),
         }
     }
 }
@@ -59,8 +74,11 @@ impl Sources {
         self
     }
 
-    /// Offers the tools of these servers, so a session can add private ones to shared ones. Where two
-    /// runtimes have a server of one name, the later is used with a warning, and is required if either is.
+    /// Offers the tools of the servers in `runtime`.
+    ///
+    /// Call this again to add another runtime, for example to add a session's private servers to
+    /// shared ones. If two runtimes have a server with the same name, the later one is used, with a
+    /// warning. That server is required if either of the two is.
     pub fn mcp(mut self, runtime: McpRuntime) -> Self {
         self.runtimes.push(runtime);
         self
@@ -78,8 +96,8 @@ impl Sources {
         self
     }
 
-    /// Shows `listener` the plugins of the first environment in each capture, just before the MCP
-    /// servers are bound. No plugin's server starts unless the embedder configures it.
+    /// Sets a listener that receives the first environment's plugins in each capture, just before
+    /// the MCP servers are bound. A plugin's server starts only if the embedder configures it.
     pub fn on_plugins(self, listener: impl Fn(&[Plugin]) + Send + Sync + 'static) -> Self {
         Self { on_plugins: Some(Arc::new(listener)), ..self }
     }
@@ -89,66 +107,86 @@ impl Sources {
         Self { docs: Arc::new(docs), ..self }
     }
 
-    /// Reads `AGENTS.md` from this folder of `environment` too, ahead of any project's. That need
-    /// not be one of the Turn's, and the folder need not exist yet.
+    /// Also reads `AGENTS.md` from `folder` in `environment`, and places it before any project's
+    /// instructions.
+    ///
+    /// The environment does not have to be one of the Turn's, and the folder does not have to exist
+    /// yet.
     pub fn global_instructions(
         self,
         environment: impl Environment,
         folder: impl Into<PathBuf>,
     ) -> Self {
-        Self { global: Some((Arc::new(environment), folder.into())), ..self }
+        Self { global_instructions: Some((Arc::new(environment), folder.into())), ..self }
     }
 
-    /// Sets whether a large catalog is deferred behind `tool_search`. It is by default.
+    /// Sets whether a large set of tools is deferred, so that the model loads the ones it needs
+    /// with `tool_search`. The default is `true`.
     pub fn tool_search(self, tool_search: bool) -> Self {
         Self { tool_search, ..self }
     }
 
     /// Sets how long a session's first Step waits for optional environments. The default is 1 s.
     pub fn optional_grace(self, grace: Duration) -> Self {
-        Self { grace, ..self }
+        Self { optional_grace: grace, ..self }
     }
 
-    /// Adds to what is masked in the world and in tools' results.
+    /// Adds secrets to mask in the world and in tool results.
     pub fn secrets(self, more: &Secrets) -> Self {
         Self { secrets: self.secrets.and(more), ..self }
     }
 
-    /// The embedder's own tools for `turn`, whether they are on offer or deferred.
+    /// Returns the embedder's own tools that apply to `turn`, including any that would be deferred.
     pub fn own_tools(&self, turn: &Turn) -> Vec<Tool> {
-        let tools =
-            self.tools.iter().filter(|(tool, wanted)| wanted(turn) && turn.offers(tool.name()));
+        let tools = self
+            .tools
+            .iter()
+            .filter(|(tool, condition)| condition(turn) && turn.offers(tool.name()));
         tools.map(|(tool, _)| tool.clone()).collect()
     }
 
-    /// A name that two of its sections of the world have, of which the model would see only one.
+    /// Returns a name that two world sources share, if there is one. The model would see only one
+    /// of their sections.
     pub fn repeated_name(&self) -> Option<&str> {
         let mut seen = HashSet::new();
         self.world_sources.iter().map(|(name, _)| name.as_str()).find(|name| !seen.insert(*name))
     }
 
-    /// Asks each [`ToolSource`].
-    pub(crate) async fn tools_now(&self, turn: &Turn) -> Result<Vec<Arc<[Tool]>>, CaptureError> {
-        let asking = self.tool_sources.iter().map(|source| source.tools(turn));
-        try_join_all(asking).await.map_err(CaptureError::Source)
+    /// Queries every [`ToolSource`] concurrently, and returns the tools of each.
+    pub(crate) async fn query_tool_sources(
+        &self,
+        turn: &Turn,
+    ) -> Result<Vec<Arc<[Tool]>>, CaptureError> {
+        let queries = self.tool_sources.iter().map(|source| source.tools(turn));
+        try_join_all(queries).await.map_err(CaptureError::Source)
     }
 
-    /// Asks each [`WorldSource`], and gives their sections and what they stored.
-    pub(crate) async fn notes_now(
+    /// Queries every [`WorldSource`] concurrently, and returns their sections and the values that
+    /// they stored. The Turn's own instructions, if any, are the last section.
+    pub(crate) async fn query_world_sources(
         &self,
         turn: &Turn,
     ) -> Result<(Vec<Section>, Extensions), CaptureError> {
         let mut stores = vec![Extensions::default(); self.world_sources.len()];
         let sources = self.world_sources.iter().zip(&mut stores);
-        let asking: Vec<_> = sources.map(|((_, it), store)| it.capture(turn, store)).collect();
-        let texts = try_join_all(asking).await.map_err(CaptureError::Source)?;
-        let named = self.world_sources.iter().zip(texts);
-        let notes = named.filter_map(|((name, _), text)| Some(Section::new("note", name, text?)));
-        let mut all = Extensions::default();
-        stores.into_iter().for_each(|store| all.extend(store));
-        let of_the_turn =
-            turn.instructions().map(|it| Section::new("instructions", "this turn", it));
-        Ok((notes.chain(of_the_turn).collect(), all))
+        let queries: Vec<_> =
+            sources.map(|((_, source), store)| source.capture(turn, store)).collect();
+        let texts = try_join_all(queries).await.map_err(CaptureError::Source)?;
+
+        let mut sections = Vec::new();
+        for ((name, _), text) in self.world_sources.iter().zip(texts) {
+            if let Some(text) = text {
+                sections.push(Section::new("note", name, text));
+            }
+        }
+        if let Some(text) = turn.instructions() {
+            sections.push(Section::new("instructions", "this turn", text));
+        }
+        let mut extensions = Extensions::default();
+        for store in stores {
+            extensions.extend(store);
+        }
+        Ok((sections, extensions))
     }
 }
 
@@ -158,12 +196,17 @@ impl fmt::Debug for Sources {
     }
 }
 
-/// Tools that may differ from one Step to the next.
+/// Provides tools that may differ from one Step to the next.
 #[async_trait]
 pub trait ToolSource: Send + Sync + 'static {
-    /// The tools for the Step being captured. Giving the same `Arc` again costs that Step nothing.
+    /// Returns the tools for the Step that is being captured. Cancelling the Turn drops the future.
     ///
-    /// An error fails the capture, and the future is dropped if the Turn is cancelled.
+    /// Return the same `Arc` again if nothing has changed, so that the Step can reuse the previous
+    /// Step's work.
+    ///
+    /// # Errors
+    ///
+    /// An error fails the capture with [`CaptureError::Source`].
     async fn tools(&self, turn: &Turn) -> Result<Arc<[Tool]>, SourceError>;
 }
 
@@ -174,14 +217,18 @@ impl<T: ToolSource + ?Sized> ToolSource for Arc<T> {
     }
 }
 
-/// An embedder's own section of the world.
+/// Provides an embedder's own section of the world.
 #[async_trait]
 pub trait WorldSource: Send + Sync + 'static {
-    /// The section's text now, or `None` to leave it out. The model is told only when it changes.
+    /// Returns the section's current text, or `None` to omit the section. The text is sent to the
+    /// model again only when it changes. Cancelling the Turn drops the future.
     ///
-    /// What goes into `store` is there for this Step's tool calls, so they can act on the very state
-    /// that the model saw. An error fails the capture, and the future is dropped if the Turn is
-    /// cancelled.
+    /// Values that are inserted into `store` are available to this Step's tool calls, so they can
+    /// act on exactly the state that the model saw.
+    ///
+    /// # Errors
+    ///
+    /// An error fails the capture with [`CaptureError::Source`].
     async fn capture(
         &self,
         turn: &Turn,

@@ -1,3 +1,5 @@
+//! The immutable snapshot that one model request is made from.
+
 use std::{fmt, sync::Arc, time::SystemTime};
 
 use mcp_runtime::{Server, ServerState};
@@ -7,113 +9,127 @@ use turn_core::{Extensions, Secrets, ToolSpec, Turn};
 
 use crate::{
     EnvironmentSnapshot, Instructions, Memory, RequestEncoder, StepRequest, World, WorldDiff,
-    tools::Toolset, world::Parts,
+    tools::Toolset, world::WorldInputs,
 };
 
-/// All that one model request sees, frozen with the handlers that run its calls.
+/// Everything that one model request sees, together with the handlers that run its calls.
 ///
-/// It never changes, and clones share it. It keeps its MCP connections open while it lives.
+/// A Step never changes, and clones share its data. It keeps its MCP connections open until the
+/// last clone is dropped.
 #[derive(Clone)]
 #[doc(alias = "StepContext")]
-pub struct Step(Arc<Frozen>);
+pub struct Step(Arc<StepInner>);
 
-pub(crate) struct Frozen {
-    pub(crate) parts: Parts,
+/// The data that the clones of a [`Step`] share.
+pub(crate) struct StepInner {
+    /// Everything that was captured, except for the tools.
+    pub(crate) inputs: WorldInputs,
+    /// The offered and deferred tools, and their router.
     pub(crate) toolset: Arc<Toolset>,
+    /// The values that the Step's calls can look up by type.
     pub(crate) extensions: Extensions,
+    /// The description of the Step for the model.
     pub(crate) world: World,
+    /// The warnings for the user.
     pub(crate) warnings: Arc<[String]>,
-    pub(crate) time: SystemTime,
+    /// When the capture finished.
+    pub(crate) captured_at: SystemTime,
 }
 
 impl Step {
-    pub(crate) fn new(frozen: Frozen) -> Self {
-        Self(Arc::new(frozen))
+    pub(crate) fn new(inner: StepInner) -> Self {
+        Self(Arc::new(inner))
     }
 
-    pub(crate) fn frozen(&self) -> &Frozen {
+    pub(crate) fn inner(&self) -> &StepInner {
         &self.0
     }
 
-    /// The request that shows the model this Step's tools and the history in `encoder`. A reply to
-    /// it is the only way to run those tools.
+    /// Returns the request that sends this Step's tools and the history in `encoder` to the model.
+    /// The tools can be run only through a reply to that request.
     pub fn request(&self, encoder: &mut RequestEncoder) -> StepRequest {
         encoder.request(self)
     }
 
-    /// The Turn that it was captured in.
+    /// Returns the Turn that the Step was captured in.
     pub fn turn(&self) -> &Turn {
-        &self.0.parts.turn
+        &self.0.inputs.turn
     }
 
-    /// The Turn's environments, each with its readiness, instructions, skills and plugins.
+    /// Returns the Turn's environments, each with its readiness, instructions, skills and plugins.
     pub fn environments(&self) -> &[EnvironmentSnapshot] {
-        &self.0.parts.environments
+        &self.0.inputs.environments
     }
 
-    /// The instructions that hold in every project.
+    /// Returns the instructions that apply in every project.
     pub fn global_instructions(&self) -> &[Instructions] {
-        self.0.parts.global.as_ref().map_or(&[], |scan| &scan.instructions.files)
+        self.0.inputs.global_scan.as_ref().map_or(&[], |scan| &scan.instructions.files)
     }
 
-    /// The MCP servers, in any state.
+    /// Returns all MCP servers, whether or not they are ready.
     pub fn servers(&self) -> &[Arc<Server>] {
-        self.0.parts.binding.servers()
+        self.0.inputs.binding.servers()
     }
 
-    /// The tools on offer, sorted by name. While they are unchanged, so is this `Arc`.
+    /// Returns the tools that are offered to the model, sorted by name. A Step that reuses the
+    /// previous Step's tools returns the same `Arc`.
     pub fn tools(&self) -> &Arc<[ToolSpec]> {
         self.0.toolset.router.specs()
     }
 
-    /// Their contracts, which another process needs to [take the Step up](crate::Steps::take_up).
+    /// Returns the contracts of the offered tools. Another process needs them to
+    /// [resume the Step](crate::Steps::resume).
     pub fn contracts(&self) -> &Arc<Contracts> {
         self.0.toolset.contracts()
     }
 
-    /// The names of the tools that `tool_search` has yet to load.
+    /// Returns the names of the tools that are not offered until `tool_search` loads them.
     pub fn deferred_tools(&self) -> impl Iterator<Item = &str> {
         self.0.toolset.deferred.iter().map(|tool| tool.name())
     }
 
-    /// The names of the tools that were loaded because they fit the input.
+    /// Returns the names of the tools that were loaded because they match the input.
     pub fn recommendations(&self) -> &[String] {
         &self.0.toolset.recommended
     }
 
-    /// The typed store that this Step's calls see.
+    /// Returns the extensions that this Step's calls receive.
     pub fn extensions(&self) -> &Extensions {
         &self.0.extensions
     }
 
-    /// What is masked in its world, its warnings and its calls' results.
+    /// Returns the secrets that are masked in the Step's world, its warnings and the results of its
+    /// calls.
     pub fn secrets(&self) -> &Secrets {
         &self.0.toolset.secrets
     }
 
-    /// What the model should know of all this.
+    /// Returns the description of this Step for the model.
     pub fn world(&self) -> &World {
         &self.0.world
     }
 
-    /// What to tell a model that knows `known`, with the files that changed since the Step before.
-    /// To one that knows nothing, this states the whole world.
+    /// Returns the update for a model that last saw the world `known`, including the files that
+    /// changed since the previous Step. If `known` is `None`, the update describes the whole world.
     pub fn news(&self, known: Option<&World>) -> WorldDiff {
-        self.world().since(known).with_files(self.environments()).masked(self.secrets())
+        self.world().since(known).with_file_changes(self.environments()).masked(self.secrets())
     }
 
-    /// What the user should know, such as a broken skill or a tool that was left out. A warning is
-    /// in every Step for as long as its cause lasts.
+    /// Returns the warnings for the user, such as a broken skill or a tool that was omitted. A
+    /// warning appears in every Step for as long as its cause lasts.
     pub fn warnings(&self) -> &Arc<[String]> {
         &self.0.warnings
     }
 
-    /// Why the model may not see a tool, a rule or a skill: the warnings, and a line for the tools
-    /// that are hidden, deferred or still to come.
+    /// Returns lines that explain why the model may be missing a tool, an instruction or a skill.
+    ///
+    /// The lines are the [warnings](Self::warnings), followed by notes on hidden tools, servers
+    /// that are still starting, and deferred tools.
     pub fn not_on_offer(&self) -> Vec<String> {
         let mut lines = self.warnings().to_vec();
         for server in self.servers() {
-            let (name, hidden) = (server.name(), server.hidden_tool_names().collect::<Vec<_>>());
+            let name = server.name();
+            let hidden: Vec<_> = server.hidden_tool_names().collect();
             if !hidden.is_empty() {
                 let hidden = hidden.join(", ");
                 lines.push(format!(
@@ -135,9 +151,10 @@ impl Step {
         lines
     }
 
-    /// What the session has loaded up to this Step, for [`Capturer::resume`](crate::Capturer::resume).
+    /// Returns what the session has loaded up to this Step. Pass it to
+    /// [`Capturer::resume`](crate::Capturer::resume) to continue the session.
     pub fn memory(&self) -> &Arc<Memory> {
-        &self.0.parts.memory
+        &self.0.inputs.memory
     }
 }
 

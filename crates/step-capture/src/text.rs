@@ -1,29 +1,23 @@
-use serde::de::DeserializeOwned;
+//! Helpers that shorten text for a prompt or a warning.
 
-/// The text of a file as people save it: UTF-8, or what its byte order mark says, with `\n` for
-/// each line end.
-pub fn decode_text(bytes: &[u8]) -> String {
-    encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n")
-}
-
-/// Reads JSON as people save it, with comments and trailing commas. The error gives the place.
-pub fn parse_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
-    let options = jsonc_parser::ParseOptions::default();
-    jsonc_parser::parse_to_serde_value(&decode_text(bytes), &options).map_err(|it| it.to_string())
-}
-
-/// The start of `text`, at most `limit` bytes of it, and a mark if there was more.
+/// Truncates `text` to at most `limit` bytes, and appends `…` if anything was removed.
 pub(crate) fn clip(text: &str, limit: usize) -> String {
     if text.len() <= limit {
         return text.to_owned();
     }
-    // Half a word may be half a key, which no mask would find.
-    let in_word = |c: char| c.is_ascii_alphanumeric() || "-._~+/=".contains(c);
+    // Avoid cutting inside a word. The word may be a secret, and masking would not recognize a part
+    // of it.
+    let is_word_char = |c: char| c.is_ascii_alphanumeric() || "-._~+/=".contains(c);
     let (kept, rest) = text.split_at(text.floor_char_boundary(limit));
-    let words = kept.trim_end_matches(in_word);
-    format!("{}…", if rest.starts_with(in_word) && !words.is_empty() { words } else { kept })
+    let whole_words = kept.trim_end_matches(is_word_char);
+    if rest.starts_with(is_word_char) && !whole_words.is_empty() {
+        format!("{whole_words}…")
+    } else {
+        format!("{kept}…")
+    }
 }
 
+/// Replaces each run of whitespace with one space, and trims both ends.
 pub(crate) fn one_line(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }

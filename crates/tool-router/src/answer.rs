@@ -3,6 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use turn_core::ToolSpec;
 
@@ -31,6 +32,11 @@ pub struct SchemaError(String);
 
 impl AnswerSchema {
     /// Reads `schema`, within the same limits as a tool's.
+    ///
+    /// # Errors
+    ///
+    /// Fails if `schema` is not a valid JSON Schema, exceeds those limits, or has a reference that
+    /// cannot be resolved within it.
     pub fn new(mut schema: Value) -> Result<Self, SchemaError> {
         let read = Schema::read(&schema).map_err(|flaw| SchemaError(flaw.to_string()))?;
         if is_other_json(&schema) {
@@ -52,6 +58,11 @@ impl AnswerSchema {
     }
 
     /// The schema of `T`, doc comments included.
+    ///
+    /// # Errors
+    ///
+    /// Fails if [`new`](Self::new) rejects the generated schema, for example because it is too
+    /// large.
     pub fn of<T: JsonSchema>() -> Result<Self, SchemaError> {
         Self::new(typed::schema_of::<T>())
     }
@@ -66,7 +77,12 @@ impl AnswerSchema {
         &self.wire
     }
 
-    /// Reads what a model wrote for the [`wire`](Self::wire) form, or tells it what is wrong.
+    /// Reads what a model wrote for the [`wire`](Self::wire) form.
+    ///
+    /// # Errors
+    ///
+    /// Returns a message for the model if `written` is not a single JSON value, is nested too
+    /// deeply, has a number that does not fit in 64 bits, or does not fit the schema.
     pub fn read(&self, written: &str) -> Result<Value, String> {
         let json = without_fence(written.trim());
         let value: Value = serde_json::from_str(json)
@@ -76,12 +92,27 @@ impl AnswerSchema {
         self.check(inner.and_then(|it| it.get(WRAPPER)).cloned().unwrap_or(value))
     }
 
-    /// Gives `value` back if it fits the schema, and else says where it does not.
+    /// Returns `value` if it fits the schema.
+    ///
+    /// # Errors
+    ///
+    /// Returns a message for the model that says where `value` does not fit.
     pub fn check(&self, value: Value) -> Result<Value, String> {
-        match self.contract.validator()?.is_valid(&value) {
-            true => Ok(value),
-            false => Err(violation::explain(&self.contract, &value, "it does not fit the schema")),
+        if self.contract.validator()?.is_valid(&value) {
+            Ok(value)
+        } else {
+            Err(violation::explain(&self.contract, &value, "it does not fit the schema"))
         }
+    }
+
+    /// Converts an answer into a `T`, as a typed tool's arguments are converted. For example, `5.0`
+    /// counts as an integer.
+    ///
+    /// # Errors
+    ///
+    /// Returns a message for the model if `value` is not a `T`.
+    pub fn decode<T: DeserializeOwned>(value: Value) -> Result<T, String> {
+        typed::decode(value)
     }
 }
 

@@ -15,6 +15,7 @@ const PDF_MARGIN: usize = 1024;
 /// Why a file cannot be attached.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("`{name}` cannot be attached: {reason}")]
+#[non_exhaustive]
 pub struct AttachmentError {
     /// The file's name.
     pub name: String,
@@ -22,9 +23,23 @@ pub struct AttachmentError {
     pub reason: String,
 }
 
+impl AttachmentError {
+    /// Creates the error for the file with this name.
+    pub fn new(name: impl Into<String>, reason: impl Into<String>) -> Self {
+        Self { name: name.into(), reason: reason.into() }
+    }
+}
+
 /// Checks each file, given by its name and bytes, and scales the images that are too large. The type
 /// comes from the bytes. This blocks while it decodes.
-pub fn attachments(files: Vec<(String, Vec<u8>)>) -> Result<Vec<Attachment>, AttachmentError> {
+///
+/// # Errors
+///
+/// Fails at the first file that is not a PNG, JPEG, GIF, WebP or PDF, is damaged, or is too large. A
+/// prompt may have 20 files, each of at most 48 MiB, and 21 MiB in all once its images are scaled.
+pub fn prepare_attachments(
+    files: Vec<(String, Vec<u8>)>,
+) -> Result<Vec<Attachment>, AttachmentError> {
     let (mut all, mut size) = (Vec::new(), 0);
     for (name, bytes) in files {
         let name = text::clip(&name.replace(char::is_control, " "), 200).into_owned();
@@ -38,8 +53,7 @@ pub fn attachments(files: Vec<(String, Vec<u8>)>) -> Result<Vec<Attachment>, Att
             let most = (MAX_BASE64_IN_ALL / 4 * 3) >> 20;
             return Err(refused(format!("a prompt's files may have {most} MiB in all")));
         }
-        let (media_type, data) = (media_type.to_owned(), BASE64_STANDARD.encode(bytes).into());
-        all.push(Attachment { name, media_type, data });
+        all.push(Attachment::new(name, media_type, BASE64_STANDARD.encode(bytes)));
     }
     Ok(all)
 }

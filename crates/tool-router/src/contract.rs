@@ -36,7 +36,7 @@ impl Contract {
     /// The spec to advertise under `name`, or the reason that there can be none.
     pub(crate) fn wire_spec(&self, name: Arc<str>) -> Result<ToolSpec, &str> {
         let wire = self.wire.get_or_init(|| self.adapt()).as_ref().map_err(String::as_str)?;
-        Ok(ToolSpec { name, description: wire.description.clone(), schema: wire.schema.clone() })
+        Ok(ToolSpec::new(name, wire.description.clone(), wire.schema.clone()))
     }
 
     pub(crate) fn validator(&self) -> Result<&Validator, &str> {

@@ -64,9 +64,12 @@ impl ToolIndex {
         }
 
         let words: HashSet<&str> = query.split(|c| !is_legal_char(c)).collect();
-        let is_named = |name: &str| match name.chars().all(is_legal_char) {
-            true => !name.is_empty() && words.contains(name),
-            false => query.contains(name),
+        let is_named = |name: &str| {
+            if name.chars().all(is_legal_char) {
+                !name.is_empty() && words.contains(name)
+            } else {
+                query.contains(name)
+            }
         };
         let mut found: Vec<_> = std::iter::zip(&self.tools, scores)
             .map(|(tool, score)| {

@@ -24,6 +24,7 @@ pub type Contracts = BTreeMap<Arc<str>, String>;
 
 /// A name that a router could not offer a tool under.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
 pub struct Dropped {
     /// The name that the tool would have had.
     pub name: String,
@@ -81,7 +82,7 @@ impl Router {
         Self { deferred: tools, ..self }
     }
 
-    /// The contracts of its tools, to be [held to](Self::held_to) in another process.
+    /// The contracts of its tools, to be [restricted to](Self::restricted_to) in another process.
     pub fn contracts(&self) -> Contracts {
         let pairs = self.specs.iter().zip(self.tools.iter());
         pairs.map(|(spec, tool)| (spec.name.clone(), tool.contract_id())).collect()
@@ -90,7 +91,7 @@ impl Router {
     /// The router for calls that were written for the `recorded` contracts. It has only the tools
     /// whose contract is still that, and tells the model so of the others.
     #[must_use]
-    pub fn held_to(&self, recorded: &Contracts) -> Self {
+    pub fn restricted_to(&self, recorded: &Contracts) -> Self {
         let holds = |tool: &&Tool| recorded.get(tool.name()) == Some(&tool.contract_id());
         let mut router = Self::new(self.tools.iter().filter(holds).cloned(), &self.capabilities);
         let lost = recorded.keys().filter(|name| router.find(name).is_none()).map(|name| {

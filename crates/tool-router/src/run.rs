@@ -2,69 +2,14 @@ use std::{any::Any, borrow::Cow, panic::AssertUnwindSafe};
 
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use tracing::{Instrument, Span, field::Empty, info_span};
-use turn_core::{
-    CallContext, CallScope, FileEdit, Refusal, ToolCall, ToolOutput, ToolResult, async_trait,
+use turn_core::{CallScope, Content, Refusal, ToolCall, ToolOutput, ToolResult};
+
+use crate::{
+    Approval, CallObserver, EffectLog, Effects, FilesSeen, Review, Router, Tool, arguments,
+    effects::Reported, fit::fit, images, mask, text, tool::Work, unknown,
 };
 
-use crate::{Approval, Router, Tool, arguments, fit::fit, images, mask, text, tool::Work, unknown};
-
 const MAX_AT_ONCE: usize = 16;
-
-/// Takes part in calls, as a journal, a hook or a display does. `()` does nothing.
-#[async_trait]
-pub trait CallObserver: Sync {
-    /// Looks at a call whose arguments fit its tool, before the user is asked. After `Err(reason)`
-    /// the call is not run, and its result gives the reason. Cancelling the Turn drops the future.
-    async fn review(&self, _call: &ToolCall) -> Result<Review, String> {
-        Ok(Review::default())
-    }
-
-    /// The call's [key](CallContext::key), if that is not its id.
-    fn key(&self, _call: &ToolCall) -> Option<String> {
-        None
-    }
-
-    /// Whether the call is to be left without a result, as it waits in a turn that is being paused.
-    fn is_paused(&self, _call: &ToolCall) -> bool {
-        false
-    }
-
-    /// Called just before a call is run or refused, unless the Turn is already cancelled. Arguments
-    /// that were read as they were meant, such as `20` for `"20"`, are given as the tool will get them.
-    /// After `Err(reason)` the call is not run, and its result gives the reason.
-    fn starting(&self, _call: &ToolCall) -> Result<(), String> {
-        Ok(())
-    }
-
-    /// Awaited after [`starting`](Self::starting), by an observer that has to store the start before
-    /// the call may run. An error counts as it does there. Cancelling the Turn drops the future.
-    async fn stored(&self) -> Result<(), String> {
-        Ok(())
-    }
-
-    /// Takes what a handler gave or panicked with, before that is masked and cut, and gives what the
-    /// model is to get.
-    async fn revise(&self, _call: &ToolCall, output: ToolOutput) -> ToolOutput {
-        output
-    }
-
-    /// Called just before [`finished`](Self::finished), if the call has reported edits.
-    fn edited(&self, _call: &ToolCall, _edits: Vec<FileEdit>) {}
-
-    /// Called once for every call that gets a result, run or not, as it ends.
-    fn finished(&self, _call: &ToolCall, _result: &ToolResult) {}
-}
-
-impl CallObserver for () {}
-
-/// What an observer wants of a call before it runs.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Review {
-    /// Other arguments. They are checked as the model's were, and are what the user is shown.
-    pub arguments: Option<String>,
-    /// Why the user must be asked, whether or not the tool needs that.
-    pub ask: Option<String>,
-}
 
 impl Router {
     /// Runs the calls of one reply, and gives a result for each in the calls' order.
@@ -86,7 +31,8 @@ impl Router {
     ) -> impl Future<Output = Vec<ToolResult>> + Send + use<'a, 'c, I> {
         // Collecting them here keeps the future `Send` whatever the iterator is.
         let calls: Vec<&ToolCall> = calls.into_iter().collect();
-        Run { router: self, scope, observer }.all(calls)
+        let log: EffectLog = scope.extensions().get().cloned().unwrap_or_default();
+        async move { Run { router: self, scope, observer, log: &log }.all(calls).await }
     }
 }
 
@@ -95,6 +41,25 @@ struct Run<'a> {
     router: &'a Router,
     scope: &'a CallScope,
     observer: &'a dyn CallObserver,
+    log: &'a EffectLog,
+}
+
+/// One call on its way through the router.
+struct Attempt<'a> {
+    /// The call, with the arguments that the tool receives.
+    call: Cow<'a, ToolCall>,
+    /// Set just before the handler's first line, which is where side effects may begin.
+    has_started: bool,
+    /// What the observer's review wants added to the result.
+    note: Option<String>,
+    effects: Reported,
+}
+
+impl<'a> Attempt<'a> {
+    fn new(call: &'a ToolCall) -> Self {
+        let effects = Reported::default();
+        Self { call: Cow::Borrowed(call), has_started: false, note: None, effects }
+    }
 }
 
 impl<'a> Run<'a> {
@@ -134,50 +99,73 @@ impl<'a> Run<'a> {
 
     async fn look_ahead(self, calls: &[&ToolCall]) {
         for call in calls {
-            let _ = AssertUnwindSafe(self.admit(&mut Cow::Borrowed(call))).catch_unwind().await;
+            let _ = AssertUnwindSafe(self.admit(&mut Attempt::new(call))).catch_unwind().await;
         }
     }
 
     async fn one(self, written: &ToolCall) -> Option<ToolResult> {
-        let (mut call, mut started, span) = (Cow::Borrowed(written), false, span_of(written));
-        let attempt = self.attempt(&mut call, &mut started).instrument(span.clone());
-        let outcome = AssertUnwindSafe(attempt).catch_unwind().await;
+        let (mut attempt, span) = (Attempt::new(written), span_of(written));
+        let running = self.attempt(&mut attempt).instrument(span.clone());
+        let outcome = AssertUnwindSafe(running).catch_unwind().await;
+        let Attempt { call, has_started, note, effects } = attempt;
         if self.observer.is_paused(&call) {
             return None;
         }
-        let is_the_handlers = started && !matches!(outcome, Ok(Err(_)));
+        let mut effects = effects.take();
+        effects.edits = self.scope.take_edits(&call.id);
+        let is_from_the_handler = has_started && !matches!(outcome, Ok(Err(_)));
         let mut output = match outcome {
             Ok(Ok(output)) => output,
-            Ok(Err(reason)) => ToolOutput::error(reason),
-            Err(panic) => ToolOutput::error(describe_panic(&*panic, started)),
+            Ok(Err(reason)) => {
+                effects.withhold_result();
+                ToolOutput::error(reason)
+            }
+            Err(panic) => {
+                effects.withhold_result();
+                ToolOutput::error(describe_panic(&*panic, has_started))
+            }
         };
-        if is_the_handlers {
-            output = self.observer.revise(&call, output).instrument(span.clone()).await;
+        if is_from_the_handler {
+            output = self.revise(&call, output, &mut effects).instrument(span.clone()).await;
+            output.content.extend(note.map(Content::text));
         }
         images::fit_all(&mut output, &self.router.capabilities, self.scope.turn()).await;
-        fit(&mut output, &self.router.capabilities, &self.router.secrets);
+        let was_cut = fit(&mut output, &self.router.capabilities, &self.router.secrets);
+        if was_cut {
+            effects.files_read.clear();
+        }
         if output.is_error {
-            span.record("error.type", if started { "tool_error" } else { "not_run" });
+            span.record("error.type", if has_started { "tool_error" } else { "not_run" });
             span.record("otel.status_code", "error");
         }
 
-        let edits = self.scope.take_edits(&call.id);
-        if !edits.is_empty() {
-            self.observer.edited(written, edits);
-        }
-        let result = ToolResult { call_id: call.id.clone(), output };
-        self.observer.finished(written, &result);
+        let result = ToolResult::new(&call.id, output);
+        self.log.push(&effects);
+        self.observer.finished(written, &result, effects);
         Some(result)
     }
 
-    /// Sets `started` just before the handler's first line, which is where effects may begin.
-    async fn attempt(
+    /// Lets the observer change the output. What the handler's text would have told the model counts
+    /// only if all of that text is still there.
+    async fn revise(
         self,
-        call: &mut Cow<'_, ToolCall>,
-        started: &mut bool,
-    ) -> Result<ToolOutput, String> {
+        call: &ToolCall,
+        output: ToolOutput,
+        effects: &mut Effects,
+    ) -> ToolOutput {
+        let tells_something = !effects.files_read.is_empty() || !effects.tools_loaded.is_empty();
+        let original = tells_something.then(|| output.to_text());
+        let revised = self.observer.revise(call, output).await;
+        if original.is_some_and(|original| !revised.to_text().contains(&original)) {
+            effects.withhold_result();
+        }
+        revised
+    }
+
+    async fn attempt(self, attempt: &mut Attempt<'_>) -> Result<ToolOutput, String> {
         let (turn, cancelled) = (self.scope.turn(), |_| Refusal::Cancelled.to_string());
-        let admitted = turn.unless_cancelled(self.admit(call)).await.map_err(cancelled)?;
+        let admitted = turn.unless_cancelled(self.admit(attempt)).await.map_err(cancelled)?;
+        let Attempt { call, has_started, .. } = attempt;
         if self.observer.is_paused(call) {
             return Err(Refusal::Paused.to_string());
         }
@@ -186,30 +174,38 @@ impl<'a> Run<'a> {
 
         let work = admitted?;
         let work = async {
-            *started = true;
+            *has_started = true;
             work.await
         };
         match turn.unless_cancelled(work).await {
             Ok(output) => Ok(output),
-            Err(_) if *started && !self.scope.is_asking(&call.id) => Err(INTERRUPTED.to_owned()),
+            Err(_) if *has_started && !self.scope.is_asking(&call.id) => {
+                Err(INTERRUPTED.to_owned())
+            }
             Err(it) => Err(cancelled(it)),
         }
     }
 
-    /// All that comes before any effect. It leaves in `call` the arguments that the tool will get.
-    async fn admit(self, call: &mut Cow<'_, ToolCall>) -> Result<Work, String> {
+    /// Does everything that comes before any side effect: validation, review and approval.
+    async fn admit(self, attempt: &mut Attempt<'_>) -> Result<Work, String> {
+        let call = &mut attempt.call;
         let tool = self.router.find(&call.name);
         let tool = tool.ok_or_else(|| not_run(unknown::explain(self.router, &call.name)))?;
         let mut arguments = self.read(tool, call).map_err(not_run)?;
-        let Review { arguments: other, ask } = self.observer.review(call).await.map_err(not_run)?;
-        if let Some(other) = other {
-            call.to_mut().arguments = other;
+        let review = self.observer.review(call).await.map_err(not_run)?;
+        let Review { arguments: replacement, ask, note } = review;
+        attempt.note = note;
+        if let Some(replacement) = replacement {
+            call.to_mut().arguments = replacement;
             let not_the_models = |why| not_run(format!("a hook changed it, and now {why}"));
             arguments = self.read(tool, call).map_err(not_the_models)?;
         }
 
-        let (context, usual) = (self.scope.context(&call.id), Approval::new());
-        let context = self.observer.key(call).into_iter().fold(context, CallContext::with_key);
+        let mut context = self.scope.context(&call.id).with_extension(attempt.effects.clone());
+        if let Some(files) = self.scope.extensions().get::<FilesSeen>() {
+            context = context.with_extension(self.log.with_writes(files));
+        }
+        let (context, usual) = (self.observer.context(call, context), Approval::new());
         let approval = tool.approval().or(ask.as_ref().map(|_| &usual));
         let request = approval.map(|it| it.request(tool, &arguments, &ask.unwrap_or_default()));
         let its_own =

@@ -26,7 +26,7 @@ pub(crate) fn schema_of<A: JsonSchema>() -> Value {
 }
 
 /// Turns JSON that fits the schema of `A` into an `A`, or says where it cannot.
-pub fn decode<A: DeserializeOwned>(mut arguments: Value) -> Result<A, String> {
+pub(crate) fn decode<A: DeserializeOwned>(mut arguments: Value) -> Result<A, String> {
     A::deserialize(&arguments).or_else(|_| {
         // JSON Schema counts `5.0` as an integer, and serde does not.
         make_whole_numbers_integers(&mut arguments);

@@ -1,12 +1,12 @@
-//! A standing approval makes a successor Turn and leaves the first one as it was.
+//! Shows that an approval for the turn creates a successor Turn and leaves the original unchanged.
 #![allow(clippy::print_stdout)]
 
 use turn_core::{ApprovalRequest, Approver, CallScope, Decision, Refusal, Turn, async_trait};
 
-struct Trusting;
+struct AlwaysAllow;
 
 #[async_trait]
-impl Approver for Trusting {
+impl Approver for AlwaysAllow {
     async fn decide(&self, request: &ApprovalRequest) -> Decision {
         println!("asked about {} {}", request.tool, request.detail);
         Decision::AllowForTurn
@@ -15,7 +15,7 @@ impl Approver for Trusting {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Refusal> {
-    let turn = Turn::builder().approver(Trusting).build();
+    let turn = Turn::builder().approver(AlwaysAllow).build();
     let scope = CallScope::new(turn.clone());
     let request = ApprovalRequest::new("deploy", r#"{"to":"staging"}"#);
 

@@ -1,63 +1,78 @@
+//! How a tool call asks for the user's approval, and the answers that it can receive.
+
 use async_trait::async_trait;
 
 use crate::Grant;
 
-/// Asks the user whether a call may go ahead.
+/// Asks the user whether a call may run.
 #[async_trait]
 pub trait Approver: Send + Sync + 'static {
-    /// Gets the user's answer. A reply's calls ask one at a time, and the future is dropped if the
-    /// Turn is cancelled.
+    /// Returns the user's answer to `request`. The calls of one reply ask one at a time. Cancelling
+    /// the Turn drops the future.
     async fn decide(&self, request: &ApprovalRequest) -> Decision;
 
-    /// Whether anybody can answer. If not, the model is not told that it may ask.
-    fn is_there(&self) -> bool {
+    /// Returns whether anyone is available to answer. If not, the model is not told that it may ask
+    /// for approval.
+    fn is_available(&self) -> bool {
         true
     }
 }
 
-/// A decision is an approver that always gives it, as in `.approver(Decision::Pause)`.
+/// A `Decision` is an approver that always returns that decision, as in
+/// `.approver(Decision::Pause)`.
 #[async_trait]
 impl Approver for Decision {
     async fn decide(&self, _: &ApprovalRequest) -> Decision {
         *self
     }
 
-    fn is_there(&self) -> bool {
+    fn is_available(&self) -> bool {
         *self != Self::NobodyToAsk
     }
 }
 
-/// A call that waits for the user's word.
+/// A request for the user's approval of one call.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ApprovalRequest {
     /// The call's id. [`CallContext::approve`](crate::CallContext::approve) sets it.
     pub id: String,
-    /// Whether the answer may be [`Decision::Pause`]. That is set in the same place.
+    /// Whether the answer may be [`Decision::Pause`].
+    /// [`CallContext::approve`](crate::CallContext::approve) sets this field too.
     pub can_pause: bool,
-    /// The tool, as the model knows it.
+    /// The tool's name, as the model sees it.
     pub tool: String,
-    /// Exactly what would run, such as the arguments. It comes from the model, so show it as text.
+    /// Exactly what would run, such as the call's arguments. The model wrote this, so display it as
+    /// plain text.
     pub detail: String,
-    /// A sentence on why it needs approval. May be empty.
+    /// A sentence that explains why the call needs approval. It may be empty.
     pub reason: String,
-    /// What a standing approval covers. It must change whenever the tool's contract does.
+    /// Identifies the calls that an approval for the turn covers: all those with the same subject.
+    /// The subject must change whenever the tool's contract changes.
     pub subject: String,
-    /// What the model is told that a standing approval covers.
+    /// A description of the subject, which the model is shown once the user has approved it for the
+    /// turn.
     pub grant: String,
-    /// What [`Decision::AllowForTurn`] grants besides the subject.
+    /// The permissions that [`Decision::AllowForTurn`] grants in addition to approving the subject.
     pub for_turn: Vec<Grant>,
-    /// What [`Decision::AllowForSession`] grants. With nothing here, do not offer that answer.
+    /// How [`choices`](Self::choices) describes what is allowed for the turn, as in "allow the network
+    /// for the turn". The default is "this for the turn".
+    pub for_turn_label: String,
+    /// How `choices` describes what is allowed for the session. The default is "this for the session".
+    pub for_session_label: String,
+    /// The permissions that [`Decision::AllowForSession`] grants. If this is empty, do not offer
+    /// that answer.
     pub for_session: Vec<Grant>,
-    /// A sentence on how to allow this ahead of time, for when nobody can be asked. May be empty.
+    /// A sentence that explains how to allow the call in advance. It is shown when nobody can be
+    /// asked, and may be empty.
     pub remedy: String,
 }
 
 impl ApprovalRequest {
-    /// A request whose standing approval covers every call of `tool`.
+    /// Creates a request whose subject is `tool`, so that an approval for the turn covers every
+    /// call of that tool.
     pub fn new(tool: impl Into<String>, detail: impl Into<String>) -> Self {
         let tool = tool.into();
-        let (reason, remedy) = (String::new(), String::new());
         Self {
             id: String::new(),
             can_pause: false,
@@ -65,73 +80,66 @@ impl ApprovalRequest {
             grant: tool.clone(),
             tool,
             detail: detail.into(),
-            reason,
+            reason: String::new(),
             for_turn: Vec::new(),
+            for_turn_label: "this for the turn".to_owned(),
+            for_session_label: "this for the session".to_owned(),
             for_session: Vec::new(),
-            remedy,
+            remedy: String::new(),
         }
     }
 
-    /// The answers to offer the user, each with its words. They may hold the model's, so show them
-    /// as text.
+    /// Returns the answers to offer the user, each with its label. A label may contain text from
+    /// the model, so display it as plain text.
     pub fn choices(&self) -> Vec<(Decision, String)> {
-        let list = |grants: &[Grant]| {
-            grants.iter().map(Grant::to_string).collect::<Vec<_>>().join(" and ")
-        };
-        let for_turn = if self.for_turn.is_empty() { "this".into() } else { list(&self.for_turn) };
-        let has_commands = self.for_session.iter().any(|it| matches!(it, Grant::Command(_)));
-        let how = if has_commands { ", in a sandbox with the network and .git" } else { "" };
-        let for_session = (!self.for_session.is_empty()).then(|| {
-            (
-                Decision::AllowForSession,
-                format!("allow {} for the session{how}", list(&self.for_session)),
-            )
-        });
-        [
+        let mut choices = vec![
             (Decision::AllowOnce, "allow once".to_owned()),
-            (Decision::AllowForTurn, format!("allow {for_turn} for the turn")),
-        ]
-        .into_iter()
-        .chain(for_session)
-        .chain([(Decision::Refuse, "refuse".to_owned())])
-        .collect()
+            (Decision::AllowForTurn, format!("allow {}", self.for_turn_label)),
+        ];
+        if !self.for_session.is_empty() {
+            choices.push((Decision::AllowForSession, format!("allow {}", self.for_session_label)));
+        }
+        choices.push((Decision::Refuse, "refuse".to_owned()));
+        choices
     }
 }
 
-/// The user's answer.
+/// The user's answer to an [`ApprovalRequest`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Decision {
     /// Run this call.
     AllowOnce,
-    /// Run this call and, until the turn ends, any other with the same subject.
+    /// Run this call, and any other call with the same subject until the turn ends.
     AllowForTurn,
     /// Run this call, and grant the request's [`for_session`](ApprovalRequest::for_session) for as long
     /// as this process holds the session.
     AllowForSession,
-    /// Do not run it.
+    /// Do not run this call.
     Refuse,
-    /// Stop the turn here, so that it can be continued with the answer later, by any process.
+    /// Pause the turn, so that any process can continue it later with the answer.
     Pause,
-    /// There is nobody to ask. The call is not run, and the model is told how it could be allowed.
+    /// There is nobody to ask. The call is not run, and its result explains how it could be
+    /// allowed.
     NobodyToAsk,
 }
 
 impl Decision {
-    /// Whether the call is to run.
+    /// Returns whether the decision lets the call run.
     pub fn allows(self) -> bool {
         matches!(self, Self::AllowOnce | Self::AllowForTurn | Self::AllowForSession)
     }
 }
 
-/// Why a call was not approved, in words for both the model and the user.
+/// The reason that a call was not approved. The message is written for both the model and the user.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Refusal {
-    /// The user said no.
+    /// The user refused the call.
     #[error("The call was not run: the user refused it.")]
     ByUser,
-    /// The policy is `never`, or the Turn has no approver.
+    /// Nobody could be asked, for example because the policy is `never` or the Turn has no
+    /// approver.
     #[error(
         "The call was not run: it needs the user's approval, and nobody can be asked. {remedy}"
     )]
@@ -139,7 +147,7 @@ pub enum Refusal {
         /// The request's [`remedy`](ApprovalRequest::remedy).
         remedy: String,
     },
-    /// The answer will come later. The handler should return at once.
+    /// The turn is being paused until the user answers. The handler should return immediately.
     #[error("The call was not run: it waits for the user's approval.")]
     Paused,
     /// The Turn was cancelled before the answer came.

@@ -1,23 +1,36 @@
+//! Images and PDFs that a user attaches to a message.
+
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-/// An image or a PDF that came with the user's words.
+/// An image or a PDF that the user attached to a message.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Attachment {
-    /// What the user calls it, such as `receipt.pdf`.
+    /// The name that the user knows the file by, such as `receipt.pdf`.
     pub name: String,
-    /// Its type, such as `image/png`.
+    /// The file's media type, such as `image/png`.
     pub media_type: String,
-    /// Its bytes in base64, which the history, the requests and the journal share.
+    /// The file's contents in base64. The history, the requests and the journal all share this one
+    /// copy.
     pub data: Arc<str>,
 }
 
 impl Attachment {
-    /// The type of a PDF.
+    /// The media type of a PDF.
     pub const PDF: &str = "application/pdf";
 
-    /// Whether it is a PDF. Any other is an image.
+    /// Creates an attachment from its name, its media type and its bytes in base64.
+    pub fn new(
+        name: impl Into<String>,
+        media_type: impl Into<String>,
+        data: impl Into<Arc<str>>,
+    ) -> Self {
+        Self { name: name.into(), media_type: media_type.into(), data: data.into() }
+    }
+
+    /// Returns whether the attachment is a PDF. Every other attachment is an image.
     pub fn is_pdf(&self) -> bool {
         self.media_type == Self::PDF
     }

@@ -1,37 +1,41 @@
+//! Limits on the tokens, money and time that a turn may spend.
+
 use std::{fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
 use crate::Usd;
 
-/// How much one Turn may spend. The default has no limit.
+/// The limits on what one Turn may spend. The default has no limits.
 ///
-/// Tokens and cost are checked before each request, so the last may pass them. Time ends every
-/// wait, as a cancellation does.
+/// Tokens and cost are checked before each request, so the last request may exceed them. When time
+/// runs out, everything that the Turn is waiting for is interrupted, as if it had been cancelled.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 #[must_use]
 pub struct Budget {
-    /// Tokens of input, cached or not, and of output, over all of its requests.
+    /// The maximum number of tokens over all of the Turn's requests. Output and input both count,
+    /// including cached input.
     pub tokens: Option<u64>,
-    /// What those cost. The model must have a [`Price`](crate::Price).
+    /// The maximum cost of the Turn's requests. The model must have a [`Price`](crate::Price).
     pub cost: Option<Usd>,
-    /// The time that it runs. A wait for an approver counts, and the time that it is paused does not.
+    /// The maximum time that the Turn may run. Time spent waiting for an approver counts, but time
+    /// spent paused does not.
     pub time: Option<Duration>,
 }
 
 impl Budget {
-    /// Limits the tokens.
+    /// Sets the maximum number of tokens.
     pub fn tokens(self, tokens: u64) -> Self {
         Self { tokens: Some(tokens), ..self }
     }
 
-    /// Limits the cost, in US dollars.
+    /// Sets the maximum cost, in US dollars.
     pub fn cost(self, dollars: impl Into<Usd>) -> Self {
         Self { cost: Some(dollars.into()), ..self }
     }
 
-    /// Limits the time.
+    /// Sets the maximum running time.
     pub fn time(self, time: Duration) -> Self {
         Self { time: Some(time), ..self }
     }
@@ -41,11 +45,11 @@ impl Budget {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Limit {
-    /// So many tokens.
+    /// A limit on the number of tokens.
     Tokens(u64),
-    /// So much money.
+    /// A limit on the cost.
     Cost(Usd),
-    /// So much time.
+    /// A limit on the running time.
     Time(Duration),
 }
 

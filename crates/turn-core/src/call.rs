@@ -1,15 +1,13 @@
-use std::{
-    collections::BTreeSet,
-    fmt,
-    sync::{Arc, Weak},
-};
+//! The context that a tool call runs in, including how it asks for approval.
+
+use std::{any::Any, collections::BTreeSet, fmt, sync::Arc};
 
 use futures::lock::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::{ApprovalPolicy, ApprovalRequest, Decision, Extensions, FileEdit, Refusal, Turn};
 
-/// What a tool's handler knows of its call. Clones are cheap.
+/// The information and services that a tool's handler has for one call. Clones are cheap.
 #[derive(Clone)]
 pub struct CallContext {
     id: Arc<str>,
@@ -19,76 +17,94 @@ pub struct CallContext {
 }
 
 impl CallContext {
-    /// The call's id.
+    /// Returns the call's id.
     pub fn id(&self) -> &str {
         &self.id
     }
 
-    /// An idempotency key for the call's effect, of 32 hex digits. It is the same in every process that
-    /// takes the call up, and no other call of any session has it, but for one: if the model repeats a
-    /// call whose process died while it ran, with the same arguments and in the same turn, the repeat
-    /// has that call's key. Outside a session, it is the call's id.
+    /// Returns an idempotency key for the call's side effects, as 32 hex digits.
+    ///
+    /// The key is the same in every process that resumes the call. No other call in any session has
+    /// the same key, with one exception: if a process dies while a call runs, and the model repeats
+    /// that call with the same arguments in the same turn, the repeat receives the original key.
+    ///
+    /// Outside a session, the key is the call's id.
     pub fn key(&self) -> &str {
         self.key.as_ref().unwrap_or(&self.id)
     }
 
-    /// The same, with this [key](Self::key).
+    /// Returns this context with its [idempotency key](Self::key) set to `key`.
     #[must_use]
     pub fn with_key(self, key: impl Into<Arc<str>>) -> Self {
         Self { key: Some(key.into()), ..self }
     }
 
-    /// The Turn of the Step that offered the tool: directory, permissions, data and cancellation.
+    /// Returns the Turn of the Step that offered the tool. The Turn provides the working directory,
+    /// the permissions, the embedder's data and the cancellation token.
     pub fn turn(&self) -> &Turn {
         &self.scope.turn
     }
 
-    /// The typed store of the Step that offered the tool.
+    /// Returns the extensions of the Step that offered the tool.
     pub fn extensions(&self) -> &Extensions {
         &self.scope.extensions
     }
 
-    /// Whether both calls come from one reply.
+    /// Adds a value to the [extensions](Self::extensions) of this call only.
+    #[must_use]
+    pub fn with_extension(mut self, value: impl Any + Send + Sync) -> Self {
+        self.scope.extensions.insert(value);
+        self
+    }
+
+    /// Returns whether both calls come from the same reply.
     pub fn shares_reply_with(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.scope.successor, &other.scope.successor)
     }
 
-    pub(crate) fn reply(&self) -> ReplyId {
-        Arc::downgrade(&self.scope.successor)
-    }
-
-    /// Tells whoever watches the turn how far the call has come.
+    /// Reports the call's progress to the [listener](CallScope::on_progress), if there is one.
     pub fn report(&self, progress: Progress) {
         if let Some(listener) = &self.scope.listener {
             listener(&self.id, progress);
         }
     }
 
-    /// Has the user shown what the call did to a file. That comes with the call's result.
+    /// Records an edit to a file, which is shown to the user together with the call's result.
     pub fn report_edit(&self, edit: FileEdit) {
-        self.scope.notes.lock().edits.push((self.id.clone(), edit));
+        self.scope.state.lock().edits.push((self.id.clone(), edit));
     }
 
-    /// The Turn with all that the user has granted by now, in this reply too.
+    /// Returns the Turn with everything that the user has granted so far, including during this
+    /// reply.
     pub async fn successor(&self) -> Turn {
         self.scope.successor().await
     }
 
-    /// The same, for a call that has had no effect so far. Only such a call can wait in a paused
-    /// turn, since it is then run from its start.
+    /// Returns this context with pausing allowed, so that an approver may answer
+    /// [`Decision::Pause`].
+    ///
+    /// Use this only for a call that has had no side effects so far, because a paused call is run
+    /// again from its start when the turn continues.
     #[must_use]
     pub fn pausable(self) -> Self {
         Self { can_pause: true, ..self }
     }
 
-    /// Asks the user for approval, unless they have allowed the same subject for this turn.
+    /// Asks the user for approval, unless they have already allowed the same subject for this turn.
+    ///
+    /// # Errors
+    ///
+    /// Returns a [`Refusal`] if the user refuses, nobody can be asked, the turn is paused to wait
+    /// for the answer, or the Turn is cancelled. If the approver asks to pause a call that is not
+    /// [pausable](Self::pausable), the error is [`Refusal::NobodyToAsk`].
     pub async fn approve(&self, request: &ApprovalRequest) -> Result<(), Refusal> {
-        let (id, can_pause) = (self.id().to_owned(), self.can_pause);
-        let request = &ApprovalRequest { id, can_pause, ..request.clone() };
-        let asking = async {
-            // Holding the lock puts one question at a time, and lets its answer cover the next.
+        let can_pause = self.can_pause;
+        let request = &ApprovalRequest { id: self.id().to_owned(), can_pause, ..request.clone() };
+        let ask = async {
+            // The lock is held while the user is asked. They see one question at a time, and their
+            // answer can cover the calls that are waiting for the lock.
             let mut turn = self.scope.successor.lock().await;
-            if turn.has_granted(request) {
+            if turn.is_approved(request) {
                 return Ok(());
             }
             let decision = match (turn.permissions().approval, turn.approver()) {
@@ -97,8 +113,8 @@ impl CallContext {
             };
             match decision {
                 Decision::AllowOnce => {}
-                Decision::AllowForTurn => *turn = turn.granting(request),
-                Decision::AllowForSession => *turn = turn.granting_for_session(request),
+                Decision::AllowForTurn => *turn = turn.with_turn_approval(request),
+                Decision::AllowForSession => *turn = turn.with_session_approval(request),
                 Decision::Refuse => return Err(Refusal::ByUser),
                 Decision::Pause if can_pause => return Err(Refusal::Paused),
                 Decision::Pause | Decision::NobodyToAsk => {
@@ -107,9 +123,11 @@ impl CallContext {
             }
             Ok(())
         };
-        self.scope.notes.lock().asking.extend(can_pause.then(|| self.id.clone()));
-        let answer = self.turn().unless_cancelled(asking).await.unwrap_or(Err(Refusal::Cancelled));
-        self.scope.notes.lock().asking.remove(&self.id);
+        if can_pause {
+            self.scope.state.lock().awaiting_approval.insert(self.id.clone());
+        }
+        let answer = self.turn().unless_cancelled(ask).await.unwrap_or(Err(Refusal::Cancelled));
+        self.scope.state.lock().awaiting_approval.remove(&self.id);
         answer
     }
 }
@@ -120,86 +138,112 @@ impl fmt::Debug for CallContext {
     }
 }
 
-/// Tells one reply from another by its address, and keeps nothing of it alive.
-pub(crate) type ReplyId = Weak<Mutex<Turn>>;
-
-/// What the calls of one reply share. A loop makes one for each reply.
+/// The state that the calls of one reply share. An agent loop creates one scope for each reply.
 #[derive(Clone)]
 pub struct CallScope {
+    /// The Turn that the calls run in.
     turn: Turn,
+    /// The same Turn, plus what the user has granted during this reply.
     successor: Arc<Mutex<Turn>>,
     extensions: Extensions,
-    listener: Option<Arc<Listener>>,
-    notes: Arc<parking_lot::Mutex<Notes>>,
+    listener: Option<Arc<ProgressListener>>,
+    state: Arc<parking_lot::Mutex<SharedCallState>>,
 }
 
-type Listener = dyn Fn(&str, Progress) + Send + Sync;
+type ProgressListener = dyn Fn(&str, Progress) + Send + Sync;
 
-/// What calls leave for whoever runs them, by their ids.
+/// What the calls record for the code that runs them.
 #[derive(Default)]
-struct Notes {
+struct SharedCallState {
+    /// The reported edits, each with the id of its call.
     edits: Vec<(Arc<str>, FileEdit)>,
-    asking: BTreeSet<Arc<str>>,
+    /// The ids of the pausable calls that are waiting for approval.
+    awaiting_approval: BTreeSet<Arc<str>>,
 }
 
 impl CallScope {
-    /// A scope for calls that run in `turn`.
+    /// Creates a scope for calls that run in `turn`.
     pub fn new(turn: Turn) -> Self {
         let successor = Arc::new(Mutex::new(turn.clone()));
-        let (extensions, notes) = Default::default();
-        Self { turn, successor, extensions, listener: None, notes }
+        Self {
+            turn,
+            successor,
+            extensions: Extensions::default(),
+            listener: None,
+            state: Arc::default(),
+        }
     }
 
-    /// Gives the calls their Step's typed store.
+    /// Sets the extensions that the calls receive, which are those of their Step.
     #[must_use]
     pub fn with_extensions(self, extensions: Extensions) -> Self {
         Self { extensions, ..self }
     }
 
-    /// Passes each report of progress to `listener`, with its call's id.
+    /// Sets a listener that receives each progress report, together with the id of its call.
     #[must_use]
     pub fn on_progress(self, listener: impl Fn(&str, Progress) + Send + Sync + 'static) -> Self {
         Self { listener: Some(Arc::new(listener)), ..self }
     }
 
-    /// The Turn that the calls run in.
+    /// Returns the Turn that the calls run in.
     pub fn turn(&self) -> &Turn {
         &self.turn
     }
 
-    /// The context for one call.
+    /// Returns the extensions that the calls share.
+    pub fn extensions(&self) -> &Extensions {
+        &self.extensions
+    }
+
+    /// Creates the context for one call.
     pub fn context(&self, call_id: &str) -> CallContext {
         CallContext { id: call_id.into(), key: None, scope: self.clone(), can_pause: false }
     }
 
-    /// Takes the edits that a call has reported.
+    /// Removes and returns the edits that a call has reported.
     pub fn take_edits(&self, call_id: &str) -> Vec<FileEdit> {
-        self.notes
+        self.state
             .lock()
             .edits
             .extract_if(.., |(id, _)| **id == *call_id)
-            .map(|(_, it)| it)
+            .map(|(_, edit)| edit)
             .collect()
     }
 
-    /// Whether a call waits for approval, or did when it was dropped, and has had no effect.
+    /// Returns whether a [pausable](CallContext::pausable) call is waiting for approval, or was
+    /// waiting when its future was dropped. Such a call has had no side effects.
     pub fn is_asking(&self, call_id: &str) -> bool {
-        self.notes.lock().asking.contains(call_id)
+        self.state.lock().awaiting_approval.contains(call_id)
     }
 
-    /// The Turn for later Steps: the same baseline, with what the user granted in this reply.
+    /// Returns the Turn for later Steps. It has the same baseline, plus what the user granted
+    /// during this reply.
     pub async fn successor(&self) -> Turn {
         self.successor.lock().await.clone()
     }
 }
 
-/// How far a call has come.
+/// A report of a call's progress.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Progress {
     /// What the tool is doing.
     pub message: Option<String>,
-    /// Units of work done.
+    /// The number of units of work that are done.
     pub done: Option<f64>,
-    /// Units of work in all.
+    /// The total number of units of work.
     pub total: Option<f64>,
+}
+
+impl Progress {
+    /// Creates a report that says what the tool is doing.
+    pub fn message(message: impl Into<String>) -> Self {
+        Self { message: Some(message.into()), ..Self::default() }
+    }
+
+    /// Creates a report of how many units of work are done, and how many there are if that is known.
+    pub fn count(done: f64, total: Option<f64>) -> Self {
+        Self { message: None, done: Some(done), total }
+    }
 }

@@ -1,54 +1,63 @@
+//! The limits and features of a model and its provider.
+
 use serde::{Deserialize, Serialize};
 
 use crate::{Attachment, Price};
 
-/// What a model and its provider accept. Start from the default and set what differs.
+/// The limits and features of a model and its provider. Start from the default, and set the fields
+/// that differ.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Capabilities {
-    /// Tokens that one request and its reply may hold.
+    /// The maximum number of tokens in one request and its reply together.
     pub context_window: usize,
-    /// Whether neither the user nor the server has stated the window, so that it is a default or
-    /// goes by the model's name. Some servers cut a longer prompt in silence, so a loop then checks
-    /// their count of its tokens.
+    /// Whether the context window is a default or a guess from the model's name, because neither
+    /// the user nor the server has stated it.
+    ///
+    /// Some servers silently truncate a prompt that is too long. When the window is assumed, an
+    /// agent loop therefore checks the server's count of the prompt's tokens.
     #[serde(default)]
     pub window_is_assumed: bool,
-    /// Tokens that one reply may hold. It is sent only where the wire needs it.
+    /// The maximum number of tokens in one reply. It is sent only if the wire protocol requires it.
     pub max_output_tokens: usize,
-    /// How many tools one request may offer, where there is a limit.
+    /// The maximum number of tools in one request, if there is a limit.
     pub max_tools: Option<usize>,
     /// Whether the model can see images.
     pub images: bool,
     /// Whether the model can read a PDF.
     #[serde(default)]
     pub pdfs: bool,
-    /// Whether one reply may hold several calls, which may then run side by side.
+    /// Whether one reply may contain several calls, which may then run concurrently.
     pub parallel_calls: bool,
     /// Whether the model edits files better with patches than by replacing text.
     pub prefers_patches: bool,
-    /// Whether the provider signs reasoning together with all that came before it, and so rejects
-    /// it once the system prompt or the tool list has changed.
+    /// Whether the provider signs reasoning together with everything that precedes it. Such a
+    /// provider rejects earlier reasoning once the system prompt or the tool list has changed.
     pub binds_reasoning: bool,
-    /// Whether a reply with nothing in it, right after a tool's result, means that the model is done.
+    /// Whether an empty reply directly after a tool result means that the model has finished.
     #[serde(default)]
     pub may_end_silently: bool,
-    /// What its tokens cost, if that is known.
+    /// The price of the model's tokens, if it is known.
     #[serde(default)]
     pub price: Option<Price>,
 }
 
 impl Capabilities {
-    /// A rough size of a token, for budgets that are set before the provider has counted.
+    /// The approximate size of a token, for estimates that are made before the provider has counted
+    /// the tokens.
     pub const BYTES_PER_TOKEN: usize = 4;
 
-    /// Whether the model can be shown `attachment`.
-    pub fn takes(&self, attachment: &Attachment) -> bool {
+    /// Returns whether the model can be shown `attachment`.
+    pub fn accepts(&self, attachment: &Attachment) -> bool {
         if attachment.is_pdf() { self.pdfs } else { self.images }
     }
 
-    /// The most text that one tool result may hold: 40 KiB, or a quarter of the window if less.
+    /// Returns the maximum size of the text in one tool result: 40 KiB or a quarter of the context
+    /// window, whichever is smaller.
     pub fn max_result_bytes(&self) -> usize {
-        (self.context_window / 4).saturating_mul(Self::BYTES_PER_TOKEN).min(40 * 1024)
+        const MAX_RESULT_BYTES: usize = 40 * 1024;
+        let quarter_of_window = (self.context_window / 4).saturating_mul(Self::BYTES_PER_TOKEN);
+        quarter_of_window.min(MAX_RESULT_BYTES)
     }
 }
 

@@ -1,3 +1,5 @@
+//! The trait through which turnstep inspects the files of a place where the agent works.
+
 use std::{
     ffi::OsString,
     path::{Path, PathBuf},
@@ -10,56 +12,70 @@ use serde::{Deserialize, Serialize};
 
 use crate::{FileChanges, Machine};
 
-/// A place with files, where the agent works.
+/// A file system in which the agent works, such as a local folder or a remote machine.
 #[async_trait]
 pub trait Environment: Send + Sync + 'static {
-    /// The name that the model knows it by.
+    /// Returns the name that identifies the environment to the model.
     fn name(&self) -> &str;
 
-    /// The working directory, as an absolute path.
+    /// Returns the working directory as an absolute path.
     fn cwd(&self) -> &Path;
 
-    /// The user's home there, if it is known and may be read for skills and plugins.
+    /// Returns the user's home directory in this environment, if it is known and may be searched
+    /// for skills and plugins.
     fn home(&self) -> Option<PathBuf> {
         None
     }
 
-    /// Whether a Step must wait for it, and fail without it.
+    /// Returns whether a Step must wait for this environment, and fail if it is unavailable.
     fn is_required(&self) -> bool {
         false
     }
 
-    /// Whether it can be used now. This must not wait.
+    /// Returns the environment's current state. This method must not block.
     fn readiness(&self) -> Readiness {
         Readiness::Ready
     }
 
-    /// Waits until it is no longer starting, which must come about within a time-out of its own.
-    /// One that has failed may try once more first.
+    /// Waits until the environment is no longer starting.
+    ///
+    /// An implementation must apply its own timeout. If the environment has already failed, it may
+    /// try to start once more before it returns.
     async fn started(&self) {}
 
-    /// What happened to its files after the moment that `since` stands for, or `None` if it does
-    /// not track them. Without `since` there are no changes, only a mark to ask with next time.
+    /// Returns the changes to files after the [mark](FileChanges::mark) `since`, or `None` if the
+    /// environment does not track files.
+    ///
+    /// If `since` is `None`, the result lists no changes, and only provides a mark for the next
+    /// call.
     async fn changes(&self, since: Option<u64>) -> Option<FileChanges> {
         let _ = since;
         None
     }
 
-    /// Where tools run commands and change files, or `None` if it can only be inspected.
+    /// Returns the machine on which tools run commands and change files, or `None` if the
+    /// environment can only be inspected.
     fn machine(&self) -> Option<&dyn Machine> {
         None
     }
 
-    /// As [`changes`](Self::changes), but from a time before it was watching, for a session that is
-    /// resumed. What it can no longer tell makes the answer `incomplete`.
+    /// Returns the changes to files after `time`, which may be before tracking began. A resumed
+    /// session uses this instead of [`changes`](Self::changes).
+    ///
+    /// If some changes can no longer be determined, the result is
+    /// [incomplete](FileChanges::incomplete).
     async fn changes_after(&self, time: SystemTime) -> Option<FileChanges> {
         let _ = time;
         self.changes(None).await
     }
 
-    /// Answers each probe, in order. They come in a batch so that one round trip can serve them.
+    /// Returns one finding for each probe, in order. Probes are batched so that a remote
+    /// environment can answer them in one round trip.
     ///
-    /// Trouble with one path is a [`Finding`]; an error means that the environment is out of reach.
+    /// # Errors
+    ///
+    /// Fails if the environment is unreachable. A problem with a single path is reported as a
+    /// [`Finding`] instead.
     async fn inspect(&self, probes: &[Probe]) -> Result<Vec<Finding>, EnvironmentError>;
 }
 
@@ -68,34 +84,35 @@ pub trait Environment: Send + Sync + 'static {
 #[serde(rename_all = "snake_case", tag = "state", content = "reason")]
 #[non_exhaustive]
 pub enum Readiness {
-    /// It is coming up.
+    /// The environment or server is still starting.
     Starting,
-    /// It can be used.
+    /// The environment or server can be used.
     Ready,
-    /// It cannot be used, for this reason.
+    /// The environment or server cannot be used, for the given reason.
     Failed(String),
 }
 
-/// A question about one absolute path. Links are followed.
+/// A query about one absolute path. Symbolic links are followed.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Probe {
-    /// Is anything there? The answer is [`Finding::Exists`].
+    /// Checks whether the path exists. If it does, the answer is [`Finding::Exists`].
     Exists(PathBuf),
-    /// What folders, or links to folders, does this folder hold? The answer is [`Finding::Folder`].
+    /// Lists the subfolders of a folder, including links to folders. The answer is
+    /// [`Finding::Folder`].
     List {
-        /// The folder.
+        /// The folder to list.
         path: PathBuf,
-        /// The most names to read.
+        /// The maximum number of names to read.
         limit: usize,
     },
-    /// What does this regular file hold? The answer is [`Finding::File`].
+    /// Reads a regular file. The answer is [`Finding::File`].
     Read {
-        /// The file.
+        /// The file to read.
         path: PathBuf,
-        /// The most bytes to read.
+        /// The maximum number of bytes to read.
         limit: usize,
-        /// If set, a file that resolves outside where this folder resolves is
-        /// [`Finding::Outside`], and not read.
+        /// A folder that must contain the file once the links in both paths are resolved. A file
+        /// outside that folder is not read, and the answer is [`Finding::Outside`].
         within: Option<PathBuf>,
     },
 }
@@ -104,33 +121,33 @@ pub enum Probe {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Finding {
-    /// Nothing is there.
+    /// The path does not exist.
     Missing,
-    /// Something is there.
+    /// The path exists.
     Exists,
-    /// A folder.
+    /// The path is a folder.
     Folder {
-        /// Its path with every link resolved, as `pwd -P` gives it.
+        /// The folder's path with every link resolved, as `pwd -P` prints it.
         resolved: PathBuf,
-        /// The names of the folders in it, sorted, up to the probe's limit.
+        /// The names of the subfolders, sorted, up to the probe's limit.
         names: Vec<OsString>,
-        /// Whether there are more.
+        /// Whether the limit cut the list short.
         cut: bool,
     },
-    /// A regular file.
+    /// The path is a regular file.
     File {
-        /// Its bytes, up to the probe's limit.
+        /// The file's contents, up to the probe's limit.
         bytes: Bytes,
-        /// Whether there are more.
+        /// Whether the file is larger than the limit.
         cut: bool,
     },
     /// The path resolves outside the folder that the probe allows.
     Outside,
-    /// The path cannot be read as the probe asks, for this reason.
+    /// The path cannot be read in the way that the probe asks, for the given reason.
     Unreadable(String),
 }
 
-/// An environment is out of reach, for the reason given.
+/// The error returned when an environment is unreachable. It holds the reason.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct EnvironmentError(pub String);

@@ -1,19 +1,30 @@
+//! Descriptions of changes to files.
+
 use std::{collections::BTreeMap, path::PathBuf};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// What happened to an environment's files between two moments.
+/// The changes to an environment's files between two points in time.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct FileChanges {
-    /// Stands for the later moment.
+    /// An opaque marker for the later point in time. Pass it to
+    /// [`Environment::changes`](crate::Environment::changes) to get the changes that follow.
     pub mark: u64,
-    /// The net change of each file, by its path from the working directory.
+    /// The net change to each file, keyed by its path relative to the working directory.
     pub files: BTreeMap<PathBuf, FileChange>,
-    /// Whether more may have changed than is listed.
+    /// Whether there may be changes that are not listed.
     pub incomplete: bool,
-    /// Why files are not being tracked, if they are not.
+    /// The reason that files are not being tracked, or `None` if they are tracked.
     pub untracked: Option<String>,
+}
+
+impl FileChanges {
+    /// Creates an empty list of changes that ends at `mark`.
+    pub fn new(mark: u64) -> Self {
+        Self { mark, ..Self::default() }
+    }
 }
 
 /// What happened to one file.
@@ -22,22 +33,22 @@ pub struct FileChanges {
 )]
 #[serde(rename_all = "snake_case")]
 pub enum FileChange {
-    /// It is new.
+    /// The file was created.
     Created,
-    /// It was written to or replaced.
+    /// The file was written to or replaced.
     Changed,
-    /// It is gone.
+    /// The file was deleted.
     Deleted,
 }
 
-/// What a call did to one file. It is for the user to see, and the model is not sent it.
+/// What a call did to one file. This is for display, and is not sent to the model.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct FileEdit {
-    /// The file, from the working directory if it lies there. In any but the Turn's first
-    /// environment, that one's name and a colon come first.
+    /// The file's path, which is relative if the file is in the working directory. Outside the
+    /// Turn's first environment, it starts with the environment's name and a colon.
     pub path: String,
-    /// What happened to it.
+    /// What happened to the file.
     pub change: FileChange,
     /// The hunks of a unified diff. A binary file has none.
     pub diff: String,
@@ -47,7 +58,7 @@ pub struct FileEdit {
 }
 
 impl FileEdit {
-    /// An edit whose diff is whole.
+    /// Creates an edit with a complete diff.
     pub fn new(path: impl Into<String>, change: FileChange, diff: impl Into<String>) -> Self {
         Self { path: path.into(), change, diff: diff.into(), is_cut: false }
     }

@@ -1,19 +1,21 @@
+//! The extra permissions that a user can grant to sandboxed commands.
+
 use std::{fmt, path::PathBuf};
 
-/// More that the sandbox lets commands do, by the user's answer to an
+/// An extra permission for sandboxed commands, which the user grants by answering an
 /// [`ApprovalRequest`](crate::ApprovalRequest).
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Grant {
-    /// A command that asks for the network gets it.
+    /// Commands that ask for network access receive it.
     Network,
-    /// This absolute path counts as one of the writable roots.
+    /// Adds this absolute path to the writable roots.
     Folder(PathBuf),
-    /// This prefix counts as one of the allowed commands.
+    /// Adds this prefix to the allowed commands.
     Command(String),
 }
 
-/// Words to follow "allow".
+/// Formats the grant as a phrase that can follow "allow", such as "the network".
 impl fmt::Display for Grant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -1,3 +1,5 @@
+//! The entries of a conversation, and the parts of a model's reply.
+
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -5,62 +7,69 @@ use serde_json::Value;
 
 use crate::{Attachment, Content, ToolCall, ToolResult, Usage};
 
-/// One entry of a conversation, in no wire's format.
+/// One entry of a conversation, independent of any provider's wire format.
 ///
-/// A reply is one item and so are its results, so that each item can be encoded on its own.
+/// A whole reply is one item, and all of its results are another, so that each item can be encoded
+/// on its own.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Item {
-    /// What the user said.
+    /// A message from the user.
     User(String),
-    /// What the user attached to the words that follow.
+    /// The files that the user attached to the message that follows.
     Attachments(Vec<Attachment>),
-    /// What the runtime says of the world: all of it at first, then what changed.
+    /// The runtime's description of the world, such as the environments and their instructions. The
+    /// first such item describes everything, and later ones describe only what changed.
     World(String),
-    /// A complete reply of the model.
+    /// A complete reply from the model.
     Reply(Reply),
-    /// One result for each call of the reply just before, in the calls' order.
+    /// One result for each call in the preceding reply, in the order of the calls.
     Results(Vec<ToolResult>),
 }
 
 impl Item {
-    /// The base64 of each of its images and PDFs, in order.
+    /// Returns the base64 data of each image and PDF in the item, in order.
     pub fn images(&self) -> impl Iterator<Item = &Arc<str>> {
-        let (results, attachments) = match self {
-            Self::Results(results) => (&results[..], &[][..]),
-            Self::Attachments(attachments) => (&[][..], &attachments[..]),
-            _ => Default::default(),
-        };
-        let contents = results.iter().flat_map(|it| &it.output.content);
+        let results: &[ToolResult] = if let Self::Results(results) = self { results } else { &[] };
+        let attachments: &[Attachment] =
+            if let Self::Attachments(attachments) = self { attachments } else { &[] };
+        let contents = results.iter().flat_map(|result| &result.output.content);
         let images = contents.filter_map(|content| match content {
             Content::Image { data, .. } => Some(data),
             Content::Text { .. } => None,
         });
-        images.chain(attachments.iter().map(|it| &it.data))
+        images.chain(attachments.iter().map(|attachment| &attachment.data))
     }
 }
 
 /// A reply that the model finished.
 ///
-/// One with no call and no words is no answer, unless it has an empty text part. That stands for
-/// a silence that was asked for, as with a stop sequence.
+/// A reply with no calls and no text does not count as an answer, unless it has an empty text part.
+/// Such a part means that the empty answer was requested, for example with a stop sequence.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Reply {
-    /// Reasoning, text and calls, in the model's order.
+    /// The reasoning, text and calls, in the order that the model produced them.
     pub parts: Vec<Part>,
-    /// What the request and the reply cost.
+    /// The tokens and cost of the request and the reply.
     #[serde(default)]
     pub usage: Usage,
 }
 
 impl Reply {
-    /// A reply that only says `text`.
+    /// Creates a reply that contains only `text`.
     pub fn text(text: impl Into<String>) -> Self {
         [Part::text(text)].into_iter().collect()
     }
 
-    /// The text parts, joined just as they were streamed.
+    /// Sets the tokens and cost of the request and the reply.
+    #[must_use]
+    pub fn with_usage(self, usage: Usage) -> Self {
+        Self { usage, ..self }
+    }
+
+    /// Returns the text parts concatenated without separators, as they were streamed.
     pub fn to_text(&self) -> String {
         let texts = self.parts.iter().filter_map(|part| match part {
             Part::Text { text, .. } => Some(text.as_str()),
@@ -69,7 +78,7 @@ impl Reply {
         texts.collect()
     }
 
-    /// The tool calls, in order.
+    /// Returns the tool calls in order.
     pub fn calls(&self) -> impl Iterator<Item = &ToolCall> {
         self.parts.iter().filter_map(|part| match part {
             Part::Call { call, .. } => Some(call),
@@ -89,19 +98,19 @@ impl FromIterator<Part> for Reply {
 #[serde(tag = "type", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Part {
-    /// The model's thinking.
+    /// The model's reasoning.
     Reasoning {
-        /// As much of it as the provider shows.
+        /// The part of the reasoning that the provider reveals.
         text: String,
-        /// What the provider wants back, such as a signature.
+        /// Data that the provider needs in later requests, such as a signature.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         native: Option<Native>,
     },
-    /// Words for the user.
+    /// Text for the user.
     Text {
-        /// The words.
+        /// The text.
         text: String,
-        /// What the provider wants back, such as a phase.
+        /// Data that the provider needs in later requests, such as a phase.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         native: Option<Native>,
     },
@@ -110,29 +119,37 @@ pub enum Part {
         /// The call.
         #[serde(flatten)]
         call: ToolCall,
-        /// What the provider wants back, such as a signature.
+        /// Data that the provider needs in later requests, such as a signature.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         native: Option<Native>,
     },
 }
 
 impl Part {
-    /// A text part.
+    /// Creates a text part.
     pub fn text(text: impl Into<String>) -> Self {
         Self::Text { text: text.into(), native: None }
     }
 
-    /// A call part.
+    /// Creates a part that holds a tool call.
     pub fn call(call: ToolCall) -> Self {
         Self::Call { call, native: None }
     }
 }
 
-/// Data that means something only to the model that gave it. Any other leaves it out.
+/// Data that only the model that produced it understands. Requests to other models omit it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Native {
-    /// Who gave it.
+    /// Identifies the model that produced the data.
     pub origin: String,
-    /// What to give back.
+    /// The data to send back to that model.
     pub data: Value,
+}
+
+impl Native {
+    /// Creates data that is sent back only to the model that `origin` identifies.
+    pub fn new(origin: impl Into<String>, data: Value) -> Self {
+        Self { origin: origin.into(), data }
+    }
 }

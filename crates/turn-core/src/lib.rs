@@ -1,3 +1,4 @@
+// The crate's root, which re-exports every public item. The README is its documentation.
 #![doc = include_str!("../README.md")]
 
 mod approval;
@@ -19,8 +20,6 @@ mod price;
 mod rotating_key;
 mod secret_name;
 mod secrets;
-mod seen;
-mod shown;
 mod tool;
 mod tool_changes;
 mod turn;
@@ -46,8 +45,6 @@ pub use price::{Price, Usd};
 pub use rotating_key::RotatingKey;
 pub use secret_name::names_a_secret;
 pub use secrets::Secrets;
-pub use seen::{CapturedAt, FileSeen, FileView, FilesSeen};
-pub use shown::{in_full, inert, inert_json};
 pub use tokio_util::sync::CancellationToken;
 pub use tool::{Content, ToolCall, ToolOutput, ToolResult, ToolSpec};
 pub use tool_changes::{ToolAppender, ToolChanges};

@@ -1,3 +1,5 @@
+//! The trait through which tools run commands, and read and write files.
+
 use std::{
     fmt,
     path::{Path, PathBuf},
@@ -9,13 +11,19 @@ use bytes::Bytes;
 
 use crate::{Grant, Permissions, Secrets};
 
-/// The side of an [`Environment`](crate::Environment) that tools act on. Paths are absolute.
+/// The part of an [`Environment`](crate::Environment) that tools act on. All paths are absolute.
 ///
-/// A machine enforces the permissions itself, since only it knows where a link leads.
+/// A machine enforces the permissions itself, because only the machine knows where a symbolic link
+/// leads.
 #[async_trait]
 pub trait Machine: Send + Sync {
-    /// Runs a command with its input closed, and passes on its output and errors as one stream.
-    /// Dropping the future ends the command.
+    /// Runs a command with its stdin closed, and passes its stdout and stderr to `on_output` as one
+    /// stream. Dropping the future kills the command.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the command needs approval, is not permitted or cannot be started, or if its
+    /// outcome is unknown. A non-zero status or a timeout is an [`Exit`], not an error.
     async fn run(
         &self,
         command: ShellCommand<'_>,
@@ -23,8 +31,12 @@ pub trait Machine: Send + Sync {
         on_output: &mut (dyn for<'a> FnMut(&'a [u8]) + Send),
     ) -> Result<Exit, MachineError>;
 
-    /// Reads a regular file, or gives `None` if nothing is there. More than `limit` bytes is an
-    /// error.
+    /// Reads a regular file. Returns `None` if the path does not exist.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the file is larger than `limit` bytes, is not a regular file, or cannot be read
+    /// with this `access`.
     async fn read(
         &self,
         path: &Path,
@@ -32,49 +44,64 @@ pub trait Machine: Send + Sync {
         access: Access<'_>,
     ) -> Result<Option<FileRead>, MachineError>;
 
-    /// Makes all of the writes or none, even if the future is dropped.
+    /// Applies either all of the writes or none of them, even if the future is dropped.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`MachineError::Changed`] if a file does not match its
+    /// [`before`](FileWrite::before). Also fails if a write needs approval, is not permitted or
+    /// cannot be made, or if the outcome is unknown.
     async fn write(&self, writes: &[FileWrite], access: Access<'_>) -> Result<(), MachineError>;
 
-    /// Those of the baseline's further folders that can really be written, to tell the model of.
+    /// Returns the configured [writable roots](Permissions::writable_roots) that can really be
+    /// written on this machine. The model is shown this list.
     fn writable_roots(&self, access: Access<'_>) -> Vec<PathBuf> {
         access.permissions.writable_roots.clone()
     }
 
-    /// The folder that commands get as `TMPDIR`, if there is one.
+    /// Returns the folder that commands receive as `TMPDIR`, if there is one.
     fn temp_folder(&self) -> Option<PathBuf> {
         None
     }
 
-    /// What tools must mask before they cut or stream anything from here.
+    /// Returns the secrets that tools must mask before they truncate or stream any output from this
+    /// machine.
     fn secrets(&self) -> Secrets {
         Secrets::default()
     }
 }
 
-/// What one action on a [`Machine`] may do.
+/// The permissions for one action on a [`Machine`].
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct Access<'a> {
     /// The workspace, where commands start.
     pub cwd: &'a Path,
-    /// The Turn's baseline, with what the user has granted.
+    /// The Turn's baseline permissions, plus what the user has granted.
     pub permissions: &'a Permissions,
-    /// The reason of an earlier [`MachineError::NeedsApproval`], if the user has agreed to it.
+    /// The reason from an earlier [`MachineError::NeedsApproval`], if the user has approved it.
     pub approved: Option<&'a str>,
-    /// Whether a command that asks for the network gets it.
+    /// Whether a command that asks for network access receives it.
     pub is_network_granted: bool,
-    /// Whether the model may be told to ask for more.
+    /// Whether a message may suggest that the model ask for more permissions.
     pub can_ask: bool,
 }
 
 impl<'a> Access<'a> {
-    /// The baseline, with nothing approved.
+    /// Creates access with these permissions, and with nothing approved or granted.
     pub fn new(cwd: &'a Path, permissions: &'a Permissions) -> Self {
         Self { cwd, permissions, approved: None, is_network_granted: false, can_ask: false }
     }
 
-    /// Passes only if the user has agreed to exactly this, so that an approval lapses if the
-    /// action has come to mean something else while they were being asked.
+    /// Checks that the user has approved exactly this `reason`.
+    ///
+    /// The comparison is exact so that an approval does not cover an action whose meaning changed
+    /// while the user was being asked.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`MachineError::NeedsApproval`] if the user has approved nothing, or a different
+    /// reason.
     pub fn require(&self, reason: impl Into<String>) -> Result<(), MachineError> {
         let reason = reason.into();
         if self.approved == Some(&reason) {
@@ -89,20 +116,20 @@ impl<'a> Access<'a> {
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct ShellCommand<'a> {
-    /// The shell code.
+    /// The shell script to run.
     pub script: &'a str,
-    /// How long it may run.
+    /// How long the command may run.
     pub timeout: Duration,
-    /// Whether it asks to run outside the sandbox.
+    /// Whether the command asks to run outside the sandbox.
     pub escalate: bool,
-    /// Whether it asks for the network, and to keep the rest of the sandbox.
+    /// Whether the command asks for network access, with the rest of the sandbox still in force.
     pub network: bool,
-    /// The further folders that it asks to write in the same way.
+    /// Extra folders that the command asks to write, with the rest of the sandbox still in force.
     pub writable: &'a [PathBuf],
 }
 
 impl<'a> ShellCommand<'a> {
-    /// A command that stays in the sandbox.
+    /// Creates a command that runs in the sandbox and asks for no extra permissions.
     pub fn new(script: &'a str, timeout: Duration) -> Self {
         Self { script, timeout, escalate: false, network: false, writable: &[] }
     }
@@ -112,9 +139,10 @@ impl<'a> ShellCommand<'a> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Exit {
-    /// With this status. As in a shell, a signal gives 128 plus its number.
+    /// The command exited with this status. As in a shell, a command that was killed by a signal
+    /// has the status 128 plus the signal's number.
     Status(i32),
-    /// It ran out of time and was killed.
+    /// The command ran out of time and was killed.
     TimedOut,
 }
 
@@ -127,19 +155,20 @@ impl fmt::Display for Exit {
     }
 }
 
-/// What [`Machine::read`] found. Make one from the bytes, and set what else is known.
+/// A file that [`Machine::read`] has read. Create one from [`Bytes`], and then set any other fields
+/// that are known.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct FileRead {
-    /// What the file holds.
+    /// The file's contents.
     pub bytes: Bytes,
-    /// Whether the path ends in a link to it.
+    /// Whether the last component of the path is a symbolic link to the file.
     pub is_link: bool,
-    /// Its path with every link resolved.
+    /// The file's path with every link resolved.
     pub real_path: Option<PathBuf>,
-    /// When it last changed, by this process's clock.
+    /// When the file last changed, according to this process's clock.
     pub changed_at: Option<SystemTime>,
-    /// Whether credentials were left out of the bytes.
+    /// Whether credentials were removed from `bytes`.
     pub is_censored: bool,
 }
 
@@ -149,52 +178,59 @@ impl From<Bytes> for FileRead {
     }
 }
 
-/// One file's part in [`Machine::write`].
+/// The change to one file in a batch for [`Machine::write`].
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct FileWrite {
-    /// The file. Missing folders are made.
+    /// The file's path. Missing parent folders are created.
     pub path: PathBuf,
-    /// Whether a link at `path` gives way to the new file. Otherwise it is written through.
+    /// Whether the new file replaces a symbolic link at `path`. Otherwise the link's target is
+    /// written.
     pub replaces_link: bool,
-    /// What it must hold now for the batch to go ahead. With `None` it must not exist.
+    /// The contents that the file must have now, or else the whole batch fails. `None` means that
+    /// the file must not exist.
     pub before: Option<Bytes>,
-    /// What it is to hold. `None` removes it, or the link to it.
+    /// The file's new contents. `None` deletes the file, or only the link if `path` is a link.
     pub after: Option<Bytes>,
-    /// Another file of the batch whose mode this one takes. Otherwise it keeps its own.
+    /// Another file in the batch whose mode this file receives. With `None`, the file keeps its own
+    /// mode.
     pub moved_from: Option<PathBuf>,
 }
 
 impl FileWrite {
-    /// Whether it acts on what a link at its path leads to, and not on the link.
+    /// Returns whether the write affects the target of a link at `path`, rather than the link
+    /// itself.
     pub fn follows_link(&self) -> bool {
         self.after.is_some() && !self.replaces_link
     }
 }
 
-/// Why a [`Machine`] did not do as it was asked, in words for both the model and the user.
+/// The reason that an action on a [`Machine`] failed. The message is written for both the model and
+/// the user.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum MachineError {
-    /// Nothing was done, because the baseline does not cover what this sentence describes.
+    /// Nothing was done, because the action needs the user's approval. The sentence describes what
+    /// the permissions do not cover.
     #[error("{0}")]
     NeedsApproval(String),
-    /// The same, where a standing approval can grant more than that very action.
+    /// Nothing was done, because the action needs the user's approval. The user can also make a
+    /// grant that covers more than this one action.
     #[error("{reason}")]
     NeedsGrant {
-        /// The sentence.
+        /// A sentence that describes what the permissions do not cover.
         reason: String,
         /// What the user can grant for the turn.
         for_turn: Vec<Grant>,
-        /// What they can grant for the session.
+        /// What the user can grant for the session.
         for_session: Vec<Grant>,
     },
-    /// Nothing was done, because this file does not hold what the write expected.
+    /// Nothing was done, because this file does not have the contents that the write expected.
     #[error("{} has changed since it was read. Read it again first.", .0.display())]
     Changed(PathBuf),
-    /// Nothing was done, for this reason.
+    /// Nothing was done, for the given reason.
     #[error("{0}")]
     Failed(String),
-    /// It may have been done, wholly or in part.
+    /// The action may have been carried out, completely or in part.
     #[error("The outcome is unknown: {0}. Check what was done before you repeat it.")]
     Unknown(String),
 }

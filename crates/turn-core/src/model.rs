@@ -1,3 +1,5 @@
+//! The trait that a language model implements, and the requests that are sent to it.
+
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -6,72 +8,97 @@ use serde_json::{Map, Value};
 
 use crate::{Capabilities, Item, ModelError, Reply, Secrets, ToolAppender, ToolSpec, Usage};
 
-/// A language model behind some wire.
+/// A language model, together with the wire protocol that is used to reach it.
 ///
-/// Encoding is apart from sending, so that each piece is encoded once and a retry or a replay has
-/// the very same bytes.
+/// Encoding is separate from sending. This way each piece of a request is encoded only once, and a
+/// retry or a replay uses exactly the same bytes.
 #[async_trait]
 pub trait Model: Send + Sync + 'static {
-    /// The model's name.
+    /// Returns the model's name.
     fn name(&self) -> &str;
 
-    /// Who serves it, such as `openai`. A trace shows this, and a continued Turn goes to no other.
+    /// Returns the name of the provider, such as `openai`. The name appears in traces, and a Turn
+    /// can be continued only with the provider that it began with.
     fn provider(&self) -> &str {
         ""
     }
 
-    /// What the model and its provider accept.
+    /// Returns what the model and its provider support.
     fn capabilities(&self) -> Capabilities {
         Capabilities::default()
     }
 
-    /// Asks the server about this model before a Turn, and gives one that fits its answer, such as
-    /// the real window. With `None`, this one serves as it is.
+    /// Queries the server before a Turn, and returns a model that is adjusted to the answer, for
+    /// example with the real context window. Returns `None` if this model can be used unchanged.
     ///
-    /// Where a window can be asked for, it should hold `input_tokens` of the user's own words, which
-    /// no compaction shortens. A model that wraps another should wrap what this gives too.
+    /// `input_tokens` is the size of the user's own input, which compaction never shortens. If the
+    /// server lets a client choose the window, choose one that is large enough for that input.
+    ///
+    /// A model that wraps another should also wrap the model that this method returns.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the server could not be queried.
     async fn for_turn(&self, input_tokens: usize) -> Result<Option<Arc<dyn Model>>, ModelError> {
         let _ = input_tokens;
         Ok(None)
     }
 
-    /// What the embedder has set that shapes its requests, such as a temperature. A journal stores
-    /// these and a recorded test compares them, so leave out keys and your own defaults.
+    /// Returns the settings that the embedder chose and that affect requests, such as a
+    /// temperature.
+    ///
+    /// A journal stores these settings and recorded tests compare them, so leave out API keys and
+    /// the implementation's own defaults.
     fn settings(&self) -> Map<String, Value> {
         Map::new()
     }
 
-    /// This model with the [`settings`](Self::settings) that a continued Turn began with, where
-    /// those differ from its own. With `None`, that Turn cannot be continued on it.
+    /// Returns a copy of this model that uses `settings`.
+    ///
+    /// This is called to continue a Turn that began with other [`settings`](Self::settings) than
+    /// the model has now. If it returns `None`, that Turn cannot be continued with this model.
     fn with_settings(&self, settings: &Map<String, Value>) -> Option<Arc<dyn Model>> {
         let _ = settings;
         None
     }
 
-    /// Whether the provider can hold its answers to `schema`, which is an object's and has no
-    /// references. If so, that comes in the [`Head`]. If not, the model answers through a tool.
+    /// Returns whether the provider can make the model's answers conform to `schema`, which
+    /// describes an object and contains no references.
+    ///
+    /// If it can, the schema is passed in the [`Head`]. Otherwise the model answers by calling a
+    /// tool.
     fn takes_answer_schema(&self, schema: &Value) -> bool {
         let _ = schema;
         false
     }
 
-    /// The keys that this model is reached with, so that others can keep them out of sight too.
+    /// Returns the API keys that this model uses, so that other components can mask them too.
     fn secrets(&self) -> Secrets {
         Secrets::default()
     }
 
-    /// Appends one piece of a request to `out`. The same piece must always give the same bytes.
-    /// A request is its head, its items and the tail, joined with nothing between.
+    /// Encodes one piece of a request and appends it to `out`.
+    ///
+    /// The same piece must always produce the same bytes. A request consists of its head, its items
+    /// and its tail, concatenated without separators.
     fn encode(&self, piece: Piece<'_>, out: &mut Vec<u8>);
 
-    /// How it encodes a request in which changes to the tools are appended, if it takes those.
-    /// Without one, each change rewrites the head. A model that wraps another should pass it on.
+    /// Returns an encoder that appends tool changes to the conversation, if the provider supports
+    /// that.
+    ///
+    /// Without one, every change to the tools rewrites the request's head. A model that wraps
+    /// another should return the inner model's appender.
     fn tool_appender(&self) -> Option<&dyn ToolAppender> {
         None
     }
 
-    /// Sends `request` once, passes what streams in to `on_delta`, and gives the reply only if the
-    /// model finished it. Dropping the future abandons the request.
+    /// Sends `request` once and returns the finished reply. Each fragment is passed to `on_delta`
+    /// as it streams in. Dropping the future abandons the request.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the request cannot be delivered, the provider rejects it, or the model does not
+    /// finish its reply. The error's [`kind`](ModelError::kind) says what happened.
     async fn send(
         &self,
         request: &Request,
@@ -82,31 +109,33 @@ pub trait Model: Send + Sync + 'static {
 /// A part of a request that is encoded on its own.
 #[derive(Debug, Clone, Copy)]
 pub enum Piece<'a> {
-    /// All that comes before the conversation.
+    /// Everything that comes before the conversation.
     Head(Head<'a>),
-    /// One entry of the conversation. It may encode to nothing.
+    /// One entry of the conversation. Its encoding may be empty.
     Item {
-        /// The entry.
+        /// The entry to encode.
         item: &'a Item,
-        /// Whether no earlier item gave any bytes, so that a wire can place its separators.
+        /// Whether no earlier item has produced any bytes. An encoder uses this to decide whether
+        /// it needs a separator.
         first: bool,
     },
-    /// All that comes after the conversation.
+    /// Everything that comes after the conversation.
     Tail,
 }
 
 /// The part of a request that comes before the conversation.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Head<'a> {
-    /// The system prompt. May be empty.
+    /// The system prompt, which may be empty.
     pub system: &'a str,
-    /// The tools on offer.
+    /// The tools that the model may call.
     pub tools: &'a [ToolSpec],
     /// A value that stays the same for a session, which helps a provider find its cache.
     pub cache_key: Option<&'a str>,
-    /// How hard the model should think in this turn, such as `high`.
+    /// The reasoning effort for this turn, such as `high`.
     pub effort: Option<&'a str>,
-    /// What the answer must fit, if the model [takes that](Model::takes_answer_schema).
+    /// The JSON Schema that the answer must match, if the model
+    /// [supports one](Model::takes_answer_schema).
     pub answer_schema: Option<&'a Value>,
 }
 
@@ -117,29 +146,30 @@ pub struct Request {
 }
 
 impl Request {
-    /// Encodes a whole conversation at once. A loop does better to keep the pieces.
+    /// Encodes a whole conversation at once. An agent loop should keep the encoded pieces instead,
+    /// so that it does not encode the history again for every request.
     pub fn encode(model: &dyn Model, head: Head<'_>, items: &[Item]) -> Self {
         let mut out = Vec::new();
         model.encode(Piece::Head(head), &mut out);
-        let start = out.len();
+        let head_len = out.len();
         for item in items {
-            model.encode(Piece::Item { item, first: out.len() == start }, &mut out);
+            model.encode(Piece::Item { item, first: out.len() == head_len }, &mut out);
         }
         model.encode(Piece::Tail, &mut out);
         [Bytes::from(out)].into_iter().collect()
     }
 
-    /// The chunks, in order. None is empty.
+    /// Returns the chunks in order. No chunk is empty.
     pub fn chunks(&self) -> &[Bytes] {
         &self.chunks
     }
 
-    /// The size in bytes.
+    /// Returns the request's size in bytes.
     pub fn size(&self) -> usize {
         self.chunks.iter().map(Bytes::len).sum()
     }
 
-    /// A copy of the bytes in one piece.
+    /// Copies the request into one contiguous buffer.
     pub fn to_vec(&self) -> Vec<u8> {
         self.chunks.concat()
     }
@@ -151,14 +181,15 @@ impl FromIterator<Bytes> for Request {
     }
 }
 
-/// A little more of a reply that is still streaming.
+/// A fragment of a reply that is still streaming.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Delta {
-    /// Words for the user.
+    /// Text for the user.
     Text(String),
-    /// The model's thinking.
+    /// The model's reasoning.
     Reasoning(String),
-    /// What the provider has counted so far, which is owed even if the reply is abandoned.
+    /// The tokens that the provider has counted so far. They are charged even if the reply is
+    /// abandoned.
     Usage(Usage),
 }

@@ -1,35 +1,48 @@
+//! The ways in which a request to a model can fail.
+
 use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
 
 use crate::Usage;
 
-/// Why a request gave no finished reply.
+/// The reason that a request did not produce a finished reply.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 #[non_exhaustive]
 pub struct ModelError {
-    /// The kind of failure, which decides whether it is retried.
+    /// The kind of failure, which decides whether the request is retried.
     pub kind: ModelErrorKind,
-    /// What happened, for a person. It never holds a key.
+    /// A description of the failure for a person to read. It never contains an API key.
     pub message: String,
     /// How long the provider asked us to wait before a retry.
     pub retry_after: Option<Duration>,
-    /// Whether waiting is unlikely to help, as when nothing listens on a local port.
+    /// Whether waiting is unlikely to help, for example because nothing is listening on a local
+    /// port.
     pub is_lasting: bool,
-    /// Whether a part of the conversation may be its cause. An error about a setting has none.
+    /// Whether something in the conversation may have caused the error. This is `false` for an
+    /// error about a setting.
     pub may_be_about_content: bool,
-    /// What the unfinished reply cost, if the provider said.
+    /// The tokens and cost of the unfinished reply, if the provider reported them.
     pub usage: Usage,
 }
 
 impl ModelError {
-    /// An error with no wait asked for. It may be about content if its kind is a refusal.
+    /// Creates an error with no retry delay and no usage.
+    /// [`may_be_about_content`](Self::may_be_about_content) is set if `kind`
+    /// [is a refusal](ModelErrorKind::is_a_refusal).
     pub fn new(kind: ModelErrorKind, message: impl Into<String>) -> Self {
-        let (retry_after, is_lasting, usage) = Default::default();
-        let (message, may_be_about_content) = (message.into(), kind.is_a_refusal());
-        Self { kind, message, retry_after, is_lasting, may_be_about_content, usage }
+        Self {
+            kind,
+            message: message.into(),
+            retry_after: None,
+            is_lasting: false,
+            may_be_about_content: kind.is_a_refusal(),
+            usage: Usage::default(),
+        }
     }
 
-    /// Whether the same request may succeed later.
+    /// Returns whether the same request may succeed later.
     pub fn is_retryable(&self) -> bool {
         use ModelErrorKind::{BrokenStream, Unavailable, Unreachable};
         matches!(self.kind, Unreachable | Unavailable | BrokenStream)
@@ -37,41 +50,49 @@ impl ModelError {
 }
 
 /// The kinds of [`ModelError`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ModelErrorKind {
-    /// No connection could be made. Retried.
+    /// No connection could be made. The request is retried.
     Unreachable,
-    /// The provider is overloaded, limits our rate or failed inside. Retried.
+    /// The provider is overloaded, applied a rate limit or had an internal error. The request is
+    /// retried.
     Unavailable,
-    /// The reply stalled or broke off. Retried.
+    /// The reply's stream stalled or ended early. The request is retried.
     BrokenStream,
-    /// The key is missing, wrong or not allowed to do this.
+    /// The API key is missing, is wrong or lacks permission for this request.
     Unauthorized,
-    /// The account's quota or credit is spent.
+    /// The account's quota or credit is used up.
     QuotaSpent,
     /// The request does not fit the context window.
     ContextOverflow,
-    /// The request has more bytes than the provider takes.
+    /// The request has more bytes than the provider accepts.
     TooLarge,
-    /// The token limit cut the reply's words.
+    /// The limit on output tokens cut the reply's text. The text that was streamed is kept, and the
+    /// model is asked to continue it.
     Truncated,
-    /// The token limit cut the reply inside a call, or before any word. The model is told.
+    /// The limit on output tokens cut the reply inside a call, or before any text. The model
+    /// receives a notice about this.
     CallTruncated,
-    /// The provider could not read the model's call, or lost it. The model is told.
+    /// The provider could not parse the model's call, or lost it. The model receives a notice about
+    /// this.
     BadCall,
-    /// The reply is empty, or ended for an unknown reason. The model is told.
+    /// The reply is empty, or ended for an unknown reason. The model receives a notice about this.
     Unfinished,
     /// The provider refused the request or stopped the reply because of its content.
     Filtered,
-    /// The provider will not take this request.
+    /// The provider's safety system stopped the conversation. This is final: the request is not
+    /// retried, changed or sent to another model, and no further call runs.
+    SafetyStop,
+    /// The provider rejected the request for a reason that no other kind covers.
     Rejected,
-    /// The answer is not of this wire, or passes a size limit.
+    /// The response does not follow the wire protocol, or exceeds a size limit.
     Malformed,
 }
 
 impl ModelErrorKind {
-    /// Whether the provider objects to the request itself.
+    /// Returns whether the provider objects to the request itself.
     pub fn is_a_refusal(self) -> bool {
         matches!(self, Self::ContextOverflow | Self::Filtered | Self::Rejected | Self::TooLarge)
     }

@@ -1,24 +1,28 @@
+//! What tools may do without approval, and whether the user may be asked for more.
+
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-/// The permission baseline of a [`Turn`](crate::Turn).
+/// The permissions that a [`Turn`](crate::Turn) starts with, before the user grants anything.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Permissions {
     /// Where tools may write.
     pub sandbox: SandboxMode,
-    /// Whether the user may be asked for more.
+    /// Whether the user may be asked to approve what these permissions do not allow.
     pub approval: ApprovalPolicy,
     /// Whether commands may use the network in `workspace-write`.
     #[serde(default)]
     pub network_access: bool,
-    /// More folders that tools may write in `workspace-write`. A relative one starts at the
-    /// working directory.
+    /// Extra folders that tools may write in `workspace-write`. A relative path is resolved against
+    /// the working directory.
     #[serde(default)]
     pub writable_roots: Vec<PathBuf>,
-    /// The starts of commands, such as `git commit`, that run unasked in a wider sandbox in
-    /// `workspace-write`: with the network, and with `.git` writable but for its config and hooks.
+    /// Command prefixes, such as `git commit`, that run without approval in a wider sandbox.
+    ///
+    /// This applies in `workspace-write`. Such a command can use the network and write to `.git`,
+    /// except for git's config and hooks.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub allowed_commands: Vec<String>,
 }
@@ -30,7 +34,7 @@ impl Permissions {
         Self { sandbox, ..self }
     }
 
-    /// Sets whether the user may be asked for more.
+    /// Sets whether the user may be asked for approval.
     #[must_use]
     pub fn approval(self, approval: ApprovalPolicy) -> Self {
         Self { approval, ..self }
@@ -42,43 +46,49 @@ impl Permissions {
         Self { network_access, ..self }
     }
 
-    /// Sets the further folders that tools may write in `workspace-write`.
+    /// Sets the extra folders that tools may write in `workspace-write`.
     #[must_use]
     pub fn writable_roots(self, roots: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
         Self { writable_roots: roots.into_iter().map(Into::into).collect(), ..self }
     }
 
-    /// Sets the starts of commands that run unasked in a wider sandbox.
+    /// Sets the command prefixes that run without approval in a wider sandbox.
     #[must_use]
     pub fn allowed_commands(self, prefixes: impl IntoIterator<Item: Into<String>>) -> Self {
         Self { allowed_commands: prefixes.into_iter().map(Into::into).collect(), ..self }
     }
 
-    /// What both these and `other` allow.
+    /// Returns the permissions that both `self` and `other` allow.
     #[must_use]
     pub fn within(&self, other: &Self) -> Self {
         use SandboxMode::{DangerFullAccess, ReadOnly};
-        let both = [self, other];
-        let approval = match both.iter().any(|it| it.approval == ApprovalPolicy::Never) {
-            true => ApprovalPolicy::Never,
-            false => ApprovalPolicy::OnRequest,
-        };
+        let approval =
+            if self.approval == ApprovalPolicy::Never || other.approval == ApprovalPolicy::Never {
+                ApprovalPolicy::Never
+            } else {
+                ApprovalPolicy::OnRequest
+            };
         match (self.sandbox, other.sandbox) {
             (ReadOnly, _) | (_, DangerFullAccess) => self.clone().approval(approval),
             (DangerFullAccess, _) | (_, ReadOnly) => other.clone().approval(approval),
             _ => Self::default()
                 .approval(approval)
-                .network_access(both.iter().all(|it| it.network_access))
+                .network_access(self.network_access && other.network_access)
                 .writable_roots(
-                    self.writable_roots.iter().filter(|it| other.writable_roots.contains(it)),
+                    self.writable_roots.iter().filter(|root| other.writable_roots.contains(root)),
                 )
                 .allowed_commands(
-                    self.allowed_commands.iter().filter(|it| other.allowed_commands.contains(it)),
+                    self.allowed_commands
+                        .iter()
+                        .filter(|prefix| other.allowed_commands.contains(prefix)),
                 ),
         }
     }
 
-    /// The further folders as absolute paths. A relative one starts at `cwd`, and `~` is `home`.
+    /// Returns the writable roots as absolute paths.
+    ///
+    /// A relative root is resolved against `cwd`, and a leading `~` is replaced with `home`. If
+    /// `home` is `None`, roots that start with `~` are omitted.
     pub fn writable_paths(&self, cwd: &Path, home: Option<&Path>) -> Vec<PathBuf> {
         let absolute = |root: &PathBuf| match root.strip_prefix("~") {
             Ok(rest) => Some(home?.join(rest)),
@@ -95,17 +105,17 @@ impl Permissions {
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum SandboxMode {
-    /// Nowhere.
+    /// Nothing may be written.
     ReadOnly,
-    /// In the working directory.
+    /// The working directory and the writable roots may be written.
     #[default]
     WorkspaceWrite,
-    /// Anywhere.
+    /// Anything may be written.
     DangerFullAccess,
 }
 
 impl SandboxMode {
-    /// The mode as a config spells it.
+    /// Returns the mode's name as it is written in a config file.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::ReadOnly => "read-only",
@@ -126,12 +136,12 @@ pub enum ApprovalPolicy {
     #[default]
     #[serde(alias = "on-failure")]
     OnRequest,
-    /// It is refused.
+    /// The call is refused.
     Never,
 }
 
 impl ApprovalPolicy {
-    /// The policy as a config spells it.
+    /// Returns the policy's name as it is written in a config file.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::OnRequest => "on-request",

@@ -1,4 +1,4 @@
-//! A model, an environment or an approver behind an `Arc` or a `Box` is one too.
+//! Implements `Model`, `Environment` and `Approver` for an `Arc` or a `Box` of an implementation.
 
 use std::{
     path::{Path, PathBuf},
@@ -15,6 +15,8 @@ use crate::{
     Secrets, ToolAppender,
 };
 
+/// Implements the three traits for `$pointer<T>` by forwarding every method to `T`. The lint
+/// reports any method that is left out, which would otherwise silently use the trait's default.
 macro_rules! forward_through {
     ($pointer:ident) => {
         #[async_trait]
@@ -97,8 +99,8 @@ macro_rules! forward_through {
         #[async_trait]
         #[deny(clippy::missing_trait_methods)]
         impl<T: Approver + ?Sized> Approver for $pointer<T> {
-            fn is_there(&self) -> bool {
-                T::is_there(self)
+            fn is_available(&self) -> bool {
+                T::is_available(self)
             }
             async fn decide(&self, request: &ApprovalRequest) -> Decision {
                 T::decide(self, request).await

@@ -1,10 +1,16 @@
+//! Token prices, and exact amounts of money.
+
 use std::{fmt, ops::Add};
 
 use serde::{Deserialize, Serialize};
 
 use crate::Usage;
 
-/// What a model's tokens cost, in US dollars a million.
+/// The number of tokens that a rate is quoted for.
+const TOKENS_PER_RATE: u128 = 1_000_000;
+const BILLIONTHS_PER_DOLLAR: f64 = 1e9;
+
+/// The prices of a model's tokens, in US dollars per million tokens.
 ///
 /// ```
 /// use turn_core::{Price, Usage};
@@ -16,15 +22,21 @@ use crate::Usage;
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[must_use]
 pub struct Price {
+    /// The price of input that is neither read from nor written to the cache.
     input: Usd,
+    /// The price of input that is read from the cache.
     cached_input: Usd,
+    /// The price of input that is written to the cache.
     cache_write: Usd,
+    /// The price of output.
     output: Usd,
+    /// A number of input tokens, and the price that applies to requests with more than that.
     above: Option<(u64, Box<Price>)>,
 }
 
 impl Price {
-    /// A price at which the cache makes no difference.
+    /// Creates a price from the rates for input and output. Cache reads and writes cost the same as
+    /// other input.
     pub fn per_million(input: f64, output: f64) -> Self {
         let (input, output) = (input.into(), output.into());
         Self { input, cached_input: input, cache_write: input, output, above: None }
@@ -40,44 +52,52 @@ impl Price {
         Self { cache_write: per_million.into(), ..self }
     }
 
-    /// Sets the price of the whole of a request that has more than `input_tokens`.
+    /// Sets a different price for requests with more than `input_tokens` tokens of input. That
+    /// price applies to the whole request, not only to the excess.
     pub fn above(self, input_tokens: u64, price: Self) -> Self {
         Self { above: Some((input_tokens, price.into())), ..self }
     }
 
-    /// What one request and its reply cost.
+    /// Returns the cost of one request and its reply.
     pub fn of(&self, usage: &Usage) -> Usd {
-        if let Some((_, price)) = self.above.as_ref().filter(|it| usage.input_tokens > it.0) {
+        if let Some((threshold, price)) = &self.above
+            && usage.input_tokens > *threshold
+        {
             return price.of(usage);
         }
-        let through_the_cache = usage.cached_tokens.saturating_add(usage.cache_write_tokens);
-        let parts = [
-            (self.input, usage.input_tokens.saturating_sub(through_the_cache)),
+        let cache_tokens = usage.cached_tokens.saturating_add(usage.cache_write_tokens);
+        let rates_and_tokens = [
+            (self.input, usage.input_tokens.saturating_sub(cache_tokens)),
             (self.cached_input, usage.cached_tokens),
             (self.cache_write, usage.cache_write_tokens),
             (self.output, usage.output_tokens),
         ];
-        let millions = parts.map(|(rate, tokens)| u128::from(rate.0) * u128::from(tokens));
-        let billionths = millions.into_iter().fold(0, u128::saturating_add).div_ceil(1_000_000);
+        // The rates are per million tokens. Dividing last means that the cost is rounded only once.
+        let products =
+            rates_and_tokens.map(|(rate, tokens)| u128::from(rate.0) * u128::from(tokens));
+        let billionths =
+            products.into_iter().fold(0, u128::saturating_add).div_ceil(TOKENS_PER_RATE);
         Usd(billionths.try_into().unwrap_or(u64::MAX))
     }
 }
 
-/// An amount of US dollars, to a billionth, so that sums are exact. It converts to and from `f64`,
-/// and is a number in JSON. An amount below zero becomes zero.
+/// An amount of US dollars, stored as a whole number of billionths so that sums are exact.
+///
+/// An amount converts to and from `f64`, and is serialized as a JSON number. A negative amount
+/// becomes zero.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(from = "f64", into = "f64")]
 pub struct Usd(u64);
 
 impl From<f64> for Usd {
     fn from(dollars: f64) -> Self {
-        Self((dollars * 1e9).round() as u64)
+        Self((dollars * BILLIONTHS_PER_DOLLAR).round() as u64)
     }
 }
 
 impl From<Usd> for f64 {
     fn from(amount: Usd) -> Self {
-        amount.0 as Self / 1e9
+        amount.0 as Self / BILLIONTHS_PER_DOLLAR
     }
 }
 
@@ -89,12 +109,19 @@ impl Add for Usd {
     }
 }
 
-/// Cents, or three digits that count if those are finer, so that nothing but zero shows as zero.
+/// Formats the amount in dollars and cents. An amount below one dollar has up to three significant
+/// digits, so that only zero is shown as zero.
 impl fmt::Display for Usd {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let decimals = 11_usize.saturating_sub(self.0.max(1).ilog10() as usize).clamp(2, 9);
+        const MIN_DECIMALS: usize = 2;
+        const MAX_DECIMALS: usize = 9;
+        const SIGNIFICANT_DIGITS: usize = 3;
+
+        let digits = self.0.max(1).ilog10() as usize + 1;
+        let insignificant_digits = digits.saturating_sub(SIGNIFICANT_DIGITS);
+        let decimals = MAX_DECIMALS.saturating_sub(insignificant_digits).max(MIN_DECIMALS);
         let text = format!("{:.decimals$}", f64::from(*self));
-        let (cents, finer) = text.split_at(text.len() - (decimals - 2));
-        write!(f, "${cents}{}", finer.trim_end_matches('0'))
+        let (cents, fraction_of_cent) = text.split_at(text.len() - (decimals - MIN_DECIMALS));
+        write!(f, "${cents}{}", fraction_of_cent.trim_end_matches('0'))
     }
 }

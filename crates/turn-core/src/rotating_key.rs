@@ -1,3 +1,5 @@
+//! API keys that change over time, such as short-lived access tokens.
+
 use std::{collections::VecDeque, fmt, sync::Arc};
 
 use futures::{FutureExt, future::BoxFuture};
@@ -5,33 +7,40 @@ use parking_lot::Mutex;
 
 use crate::Secrets;
 
-/// A key that is older than this many others has long expired, and is no longer masked.
-const REMEMBERED: usize = 16;
+/// How many of the latest keys are masked. An older key is assumed to have expired long ago.
+const MAX_RECENT_KEYS: usize = 16;
 
-/// A key that is asked for each time it is needed. Clones share it, and are equal.
+/// An API key that is fetched from its source each time it is needed. Clones share the source and
+/// compare equal.
 #[derive(Clone)]
 pub struct RotatingKey {
-    source: Arc<Source>,
-    recent: Recent,
+    source: Arc<KeySource>,
+    recent: RecentKeys,
 }
 
-type Source = dyn Fn() -> BoxFuture<'static, Result<String, String>> + Send + Sync;
+type KeySource = dyn Fn() -> BoxFuture<'static, Result<String, String>> + Send + Sync;
 
-/// The keys that it gave last, the newest first.
-pub(crate) type Recent = Arc<Mutex<VecDeque<String>>>;
+/// The latest keys that a source has returned, newest first.
+pub(crate) type RecentKeys = Arc<Mutex<VecDeque<String>>>;
 
 impl RotatingKey {
-    /// A key that `source` gives. That should keep it for as long as it is valid.
+    /// Creates a key that is fetched by calling `source`. The source is called for every use, so it
+    /// should cache a key for as long as that key is valid.
     pub fn new<F, E>(source: impl Fn() -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<String, E>> + Send + 'static,
         E: fmt::Display,
     {
         let source = move || source().map(|key| key.map_err(|error| format!("{error:#}"))).boxed();
-        Self { source: Arc::new(source), recent: Recent::default() }
+        Self { source: Arc::new(source), recent: RecentKeys::default() }
     }
 
-    /// The key as it is now, without the white space around it; or why there is none.
+    /// Fetches the current key, and returns it without surrounding whitespace.
+    ///
+    /// # Errors
+    ///
+    /// Returns a message if the source fails, or if the key is empty or contains anything other
+    /// than printable ASCII.
     pub async fn get(&self) -> Result<String, String> {
         let key = (self.source)().await?.trim().to_owned();
         if key.is_empty() || !key.bytes().all(|byte| byte.is_ascii_graphic() || byte == b' ') {
@@ -39,15 +48,16 @@ impl RotatingKey {
         }
         let mut recent = self.recent.lock();
         if Secrets::is_worth_masking(&key) && !recent.contains(&key) {
-            recent.truncate(REMEMBERED - 1);
+            recent.truncate(MAX_RECENT_KEYS - 1);
             recent.push_front(key.clone());
         }
         Ok(key)
     }
 
-    /// Secrets that mask its latest keys, also those that it has yet to give.
+    /// Returns secrets that mask the latest values of this key, including values that are fetched
+    /// later.
     pub fn secrets(&self) -> Secrets {
-        Secrets::following(self.recent.clone())
+        Secrets::from_rotating(self.recent.clone())
     }
 }
 

@@ -1,4 +1,7 @@
-/// Whether a variable or a setting of this name holds a secret, going by its words.
+//! Guesses from the name of a variable or a setting whether its value is a secret.
+
+/// Returns whether a variable or a setting with this name probably holds a secret, judging by the
+/// words in the name.
 ///
 /// ```
 /// use turn_core::names_a_secret;
@@ -9,23 +12,30 @@
 pub fn names_a_secret(name: impl AsRef<str>) -> bool {
     let name = name.as_ref().to_ascii_uppercase();
     let words: Vec<&str> = name.split(|c: char| !c.is_ascii_alphabetic()).collect();
-    let has = |list: &[&str]| words.iter().any(|word| list.contains(word));
-    let ends_secretly = |word: &&str| {
-        ENDINGS.iter().any(|end| word.strip_suffix('S').unwrap_or(word).ends_with(end))
-            || word.ends_with("PASS") && !LOOKALIKES.iter().any(|it| word.ends_with(it))
+    let has_any_word = |list: &[&str]| words.iter().any(|word| list.contains(word));
+    let has_secret_suffix = |word: &&str| {
+        SECRET_SUFFIXES
+            .iter()
+            .any(|suffix| word.strip_suffix('S').unwrap_or(word).ends_with(suffix))
+            || word.ends_with("PASS")
+                && !HARMLESS_PASS_SUFFIXES.iter().any(|suffix| word.ends_with(suffix))
     };
-    // Git refuses to run if one of its numbered settings is missing.
-    let is_setting =
-        name == "PWD" || name.starts_with("GIT_CONFIG_KEY_") || has(&["TOKENS"]) && has(&AMOUNTS);
-    let is_special = name.ends_with("AUTH") || SPECIAL.iter().any(|it| name.starts_with(it));
-    !is_setting && (has(&WORDS) || words.iter().any(ends_secretly) || is_special)
+    // `GIT_CONFIG_KEY_<n>` holds the name of a git setting, and git refuses to run if one of these
+    // variables is missing.
+    let is_harmless = name == "PWD"
+        || name.starts_with("GIT_CONFIG_KEY_")
+        || has_any_word(&["TOKENS"]) && has_any_word(&QUANTITY_WORDS);
+    let is_login =
+        name.ends_with("AUTH") || SECRET_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+    !is_harmless && (has_any_word(&SECRET_WORDS) || words.iter().any(has_secret_suffix) || is_login)
 }
 
-const WORDS: [&str; 11] =
+/// Words that indicate a secret only when they are a whole word of the name.
+const SECRET_WORDS: [&str; 11] =
     ["AUTHORIZATION", "BEARER", "COOKIE", "CREDS", "JWT", "KEY", "KEYS", "PAT", "PSK", "PW", "PWD"];
 
-/// Each also counts in the plural, and at the end of a longer word.
-const ENDINGS: [&str; 16] = [
+/// Words that indicate a secret even in the plural, or at the end of a longer word.
+const SECRET_SUFFIXES: [&str; 16] = [
     "ACCESSKEY",
     "ACCOUNTKEY",
     "APIKEY",
@@ -44,10 +54,11 @@ const ENDINGS: [&str; 16] = [
     "WEBHOOK",
 ];
 
-const LOOKALIKES: [&str; 3] = ["ASKPASS", "BYPASS", "COMPASS"];
+/// Words that end in `PASS` but do not mean a password.
+const HARMLESS_PASS_SUFFIXES: [&str; 3] = ["ASKPASS", "BYPASS", "COMPASS"];
 
-/// These make tokens a model's, as in `MAX_OUTPUT_TOKENS`.
-const AMOUNTS: [&str; 7] = ["BUDGET", "INPUT", "LIMIT", "MAX", "MIN", "NUM", "OUTPUT"];
+/// Words which show that `TOKENS` means a number of model tokens, as in `MAX_OUTPUT_TOKENS`.
+const QUANTITY_WORDS: [&str; 7] = ["BUDGET", "INPUT", "LIMIT", "MAX", "MIN", "NUM", "OUTPUT"];
 
-/// Password managers' sessions and registries' logins, by how the name starts.
-const SPECIAL: [&str; 4] = ["BW_SESSION", "DOCKER_AUTH", "OP_SESSION", "SENTRY_DSN"];
+/// Prefixes of the variables that hold a password manager's session or the login for a service.
+const SECRET_PREFIXES: [&str; 4] = ["BW_SESSION", "DOCKER_AUTH", "OP_SESSION", "SENTRY_DSN"];

@@ -1,3 +1,5 @@
+//! Masks API keys and other secrets in text and JSON.
+
 use std::{
     cmp::Reverse,
     fmt,
@@ -9,28 +11,37 @@ use std::{
 
 use serde_json::Value;
 
-use crate::rotating_key::Recent;
+use crate::rotating_key::RecentKeys;
 
-/// Keys that must not be shown or stored. `Debug` prints none of them.
+/// A set of secrets, such as API keys, that must not be shown or stored. `Debug` prints only their
+/// number.
 #[derive(Clone, Default)]
 pub struct Secrets {
+    /// The fixed secrets, longest first.
     values: Arc<[String]>,
-    rotating: Vec<Recent>,
+    /// The recent values of each rotating key, which may change at any time.
+    rotating: Vec<RecentKeys>,
+    /// Whether any secret has been masked. Clones share this flag.
     has_masked: Arc<AtomicBool>,
 }
 
 impl Secrets {
-    /// What stands in a secret's place.
+    /// The text that replaces a secret.
     pub const MASK: &str = "[redacted]";
 
-    /// A shorter value is a placeholder, such as `EMPTY`, and masking it would damage plain text.
+    /// The minimum length of a secret, in bytes. A shorter value is taken for a placeholder, such
+    /// as `EMPTY`, because masking it would damage ordinary text.
     pub const MIN_LENGTH: usize = 10;
 
-    /// These and `more`. What the result masks counts for [`has_masked`](Self::has_masked) here too.
+    /// Returns the union of these secrets and `more`.
+    ///
+    /// The result shares its [`has_masked`](Self::has_masked) flag with `self`, but not with
+    /// `more`.
     #[must_use]
     pub fn and(&self, more: &Self) -> Self {
         let mut rotating = self.rotating.clone();
-        let is_new = |new: &&Recent| !self.rotating.iter().any(|it| Arc::ptr_eq(it, new));
+        let is_new =
+            |keys: &&RecentKeys| !self.rotating.iter().any(|known| Arc::ptr_eq(known, keys));
         rotating.extend(more.rotating.iter().filter(is_new).cloned());
         let latest = rotating.iter().flat_map(|keys| keys.lock().clone());
         let all: Self = self.iter().chain(more.iter()).map(str::to_owned).chain(latest).collect();
@@ -39,7 +50,7 @@ impl Secrets {
 
     /// Masks every secret in `text`.
     pub fn redact(&self, text: &mut String) {
-        self.for_each(|secret| {
+        self.for_each_secret(|secret| {
             if text.contains(secret) {
                 *text = text.replace(secret, Self::MASK);
                 self.note_masked();
@@ -47,7 +58,11 @@ impl Secrets {
         });
     }
 
-    /// The same for JSON, in which an escape hides a secret from a search but not from a reader.
+    /// Masks every secret in a JSON text.
+    ///
+    /// An escape sequence such as `\/` hides a secret from a plain search, but not from whoever
+    /// parses the JSON. If the text contains both such escapes and a secret, it is first rewritten
+    /// without them.
     pub fn redact_json(&self, json: &mut String) {
         if !(self.values.is_empty() && self.rotating.is_empty())
             && (json.contains("\\u") || json.contains("\\/"))
@@ -59,50 +74,69 @@ impl Secrets {
         self.redact(json);
     }
 
-    /// The same for every string in `value`.
+    /// Masks every secret in the string values of `value`, at any depth. Object keys are not
+    /// changed.
     pub fn redact_value(&self, value: &mut Value) {
         match value {
             Value::String(text) => self.redact(text),
-            Value::Array(items) => items.iter_mut().for_each(|it| self.redact_value(it)),
-            Value::Object(fields) => fields.values_mut().for_each(|it| self.redact_value(it)),
+            Value::Array(items) => {
+                for item in items {
+                    self.redact_value(item);
+                }
+            }
+            Value::Object(fields) => {
+                for field in fields.values_mut() {
+                    self.redact_value(field);
+                }
+            }
             _ => {}
         }
     }
 
-    /// Whether [`redact`](Self::redact) would change `text`.
+    /// Returns whether [`redact`](Self::redact) would change `text`.
     pub fn appear_in(&self, text: &str) -> bool {
         let mut appears = false;
-        self.for_each(|secret| appears |= text.contains(secret));
+        self.for_each_secret(|secret| appears |= text.contains(secret));
         appears
     }
 
-    /// Whether these or their clones have masked anything. Until then, the mask is just a word.
+    /// Returns whether this value or any of its clones has masked a secret. Until that happens, an
+    /// occurrence of [`MASK`](Self::MASK) is ordinary text and hides nothing.
     pub fn has_masked(&self) -> bool {
         self.has_masked.load(Relaxed)
     }
 
-    /// Says that something was masked, as in the earlier part of a resumed session.
+    /// Records that a secret has been masked, for example in the earlier part of a resumed session.
     pub fn note_masked(&self) {
         self.has_masked.store(true, Relaxed);
     }
 
-    /// The secrets, longest first. Of a [`RotatingKey`](crate::RotatingKey), these are the ones that
-    /// it had given when [`and`](Self::and) was called.
+    /// Returns the secrets, longest first. For a [`RotatingKey`](crate::RotatingKey), this includes
+    /// only the values that it had when [`and`](Self::and) was called.
     pub fn iter(&self) -> impl Iterator<Item = &str> {
         self.values.iter().map(String::as_str)
     }
 
-    pub(crate) fn following(keys: Recent) -> Self {
+    /// Creates secrets that mask whichever values `keys` holds at the time of masking.
+    pub(crate) fn from_rotating(keys: RecentKeys) -> Self {
         Self { rotating: vec![keys], ..Self::default() }
     }
 
+    /// Returns whether `value` could be a real secret, as opposed to a placeholder.
     pub(crate) fn is_worth_masking(value: &str) -> bool {
         value.len() >= Self::MIN_LENGTH && !is_placeholder(value)
     }
 
-    fn for_each(&self, mut visit: impl FnMut(&str)) {
-        self.iter().for_each(&mut visit);
-        self.rotating.iter().for_each(|keys| keys.lock().iter().for_each(|key| visit(key)));
+    /// Calls `visit` with each fixed secret, and then with each recent value of the rotating keys.
+    fn for_each_secret(&self, mut visit: impl FnMut(&str)) {
+        for secret in self.iter() {
+            visit(secret);
+        }
+        for keys in &self.rotating {
+            for key in keys.lock().iter() {
+                visit(key);
+            }
+        }
     }
 }
 
@@ -110,14 +144,16 @@ impl<S: Into<String>> FromIterator<S> for Secrets {
     fn from_iter<I: IntoIterator<Item = S>>(values: I) -> Self {
         let mut values: Vec<String> = values.into_iter().map(Into::into).collect();
         values.retain(|value| Self::is_worth_masking(value));
-        // A secret that holds another must go first, or its other half would show.
+        // If one secret contains another, the longer one must be masked first. Otherwise the rest
+        // of it would stay visible.
         values.sort_by(|a, b| (Reverse(a.len()), a).cmp(&(Reverse(b.len()), b)));
         values.dedup();
         Self { values: values.into(), ..Self::default() }
     }
 }
 
-/// What people set as the key of a local server that takes any, such as `not-needed`.
+/// Returns whether `value` is a placeholder such as `not-needed`, which people set as the key for a
+/// local server that accepts any key.
 fn is_placeholder(value: &str) -> bool {
     const WORDS: &str = "any api dummy empty fake here is key local needed no none not placeholder \
                          required sk token unused used your";

@@ -1,3 +1,5 @@
+//! Tool definitions, calls and results, as the model sees them.
+
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -5,51 +7,65 @@ use serde_json::Value;
 
 /// A tool as the model sees it. Clones are cheap.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct ToolSpec {
-    /// The name to call it by.
+    /// The name that the model uses to call the tool.
     pub name: Arc<str>,
-    /// What it does.
+    /// The description that tells the model what the tool does.
     pub description: Arc<str>,
-    /// The JSON Schema of its arguments.
+    /// The JSON Schema of the tool's arguments.
     pub schema: Arc<Value>,
 }
 
 impl ToolSpec {
-    /// A spec from its three parts.
-    pub fn new(name: impl Into<Arc<str>>, description: impl Into<Arc<str>>, schema: Value) -> Self {
-        Self { name: name.into(), description: description.into(), schema: Arc::new(schema) }
+    /// Creates a spec from a tool's name, its description and the schema of its arguments.
+    pub fn new(
+        name: impl Into<Arc<str>>,
+        description: impl Into<Arc<str>>,
+        schema: impl Into<Arc<Value>>,
+    ) -> Self {
+        Self { name: name.into(), description: description.into(), schema: schema.into() }
     }
 }
 
 /// A model's request to run a tool.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct ToolCall {
-    /// What ties the call to its result.
+    /// The id that links the call to its result.
     pub id: String,
-    /// The tool's advertised name.
+    /// The name under which the tool was offered to the model.
     pub name: String,
-    /// The arguments as the model wrote them, which may not be JSON.
+    /// The arguments exactly as the model wrote them. They may not be valid JSON.
     pub arguments: String,
 }
 
 impl ToolCall {
-    /// A call from its three parts.
+    /// Creates a call from its id, the tool's name and the arguments.
     pub fn new(id: impl Into<String>, name: impl Into<String>, arguments: impl ToString) -> Self {
         Self { id: id.into(), name: name.into(), arguments: arguments.to_string() }
     }
 }
 
-/// What the model is told about one call.
+/// The result of one call, which is sent to the model.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct ToolResult {
     /// The call's id.
     pub call_id: String,
-    /// What came of it.
+    /// The output of the call.
     #[serde(flatten)]
     pub output: ToolOutput,
 }
 
-/// What came of a call.
+impl ToolResult {
+    /// Creates the result of the call with this id.
+    pub fn new(call_id: impl Into<String>, output: ToolOutput) -> Self {
+        Self { call_id: call_id.into(), output }
+    }
+}
+
+/// The output of a tool call.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ToolOutput {
     /// Text and images, in order.
@@ -59,17 +75,17 @@ pub struct ToolOutput {
 }
 
 impl ToolOutput {
-    /// A success that says `text`.
+    /// Creates a successful output that contains `text`.
     pub fn text(text: impl Into<String>) -> Self {
         Self { content: vec![Content::text(text)], is_error: false }
     }
 
-    /// A failure that says `text`.
+    /// Creates an error output that contains `text`.
     pub fn error(text: impl Into<String>) -> Self {
         Self { content: vec![Content::text(text)], is_error: true }
     }
 
-    /// The text parts, a line apart.
+    /// Returns the text parts joined with newlines.
     pub fn to_text(&self) -> String {
         let texts = self.content.iter().filter_map(|content| match content {
             Content::Text { text } => Some(text.as_str()),
@@ -91,15 +107,15 @@ pub enum Content {
     },
     /// An image.
     Image {
-        /// Its type, such as `image/png`.
+        /// The image's media type, such as `image/png`.
         media_type: String,
-        /// Its bytes in base64, which the history, the requests and the journal share.
+        /// The image in base64. The history, the requests and the journal all share this one copy.
         data: Arc<str>,
     },
 }
 
 impl Content {
-    /// A text part.
+    /// Creates a text part.
     pub fn text(text: impl Into<String>) -> Self {
         Self::Text { text: text.into() }
     }

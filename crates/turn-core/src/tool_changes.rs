@@ -1,3 +1,5 @@
+//! Changes to the set of tools, and how a request can append them to the conversation.
+
 use std::{
     collections::{HashMap, HashSet},
     sync::Arc,
@@ -5,19 +7,25 @@ use std::{
 
 use crate::{Head, ToolSpec};
 
-/// Encodes a request in which changes to the tools are part of the conversation, so that what came
-/// before them stays in the provider's cache. Its items are encoded as in any other request.
+/// Encodes requests in which changes to the tools are appended to the conversation.
 ///
-/// A change comes right before the reply that first saw it, or else in the tail.
+/// The earlier part of the request then stays the same, so it remains in the provider's cache.
+/// Conversation items are encoded as in any other request.
+///
+/// A change is placed directly before the first reply that was made with it. If there is no such
+/// reply yet, the change goes in the tail.
 pub trait ToolAppender: Send + Sync {
-    /// Appends the head, with the tools that the conversation began with.
+    /// Appends the head to `out`. The head lists the tools that the conversation began with.
     fn head(&self, head: Head<'_>, out: &mut Vec<u8>);
 
-    /// Appends changes, of which there is at least one, between an item and a reply.
+    /// Appends `changes` to `out`, between an item and the reply that follows it. `changes` is
+    /// never empty.
     fn changes(&self, changes: &ToolChanges<'_>, out: &mut Vec<u8>);
 
-    /// Appends the changes since the last reply, if any, and the tail. `callable` is given if the
-    /// model should call fewer tools than the request has ever defined.
+    /// Appends the changes since the last reply, which may be empty, and then the tail.
+    ///
+    /// `callable` lists the tools that the model may call. It is `Some` only if the request has
+    /// also defined other tools at some point.
     fn tail(&self, changes: &ToolChanges<'_>, callable: Option<&[ToolSpec]>, out: &mut Vec<u8>);
 }
 
@@ -27,25 +35,32 @@ pub trait ToolAppender: Send + Sync {
 pub struct ToolChanges<'a> {
     /// The tools that are new, or replace one of the same name.
     pub defined: Vec<&'a ToolSpec>,
-    /// The names of those that are gone.
+    /// The names of the tools that were removed.
     pub removed: Vec<&'a Arc<str>>,
 }
 
 impl<'a> ToolChanges<'a> {
-    /// What turns `before` into `after`.
+    /// Returns the changes that turn `before` into `after`.
     pub fn between(before: &'a [ToolSpec], after: &'a [ToolSpec]) -> Self {
         if std::ptr::eq(before, after) {
             return Self::default();
         }
-        let old: HashMap<_, _> = before.iter().map(|tool| (&tool.name, tool)).collect();
-        let kept: HashSet<_> = after.iter().map(|tool| &tool.name).collect();
+        let before_by_name: HashMap<_, _> = before.iter().map(|tool| (&tool.name, tool)).collect();
+        let after_names: HashSet<_> = after.iter().map(|tool| &tool.name).collect();
         Self {
-            defined: after.iter().filter(|tool| old.get(&tool.name) != Some(tool)).collect(),
-            removed: before.iter().map(|it| &it.name).filter(|it| !kept.contains(it)).collect(),
+            defined: after
+                .iter()
+                .filter(|tool| before_by_name.get(&tool.name) != Some(tool))
+                .collect(),
+            removed: before
+                .iter()
+                .map(|tool| &tool.name)
+                .filter(|name| !after_names.contains(name))
+                .collect(),
         }
     }
 
-    /// Whether the two sets are the same.
+    /// Returns whether the two sets of tools are the same.
     pub fn is_empty(&self) -> bool {
         self.defined.is_empty() && self.removed.is_empty()
     }

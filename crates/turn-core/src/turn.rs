@@ -1,3 +1,5 @@
+//! The immutable settings of one turn, and the builder that creates them.
+
 use std::{
     any::Any,
     collections::{BTreeMap, BTreeSet},
@@ -15,83 +17,94 @@ use crate::{
     Grant, Permissions, SandboxMode, Secrets,
 };
 
-/// What the user agreed to, frozen from their input to the final answer.
+/// The settings that the user agreed to, which are fixed from their input until the final answer.
 ///
-/// A Turn has no setters, and a clone shares it. A standing approval makes a successor (see
-/// [`CallScope`](crate::CallScope)) and never edits the Turn that running calls hold.
+/// A Turn has no setters, and clones share its data. The settings that it was built with are its
+/// *baseline*. When the user approves something for the turn or the session, a
+/// [`CallScope`](crate::CallScope) creates a *successor*: a new Turn with the same baseline plus
+/// the approval. The Turn that running calls hold never changes.
 #[derive(Clone)]
 #[doc(alias = "TurnContext")]
 pub struct Turn {
+    /// The settings that the Turn was built with. Its successors share them.
     baseline: Arc<TurnBuilder>,
-    /// The words for each subject that the user allowed for this turn.
-    grants: Arc<BTreeMap<String, String>>,
-    granted: Arc<Granted>,
+    /// The description of each approval granted for this turn, keyed by subject.
+    approvals: Arc<BTreeMap<String, String>>,
+    /// The permissions that the user has granted on top of the baseline.
+    sandbox_grants: Arc<SandboxGrants>,
 }
 
+/// The extra sandbox permissions that the user has granted.
 #[derive(Clone)]
-struct Granted {
+struct SandboxGrants {
+    /// The grants that expire when the turn ends.
     for_turn: BTreeSet<Grant>,
+    /// The grants that carry over to later turns of the session.
     for_session: BTreeSet<Grant>,
 }
 
 impl Turn {
-    /// Starts a Turn with default capabilities and permissions, and no environment.
+    /// Creates a builder with the default capabilities and permissions, and no environment.
     pub fn builder() -> TurnBuilder {
         TurnBuilder::default()
     }
 
-    /// The Turn's number in its session. A successor keeps it.
+    /// Returns the Turn's number in its session. A successor has the same number.
     pub fn id(&self) -> u64 {
         self.baseline.id
     }
 
-    /// Whether both are the same Turn, but perhaps for what the user has granted since.
+    /// Returns whether both values are the same Turn, apart from what the user has granted since it
+    /// was built.
     pub fn shares_baseline_with(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.baseline, &other.baseline)
     }
 
-    /// The model's name.
+    /// Returns the model's name.
     pub fn model(&self) -> &str {
         &self.baseline.model
     }
 
-    /// The successor for a move to the next of its models, or to the same as its server serves it.
+    /// Returns a copy of this turn that uses another model.
     #[must_use]
-    pub fn on_model(&self, name: impl Into<String>, capabilities: Capabilities) -> Self {
+    pub fn with_model(&self, name: impl Into<String>, capabilities: Capabilities) -> Self {
         let baseline = TurnBuilder::clone(&self.baseline).model(name, capabilities).into();
         Self { baseline, ..self.clone() }
     }
 
-    /// What the model's provider accepts.
+    /// Returns what the model and its provider support.
     pub fn capabilities(&self) -> &Capabilities {
         &self.baseline.capabilities
     }
 
-    /// The working directory, which is the first environment's. A Turn with none has no files.
+    /// Returns the working directory of the first environment. A Turn without an environment has no
+    /// files, and returns `None`.
     pub fn cwd(&self) -> Option<&Path> {
         self.environments().next().map(|(_, cwd)| cwd)
     }
 
-    /// The selected environments, each with the directory that it had when it was selected.
+    /// Returns the Turn's environments, each with the working directory that it had when it was
+    /// added.
     pub fn environments(&self) -> impl Iterator<Item = (&Arc<dyn Environment>, &Path)> {
         self.baseline.environments.iter().map(|(environment, cwd)| (environment, cwd.as_path()))
     }
 
-    /// The keys that its environments know of. One may turn up in any of them.
+    /// Returns the secrets of all the Turn's environments together, because a secret from one
+    /// environment can appear in another.
     pub fn secrets(&self) -> Secrets {
         let machines = self.environments().filter_map(|(environment, _)| environment.machine());
         machines.fold(Secrets::default(), |all, machine| all.and(&machine.secrets()))
     }
 
-    /// The permission baseline.
+    /// Returns the permissions that the Turn was built with, without any grants.
     pub fn permissions(&self) -> &Permissions {
         &self.baseline.permissions
     }
 
-    /// The baseline with the folders and commands that the user has granted since.
+    /// Returns the baseline permissions plus the folders and commands that the user has granted.
     pub fn granted_permissions(&self) -> Permissions {
         let mut permissions = self.permissions().clone();
-        for grant in self.granted.for_turn.union(&self.granted.for_session) {
+        for grant in self.sandbox_grants.for_turn.union(&self.sandbox_grants.for_session) {
             match grant {
                 Grant::Folder(path) => permissions.writable_roots.push(path.clone()),
                 Grant::Command(prefix) => permissions.allowed_commands.push(prefix.clone()),
@@ -101,64 +114,73 @@ impl Turn {
         permissions
     }
 
-    /// Whether the user has granted this, for the turn or for the session.
+    /// Returns whether the user has granted `grant`, either for the turn or for the session.
     pub fn is_granted(&self, grant: &Grant) -> bool {
-        self.granted.for_turn.contains(grant) || self.granted.for_session.contains(grant)
+        self.sandbox_grants.for_turn.contains(grant)
+            || self.sandbox_grants.for_session.contains(grant)
     }
 
-    /// What they have granted for the session.
+    /// Returns what the user has granted for the session.
     pub fn session_grants(&self) -> &BTreeSet<Grant> {
-        &self.granted.for_session
+        &self.sandbox_grants.for_session
     }
 
-    /// Whether a call that needs approval can get an answer.
+    /// Returns whether the user can be asked for approval. The policy must allow asking, and an
+    /// approver must be available.
     pub fn can_ask(&self) -> bool {
         self.permissions().approval == ApprovalPolicy::OnRequest
-            && self.approver().is_some_and(Approver::is_there)
+            && self.approver().is_some_and(Approver::is_available)
     }
 
-    /// How much it may spend.
+    /// Returns the limits on what the Turn may spend.
     pub fn budget(&self) -> &Budget {
         &self.baseline.budget
     }
 
-    /// What the model is told to do in this turn alone.
+    /// Returns the instructions for the model that apply only to this turn.
     pub fn instructions(&self) -> Option<&str> {
         self.baseline.instructions.as_deref()
     }
 
-    /// The names of the only tools that it may offer, if it is so limited.
+    /// Returns the names of the tools that the Turn is limited to, or `None` if it may offer any
+    /// tool.
     pub fn only_tools(&self) -> Option<&BTreeSet<String>> {
         self.baseline.only_tools.as_ref()
     }
 
-    /// Whether it may offer the tool that the model knows by this name.
+    /// Returns whether the Turn may offer `tool`, which is the name that the model sees.
     pub fn offers(&self, tool: &str) -> bool {
         self.only_tools().is_none_or(|names| names.contains(tool))
     }
 
-    /// Whether its input is the operator's, so that a mention in it requires a server or loads a skill.
-    pub fn is_the_operators(&self) -> bool {
-        self.baseline.is_the_operators
+    /// Returns whether the Turn's input comes from the operator. Only such input can require a
+    /// server with `@name` or load a skill with `$name`.
+    pub fn has_operator_input(&self) -> bool {
+        self.baseline.has_operator_input
     }
 
-    /// What the user has allowed for the rest of this turn.
+    /// Returns a description of each approval that the user has granted for the rest of this turn.
     pub fn grants(&self) -> impl Iterator<Item = &str> {
-        self.grants.values().map(String::as_str)
+        self.approvals.values().map(String::as_str)
     }
 
-    /// The value of this type that the embedder gave to this Turn, if any.
+    /// Returns the value of type `T` that was attached with [`TurnBuilder::data`], if there is one.
     pub fn data<T: Any>(&self) -> Option<&T> {
         self.baseline.data.get()
     }
 
-    /// The token that ends every wait of this Turn.
+    /// Returns the token that cancels the Turn. Cancelling it interrupts everything that the Turn
+    /// is waiting for.
     pub fn cancellation(&self) -> &CancellationToken {
         &self.baseline.cancellation
     }
 
-    /// Runs `work` until it ends or the Turn is cancelled, which drops it. Work is never started
-    /// in a Turn that is already cancelled.
+    /// Runs `work` until it finishes or the Turn is cancelled.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Cancelled`] and drops `work` if the Turn is cancelled first. If the Turn is
+    /// already cancelled, `work` is never polled.
     pub async fn unless_cancelled<F: Future>(&self, work: F) -> Result<F::Output, Cancelled> {
         match select(pin!(self.cancellation().cancelled()), pin!(work)).await {
             Either::Left(_) => Err(Cancelled),
@@ -170,20 +192,26 @@ impl Turn {
         self.baseline.approver.as_deref()
     }
 
-    pub(crate) fn has_granted(&self, request: &ApprovalRequest) -> bool {
-        self.grants.contains_key(&request.subject)
+    /// Returns whether the user has already approved the subject of `request` for this turn.
+    pub(crate) fn is_approved(&self, request: &ApprovalRequest) -> bool {
+        self.approvals.contains_key(&request.subject)
     }
 
-    pub(crate) fn granting(&self, request: &ApprovalRequest) -> Self {
+    /// Returns a successor in which `request` is approved for the rest of the turn.
+    pub(crate) fn with_turn_approval(&self, request: &ApprovalRequest) -> Self {
         let mut successor = self.clone();
-        Arc::make_mut(&mut successor.grants).insert(request.subject.clone(), request.grant.clone());
-        Arc::make_mut(&mut successor.granted).for_turn.extend(request.for_turn.iter().cloned());
+        Arc::make_mut(&mut successor.approvals)
+            .insert(request.subject.clone(), request.grant.clone());
+        Arc::make_mut(&mut successor.sandbox_grants)
+            .for_turn
+            .extend(request.for_turn.iter().cloned());
         successor
     }
 
-    pub(crate) fn granting_for_session(&self, request: &ApprovalRequest) -> Self {
+    /// Returns a successor that also has the grants that `request` offers for the session.
+    pub(crate) fn with_session_approval(&self, request: &ApprovalRequest) -> Self {
         let mut successor = self.clone();
-        Arc::make_mut(&mut successor.granted)
+        Arc::make_mut(&mut successor.sandbox_grants)
             .for_session
             .extend(request.for_session.iter().cloned());
         successor
@@ -201,12 +229,12 @@ impl fmt::Debug for Turn {
     }
 }
 
-/// The Turn was cancelled before the work ended.
+/// The error returned when a Turn is cancelled before some work has finished.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("the turn was cancelled")]
 pub struct Cancelled;
 
-/// The parts of a [`Turn`], while they can still change.
+/// Collects the settings of a [`Turn`]. Create one with [`Turn::builder`].
 #[derive(Clone, Default)]
 #[must_use]
 pub struct TurnBuilder {
@@ -219,7 +247,7 @@ pub struct TurnBuilder {
     budget: Budget,
     instructions: Option<String>,
     only_tools: Option<BTreeSet<String>>,
-    is_the_operators: bool,
+    has_operator_input: bool,
     approver: Option<Arc<dyn Approver>>,
     data: Extensions,
     cancellation: CancellationToken,
@@ -231,29 +259,33 @@ impl TurnBuilder {
         Self { id, ..self }
     }
 
-    /// Names the model and says what its provider accepts.
+    /// Sets the model's name and capabilities.
     pub fn model(self, name: impl Into<String>, capabilities: Capabilities) -> Self {
         Self { model: name.into(), capabilities, ..self }
     }
 
-    /// Selects an environment, in the place of an earlier one with the same name. The first gives
-    /// the working directory.
+    /// Adds an environment, or replaces an earlier one that has the same name. The first
+    /// environment determines the Turn's working directory.
     pub fn environment(mut self, environment: impl Environment) -> Self {
-        let place = self.environments.iter().position(|(old, _)| old.name() == environment.name());
+        let index = self
+            .environments
+            .iter()
+            .position(|(existing, _)| existing.name() == environment.name());
         let cwd = environment.cwd().to_owned();
-        match place {
-            Some(place) => self.environments[place] = (Arc::new(environment), cwd),
+        match index {
+            Some(index) => self.environments[index] = (Arc::new(environment), cwd),
             None => self.environments.push((Arc::new(environment), cwd)),
         }
         self
     }
 
-    /// Sets the permission baseline.
+    /// Sets the permissions that the Turn starts with.
     pub fn permissions(self, permissions: Permissions) -> Self {
         Self { permissions, ..self }
     }
 
-    /// Adds what the user granted for the session in an earlier turn.
+    /// Adds the grants that the user made for the session in earlier turns. A read-only Turn
+    /// ignores them.
     pub fn session_grants(mut self, grants: impl IntoIterator<Item = Grant>) -> Self {
         self.session_grants.extend(grants);
         self
@@ -264,36 +296,43 @@ impl TurnBuilder {
         Self { budget, ..self }
     }
 
-    /// Tells the model something for this turn alone.
+    /// Sets instructions for the model that apply only to this turn.
     pub fn instructions(self, text: impl Into<String>) -> Self {
         Self { instructions: Some(text.into()), ..self }
     }
 
-    /// Offers only the tools that the model knows by these names.
+    /// Limits the Turn to these tools, given by the names that the model sees.
     pub fn only_tools(self, names: impl IntoIterator<Item: Into<String>>) -> Self {
         Self { only_tools: Some(names.into_iter().map(Into::into).collect()), ..self }
     }
 
-    /// Says whether the input is the operator's. By default it is not, and mentions in it are just words.
-    pub fn operator_input(self, is_the_operators: bool) -> Self {
-        Self { is_the_operators, ..self }
+    /// Sets whether the input comes from the operator. The default is `false`, which treats `@name`
+    /// and `$name` in the input as plain text.
+    pub fn operator_input(self, has_operator_input: bool) -> Self {
+        Self { has_operator_input, ..self }
     }
 
-    /// Makes it a part of `parent`. It sees that Turn's data, and is allowed no more. With a directory
-    /// outside those of `parent`, it can only read.
+    /// Makes this Turn a child of `parent`.
+    ///
+    /// The child inherits the parent's [data](Self::data), and its permissions are limited to the
+    /// parent's. If any of its directories is outside the parent's directories, the child becomes
+    /// read-only, unless the parent has full access.
     pub fn part_of(mut self, parent: &Turn) -> Self {
-        let is_inside = |(ours, cwd): &(Arc<dyn Environment>, PathBuf)| {
-            parent
-                .environments()
-                .any(|(it, root)| it.name() == ours.name() && cwd.starts_with(root))
+        let is_inside_parent = |(environment, cwd): &(Arc<dyn Environment>, PathBuf)| {
+            parent.environments().any(|(parent_environment, parent_cwd)| {
+                parent_environment.name() == environment.name() && cwd.starts_with(parent_cwd)
+            })
         };
         self.permissions = self.permissions.within(parent.permissions());
-        // A relative root would start at another directory than the parent's does.
+        // In another working directory, a relative root would name a different folder than it does
+        // for the parent.
         if self.environments.first().map(|(_, cwd)| cwd.as_path()) != parent.cwd() {
-            self.permissions.writable_roots.retain(|it| it.is_absolute() || it.starts_with("~"));
+            self.permissions
+                .writable_roots
+                .retain(|root| root.is_absolute() || root.starts_with("~"));
         }
         if parent.permissions().sandbox != SandboxMode::DangerFullAccess
-            && !self.environments.iter().all(is_inside)
+            && !self.environments.iter().all(is_inside_parent)
         {
             self.permissions.sandbox = SandboxMode::ReadOnly;
         }
@@ -302,12 +341,12 @@ impl TurnBuilder {
         Self { data, ..self }
     }
 
-    /// Sets who is asked for approval. With nobody, a call that needs it is refused.
+    /// Sets the approver. Without one, every call that needs approval is refused.
     pub fn approver(self, approver: impl Approver) -> Self {
         Self { approver: Some(Arc::new(approver)), ..self }
     }
 
-    /// Hands tools a value, which they find by its type with [`Turn::data`].
+    /// Attaches a value that tools can look up by its type with [`Turn::data`].
     pub fn data(mut self, value: impl Any + Send + Sync) -> Self {
         self.data.insert(value);
         self
@@ -318,12 +357,16 @@ impl TurnBuilder {
         Self { cancellation, ..self }
     }
 
-    /// Freezes the Turn.
+    /// Builds the immutable Turn.
     pub fn build(self) -> Turn {
-        let granted = Arc::new(Granted {
-            for_turn: BTreeSet::new(),
-            for_session: self.session_grants.clone(),
-        });
-        Turn { baseline: Arc::new(self), grants: Arc::default(), granted }
+        // A session grant was made to widen an earlier turn's sandbox. It must not widen the
+        // sandbox of a read-only turn.
+        let for_session = if self.permissions.sandbox == SandboxMode::ReadOnly {
+            BTreeSet::new()
+        } else {
+            self.session_grants.clone()
+        };
+        let sandbox_grants = Arc::new(SandboxGrants { for_turn: BTreeSet::new(), for_session });
+        Turn { baseline: Arc::new(self), approvals: Arc::default(), sandbox_grants }
     }
 }

@@ -1,3 +1,5 @@
+//! Counts of the tokens that requests have used.
+
 use std::{iter::Sum, ops::AddAssign};
 
 use serde::{Deserialize, Serialize};
@@ -11,9 +13,9 @@ use crate::Usd;
 pub struct Usage {
     /// All tokens of the request, cached or not.
     pub input_tokens: u64,
-    /// Those of the input that the provider read from its cache.
+    /// The input tokens that the provider read from its cache.
     pub cached_tokens: u64,
-    /// Those of the input that the provider wrote to its cache.
+    /// The input tokens that the provider wrote to its cache.
     #[serde(default)]
     pub cache_write_tokens: u64,
     /// All tokens of the reply, reasoning included.
@@ -25,12 +27,12 @@ pub struct Usage {
 }
 
 impl Usage {
-    /// The tokens of input and output together.
+    /// Returns the sum of the input and output tokens.
     pub fn tokens(&self) -> u64 {
         self.input_tokens.saturating_add(self.output_tokens)
     }
 
-    /// The part of the input that was read from the cache, from 0 to 1.
+    /// Returns the fraction of the input that was read from the cache, from 0 to 1.
     pub fn cached_share(&self) -> f64 {
         self.cached_tokens as f64 / self.input_tokens.max(self.cached_tokens).max(1) as f64
     }
@@ -38,9 +40,15 @@ impl Usage {
 
 impl AddAssign for Usage {
     fn add_assign(&mut self, other: Self) {
-        let is_unpriced = |it: &Self| it.cost_usd.is_none() && it.tokens() > 0;
-        let cost = self.cost_usd.into_iter().chain(other.cost_usd).reduce(|sum, it| sum + it);
-        self.cost_usd = cost.filter(|_| !is_unpriced(self) && !is_unpriced(&other));
+        let is_unpriced = |usage: &Self| usage.cost_usd.is_none() && usage.tokens() > 0;
+        self.cost_usd = if is_unpriced(self) || is_unpriced(&other) {
+            None
+        } else {
+            match (self.cost_usd, other.cost_usd) {
+                (Some(cost), Some(other_cost)) => Some(cost + other_cost),
+                (cost, None) | (None, cost) => cost,
+            }
+        };
         self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
         self.cached_tokens = self.cached_tokens.saturating_add(other.cached_tokens);
         self.cache_write_tokens = self.cache_write_tokens.saturating_add(other.cache_write_tokens);
@@ -49,9 +57,11 @@ impl AddAssign for Usage {
 }
 
 impl Sum for Usage {
-    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+    fn sum<I: Iterator<Item = Self>>(usages: I) -> Self {
         let mut sum = Self::default();
-        all.for_each(|usage| sum += usage);
+        for usage in usages {
+            sum += usage;
+        }
         sum
     }
 }

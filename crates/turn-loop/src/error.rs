@@ -1,41 +1,43 @@
+//! The errors that an embedder sees.
+
 use std::fmt;
 
 use step_capture::CaptureError;
 use tool_router::AttachmentError;
-use turn_core::{
-    Cancelled, Limit, ModelError,
-    ModelErrorKind::{QuotaSpent, Unauthorized},
-};
+use turn_core::{Cancelled, Limit, ModelError, ModelErrorKind};
 
-use crate::{OpenApproval, journal::JournalError, state::State};
+use crate::{OpenApproval, journal::JournalError};
 
-/// Why a turn ended without an answer. The session can go on after any of these but `Closed`
-/// and [`JournalError::TakenOver`]. Input that got no reply is [handed back](crate::TurnControl::handed_back).
+/// Why a turn stopped without an answer.
 ///
-/// `Debug` gives the message with its causes, so that `?` in `main` or a test shows a replay's diff.
+/// The session can take another prompt after any of these except `Closed` and
+/// [`JournalError::TakenOver`]. Input that the model has not replied to is
+/// [handed back](crate::TurnControl::handed_back).
+///
+/// `Debug` prints the message with its causes, so that `?` in `main` or in a test shows a replay's diff.
 #[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum TurnError {
-    /// It was cancelled.
+    /// The turn was cancelled.
     #[error("the turn was cancelled")]
     Cancelled,
-    /// It waits for these approvals, and has not ended. Nothing of it is left running, and any process
-    /// can [continue](crate::Session::continue_turn) it.
+    /// The turn is waiting for these approvals, and has not ended. Nothing of it is still running, and
+    /// any process can [continue](crate::Session::continue_turn) it.
     #[error("the turn is paused, and waits for approval")]
     Paused(Vec<OpenApproval>),
-    /// It was [suspended](crate::TurnControl::suspend), and is open as a paused one is.
+    /// The turn was [suspended](crate::TurnControl::suspend), and can be continued like a paused one.
     #[error("the turn was suspended, and can be continued")]
     Suspended,
-    /// The last turn has ended, or was recorded by a release that could not continue one.
+    /// The last turn has ended, or was recorded in a format that cannot be continued.
     #[error("the session has no turn to continue")]
     NothingToContinue,
-    /// The turn cannot go on as it began, for this reason. It is left open.
+    /// The turn cannot be continued with the settings that it began with. It stays open.
     #[error("the turn cannot be continued: {0}")]
     CannotContinue(String),
-    /// A decision names no open approval. The turn is left as it was.
+    /// A decision has an id that no open approval has. The turn is unchanged.
     #[error("no approval with the id `{0}` is open")]
     NoSuchApproval(String),
-    /// The prompt has settings that cannot be used. No turn began.
+    /// The prompt has settings that cannot be used, so no turn began.
     #[error("{0}")]
     BadPrompt(String),
     /// A file of the prompt cannot be used. Nothing was sent.
@@ -44,37 +46,37 @@ pub enum TurnError {
     /// A [hook](crate::Hook::on_input), or the user whom it asked, refused the prompt for this reason.
     #[error("the prompt was refused: {0}")]
     Refused(String),
-    /// The third answer in the turn failed its schema, its check or a hook, for this reason.
+    /// Three answers were rejected by their schema, their check or a hook. This is the last reason.
     #[error("the model gave no answer that could be used: {0}")]
     BadAnswer(String),
-    /// No Step could be captured.
+    /// A Step could not be captured.
     #[error(transparent)]
     Capture(CaptureError),
     /// The model gave no finished reply.
-    #[error("the model gave no answer{}", if *attempts > 1 { format!(" in {attempts} attempts") } else { String::new() })]
+    #[error("{}", describe_failure(error, *attempts))]
     Model {
-        /// What went wrong the last time.
+        /// The error of the last attempt.
         #[source]
         error: ModelError,
-        /// How often the request was sent.
+        /// How often the model was asked.
         attempts: usize,
     },
-    /// The model gave no summary. The history is as it was.
+    /// The model gave no summary. The history is unchanged.
     #[error("the history could not be compacted")]
     Compaction(#[source] ModelError),
     /// The model had not answered after this many Steps.
     #[error("the turn reached its limit of {0} steps without an answer")]
     StepLimit(usize),
-    /// It reached this limit of its [`Budget`](turn_core::Budget). All that was done stays in the history.
+    /// The turn reached this limit of its [`Budget`](turn_core::Budget). Its work stays in the history.
     #[error("the turn reached its budget of {0} without an answer")]
     OverBudget(Limit),
-    /// Its budget limits the cost, and this model has no known price. Nothing was sent.
+    /// The budget limits the cost, but this model has no known price. Nothing was sent.
     #[error("the cost cannot be limited, since no price is known for the model `{0}`")]
     NoPrice(String),
-    /// The model went on repeating calls that failed in the same way, though it was warned.
-    #[error("the model kept repeating a call of `{tool}` that fails: {output}")]
+    /// The model kept repeating calls that gave the same results, even after a warning.
+    #[error("the model kept repeating a call of `{tool}` with the same result: {output}")]
     Stuck {
-        /// The tool that failed last.
+        /// The tool that was called last.
         tool: String,
         /// The start of that call's result.
         output: String,
@@ -82,63 +84,68 @@ pub enum TurnError {
     /// The journal could not be written, so the turn stopped before its next side effect.
     #[error(transparent)]
     Journal(#[from] JournalError),
-    /// In a replay, what the embedder controls of a request is not as it was recorded.
+    /// In a replay, something that the embedder controls differs from the recording.
     #[error("request {step} differs from the recording:\n{diff}")]
     Diverged {
         /// The Step's number.
         step: u64,
-        /// For each part that differs, from the recorded to the present.
+        /// A diff from the recorded to the present form of each part that differs.
         diff: String,
     },
-    /// In a replay, the recording has no more to play, or its turn ended without an answer.
+    /// In a replay, the recording has nothing more to play, or its turn ended without an answer.
     #[error("the recording has no answer: {0}")]
     NotRecorded(String),
+    /// A tool or a hook waited for its own session, which cannot respond until that turn has ended.
+    #[error("a tool or a hook cannot wait for its own session")]
+    InsideTurn,
     /// The session was closed, its runtime shut down, or a model or a source panicked.
     #[error("the session has ended")]
     Closed,
 }
 
 impl TurnError {
-    pub(crate) fn stuck(state: &State) -> Self {
-        let last = state.step.as_ref().and_then(|step| step.calls.iter().rfind(|it| it.is_error));
-        let words = last.and_then(|it| it.output.as_deref()).unwrap_or_default().split_whitespace();
-        let output =
-            words.flat_map(|word| [" ", word]).skip(1).flat_map(str::chars).take(200).collect();
-        Self::Stuck { tool: last.map(|it| it.call.name.clone()).unwrap_or_default(), output }
-    }
-
+    /// Whether the provider refused what it was sent.
     pub(crate) fn is_a_refusal(&self) -> bool {
-        self.of_the_model().is_some_and(|it| it.kind.is_a_refusal() && it.may_be_about_content)
+        self.model_error()
+            .is_some_and(|error| error.kind.is_a_refusal() && error.may_be_about_content)
     }
 
-    /// Whether the model stayed unavailable, or its quota is spent.
-    pub(crate) fn is_an_outage(&self) -> bool {
-        self.of_the_model().is_some_and(|it| it.is_retryable() || it.kind == QuotaSpent)
-    }
-
-    /// Whether it comes from a service or a setting that may be mended, and not from the turn.
-    pub(crate) fn is_a_setback(&self) -> bool {
-        self.is_an_outage()
-            || self.of_the_model().is_some_and(|it| it.kind == Unauthorized)
+    /// Whether the cause is a service or a setting that can be fixed, and not the turn itself.
+    pub(crate) fn is_external(&self) -> bool {
+        self.model_error().is_some_and(is_external)
             || matches!(self, Self::Capture(_) | Self::CannotContinue(_))
     }
 
-    fn of_the_model(&self) -> Option<&ModelError> {
+    /// Returns the error and its causes on one line.
+    pub(crate) fn with_causes(&self) -> String {
+        turnstep_text::error_chain(self)
+    }
+
+    fn model_error(&self) -> Option<&ModelError> {
         match self {
             Self::Model { error, .. } | Self::Compaction(error) => Some(error),
             _ => None,
         }
     }
+}
 
-    /// The error and its causes, on one line.
-    pub(crate) fn in_full(&self) -> String {
-        turn_core::in_full(self)
+/// Whether the cause is an outage, a spent quota or a refused key.
+pub(crate) fn is_external(error: &ModelError) -> bool {
+    error.is_retryable()
+        || matches!(error.kind, ModelErrorKind::QuotaSpent | ModelErrorKind::Unauthorized)
+}
+
+fn describe_failure(error: &ModelError, attempts: usize) -> String {
+    match (error.kind, attempts) {
+        (ModelErrorKind::SafetyStop, _) => "the provider made a safety stop".to_owned(),
+        (_, 0 | 1) => "the model gave no answer".to_owned(),
+        _ => format!("the model gave no answer in {attempts} attempts"),
     }
 }
 
 impl fmt::Debug for TurnError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.in_full())
+        f.write_str(&self.with_causes())
     }
 }
 
@@ -157,20 +164,20 @@ impl From<CaptureError> for TurnError {
     }
 }
 
-/// Why there is no session.
+/// Why a session could not be built.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum BuildError {
-    /// Its journal cannot be read.
+    /// The journal cannot be read.
     #[error(transparent)]
     Journal(#[from] JournalError),
-    /// Two of its parts have one name, so that one would hide the other.
+    /// Two environments or sections have the same name, so that one would hide the other.
     #[error("{0}")]
     SameName(String),
 }
 
-/// The turn had ended, or could record no more, so here is the input back. Start the next turn
-/// with it.
+/// A steer came after the turn had ended, or could not be recorded. This holds its text, so that you
+/// can start the next turn with it.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("the turn takes no more input")]
 pub struct TooLate(pub String);

@@ -1,40 +1,42 @@
+//! What an embedder is told while a turn runs.
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use step_capture::Change;
 use tokio::sync::mpsc::UnboundedSender;
-use turn_core::{FileEdit, Secrets, ToolCall, Usage};
+use turn_core::{FileEdit, Part, Reply, Secrets, Usage};
 
 use crate::{
     Answer, OpenApproval, TurnError, mask,
-    record::{HookPoint, Record},
-    state::{CallSummary, State},
+    record::{HookOutcome, HookPoint, Record, ReplyEnding},
+    state::{Phase, State},
 };
 
-/// Something that happened in a turn. The last is one of the four that end or pause it.
+/// Something that happened in a turn. The last event is one of the four that end or pause it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Event {
-    /// The turn began, or goes on.
+    /// The turn began, or is being continued.
     TurnStarted {
-        /// Its number in the session, from 1.
+        /// The turn's number in the session, counted from 1.
         turn: u64,
     },
     /// A Step was captured, and its request is about to be sent.
     StepStarted {
-        /// Its number in the session, from 1.
+        /// The Step's number in the session, counted from 1.
         step: u64,
-        /// The user's input that it carries for the first time.
+        /// The user's input that the request carries for the first time.
         input: Vec<String>,
-        /// What the model is told has changed. The first Step tells it everything.
+        /// What the model is told has changed. In the first Step, that is everything.
         changes: Vec<Change>,
     },
     /// Something is wrong that does not stop the turn.
     Warning {
-        /// What, and where.
+        /// What is wrong, and where.
         message: String,
     },
-    /// More of the model's words.
+    /// More of the model's text.
     Text {
         /// The next piece.
         text: String,
@@ -44,8 +46,8 @@ pub enum Event {
         /// The next piece.
         text: String,
     },
-    /// The text and reasoning since this Step began are void: their reply was not finished, or a
-    /// hook or a check did not let it stand as the answer.
+    /// The text and reasoning since this Step began are void. Either their reply failed, or a hook or
+    /// a check did not accept it as the answer.
     Withdrawn,
     /// The request failed, and will be sent again.
     Retrying {
@@ -54,16 +56,16 @@ pub enum Event {
         /// The pause before the next attempt.
         pause_ms: u64,
     },
-    /// The model stayed unavailable, so the next Step goes to the next of the Turn's.
+    /// The model stayed unavailable, so the turn moves to its next model.
     FellBack {
-        /// That model.
+        /// The name of the next model.
         model: String,
-        /// What went wrong with the one before.
+        /// What went wrong with the previous model.
         reason: String,
     },
     /// The model finished a reply.
     Replied {
-        /// What its Step cost, failed attempts included.
+        /// What the Step cost, including its failed attempts.
         usage: Usage,
     },
     /// A call is about to be run, or refused.
@@ -72,63 +74,63 @@ pub enum Event {
         id: String,
         /// The tool.
         name: String,
-        /// The arguments that the tool gets, or if it gets none, as the model wrote them.
+        /// The arguments that the tool receives. If the call is refused, they are as the model wrote them.
         arguments: String,
     },
-    /// A call reported how far it has come, or a command gave output.
+    /// A call reported its progress, or a command printed something.
     CallProgress {
         /// The call's id.
         id: String,
-        /// What it says.
+        /// The report, or the new output.
         message: Option<String>,
         /// Units of work done.
         done: Option<f64>,
         /// Units of work in all.
         total: Option<f64>,
     },
-    /// A call has its result. One that was cancelled before it started has this event alone.
+    /// A call has its result. A call that was cancelled before it started has only this event.
     CallFinished {
         /// The call's id.
         id: String,
         /// The tool.
         name: String,
-        /// The text that the model gets.
+        /// The text that the model receives.
         output: String,
         /// Whether it failed or was refused.
         is_error: bool,
-        /// What it did to files.
+        /// What the call did to files.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         edits: Vec<FileEdit>,
     },
     /// Something happened in the turn of an agent that runs as a tool.
     Child {
-        /// The call that it runs in.
+        /// The id of the call that the agent runs in.
         id: String,
         /// What happened.
         event: Box<Event>,
     },
     /// The model is being asked for a summary.
     Compacting,
-    /// The history was replaced by the user's words and this summary.
+    /// Most of the history was replaced by this summary.
     Compacted {
         /// The summary.
         summary: String,
     },
-    /// The turn is about to end with no answer. This input got no reply, and will not be sent again.
+    /// The turn is about to end without an answer. This input had no reply, and has left the session.
     HandedBack {
         /// The prompt and steers, in order.
         input: Vec<String>,
     },
     /// The turn ended with an answer.
     TurnCompleted {
-        /// The text of the last reply.
+        /// The whole answer.
         answer: String,
         /// What the whole turn cost.
         usage: Usage,
     },
     /// The turn has stopped until it is continued.
     TurnPaused {
-        /// What waits for approval. A turn that was suspended lists nothing.
+        /// What is waiting for approval. A suspended turn lists nothing.
         calls: Vec<OpenApproval>,
         /// What the turn has cost so far.
         usage: Usage,
@@ -148,7 +150,7 @@ pub enum Event {
 }
 
 impl Event {
-    /// Whether it is one of the four that end or pause a turn.
+    /// Whether this is one of the four events that end or pause a turn.
     pub fn is_last(&self) -> bool {
         matches!(
             self,
@@ -159,75 +161,129 @@ impl Event {
         )
     }
 
-    /// The event that stands for a record, given the state after it. A replay gives the same.
+    /// Returns the event for a record, given the state after it. A replay sends the same events.
     pub(crate) fn of(record: &Record, state: &State) -> Option<Self> {
-        let step = state.step.as_ref().filter(|step| !step.is_summary);
-        Some(match record {
+        let turn = &state.turn;
+        match record {
             Record::Turn { .. } | Record::Continued { .. } => {
-                Self::TurnStarted { turn: state.turns }
+                Some(Self::TurnStarted { turn: turn.number })
             }
+            Record::HandedBack { .. } => (!turn.handed_back.is_empty())
+                .then(|| Self::HandedBack { input: turn.handed_back.clone() }),
+            Record::Ruled(outcome) => Self::of_ruling(outcome, state),
+            Record::Step(step) => step.summary.is_none().then(|| Self::StepStarted {
+                step: step.number,
+                input: step.input.clone(),
+                changes: step.changes.clone(),
+            }),
+            Record::Reply { ending, .. } => {
+                let is_summary = matches!(turn.phase, Phase::Summarized { .. });
+                (!is_summary && *ending != ReplyEnding::Interrupted)
+                    .then_some(Self::Replied { usage: turn.step_usage })
+            }
+            Record::Failed(failure) => state.asks_again_after(failure).then(|| Self::Warning {
+                message: format!("{}; the model is told, and asked again", failure.reason),
+            }),
             Record::FellBack { model, reason } => {
-                Self::FellBack { model: model.clone(), reason: reason.clone() }
+                Some(Self::FellBack { model: model.clone(), reason: reason.clone() })
             }
-            Record::Ruled(it) if it.on == HookPoint::Answer => {
-                let is_void = it.is_replaced || it.refusal.is_some();
-                (is_void && !step?.text.is_empty()).then_some(Self::Withdrawn)?
+            Record::Call { id, .. } => state.call(id).map(|call| Self::CallStarted {
+                id: id.clone(),
+                name: call.written.name.clone(),
+                arguments: call.arguments().to_owned(),
+            }),
+            Record::Result { result, effects, .. } => {
+                state.call(&result.call_id).map(|call| Self::CallFinished {
+                    id: result.call_id.clone(),
+                    name: call.written.name.clone(),
+                    output: result.output.to_text(),
+                    is_error: result.output.is_error,
+                    edits: effects.edits.clone(),
+                })
             }
-            Record::Step(_) => {
-                let (input, changes) = (step?.input.clone(), step?.changes.clone());
-                Self::StepStarted { step: state.steps, input, changes }
-            }
-            Record::Reply { .. } => Self::Replied { usage: step?.usage },
-            Record::Call { id, .. } => {
-                let ToolCall { id, name, arguments } = state.call(id)?.call.clone();
-                Self::CallStarted { id, name, arguments }
-            }
-            Record::Result { result, edits, .. } => {
-                let CallSummary { call, output, is_error, .. } = state.call(&result.call_id)?;
-                let (id, name) = (call.id.clone(), call.name.clone());
-                let (output, edits) = (output.clone()?, edits.clone());
-                Self::CallFinished { id, name, output, is_error: *is_error, edits }
-            }
-            Record::HandedBack { .. } => {
-                let input = state.turn.as_ref()?.handed_back.clone();
-                (!input.is_empty()).then_some(Self::HandedBack { input })?
-            }
-            _ => return None,
-        })
+            // The event that ends or pauses a turn is sent only once its record has been synced.
+            Record::Paused { .. } | Record::TurnEnded { .. } => None,
+            Record::Session { .. }
+            | Record::Input { .. }
+            | Record::Answered { .. }
+            | Record::Probed(_)
+            | Record::Retry { .. }
+            | Record::Repaired { .. }
+            | Record::RepairAccepted { .. }
+            | Record::Compacted { .. }
+            | Record::Asked { .. }
+            | Record::Decided { .. }
+            | Record::Deferred { .. }
+            | Record::Child { .. }
+            | Record::Held { .. } => None,
+        }
     }
 
+    /// Returns the last event of a turn with this outcome.
     pub(crate) fn ending(outcome: &Result<Answer, TurnError>, usage: Usage) -> Self {
         match outcome {
             Ok(answer) => Self::TurnCompleted { answer: answer.text.clone(), usage },
             Err(TurnError::Cancelled) => Self::TurnCancelled { usage },
             Err(TurnError::Paused(calls)) => Self::TurnPaused { calls: calls.clone(), usage },
             Err(TurnError::Suspended) => Self::TurnPaused { calls: Vec::new(), usage },
-            Err(error) => Self::TurnFailed { error: error.in_full(), usage },
+            Err(error) => Self::TurnFailed { error: error.with_causes(), usage },
+        }
+    }
+
+    fn of_ruling(outcome: &HookOutcome, state: &State) -> Option<Self> {
+        match (outcome.on, &outcome.refusal) {
+            (HookPoint::Input, Some(reason))
+                if !matches!(state.turn.phase, Phase::PromptRefused(_)) =>
+            {
+                let message = format!("an input was refused, and is dropped: {reason}");
+                Some(Self::Warning { message })
+            }
+            (HookPoint::Answer, refusal) if refusal.is_some() || outcome.is_replaced => {
+                let was_streamed = !state.history.last_reply()?.to_text().is_empty();
+                was_streamed.then_some(Self::Withdrawn)
+            }
+            _ => None,
         }
     }
 }
 
+/// The sending end of a turn's events.
 #[derive(Clone)]
 pub(crate) struct Events {
     pub(crate) sender: UnboundedSender<Event>,
     pub(crate) secrets: Secrets,
-    /// The calls that the session runs in, if it is a tool; the outermost first.
+    /// The ids of the calls that the session runs inside, outermost first, if it runs as a tool.
     pub(crate) path: Vec<String>,
 }
 
 impl Events {
-    pub(crate) fn are_read(&self) -> bool {
+    pub(crate) fn have_a_reader(&self) -> bool {
         !self.sender.is_closed()
     }
 
-    /// An event that nobody will read is not even made.
+    /// Masks and sends an event. If nobody would read it, it is not even built.
     pub(crate) fn send(&self, event: impl FnOnce() -> Event) {
-        if self.are_read() {
-            let mut event = event();
-            mask::event(&mut event, &self.secrets);
-            let within =
-                |event, id: &String| Event::Child { id: id.clone(), event: Box::new(event) };
-            let _ = self.sender.send(self.path.iter().rfold(event, within));
+        if !self.have_a_reader() {
+            return;
+        }
+        let mut event = event();
+        mask::event(&mut event, &self.secrets);
+        for id in self.path.iter().rev() {
+            event = Event::Child { id: id.clone(), event: Box::new(event) };
+        }
+        let _ = self.sender.send(event);
+    }
+
+    /// Sends the text and reasoning of a reply that is already complete.
+    pub(crate) fn stream(&self, reply: &Reply) {
+        for part in &reply.parts {
+            match part {
+                Part::Text { text, .. } => self.send(|| Event::Text { text: text.clone() }),
+                Part::Reasoning { text, .. } => {
+                    self.send(|| Event::Reasoning { text: text.clone() })
+                }
+                _ => {}
+            }
         }
     }
 }

@@ -1,34 +1,38 @@
-//! What an embedder can put between the user, the model and the tools.
+//! The embedder's code that runs between the user, the model and the tools.
 
 use std::sync::Arc;
 
 use serde_json::Value;
 use turn_core::{ToolCall, ToolOutput, Turn, async_trait};
 
-/// Rules on a turn's input, calls, results and answer. Each method allows by default.
+/// Inspects a turn's input, calls, results and answer. Each method allows everything by default.
 ///
-/// A session's hooks run in the order that they were added, each on what the one before has left.
-/// The first refusal stands, and a panic is a refusal. A future is dropped if the Turn is cancelled.
+/// A session's hooks run in the order that they were added, and each sees the previous one's
+/// replacement. The first refusal is final, and a panic counts as a refusal. A hook's future is dropped
+/// if the Turn is cancelled.
 ///
-/// What waits in a paused turn is shown to the hooks again when that goes on. If they then make
-/// something else of it, the user is asked anew.
+/// When a paused turn is continued, the hooks see what was waiting once more. If they then replace it
+/// with something else, the user is asked again.
 #[async_trait]
 pub trait Hook: Send + Sync + 'static {
-    /// Takes the prompt or a steer, before the model sees it. A refused prompt fails the turn, and a
-    /// refused steer is dropped. The journal keeps the words as they came.
+    /// Receives the prompt or a steer before the model does. A refused prompt fails the turn, and a
+    /// refused steer is dropped. The journal also keeps the original text.
     async fn on_input(&self, _text: &str, _turn: &Turn) -> Ruling<String> {
         Ruling::Allow
     }
 
-    /// Takes a call of any tool, before the user is asked. Other arguments are checked as the model's
-    /// were, and are what an approval shows. The model is told which of its own were changed, or the
-    /// reason for a refusal.
+    /// Receives a call of any tool before the user is asked about it. Replacement arguments are
+    /// validated like the model's, and an approval shows them. The model is told which of its own
+    /// arguments were changed, or why the call was refused.
     async fn before_call(&self, _call: &CheckedCall, _turn: &Turn) -> Ruling<Value> {
         Ruling::Allow
     }
 
-    /// Takes what a call gave, before it is masked and cut. Neither the model nor the journal gets an
-    /// output that was refused or replaced. An agent's answer stays in that agent's records and events.
+    /// Receives a call's output before it is masked and cut. An output that is refused or replaced
+    /// reaches neither the model nor the journal, although an agent's answer stays in that agent's own
+    /// records and events.
+    ///
+    /// A file that the call read counts as seen only if the model receives all of the output's text.
     async fn after_call(
         &self,
         _call: &CheckedCall,
@@ -38,24 +42,25 @@ pub trait Hook: Send + Sync + 'static {
         Ruling::Allow
     }
 
-    /// Takes the answer, which is JSON if it is typed. A refusal sends it back to the model with the
-    /// reason. Its words have been streamed by then, and are [withdrawn](crate::Event::Withdrawn).
+    /// Receives the answer, which is JSON if it is typed. A refused answer goes back to the model with
+    /// the reason. Its text has been streamed by then, and is [withdrawn](crate::Event::Withdrawn).
     async fn on_answer(&self, _text: &str, _turn: &Turn) -> Ruling<String> {
         Ruling::Allow
     }
 }
 
-/// What a [`Hook`] says.
+/// A [`Hook`]'s decision.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use]
+#[non_exhaustive]
 pub enum Ruling<T> {
-    /// It goes on as it is. A tool that needs approval still does.
+    /// Lets it through unchanged. A tool that needs approval still needs it.
     Allow,
-    /// It is stopped, for this reason.
+    /// Stops it, for this reason.
     Refuse(String),
-    /// It goes on only if the user approves, who is shown this reason.
+    /// Lets it through only if the user approves. They are shown this reason.
     Ask(String),
-    /// This goes on in its place.
+    /// Uses this value instead.
     Replace(T),
 }
 
@@ -65,17 +70,25 @@ pub enum Ruling<T> {
 pub struct CheckedCall {
     /// The call's id, which stays the same in a continued turn.
     pub id: String,
-    /// The tool, as the model knows it.
+    /// The tool's name, as the model knows it.
     pub name: String,
-    /// A JSON object.
+    /// The arguments, as a JSON object.
     pub arguments: Value,
 }
 
 impl CheckedCall {
-    /// A model may write nothing at all for no arguments.
-    pub(crate) fn of(ToolCall { id, name, arguments }: &ToolCall) -> Self {
-        let arguments = Value::Object(serde_json::from_str(arguments).unwrap_or_default());
-        Self { id: id.clone(), name: name.clone(), arguments }
+    /// Creates a call, for example to test a hook.
+    pub fn new(id: impl Into<String>, name: impl Into<String>, arguments: Value) -> Self {
+        Self { id: id.into(), name: name.into(), arguments }
+    }
+
+    pub(crate) fn of(call: &ToolCall) -> Self {
+        Self::new(&call.id, &call.name, Self::parse_arguments(&call.arguments))
+    }
+
+    /// For a tool without arguments, a model may write nothing at all.
+    pub(crate) fn parse_arguments(json: &str) -> Value {
+        Value::Object(serde_json::from_str(json).unwrap_or_default())
     }
 }
 

@@ -1,74 +1,89 @@
 //! The one place where input enters a turn.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, mem::take, sync::Arc};
 
 use parking_lot::Mutex;
 use turn_core::{Attachment, Secrets};
 
 use crate::{TooLate, live::LiveState, mask, record::Record};
 
-pub(crate) struct Inbox(Mutex<Phase>);
+pub(crate) struct Inbox(Mutex<Stage>);
 
-enum Phase {
-    /// The turn waits for the session's earlier ones.
-    Waiting(Vec<String>),
-    /// Each input is committed as it comes.
+enum Stage {
+    /// The turn is waiting for the session's earlier turns.
+    Queued(Vec<String>),
+    /// The turn is running, and each input is committed as it arrives.
     Open(Arc<LiveState>, Secrets),
     Closed,
 }
 
 impl Inbox {
-    /// One that starts with `None` takes no input at all.
-    pub(crate) fn new(first: Option<Vec<String>>) -> Self {
-        Self(Mutex::new(first.map_or(Phase::Closed, Phase::Waiting)))
+    pub(crate) fn new(input: Vec<String>) -> Self {
+        Self(Mutex::new(Stage::Queued(input)))
     }
 
-    /// The `attachments` are those of the first input.
+    /// Creates an inbox for a turn that takes no input at all.
+    pub(crate) fn closed() -> Self {
+        Self(Mutex::new(Stage::Closed))
+    }
+
+    /// Commits the input that has been queued. The `attachments` belong to the first.
     pub(crate) fn open(
         &self,
-        state: &Arc<LiveState>,
+        live: &Arc<LiveState>,
         secrets: &Secrets,
         mut attachments: Vec<Attachment>,
     ) {
-        let mut phase = self.0.lock();
-        let Phase::Waiting(inputs) = &*phase else { return };
-        attachments.iter_mut().for_each(|it| secrets.redact(&mut it.name));
-        for input in inputs {
-            state.commit(record(input, std::mem::take(&mut attachments), secrets), None);
+        let mut stage = self.0.lock();
+        let Stage::Queued(queued) = &*stage else { return };
+        for attachment in &mut attachments {
+            secrets.redact(&mut attachment.name);
         }
-        *phase = Phase::Open(state.clone(), secrets.clone());
+        for text in queued {
+            let (text, attachments) = (mask::text(text, secrets), take(&mut attachments));
+            // Whoever sends a killed turn's prompt again does not want it acted on twice.
+            let replaces = live.state().input_left_by_a_kill(&text, &attachments);
+            live.commit(Record::Input { text, attachments, replaces }, None);
+        }
+        *stage = Stage::Open(live.clone(), secrets.clone());
     }
 
     pub(crate) fn push(&self, input: String) -> Result<(), TooLate> {
         match &mut *self.0.lock() {
-            Phase::Waiting(inputs) => inputs.push(input),
-            Phase::Open(state, secrets) if state.try_commit(&record(&input, vec![], secrets)) => {}
-            _ => return Err(TooLate(input)),
+            Stage::Queued(queued) => queued.push(input),
+            Stage::Open(live, secrets) => {
+                let text = mask::text(&input, secrets);
+                if !live.try_commit(&Record::Input {
+                    text,
+                    attachments: Vec::new(),
+                    replaces: None,
+                }) {
+                    return Err(TooLate(input));
+                }
+            }
+            Stage::Closed => return Err(TooLate(input)),
         }
         Ok(())
     }
 
-    /// Looking and closing are one act, so no input can slip in between them.
-    pub(crate) fn close_if_none_is_pending(&self) -> bool {
-        let mut phase = self.0.lock();
-        if matches!(&*phase, Phase::Open(state, _) if !state.get().pending.is_empty()) {
+    /// Returns whether the inbox is now closed. One lock covers the check and the closing, so no input
+    /// can slip in between them.
+    pub(crate) fn close_unless_input_is_waiting(&self) -> bool {
+        let mut stage = self.0.lock();
+        if matches!(&*stage, Stage::Open(live, _) if live.state().input.has_unsent()) {
             return false;
         }
-        *phase = Phase::Closed;
+        *stage = Stage::Closed;
         true
     }
 
-    /// Gives what was never committed.
+    /// Closes the inbox, and returns the input that was never committed.
     pub(crate) fn close(&self) -> Vec<String> {
-        match std::mem::replace(&mut *self.0.lock(), Phase::Closed) {
-            Phase::Waiting(inputs) => inputs,
-            _ => Vec::new(),
+        match std::mem::replace(&mut *self.0.lock(), Stage::Closed) {
+            Stage::Queued(queued) => queued,
+            Stage::Open(..) | Stage::Closed => Vec::new(),
         }
     }
-}
-
-fn record(input: &str, attachments: Vec<Attachment>, secrets: &Secrets) -> Record {
-    Record::Input { text: mask::text(input, secrets), attachments }
 }
 
 impl fmt::Debug for Inbox {

@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+mod agent;
 mod error;
 mod event;
 mod hook;
@@ -7,21 +8,20 @@ mod inbox;
 pub mod journal;
 mod live;
 mod mask;
-mod plan;
 mod record;
 mod replay;
-mod run;
+mod retries;
+mod runner;
 mod session;
-mod setup;
+mod settings;
 mod state;
-mod terms;
 mod trace;
 mod typed;
 
 pub use error::{BuildError, TooLate, TurnError};
 pub use event::Event;
 pub use hook::{CheckedCall, Hook, Ruling};
-pub use run::Retries;
-pub use session::{Continuation, Prompt, Session, SessionBuilder, TurnControl, TurnHandle};
-pub use state::{Answer, OpenApproval};
+pub use retries::Retries;
+pub use session::{Answer, Continuation, Prompt, Session, SessionBuilder, TurnControl, TurnHandle};
+pub use state::OpenApproval;
 pub use typed::Typed;

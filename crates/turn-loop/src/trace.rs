@@ -1,11 +1,11 @@
-//! The spans of a turn, as OpenTelemetry's conventions for GenAI name them. None holds any content.
+//! The spans of a turn, named by OpenTelemetry's conventions for GenAI. They never hold a prompt or a result.
 
 use tracing::{Span, field::Empty, info_span};
-use turn_core::{Model, ModelError, Usage};
+use turn_core::{Model, ModelError, Reply, Usage};
 
 use crate::TurnError;
 
-macro_rules! span_of_a_model {
+macro_rules! model_span {
     ($parent:expr, $operation:literal, $model:expr, $($fields:tt)*) => {
         info_span!(
             parent: $parent,
@@ -24,9 +24,9 @@ macro_rules! span_of_a_model {
     };
 }
 
-/// `agent` is the name of the tool, if the session runs as one.
+/// Opens the span of a turn. `agent` is the tool's name, if the session runs as one.
 pub(crate) fn turn(caller: &Span, session: &str, agent: Option<&str>, model: &dyn Model) -> Span {
-    span_of_a_model!(
+    model_span!(
         caller,
         "invoke_agent",
         model,
@@ -36,9 +36,9 @@ pub(crate) fn turn(caller: &Span, session: &str, agent: Option<&str>, model: &dy
     )
 }
 
-/// One attempt at a request.
+/// Opens the span of one attempt at a request.
 pub(crate) fn chat(model: &dyn Model) -> Span {
-    span_of_a_model!(
+    model_span!(
         Span::current(),
         "chat",
         model,
@@ -47,10 +47,11 @@ pub(crate) fn chat(model: &dyn Model) -> Span {
     )
 }
 
-/// Notes what was spent since `before`.
-pub(crate) fn spent(span: &Span, before: Usage, after: Usage) {
-    let counts =
-        |it: Usage| [it.input_tokens, it.output_tokens, it.cached_tokens, it.cache_write_tokens];
+/// Adds the tokens that were spent between `before` and `after` to the span.
+pub(crate) fn record_usage(span: &Span, before: Usage, after: Usage) {
+    let counts = |usage: Usage| {
+        [usage.input_tokens, usage.output_tokens, usage.cached_tokens, usage.cache_write_tokens]
+    };
     let fields = [
         "gen_ai.usage.input_tokens",
         "gen_ai.usage.output_tokens",
@@ -58,12 +59,20 @@ pub(crate) fn spent(span: &Span, before: Usage, after: Usage) {
         "gen_ai.usage.cache_creation.input_tokens",
     ];
     for ((field, before), after) in fields.into_iter().zip(counts(before)).zip(counts(after)) {
-        // OpenTelemetry's integers have a sign.
+        // OpenTelemetry's integers are signed.
         span.record(field, i64::try_from(after.saturating_sub(before)).unwrap_or(i64::MAX));
     }
 }
 
-pub(crate) fn attempt_failed(span: &Span, error: &ModelError) {
+pub(crate) fn attempt_ended(span: &Span, outcome: Result<&Reply, &ModelError>) {
+    let usage = outcome.map_or_else(|error| error.usage, |reply| reply.usage);
+    record_usage(span, Usage::default(), usage);
+    if let Err(error) = outcome {
+        attempt_failed(span, error);
+    }
+}
+
+fn attempt_failed(span: &Span, error: &ModelError) {
     failed(span, format_args!("{:?}", error.kind));
 }
 

@@ -5,12 +5,13 @@ use std::{fmt, marker::PhantomData, sync::Arc};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tool_router::{AnswerSchema, SchemaError, decode};
+use tool_router::{AnswerSchema, SchemaError};
 
 /// The type that a turn's answer must have, for [`Prompt::answer`](crate::Prompt::answer).
 ///
-/// The provider holds the model to its schema where it can, and elsewhere the model answers through
-/// the tool `final_answer`. An answer that fails goes back to the model, and the third fails the turn.
+/// Where it can, the provider holds the model to the type's schema. Elsewhere the model answers through
+/// the tool `final_answer`. An answer that does not fit goes back to the model, and the third such
+/// answer fails the turn.
 #[must_use]
 pub struct Typed<T> {
     pub(crate) schema: Result<AnswerSchema, SchemaError>,
@@ -19,23 +20,26 @@ pub struct Typed<T> {
     value: PhantomData<fn() -> T>,
 }
 
-/// Says what is wrong with an answer that fits the schema.
+/// Checks an answer that fits the schema, and returns what is wrong with it.
 pub(crate) type Check = Arc<dyn Fn(&Value) -> Result<(), String> + Send + Sync>;
 
-/// Turns the text of an answer into its value.
+/// Converts the text of an answer into its value.
 pub(crate) type Read<T> = fn(&str) -> Result<T, String>;
 
 impl<T: DeserializeOwned + 'static> Typed<T> {
-    /// Asks for a `T`, whose doc comments the model sees. A schema past the limits fails the turn.
-    #[expect(clippy::new_without_default, reason = "it says less than its type's name does")]
+    /// Asks for a `T`. The model sees its doc comments. If its schema is too large, the turn fails.
+    #[expect(
+        clippy::new_without_default,
+        reason = "`Typed::default()` would not say what it asks for"
+    )]
     pub fn new() -> Self
     where
         T: JsonSchema,
     {
-        Self::with(AnswerSchema::of::<T>())
+        Self::with_schema(AnswerSchema::of::<T>())
     }
 
-    /// Adds a check of your own. Its error is what the model is told.
+    /// Adds a check of your own. The model is shown its error, and answers again.
     pub fn check<E: fmt::Display>(
         self,
         check: impl Fn(&T) -> Result<(), E> + Send + Sync + 'static,
@@ -43,25 +47,29 @@ impl<T: DeserializeOwned + 'static> Typed<T> {
         let earlier = self.check;
         let both = move |value: &Value| {
             earlier(value)?;
-            check(&decode(value.clone())?).map_err(|error| format!("{error:#}"))
+            check(&AnswerSchema::decode(value.clone())?).map_err(|error| format!("{error:#}"))
         };
         Self { check: Arc::new(both), has_own_check: true, ..self }
     }
 
     pub(crate) fn read(text: &str) -> Result<T, String> {
-        decode(serde_json::from_str(text).map_err(|error| error.to_string())?)
+        AnswerSchema::decode(serde_json::from_str(text).map_err(|error| error.to_string())?)
     }
 
-    fn with(schema: Result<AnswerSchema, SchemaError>) -> Self {
-        let check = Arc::new(|value: &Value| decode::<T>(value.clone()).map(drop));
+    fn with_schema(schema: Result<AnswerSchema, SchemaError>) -> Self {
+        let check = Arc::new(|value: &Value| AnswerSchema::decode::<T>(value.clone()).map(drop));
         Self { schema, check, has_own_check: false, value: PhantomData }
     }
 }
 
 impl Typed<Value> {
     /// Asks for JSON that fits a schema which is known only at run time.
+    ///
+    /// # Errors
+    ///
+    /// Fails if `schema` is not a JSON Schema, or passes the limits on a tool's schema.
     pub fn from_schema(schema: Value) -> Result<Self, SchemaError> {
-        AnswerSchema::new(schema).map(|schema| Self::with(Ok(schema)))
+        AnswerSchema::new(schema).map(|schema| Self::with_schema(Ok(schema)))
     }
 }
 

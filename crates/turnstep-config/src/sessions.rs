@@ -9,7 +9,7 @@ use std::{
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 use tokio::{task::spawn_blocking, time::sleep};
-use turnstep::journal::{FileJournal, JournalError, Record, Recording};
+use turnstep::journal::{FileJournal, JournalError, Recording};
 
 use crate::{ConfigError, ConfigErrorKind, Dirs, error::Result};
 
@@ -111,9 +111,9 @@ impl SessionFile {
     /// later release wrote it. A partly written copy is deleted.
     pub async fn fork(&self, dirs: &Dirs, turns: Option<usize>) -> Result<Self, JournalError> {
         let recording = Recording::open(&self.path)?;
-        let fork = match recording.records().first() {
-            Some(Record::Session { cwd: Some(cwd), .. }) => Self::new_in(dirs, cwd.as_ref()),
-            _ => Self::new(dirs),
+        let fork = match recording.cwd() {
+            Some(cwd) => Self::new_in(dirs, cwd.as_ref()),
+            None => Self::new(dirs),
         };
         let written = recording.fork(turns, &fork.id, fork.open().await?).await;
         written.inspect_err(|_| _ = fs::remove_file(&fork.path)).map(|()| fork)
@@ -132,11 +132,8 @@ impl SessionFile {
         if own_tag.is_some_and(|own| own != tag(cwd)) {
             return false;
         }
-        match Recording::open_start(&self.path, 3).as_ref().map(Recording::records) {
-            Ok([Record::Session { cwd: recorded, .. }, _, _]) => {
-                recorded.as_deref() == Some(&cwd.to_string_lossy())
-            }
-            Ok(_) => false,
+        match Recording::open_start(&self.path, 3) {
+            Ok(start) => start.records().len() == 3 && start.cwd() == Some(&cwd.to_string_lossy()),
             Err(_) => own_tag.is_some(),
         }
     }

@@ -21,7 +21,7 @@ const REFUSALS: [&str; 3] =
     ["The call was not run", "The call was not sent", "The command was not run"];
 
 pub(crate) fn call(Call { summary, notes, agent }: &Call) -> Markup {
-    let (ToolCall { id, name, arguments }, verdict) = (&summary.call, verdict(summary));
+    let (ToolCall { id, name, arguments, .. }, verdict) = (&summary.call, verdict(summary));
     html! {
         div.call.(verdict.0.class()) {
             details {

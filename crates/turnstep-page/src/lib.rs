@@ -7,15 +7,16 @@ mod index;
 mod note;
 mod page;
 mod session;
+mod settings;
 mod step;
-mod terms;
 mod text;
 mod turn;
 mod world;
 
 use std::io;
 
-use turnstep::{inert, journal::Recording};
+use turnstep::journal::Recording;
+use turnstep_text::escape_controls;
 
 /// Writes the page of a session, as UTF-8.
 ///
@@ -27,6 +28,6 @@ pub fn write(recording: &Recording, mut out: impl io::Write) -> io::Result<()> {
     let page = page::page(&session::Session::of(recording)).into_string();
     // Our own markup has no control or bidi character, so this one call covers the session's text
     // wherever it stands.
-    out.write_all(inert(&page).as_bytes())?;
+    out.write_all(escape_controls(&page).as_bytes())?;
     out.flush()
 }

@@ -3,7 +3,7 @@
 use maud::{Markup, Render, html};
 use turnstep::{
     Content,
-    journal::{HookPoint, Record, Ruled},
+    journal::{HookOutcome, HookPoint, Record, RecordView},
 };
 
 use crate::{figures::plural, text};
@@ -36,8 +36,8 @@ impl Note {
     /// What a record says that the timeline leaves out, or has apart from its place in time.
     pub(crate) fn all_in(record: &Record) -> Vec<Self> {
         let plain = |label: &str, text: String| Self::new(Tone::Plain, label, text);
-        match record {
-            Record::Session { fork, history, .. } => {
+        match record.view() {
+            RecordView::SessionStarted { fork, history, .. } => {
                 let fork = fork.iter().map(|it| {
                     let turns = plural(it.turns as usize, "Turn");
                     plain("Forked", format!("with {turns}, in the line of session {}", it.origin))
@@ -46,11 +46,11 @@ impl Note {
                     .then(|| plain("Earlier history, not shown", plural(history.len(), "item")));
                 fork.chain(given).collect()
             }
-            Record::Input { attachments, .. } => attachments
+            RecordView::Input { attachments, .. } => attachments
                 .iter()
                 .map(|it| plain("Attached, not shown", format!("{} ({})", it.name, it.media_type)))
                 .collect(),
-            Record::Result { result, .. } => {
+            RecordView::CallFinished { result, .. } => {
                 let types = result.output.content.iter().filter_map(|content| match content {
                     Content::Image { media_type, .. } => Some(media_type.as_str()),
                     _ => None,
@@ -60,31 +60,31 @@ impl Note {
                     types => vec![plain("Images, not shown", types.join(", "))],
                 }
             }
-            Record::Ruled(ruled) => Self::rulings(ruled),
-            Record::FellBack { model, reason } => {
+            RecordView::Ruled(outcome) => Self::rulings(outcome),
+            RecordView::FellBack { model, reason, .. } => {
                 vec![Self::new(Tone::Warn, "Fell back", format!("to {model}, as {reason}"))]
             }
-            Record::Compacted { .. } => {
+            RecordView::Compacted => {
                 vec![plain("Compacted", "A summary takes the place of the history.".into())]
             }
-            Record::Paused { .. } => vec![plain("Paused", String::new())],
-            Record::Continued { .. } => vec![plain("Continued", String::new())],
+            RecordView::Paused => vec![plain("Paused", String::new())],
+            RecordView::Continued => vec![plain("Continued", String::new())],
             _ => Vec::new(),
         }
     }
 
-    fn rulings(ruled: &Ruled) -> Vec<Self> {
-        let (who, what) = match ruled.on {
+    fn rulings(outcome: &HookOutcome) -> Vec<Self> {
+        let (who, what) = match outcome.on {
             HookPoint::Input => ("A hook", "the input"),
             HookPoint::Call => ("A hook", "the call"),
             HookPoint::Result => ("A hook", "the result"),
             _ => ("A hook or a check", "the answer"),
         };
-        let replacement = ruled.is_replaced.then(|| ruled.input.clone().unwrap_or_default());
+        let replacement = outcome.is_replaced.then(|| outcome.input.clone().unwrap_or_default());
         let deeds = [
             (Tone::Warn, "replaced", &replacement),
-            (Tone::Warn, "asked about", &ruled.ask),
-            (Tone::Bad, "refused", &ruled.refusal),
+            (Tone::Warn, "asked about", &outcome.ask),
+            (Tone::Bad, "refused", &outcome.refusal),
         ];
         let note = |(tone, did, text): (_, _, &Option<String>)| {
             Some(Self::new(tone, format!("{who} {did} {what}"), text.as_ref()?))

@@ -8,7 +8,9 @@ use std::{
 
 use turnstep::{
     Part,
-    journal::{CallSummary, Difference, HookPoint, Record, Recording, StepSummary, TurnSummary},
+    journal::{
+        CallSummary, Difference, HookPoint, Record, RecordView, Recording, StepSummary, TurnSummary,
+    },
 };
 
 use crate::note::{Note, Tone};
@@ -49,7 +51,8 @@ impl Session {
     pub(crate) fn of(recording: &Recording) -> Self {
         let mut reader =
             Reader { diffs: recording.diffs(), children: recording.children().into_iter() };
-        let (start, turns) = split(recording.records(), |it| matches!(it, Record::Turn { .. }));
+        let (start, turns) =
+            split(recording.records(), |it| matches!(it.view(), RecordView::TurnStarted { .. }));
         let turns = recording.timeline().into_iter().zip(turns).zip(1..);
         Self {
             id: recording.id().to_owned(),
@@ -75,14 +78,15 @@ impl Reader {
         let shown: HashSet<_> = sent.chain(&summary.handed_back).cloned().collect();
         let notes_in = |record: &Record| {
             let mut notes = Note::all_in(record);
-            if let Record::Input { text, .. } = record
+            if let RecordView::Input { text, .. } = record.view()
                 && !shown.contains(text)
             {
                 notes.push(Note::new(Tone::Warn, "Input that this Turn did not send", text));
             }
             notes
         };
-        let (start, steps) = split(records, |it| matches!(it, Record::Step(_)));
+        let (start, steps) =
+            split(records, |it| matches!(it.view(), RecordView::StepStarted { .. }));
         let steps = take(&mut summary.steps).into_iter().zip(steps);
         let steps = steps.map(|(step, records)| self.step(step, records, notes_in)).collect();
         Turn { number, summary, notes: start.iter().flat_map(notes_in).collect(), steps }
@@ -99,11 +103,12 @@ impl Reader {
         for record in records {
             let place = call_of(record).map_or(&mut notes, |id| of_calls.entry(id).or_default());
             place.extend(notes_in(record));
-            match record {
-                Record::Child { record, .. } if matches!(**record, Record::Session { .. }) => {
+            match record.view() {
+                // The first record inside a call is the start of its agent's session.
+                RecordView::Child { id, .. } if !agents.contains_key(id) => {
                     agents.extend(self.children.next());
                 }
-                Record::Reply { reply, .. } => {
+                RecordView::Replied { reply, .. } => {
                     reasoning.extend(reply.parts.iter().filter_map(thought));
                 }
                 _ => {}
@@ -133,9 +138,11 @@ fn split(
 
 /// The id of the call that a record's notes belong to.
 fn call_of(record: &Record) -> Option<&str> {
-    match record {
-        Record::Ruled(it) if matches!(it.on, HookPoint::Call | HookPoint::Result) => Some(&it.id),
-        Record::Result { result, .. } => Some(&result.call_id),
+    match record.view() {
+        RecordView::Ruled(it) if matches!(it.on, HookPoint::Call | HookPoint::Result) => {
+            Some(&it.id)
+        }
+        RecordView::CallFinished { result, .. } => Some(&result.call_id),
         _ => None,
     }
 }

@@ -66,7 +66,10 @@ fn of_the_request(step: &StepSummary) -> Vec<Note> {
         (Tone::Warn, "Repair: sent without", step.set_aside.clone()),
         (Tone::Warn, "Cache", step.cache_miss.map(|why| why.to_string())),
     ];
-    let notes =
-        notes.into_iter().chain(retries).chain([(Tone::Bad, "Failed", step.failure.clone())]);
+    let outcome = [
+        (Tone::Bad, "Failed", step.failure.clone()),
+        (Tone::Warn, "The reply stops short of its end", step.is_unfinished.then(String::new)),
+    ];
+    let notes = notes.into_iter().chain(retries).chain(outcome);
     notes.filter_map(|(tone, label, text)| Some(Note::new(tone, label, text?))).collect()
 }

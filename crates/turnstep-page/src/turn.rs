@@ -7,8 +7,8 @@ use crate::{
     figures::{clock, duration, tokens},
     note::{Note, Tone, Verdict},
     session::{Session, Turn},
+    settings::settings,
     step::step,
-    terms::terms,
 };
 
 /// An agent counts its own Turns and Steps from 1, so only the outer session's can be linked to.
@@ -39,8 +39,8 @@ fn turn(Turn { number, summary, notes, steps }: &Turn, anchors: Anchors) -> Mark
                 }
                 span.usage { (tokens(summary.usage)) }
             }
-            @match &summary.terms {
-                Some(it) => (terms(it)),
+            @match &summary.settings {
+                Some(it) => (settings(it)),
                 None => (Note::new(Tone::Plain, "Model", &summary.model)),
             }
             @for note in notes { (note) }

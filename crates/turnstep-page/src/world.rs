@@ -60,7 +60,7 @@ fn entry(difference: &Difference) -> Markup {
     }
 }
 
-fn name(Change { kind, name, change }: &Change) -> Markup {
+fn name(Change { kind, name, change, .. }: &Change) -> Markup {
     let sign = match change {
         ChangeKind::Added => "+",
         ChangeKind::Changed => "Δ",

@@ -9,14 +9,25 @@ pub use model_wire as wire;
 pub use model_wire::{HttpModel, Provider, Wire};
 pub use step_capture::{self as capture, Step};
 pub use tool_router::{self as tools, Json, Tool};
-pub use turn_core::*;
-pub use turn_loop::*;
+pub use turn_core::{
+    Access, ApprovalPolicy, ApprovalRequest, Approver, Attachment, Budget, Bytes, CallContext,
+    CallScope, CancellationToken, Cancelled, Capabilities, Content, Decision, Delta, Environment,
+    EnvironmentError, Exit, Extensions, FileChange, FileChanges, FileEdit, FileRead, FileWrite,
+    Finding, Grant, Head, Item, Limit, Machine, MachineError, Model, ModelError, ModelErrorKind,
+    Native, Part, Permissions, Piece, Price, Probe, Progress, Readiness, Refusal, Reply, Request,
+    RotatingKey, SandboxMode, Secrets, ShellCommand, ToolAppender, ToolCall, ToolChanges,
+    ToolOutput, ToolResult, ToolSpec, Turn, TurnBuilder, Usage, Usd, async_trait, names_a_secret,
+};
+pub use turn_loop::{
+    Answer, BuildError, CheckedCall, Continuation, Event, Hook, OpenApproval, Prompt, Retries,
+    Ruling, Session, SessionBuilder, TooLate, TurnControl, TurnError, TurnHandle, Typed, journal,
+};
 
 /// Stand-ins for the model, an MCP server and an environment, to test an agent offline.
 #[cfg(feature = "testing")]
 pub mod testing {
     #[cfg(feature = "exec")]
-    pub use exec_env::testing::*;
-    pub use mcp_runtime::testing::*;
+    pub use exec_env::testing::{InMemory, Sshd};
+    pub use mcp_runtime::testing::{Log, TestCall, TestServer, TestTool};
     pub use model_wire::{ScriptedModel, ScriptedRequest};
 }

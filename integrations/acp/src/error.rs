@@ -30,7 +30,7 @@ impl Error {
     /// The hint is part of the text, since that is all that most editors show.
     pub(crate) fn with_hint(&self) -> String {
         let hint = self.hint().map(|hint| format!("\nhint: {hint}"));
-        turnstep::in_full(self) + &hint.unwrap_or_default()
+        turnstep_text::error_chain(self) + &hint.unwrap_or_default()
     }
 
     fn hint(&self) -> Option<&str> {
@@ -56,6 +56,7 @@ fn hint_for(kind: ModelErrorKind) -> Option<&'static str> {
         Unauthorized => "check the provider's key; an editor may not have your shell's variables",
         ContextOverflow | TooLarge => "send less at once, or `/compact` first",
         Truncated | CallTruncated => "ask for less at once, or raise `model_max_output_tokens`",
+        SafetyStop => "review what the agent has done before you go on",
         _ => return None,
     })
 }

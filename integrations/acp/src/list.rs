@@ -4,7 +4,7 @@ use std::path::Path;
 
 use agent_client_protocol::v1::schema::{ListSessionsRequest, ListSessionsResponse, SessionInfo};
 use jiff::Timestamp;
-use turnstep::journal::{Record, Recording};
+use turnstep::journal::Recording;
 use turnstep_config::{Dirs, SessionFile};
 
 use crate::{
@@ -34,10 +34,7 @@ pub(crate) fn page(dirs: &Dirs, request: &ListSessionsRequest) -> Result<ListSes
 /// There is none for a session with no input, or of another directory than the one `asked` for.
 fn describe(file: &SessionFile, dirs: &Dirs, asked: Option<&Path>) -> Option<SessionInfo> {
     let start = Recording::open_start(&file.path, 3).ok()?;
-    let [Record::Session { cwd: Some(cwd), .. }, _, Record::Input { text, .. }] = start.records()
-    else {
-        return None;
-    };
+    let (cwd, text) = (start.cwd()?, start.first_input()?);
     // The journal has the directory resolved, and the editor knows it by its own name.
     let cwd = match asked {
         Some(asked) => (dirs.cwd == Path::new(cwd)).then_some(asked)?,

@@ -21,7 +21,7 @@ use crate::args::{Args, Command};
 
 fn main() -> ExitCode {
     let Err(error) = run(Args::parse()) else { return ExitCode::SUCCESS };
-    let _ = writeln!(io::stderr(), "error: {}", turnstep::in_full(&*error));
+    let _ = writeln!(io::stderr(), "error: {}", turnstep_text::error_chain(&*error));
     ExitCode::FAILURE
 }
 
@@ -41,9 +41,9 @@ fn run(Args { flags, command }: Args) -> Result<(), Box<dyn Error>> {
 
 /// Ends when the process is asked to. From now on, those signals no longer kill it.
 fn signalled() -> io::Result<impl Future<Output = ()>> {
-    let [interrupt, terminate, hangup] =
-        [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()].map(signal);
-    let mut signals = [interrupt?, terminate?, hangup?];
+    let hangup = (!turnstep_config::ignores_hangups()).then(SignalKind::hangup);
+    let kinds = [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup);
+    let mut signals = kinds.map(signal).collect::<io::Result<Vec<_>>>()?;
     Ok(async move {
         futures::future::select_all(signals.iter_mut().map(|it| Box::pin(it.recv()))).await;
     })

@@ -52,7 +52,7 @@ impl FleetError {
 
 impl fmt::Debug for FleetError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&turnstep::in_full(self))?;
+        f.write_str(&turnstep_text::error_chain(self))?;
         self.hint().map_or(Ok(()), |hint| write!(f, "; {hint}"))
     }
 }

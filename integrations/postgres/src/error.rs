@@ -58,7 +58,7 @@ impl StoreError {
 
 impl fmt::Debug for StoreError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&turn_core::in_full(self))?;
+        f.write_str(&turnstep_text::error_chain(self))?;
         self.hint().map_or(Ok(()), |hint| write!(f, "; {hint}"))
     }
 }

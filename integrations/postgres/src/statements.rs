@@ -61,7 +61,7 @@ impl Store {
             if began.elapsed() >= self.patience {
                 return Err(error);
             } else if pause == FIRST_PAUSE {
-                tracing::warn!("waiting, since {}", turn_core::in_full(&error));
+                tracing::warn!("waiting, since {}", turnstep_text::error_chain(&error));
             }
             sleep(pause.mul_f64(0.5 + fastrand::f64())).await;
             pause = LONGEST_PAUSE.min(2 * pause);

@@ -79,7 +79,9 @@ async fn obey(line: &str, sitting: &mut Sitting<'_>) -> Result {
                 Error::usage(format!("there is no command {line}")).hint("/help lists them")
             );
         }
-        _ => console.follow(session.prompt(line)).await?,
+        _ => {
+            console.follow(session.prompt(line)).await.map_err(|it| it.in_session(session.id()))?
+        }
     }
     Ok(())
 }

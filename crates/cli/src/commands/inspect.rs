@@ -6,7 +6,7 @@ use jiff::{Timestamp, tz::TimeZone};
 use serde_json::json;
 use turnstep::{
     OpenApproval, Usage,
-    journal::{ApprovalSummary, CallSummary, Difference, Record, Recording, StepSummary},
+    journal::{ApprovalSummary, CallSummary, Difference, Recording, StepSummary},
 };
 use turnstep_config::{Dirs, SessionFile};
 
@@ -23,21 +23,14 @@ const INDENT: &str = "           ";
 pub(super) fn sessions(dirs: &Dirs, format: Format) -> Result {
     let mut rows = Vec::new();
     for session in SessionFile::list(dirs) {
-        let (mut cwd, mut input) = (None, None);
-        let start = Recording::open_start(&session.path, 3)
-            .inspect_err(|error| ui::warn(error.to_string()));
-        for record in start.unwrap_or_default().records() {
-            match record {
-                Record::Session { cwd: recorded, .. } => cwd.clone_from(recorded),
-                Record::Input { text, .. } => input = Some(brief(text, 60)),
-                _ => {}
-            }
-        }
+        let start = Recording::open_start(&session.path, 3);
+        let start = start.inspect_err(|error| ui::warn(error.to_string())).unwrap_or_default();
+        let (cwd, input) = (start.cwd(), start.first_input().map(|text| brief(text, 60)));
         let updated =
             session.modified.duration_since(std::time::UNIX_EPOCH).unwrap_or_default().as_millis()
                 as u64;
         if !format.json {
-            let (cwd, input) = (cwd.as_deref().unwrap_or("?"), input.as_deref().unwrap_or(""));
+            let (cwd, input) = (cwd.unwrap_or("?"), input.as_deref().unwrap_or(""));
             print(PLAIN, format!("{}  {}  {cwd}  {input}", session.id, clock(updated)))?;
         }
         rows.push(json!({ "id": session.id, "updated": updated, "cwd": cwd, "input": input }));
@@ -97,6 +90,9 @@ fn show_step(step: &StepSummary, is_full: bool) -> io::Result<()> {
     step.failure.iter().try_for_each(|reason| said(BAD, "failed", reason))?;
     if !step.text.trim().is_empty() {
         said(PLAIN, "model", &step.text)?;
+    }
+    if step.is_unfinished {
+        line(WARN, "cut", "the reply stops short of its end")?;
     }
     step.calls.iter().try_for_each(|call| show_call(call, is_full))
 }

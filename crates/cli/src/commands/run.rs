@@ -3,7 +3,8 @@
 use std::{fs::File, io::Read, path::Path};
 
 use serde_json::Value;
-use turnstep::{Continuation, Prompt, Session, TurnHandle, Typed, capture::parse_json};
+use turnstep::{Continuation, Prompt, Session, TurnHandle, Typed};
+use turnstep_text::parse_json;
 
 use crate::{
     agent::{Plan, Sitting},
@@ -36,11 +37,11 @@ pub(super) async fn run(global: &GlobalFlags, session: &SessionFlags, flags: Run
 
 pub(super) async fn go_on(global: &GlobalFlags, flags: ContinueFlags) -> Result {
     let session = SessionFlags { resume: Some(flags.id), ..SessionFlags::default() };
-    let (plan, terms) = Plan::continuing(global, &session)?;
+    let (plan, settings) = Plan::continuing(global, &session)?;
     let reason = flags.reason.unwrap_or_default();
     let continuation = flags.approve.iter().fold(Continuation::new(), Continuation::approve);
     let continuation = flags.deny.iter().fold(continuation, |it, id| it.deny(id, &reason));
-    follow(plan, flags.turn, terms.answer_schema.is_some(), |it| it.continue_turn(continuation))
+    follow(plan, flags.turn, settings.answer_schema.is_some(), |it| it.continue_turn(continuation))
         .await
 }
 
@@ -65,7 +66,7 @@ async fn follow<T: 'static>(
 }
 
 fn typed_by(path: &Path) -> Result<Typed<Value>> {
-    let schema = parse_json(&read(path)?);
+    let schema = parse_json(&read(path)?).map_err(|error| error.to_string());
     let typed = schema.and_then(|it| Typed::from_schema(it).map_err(|error| error.to_string()));
     typed.map_err(|why| Error::usage(format!("{}: {why}", path.display())))
 }

@@ -28,6 +28,9 @@ const BATCH: Duration = Duration::from_millis(5);
 /// After Ctrl-C, output that has not been taken within this time is given up on.
 const STUCK: Duration = Duration::from_millis(500);
 
+/// After SIGTERM or SIGHUP, a reply or a call that is under way has this long to finish.
+const GRACE: Duration = Duration::from_secs(2);
+
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Mode {
     /// One turn, shown to a person.
@@ -69,12 +72,13 @@ impl Console {
 
     /// The next input of a conversation, or `None` at the end of input.
     pub(crate) async fn next_line(&mut self) -> Result<Option<String>> {
-        loop {
+        while !self.signals.must_exit {
             match self.signals.unless_interrupted(self.keyboard.line()).await {
-                Err(_) if !self.signals.must_exit && io::stdin().is_terminal() => {}
+                Err(_) if io::stdin().is_terminal() => {}
                 line => return line?,
             }
         }
+        Err(Error::interrupted())
     }
 
     /// Has the session ask here, if there is a terminal to ask in.
@@ -99,7 +103,8 @@ impl Console {
         let control = turn.control();
         let followed = self.until_it_ends(&mut turn, &control).await;
         if followed.is_err() {
-            control.cancel();
+            // After a hangup there is no terminal to write to, and the turn must still stay open.
+            if self.signals.must_exit { control.suspend_now() } else { control.cancel() }
         }
         let outcome = turn.await;
         followed?;
@@ -115,7 +120,10 @@ impl Console {
         loop {
             tokio::select! {
                 biased;
-                () = self.signals.next() => self.cancel(control),
+                () = self.signals.next() => {
+                    self.stop(control);
+                    self.show_the_stop();
+                }
                 () = &mut rest, if is_resting => is_resting = false,
                 event = turn.next_event(), if !is_resting => {
                     let Some(event) = event else { return Ok(()) };
@@ -129,8 +137,21 @@ impl Console {
         }
     }
 
-    fn cancel(&mut self, control: &TurnControl) {
-        self.keyboard.cancel(control);
+    /// Stops the turn after a signal. Ctrl-C ends it, and a request to exit leaves it open.
+    fn stop(&self, control: &TurnControl) {
+        if !self.signals.must_exit {
+            return control.cancel();
+        }
+        control.suspend();
+        let control = control.clone();
+        tokio::spawn(async move {
+            sleep(GRACE).await;
+            control.suspend_now();
+        });
+    }
+
+    fn show_the_stop(&mut self) {
+        self.keyboard.drop_typed_ahead();
         // Outside a conversation, the terminal has echoed `^C` on the open line.
         if !screen::end_line() && self.keyboard.user.is_some() && !self.keyboard.steers {
             status(DIM, "");
@@ -156,10 +177,10 @@ impl Console {
             self.progress = shown.map_err(io::Error::from)??;
             return Ok(());
         }
-        control.cancel();
+        self.stop(control);
         let shown = timeout(STUCK, showing).await.map_err(|_| Error::stuck())?;
         self.progress = shown.map_err(io::Error::from)??;
-        self.cancel(control);
+        self.show_the_stop();
         Ok(())
     }
 }

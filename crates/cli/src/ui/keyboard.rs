@@ -85,12 +85,11 @@ impl Keyboard {
         Ok(())
     }
 
-    /// Cancels the turn, and what has been typed to follow it.
-    pub(super) fn cancel(&mut self, turn: &TurnControl) {
-        turn.cancel();
-        self.typed_ahead
-            .drain(..)
-            .for_each(|it| status(DIM, &format!("({} is dropped)", brief(&it, 100))));
+    /// Forgets what has been typed to follow a turn that is being stopped.
+    pub(super) fn drop_typed_ahead(&mut self) {
+        for line in self.typed_ahead.drain(..) {
+            status(DIM, &format!("({} is dropped)", brief(&line, 100)));
+        }
     }
 
     fn open(&mut self, question: Option<Ask>) {
@@ -101,7 +100,10 @@ impl Keyboard {
 
     fn take(&mut self, typed: Typed, turn: &TurnControl) {
         match (typed, self.asked.take()) {
-            (Typed::Interrupt, _question) => self.cancel(turn),
+            (Typed::Interrupt, _question) => {
+                turn.cancel();
+                self.drop_typed_ahead();
+            }
             (Typed::End, question) => self.has_ended |= question.is_none(),
             (Typed::Line(line), None) => self.steer(line, turn),
             (Typed::Line(line), Some(ask)) => match ask.answer(&line) {

@@ -21,7 +21,8 @@ use anstream::{AutoStream, ColorChoice, stream::RawStream};
 use anstyle::{AnsiColor, Style};
 use parking_lot::Mutex;
 use serde::Serialize;
-use turnstep::{Secrets, inert, inert_json};
+use turnstep::Secrets;
+use turnstep_text::{escape_controls, escape_controls_in_json};
 
 pub(crate) use self::{
     batch::Line,
@@ -51,7 +52,7 @@ pub(crate) fn mask_from_now_on(more: &Secrets) {
 
 /// Masks each secret, and shows each active character as an escape.
 pub(crate) fn plain(text: &str) -> Cow<'_, str> {
-    let (mut shown, secrets) = (inert(text), SECRETS.lock());
+    let (mut shown, secrets) = (escape_controls(text), SECRETS.lock());
     if secrets.appear_in(&shown) {
         secrets.redact(shown.to_mut());
     }
@@ -101,7 +102,7 @@ pub(crate) fn print_json(value: &impl Serialize) -> io::Result<()> {
 fn push_json(value: &impl Serialize, out: &mut Vec<u8>) -> io::Result<()> {
     let mut json = serde_json::to_string(value)?;
     SECRETS.lock().redact(&mut json);
-    writeln!(out, "{}", inert_json(&json))
+    writeln!(out, "{}", escape_controls_in_json(&json))
 }
 
 /// A line on stderr. If that is gone, there is nobody to tell.

@@ -54,6 +54,9 @@ impl Progress {
             warn(message);
             return Ok(());
         }
+        if ends_the_text(&event) {
+            screen::end_line();
+        }
         match event {
             Event::Text { text } if self.streams && !text.is_empty() => {
                 screen::write(io::stdout(), &plain(&text))?;
@@ -141,9 +144,6 @@ impl Progress {
             {
                 self.end_turn(usage);
             }
-            Event::Replied { .. } | Event::TurnFailed { .. } | Event::TurnCancelled { .. } => {
-                screen::end_line();
-            }
             _ => {}
         }
     }
@@ -185,6 +185,15 @@ impl Progress {
         if self.shows_progress {
             status(style, text);
         }
+    }
+}
+
+/// The end of a reply does not count, since the next one may continue it in the middle of a word.
+fn ends_the_text(event: &Event) -> bool {
+    match event {
+        Event::StepStarted { input, .. } => !input.is_empty(),
+        Event::CallStarted { .. } | Event::CallFinished { .. } => true,
+        event => event.is_last(),
     }
 }
 

@@ -7,7 +7,7 @@ use std::{
 
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use turnstep::inert;
+use turnstep_text::escape_controls;
 
 static SCREEN: Mutex<Screen> =
     Mutex::new(Screen { typing: None, held: Vec::new(), passing: 0, is_mid_line: false });
@@ -89,7 +89,7 @@ pub(super) fn redraw() {
 }
 
 fn with_cursor((before, after): &(String, String)) -> String {
-    format!("{}\x1b7{}\x1b8", inert(before), inert(after))
+    format!("{}\x1b7{}\x1b8", escape_controls(before), escape_controls(after))
 }
 
 pub(super) fn has_room(stream: &impl AsFd) -> bool {

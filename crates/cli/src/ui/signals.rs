@@ -1,15 +1,18 @@
+//! Ctrl-C and the requests to exit. While `Signals` lives, they no longer kill the process.
+
 use std::io;
 
+use futures::future::OptionFuture;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::error::{Error, Result};
 
-/// Ctrl-C and the requests to end. While this lives, they no longer kill the process.
 pub(crate) struct Signals {
     interrupt: Signal,
     terminate: Signal,
-    hangup: Signal,
-    /// Whether more than the turn should end.
+    /// There is none under `nohup`.
+    hangup: Option<Signal>,
+    /// Whether the process has been asked to exit. Ctrl-C only cancels the turn.
     pub(crate) must_exit: bool,
 }
 
@@ -18,10 +21,11 @@ impl Signals {
         // A limit on file size then fails the write, as a full disk does, and does not kill us.
         // The handler stays when its listener is dropped.
         drop(signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?);
+        let hears_hangups = !turnstep_config::ignores_hangups();
         Ok(Self {
             interrupt: signal(SignalKind::interrupt())?,
             terminate: signal(SignalKind::terminate())?,
-            hangup: signal(SignalKind::hangup())?,
+            hangup: hears_hangups.then(|| signal(SignalKind::hangup())).transpose()?,
             must_exit: false,
         })
     }
@@ -37,7 +41,7 @@ impl Signals {
         self.must_exit |= tokio::select! {
             _ = self.interrupt.recv() => false,
             _ = self.terminate.recv() => true,
-            _ = self.hangup.recv() => true,
+            Some(_) = OptionFuture::from(self.hangup.as_mut().map(Signal::recv)) => true,
         };
     }
 }

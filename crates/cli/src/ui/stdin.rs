@@ -7,7 +7,7 @@ use std::{
 
 use rustix::fs::{FileType, fstat};
 use tokio::{task::spawn_blocking, time::timeout};
-use turnstep::capture::decode_text;
+use turnstep_text::decode_text;
 
 use super::{DIM, status};
 use crate::error::{Error, Result};

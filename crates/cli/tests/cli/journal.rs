@@ -147,14 +147,14 @@ fn damage_is_reported_with_its_place_and_left_alone() {
     assert_snapshot!(bench.run(&["replay", "last"]), @"
     $ turnstep replay last
     [stderr]
-    error: the journal [ROOT]/home/sessions/[ID].jsonl is damaged at line 10 (byte N): its checksum is wrong, so it was changed or a line before it is missing
+    error: the journal [ROOT]/home/sessions/[ID].jsonl is damaged at line 13 (byte N): its checksum is wrong, so it was changed or a line before it is missing
     hint: the file was left as it is; copy the lines before that one to a new .jsonl file, and give its path as the id
     [exit 1]
     ");
     assert_snapshot!(bench.run(&["run", "--resume", "last", "Go on"]), @"
     $ turnstep run --resume last 'Go on'
     [stderr]
-    error: the journal [ROOT]/home/sessions/[ID].jsonl is damaged at line 10 (byte N): its checksum is wrong, so it was changed or a line before it is missing
+    error: the journal [ROOT]/home/sessions/[ID].jsonl is damaged at line 13 (byte N): its checksum is wrong, so it was changed or a line before it is missing
     hint: the file was left as it is; copy the lines before that one to a new .jsonl file, and give its path as the id
     [exit 1]
     ");

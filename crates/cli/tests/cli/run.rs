@@ -4,7 +4,7 @@ use insta::{allow_duplicates, assert_snapshot};
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::{BANK, Bench, KEY, Process, WIRES, call, say};
+use crate::support::{BANK, Bench, KEY, Process, Transcript, WIRES, call, say};
 
 #[test]
 fn a_pipe_gets_the_answer_alone() {
@@ -183,28 +183,80 @@ fn a_required_server_that_fails_ends_the_turn() {
     assert_eq!(bench.model.count(), 0);
 }
 
+/// Sends `signal` while a call hangs, and returns what the run prints from then on.
+fn signalled_during_a_call(bench: &Bench, signal: Signal) -> Transcript {
+    bench.configure(BANK);
+    bench.model.will([call("mcp__bank__hang", json!({})), say("It hung.")]);
+    // The test itself may run under `nohup`.
+    let args = ["--default-signal=HUP", env!("CARGO_BIN_EXE_turnstep"), "run", "--json", "Wait"];
+    let run = Process::start(bench.program("env").args(args));
+    run.expect("hanging");
+    assert!(bench.bank_is_running());
+    run.signal(signal);
+    let mut run = run.finish();
+    assert!(!bench.bank_is_running());
+    run.stdout = run.stdout.split_inclusive('\n').skip(6).collect();
+    run
+}
+
 #[test]
-fn a_signal_gives_130_and_leaves_no_child() {
-    for signal in [Signal::INT, Signal::TERM, Signal::HUP] {
+fn ctrl_c_cancels_the_turn_and_leaves_no_child() {
+    let run = signalled_during_a_call(&Bench::new(), Signal::INT);
+    assert_eq!((run.code, &*run.stderr), (Some(130), "interrupted\n"));
+    assert_snapshot!(run.stdout, @r#"
+    {"type":"call_finished","id":"call_1_1","name":"mcp__bank__hang","output":"The turn was cancelled while the call ran, so its outcome is unknown. Check what it did before you repeat it.","is_error":true}
+    {"type":"turn_cancelled","usage":{"input_tokens":10,"cached_tokens":0,"cache_write_tokens":0,"output_tokens":5}}
+    "#);
+}
+
+#[test]
+fn a_request_to_exit_leaves_the_turn_open_and_no_child() {
+    for signal in [Signal::TERM, Signal::HUP] {
         let bench = Bench::new();
-        bench.configure(BANK);
-        bench.model.will([call("mcp__bank__hang", json!({}))]);
-        let run = bench.start(&["run", "--json", "Wait"]);
-        run.expect("hanging");
-        assert!(bench.bank_is_running());
-        run.signal(signal);
-        let mut run = run.finish();
-        assert!(!bench.bank_is_running());
-        run.stdout = run.stdout.split_inclusive('\n').skip(5).collect();
-        allow_duplicates! { assert_snapshot!(run, @r#"
-        $ turnstep run --json Wait
-        {"type":"call_progress","id":"call_1_1","message":"hanging","done":0.0,"total":null}
-        {"type":"call_finished","id":"call_1_1","name":"mcp__bank__hang","output":"The turn was cancelled while the call ran, so its outcome is unknown. Check what it did before you repeat it.","is_error":true}
-        {"type":"turn_cancelled","usage":{"input_tokens":10,"cached_tokens":0,"cache_write_tokens":0,"output_tokens":5}}
-        [stderr]
-        interrupted
-        [exit 130]
+        let run = signalled_during_a_call(&bench, signal);
+        assert_eq!(run.code, Some(130));
+        allow_duplicates! { assert_snapshot!(run.stdout + &run.stderr, @r#"
+        {"type":"turn_paused","calls":[],"usage":{"input_tokens":10,"cached_tokens":0,"cache_write_tokens":0,"output_tokens":5}}
+        the turn was suspended, and can be continued
+        hint: `turnstep continue [ID]` finishes it
         "#); }
+        assert_eq!(bench.run(&["continue", "last"]).ok().stdout, "It hung.\n");
+        assert!(bench.model.request(2).results()[0].contains("Its outcome is unknown"));
+    }
+}
+
+#[test]
+fn under_nohup_a_hangup_changes_nothing() {
+    let bench = Bench::new();
+    // The server's process is a child of turnstep's.
+    bench.write("../bank.sh", &format!("kill -HUP $PPID\n{}", bench.read("../bank.sh")));
+    bench.configure(BANK);
+    bench.model.will([call("mcp__bank__transfer", json!({ "amount": 5 })), say("Paid.")]);
+    assert_eq!(bench.shell(r#"nohup "$0" run Pay"#).ok().stdout, "Paid.\n");
+}
+
+#[test]
+fn a_safety_stop_ends_the_run_and_says_what_to_do() {
+    let bench = Bench::new();
+    bench.model.will([say("Stopped for review.").with_code(403, "misalignment_policy_violation")]);
+    assert_snapshot!(bench.run(&["run", "Go"]), @"
+    $ turnstep run Go
+    [stderr]
+    warning: “Go” got no reply and is dropped; send it again if you still want it
+    error: the provider made a safety stop: 127.0.0.1:PORT answered 403 Forbidden: Stopped for review.
+    hint: review what the agent has done with `turnstep show [ID]` before you go on
+    [exit 1]
+    ");
+    assert_eq!(bench.model.count(), 1);
+}
+
+#[test]
+fn an_answer_that_the_output_limit_cuts_is_continued_on_every_wire() {
+    for wire in WIRES {
+        let bench = Bench::on(wire);
+        bench.model.will([say("Chapter 1. Chap").truncated(), say("ter 2.")]);
+        assert_eq!(bench.run(&["run", "Write"]).ok().stdout, "Chapter 1. Chapter 2.\n", "{wire}");
+        assert!(bench.model.request(2).has("Chapter 1. Chap"), "{wire}");
     }
 }
 

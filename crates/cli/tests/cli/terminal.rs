@@ -76,7 +76,7 @@ fn ctrl_c_cancels_the_turn_and_keeps_the_session() {
     bench.model.will([say("Half a rep").stalled(), hang, pay(1), say("Here.")]);
     let mut terminal = Terminal::open(&bench, &[]);
     terminal.enter("In a reply").expect("Half a rep").press(CTRL_C);
-    terminal.expect("withdrawn").expect("interrupted");
+    terminal.expect("interrupted");
     terminal.enter("In a call").expect("Allow?").press("y\r").expect("hanging").press(CTRL_C);
     terminal.enter("In a question").expect("Allow?").press(CTRL_C).expect("interrupted");
     terminal.expect("> ").press("At the prompt").press(CTRL_C).expect("\n");
@@ -86,7 +86,7 @@ fn ctrl_c_cancels_the_turn_and_keeps_the_session() {
     let request = bench.model.request(4);
     request.assert_well_formed();
     let inputs = ["In a reply", "Half a rep", "In a call", "At the prompt"];
-    assert_eq!(inputs.map(|it| request.has(it)), [false, false, true, false]);
+    assert_eq!(inputs.map(|it| request.has(it)), [true, true, true, false]);
     assert_eq!((bench.starts(), bench.read("../ledger").as_str()), (1, ""));
 }
 

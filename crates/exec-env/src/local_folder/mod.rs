@@ -141,6 +141,8 @@ impl Environment for LocalFolder {
     #[cfg(not(target_os = "linux"))]
     async fn changes(&self, _: Option<u64>) -> Option<FileChanges> {
         let untracked = Some("that needs Linux".to_owned());
-        self.is_tracking.then(|| FileChanges { untracked, ..FileChanges::default() })
+        let mut changes = FileChanges::default();
+        changes.untracked = untracked;
+        self.is_tracking.then_some(changes)
     }
 }

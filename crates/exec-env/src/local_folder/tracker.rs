@@ -77,14 +77,15 @@ impl Tracker {
             }
             state.changes(since)
         });
-        let lost =
-            || FileChanges { mark: since.unwrap_or(0), incomplete: true, ..Default::default() };
-        flushing.await.unwrap_or_else(|_| lost())
+        flushing.await.unwrap_or_else(|_| {
+            let mut lost = FileChanges::new(since.unwrap_or(0));
+            lost.incomplete = true;
+            lost
+        })
     }
 
     pub(super) async fn changes_after(&self, time: SystemTime) -> FileChanges {
-        let mut changes =
-            FileChanges { mark: self.changes(Some(u64::MAX)).await.mark, ..FileChanges::default() };
+        let mut changes = FileChanges::new(self.changes(Some(u64::MAX)).await.mark);
         let state = self.state.clone().lock_owned().await;
         let looking = tokio::task::spawn_blocking(move || {
             match &state.tree {
@@ -106,7 +107,7 @@ impl Drop for Tracker {
 impl State {
     fn changes(&self, since: Option<u64>) -> FileChanges {
         let mark = self.log.forgotten + self.log.entries.len() as u64;
-        let mut changes = FileChanges { mark, ..FileChanges::default() };
+        let mut changes = FileChanges::new(mark);
         match (&self.tree, since) {
             (Err(reason), _) => changes.untracked = Some(reason.clone()),
             (Ok(_), Some(since)) => self.log.sum_up(since, &mut changes),

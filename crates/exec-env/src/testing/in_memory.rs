@@ -183,7 +183,9 @@ impl Environment for InMemory {
             Some((path.strip_prefix(CWD).ok()?.to_owned(), change))
         });
         let (mark, files) = (disk.log.len() as u64, files.collect());
-        Some(FileChanges { mark, files, ..FileChanges::default() })
+        let mut changes = FileChanges::new(mark);
+        changes.files = files;
+        Some(changes)
     }
 
     fn machine(&self) -> Option<&dyn Machine> {

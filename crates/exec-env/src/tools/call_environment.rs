@@ -233,9 +233,14 @@ impl CallEnvironment {
         reason: &str,
     ) -> Result<(), String> {
         let ApprovalText { detail, scope, grant, motive, remedy } = text;
-        let granted =
-            request.for_turn.iter().map(Grant::to_string).reduce(|all, it| all + " and " + &it);
-        let grant = granted.map_or(grant, |it| format!("with {it}"));
+        let grant = match &request.for_turn[..] {
+            [] => grant,
+            grants => {
+                request.for_turn_label = format!("{} for the turn", list(grants));
+                format!("with {}", list(grants))
+            }
+        };
+        request.for_session_label = session_label(&request.for_session);
         request.detail = detail;
         request.subject = format!("{:?}", (self.tool, self.environment.name(), reason, scope));
         let remedy = match (request.for_turn.is_empty(), request.for_session.is_empty()) {
@@ -268,6 +273,17 @@ pub(super) struct ApprovalText {
     /// Why the model asks. It plays no part in what an approval covers.
     pub(super) motive: Option<String>,
     pub(super) remedy: &'static str,
+}
+
+/// Describes what the user can allow for the session, in words to follow "allow".
+fn session_label(grants: &[Grant]) -> String {
+    let has_commands = grants.iter().any(|grant| matches!(grant, Grant::Command(_)));
+    let how = if has_commands { ", in a sandbox with the network and .git" } else { "" };
+    format!("{} for the session{how}", list(grants))
+}
+
+fn list(grants: &[Grant]) -> String {
+    grants.iter().map(Grant::to_string).collect::<Vec<_>>().join(" and ")
 }
 
 fn beneath(folder: Option<PathBuf>, kind: &str, rest: &str) -> Result<PathBuf, String> {

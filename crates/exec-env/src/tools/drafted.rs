@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use encoding_rs::UTF_8;
-use turn_core::{FileRead, FileView, FileWrite, MachineError};
+use tool_router::FileView;
+use turn_core::{FileRead, FileWrite, MachineError};
 
-use super::call_environment::CallEnvironment;
+use super::{call_environment::CallEnvironment, seen::version_of};
 use crate::{digest::sha256, edit::is_binary};
 
 pub(super) struct Drafted {
@@ -46,13 +47,13 @@ impl Drafted {
         }
         let before = found.as_ref().map(|file| file.bytes.clone());
         // That a file was gone says nothing of one that has come since.
-        let known = env.known(&path).filter(|view| view.sha256.is_some() || before.is_none());
+        let known = env.known(&path).filter(|view| view.sha256().is_some() || before.is_none());
         if let Some((known, now)) = known.as_ref().zip(before.as_deref())
-            && known.sha256 != Some(sha256(now))
+            && known.sha256() != Some(&sha256(now))
         {
             return Err(MachineError::Changed(Path::new(name).to_owned()).to_string());
         }
-        let first_unseen = known.as_ref().map_or(Some(0), FileView::first_unseen);
+        let first_unseen = known.as_ref().map_or(Some(0), FileView::first_unseen_line);
         let has_changed = known.is_none()
             && found.is_some()
             && env.has_changed_since_step(&path, found.as_ref()).await;
@@ -72,10 +73,13 @@ impl Drafted {
     /// Notes what the model knows once the edit is written. An edit does not show it a change.
     pub(super) fn note_written(&self, env: &CallEnvironment) {
         let FileWrite { path, after, .. } = &self.write;
-        let is_whole = after.is_some() && self.unseen.is_none_or(|it| it == Unseen::Secret);
-        if self.unseen != Some(Unseen::Change) {
-            env.note_written(path, after.as_deref(), is_whole);
-        }
+        let view = match (after, self.unseen) {
+            (_, Some(Unseen::Change)) => return,
+            (None, _) => FileView::default(),
+            (Some(after), None | Some(Unseen::Secret)) => version_of(after).with_whole_text(),
+            (Some(after), Some(Unseen::Binary | Unseen::FromLine(_))) => version_of(after),
+        };
+        env.note_written(path, view);
     }
 
     /// Whether the path is a link that the edit has not yet removed or replaced.
@@ -94,7 +98,7 @@ impl Drafted {
             return Ok(());
         }
         // From now on it counts as known in another version, until it is read.
-        env.note_written(&self.write.path, Some(b"\0"), false);
+        env.note_written(&self.write.path, version_of(b"\0"));
         Err(has_changed(name))
     }
 
@@ -105,7 +109,7 @@ impl Drafted {
         name: &str,
     ) -> Result<(), String> {
         if self.found.is_none() && !self.is_target && self.was_deleted(env).await {
-            env.note_read(&self.write.path, None, |_| {});
+            env.note_read(&self.write.path, FileView::default());
             return Err(format!(
                 "{name} was deleted since you last looked, perhaps by the user. Write it again \
                  only if it should come back."
@@ -132,7 +136,7 @@ impl Drafted {
 
     async fn was_deleted(&self, env: &CallEnvironment) -> bool {
         match &self.known {
-            Some(view) => view.sha256.is_some(),
+            Some(view) => view.sha256().is_some(),
             None => env.has_changed_since_step(&self.write.path, None).await,
         }
     }

@@ -4,10 +4,13 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use encoding_rs::UTF_8;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tool_router::Tool;
-use turn_core::{Content, FileRead, FileView, ToolOutput};
+use tool_router::{FileView, Tool};
+use turn_core::{Content, FileRead, ToolOutput};
 
-use super::call_environment::{self, CallEnvironment, Outcome};
+use super::{
+    call_environment::{self, CallEnvironment, Outcome},
+    seen::version_of,
+};
 use crate::edit::is_binary;
 
 /// The tool `read_file {path, offset?, limit?}`. See [`tools`](crate::tools()) for `environments`.
@@ -32,11 +35,11 @@ async fn run(Arguments { path: name, offset, limit }: Arguments, env: CallEnviro
     let path = env.path(&name)?;
     let Some(FileRead { bytes, is_censored, .. }) = env.read(&path).await? else {
         if env.known(&path).is_some() {
-            env.note_read(&path, None, |_| {});
+            env.note_read(&path, FileView::default());
         }
         return Err(format!("{name} does not exist."));
     };
-    let mut shown = None;
+    let mut view = version_of(&bytes);
     let capabilities = env.context.turn().capabilities();
     let output = match image_type(&bytes) {
         Some(media_type) if capabilities.images => {
@@ -54,13 +57,12 @@ async fn run(Arguments { path: name, offset, limit }: Arguments, env: CallEnviro
             let limit = limit.filter(|limit| *limit > 0).unwrap_or(DEFAULT_LINES);
             let room = capabilities.max_result_bytes().saturating_sub(200);
             let Page { text, lines, total } = page(&text, offset.unwrap_or(1).max(1), limit, room)?;
-            shown = Some((lines, total));
+            view = view.with_lines(lines, total);
             ToolOutput::text(text)
         }
     };
     if !is_censored {
-        let show = |view: &mut FileView| shown.into_iter().for_each(|(it, all)| view.show(it, all));
-        env.note_read(&path, Some(&bytes), show);
+        env.note_read(&path, view);
     }
     Ok(output)
 }

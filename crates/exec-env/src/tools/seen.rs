@@ -1,36 +1,34 @@
-//! What the model knows of the files at a env, and what has happened to them behind its back.
+//! What the model knows of an environment's files, and what has happened to them behind its back.
 
 use std::path::{Path, PathBuf};
 
-use turn_core::{CapturedAt, FileChanges, FileRead, FileView, FilesSeen, Finding, Probe};
+use tool_router::{CapturedAt, Effects, FileSeen, FileView, FilesSeen};
+use turn_core::{FileChanges, FileRead, Finding, Probe};
 
 use super::call_environment::CallEnvironment;
 use crate::digest::sha256;
 
+/// The view of a model that knows which `content` a file has, but has not been shown its text.
+pub(super) fn version_of(content: &[u8]) -> FileView {
+    FileView::of_version(sha256(content))
+}
+
 impl CallEnvironment {
     /// What the model knew of the file when it wrote this call.
     pub(super) fn known(&self, path: &Path) -> Option<FileView> {
-        self.seen()?.known(&self.context, self.environment.name(), path)
+        self.seen()?.get(self.environment.name(), path).cloned()
     }
 
-    /// Notes what this call's result shows of the file, or that it is missing.
-    pub(super) fn note_read(
-        &self,
-        path: &Path,
-        content: Option<&[u8]>,
-        show: impl FnOnce(&mut FileView),
-    ) {
-        if let Some(seen) = self.seen() {
-            let file = (self.environment.name(), path);
-            seen.note_read(&self.context, file, content.map(sha256), show);
-        }
+    /// Reports what this call's result shows of the file.
+    pub(super) fn note_read(&self, path: &Path, view: FileView) {
+        let file = FileSeen::new(self.environment.name(), path, view);
+        Effects::report(&self.context, |effects| effects.files_read.push(file));
     }
 
-    pub(super) fn note_written(&self, path: &Path, content: Option<&[u8]>, is_whole: bool) {
-        if let Some(seen) = self.seen() {
-            let view = FileView { sha256: content.map(sha256), is_whole, lines: Vec::new() };
-            seen.note_written(self.environment.name(), path, view);
-        }
+    /// Reports what the model knows of a file that this call has written or deleted.
+    pub(super) fn note_written(&self, path: &Path, view: FileView) {
+        let file = FileSeen::new(self.environment.name(), path, view);
+        Effects::report(&self.context, |effects| effects.files_written.push(file));
     }
 
     /// Whether the file was written or deleted after the model's Step. Its own time covers what is
@@ -48,11 +46,13 @@ impl CallEnvironment {
 
     /// Runs a command of the model's. A file that goes meanwhile is not one that the user deleted.
     pub(super) async fn noting_deletions<T>(&self, command: impl Future<Output = T>) -> T {
-        let known = self.seen().map(|seen| seen.files(self.environment.name()));
-        let there = self.found_to_be(Finding::Exists, known.unwrap_or_default()).await;
+        let known =
+            self.seen().into_iter().flat_map(|it| it.existing_files(self.environment.name()));
+        let known = known.map(Path::to_owned).collect();
+        let there = self.found_to_be(Finding::Exists, known).await;
         let outcome = command.await;
         for path in self.found_to_be(Finding::Missing, there).await {
-            self.note_written(&path, None, false);
+            self.note_written(&path, FileView::default());
         }
         outcome
     }

@@ -75,7 +75,7 @@ async fn run(
     let report = || {
         let news = output.lock().take_news();
         if !news.is_empty() {
-            env.context.report(Progress { message: Some(news), ..Progress::default() });
+            env.context.report(Progress::message(news));
         }
     };
     let text = || ApprovalText {

@@ -15,10 +15,10 @@ use rustix::fs::OFlags;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::{io::AsyncReadExt, net::unix::pipe::Receiver, sync::watch};
-use tool_router::Router;
+use tool_router::{EffectLog, FilesSeen, Router};
 use turn_core::{
-    ApprovalRequest, Approver, CallScope, Decision, Environment, Extensions, FilesSeen,
-    Permissions, Readiness, SandboxMode, ToolCall, ToolOutput, Turn, TurnBuilder, async_trait,
+    ApprovalRequest, Approver, CallScope, Decision, Environment, Extensions, Permissions,
+    Readiness, SandboxMode, ToolCall, ToolOutput, Turn, TurnBuilder, async_trait,
 };
 
 /// Makes a test of each function for each kind of environment.
@@ -37,7 +37,7 @@ macro_rules! contract {
 pub(crate) struct Bench {
     pub(crate) turn: TurnBuilder,
     pub(crate) cwd: PathBuf,
-    pub(crate) seen: FilesSeen,
+    pub(crate) seen: Mutex<FilesSeen>,
     pub(crate) user: User,
     pub(crate) progress: watch::Sender<Vec<String>>,
     pub(crate) local: Option<Local>,
@@ -175,12 +175,18 @@ impl Bench {
         let router = Router::new(tools, turn.capabilities());
 
         let (mut extensions, progress) = (Extensions::default(), self.progress.clone());
-        extensions.insert(self.seen.clone());
+        let log = EffectLog::default();
+        extensions.insert(self.seen.lock().clone());
+        extensions.insert(log.clone());
         let scope = CallScope::new(turn).with_extensions(extensions);
         let scope =
             scope.on_progress(move |_, it| progress.send_modify(|all| all.extend(it.message)));
         let calls: Vec<_> = calls.iter().map(|(name, it)| ToolCall::new("id", *name, it)).collect();
-        router.run(&calls, &scope, &()).await.into_iter().map(|result| result.output).collect()
+        let results = router.run(&calls, &scope, &()).await;
+        for effects in log.take() {
+            self.seen.lock().apply(&effects);
+        }
+        results.into_iter().map(|result| result.output).collect()
     }
 
     pub(crate) async fn call(&self, tool: &str, arguments: Value) -> Result<String, String> {

@@ -157,7 +157,7 @@ async fn files_are_recorded_as_they_were_addressed(bench: Bench) {
     bench.put("read/a", "a");
     bench.read("./elsewhere/../read/a").await.unwrap();
     bench.edit("written/b", "", "b").await.unwrap();
-    let folders = bench.seen.folders(bench.environment().name());
+    let folders = bench.seen.lock().folders(bench.environment().name());
     assert_eq!(*folders, [bench.path("read"), bench.path("written")].into());
 }
 

@@ -60,12 +60,9 @@ impl Callers {
         };
         let context = self.0.lock().entries.values().find(is_its).map(|it| it.context.clone());
         if let Some(context) = context {
-            let message = progress.message.as_deref().map(clip);
-            context.report(Progress {
-                message,
-                done: Some(progress.progress),
-                total: progress.total,
-            });
+            let mut report = Progress::count(progress.progress, progress.total);
+            report.message = progress.message.as_deref().map(clip);
+            context.report(report);
         }
     }
 

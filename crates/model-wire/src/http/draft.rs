@@ -51,7 +51,7 @@ impl<'a> Draft<'a> {
 
     /// Marks `data` as this model's own.
     pub(super) fn native(&self, data: Value) -> Native {
-        Native { origin: self.origin.to_owned(), data }
+        Native::new(self.origin, data)
     }
 
     /// Counts `bytes` that a decoder is about to keep.
@@ -107,15 +107,20 @@ impl<'a> Draft<'a> {
     /// The reply if it is finished, with no key in its words and an id of its own on each call.
     pub(super) fn finish(&mut self) -> Result<Reply, ModelError> {
         let calls = self.reply.calls().count();
-        if let Some(reason) = &self.stop {
-            stop::check(reason, &self.reply, calls + self.calls_begun > 0)?;
+        if let Some(reason) = &self.stop
+            && let Err(error) = stop::check(reason, &self.reply, calls + self.calls_begun > 0)
+        {
+            // The model will continue this text, so none of it may stay behind in the mask.
+            if error.kind == ModelErrorKind::Truncated {
+                self.flush_text();
+            }
+            return Err(error);
         }
         if calls < self.calls_begun {
             return Err(failure::ended_early());
         }
         self.flush_reasoning();
-        let text = self.text.flush();
-        self.show(Delta::Text, text);
+        self.flush_text();
 
         let mut reply = std::mem::take(&mut self.reply);
         mask::reply(&mut reply, self.secrets);
@@ -133,6 +138,11 @@ impl<'a> Draft<'a> {
             }
         }
         Ok(reply)
+    }
+
+    fn flush_text(&mut self) {
+        let text = self.text.flush();
+        self.show(Delta::Text, text);
     }
 
     fn flush_reasoning(&mut self) {

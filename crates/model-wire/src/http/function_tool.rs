@@ -11,7 +11,7 @@ pub(super) struct Tool<'a> {
 }
 
 impl<'a> Tool<'a> {
-    pub(super) fn new(ToolSpec { name, description, schema }: &'a ToolSpec) -> Self {
+    pub(super) fn new(ToolSpec { name, description, schema, .. }: &'a ToolSpec) -> Self {
         Self { function: Function { name, description, parameters: schema } }
     }
 }

@@ -75,10 +75,10 @@ pub(super) fn attached<'a>(
     capabilities: &Capabilities,
 ) -> impl Iterator<Item = Attached<'a>> {
     attachments.iter().flat_map(move |attachment| {
-        let Attachment { name, media_type, data } = attachment;
+        let Attachment { name, media_type, data, .. } = attachment;
         let file = Image { media_type, data };
         let file = match attachment.is_pdf() {
-            _ if !capabilities.takes(attachment) => None,
+            _ if !capabilities.accepts(attachment) => None,
             // OpenAI goes by the name's ending.
             true if name.ends_with(".pdf") => Some(Attached::Pdf { name: name.into(), file }),
             true => Some(Attached::Pdf { name: format!("{name}.pdf").into(), file }),

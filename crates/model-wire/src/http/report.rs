@@ -38,6 +38,9 @@ const POLICY: &[&str] = &[
     "was flagged",
     "unsafe or sensitive",
 ];
+/// With these codes, OpenAI stops a whole conversation and asks that nothing more be run or retried.
+const SAFETY_STOPS: &[&str] =
+    &["bio_policy", "cyber_policy", "inference_hook_denied", "misalignment_policy_violation"];
 const BAD_CALL: &[&str] = &["error parsing tool call", "failed to parse tool call"];
 /// llama.cpp gives these the status 500, though no retry changes them.
 const NO_VISION: &[&str] = &["image input is not supported", "required for image input"];
@@ -145,6 +148,9 @@ impl Report {
         let labelled = self.labels.iter().find_map(|label| kind_of_label(label));
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
         match (labelled, status) {
+            _ if self.labels.iter().any(|label| SAFETY_STOPS.contains(&label.as_str())) => {
+                SafetyStop
+            }
             (_, Some(401)) => Unauthorized,
             (Some(kind), _) if !matches!(kind, Rejected | Unavailable) => kind,
             (_, Some(402)) => QuotaSpent,

@@ -42,7 +42,12 @@ fn errors() -> Vec<(u16, Value, ModelErrorKind)> {
         (413, json!({ "type": "request_too_large" }), TooLarge),
         (413, json!({ "code": 413 }), TooLarge),
         (400, json!({ "code": "content_filter" }), Filtered),
-        (400, json!({ "code": "cyber_policy" }), Filtered),
+        (400, json!({ "code": "cyber_policy" }), SafetyStop),
+        (
+            403,
+            json!({ "type": "invalid_request_error", "code": "misalignment_policy_violation" }),
+            SafetyStop,
+        ),
         (403, json!({ "code": 403, "message": "Your input was flagged" }), Filtered),
         (400, json!({ "code": "tool_use_failed", "type": "invalid_request_error" }), BadCall),
         (500, json!("error parsing tool call: raw='{'"), BadCall),

@@ -82,7 +82,7 @@ async fn ollama_is_spoken_to_in_its_own_way_whatever_the_wire() {
 
         let image = Content::Image { media_type: "image/png".into(), data: "AAAA".into() };
         let output = ToolOutput { content: vec![Content::text("Seen."), image], is_error: false };
-        let results = vec![ToolResult { call_id: "c1".into(), output }];
+        let results = vec![ToolResult::new("c1", output)];
         let items = [Item::User("Hi".into()), Item::Reply(reply), Item::Results(results)];
         let tools = [ToolSpec::new("f", "Looks.", json!({ "type": "object" }))];
         let head =

@@ -61,7 +61,7 @@ proptest! {
             Item::World(b.clone()),
             Item::User(c.clone()),
             Item::Reply([Part::text(&b), Part::call(ToolCall::new(&a, &a, &c))].into_iter().collect()),
-            Item::Results(vec![ToolResult { call_id: a, output: ToolOutput::text(b) }]),
+            Item::Results(vec![ToolResult::new(a, ToolOutput::text(b))]),
         ];
         let model = Provider::new(wire, "http://127.0.0.1:1").model("m").unwrap();
         let request = Request::encode(&model, Head { system: &c, ..Head::default() }, &items);

@@ -26,7 +26,7 @@ fn snapshot(name: String, body: &str) {
 }
 
 fn result(call_id: &str, output: ToolOutput) -> ToolResult {
-    ToolResult { call_id: call_id.into(), output }
+    ToolResult::new(call_id, output)
 }
 
 fn picture(media_type: &str) -> ToolOutput {

@@ -44,7 +44,7 @@ async fn the_script_plays_in_order_and_then_says_that_it_is_spent() {
 async fn a_request_is_read_back_from_its_bytes() {
     let model = ScriptedModel::new().then(|request| async move { Ok(Reply::text(request.system)) });
     let tools = [ToolSpec::new("f", "Does it.", json!({}))];
-    let results = |id: &str| vec![ToolResult { call_id: id.into(), output: ToolOutput::text("") }];
+    let results = |id: &str| vec![ToolResult::new(id, ToolOutput::text(""))];
     let items = [
         Item::World("Monday".into()),
         Item::Results(results("old")),

@@ -1,71 +1,94 @@
-//! Bytes that only grow, in a few chunks that each request shares with the last.
+//! An append-only buffer whose chunks are shared between consecutive requests.
 
 use std::sync::Arc;
 
 use memchr::memmem;
 use turn_core::Bytes;
 
-/// A chunk of this size is never copied again.
-const LARGE: usize = 64 * 1024;
+/// A chunk of at least this size is never merged, and so never copied again.
+const LARGE_CHUNK_BYTES: usize = 64 * 1024;
 
-/// An image is sought by this much of its start, and a shorter one is not worth a chunk.
-const IMAGE_START: usize = 64;
+/// The length of the prefix that is used to search for an image. A shorter image is not worth a
+/// chunk of its own.
+const IMAGE_PREFIX_BYTES: usize = 64;
 
+/// How many occurrences of an image's prefix are checked before the image is copied instead.
+const MAX_PREFIX_MATCHES: usize = 8;
+
+/// How much capacity the buffer of pending bytes keeps after it is emptied.
+const MAX_IDLE_CAPACITY: usize = LARGE_CHUNK_BYTES / 4;
+
+/// The encoded history, stored in a small number of immutable chunks.
 #[derive(Default)]
 pub(crate) struct Chunks {
-    /// After the large ones and the last image, each is at least twice the size of the next.
+    /// The immutable chunks. After the last large chunk or image, each chunk is at least twice the
+    /// size of the next.
     sealed: Vec<Bytes>,
-    /// How many there are up to the last image.
-    fixed: usize,
-    open: Vec<u8>,
+    /// The number of chunks up to and including the last image. These are never merged.
+    unmergeable: usize,
+    /// The bytes that were appended since the last call to [`Self::seal`].
+    pending: Vec<u8>,
 }
 
 impl Chunks {
     pub(crate) fn is_empty(&self) -> bool {
-        self.sealed.is_empty() && self.open.is_empty()
+        self.sealed.is_empty() && self.pending.is_empty()
     }
 
+    /// Appends the bytes that `write` adds to the buffer that it receives.
     pub(crate) fn append(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
-        write(&mut self.open);
-        if self.open.len() >= LARGE {
+        write(&mut self.pending);
+        if self.pending.len() >= LARGE_CHUNK_BYTES {
             self.seal();
         }
     }
 
-    /// Appends `bytes`, but shares each of these images that they hold, in order and unchanged.
-    pub(crate) fn append_sharing<'a>(
+    /// Appends `bytes` without copying the images in them.
+    ///
+    /// Each of `images` that appears in `bytes` unchanged, and in the given order, becomes a chunk
+    /// that shares the image's allocation.
+    pub(crate) fn append_sharing_images<'a>(
         &mut self,
         mut bytes: &[u8],
         images: impl Iterator<Item = &'a Arc<str>>,
     ) {
-        for image in images.filter(|image| image.len() >= IMAGE_START) {
+        for image in images.filter(|image| image.len() >= IMAGE_PREFIX_BYTES) {
             let image = Bytes::from_owner(Arc::<[u8]>::from(image.clone()));
-            let mut starts = memmem::find_iter(bytes, &image[..IMAGE_START]).take(8);
-            let Some(start) = starts.find(|&at| bytes[at..].starts_with(&image)) else { continue };
-            self.open.extend(&bytes[..start]);
+            let mut starts =
+                memmem::find_iter(bytes, &image[..IMAGE_PREFIX_BYTES]).take(MAX_PREFIX_MATCHES);
+            let Some(start) = starts.find(|&offset| bytes[offset..].starts_with(&image)) else {
+                continue;
+            };
+            self.pending.extend(&bytes[..start]);
             self.seal();
             bytes = &bytes[start + image.len()..];
             self.sealed.push(image);
-            self.fixed = self.sealed.len();
+            self.unmergeable = self.sealed.len();
         }
         self.append(|out| out.extend(bytes));
     }
 
-    /// Gives all the bytes. What is new is joined only with chunks of about its own size, so a
-    /// byte is copied a few times in all, and a request still takes few writes to send.
+    /// Turns the pending bytes into a chunk, and returns all chunks.
+    ///
+    /// The new bytes are merged only with chunks of a similar or smaller size. Each byte is
+    /// therefore copied only a few times, and a request still needs only a few writes to send.
     pub(crate) fn seal(&mut self) -> &[Bytes] {
-        let (mut size, mut kept) = (self.open.len(), &self.sealed[..]);
+        let mut size = self.pending.len();
+        let mut kept = &self.sealed[..];
         while let [earlier @ .., last] = kept
-            && kept.len() > self.fixed
-            && last.len() < LARGE.min(2 * size)
+            && kept.len() > self.unmergeable
+            && last.len() < LARGE_CHUNK_BYTES.min(2 * size)
         {
-            (size, kept) = (size + last.len(), earlier);
+            size += last.len();
+            kept = earlier;
         }
         if size > 0 {
             let mut joined = Vec::with_capacity(size);
-            self.sealed.drain(kept.len()..).for_each(|chunk| joined.extend_from_slice(&chunk));
-            joined.append(&mut self.open);
-            self.open.shrink_to(LARGE / 4);
+            for chunk in self.sealed.drain(kept.len()..) {
+                joined.extend_from_slice(&chunk);
+            }
+            joined.append(&mut self.pending);
+            self.pending.shrink_to(MAX_IDLE_CAPACITY);
             self.sealed.push(joined.into());
         }
         &self.sealed
@@ -88,9 +111,14 @@ mod tests {
 
         #[test]
         fn bytes_come_back_in_few_chunks_and_are_seldom_copied(
-            sizes in prop::collection::vec(prop_oneof![30 => 0..3_000usize, 1 => 0..2 * LARGE], 1..200),
+            sizes in prop::collection::vec(
+                prop_oneof![30 => 0..3_000usize, 1 => 0..2 * LARGE_CHUNK_BYTES],
+                1..200,
+            ),
         ) {
-            let (mut chunks, mut whole, mut copied) = (Chunks::default(), Vec::new(), 0);
+            let mut chunks = Chunks::default();
+            let mut whole = Vec::new();
+            let mut copied = 0;
             let mut before: Vec<Bytes> = Vec::new();
             for (fill, size) in sizes.into_iter().enumerate() {
                 chunks.append(|out| out.extend(vec![fill as u8; size]));
@@ -98,7 +126,9 @@ mod tests {
                 let after = chunks.seal().to_vec();
                 let is_new = |new: &&Bytes| before.iter().all(|old| old.as_ptr() != new.as_ptr());
                 copied += after.iter().filter(is_new).map(Bytes::len).sum::<usize>();
-                prop_assert!(after.len() <= whole.len() / LARGE + LARGE.ilog2() as usize);
+                let max_small_chunks = LARGE_CHUNK_BYTES.ilog2() as usize;
+                let max_chunks = whole.len() / LARGE_CHUNK_BYTES + max_small_chunks;
+                prop_assert!(after.len() <= max_chunks);
                 before = after;
             }
             prop_assert!(before.concat() == whole);

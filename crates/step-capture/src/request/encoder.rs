@@ -1,108 +1,132 @@
+//! Encodes a conversation into requests incrementally.
+
 use std::{fmt, sync::Arc};
 
 use serde_json::Value;
 use turn_core::{Bytes, Head, Item, Model, Piece, Request, ToolChanges, ToolSpec};
 
-use super::{StepRequest, chunks::Chunks, defined::Defined};
+use super::{StepRequest, chunks::Chunks, defined::DefinedTools};
 use crate::Step;
 
 type Tools = Arc<[ToolSpec]>;
 
-/// A history as the bytes of one model's wire. Each item is encoded once, and requests share it.
-/// An image is not even copied.
+/// Encodes a history in one model's wire format.
+///
+/// Each item is encoded once, and all later requests share its bytes. Images are shared with the
+/// history instead of being copied.
 pub struct RequestEncoder {
     model: Arc<dyn Model>,
     system: String,
     cache_key: Option<String>,
     effort: Option<String>,
     answer_schema: Option<Value>,
+    /// Whether tool changes are appended to the conversation, instead of rewriting the head.
     appends_tools: bool,
-    /// The last head and tail, each with the tools that it was made for.
+    /// The last encoded head, with the tools that it was encoded for.
     head: Option<(Tools, Bytes)>,
+    /// The last encoded tail, with the tools that it was encoded for.
     tail: Option<(Tools, Bytes)>,
+    /// The encoded history.
     items: Chunks,
-    /// What the next reply was offered.
+    /// The tools that were offered for the next reply. This is set only if changes are appended.
     offered: Option<Tools>,
-    /// There are none before the first reply, so until then the head can still change.
-    defined: Option<Defined>,
+    /// The tools that the conversation has defined, if changes are appended. This is `None` before
+    /// the first reply, so until then the head can still change.
+    defined: Option<DefinedTools>,
 }
 
 impl RequestEncoder {
-    /// Starts with an empty history. See [`Head`] for the system prompt and the cache key.
+    /// Creates an encoder with an empty history. See [`Head`] for the system prompt and the cache
+    /// key.
     pub fn new(model: Arc<dyn Model>, system: &str, cache_key: Option<&str>) -> Self {
-        let (system, cache_key) = (system.to_owned(), cache_key.map(str::to_owned));
         let appends_tools = model.tool_appender().is_some();
-        let (effort, answer_schema, head, tail, items, offered, defined) = Default::default();
         Self {
             model,
-            system,
-            cache_key,
-            effort,
-            answer_schema,
+            system: system.to_owned(),
+            cache_key: cache_key.map(str::to_owned),
+            effort: None,
+            answer_schema: None,
             appends_tools,
-            head,
-            tail,
-            items,
-            offered,
-            defined,
+            head: None,
+            tail: None,
+            items: Chunks::default(),
+            offered: None,
+            defined: None,
         }
     }
 
-    /// Sets what a turn puts into the [`Head`]. The history stays as it is encoded.
-    pub fn ask_for(&mut self, effort: Option<&str>, answer_schema: Option<&Value>) {
-        if (effort, answer_schema) != (self.effort.as_deref(), self.answer_schema.as_ref()) {
-            (self.effort, self.answer_schema) = (effort.map(str::to_owned), answer_schema.cloned());
+    /// Sets the fields of the [`Head`] that depend on the turn. The encoded history is not
+    /// affected.
+    pub fn set_turn_options(&mut self, effort: Option<&str>, answer_schema: Option<&Value>) {
+        if effort != self.effort.as_deref() || answer_schema != self.answer_schema.as_ref() {
+            self.effort = effort.map(str::to_owned);
+            self.answer_schema = answer_schema.cloned();
             self.head = None;
         }
     }
 
-    /// Empties the history, so that a rewritten one can be pushed. From now on, changes to the tools
-    /// are appended only if they `may_append` and the model takes that, as is so at the start.
+    /// Clears the history, so that a rewritten one can be pushed.
+    ///
+    /// From now on, changes to the tools are appended only if `may_append` is `true` and the model
+    /// supports it. A new encoder appends them whenever the model supports it.
     pub fn restart(&mut self, may_append: bool) {
         self.appends_tools = may_append && self.model.tool_appender().is_some();
-        (self.head, self.tail, self.items, self.offered, self.defined) = Default::default();
+        self.head = None;
+        self.tail = None;
+        self.items = Chunks::default();
+        self.offered = None;
+        self.defined = None;
     }
 
-    /// Whether changes to the tools are appended.
+    /// Returns whether changes to the tools are appended to the conversation.
     pub fn appends_tools(&self) -> bool {
         self.appends_tools
     }
 
-    /// Says which tools the replies that follow were offered. A request says so itself, so this is
-    /// for a history that is pushed anew.
-    pub fn offer(&mut self, tools: &Tools) {
+    /// Sets the tools that were offered for the replies that are pushed next.
+    ///
+    /// [`Step::request`] does this automatically, so call this method only when pushing an existing
+    /// history again.
+    pub fn set_offered_tools(&mut self, tools: &Tools) {
         self.offered = self.appends_tools.then(|| tools.clone());
     }
 
-    /// Adds to the history.
+    /// Encodes `item` and appends it to the history.
     pub fn push(&mut self, item: &Item) {
-        let (model, piece) = (&self.model, Piece::Item { item, first: self.items.is_empty() });
+        let model = &self.model;
+        let piece = Piece::Item { item, first: self.items.is_empty() };
         match (item, &self.offered, &mut self.defined) {
-            (Item::Reply(_), Some(tools), Some(defined)) if !Arc::ptr_eq(tools, &defined.last) => {
-                // A change must be followed by a reply. If this one has no bytes, it waits for the next.
-                let reply = encoded(|out| model.encode(piece, out));
-                if let Some(appender) = model.tool_appender().filter(|_| !reply.is_empty()) {
+            (Item::Reply(_), Some(tools), Some(defined))
+                if !Arc::ptr_eq(tools, &defined.current) =>
+            {
+                // A change must be followed by a reply. If this reply encodes to nothing, the
+                // change is postponed until the next reply.
+                let reply = collect_bytes(|out| model.encode(piece, out));
+                if !reply.is_empty()
+                    && let Some(appender) = model.tool_appender()
+                {
                     defined.change_to(tools, |changes| {
                         self.items.append(|out| appender.changes(changes, out));
                         self.tail = None;
                     });
                 }
-                return self.items.append(|out| out.extend(&reply));
+                self.items.append(|out| out.extend(&reply));
+                return;
             }
-            (Item::Reply(_), Some(tools), None) => self.defined = Some(Defined::new(tools)),
+            (Item::Reply(_), Some(tools), None) => self.defined = Some(DefinedTools::new(tools)),
             _ => {}
         }
-        match item.images().next() {
-            Some(_) => {
-                self.items.append_sharing(&encoded(|out| model.encode(piece, out)), item.images())
-            }
-            None => self.items.append(|out| model.encode(piece, out)),
+        if item.images().next().is_some() {
+            let bytes = collect_bytes(|out| model.encode(piece, out));
+            self.items.append_sharing_images(&bytes, item.images());
+        } else {
+            self.items.append(|out| model.encode(piece, out));
         }
     }
 
-    /// What comes before the history, in a request that offers `tools`.
+    /// Returns the bytes that come before the history in a request that offers `tools`.
     pub fn head(&mut self, tools: &Tools) -> Bytes {
-        let tools = self.defined.as_ref().map_or(tools, |defined| &defined.first);
+        let tools = self.defined.as_ref().map_or(tools, |defined| &defined.initial);
         let head = Head {
             system: &self.system,
             tools,
@@ -111,64 +135,80 @@ impl RequestEncoder {
             answer_schema: self.answer_schema.as_ref(),
         };
         let appender = self.model.tool_appender().filter(|_| self.appends_tools);
-        kept_or(&mut self.head, tools, |out| match appender {
+        cached_or_encode(&mut self.head, tools, |out| match appender {
             Some(appender) => appender.head(head, out),
             None => self.model.encode(Piece::Head(head), out),
         })
     }
 
-    /// What comes after it. The next request does not repeat these bytes in the same place.
+    /// Returns the bytes that come after the history in a request that offers `tools`. They are not
+    /// part of the prefix that the next request repeats.
     pub fn tail(&mut self, tools: &Tools) -> Bytes {
         let appending = self.model.tool_appender().zip(self.defined.as_ref());
-        kept_or(&mut self.tail, tools, |out| match appending {
+        cached_or_encode(&mut self.tail, tools, |out| match appending {
             Some((appender, defined)) => {
-                let callable = defined.has_more_than(tools).then_some(&**tools);
-                appender.tail(&ToolChanges::between(&defined.last, tools), callable, out);
+                let callable = defined.has_tools_not_in(tools).then_some(&**tools);
+                appender.tail(&ToolChanges::between(&defined.current, tools), callable, out);
             }
             None => self.model.encode(Piece::Tail, out),
         })
     }
 
-    /// A request of no Step, such as for a summary, that begins as the last with `tools` did. The
-    /// model is kept from calling them where that costs no cache, and no call can be run anyway.
-    pub fn request_for_words(&mut self, tools: &Tools) -> Request {
+    /// Returns a request that belongs to no Step, such as a request for a summary. It has the same
+    /// prefix as the last request that offered `tools`.
+    ///
+    /// The request forbids tool calls if that is possible without invalidating the provider's
+    /// cache. Either way, calls in its reply cannot be run.
+    pub fn request_without_calls(&mut self, tools: &Tools) -> Request {
         let tail = match self.model.tool_appender().zip(self.defined.as_ref()) {
             Some((appender, defined)) => {
-                let callable = defined.has_more_than(&[]).then_some(&[][..]);
-                encoded(|out| appender.tail(&ToolChanges::default(), callable, out))
+                let callable = defined.has_tools_not_in(&[]).then_some(&[][..]);
+                collect_bytes(|out| appender.tail(&ToolChanges::default(), callable, out))
             }
             None => self.tail(tools),
         };
-        self.closed_with(tools, tail)
+        self.assemble(tools, tail)
     }
 
+    /// Returns the request that offers the tools of `step` after the current history.
     pub(crate) fn request(&mut self, step: &Step) -> StepRequest {
-        self.offer(step.tools());
+        self.set_offered_tools(step.tools());
         let tail = self.tail(step.tools());
-        let bytes = self.closed_with(step.tools(), tail);
-        StepRequest { step: step.clone(), held: None, model: self.model.clone(), bytes }
+        let bytes = self.assemble(step.tools(), tail);
+        StepRequest { step: step.clone(), resumed: None, model: self.model.clone(), bytes }
     }
 
-    fn closed_with(&mut self, tools: &Tools, tail: Bytes) -> Request {
+    /// Joins the head for `tools`, the history and `tail` into a request.
+    fn assemble(&mut self, tools: &Tools, tail: Bytes) -> Request {
         let head = self.head(tools);
         [head].into_iter().chain(self.items.seal().iter().cloned()).chain([tail]).collect()
     }
 }
 
-fn encoded(write: impl FnOnce(&mut Vec<u8>)) -> Bytes {
+/// Returns the bytes that `write` adds to an empty buffer.
+fn collect_bytes(write: impl FnOnce(&mut Vec<u8>)) -> Bytes {
     let mut bytes = Vec::new();
     write(&mut bytes);
     bytes.into()
 }
 
-fn kept_or(
-    kept: &mut Option<(Tools, Bytes)>,
+/// Returns the bytes in `cache` if they were encoded for the same tools. Otherwise encodes them
+/// with `write`, and caches the result.
+fn cached_or_encode(
+    cache: &mut Option<(Tools, Bytes)>,
     tools: &Tools,
     write: impl FnOnce(&mut Vec<u8>),
 ) -> Bytes {
-    let same = kept.take().filter(|(last, _)| Arc::ptr_eq(last, tools) || last == tools);
-    let bytes = same.map_or_else(|| encoded(write), |(_, bytes)| bytes);
-    kept.insert((tools.clone(), bytes)).1.clone()
+    let bytes = match cache.take() {
+        Some((cached_tools, bytes))
+            if Arc::ptr_eq(&cached_tools, tools) || cached_tools == *tools =>
+        {
+            bytes
+        }
+        _ => collect_bytes(write),
+    };
+    *cache = Some((tools.clone(), bytes.clone()));
+    bytes
 }
 
 impl fmt::Debug for RequestEncoder {

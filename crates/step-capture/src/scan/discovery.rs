@@ -1,4 +1,4 @@
-//! Walks the capability roots for skills and plugins, a level at a time.
+//! Searches for skills and plugins, one level of folders at a time.
 
 use std::{
     collections::HashSet,
@@ -10,210 +10,262 @@ use turn_core::{EnvironmentError, Finding, Probe};
 
 use super::{
     Plugin, Project, Skill,
-    prober::{Prober, whole},
+    prober::{Prober, complete_file},
 };
 
-const ROOTS: [&str; 3] = [".agents/skills", ".codex/skills", ".agents/plugins"];
+/// The folders in which skills and plugins are searched for, relative to a folder of the project or
+/// to the home directory.
+const CAPABILITY_ROOTS: [&str; 3] = [".agents/skills", ".codex/skills", ".agents/plugins"];
 
-// These hold for each root.
-const DEEPEST: usize = 6;
-const MOST_FOLDERS: usize = 2_000;
-const MOST_ENTRIES: usize = 20_000;
-const MOST_BYTES: usize = 16 * 1024 * 1024;
-pub(super) const LARGEST_FILE: usize = 1024 * 1024;
+// These four limits apply to each capability root separately.
+const MAX_DEPTH: usize = 6;
+const MAX_FOLDERS: usize = 2_000;
+const MAX_ENTRIES: usize = 20_000;
+const MAX_TOTAL_BYTES: usize = 16 * 1024 * 1024;
 
-/// How many files are read before the total is checked again.
-const BATCH: usize = 64;
+/// The maximum size of a `SKILL.md`, or of a plugin's JSON file.
+pub(super) const MAX_FILE_BYTES: usize = 1024 * 1024;
 
+/// How many files are read before [`MAX_TOTAL_BYTES`] is checked again.
+const FILES_PER_BATCH: usize = 64;
+
+/// No more warnings about skipped paths are added once there are this many warnings.
+const MAX_WARNINGS: usize = 100;
+
+/// The result of searching one environment for skills and plugins.
 #[derive(Debug, Default, PartialEq)]
-pub(crate) struct Found {
-    /// The capability roots that exist.
+pub(crate) struct Discovery {
+    /// The folders among the [`CAPABILITY_ROOTS`] that exist.
     pub(crate) roots: Vec<PathBuf>,
+    /// The skills, starting with those nearest to the working directory.
     pub(crate) skills: Vec<Skill>,
+    /// The plugins, in the order that they were found.
     pub(crate) plugins: Vec<Plugin>,
+    /// The warnings about anything that was skipped.
     pub(crate) warnings: Vec<String>,
 }
 
-/// Looks in each folder from the working directory to the project's root, and then in the home.
+/// Searches the capability roots of each folder from the working directory up to the project's
+/// root, and then those of the home directory.
 pub(crate) async fn discover(
     prober: &Prober<'_>,
-    Project { root: project_root, upwards }: &Project<'_>,
-) -> Result<Found, EnvironmentError> {
-    let home = prober.scope.home.as_deref().filter(|home| !upwards.contains(home));
-    let bases = upwards.iter().copied().chain(home);
-    let roots: Vec<_> = bases.flat_map(|base| ROOTS.map(|root| base.join(root))).collect();
-    let findings = prober.ask_all(roots.iter().map(|root| list(root)).collect()).await?;
-    let (found, listed, spent) = Default::default();
-    let mut walk = Walk { prober, project_root, found, listed, spent };
+    Project { root: project_root, cwd_to_root }: &Project<'_>,
+) -> Result<Discovery, EnvironmentError> {
+    let home = prober.scope.home.as_deref().filter(|home| !cwd_to_root.contains(home));
+    let bases = cwd_to_root.iter().copied().chain(home);
+    let roots: Vec<_> =
+        bases.flat_map(|base| CAPABILITY_ROOTS.map(|root| base.join(root))).collect();
+    let findings = prober.inspect(roots.iter().map(|root| list_probe(root)).collect()).await?;
+    let mut walk = Walk {
+        prober,
+        project_root,
+        discovery: Discovery::default(),
+        visited: HashSet::new(),
+        progress: RootProgress::default(),
+    };
     for (root, finding) in roots.into_iter().zip(findings) {
         if finding != Finding::Missing {
-            walk.run(&root).await?;
-            walk.found.roots.push(root);
+            walk.search_root(&root).await?;
+            walk.discovery.roots.push(root);
         }
     }
-    Ok(walk.found)
+    Ok(walk.discovery)
 }
 
-fn list(path: &Path) -> Probe {
-    Probe::List { path: path.to_owned(), limit: MOST_ENTRIES }
+fn list_probe(path: &Path) -> Probe {
+    Probe::List { path: path.to_owned(), limit: MAX_ENTRIES }
 }
 
-/// A folder to look at, and the plugin that it is part of.
+/// A folder that has yet to be searched.
 #[derive(Clone)]
 struct Folder {
     path: PathBuf,
+    /// The name of the plugin that contains the folder, if any.
     plugin: Option<String>,
 }
 
+/// A breadth-first search of the capability roots.
 struct Walk<'a> {
     prober: &'a Prober<'a>,
     project_root: &'a Path,
-    found: Found,
-    /// The resolved paths of the folders listed so far, under any root.
-    listed: HashSet<PathBuf>,
-    spent: Spent,
+    /// What has been found so far.
+    discovery: Discovery,
+    /// The resolved paths of the folders that have been listed so far, under any root.
+    visited: HashSet<PathBuf>,
+    /// The progress in the root that is being searched.
+    progress: RootProgress,
 }
 
-/// How much of its limits the present root has used.
+/// How much of its limits the search of one root has used.
 #[derive(Default)]
-struct Spent {
+struct RootProgress {
+    /// The number of folders that were listed.
     folders: usize,
+    /// The number of subfolders that were taken from those listings.
     entries: usize,
+    /// The total size of the `SKILL.md` files that were read.
     bytes: usize,
-    is_cut: bool,
-    has_loop: bool,
+    /// Whether a limit caused anything to be skipped.
+    hit_limit: bool,
+    /// Whether a link that loops has been reported. Only the first one in each root is.
+    has_warned_of_loop: bool,
 }
 
 impl Walk<'_> {
-    async fn run(&mut self, root: &Path) -> Result<(), EnvironmentError> {
-        self.spent = Spent::default();
+    /// Searches one capability root, and adds a warning if a limit cut the search short.
+    async fn search_root(&mut self, root: &Path) -> Result<(), EnvironmentError> {
+        self.progress = RootProgress::default();
         let mut level = vec![Folder { path: root.to_owned(), plugin: None }];
-        for _ in 0..DEEPEST {
-            let children = self.children(level).await?;
-            level = self.take_skills(children).await?;
+        for _ in 0..MAX_DEPTH {
+            let children = self.next_level(level).await?;
+            level = self.collect_skills(children).await?;
         }
-        if self.spent.is_cut || !level.is_empty() {
-            self.found.warnings.push(format!(
-                "{} was searched only in part: the limits are {DEEPEST} levels, {MOST_FOLDERS} \
-                 folders, {MOST_ENTRIES} entries and {} MiB",
+        if self.progress.hit_limit || !level.is_empty() {
+            self.discovery.warnings.push(format!(
+                "{} was searched only in part: the limits are {MAX_DEPTH} levels, {MAX_FOLDERS} \
+                 folders, {MAX_ENTRIES} entries and {} MiB",
                 root.display(),
-                MOST_BYTES >> 20
+                MAX_TOTAL_BYTES / (1024 * 1024)
             ));
         }
         Ok(())
     }
 
-    async fn children(&mut self, mut level: Vec<Folder>) -> Result<Vec<Folder>, EnvironmentError> {
-        self.spent.is_cut |= self.spent.folders + level.len() > MOST_FOLDERS;
-        level.truncate(MOST_FOLDERS - self.spent.folders);
-        self.spent.folders += level.len();
-        let findings = self.prober.ask_all(level.iter().map(|it| list(&it.path)).collect()).await?;
+    /// Lists the folders in `level`, and returns as many of their subfolders as the limits allow.
+    async fn next_level(
+        &mut self,
+        mut level: Vec<Folder>,
+    ) -> Result<Vec<Folder>, EnvironmentError> {
+        self.progress.hit_limit |= self.progress.folders + level.len() > MAX_FOLDERS;
+        level.truncate(MAX_FOLDERS - self.progress.folders);
+        self.progress.folders += level.len();
+        let findings = self
+            .prober
+            .inspect(level.iter().map(|folder| list_probe(&folder.path)).collect())
+            .await?;
 
-        let mut families = Vec::new();
+        let mut sibling_groups = Vec::new();
         for (folder, finding) in level.into_iter().zip(findings) {
             match finding {
                 Finding::Folder { resolved, names, cut }
-                    if self.is_new(&folder.path, &resolved) =>
+                    if self.mark_visited(&folder.path, &resolved) =>
                 {
-                    self.spent.is_cut |= cut;
-                    families.push(self.family(folder, names).await?);
+                    self.progress.hit_limit |= cut;
+                    sibling_groups.push(self.subfolders_to_search(folder, names).await?);
                 }
-                Finding::Unreadable(why) => self.warn(&folder.path, &why),
+                Finding::Unreadable(reason) => self.warn(&folder.path, &reason),
                 _ => {}
             }
         }
-        // Small families go first, so that a huge one uses up the limits after them.
-        families.sort_by_key(Vec::len);
-        let mut children: Vec<_> = families.into_iter().flatten().collect();
-        self.spent.is_cut |= self.spent.entries + children.len() > MOST_ENTRIES;
-        children.truncate(MOST_ENTRIES - self.spent.entries);
-        self.spent.entries += children.len();
+        // Put the folders with few subfolders first, so that a huge one cannot use up the limits
+        // before the others are searched.
+        sibling_groups.sort_by_key(Vec::len);
+        let mut children: Vec<_> = sibling_groups.into_iter().flatten().collect();
+        self.progress.hit_limit |= self.progress.entries + children.len() > MAX_ENTRIES;
+        children.truncate(MAX_ENTRIES - self.progress.entries);
+        self.progress.entries += children.len();
         Ok(children)
     }
 
-    fn is_new(&mut self, path: &Path, resolved: &Path) -> bool {
+    /// Records a visit to the folder at `path`, whose real path is `resolved`. Returns `false` if
+    /// the folder was visited before, or is a link to one of its own ancestors.
+    fn mark_visited(&mut self, path: &Path, resolved: &Path) -> bool {
         let parent = path.parent().unwrap_or(path);
         let is_loop = path != resolved && parent.starts_with(resolved);
-        if is_loop && !std::mem::replace(&mut self.spent.has_loop, true) {
+        if is_loop && !self.progress.has_warned_of_loop {
+            self.progress.has_warned_of_loop = true;
             self.warn(path, "it is a link that loops");
         }
-        !is_loop && self.listed.insert(resolved.to_owned())
+        !is_loop && self.visited.insert(resolved.to_owned())
     }
 
-    /// In a plugin, only the folders that it names for skills are looked at.
-    async fn family(
+    /// Returns the subfolders of `folder` to search next, given the `names` of all its subfolders.
+    ///
+    /// If `folder` is a plugin, this records the plugin and returns only its skill folders.
+    /// Otherwise it returns everything except hidden folders and `node_modules`.
+    async fn subfolders_to_search(
         &mut self,
         folder: Folder,
         names: Vec<OsString>,
     ) -> Result<Vec<Folder>, EnvironmentError> {
         if folder.plugin.is_none()
             && let Some(plugin) =
-                Plugin::read(self.prober, &folder.path, &names, &mut self.found.warnings).await?
+                Plugin::read(self.prober, &folder.path, &names, &mut self.discovery.warnings)
+                    .await?
         {
-            let folder =
+            let skill_folder =
                 |path: &PathBuf| Folder { path: path.clone(), plugin: Some(plugin.name.clone()) };
-            let folders = plugin.skill_folders.iter().map(folder).collect();
-            self.found.plugins.push(plugin);
+            let folders = plugin.skill_folders.iter().map(skill_folder).collect();
+            self.discovery.plugins.push(plugin);
             return Ok(folders);
         }
-        let wanted =
+        let is_searched =
             |name: &OsString| !name.as_encoded_bytes().starts_with(b".") && name != "node_modules";
         let child = |name| Folder { path: folder.path.join(name), plugin: folder.plugin.clone() };
-        Ok(names.into_iter().filter(wanted).map(child).collect())
+        Ok(names.into_iter().filter(is_searched).map(child).collect())
     }
 
-    /// Gives the folders that are no skills.
-    async fn take_skills(&mut self, folders: Vec<Folder>) -> Result<Vec<Folder>, EnvironmentError> {
+    /// Reads the skill in each of `folders`, and returns the folders that have no `SKILL.md`.
+    async fn collect_skills(
+        &mut self,
+        folders: Vec<Folder>,
+    ) -> Result<Vec<Folder>, EnvironmentError> {
         let mut others = Vec::new();
-        for batch in folders.chunks(BATCH) {
-            if self.spent.bytes > MOST_BYTES {
-                self.spent.is_cut = true;
+        for batch in folders.chunks(FILES_PER_BATCH) {
+            if self.progress.bytes > MAX_TOTAL_BYTES {
+                self.progress.hit_limit = true;
                 break;
             }
-            // A skill's folder may be a link to anywhere, but its file must then be in that folder.
+            // A skill's folder may be a link to anywhere. Its `SKILL.md` must resolve inside that
+            // folder or, as checked below, inside the project.
             let read = |folder: &Folder| Probe::Read {
                 path: folder.path.join("SKILL.md"),
-                limit: LARGEST_FILE,
+                limit: MAX_FILE_BYTES,
                 within: Some(folder.path.clone()),
             };
-            let findings = self.prober.ask_all(batch.iter().map(read).collect()).await?;
+            let findings = self.prober.inspect(batch.iter().map(read).collect()).await?;
             for (folder, mut finding) in batch.iter().zip(findings) {
                 let path = folder.path.join("SKILL.md");
                 if finding == Finding::Outside {
                     finding = self
                         .prober
-                        .read(path.clone(), LARGEST_FILE, Some(self.project_root))
+                        .read(path.clone(), MAX_FILE_BYTES, Some(self.project_root))
                         .await?;
                 }
                 if let Finding::File { bytes, .. } = &finding {
-                    self.spent.bytes += bytes.len();
+                    self.progress.bytes += bytes.len();
                 }
                 let parse = |bytes| Skill::parse(&path, bytes, folder.plugin.as_deref());
-                match whole(&finding).and_then(|bytes| bytes.map(parse).transpose()) {
-                    Ok(Some(skill)) => self.add(skill),
+                match complete_file(&finding).and_then(|bytes| bytes.map(parse).transpose()) {
+                    Ok(Some(skill)) => self.add_skill(skill),
                     Ok(None) => others.push(folder.clone()),
-                    Err(why) => self.warn(&path, &why),
+                    Err(reason) => self.warn(&path, &reason),
                 }
             }
         }
         Ok(others)
     }
 
-    /// The same skill is often linked into several roots.
-    fn add(&mut self, skill: Skill) {
-        let is_twin = |it: &Skill| {
-            it.name == skill.name
-                && (&it.description, &it.body) == (&skill.description, &skill.body)
+    /// Adds `skill` unless an identical one was already found. The same skill is often linked into
+    /// several roots.
+    fn add_skill(&mut self, skill: Skill) {
+        let is_duplicate = |known: &Skill| {
+            known.name == skill.name
+                && known.description == skill.description
+                && known.body == skill.body
         };
-        if !self.found.skills.iter().any(is_twin) {
-            self.found.skills.push(skill);
+        if !self.discovery.skills.iter().any(is_duplicate) {
+            self.discovery.skills.push(skill);
         }
     }
 
-    fn warn(&mut self, path: &Path, why: &str) {
-        let warning = format!("{} is left out: {why}", path.display());
-        if self.found.warnings.len() < 100 && !self.found.warnings.contains(&warning) {
-            self.found.warnings.push(warning);
+    /// Adds a warning that `path` was skipped, unless it is a duplicate or there are too many.
+    fn warn(&mut self, path: &Path, reason: &str) {
+        let warning = format!("{} is left out: {reason}", path.display());
+        if self.discovery.warnings.len() < MAX_WARNINGS
+            && !self.discovery.warnings.contains(&warning)
+        {
+            self.discovery.warnings.push(warning);
         }
     }
 }

@@ -21,36 +21,43 @@ pub(crate) use self::{
     skill::mentioned_skills,
 };
 
-/// What one environment's files say.
+/// The instructions, skills and plugins that were found in one environment.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Scan {
+    /// The project's root.
     pub(crate) root: PathBuf,
+    /// The checked-out git branch, or a description of a detached `HEAD`.
     pub(crate) branch: Option<String>,
-    pub(crate) instructions: instructions::Found,
-    pub(crate) discovery: discovery::Found,
+    /// The AGENTS.md files.
+    pub(crate) instructions: instructions::InstructionFiles,
+    /// The skills and plugins.
+    pub(crate) discovery: discovery::Discovery,
 }
 
-/// The folders of the project that the working directory lies in.
+/// The project that contains the working directory.
 pub(crate) struct Project<'a> {
+    /// The project's root.
     pub(crate) root: &'a Path,
-    /// From the working directory to the root.
-    upwards: Vec<&'a Path>,
+    /// The folders from the working directory up to the root, including both.
+    cwd_to_root: Vec<&'a Path>,
 }
 
 impl<'a> Project<'a> {
-    /// The root is the nearest folder that holds one of the `markers`, or else the directory.
+    /// Finds the project. Its root is the nearest folder that contains one of the `markers`, or the
+    /// working directory if no folder does.
     pub(crate) async fn find(
         prober: &'a Prober<'_>,
         markers: &[String],
     ) -> Result<Self, EnvironmentError> {
-        let (cwd, mut upwards) = (prober.scope.cwd.as_path(), Vec::new());
+        let cwd = prober.scope.cwd.as_path();
+        let mut cwd_to_root = Vec::new();
         for root in cwd.ancestors() {
-            upwards.push(root);
-            let markers = markers.iter().map(|marker| Probe::Exists(root.join(marker)));
-            if prober.ask_all(markers.collect()).await?.contains(&Finding::Exists) {
-                return Ok(Self { root, upwards });
+            cwd_to_root.push(root);
+            let probes = markers.iter().map(|marker| Probe::Exists(root.join(marker)));
+            if prober.inspect(probes.collect()).await?.contains(&Finding::Exists) {
+                return Ok(Self { root, cwd_to_root });
             }
         }
-        Ok(Self { root: cwd, upwards: vec![cwd] })
+        Ok(Self { root: cwd, cwd_to_root: vec![cwd] })
     }
 }

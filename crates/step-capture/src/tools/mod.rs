@@ -1,4 +1,4 @@
-//! A Step's tools: which are on offer, and the router that they are frozen in.
+//! Selects a Step's tools, and builds the router that runs them.
 
 mod searchable;
 mod selection;
@@ -15,27 +15,37 @@ use self::searchable::Searchable;
 pub(crate) use self::{
     searchable::IndexCache,
     selection::{LastSearchable, Query, Selection},
-    tool_search::{Found, Searcher},
+    tool_search::{CalledTools, SearchContext},
 };
 use crate::Capturer;
 
+/// The tools of one Step. Consecutive Steps share a toolset for as long as it
+/// [can be reused](Self::is_reusable).
 pub(crate) struct Toolset {
+    /// The router that holds the offered tools.
     pub(crate) router: Router,
+    /// The tools that are not offered until they are loaded.
     pub(crate) deferred: Arc<[Tool]>,
+    /// The names of the tools that were loaded because they match the input.
     pub(crate) recommended: Vec<String>,
-    /// The turn's secrets and the servers'.
+    /// The secrets of the turn, its environments and the servers.
     pub(crate) secrets: Secrets,
-    /// What our own tools need of a Step's typed store.
+    /// The values that turnstep's own tools need in a Step's extensions.
     pub(crate) extensions: Extensions,
+    /// The catalog that the tools were selected from.
     catalog: Catalog,
+    /// All tools that can be deferred, whether or not they are loaded.
     searchable: Arc<Searchable>,
+    /// The contracts of the offered tools, which are computed on first use.
     contracts: OnceLock<Arc<Contracts>>,
 }
 
 /// The tools that may change between Steps.
 pub(crate) struct Catalog {
+    /// The MCP servers and their tools.
     pub(crate) binding: Binding,
-    pub(crate) sourced: Vec<Arc<[Tool]>>,
+    /// The tools from each [`ToolSource`](crate::ToolSource).
+    pub(crate) source_tools: Vec<Arc<[Tool]>>,
 }
 
 impl Toolset {
@@ -46,33 +56,36 @@ impl Toolset {
         turn: &Turn,
         secrets: &Secrets,
     ) -> Self {
-        let secrets = with_tokens_of(catalog.binding.servers(), secrets.and(&turn.secrets()));
+        let secrets = with_server_secrets(catalog.binding.servers(), secrets.and(&turn.secrets()));
         let router = Router::new(offered, turn.capabilities());
         let router = router.with_deferred(deferred.clone()).redacting(secrets.clone());
         let mut extensions = Extensions::default();
-        extensions.insert(capturer.files_seen.clone());
+        extensions.insert(capturer.effects.clone());
         extensions.insert(secrets.clone());
-        extensions
-            .insert(Searcher { searchable: searchable.clone(), found: capturer.found.clone() });
+        extensions.insert(SearchContext {
+            searchable: searchable.clone(),
+            called: capturer.called_tools.clone(),
+        });
         let contracts = OnceLock::new();
         Self { router, deferred, recommended, secrets, extensions, catalog, searchable, contracts }
     }
 
-    /// Whether another Step can share it.
-    pub(crate) fn still_fits(&self, catalog: &Catalog, query: &Query, found: &Found) -> bool {
-        self.catalog.same_as(catalog)
-            && !found.has_news()
-            && (!query.is_new || self.deferred.is_empty())
+    /// Returns whether the next Step can share this toolset. The catalog must be unchanged, and if
+    /// any tools are deferred, there must be no new input to recommend tools for.
+    pub(crate) fn is_reusable(&self, catalog: &Catalog, query: &Query) -> bool {
+        self.catalog.same_as(catalog) && (!query.is_new || self.deferred.is_empty())
     }
 
     pub(crate) fn contracts(&self) -> &Arc<Contracts> {
         self.contracts.get_or_init(|| self.router.contracts().into())
     }
 
-    pub(crate) fn has(&self, name: &str) -> bool {
+    /// Returns whether a tool with this name is offered or deferred.
+    pub(crate) fn contains(&self, name: &str) -> bool {
         self.router.tools().iter().chain(self.deferred.iter()).any(|tool| tool.name() == name)
     }
 
+    /// Returns the tools that cannot be offered, each with the reason.
     pub(crate) fn dropped(&self) -> impl Iterator<Item = &Dropped> {
         self.searchable.dropped().iter().chain(self.router.dropped())
     }
@@ -80,19 +93,22 @@ impl Toolset {
 
 impl Catalog {
     fn tools(&self) -> impl Iterator<Item = &Tool> {
-        self.binding.tools().iter().chain(self.sourced.iter().flat_map(|tools| tools.iter()))
+        self.binding.tools().iter().chain(self.source_tools.iter().flat_map(|tools| tools.iter()))
     }
 
+    /// Returns whether both catalogs hold the same tools, compared by pointer.
     fn same_as(&self, other: &Self) -> bool {
         let same = |(ours, theirs): (&Arc<[Tool]>, &Arc<[Tool]>)| {
             let mut pairs = ours.iter().zip(theirs.iter());
             Arc::ptr_eq(ours, theirs)
                 || ours.len() == theirs.len() && pairs.all(|(a, b)| Tool::ptr_eq(a, b))
         };
-        self.binding.ptr_eq(&other.binding) && self.sourced.iter().zip(&other.sourced).all(same)
+        self.binding.ptr_eq(&other.binding)
+            && self.source_tools.iter().zip(&other.source_tools).all(same)
     }
 }
 
-pub(crate) fn with_tokens_of(servers: &[Arc<Server>], secrets: Secrets) -> Secrets {
+/// Returns `secrets` plus the secrets in each server's configuration.
+pub(crate) fn with_server_secrets(servers: &[Arc<Server>], secrets: Secrets) -> Secrets {
     servers.iter().fold(secrets, |all, server| all.and(&server.config().secrets()))
 }

@@ -6,16 +6,20 @@ use parking_lot::Mutex;
 use tool_router::{Dropped, Router, Tool, ToolIndex};
 use turn_core::{Capabilities, ToolSpec};
 
-/// Every usable tool that could be deferred, sorted by name.
+/// All usable tools that can be deferred, sorted by name.
 pub(crate) struct Searchable {
     router: Router,
-    indexes: IndexCache,
+    index_cache: IndexCache,
 }
 
 impl Searchable {
-    pub(crate) fn new(tools: Vec<Tool>, indexes: &IndexCache) -> Self {
-        // A router with no limit sorts the tools, and weeds out those that none would take.
-        Self { router: Router::new(tools, &Capabilities::default()), indexes: indexes.clone() }
+    pub(crate) fn new(tools: Vec<Tool>, index_cache: &IndexCache) -> Self {
+        // A router without a tool limit sorts the tools, and drops those that no router would
+        // accept.
+        Self {
+            router: Router::new(tools, &Capabilities::default()),
+            index_cache: index_cache.clone(),
+        }
     }
 
     pub(crate) fn tools(&self) -> &[Tool] {
@@ -31,30 +35,40 @@ impl Searchable {
     }
 
     pub(crate) fn find(&self, name: &str) -> Option<&Tool> {
-        self.tools().get(self.tools().binary_search_by(|tool| tool.name().cmp(name)).ok()?)
+        let index = self.tools().binary_search_by(|tool| tool.name().cmp(name)).ok()?;
+        self.tools().get(index)
     }
 
-    /// The best matches, the best first.
+    /// Returns up to `limit` tools that match `query`, best match first.
     pub(crate) fn search(&self, query: &str, limit: usize) -> Vec<&Tool> {
-        let matches = self.indexes.of(self).search(query, limit);
+        let matches = self.index_cache.get_or_build(self).search(query, limit);
         matches.iter().filter_map(|tool| self.find(tool.name())).collect()
     }
 }
 
-/// The index of the catalog last searched. It outlasts turns, and sessions can share it.
+/// Caches the index of the tools that were searched last. The cache outlives turns, and sessions
+/// can share it.
 #[derive(Clone, Default)]
-pub(crate) struct IndexCache(Arc<Mutex<Option<Indexed>>>);
+pub(crate) struct IndexCache(Arc<Mutex<Option<CachedIndex>>>);
 
-type Indexed = (Arc<[ToolSpec]>, Arc<ToolIndex>);
+struct CachedIndex {
+    /// The specs of the tools that the index was built from.
+    specs: Arc<[ToolSpec]>,
+    index: Arc<ToolIndex>,
+}
 
 impl IndexCache {
-    fn of(&self, searchable: &Searchable) -> Arc<ToolIndex> {
+    /// Returns the index for `searchable`, and builds a new one if the tools have changed.
+    fn get_or_build(&self, searchable: &Searchable) -> Arc<ToolIndex> {
         let mut cached = self.0.lock();
-        cached.take_if(|(specs, _)| specs != searchable.specs());
+        cached.take_if(|cached| cached.specs != *searchable.specs());
         let build = || {
             let tools: Vec<_> = searchable.tools().iter().map(Tool::without_handler).collect();
-            (searchable.specs().clone(), Arc::new(ToolIndex::new(&tools)))
+            CachedIndex {
+                specs: searchable.specs().clone(),
+                index: Arc::new(ToolIndex::new(&tools)),
+            }
         };
-        cached.get_or_insert_with(build).1.clone()
+        cached.get_or_insert_with(build).index.clone()
     }
 }

@@ -9,35 +9,44 @@ use turn_core::{Capabilities, Readiness, ToolSpec, Turn};
 use super::{Catalog, searchable::Searchable, tool_search::tool_search, wait_for::wait_for};
 use crate::{Capturer, Memory};
 
-/// How many tools are loaded for one input.
-const RECOMMENDED: usize = 5;
+/// The maximum number of tools that are recommended for one input.
+const MAX_RECOMMENDED: usize = 5;
 
 /// An embedder's own tools are never deferred, unless there are more than this.
-const MOST_PINNED: usize = 32;
+const MAX_ALWAYS_OFFERED: usize = 32;
 
+/// The result of deciding which tools a Step offers.
 pub(crate) struct Selection {
+    /// The tools that the model may call.
     pub(super) offered: Vec<Tool>,
+    /// The tools that are not offered until they are loaded.
     pub(super) deferred: Arc<[Tool]>,
+    /// The names of the tools that were loaded because they match the input.
     pub(super) recommended: Vec<String>,
+    /// All tools that can be deferred, whether or not they are loaded.
     pub(super) searchable: Arc<Searchable>,
 }
 
-/// The turn's latest input, which tools are recommended for.
+/// The turn's latest input, which is used as the search query for recommending tools.
 #[derive(Debug, Default)]
 pub(crate) struct Query {
     text: String,
-    /// Whether no tools have been recommended for it yet.
+    /// Whether the input arrived with the current capture, so that no tools have been recommended
+    /// for it yet.
     pub(super) is_new: bool,
 }
 
-/// The searchable tools of a session's last Step, without the connections that they would keep open.
+/// The searchable tools of a session's last Step. Only their specs are kept, because the tools
+/// themselves would keep connections open.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct LastSearchable {
     specs: Arc<[ToolSpec]>,
+    /// Whether that Step deferred tools.
     was_deferred: bool,
 }
 
 impl Query {
+    /// Replaces the query with `input`. If there is no new input, the previous text is kept.
     pub(crate) fn update(&mut self, input: &[String]) {
         self.is_new = !input.is_empty();
         if self.is_new {
@@ -47,49 +56,55 @@ impl Query {
 }
 
 impl Selection {
+    /// Selects the tools for one Step, and records the loaded ones in the capturer's memory.
     pub(crate) fn new(
         capturer: &mut Capturer,
         turn: &Turn,
         catalog: &Catalog,
         query: &Query,
-        of_the_loop: Option<&Tool>,
+        extra_tool: Option<&Tool>,
     ) -> Self {
         let own = capturer.sources.own_tools(turn);
-        let (mut offered, mut rest) =
-            if own.len() > MOST_PINNED { (Vec::new(), own) } else { (own, Vec::new()) };
-        offered.extend(of_the_loop.cloned());
-        rest.extend(catalog.tools().filter(|tool| turn.offers(tool.name())).cloned());
-        let searchable = Arc::new(Searchable::new(rest, &capturer.sources.indexes));
+        let (mut offered, mut deferrable) =
+            if own.len() > MAX_ALWAYS_OFFERED { (Vec::new(), own) } else { (own, Vec::new()) };
+        offered.extend(extra_tool.cloned());
+        deferrable.extend(catalog.tools().filter(|tool| turn.offers(tool.name())).cloned());
+        let searchable = Arc::new(Searchable::new(deferrable, &capturer.sources.index_cache));
 
         let mut memory = Memory::clone(&capturer.memory);
         memory.offers_waiting |= may_have_to_wait(turn, &catalog.binding);
-        let waits = memory.offers_waiting && turn.offers("wait_for");
-        offered.extend(waits.then(|| wait_for(capturer.sources.runtimes.clone())));
-        let room = Room::beside(offered.len() + 1, turn.capabilities());
-        let defers = capturer.sources.tool_search && !room.holds_whole(&searchable);
-        let next = LastSearchable { specs: searchable.specs().clone(), was_deferred: defers };
-        let (last, found) =
-            (std::mem::replace(&mut capturer.last_searchable, next), capturer.found.take());
+        if memory.offers_waiting && turn.offers("wait_for") {
+            offered.push(wait_for(capturer.sources.runtimes.clone()));
+        }
+        // One more slot is reserved for `tool_search`.
+        let budget = ToolBudget::new(offered.len() + 1, turn.capabilities());
+        let should_defer = capturer.sources.tool_search && !budget.fits_all(&searchable);
+        let next = LastSearchable { specs: searchable.specs().clone(), was_deferred: should_defer };
+        let last = std::mem::replace(&mut capturer.last_searchable, next);
+        let mut wanted = capturer.called_tools.take();
+        wanted.append(&mut capturer.tools_to_load);
 
-        let (mut recommended, mut deferred) = (Vec::new(), Arc::default());
-        if defers {
+        let mut recommended = Vec::new();
+        let mut deferred = Arc::default();
+        if should_defer {
             if !last.was_deferred {
-                // What the model has been offered so far does not go away.
+                // Deferring starts with this Step, so load the tools that the model was already
+                // offered.
                 memory.load_tools(last.specs.iter().map(|spec| spec.name.to_string()));
             }
             if query.is_new || last.specs != *searchable.specs() {
-                let matches = searchable.search(&query.text, RECOMMENDED);
+                let matches = searchable.search(&query.text, MAX_RECOMMENDED);
                 recommended = matches.iter().map(|tool| tool.name().to_owned()).collect();
             }
-            memory.load_tools(recommended.iter().rev().cloned().chain(found));
-            deferred = room.fill(&searchable, &mut memory, &mut offered);
+            memory.load_tools(recommended.iter().rev().cloned().chain(wanted));
+            deferred = budget.offer_loaded(&searchable, &mut memory, &mut offered);
         } else {
             offered.extend_from_slice(searchable.tools());
         }
-        memory.offers_search |= defers;
-        offered.extend(
-            (defers || memory.offers_search && turn.offers("tool_search")).then(tool_search),
-        );
+        memory.offers_search |= should_defer;
+        if should_defer || (memory.offers_search && turn.offers("tool_search")) {
+            offered.push(tool_search());
+        }
         if memory != *capturer.memory {
             capturer.memory = Arc::new(memory);
         }
@@ -97,60 +112,74 @@ impl Selection {
     }
 }
 
-/// The first environment is where the agent runs, so only a further one is likely to start late.
+/// Returns whether the turn has an optional server or environment that the model may need to wait
+/// for.
+///
+/// The first environment is where the agent runs, and is unlikely to start late. It therefore
+/// counts only while it is not ready.
 fn may_have_to_wait(turn: &Turn, binding: &Binding) -> bool {
     let mut environments = turn.environments().enumerate();
     binding.servers().iter().any(|server| !server.config().is_required())
-        || environments.any(|(place, (it, _))| {
-            !it.is_required() && (place > 0 || it.readiness() != Readiness::Ready)
+        || environments.any(|(index, (environment, _))| {
+            !environment.is_required() && (index > 0 || environment.readiness() != Readiness::Ready)
         })
 }
 
-/// What a request has left for the searchable tools.
-struct Room {
-    tools: usize,
+/// The space that a request has for searchable tools.
+struct ToolBudget {
+    /// How many more tools the provider accepts.
+    max_tools: usize,
+    /// The approximate size of the context window in bytes.
     window_bytes: usize,
 }
 
-impl Room {
-    fn beside(other_tools: usize, capabilities: &Capabilities) -> Self {
-        // Each request pays for its tools, so a window that nobody has asked for is not filled with them.
-        let usual = Capabilities::default().context_window;
-        let most = if capabilities.window_is_assumed { usual } else { usize::MAX };
+impl ToolBudget {
+    /// Creates the budget for a request that already offers `other_tools` tools.
+    fn new(other_tools: usize, capabilities: &Capabilities) -> Self {
+        // Every request pays for the tools that it offers. A large window that is only assumed, and
+        // that nobody asked for, must therefore not be filled with tools.
+        let default_window = Capabilities::default().context_window;
+        let max_window = if capabilities.window_is_assumed { default_window } else { usize::MAX };
         Self {
-            tools: capabilities.max_tools.unwrap_or(usize::MAX).saturating_sub(other_tools),
+            max_tools: capabilities.max_tools.unwrap_or(usize::MAX).saturating_sub(other_tools),
             window_bytes: capabilities
                 .context_window
-                .min(most)
+                .min(max_window)
                 .saturating_mul(Capabilities::BYTES_PER_TOKEN),
         }
     }
 
-    fn holds_whole(&self, searchable: &Searchable) -> bool {
+    /// Returns whether all searchable tools fit within the provider's limit and a tenth of the
+    /// window.
+    fn fits_all(&self, searchable: &Searchable) -> bool {
         let bytes: usize = searchable.tools().iter().map(Tool::wire_size).sum();
-        searchable.tools().len() <= self.tools && bytes <= self.window_bytes / 10
+        searchable.tools().len() <= self.max_tools && bytes <= self.window_bytes / 10
     }
 
-    /// Adds the loaded tools to `offered`, and gives the rest. No compaction can make room that
-    /// tools take, so past two fifths of the window those unused the longest are unloaded.
-    fn fill(
+    /// Adds the loaded tools to `offered`, and returns the tools that stay deferred.
+    ///
+    /// Compaction cannot free the space that tools take. If the loaded tools exceed two fifths of
+    /// the window or the provider's limit, the least recently used ones are therefore unloaded.
+    fn offer_loaded(
         &self,
         searchable: &Searchable,
         memory: &mut Memory,
         offered: &mut Vec<Tool>,
     ) -> Arc<[Tool]> {
-        let (mut loaded, mut bytes) = (HashSet::new(), 0);
-        for tool in
-            memory.tools.iter().rev().filter_map(|name| searchable.find(name)).take(self.tools)
-        {
+        let max_bytes = self.window_bytes / 5 * 2;
+        let mut loaded = HashSet::new();
+        let mut bytes = 0;
+        let most_recent_first = memory.tools.iter().rev().filter_map(|name| searchable.find(name));
+        for tool in most_recent_first.take(self.max_tools) {
             bytes += tool.wire_size();
-            if bytes > self.window_bytes / 5 * 2 && !loaded.is_empty() {
+            if bytes > max_bytes && !loaded.is_empty() {
                 break;
             }
             loaded.insert(tool.name());
             offered.push(tool.clone());
         }
-        // A tool that is away for now, as its server restarts, is loaded again when it is back.
+        // Keep the names of tools that are missing for now, for example while their server
+        // restarts, so that they are loaded again when they return.
         memory
             .tools
             .retain(|name| loaded.contains(name.as_str()) || searchable.find(name).is_none());

@@ -8,12 +8,14 @@ use serde::Deserialize;
 use tool_router::Tool;
 use turn_core::{CallContext, Readiness};
 
-use crate::world::state_of;
+use crate::world::describe_server_state;
 
+/// Returns the `wait_for` tool, which can wait for the servers in `runtimes` and for the Turn's
+/// environments.
 pub(crate) fn wait_for(runtimes: Vec<McpRuntime>) -> Tool {
-    let about = "Waits for an MCP server or an environment that is still starting. \
+    let description = "Waits for an MCP server or an environment that is still starting. \
                  What it offers is there from your next reply on.";
-    Tool::typed("wait_for", about, move |args, context| wait(runtimes.clone(), args, context))
+    Tool::typed("wait_for", description, move |args, context| wait(runtimes.clone(), args, context))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -29,7 +31,8 @@ async fn wait(
 ) -> Result<String, String> {
     let name = args.name.as_str();
     let ready = || Ok(format!("`{name}` is ready."));
-    if let Some((environment, _)) = context.turn().environments().find(|(it, _)| it.name() == name)
+    if let Some((environment, _)) =
+        context.turn().environments().find(|(environment, _)| environment.name() == name)
     {
         environment.started().await;
         return match environment.readiness() {
@@ -38,12 +41,16 @@ async fn wait(
             _ => Err(format!("`{name}` is still starting.")),
         };
     }
-    let find = |servers: &[Arc<Server>]| servers.iter().find(|it| it.name() == name).cloned();
+    let find =
+        |servers: &[Arc<Server>]| servers.iter().find(|server| server.name() == name).cloned();
+    // If two runtimes have a server with this name, the later one is in use.
     for runtime in runtimes.iter().rev() {
-        let started = |all: &[_]| find(all).is_none_or(|it| it.state() != ServerState::Starting);
+        let started = |servers: &[_]| {
+            find(servers).is_none_or(|server| server.state() != ServerState::Starting)
+        };
         match find(&runtime.wait_until(started).await) {
             Some(server) if server.state() == ServerState::Ready => return ready(),
-            Some(server) => return Err(format!("`{name}`: {}", state_of(&server))),
+            Some(server) => return Err(format!("`{name}`: {}", describe_server_state(&server))),
             None => {}
         }
     }

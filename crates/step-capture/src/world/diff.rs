@@ -1,3 +1,5 @@
+//! Computes what changed between two worlds.
+
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
     fmt::Write,
@@ -11,25 +13,33 @@ use turn_core::{FileChange, FileChanges, Secrets, ToolSpec};
 use super::{Section, World};
 use crate::EnvironmentSnapshot;
 
-/// How many files, or tools, are named in one list. The rest are counted.
-const MOST_NAMED: usize = 50;
+/// The maximum number of files or tools that one list names. The rest are only counted.
+const MAX_LISTED_NAMES: usize = 50;
 
-/// What changed from one [`World`] to the next. `Display` gives the text for the model.
+/// The maximum number of folders that get their own count of unlisted files.
+const MAX_LISTED_FOLDERS: usize = 10;
+
+/// The changes from one [`World`] to the next. `Display` formats them as the text for the model.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct WorldDiff {
+    /// Whether there was no earlier world, so that the diff describes everything.
     pub(super) is_first: bool,
+    /// The sections that were added, changed or removed.
     pub(super) sections: Vec<(ChangeKind, Section)>,
-    /// What happened, as opposed to what holds: the model is told once.
+    /// The lists of changed files and tools. These describe events rather than state, so they are
+    /// sent once and are not part of any world.
     pub(super) events: Vec<Section>,
+    /// A summary of the diff for display.
     changes: Vec<Change>,
 }
 
 /// One entry of a [`WorldDiff`], for display.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[non_exhaustive]
 pub struct Change {
     /// A [`Section`]'s kind, or `tool`, or `file`.
     pub kind: String,
-    /// Which one.
+    /// The name of the section, tool or file.
     pub name: String,
     /// What happened to it.
     pub change: ChangeKind,
@@ -39,16 +49,16 @@ pub struct Change {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ChangeKind {
-    /// It is new.
+    /// The part is new.
     Added,
-    /// It differs.
+    /// The part has changed.
     Changed,
-    /// It is gone.
+    /// The part was removed.
     Removed,
 }
 
 impl ChangeKind {
-    /// The word for it.
+    /// Returns `"added"`, `"changed"` or `"removed"`.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Added => "added",
@@ -59,38 +69,44 @@ impl ChangeKind {
 }
 
 impl World {
-    /// What differs from `known`, or everything if nothing is known.
+    /// Returns how this world differs from `known`. If `known` is `None`, the diff contains every
+    /// section.
     pub fn since(&self, known: Option<&Self>) -> WorldDiff {
         let mut diff = WorldDiff { is_first: known.is_none(), ..WorldDiff::default() };
         let before = known.map_or(&[][..], |known| &known.sections);
         if !std::ptr::eq(before, &*self.sections) {
-            for (change, section) in compare(before, &self.sections, |it| (&it.kind, &it.name)) {
-                diff.note(&section.kind, &section.name, change);
+            for (change, section) in
+                compare(before, &self.sections, |section| (&section.kind, &section.name))
+            {
+                diff.record_change(&section.kind, &section.name, change);
                 diff.sections.push((change, section.clone()));
             }
         }
-        if let Some(known) = known.filter(|known| !Arc::ptr_eq(&known.tools, &self.tools)) {
-            diff.add_tools(&known.tools, &self.tools);
+        if let Some(known) = known
+            && !Arc::ptr_eq(&known.tools, &self.tools)
+        {
+            diff.add_tool_changes(&known.tools, &self.tools);
         }
         diff
     }
 }
 
 impl WorldDiff {
-    /// Whether there is nothing to tell.
+    /// Returns whether there is nothing to send to the model.
     pub fn is_empty(&self) -> bool {
         self.sections.is_empty() && self.events.is_empty()
     }
 
-    /// What changed. Of a long list of files, only the start is here.
+    /// Returns a summary of the changes. A long list of files is truncated.
     pub fn changes(&self) -> &[Change] {
         &self.changes
     }
 
-    pub(crate) fn with_files(mut self, environments: &[EnvironmentSnapshot]) -> Self {
+    /// Adds a list of the changed files for each environment that has any.
+    pub(crate) fn with_file_changes(mut self, environments: &[EnvironmentSnapshot]) -> Self {
         for environment in environments {
-            if let Some(changes) =
-                environment.changes().filter(|it| it.incomplete || !it.files.is_empty())
+            if let Some(changes) = environment.changes()
+                && (changes.incomplete || !changes.files.is_empty())
             {
                 let text = self.list_files(changes);
                 self.events.push(Section::new("files", environment.name(), text));
@@ -99,56 +115,68 @@ impl WorldDiff {
         self
     }
 
-    /// Its sections come from a world, which is masked already.
+    /// Masks `secrets` in the events and the summary. The sections come from a world, so they are
+    /// already masked.
     pub(crate) fn masked(mut self, secrets: &Secrets) -> Self {
-        self.events.iter_mut().for_each(|event| event.mask(secrets));
-        self.changes.iter_mut().for_each(|change| secrets.redact(&mut change.name));
+        for event in &mut self.events {
+            event.mask(secrets);
+        }
+        for change in &mut self.changes {
+            secrets.redact(&mut change.name);
+        }
         self
     }
 
-    fn note(&mut self, kind: &str, name: &str, change: ChangeKind) {
+    fn record_change(&mut self, kind: &str, name: &str, change: ChangeKind) {
         self.changes.push(Change { kind: kind.to_owned(), name: name.to_owned(), change });
     }
 
-    fn add_tools(&mut self, before: &[ToolSpec], after: &[ToolSpec]) {
+    /// Adds a list of the tools that differ between `before` and `after`, if any do.
+    fn add_tool_changes(&mut self, before: &[ToolSpec], after: &[ToolSpec]) {
         let changes = compare(before, after, |tool| &tool.name);
         let mut lines = Vec::new();
         for (change, tool) in &changes {
-            self.note("tool", &tool.name, *change);
+            self.record_change("tool", &tool.name, *change);
             lines.push(format!("{}: {}", change.as_str(), tool.name));
         }
-        if lines.len() > MOST_NAMED {
-            lines.splice(MOST_NAMED.., [format!("and {} more", changes.len() - MOST_NAMED)]);
+        if lines.len() > MAX_LISTED_NAMES {
+            lines.splice(
+                MAX_LISTED_NAMES..,
+                [format!("and {} more", changes.len() - MAX_LISTED_NAMES)],
+            );
         }
         if !lines.is_empty() {
             self.events.push(Section::new("tools", "", lines.join("\n")));
         }
     }
 
+    /// Returns the list of changed files for the model, and adds each file that it names to the
+    /// summary.
     fn list_files(&mut self, changes: &FileChanges) -> String {
-        // Shallow files come first, so that a flood in one folder does not hide the others.
+        // List shallow paths first, so that many changes in one folder do not hide the others.
         let mut files: Vec<_> = changes.files.iter().collect();
         files.sort_by_key(|(path, _)| path.components().count());
-        let (named, rest) = files.split_at(files.len().min(MOST_NAMED));
+        let (listed, unlisted) = files.split_at(files.len().min(MAX_LISTED_NAMES));
         let mut text = String::new();
-        for (path, change) in named {
+        for (path, change) in listed {
             let (word, change) = match change {
                 FileChange::Created => ("created", ChangeKind::Added),
                 FileChange::Changed => ("changed", ChangeKind::Changed),
                 FileChange::Deleted => ("deleted", ChangeKind::Removed),
             };
-            self.note("file", &path.to_string_lossy(), change);
-            let _ = writeln!(text, "{word}: {}", shown(path));
+            self.record_change("file", &path.to_string_lossy(), change);
+            let _ = writeln!(text, "{word}: {}", display_path(path));
         }
         let mut folders = BTreeMap::<&Path, usize>::new();
-        for (path, _) in rest {
-            let top = path.parent().and_then(|folder| folder.iter().next());
-            *folders.entry(top.map_or(Path::new("."), Path::new)).or_default() += 1;
+        for (path, _) in unlisted {
+            let top_folder = path.parent().and_then(|folder| folder.iter().next());
+            *folders.entry(top_folder.map_or(Path::new("."), Path::new)).or_default() += 1;
         }
-        for (folder, count) in folders.iter().take(10) {
-            let _ = writeln!(text, "and {count} more in {}/", shown(folder));
+        for (folder, count) in folders.iter().take(MAX_LISTED_FOLDERS) {
+            let _ = writeln!(text, "and {count} more in {}/", display_path(folder));
         }
-        if let elsewhere @ 1.. = folders.values().skip(10).sum::<usize>() {
+        let elsewhere = folders.values().skip(MAX_LISTED_FOLDERS).sum::<usize>();
+        if elsewhere > 0 {
             let _ = writeln!(text, "and {elsewhere} more elsewhere");
         }
         if changes.incomplete {
@@ -158,23 +186,25 @@ impl WorldDiff {
     }
 }
 
-/// A path that cannot pass for two lines of a list.
-fn shown(path: &Path) -> String {
+/// Formats a path, and quotes it if it contains control characters. Otherwise a name with a newline
+/// could look like two entries of a list.
+fn display_path(path: &Path) -> String {
     let text = path.to_string_lossy();
     if text.contains(char::is_control) { format!("{text:?}") } else { text.into_owned() }
 }
 
+/// Matches items by `key`, and returns the removed items followed by the added and changed ones.
 fn compare<'a, T: PartialEq, K: Eq + std::hash::Hash>(
     before: &'a [T],
     after: &'a [T],
     key: impl Fn(&'a T) -> K,
 ) -> Vec<(ChangeKind, &'a T)> {
-    let old: HashMap<_, _> = before.iter().map(|item| (key(item), item)).collect();
-    let kept: HashSet<_> = after.iter().map(&key).collect();
-    let removed = before.iter().filter(|item| !kept.contains(&key(item)));
-    let rest = after.iter().filter_map(|item| match old.get(&key(item)) {
+    let before_by_key: HashMap<_, _> = before.iter().map(|item| (key(item), item)).collect();
+    let after_keys: HashSet<_> = after.iter().map(&key).collect();
+    let removed = before.iter().filter(|item| !after_keys.contains(&key(item)));
+    let added_or_changed = after.iter().filter_map(|item| match before_by_key.get(&key(item)) {
         None => Some((ChangeKind::Added, item)),
-        Some(&was) => (was != item).then_some((ChangeKind::Changed, item)),
+        Some(&previous) => (previous != item).then_some((ChangeKind::Changed, item)),
     });
-    removed.map(|item| (ChangeKind::Removed, item)).chain(rest).collect()
+    removed.map(|item| (ChangeKind::Removed, item)).chain(added_or_changed).collect()
 }

@@ -1,7 +1,7 @@
-//! What the model should know of a Step, in a form that can be compared with another's.
+//! Describes a Step for the model, in a form that can be compared with another Step's description.
 
 mod diff;
-mod parts;
+mod inputs;
 mod render;
 
 use std::sync::Arc;
@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use turn_core::{Secrets, ToolSpec};
 
 pub use self::diff::{Change, ChangeKind, WorldDiff};
-pub(crate) use self::parts::{Parts, state_of};
+pub(crate) use self::inputs::{WorldInputs, describe_server_state};
 
-/// What the model should know of one Step. Clones are cheap.
+/// The description of one Step for the model. Clones are cheap.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct World {
     sections: Arc<[Section]>,
@@ -20,50 +20,56 @@ pub struct World {
 }
 
 impl World {
-    /// A world from its parts, such as a journal has kept. The tools are sorted by name.
+    /// Creates a world from its sections and tools, for example as a journal stored them. `tools`
+    /// must be sorted by name.
     pub fn new(sections: Arc<[Section]>, tools: Arc<[ToolSpec]>) -> Self {
         Self { sections, tools }
     }
 
-    /// Its sections, in the order that they are stated in.
+    /// Returns the sections, in the order that the model receives them.
     pub fn sections(&self) -> &Arc<[Section]> {
         &self.sections
     }
 
-    /// The tools on offer. A request carries them itself, so only changes to them are stated.
+    /// Returns the offered tools. A request already contains their definitions, so a diff mentions
+    /// only changes to them.
     pub fn tools(&self) -> &Arc<[ToolSpec]> {
         &self.tools
     }
 
-    /// The section of this kind and name.
+    /// Returns the section with this kind and name.
     pub fn section(&self, kind: &str, name: &str) -> Option<&Section> {
         self.sections.iter().find(|section| section.kind == kind && section.name == name)
     }
 
-    /// The tool of this name.
+    /// Returns the offered tool with this name.
     pub fn tool(&self, name: &str) -> Option<&ToolSpec> {
-        self.tools.get(self.tools.binary_search_by(|tool| (*tool.name).cmp(name)).ok()?)
+        let index = self.tools.binary_search_by(|tool| (*tool.name).cmp(name)).ok()?;
+        self.tools.get(index)
     }
 }
 
-/// One fact about the world. Its kind and name together identify it. `Display` gives its block.
+/// One fact about the world, identified by its kind and name together. `Display` formats it as the
+/// `<world>` block that the model reads.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Section {
-    /// One of `environment`, `permissions`, `server`, `instructions`, `skill`, `skill_body`,
-    /// `deferred_tools` and, for an embedder's own, `note`.
+    /// The kind of section: `environment`, `permissions`, `server`, `instructions`, `skill`,
+    /// `skill_body`, `deferred_tools`, or `note` for an embedder's own section.
     pub kind: String,
-    /// A name, or a file's path. May be empty.
+    /// The name or the path of what the section describes. It may be empty.
     pub name: String,
-    /// What holds.
+    /// The section's content.
     pub text: Arc<str>,
 }
 
 impl Section {
-    /// A section from its three parts.
+    /// Creates a section from its kind, name and text.
     pub fn new(kind: &str, name: impl Into<String>, text: impl Into<Arc<str>>) -> Self {
         Self { kind: kind.to_owned(), name: name.into(), text: text.into() }
     }
 
+    /// Masks `secrets` in the section's name and text.
     pub(crate) fn mask(&mut self, secrets: &Secrets) {
         secrets.redact(&mut self.name);
         if secrets.appear_in(&self.text) {

@@ -1,24 +1,27 @@
-//! The text that the model reads. It joins the history as an `Item::World`, which each wire sends
-//! as a user's message.
+//! Formats world sections and diffs as the text that the model reads.
+//!
+//! The text is added to the history as an `Item::World`, which every wire protocol sends as a user
+//! message.
 
 use std::fmt::{self, Write};
 
 use super::{ChangeKind, Section, WorldDiff};
 
+/// Explains the blocks to the model. It precedes the first description of the world.
 const PREFACE: &str = "The runtime writes these world blocks, and never inside a tool's result. \
                        A later block replaces an earlier one of the same kind and name.";
 
 impl fmt::Display for WorldDiff {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let sections = self.sections.iter().map(|(change, it)| (Some(*change), it));
-        let blocks = sections.chain(self.events.iter().map(|it| (None, it)));
-        for (place, (change, section)) in blocks.enumerate() {
-            match place {
+        let sections = self.sections.iter().map(|(change, section)| (Some(*change), section));
+        let blocks = sections.chain(self.events.iter().map(|event| (None, event)));
+        for (index, (change, section)) in blocks.enumerate() {
+            match index {
                 0 if self.is_first => writeln!(f, "{PREFACE}")?,
                 0 => {}
                 _ => f.write_char('\n')?,
             }
-            block(f, section, change.filter(|_| !self.is_first))?;
+            write_block(f, section, change.filter(|_| !self.is_first))?;
         }
         Ok(())
     }
@@ -26,11 +29,16 @@ impl fmt::Display for WorldDiff {
 
 impl fmt::Display for Section {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        block(f, self, None)
+        write_block(f, self, None)
     }
 }
 
-fn block(f: &mut fmt::Formatter<'_>, section: &Section, change: Option<ChangeKind>) -> fmt::Result {
+/// Writes one section as a `<world>` block.
+fn write_block(
+    f: &mut fmt::Formatter<'_>,
+    section: &Section,
+    change: Option<ChangeKind>,
+) -> fmt::Result {
     write!(f, "<world kind=\"{}\"", section.kind)?;
     if !section.name.is_empty() {
         f.write_str(" name=\"")?;
@@ -49,18 +57,20 @@ fn block(f: &mut fmt::Formatter<'_>, section: &Section, change: Option<ChangeKin
         return f.write_str(">No longer holds.</world>");
     }
     f.write_str(">\n")?;
-    // Only what could pass for our own tag is escaped, so that code such as `Vec<T>` stays as it is.
-    for (place, after) in section.text.split('<').enumerate() {
-        if place > 0 {
-            f.write_str(if names_our_tag(after) { "&lt;" } else { "<" })?;
+    // Escape `<` only where it could be mistaken for a `world` tag, so that code such as `Vec<T>`
+    // is left unchanged.
+    for (index, after_bracket) in section.text.split('<').enumerate() {
+        if index > 0 {
+            f.write_str(if looks_like_world_tag(after_bracket) { "&lt;" } else { "<" })?;
         }
-        f.write_str(after)?;
+        f.write_str(after_bracket)?;
     }
     f.write_str("\n</world>")
 }
 
-/// Spaces, slashes and invisible characters are passed over, as a model would pass over them.
-fn names_our_tag(after_bracket: &str) -> bool {
+/// Returns whether the text after a `<` could be read as an opening or closing `world` tag. Spaces,
+/// slashes and invisible characters are skipped, because a model would skip them too.
+fn looks_like_world_tag(after_bracket: &str) -> bool {
     let visible = after_bracket.chars().filter(|c| c.is_ascii_graphic() && !"/\\".contains(*c));
-    visible.take(5).map(|c| c.to_ascii_lowercase()).eq("world".chars())
+    visible.take("world".len()).map(|c| c.to_ascii_lowercase()).eq("world".chars())
 }

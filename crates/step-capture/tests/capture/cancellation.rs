@@ -71,7 +71,9 @@ impl Environment for Trap {
         // Each look finds one more file, so a mark that moved on too soon would lose one.
         let mark = since.map_or(0, |since| since + 1);
         let files = [(mark.to_string().into(), turn_core::FileChange::Created)].into();
-        Some(FileChanges { mark, files, ..FileChanges::default() })
+        let mut changes = FileChanges::new(mark);
+        changes.files = files;
+        Some(changes)
     }
 
     async fn inspect(&self, probes: &[Probe]) -> Result<Vec<Finding>, EnvironmentError> {

@@ -23,7 +23,7 @@ impl CallObserver for Log {
         if call.id == "vetoed" { Err("the journal is full".into()) } else { Ok(()) }
     }
 
-    fn finished(&self, call: &ToolCall, _: &ToolResult) {
+    fn finished(&self, call: &ToolCall, _: &ToolResult, _: tool_router::Effects) {
         self.0.lock().push(format!("-{}", call.id));
     }
 }

@@ -1,14 +1,15 @@
-//! What every store must do, as checks that anyone can run on their own.
+//! Checks that a store does everything that a session relies on.
 
 use serde_json::json;
 use turn_core::{Attachment, Part, Reply, ToolCall, ToolOutput, ToolResult, Usage};
 
 use super::{Journal, JournalError, Record};
+use crate::record::{self, ReplyEnding};
 
 /// Checks a store against all that a session expects of a [`Journal`].
 ///
-/// `open` gives the journal of the session with that id. The ids are new, and are fit for a file's
-/// name. The sessions are left in the store, and one holds 24 MB.
+/// `open` returns the journal of the session with that id. The ids are new, and can be used as file
+/// names. The sessions are left in the store, and one holds 24 MB.
 ///
 /// ```
 /// # use turn_loop::journal::{self, FileJournal};
@@ -17,6 +18,10 @@ use super::{Journal, JournalError, Record};
 /// journal::check(async |id| FileJournal::open(folder.path().join(id))).await?;
 /// # Ok(()) }
 /// ```
+///
+/// # Errors
+///
+/// Returns the first rule that the store breaks.
 pub async fn check<J: Journal>(
     open: impl AsyncFn(&str) -> Result<J, JournalError>,
 ) -> Result<(), Breach> {
@@ -29,12 +34,12 @@ pub async fn check<J: Journal>(
         ("a record that is added twice is there twice", vec![input("again"); 2]),
     ];
     for (number, (rule, records)) in rules.iter().enumerate() {
-        held(rule, store.keeps(&store.id(number), records).await)?;
+        as_rule(rule, store.keeps(&store.id(number), records).await)?;
     }
-    held("only one writer is accepted", store.has_one_writer(&store.id(rules.len())).await)
+    as_rule("only one writer is accepted", store.has_one_writer(&store.id(rules.len())).await)
 }
 
-/// A rule that a store has broken. `Debug` gives the message, for `?` and `unwrap` in a test.
+/// A rule that a store has broken. `Debug` prints the message, for `?` and `unwrap` in a test.
 #[derive(thiserror::Error)]
 #[error("the store breaks the rule that {rule}: {how}")]
 #[non_exhaustive]
@@ -53,8 +58,8 @@ impl std::fmt::Debug for Breach {
 
 type Checked<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
-fn held(rule: &'static str, outcome: Checked) -> Result<(), Breach> {
-    outcome.map_err(|error| Breach { rule, how: turn_core::in_full(&*error) })
+fn as_rule(rule: &'static str, outcome: Checked) -> Result<(), Breach> {
+    outcome.map_err(|error| Breach { rule, how: turnstep_text::error_chain(&*error) })
 }
 
 struct Store<F> {
@@ -67,7 +72,7 @@ impl<J: Journal, F: AsyncFn(&str) -> Result<J, JournalError>> Store<F> {
         format!("check-{:016x}-{number}", self.run)
     }
 
-    /// The first goes in alone, and the rest in another writer's batches.
+    /// Appends the first record alone, and the rest in batches from another writer.
     async fn keeps(&self, id: &str, records: &[Record]) -> Checked {
         let mut journal = self.holding(id, &[]).await?;
         journal.append(&records[0]).await?;
@@ -119,18 +124,17 @@ fn same(found: &[Record], expected: &[Record]) -> Checked {
         return Err(format!("it gave {} records for {}", found.len(), expected.len()).into());
     }
     let other = found.iter().zip(expected).position(|(found, expected)| found != expected);
-    other.map_or(Ok(()), |place| Err(format!("record {place} has changed").into()))
+    other.map_or(Ok(()), |index| Err(format!("record {index} has changed").into()))
 }
 
 fn input(text: &str) -> Record {
-    Record::Input { text: text.to_owned(), attachments: Vec::new() }
+    Record(record::Record::Input { text: text.to_owned(), attachments: Vec::new(), replaces: None })
 }
 
 fn image() -> Record {
     let data: String = std::iter::repeat_with(fastrand::alphanumeric).take(24_000).collect();
-    let (name, media_type) = ("large.png".to_owned(), "image/png".to_owned());
-    let image = Attachment { name, media_type, data: data.repeat(1_000).into() };
-    Record::Input { text: String::new(), attachments: vec![image] }
+    let attachments = vec![Attachment::new("large.png", "image/png", data.repeat(1_000))];
+    Record(record::Record::Input { text: String::new(), attachments, replaces: None })
 }
 
 fn awkward() -> Vec<Record> {
@@ -139,8 +143,10 @@ fn awkward() -> Vec<Record> {
     let mut reply: Reply = [call].into_iter().collect();
     reply.usage =
         Usage { input_tokens: u64::MAX, cost_usd: Some((0.1 + 0.2).into()), ..Usage::default() };
-    let result = ToolResult { call_id: "call_1".to_owned(), output: ToolOutput::error(text) };
-    let result = Box::new(Record::Result { result, edits: Vec::new(), at: 0 });
-    let child = Record::Child { id: text.to_owned(), record: result };
-    vec![input(text), input(""), Record::Reply { reply, at: u64::MAX }, child]
+    let result = ToolResult::new("call_1", ToolOutput::error(text));
+    let result = record::Record::Result { result, effects: Default::default(), at: 0 };
+    let child = record::Record::Child { id: text.to_owned(), record: result.into() };
+    let (ending, estimated) = (ReplyEnding::Finished, Usage::default());
+    let reply = record::Record::Reply { reply, ending, estimated, was_held: false, at: u64::MAX };
+    vec![input(text), input(""), Record(reply), Record(child)]
 }

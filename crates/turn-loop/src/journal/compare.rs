@@ -1,21 +1,21 @@
+//! Compares the worlds of two Steps.
+
 use std::time::Duration;
 
 use serde::Serialize;
 use similar::TextDiff;
 use step_capture::{Change, World};
 
-use super::Record;
-
 /// One section or tool that differs between two Steps.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Difference {
-    /// Which one, and what happened to it.
+    /// Which section or tool it is, and what happened to it.
     #[serde(flatten)]
     pub what: Change,
-    /// Its text in the first Step, if it was there. A tool's is its description and its schema.
+    /// Its text in the first Step, if it was there. A tool's text is its description and its schema.
     pub before: Option<String>,
-    /// Its text in the second.
+    /// Its text in the second Step, if it was there.
     pub after: Option<String>,
     /// The lines that differ, as a unified diff.
     pub diff: String,
@@ -36,23 +36,10 @@ pub(super) fn worlds(from: &World, to: &World) -> Vec<Difference> {
     to.since(Some(from)).changes().iter().map(difference).collect()
 }
 
-/// Most Steps change nothing, and this spares them a comparison of the whole world.
-pub(super) fn may_change_the_world(record: &Record) -> bool {
-    match record {
-        Record::Step(step) => {
-            let stated = step.sections.len() + step.tools.len();
-            stated + step.removed_sections.len() + step.removed_tools.len() > 0
-        }
-        // The news that got no reply is taken back, and no Step records that.
-        Record::HandedBack { was_refused } => *was_refused,
-        _ => false,
-    }
-}
-
 pub(crate) fn text_diff(before: &str, after: &str) -> String {
     let ended = |text: &str| if text.is_empty() { String::new() } else { format!("{text}\n") };
     let (before, after) = (ended(before), ended(after));
-    // Past the time-out the diff is still right, only longer than it need be.
+    // After the time-out the diff is still correct, but may be longer than necessary.
     let diff = TextDiff::configure().timeout(Duration::from_secs(2)).diff_lines(&before, &after);
     diff.unified_diff().context_radius(2).to_string()
 }

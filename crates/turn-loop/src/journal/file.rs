@@ -1,3 +1,5 @@
+//! A journal in a file.
+
 use std::{
     fs::{DirBuilder, File, TryLockError},
     io::{self, BufReader, Read, Seek, SeekFrom, Write},
@@ -13,12 +15,15 @@ use super::{
     Journal, JournalError, Record, Records,
     lines::{End, Lines},
 };
-use crate::{record::now, state::State};
+use crate::{
+    record::{self, now},
+    state::{CallStatus, State},
+};
 
-/// A line buffer that grew past this is not kept.
+/// The line buffer is shrunk to this size after each write.
 const KEPT_BUFFER: usize = 16 * 1024;
 
-/// A shorter line goes to the kernel's cache in less time than a hop to another thread would take.
+/// A shorter line reaches the kernel's cache faster than it could be handed to another thread.
 const LONG_LINE: usize = 1024 * 1024;
 
 const READ_AT_ONCE: usize = 64 * 1024;
@@ -29,21 +34,28 @@ pub struct FileJournal {
     path: PathBuf,
     file: Arc<File>,
     end: End,
-    /// Whether part of a line may follow the end.
+    /// Whether part of a line may follow `end`.
     is_torn: bool,
-    is_new: bool,
+    /// Whether the folder's entry for the file is known to be on the disk.
+    is_folder_synced: bool,
     line: Vec<u8>,
     set_aside: Option<PathBuf>,
 }
 
 impl FileJournal {
-    /// Opens the journal at `path`, or makes it and its folders, and locks it until it is dropped.
+    /// Opens the journal at `path`, or creates it and its folders. The file stays locked until the
+    /// journal is dropped.
     ///
-    /// A last line that a crash tore is dropped at the first append, and what a power cut spoiled of
-    /// the last turn is [set aside](Self::set_aside). Any other damage is an error.
-    /// Just after a `kill -9`, a child that was being started may hold the lock for a moment more.
+    /// A last line that a crash has torn is dropped at the first append. If a power cut has spoiled the
+    /// last turn, the spoiled part is [set aside](Self::set_aside).
     ///
     /// This reads the whole file, so in async code open a long one with `spawn_blocking`.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the file cannot be opened, has any other damage, was written by a later release, or is
+    /// locked by another session. Just after a `kill -9`, a child process that was being started may
+    /// hold the lock for a moment longer.
     pub fn open(path: impl Into<PathBuf>) -> Result<Self, JournalError> {
         let path = path.into();
         let failed = |source| JournalError::Io { path: path.clone(), source };
@@ -59,21 +71,32 @@ impl FileJournal {
         while lines.advance()? {}
         let Lines { end, has_holes, .. } = lines;
         let is_torn = file.metadata().map_err(failed)?.len() > end.byte;
-        let (file, is_new, line) = (Arc::new(file), end.byte == 0, Vec::new());
-        let mut journal = Self { path, file, end, is_torn, is_new, line, set_aside: None };
+        let mut journal = Self {
+            path,
+            file: Arc::new(file),
+            end,
+            is_torn,
+            is_folder_synced: false,
+            line: Vec::new(),
+            set_aside: None,
+        };
         if has_holes {
-            let state = journal.stored().read().collect::<Result<State, _>>()?;
-            journal.set_tail_aside(state).map_err(|source| journal.failed(source))?;
+            let state = journal
+                .stored()
+                .read()
+                .map(|it| Ok(it?.0))
+                .collect::<Result<State, JournalError>>()?;
+            journal.set_tail_aside(&state).map_err(|source| journal.failed(source))?;
         }
         Ok(journal)
     }
 
-    /// Where the end of the file was copied to, if opening it found that spoiled by a power cut.
+    /// Returns where the end of the file was copied to, if a power cut had spoiled it.
     pub fn set_aside(&self) -> Option<&Path> {
         self.set_aside.as_deref()
     }
 
-    fn set_tail_aside(&mut self, state: State) -> io::Result<()> {
+    fn set_tail_aside(&mut self, state: &State) -> io::Result<()> {
         let path = self.path.with_added_extension(format!("{}.torn", now()));
         let mut copy = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
         (&*self.file).seek(SeekFrom::Start(self.end.byte))?;
@@ -81,15 +104,24 @@ impl FileJournal {
         copy.sync_all()?;
         self.set_aside = Some(path);
         self.file.set_len(self.end.byte)?;
-        // The records that are lost may have said that these calls started.
-        let calls = state.calls().iter().map(|it| (it.call.id.clone(), it.output.is_none()));
-        let unstarted = calls.filter(|(id, is_open)| *is_open && !state.open.is_unknown(id));
-        let starts = unstarted.map(|(id, _)| Record::Call { id, arguments: None, at: now() });
-        // They may have held whole Steps too, which a continued turn would do again.
-        let error = Some("its last records were lost".to_owned());
-        let end = state.open_terms().map(|_| Record::TurnEnded { error, at: now() });
-        for record in starts.chain(end) {
-            self.end = self.end.encode(&record, &mut self.line)?;
+        // The lost records may have said that these calls started.
+        let may_have_started = state.turn.calls.iter().filter(|call| {
+            !matches!(call.status, CallStatus::Finished { .. }) && !call.outcome_would_be_unknown()
+        });
+        let mut records: Vec<_> = may_have_started
+            .map(|call| record::Record::Call {
+                id: call.written.id.clone(),
+                arguments: None,
+                at: now(),
+            })
+            .collect();
+        // They may also have held whole Steps, which a continued turn would do again.
+        if state.is_open() {
+            let error = Some("its last records were lost".to_owned());
+            records.push(record::Record::TurnEnded { error, was_cancelled: false, at: now() });
+        }
+        for record in records {
+            self.end = self.end.encode(&Record(record), &mut self.line)?;
             (&*self.file).write_all(&self.line)?;
         }
         Ok(())
@@ -107,7 +139,8 @@ impl FileJournal {
             let (file, line) = (self.file.clone(), std::mem::take(&mut self.line));
             spawn_blocking(move || (&*file).write_all(&line)).await??;
         }
-        (self.end, self.is_torn) = (end, false);
+        self.end = end;
+        self.is_torn = false;
         self.line.clear();
         self.line.shrink_to(KEPT_BUFFER);
         Ok(())
@@ -139,16 +172,17 @@ impl Journal for FileJournal {
 
     async fn sync(&mut self) -> Result<(), JournalError> {
         let file = self.file.clone();
-        // A new file is safe only once its folder's entry for it is.
-        let folder = std::mem::take(&mut self.is_new).then(|| folder_of(&self.path).to_owned());
+        // A file is safe only once its folder's entry for it is. The process that created the file may
+        // not have got that far.
+        let folder = (!self.is_folder_synced).then(|| folder_of(&self.path).to_owned());
         let syncing = spawn_blocking(move || {
             file.sync_data()?;
             folder.map_or(Ok(()), |folder| File::open(folder)?.sync_all())
         });
-        syncing
-            .await
-            .unwrap_or_else(|error| Err(error.into()))
-            .map_err(|source| self.failed(source))
+        let synced = syncing.await.unwrap_or_else(|error| Err(error.into()));
+        synced.map_err(|source| self.failed(source))?;
+        self.is_folder_synced = true;
+        Ok(())
     }
 }
 
@@ -159,7 +193,7 @@ struct Stored {
 }
 
 impl Records for Stored {
-    /// Appends go to the end wherever a read has left off.
+    /// Reading moves the file's position, but appends still go to its end.
     fn read(&self) -> Box<dyn Iterator<Item = Result<Record, JournalError>> + '_> {
         if let Err(source) = (&*self.file).rewind() {
             return Box::new(

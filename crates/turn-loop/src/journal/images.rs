@@ -1,20 +1,20 @@
-//! A request's images are in the history already, so its record only says where each goes.
+//! A request's images are in the history already, so its record only says where each one goes.
 
 use std::{collections::HashMap, sync::Arc};
 
 use turn_core::{Bytes, Request};
 
-use super::StepRecord;
-use crate::state::History;
+use crate::{record::StepRecord, state::History};
 
-/// The images of one request, each with its offset in the rest of the bytes.
+/// The images of one request, each with its offset in the request's other bytes.
 #[derive(Default)]
 pub(super) struct Images(Vec<(usize, Arc<str>)>);
 
 impl Images {
-    /// Becomes those of `request`, notes in `step` how they differ, and gives the rest of the bytes.
-    /// The encoder has left each in a chunk that shares its memory with the history's.
-    pub(super) fn take(
+    /// Moves on to `request`, records in `step` how its images differ, and returns its other bytes.
+    ///
+    /// The encoder gives each image a chunk that shares its memory with the one in `history`.
+    pub(super) fn extract(
         &mut self,
         request: &Request,
         history: &[Arc<str>],
@@ -24,13 +24,13 @@ impl Images {
             self.0.clear();
             return request.clone();
         }
-        let places: HashMap<_, _> = history.iter().map(|it| it.as_ptr()).zip(0..).collect();
+        let indexes: HashMap<_, _> = history.iter().map(|it| it.as_ptr()).zip(0..).collect();
         let (mut found, mut offset) = (Vec::new(), 0);
         let rest = request.chunks().iter().filter(|chunk| {
-            let place: Option<&usize> = places.get(&chunk.as_ptr());
-            found.extend(place.map(|&place| (offset, place)));
-            offset += if place.is_some() { 0 } else { chunk.len() };
-            place.is_none()
+            let index: Option<&usize> = indexes.get(&chunk.as_ptr());
+            found.extend(index.map(|&index| (offset, index)));
+            offset += if index.is_some() { 0 } else { chunk.len() };
+            index.is_none()
         });
         let rest = rest.cloned().collect();
         let kept = self.0.iter().zip(&found);
@@ -39,12 +39,12 @@ impl Images {
         step.kept_images = kept.count();
         step.images = found.split_off(step.kept_images);
         self.0.truncate(step.kept_images);
-        self.0.extend(step.images.iter().map(|&(offset, place)| (offset, history[place].clone())));
+        self.0.extend(step.images.iter().map(|&(offset, index)| (offset, history[index].clone())));
         rest
     }
 
-    /// Becomes those of `step`. Given how many of the other bytes its request shares with the last,
-    /// it gives how many it shares in all.
+    /// Moves on to the request of `step`. `shared` is how many of its other bytes it shares with the
+    /// previous request. Returns how many bytes it shares when the images are counted too.
     pub(super) fn apply(
         &mut self,
         step: &StepRecord,
@@ -58,15 +58,16 @@ impl Images {
         let within = self.0.iter().take_while(|(offset, _)| *offset <= shared);
         let shared = shared + within.map(|(_, image)| image.len()).sum::<usize>();
         if !step.images.is_empty() {
-            let all: Vec<_> = history.items.iter().flat_map(|item| item.images()).collect();
-            for &(offset, place) in &step.images {
-                self.0.push((offset, Arc::clone(all.get(place)?)));
+            let history = history.as_sent();
+            let all: Vec<_> = history.items().iter().flat_map(|item| item.images()).collect();
+            for &(offset, index) in &step.images {
+                self.0.push((offset, Arc::clone(all.get(index)?)));
             }
         }
         Some(shared)
     }
 
-    /// The whole request, given the rest of its bytes.
+    /// Returns the whole request in pieces, given its other bytes.
     pub(super) fn put_into<'a>(&'a self, rest: &'a [u8]) -> Option<Vec<&'a [u8]>> {
         let (mut whole, mut start) = (Vec::new(), 0);
         for (offset, image) in &self.0 {
@@ -77,7 +78,7 @@ impl Images {
         Some(whole)
     }
 
-    /// The same with no copy, for a `rest` that they are known to fit.
+    /// Returns the whole request without copying. The images' offsets must lie within `rest`.
     pub(super) fn share_with(&self, rest: &Bytes) -> Request {
         let (mut chunks, mut start) = (Vec::new(), 0);
         for (offset, image) in &self.0 {
@@ -88,7 +89,7 @@ impl Images {
         chunks.into_iter().chain([rest.slice(start..)]).collect()
     }
 
-    /// A resume leaves out the images that no later request can hold.
+    /// Whether all images are in memory. A resume skips those that no later request can contain.
     pub(super) fn are_loaded(&self) -> bool {
         self.0.iter().all(|(_, image)| !image.is_empty())
     }

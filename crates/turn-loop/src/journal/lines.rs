@@ -9,28 +9,28 @@ use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{JournalError, Record};
 
-/// The version of the [`Record`]s that this release writes. It reads those of every earlier one.
-pub const FORMAT: u64 = 4;
-const LONGEST_LINE: u64 = 1 << 30;
+/// The version of the [`Record`]s that this release writes. It also reads every earlier version.
+pub const FORMAT: u64 = 5;
+const MAX_LINE_BYTES: u64 = 1 << 30;
 
-/// JSON that a provider sent has at most 128 levels, and a record adds a few around it.
-const DEEPEST_LINE: usize = 160;
+/// JSON from a provider has at most 128 levels, and a record adds a few around it.
+const MAX_LINE_DEPTH: usize = 160;
 
-/// A line is `{"sum":"xxxxxxxx",` and then what that covers.
+/// A line is `{"sum":"xxxxxxxx",` followed by the bytes that the checksum covers.
 const SUM_START: usize = r#"{"sum":""#.len();
 const COVERED_START: usize = r#"{"sum":"xxxxxxxx","#.len();
 
-/// Where the whole lines of a file end.
+/// The end of a file's last complete line.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct End {
     pub(super) byte: u64,
     sum: u32,
-    /// The format that its lines have declared. A file from an earlier release goes on in ours.
+    /// The format that its lines have declared. A file from an earlier release is continued in ours.
     format: u64,
 }
 
 impl End {
-    /// Puts the line for `record` into `line`, and gives the end after it.
+    /// Writes the line for `record` into `line`, and returns the file's end after that line.
     pub(super) fn encode(self, record: &Record, line: &mut Vec<u8>) -> io::Result<Self> {
         line.clear();
         line.extend_from_slice(br#"{"sum":"xxxxxxxx","#);
@@ -53,38 +53,49 @@ impl End {
     }
 }
 
-/// Reads a file's records. It passes over a last line that a crash tore, and over the rest of a turn
-/// that was never synced once that reads as zeros.
+/// Reads a file's records. It skips a last line that a crash has torn. If the last turn was never synced
+/// and contains zeros, it skips the rest of that turn.
 pub(super) struct Lines<'a, R> {
     file: R,
     path: &'a Path,
     line: Vec<u8>,
-    /// The last line's number, and where it starts.
-    place: (usize, u64),
+    line_number: usize,
+    /// The offset at which the current line starts.
+    line_start: u64,
     pub(super) end: End,
-    /// Whether what follows the end has blocks that a power cut kept from the disk.
+    /// Whether the bytes after `end` contain blocks that a power cut kept from reaching the disk.
     pub(super) has_holes: bool,
 }
 
 impl<'a, R: BufRead> Lines<'a, R> {
     pub(super) fn new(file: R, path: &'a Path) -> Self {
-        Self { file, path, line: Vec::new(), place: (0, 0), end: End::default(), has_holes: false }
+        Self {
+            file,
+            path,
+            line: Vec::new(),
+            line_number: 0,
+            line_start: 0,
+            end: End::default(),
+            has_holes: false,
+        }
     }
 
-    /// Moves to the next whole line and checks its sum. Says whether there was one.
+    /// Moves to the next complete line and checks its checksum. Returns whether there was one.
     pub(super) fn advance(&mut self) -> Result<bool, JournalError> {
-        let (path, Self { file, line, place, end, has_holes, .. }) = (self.path, &mut *self);
+        let path = self.path;
+        let Self { file, line, line_number, line_start, end, has_holes, .. } = self;
         let failed = |source| JournalError::Io { path: path.into(), source };
         let length = next_line(file, line).map_err(failed)?;
         *has_holes = line.contains(&0) && is_unsynced(file).map_err(failed)?;
-        if *has_holes || !line.ends_with(b"\n") && length < LONGEST_LINE {
+        if *has_holes || !line.ends_with(b"\n") && length < MAX_LINE_BYTES {
             return Ok(false);
         }
         let format = format_of(line).unwrap_or(end.format);
         if format > FORMAT {
             return Err(JournalError::TooNew { path: path.into(), format });
         }
-        *place = (place.0 + 1, end.byte);
+        *line_number += 1;
+        *line_start = end.byte;
         let sum = end.sum_of(line.trim_ascii_end().get(COVERED_START..).unwrap_or_default());
         if !line.starts_with(format!(r#"{{"sum":"{sum:08x}","#).as_bytes()) {
             let reason = "its checksum is wrong, so it was changed or a line before it is missing";
@@ -95,7 +106,7 @@ impl<'a, R: BufRead> Lines<'a, R> {
     }
 
     fn damaged(&self, reason: String) -> JournalError {
-        let (line, byte) = self.place;
+        let (line, byte) = (self.line_number, self.line_start);
         JournalError::Damaged { path: self.path.into(), line, byte, reason }
     }
 }
@@ -111,10 +122,11 @@ impl<R: BufRead> Iterator for Lines<'_, R> {
 
 fn next_line(file: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<u64> {
     line.clear();
-    Ok(file.take(LONGEST_LINE).read_until(b'\n', line)? as u64)
+    Ok(file.take(MAX_LINE_BYTES).read_until(b'\n', line)? as u64)
 }
 
-/// Each turn is synced before the next begins, so only the last can have been lost to a power cut.
+/// Whether the `rest` of a file lies within the last turn. Each turn is synced before the next begins,
+/// so only the last one can have been damaged by a power cut.
 fn is_unsynced(rest: &mut impl BufRead) -> io::Result<bool> {
     let mut line = Vec::new();
     let (mut has_begun, mut has_ended) = (false, false);
@@ -126,7 +138,8 @@ fn is_unsynced(rest: &mut impl BufRead) -> io::Result<bool> {
         if has_ended || has_begun && ends {
             return Ok(false);
         }
-        (has_begun, has_ended) = (has_begun || is(br#""record":{"turn""#), ends);
+        has_begun |= is(br#""record":{"turn""#);
+        has_ended = ends;
     }
     Ok(true)
 }
@@ -137,7 +150,11 @@ fn format_of(line: &[u8]) -> Option<u64> {
 }
 
 impl Record {
-    /// Reads a record from its JSON, which may be deeper than `serde_json` takes by default.
+    /// Reads a record from its JSON, which may be nested more deeply than `serde_json` allows by default.
+    ///
+    /// # Errors
+    ///
+    /// Fails if `json` is not a record of this release's format or an earlier one.
     pub fn from_json(json: &[u8]) -> serde_json::Result<Self> {
         parse(json)
     }
@@ -153,7 +170,7 @@ fn decode(line: &[u8]) -> serde_json::Result<Record> {
 
 fn parse<T: DeserializeOwned>(json: &[u8]) -> serde_json::Result<T> {
     serde_json::from_slice(json).or_else(|error| {
-        if depth(json) > DEEPEST_LINE {
+        if depth(json) > MAX_LINE_DEPTH {
             return Err(error);
         }
         let mut parser = serde_json::Deserializer::from_slice(json);

@@ -1,3 +1,5 @@
+//! A journal that lives only as long as its process.
+
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -5,7 +7,9 @@ use turn_core::async_trait;
 
 use super::{Journal, JournalError, Record, Recording};
 
-/// A journal in memory. Clones share it, and once one has appended, those that loaded it before are
+/// A journal in memory.
+///
+/// Clones share the records. When one clone appends, any other that had loaded them is
 /// [taken over](JournalError::TakenOver).
 #[derive(Debug, Default)]
 pub struct MemoryJournal {
@@ -15,7 +19,7 @@ pub struct MemoryJournal {
 }
 
 impl MemoryJournal {
-    /// A copy of what it holds now.
+    /// Returns a copy of the records so far.
     pub fn recording(&self) -> Recording {
         Recording::new(self.records.lock().clone())
     }

@@ -1,5 +1,6 @@
-//! The record of a session: to resume it, to see what the model saw, and to replay it.
+//! Stores a session, so that it can be resumed, inspected and replayed.
 
+mod cache_miss;
 #[cfg(feature = "testing")]
 mod check;
 mod compare;
@@ -8,8 +9,10 @@ mod images;
 mod lines;
 mod memory;
 mod patch;
+mod record;
 mod recording;
 mod resume;
+mod timeline;
 mod writer;
 
 use std::{error::Error, io, path::PathBuf, time::Duration};
@@ -19,60 +22,65 @@ use turn_core::async_trait;
 #[cfg(feature = "testing")]
 pub use self::check::{Breach, check};
 pub use self::{
-    compare::Difference, file::FileJournal, lines::FORMAT, memory::MemoryJournal,
+    cache_miss::CacheMiss,
+    compare::Difference,
+    file::FileJournal,
+    lines::FORMAT,
+    memory::MemoryJournal,
+    record::{Record, RecordView},
     recording::Recording,
+    timeline::{ApprovalSummary, CallSummary, StepSummary, TurnSummary},
 };
 pub(crate) use self::{
     compare::text_diff,
     patch::{Differ, Frame, Rebuilder},
-    resume::{LastRequests, resume},
+    resume::{LastRequests, resume, resume_nested},
     writer::Writer,
 };
 pub use crate::{
-    record::{Choice, Fork, HookPoint, Learnt, Question, Record, Ruled, StepRecord, Suspect},
-    state::{ApprovalSummary, CacheMiss, CallSummary, StepSummary, TurnSummary},
-    terms::{ModelTerms, Terms},
+    record::{Fork, HookOutcome, HookPoint, Question},
+    settings::{ModelSettings, TurnSettings},
 };
 
-/// Where a session's [`Record`]s are kept. They serialise with `serde`, and
-/// [`Record::from_json`] reads any of them back.
+/// A store for a session's [`Record`]s. Serialize them with `serde`, and read them back with
+/// [`Record::from_json`].
 ///
 /// One method runs at a time, and always to its end: cancelling a turn drops none of these futures.
 /// Wrap your own errors with [`JournalError::store`].
 #[async_trait]
 pub trait Journal: Send + 'static {
-    /// All that has been appended so far. It is called once, before any append.
+    /// Returns every record that has been appended so far. This is called once, before any append.
     async fn load(&mut self) -> Result<Vec<Record>, JournalError>;
 
-    /// The same, for a store that can give them one by one. A session calls this in the place of
-    /// `load`, and then never holds more of a long journal than it needs to go on.
+    /// Returns the same records, for a store that can read them one by one. A session calls this instead
+    /// of `load`, so that it never holds more of a long journal than it needs.
     async fn load_lazily(&mut self) -> Result<Box<dyn Records>, JournalError> {
         Ok(Box::new(self.load().await?))
     }
 
-    /// Adds one record, wholly or not at all. No request is sent and no call runs until the records
-    /// before it were added, so a record should outlast this process once this returns.
+    /// Adds one record, wholly or not at all. The record must survive this process once this returns,
+    /// because the next request or call then goes ahead.
     ///
-    /// After an error the same record comes again, ahead of any other. If a store can fail after it
-    /// has taken a record, key each by its place, so that it is not there twice. After
-    /// [`TakenOver`](JournalError::TakenOver), nothing more comes.
+    /// After an error, the same record is offered again before any other. If your store can fail after
+    /// it has taken a record, key each record by its position, so that it is not stored twice. After
+    /// [`TakenOver`](JournalError::TakenOver), no more records are offered.
     async fn append(&mut self, record: &Record) -> Result<(), JournalError>;
 
-    /// Adds the first of `records` and as many of the next as the store can take at once, and gives
-    /// how many that is. A session calls this in the place of `append`, and never with none.
+    /// Adds as many of the first `records` as the store can take at once, and returns how many that is.
+    /// A session calls this instead of `append`, always with at least one record.
     async fn append_some(&mut self, records: &[Record]) -> Result<usize, JournalError> {
         let Some(first) = records.first() else { return Ok(0) };
         self.append(first).await.map(|()| 1)
     }
 
-    /// How long a record may wait for others to be added with, if each write is a round trip. The
-    /// wait ends once a request or a call needs it stored.
+    /// Returns how long a record may wait to be written together with later ones, which helps if each
+    /// write is a round trip. The wait ends as soon as a request or a call needs the record stored.
     fn linger(&self) -> Duration {
         Duration::ZERO
     }
 
-    /// Makes all records so far outlast the machine. It is called when a turn ends or pauses, and
-    /// before a call of a continued turn that waited.
+    /// Makes all records so far survive a power cut. This is called when a turn ends or pauses, and
+    /// before each call of a reply that has waited for approval.
     async fn sync(&mut self) -> Result<(), JournalError> {
         Ok(())
     }
@@ -108,7 +116,7 @@ impl<J: Journal + ?Sized> Journal for Box<J> {
 
 /// The records that a [`Journal`] held when it was opened.
 pub trait Records: Send {
-    /// Goes through them from the first, and may block. It is called up to three times.
+    /// Iterates over the records from the first. This may block, and is called up to three times.
     fn read(&self) -> Box<dyn Iterator<Item = Result<Record, JournalError>> + '_>;
 }
 
@@ -125,8 +133,8 @@ pub enum JournalError {
     /// A store other than a file failed.
     #[error("the journal's store failed")]
     Store(#[source] Box<dyn Error + Send + Sync>),
-    /// Another writer has opened the session since. This one sends and runs nothing more, so build
-    /// a new session to go on.
+    /// Another writer has opened the session. This session sends and runs nothing more, so build a
+    /// new one to carry on.
     #[error("another writer has taken over the session")]
     TakenOver,
     /// The file system failed.
@@ -134,30 +142,30 @@ pub enum JournalError {
     Io {
         /// Where the journal is.
         path: PathBuf,
-        /// What the system said.
+        /// The operating system's error.
         source: io::Error,
     },
-    /// Another session is writing to it.
+    /// Another session is writing to the journal.
     #[error("the journal {} is in use by another session", .0.display())]
     InUse(PathBuf),
-    /// A line is not what was written. The file is left as it is.
+    /// A line differs from what was written. The file is left unchanged.
     #[error("the journal {} is damaged at line {line} (byte {byte}): {reason}", path.display())]
     Damaged {
         /// Where the journal is.
         path: PathBuf,
-        /// The line, from 1.
+        /// The line's number, counted from 1.
         line: usize,
-        /// Where the line starts, from 0.
+        /// The offset at which the line starts.
         byte: u64,
-        /// What is wrong with it.
+        /// What is wrong with the line.
         reason: String,
     },
-    /// A later release wrote it.
+    /// A later release wrote the journal.
     #[error("the journal {} has format {format}, which is newer than this release", path.display())]
     TooNew {
         /// Where the journal is.
         path: PathBuf,
-        /// Its format version.
+        /// The journal's format version.
         format: u64,
     },
     /// A Step's request cannot be rebuilt to the bytes that were sent.
@@ -171,7 +179,7 @@ pub enum JournalError {
         /// How many there are.
         turns: usize,
     },
-    /// A fork was not written to its end.
+    /// A fork was not copied completely.
     #[error("the journal is a fork that lacks some of its turns; fork the original again")]
     PartialFork,
     /// A fork was given a journal that holds a session already.
@@ -188,7 +196,7 @@ pub enum JournalError {
 }
 
 impl JournalError {
-    /// The error of a store of your own, as in `.map_err(JournalError::store)`.
+    /// Wraps an error of your own store, as in `.map_err(JournalError::store)`.
     pub fn store(error: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
         Self::Store(error.into())
     }

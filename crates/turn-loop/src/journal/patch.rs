@@ -1,30 +1,30 @@
-//! Stores each request as what differs from the one before, and rebuilds it.
+//! Stores each request as its difference from the one before, and rebuilds it.
 //!
-//! This knows nothing of any wire, so an old request comes back whatever the encoders have become.
+//! This works on bytes and knows no wire, so an old request can be rebuilt however the encoders change.
 
 use std::{borrow::Cow, collections::HashMap, sync::Arc};
 
 use sha2::{Digest, Sha256};
 use turn_core::{Bytes, Request};
 
-use super::{JournalError, Record, StepRecord, images::Images};
+use super::{JournalError, images::Images};
 use crate::{
-    record::Piece,
+    record::{Piece, Record, StepRecord},
     state::{History, State},
 };
 
-/// Shorter runs cost more to point to than to repeat.
+/// A reference to a shorter run of bytes would take more room than the bytes.
 const SHORTEST_COPY: usize = 32;
 
 /// No request is larger, so a damaged patch cannot ask for more memory than this.
 const LARGEST_REQUEST: usize = 1 << 30;
 
-/// Makes the patch and the digest of each request. While requests only grow, the work grows with
-/// what is new, not with the request.
+/// Makes the patch and the digest of each request. As long as requests only grow, the work is
+/// proportional to the new bytes, and not to the whole request.
 #[derive(Default)]
 pub(crate) struct Differ {
     previous: Request,
-    /// That request without its images, which is what a patch is of.
+    /// The previous request without its images, which is what a patch applies to.
     rest: Request,
     frame: Frame,
     images: Images,
@@ -43,7 +43,7 @@ impl Differ {
         Self { rest: [rest].into_iter().collect(), frame, ..Self::default() }
     }
 
-    /// Gives a record of only the request. `images` are all of the history's, in order.
+    /// Returns a record that holds only the request. `images` are all of the history's, in order.
     ///
     /// Head is compared with head, history with history and tail with tail. So a change to the tools
     /// never stores the history again, whatever the model's encoding is.
@@ -54,13 +54,15 @@ impl Differ {
         images: &[Arc<str>],
     ) -> StepRecord {
         let mut step = StepRecord::default();
-        let rest = self.images.take(request, images, &mut step);
+        let rest = self.images.extract(request, images, &mut step);
         let shared = shared_prefix(self.rest.chunks(), rest.chunks());
-        let in_all = match images.is_empty() && self.previous.size() == self.rest.size() {
-            true => shared,
-            false => shared_prefix(self.previous.chunks(), request.chunks()),
+        let has_no_images = images.is_empty() && self.previous.size() == self.rest.size();
+        let shared_with_images = if has_no_images {
+            shared
+        } else {
+            shared_prefix(self.previous.chunks(), request.chunks())
         };
-        step.sha256 = self.hasher.digest(request.chunks(), in_all);
+        step.sha256 = self.hasher.digest(request.chunks(), shared_with_images);
         step.request.extend((shared > 0).then_some(Piece::Copy(0, shared)));
         let [old, new] = [&self.rest, &rest].map(|it| joined(it.chunks(), shared));
         let mut offset = shared;
@@ -69,13 +71,15 @@ impl Differ {
             extend(&mut step.request, offset, old, new);
             offset += old.len();
         }
-        (self.previous, self.rest, self.frame) = (request.clone(), rest, frame);
+        self.previous = request.clone();
+        self.rest = rest;
+        self.frame = frame;
         step
     }
 }
 
 impl Frame {
-    /// The head, history and tail in `bytes`, which are a request's from `start` on.
+    /// Splits `bytes`, which are a request from offset `start` on, into head, history and tail.
     fn parts(self, bytes: &[u8], start: usize) -> [&[u8]; 3] {
         let (head, rest) = bytes.split_at(self.head.saturating_sub(start).min(bytes.len()));
         let (history, tail) = rest.split_at(rest.len().saturating_sub(self.tail));
@@ -93,7 +97,7 @@ pub(crate) struct Rebuilder {
 }
 
 impl Rebuilder {
-    /// Takes any record, with the state after it. A Step's request is checked against its digest.
+    /// Takes any record and the state after it. A Step's request is checked against its digest.
     pub(crate) fn follow(&mut self, record: &Record, state: &State) -> Result<(), JournalError> {
         let Record::Step(step) = record else { return Ok(()) };
         self.apply(step, &state.history).ok_or(JournalError::Mismatch(step.number))
@@ -126,16 +130,17 @@ impl Rebuilder {
         (digest == step.sha256 || !self.images.are_loaded()).then_some(())
     }
 
-    /// The last request.
+    /// Returns the last request.
     pub(crate) fn to_vec(&self) -> Vec<u8> {
         self.images.put_into(&self.rest).unwrap_or_default().concat()
     }
 
-    pub(super) fn rest(&self) -> &[u8] {
+    /// Returns the last request without its images.
+    pub(super) fn without_images(&self) -> &[u8] {
         &self.rest
     }
 
-    /// The last request without its images, and with them if that is `wanted`.
+    /// Returns the last request without its images and, if that is `wanted`, also with them.
     pub(super) fn into_last(self, wanted: bool) -> (Bytes, Option<Request>) {
         let rest = Bytes::from(self.rest);
         let whole = wanted.then(|| self.images.share_with(&rest));
@@ -143,7 +148,7 @@ impl Rebuilder {
     }
 }
 
-/// SHA-256 that goes on from near the end of what a request shares with the one before.
+/// A SHA-256 that skips most of the prefix which a request shares with the previous one.
 #[derive(Default)]
 struct PrefixHasher {
     after_each_block: Vec<Sha256>,
@@ -169,7 +174,7 @@ impl PrefixHasher {
     }
 }
 
-/// The bytes from `start` on.
+/// Returns the bytes from offset `start` on.
 fn rest<T: AsRef<[u8]>>(chunks: &[T], mut start: usize) -> impl Iterator<Item = &[u8]> {
     chunks.iter().filter_map(move |chunk| {
         let rest = chunk.as_ref().get(start..);
@@ -185,7 +190,7 @@ fn joined(chunks: &[Bytes], start: usize) -> Cow<'_, [u8]> {
     }
 }
 
-/// How many bytes both start with, ending between two characters.
+/// Returns the length of the common prefix, shortened to end between two characters.
 fn shared_prefix<T: AsRef<[u8]>>(old: &[T], new: &[T]) -> usize {
     let (mut olds, mut news) = (rest(old, 0), rest(new, 0));
     let (mut a, mut b, mut shared) = (olds.next(), news.next(), 0);
@@ -217,8 +222,10 @@ fn extend(patch: &mut Vec<Piece>, offset: usize, old: &[u8], new: &[u8]) {
         return;
     }
     let mut starts = HashMap::new();
-    segments(old).for_each(|(start, segment)| _ = starts.entry(segment).or_insert(start));
-    // What has been given to `patch`, and where its last copy ends in `old`.
+    for (start, segment) in segments(old) {
+        starts.entry(segment).or_insert(start);
+    }
+    // `patch` covers `new` up to `written`, and its last copy ends at `copied_to` in `old`.
     let (mut written, mut copied_to) = (0, 0);
     for (start, segment) in segments(new) {
         match patch.last_mut() {
@@ -239,18 +246,18 @@ fn extend(patch: &mut Vec<Piece>, offset: usize, old: &[u8], new: &[u8]) {
     patch.extend(literal(&new[written..]));
 }
 
-/// Cuts where a rolling hash of the last bytes says so. The same text is then cut at the same
-/// places wherever it has moved to, in any encoding.
+/// Splits `bytes` at points that a rolling hash chooses. The same text is then split at the same points
+/// wherever it has moved to, in any encoding.
 fn segments(bytes: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
     let (mut hash, mut length, mut start) = (0u32, 0, 0);
-    let goes_on = move |&last: &u8, &next: &u8| {
+    let same_segment = move |&last: &u8, &next: &u8| {
         hash = (hash << 2).wrapping_add(u32::from(last).wrapping_mul(0x9E37_79B1));
         length += 1;
         let ends = length >= SHORTEST_COPY && hash >> 27 == 0 && starts_a_character(next);
         length = if ends { 0 } else { length };
         !ends
     };
-    bytes.chunk_by(goes_on).map(move |segment| {
+    bytes.chunk_by(same_segment).map(move |segment| {
         start += segment.len();
         (start - segment.len(), segment)
     })

@@ -1,3 +1,5 @@
+//! Reads a session's records without running anything.
+
 use std::{
     collections::{BTreeMap, HashMap},
     fs::File,
@@ -9,31 +11,43 @@ use std::{
 use step_capture::World;
 
 use super::{
-    Difference, Fork, Journal, JournalError, Rebuilder, Record, StepRecord, Terms, TurnSummary,
-    compare,
+    Difference, Fork, Journal, JournalError, Rebuilder, TurnSettings, TurnSummary, compare,
     lines::{End, Lines},
+    timeline::timeline,
 };
-use crate::{Event, OpenApproval, TurnError, state::State};
+use crate::{
+    Event, OpenApproval, journal,
+    record::Record,
+    state::{Outcome, Phase, State},
+};
 
-/// A session's records, to look into. It needs no model, server, config or workspace.
+/// A session's records, for inspection. It needs no model, server, config or workspace.
 ///
-/// Steps are counted from 1 through the whole session. A request for a summary is a Step too, and
-/// a retry is not.
+/// Steps are counted from 1 through the whole session. A request for a summary is a Step too, and a
+/// retry is not.
 #[derive(Debug, Clone, Default)]
-pub struct Recording(Vec<Record>);
+pub struct Recording(Vec<journal::Record>);
 
 impl Recording {
-    /// The recording that these records make.
-    pub fn new(records: Vec<Record>) -> Self {
+    /// Creates a recording from the records of any store.
+    pub fn new(records: Vec<journal::Record>) -> Self {
         Self(records)
     }
 
-    /// Reads a [`FileJournal`](super::FileJournal)'s file, even while a session writes to it.
+    /// Reads a [`FileJournal`](super::FileJournal)'s file, even while a session is writing to it.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the file cannot be read, is damaged, or was written by a later release.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, JournalError> {
         Self::open_start(path, usize::MAX)
     }
 
-    /// Reads only the first `records` of a file. Three hold the first input.
+    /// Reads only the first `records` of a file. The first three include the first prompt.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`open`](Self::open) does.
     pub fn open_start(path: impl AsRef<Path>, records: usize) -> Result<Self, JournalError> {
         let path = path.as_ref();
         let file =
@@ -41,7 +55,11 @@ impl Recording {
         Lines::new(BufReader::new(file), path).take(records).collect::<Result<_, _>>().map(Self)
     }
 
-    /// Writes it as a [`FileJournal`](super::FileJournal)'s file, whatever store it came from.
+    /// Writes the records as a [`FileJournal`](super::FileJournal)'s file.
+    ///
+    /// # Errors
+    ///
+    /// Fails if `file` cannot be written.
     pub fn export(&self, mut file: impl io::Write) -> io::Result<()> {
         let (mut end, mut line) = (End::default(), Vec::new());
         for record in &self.0 {
@@ -51,93 +69,102 @@ impl Recording {
         file.flush()
     }
 
-    /// The records, in order.
-    pub fn records(&self) -> &[Record] {
+    /// Returns the records, in order.
+    pub fn records(&self) -> &[journal::Record] {
         &self.0
     }
 
-    /// The session's id. It is empty if there are no records.
+    /// Returns the session's id, which is empty if there are no records.
     pub fn id(&self) -> &str {
-        match self.0.first() {
-            Some(Record::Session { id, .. }) => id,
-            _ => "",
-        }
+        if let Some(Record::Session { id, .. }) = self.iter().next() { id } else { "" }
     }
 
-    /// What happened, turn by turn.
-    pub fn timeline(&self) -> Vec<TurnSummary> {
-        let (mut state, mut turns) = (State::default(), Vec::new());
-        for records in self.0.chunk_by(|_, next| !matches!(next, Record::Turn { .. })) {
-            let mut steps = Vec::new();
-            for records in records.chunk_by(|_, next| !matches!(next, Record::Step(_))) {
-                records.iter().for_each(|record| state.apply(record));
-                steps.extend(state.step.clone());
-            }
-            turns.extend(state.turn.clone().map(|turn| TurnSummary { steps, ..turn }));
-        }
-        turns.last_mut().into_iter().for_each(|turn| turn.approvals = state.approvals());
-        turns
+    /// Returns the working directory that the session began in, if it had one.
+    pub fn cwd(&self) -> Option<&str> {
+        if let Record::Session { cwd, .. } = self.iter().next()? { cwd.as_deref() } else { None }
     }
 
-    /// What the last turn waits for, if it was paused or killed.
-    pub fn approvals(&self) -> Vec<OpenApproval> {
-        State::from_iter(&self.0).approvals()
-    }
-
-    /// What the last turn began with, if it can be continued.
-    pub fn terms(&self) -> Option<Arc<Terms>> {
-        State::from_iter(&self.0).open_terms().cloned()
-    }
-
-    /// The last event of the last turn, if that has ended.
-    pub fn ending(&self) -> Option<Event> {
-        let state = State::from_iter(&self.0);
-        let usage = state.usage();
-        Some(match state.outcome()? {
-            Ok(answer) => Event::TurnCompleted { answer, usage },
-            Err(error) if error == TurnError::Cancelled.to_string() => {
-                Event::TurnCancelled { usage }
-            }
-            Err(error) => Event::TurnFailed { error, usage },
+    /// Returns the text of the session's first prompt.
+    pub fn first_input(&self) -> Option<&str> {
+        self.iter().find_map(|record| match record {
+            Record::Input { text, .. } => Some(text.as_str()),
+            _ => None,
         })
     }
 
-    /// The session of each agent that ran as a tool, with the id of its call.
+    /// Returns what happened, turn by turn.
+    pub fn timeline(&self) -> Vec<TurnSummary> {
+        timeline(self.iter())
+    }
+
+    /// Returns what the last turn is waiting for, if it was paused or killed.
+    pub fn approvals(&self) -> Vec<OpenApproval> {
+        State::from_iter(self.iter()).approvals()
+    }
+
+    /// Returns the settings of the last turn, if that turn can be continued.
+    pub fn open_turn(&self) -> Option<Arc<TurnSettings>> {
+        let state = State::from_iter(self.iter());
+        if state.is_open() { state.turn.settings } else { None }
+    }
+
+    /// Returns the last event of the last turn, if that turn has ended.
+    pub fn ending(&self) -> Option<Event> {
+        let turn = State::from_iter(self.iter()).turn;
+        let Phase::Ended(outcome) = turn.phase else { return None };
+        Some(match outcome {
+            Outcome::Answer(answer) => Event::TurnCompleted { answer, usage: turn.usage },
+            Outcome::Cancelled => Event::TurnCancelled { usage: turn.usage },
+            Outcome::Failed(error) => Event::TurnFailed { error, usage: turn.usage },
+        })
+    }
+
+    /// Returns the session of each agent that ran as a tool, with the id of its call.
     pub fn children(&self) -> Vec<(String, Self)> {
-        let (mut children, mut places) = (Vec::<(String, Self)>::new(), HashMap::new());
-        for record in &self.0 {
+        let mut children: Vec<(String, Self)> = Vec::new();
+        let mut index_by_call = HashMap::new();
+        for record in self.iter() {
             let Record::Child { id, record } = record else { continue };
-            // After a compaction, a call may have an earlier one's id.
-            if matches!(**record, Record::Session { .. }) {
-                places.insert(id, children.len());
+            // After a compaction, a call may have the id of an earlier one.
+            if let Record::Session { .. } = **record {
+                index_by_call.insert(id, children.len());
                 children.push((id.clone(), Self::default()));
             }
-            places.get(id).into_iter().for_each(|&it| children[it].1.0.push(Record::clone(record)));
+            if let Some(&index) = index_by_call.get(id) {
+                let (_, Self(records)) = &mut children[index];
+                records.push(journal::Record(Record::clone(record)));
+            }
         }
         children
     }
 
-    /// Writes the first `turns`, or all, into an empty `journal`, as a new session with this `id`.
-    /// Build a session on that journal to go on from there. It shares the provider's cache with the
-    /// original, but cannot continue an unfinished turn of it, so no approved call runs in both.
+    /// Copies the first `turns`, or all, into an empty `journal`, as a new session with this `id`.
+    ///
+    /// Build a session on that journal to carry on from there. The fork shares the provider's cache
+    /// with the original. It cannot continue an unfinished turn, so no approved call runs in both.
+    ///
+    /// # Errors
+    ///
+    /// Fails if there are fewer turns, or if `journal` is not empty or cannot be written.
     pub async fn fork(
         &self,
         turns: Option<usize>,
         id: impl Into<String>,
         mut journal: impl Journal,
     ) -> Result<(), JournalError> {
-        let mut parts = self.0.chunk_by(|_, next| !matches!(next, Record::Turn { .. }));
+        let mut parts = self.0.chunk_by(|_, next| !matches!(next.0, Record::Turn { .. }));
         let mut start = parts.next().unwrap_or_default().to_vec();
         let all = parts.clone().count();
         let turns = turns.unwrap_or(all);
         if turns > all {
             return Err(JournalError::NoSuchTurn { turn: turns, turns: all });
-        } else if journal.load_lazily().await?.read().next().is_some() {
+        }
+        if journal.load_lazily().await?.read().next().is_some() {
             return Err(JournalError::NotEmpty);
         }
-        if let Some(Record::Session { id: own, fork, .. }) = start.first_mut() {
-            let original = std::mem::replace(own, id.into());
-            let origin = fork.take().map_or(original, |it| it.origin);
+        if let Some(journal::Record(Record::Session { id: own_id, fork, .. })) = start.first_mut() {
+            let original = std::mem::replace(own_id, id.into());
+            let origin = fork.take().map_or(original, |fork| fork.origin);
             *fork = Some(Fork { origin, turns: turns as u64 });
         }
         for record in start.iter().chain(parts.take(turns).flatten()) {
@@ -146,69 +173,98 @@ impl Recording {
         journal.sync().await
     }
 
-    /// The exact bytes that were sent for a Step, checked against the digest taken then.
+    /// Returns the exact bytes that were sent for a Step.
+    ///
+    /// # Errors
+    ///
+    /// Fails if there is no such Step, or if a request up to it does not match its recorded digest.
     pub fn request(&self, step: u64) -> Result<Vec<u8>, JournalError> {
         Ok(rebuild(self.up_to(step)?)?.to_vec())
     }
 
-    /// Rebuilds every request and checks it against its digest, those of its [children](Self::children)
-    /// too. Gives how many there are.
+    /// Rebuilds every request, including those of the [children](Self::children), and returns how many
+    /// there are.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a request does not match its recorded digest.
     pub fn verify(&self) -> Result<usize, JournalError> {
-        rebuild(&self.0)?;
-        let of_children: Result<usize, _> = self.children().iter().map(|it| it.1.verify()).sum();
-        Ok(steps(&self.0).count() + of_children?)
+        rebuild(self.iter())?;
+        let mut count = self.step_count();
+        for (_, child) in self.children() {
+            count += child.verify()?;
+        }
+        Ok(count)
     }
 
-    /// The sections and tools of a Step.
+    /// Returns the sections and tools of a Step.
+    ///
+    /// # Errors
+    ///
+    /// Fails if there is no such Step.
     pub fn world(&self, step: u64) -> Result<World, JournalError> {
-        Ok(State::from_iter(self.up_to(step)?).told.world())
+        Ok(State::from_iter(self.up_to(step)?).last_step.world.to_world())
     }
 
-    /// How the sections and tools of Step `to` differ from those of Step `from`.
+    /// Returns how the sections and tools of Step `to` differ from those of Step `from`.
+    ///
+    /// # Errors
+    ///
+    /// Fails if either Step does not exist.
     pub fn diff(&self, from: u64, to: u64) -> Result<Vec<Difference>, JournalError> {
         Ok(compare::worlds(&self.world(from)?, &self.world(to)?))
     }
 
-    /// The [`diff`](Self::diff) of each Step from the one before, by its number, in one pass. All of
-    /// the first Step is new, and a Step that does not differ has no entry.
+    /// Returns the [`diff`](Self::diff) of each Step from the one before, by Step number. Everything in
+    /// the first Step is new, and a Step without differences has no entry.
     pub fn diffs(&self) -> BTreeMap<u64, Vec<Difference>> {
         let (mut state, mut diffs) = (State::default(), BTreeMap::new());
-        let (mut last, mut may_differ) = (World::default(), false);
-        for record in &self.0 {
+        let mut previous = state.last_step.world.clone();
+        for record in self.iter() {
             state.apply(record);
-            may_differ |= compare::may_change_the_world(record);
+            // Most Steps change nothing, and then still share the world with the previous one.
             if let Record::Step(step) = record
-                && std::mem::take(&mut may_differ)
+                && !Arc::ptr_eq(&previous, &state.last_step.world)
             {
-                let before = std::mem::replace(&mut last, state.told.world());
-                let differences = compare::worlds(&before, &last);
-                diffs.extend((!differences.is_empty()).then_some((step.number, differences)));
+                let differences =
+                    compare::worlds(&previous.to_world(), &state.last_step.world.to_world());
+                if !differences.is_empty() {
+                    diffs.insert(step.number, differences);
+                }
+                previous = state.last_step.world.clone();
             }
         }
         diffs
     }
 
-    pub(crate) fn into_records(self) -> Vec<Record> {
-        self.0
+    pub(crate) fn into_records(self) -> impl Iterator<Item = Record> {
+        self.0.into_iter().map(|record| record.0)
     }
 
-    fn up_to(&self, step: u64) -> Result<&[Record], JournalError> {
-        match self.0.iter().position(|it| matches!(it, Record::Step(it) if it.number == step)) {
-            Some(last) => Ok(&self.0[..=last]),
-            None => Err(JournalError::NoSuchStep { step, steps: steps(&self.0).count() }),
+    fn iter(&self) -> impl Iterator<Item = &Record> {
+        self.0.iter().map(|record| &record.0)
+    }
+
+    fn step_count(&self) -> usize {
+        self.iter().filter(|record| matches!(record, Record::Step(_))).count()
+    }
+
+    /// Returns the records up to and including that of a Step.
+    fn up_to(&self, step: u64) -> Result<impl Iterator<Item = &Record>, JournalError> {
+        let is_that_step =
+            |record: &Record| matches!(record, Record::Step(it) if it.number == step);
+        match self.iter().position(is_that_step) {
+            Some(index) => Ok(self.iter().take(index + 1)),
+            None => Err(JournalError::NoSuchStep { step, steps: self.step_count() }),
         }
     }
 }
 
-fn rebuild(records: &[Record]) -> Result<Rebuilder, JournalError> {
+fn rebuild<'a>(records: impl Iterator<Item = &'a Record>) -> Result<Rebuilder, JournalError> {
     let (mut state, mut requests) = (State::default(), Rebuilder::default());
     for record in records {
         state.apply(record);
         requests.follow(record, &state)?;
     }
     Ok(requests)
-}
-
-fn steps(records: &[Record]) -> impl Iterator<Item = &StepRecord> {
-    records.iter().filter_map(|it| if let Record::Step(step) = it { Some(&**step) } else { None })
 }

@@ -1,4 +1,4 @@
-//! Appends records in order, however slow the store is and whoever stops waiting for it.
+//! Appends records in order, however slow the store is and even if nobody waits for it any more.
 
 use std::{collections::VecDeque, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
@@ -12,22 +12,21 @@ use tokio::{
 
 use super::{Journal, JournalError, Record};
 
-type Stored = Result<(), JournalError>;
-
 pub(crate) struct Writer {
-    store: Mutex<Store>,
+    queue: Mutex<Queue>,
+    /// Notified whenever the journal is returned to the queue.
     idle: Notify,
     linger: Duration,
     runtime: Handle,
 }
 
 #[derive(Default)]
-struct Store {
-    /// There is none while the queue is being drained into it.
+struct Queue {
+    /// This is `None` while the jobs are being written to it.
     journal: Option<Box<dyn Journal>>,
     /// A record that could not be written stays at the front, so the journal never has a gap.
-    queue: VecDeque<Job>,
-    /// Why the last drain stopped, until somebody has been told.
+    jobs: VecDeque<Job>,
+    /// Why writing last stopped, until a waiter has received that error.
     failure: Option<JournalError>,
     is_lingering: bool,
     is_taken_over: bool,
@@ -35,84 +34,79 @@ struct Store {
 }
 
 enum Job {
-    /// It is never empty.
+    /// Appends at least one record.
     Append(Vec<Record>),
-    Sync(oneshot::Sender<Stored>),
-}
-
-impl Store {
-    fn push(&mut self, record: Record) {
-        match self.queue.back_mut() {
-            Some(Job::Append(records)) => records.push(record),
-            _ => self.queue.push_back(Job::Append(vec![record])),
-        }
-    }
+    Sync(oneshot::Sender<Result<(), JournalError>>),
 }
 
 impl Writer {
     pub(crate) fn new(journal: Box<dyn Journal>) -> Arc<Self> {
         let linger = journal.linger();
-        let store = Store { journal: Some(journal), ..Store::default() }.into();
-        Arc::new(Self { store, idle: Notify::new(), linger, runtime: Handle::current() })
+        let queue = Queue { journal: Some(journal), ..Queue::default() }.into();
+        Arc::new(Self { queue, idle: Notify::new(), linger, runtime: Handle::current() })
     }
 
     pub(crate) fn append(self: &Arc<Self>, record: Record) {
-        let mut store = self.store.lock();
-        store.push(record);
+        let mut queue = self.queue.lock();
+        match queue.jobs.back_mut() {
+            Some(Job::Append(records)) => records.push(record),
+            _ => queue.jobs.push_back(Job::Append(vec![record])),
+        }
         if self.linger.is_zero() {
-            drop(store);
+            drop(queue);
             self.start();
-        } else if !std::mem::replace(&mut store.is_lingering, true) {
+        } else if !std::mem::replace(&mut queue.is_lingering, true) {
             self.runtime.spawn(self.clone().start_after_lingering());
         }
     }
 
-    /// Takes the record back if the journal fails at once. Nothing else may be appended meanwhile.
+    /// Appends `record`, but takes it back and returns false if the journal fails at once. The caller
+    /// must keep other records from being appended meanwhile.
     pub(crate) fn try_append(self: &Arc<Self>, record: Record) -> bool {
-        self.store.lock().queue.push_back(Job::Append(vec![record]));
+        self.queue.lock().jobs.push_back(Job::Append(vec![record]));
         self.start();
-        let mut store = self.store.lock();
-        store.journal.is_none() || store.queue.pop_back().is_none()
+        let mut queue = self.queue.lock();
+        let is_being_written = queue.journal.is_none();
+        // Another thread may have queued a sync behind the record, and that job must stay.
+        match queue.jobs.iter().rposition(|job| matches!(job, Job::Append(_))) {
+            Some(index) if !is_being_written => {
+                queue.jobs.remove(index);
+                false
+            }
+            _ => true,
+        }
     }
 
-    /// Waits until the queue is empty, or a try to empty it has failed.
-    pub(crate) async fn stored(self: &Arc<Self>) -> Stored {
+    /// Waits until every job is done, or an attempt at one has failed.
+    pub(crate) async fn stored(self: &Arc<Self>) -> Result<(), JournalError> {
         self.start();
         loop {
             let idle = self.idle.notified();
-            {
-                let mut store = self.store.lock();
-                match store.failure.take() {
-                    _ if store.is_taken_over => return Err(JournalError::TakenOver),
-                    Some(error) => return Err(error),
-                    None if store.is_closed && store.queue.is_empty() => return Ok(()),
-                    None if store.is_closed => return Err(JournalError::store("it is closed")),
-                    None if store.journal.is_some() && store.queue.is_empty() => return Ok(()),
-                    None => {}
-                }
+            if let Some(outcome) = self.queue.lock().take_outcome() {
+                return outcome;
             }
-            // The store is still at work, or another waiter was told of its failure.
+            // The store is still at work, or another waiter has received its error.
             self.start();
             idle.await;
         }
     }
 
-    pub(crate) async fn synced(self: &Arc<Self>) -> Stored {
+    pub(crate) async fn synced(self: &Arc<Self>) -> Result<(), JournalError> {
         let (reply, synced) = oneshot::channel();
-        self.store.lock().queue.push_back(Job::Sync(reply));
+        self.queue.lock().jobs.push_back(Job::Sync(reply));
         self.stored().await?;
         synced.await.map_err(JournalError::store)?
     }
 
-    /// Tries once more to store what is left, and drops the journal however that ends.
-    pub(crate) async fn close(self: &Arc<Self>) -> Stored {
+    /// Tries once more to store what is left, and then drops the journal in any case.
+    pub(crate) async fn close(self: &Arc<Self>) -> Result<(), JournalError> {
         let stored = self.stored().await;
         loop {
             let idle = self.idle.notified();
             let journal = {
-                let mut store = self.store.lock();
-                store.is_closed = store.journal.is_some();
-                store.journal.take()
+                let mut queue = self.queue.lock();
+                queue.is_closed = queue.journal.is_some();
+                queue.journal.take()
             };
             if journal.is_some() {
                 self.idle.notify_waiters();
@@ -124,58 +118,128 @@ impl Writer {
 
     async fn start_after_lingering(self: Arc<Self>) {
         sleep(self.linger).await;
-        self.store.lock().is_lingering = false;
+        self.queue.lock().is_lingering = false;
         self.start();
     }
 
-    /// A store that need not wait has its records when this returns. Only one that must takes a task.
+    /// Starts writing. A store that never has to wait is done when this returns, and needs no task.
     fn start(self: &Arc<Self>) {
-        let mut store = self.store.lock();
-        let has_work = !store.queue.is_empty() && !store.is_taken_over;
-        let Some(journal) = store.journal.take_if(|_| has_work) else { return };
-        store.failure = None;
-        drop(store);
-        let (mut draining, _in_runtime) =
-            (Box::pin(self.clone().drain(journal)), self.runtime.enter());
-        if (&mut draining).now_or_never().is_none() {
-            self.runtime.spawn(draining);
+        let mut queue = self.queue.lock();
+        let has_work = !queue.jobs.is_empty() && !queue.is_taken_over;
+        let Some(journal) = queue.journal.take_if(|_| has_work) else { return };
+        queue.failure = None;
+        drop(queue);
+        let _in_runtime = self.runtime.enter();
+        let mut writing = Box::pin(self.clone().write_jobs(journal));
+        if (&mut writing).now_or_never().is_none() {
+            self.runtime.spawn(writing);
         }
     }
 
-    async fn drain(self: Arc<Self>, mut journal: Box<dyn Journal>) {
-        let (mut left, mut failure) = (Vec::new(), None);
+    async fn write_jobs(self: Arc<Self>, mut journal: Box<dyn Journal>) {
+        let (mut unwritten, mut failure) = (Vec::new(), None);
         loop {
             let job = {
-                let mut store = self.store.lock();
-                if !left.is_empty() {
-                    store.queue.push_front(Job::Append(std::mem::take(&mut left)));
+                let mut queue = self.queue.lock();
+                if !unwritten.is_empty() {
+                    queue.jobs.push_front(Job::Append(std::mem::take(&mut unwritten)));
                 }
-                let Some(job) = store.queue.pop_front_if(|_| failure.is_none()) else {
-                    store.is_taken_over = matches!(failure, Some(JournalError::TakenOver));
-                    (store.journal, store.failure) = (Some(journal), failure);
+                let Some(job) = queue.jobs.pop_front_if(|_| failure.is_none()) else {
+                    queue.is_taken_over = matches!(failure, Some(JournalError::TakenOver));
+                    queue.journal = Some(journal);
+                    queue.failure = failure;
                     return self.idle.notify_waiters();
                 };
                 job
             };
             match job {
                 Job::Append(records) => {
-                    left = records;
-                    match unless_panicking(journal.append_some(&left)).await {
+                    unwritten = records;
+                    match catch_panic(journal.append_some(&unwritten)).await {
                         Ok(0) => failure = Some(JournalError::store("it took no record")),
-                        Ok(taken) => _ = left.drain(..taken.min(left.len())),
+                        Ok(count) => drop(unwritten.drain(..count.min(unwritten.len()))),
                         Err(error) => failure = Some(error),
                     }
                 }
-                Job::Sync(reply) => _ = reply.send(unless_panicking(journal.sync()).await),
+                Job::Sync(reply) => {
+                    let _ = reply.send(catch_panic(journal.sync()).await);
+                }
             }
         }
     }
 }
 
-/// Nobody joins the task that drains, so a panic there would lose a record unseen.
-async fn unless_panicking<T>(
+impl Queue {
+    /// Returns what a waiter should be told, unless it has to keep waiting.
+    fn take_outcome(&mut self) -> Option<Result<(), JournalError>> {
+        if self.is_taken_over {
+            Some(Err(JournalError::TakenOver))
+        } else if let Some(error) = self.failure.take() {
+            Some(Err(error))
+        } else if self.jobs.is_empty() && (self.is_closed || self.journal.is_some()) {
+            Some(Ok(()))
+        } else if self.is_closed {
+            Some(Err(JournalError::store("it is closed")))
+        } else {
+            None
+        }
+    }
+}
+
+/// Nobody joins the task that writes, so a panic in it would lose a record unnoticed.
+async fn catch_panic<T>(
     work: impl Future<Output = Result<T, JournalError>>,
 ) -> Result<T, JournalError> {
     let outcome = AssertUnwindSafe(work).catch_unwind().await;
     outcome.unwrap_or_else(|_| Err(JournalError::store("it panicked")))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{OnceLock, Weak};
+
+    use turn_core::async_trait;
+
+    use super::*;
+    use crate::record;
+
+    type SyncReply = oneshot::Sender<Result<(), JournalError>>;
+
+    /// Refuses its first record. Meanwhile, it queues a sync, as another thread could at that moment.
+    #[derive(Clone, Default)]
+    struct Racing {
+        writer: Arc<OnceLock<Weak<Writer>>>,
+        sync: Arc<Mutex<Option<SyncReply>>>,
+        records: Arc<Mutex<Vec<Record>>>,
+    }
+
+    #[async_trait]
+    impl Journal for Racing {
+        async fn load(&mut self) -> Result<Vec<Record>, JournalError> {
+            Ok(Vec::new())
+        }
+
+        async fn append(&mut self, record: &Record) -> Result<(), JournalError> {
+            if let Some(reply) = self.sync.lock().take() {
+                let writer = self.writer.get().and_then(Weak::upgrade).unwrap();
+                writer.queue.lock().jobs.push_back(Job::Sync(reply));
+                return Err(JournalError::store("the disk is full"));
+            }
+            self.records.lock().push(record.clone());
+            Ok(())
+        }
+    }
+
+    #[tokio::test]
+    async fn a_refused_record_is_taken_back_and_a_sync_behind_it_is_not() {
+        let (journal, (reply, synced)) = (Racing::default(), oneshot::channel());
+        let writer = Writer::new(Box::new(journal.clone()));
+        journal.writer.set(Arc::downgrade(&writer)).unwrap();
+        *journal.sync.lock() = Some(reply);
+
+        assert!(!writer.try_append(Record(record::Record::Deferred { id: "refused".into() })));
+        writer.stored().await.unwrap();
+        assert_eq!(*journal.records.lock(), []);
+        synced.await.unwrap().unwrap();
+    }
 }

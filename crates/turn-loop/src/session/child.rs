@@ -1,6 +1,6 @@
-//! Runs a session as a tool, inside the call and recorded within the caller's journal.
+//! Runs a session as a tool. It runs inside one call, and is recorded in the caller's journal.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -8,20 +8,23 @@ use step_capture::Sources;
 use turn_core::{CallContext, Item, Refusal};
 
 use super::{
-    begin::Job,
-    driver::{Driver, first_record},
+    driver::{Driver, Parent, first_record},
     handle::TurnChannels,
+    job::Job,
 };
 use crate::{
     TurnError,
-    journal::resume,
+    agent::Agent,
+    inbox::Inbox,
+    journal::resume_nested,
     live::{LiveState, Store},
-    plan::Plan,
-    run::Link,
+    record::Record,
+    runner::{Caller, StopSignals},
+    state::{Outcome, Phase},
 };
 
 /// Each level runs on its caller's stack, and nests its records deeper in the journal.
-const DEEPEST: usize = 4;
+const MAX_DEPTH: usize = 4;
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Task {
@@ -29,72 +32,77 @@ pub(super) struct Task {
     task: String,
 }
 
-pub(super) struct Agent {
+pub(super) struct AgentTool {
     pub(super) name: Arc<str>,
-    pub(super) plan: Plan,
+    pub(super) agent: Agent,
     pub(super) sources: Sources,
     pub(super) history: Vec<Item>,
 }
 
-impl Agent {
-    /// Starts a session for the call, or goes on with the one that it has.
+impl AgentTool {
+    /// Starts a session for the call, or continues the one that the call already has.
     pub(super) async fn run(
         &self,
         Task { task }: Task,
-        context: CallContext,
+        call: CallContext,
     ) -> Result<String, String> {
-        let parent = context.turn().data::<Weak<Link>>().and_then(Weak::upgrade);
-        let parent = parent.ok_or("An agent can be called only by a session.")?;
-        if parent.and_above().count() > DEEPEST {
-            return Err(format!("The call was not run: agents nest at most {DEEPEST} deep."));
+        const NO_SESSION: &str = "An agent can be called only by a session.";
+        let caller: &Caller = call.extensions().get().ok_or(NO_SESSION)?;
+        let parent = caller.context.upgrade().ok_or(NO_SESSION)?;
+        if parent.ancestry().count() > MAX_DEPTH {
+            return Err(format!("The call was not run: agents nest at most {MAX_DEPTH} deep."));
         }
-        let id = context.id().to_owned();
-        let records = parent.state.get().open.children.get(&id).cloned().unwrap_or_default();
-        let (state, requests) = resume(&records).map_err(|error| error.to_string())?;
-        // The caller may have been killed before it had recorded what came of this.
-        if let Some(outcome) = state.outcome() {
-            return outcome.map_err(|why| failure(&why));
-        }
-        let (job, input) = match state.open_terms() {
-            Some(_) => (Job::Continue(Vec::new(), parent.approvals.within(&id)), Vec::new()),
-            None => (Job::Prompt(Vec::new(), Vec::new()), vec![task]),
+        let call_id = call.id().to_owned();
+        let (records, decisions) = (parent.state().call(&call_id))
+            .map(|call| (call.nested.clone(), call.nested_decisions.clone()))
+            .unwrap_or_default();
+        let (state, requests) = resume_nested(&records).map_err(|error| error.to_string())?;
+        let (job, input) = match &state.turn.phase {
+            // The caller may have been killed before it could record this outcome.
+            Phase::Ended(Outcome::Answer(text)) => return Ok(text.clone()),
+            Phase::Ended(Outcome::Failed(error)) => return Err(no_answer(error)),
+            Phase::Ended(Outcome::Cancelled) => {
+                return Err(no_answer(&TurnError::Cancelled.to_string()));
+            }
+            _ if state.is_open() => (Job::Continue { edits: Vec::new(), decisions }, Vec::new()),
+            _ => (Job::Prompt { edits: Vec::new(), files: Vec::new() }, vec![task]),
         };
 
-        let mut plan = self.plan.clone();
-        plan.edit_turn(|turn| turn.part_of(context.turn()));
-        plan.approver = parent.approvals.approver.clone();
-        let state = LiveState::new(state, Store::Parent(parent.state.clone(), id.clone()));
+        let mut agent = self.agent.clone();
+        agent.run_inside(call.turn());
+        agent.approver = parent.agent.approver.clone();
+        let store = Store::Parent { parent: parent.live.clone(), call_id: call_id.clone() };
+        let live = LiveState::new(state, store);
         if records.is_empty() {
-            let own_id = format!("{}-{}", parent.state.get().cache_key, self.name);
-            state.commit(first_record(own_id, &plan, self.history.clone()), None);
+            let id = format!("{}-{}", parent.state().cache_key, self.name);
+            live.commit(first_record(id, &agent, self.history.clone()), None);
         }
-        let mut driver = Driver::new(plan, self.sources.clone(), state, requests);
-        driver.parent = Some((parent.clone(), self.name.clone()));
+        let mut driver = Driver::new(agent, self.sources.clone(), live, requests);
+        driver.parent = Some(Parent { context: parent.clone(), tool_name: self.name.clone() });
 
         let mut events = parent.events.clone();
-        events.path.push(id.clone());
-        let mut channels =
-            TurnChannels::new(Some(input), events, context.turn().cancellation().child_token());
-        channels.control.suspension = parent.suspension.clone();
-        match driver.turn(job, channels).await {
+        events.path.push(call_id.clone());
+        let mut signals = StopSignals::new(call.turn().cancellation().child_token());
+        signals.suspend = parent.signals.suspend.clone();
+        match driver.turn(job, TurnChannels::new(Inbox::new(input), events, signals)).await {
             Ok(answer) => Ok(answer.text),
-            Err(error) if driver.state.get().open_terms().is_some() => {
-                parent.paused.lock().insert(id);
-                if error.is_a_setback() {
-                    *parent.setback.lock() = Some(self.as_the_callers(error));
+            Err(error) if driver.live.state().is_open() => {
+                parent.commit(Record::Deferred { id: call_id });
+                if error.is_external() {
+                    let _ = caller.errors.send(self.for_the_caller(error));
                 }
                 Err(Refusal::Paused.to_string())
             }
-            Err(error) => Err(failure(&error.in_full())),
+            Err(error) => Err(no_answer(&error.with_causes())),
         }
     }
 
-    fn as_the_callers(&self, error: TurnError) -> TurnError {
-        let TurnError::CannotContinue(why) = error else { return error };
-        TurnError::CannotContinue(format!("as to its agent `{}`, {why}", self.name))
+    fn for_the_caller(&self, error: TurnError) -> TurnError {
+        let TurnError::CannotContinue(reason) = error else { return error };
+        TurnError::CannotContinue(format!("as to its agent `{}`, {reason}", self.name))
     }
 }
 
-fn failure(why: &str) -> String {
-    format!("The agent gave no answer, and may have done a part of its task: {why}")
+fn no_answer(reason: &str) -> String {
+    format!("The agent gave no answer, and may have done a part of its task: {reason}")
 }

@@ -1,3 +1,5 @@
+//! What an embedder passes in order to continue a turn.
+
 use std::{any::Any, fmt, sync::Arc};
 
 use serde::de::DeserializeOwned;
@@ -6,13 +8,13 @@ use turn_core::{Environment, Model, Permissions};
 use super::prompt::Edit;
 use crate::{
     Typed,
-    plan::Plan,
+    agent::Agent,
     record::{Choice, Decisions},
     typed::Read,
 };
 
-/// How a paused or killed turn [goes on](crate::Session::continue_turn): the user's decisions, and
-/// what its [`Prompt`](crate::Prompt) had that no journal can hold.
+/// What is needed to [continue](crate::Session::continue_turn) a paused or killed turn: the user's
+/// decisions, and the parts of its [`Prompt`](crate::Prompt) that no journal can hold.
 #[must_use]
 pub struct Continuation<T = ()> {
     pub(super) decisions: Decisions,
@@ -21,55 +23,55 @@ pub struct Continuation<T = ()> {
 }
 
 impl Continuation {
-    /// One that decides nothing. What still needs approval then goes to the session's approver, and
-    /// stays open if that has nobody to ask.
+    /// Creates a continuation with no decisions. Whatever is left undecided goes to the session's
+    /// approver, and stays open if that has nobody to ask.
     pub fn new() -> Self {
         Self { decisions: Decisions::new(), edits: Vec::new(), read: |_| Ok(()) }
     }
 
-    /// Gives the type and the checks of a typed answer again. The model goes by the recorded schema.
+    /// Passes the type and the checks of a typed answer again. The model still sees the recorded schema.
     pub fn answer<T: DeserializeOwned + 'static>(self, typed: Typed<T>) -> Continuation<T> {
-        let Self { decisions, edits, .. } = self.edit(|plan| plan.expect(typed));
+        let Self { decisions, edits, .. } = self.edit(|agent| agent.expect_answer(typed));
         Continuation { decisions, edits, read: Typed::<T>::read }
     }
 }
 
 impl<T> Continuation<T> {
-    /// Says yes to the [open approval](crate::OpenApproval) with this id, just as it was listed. Calls
-    /// keep their order, so one that comes after an undecided call stays open.
+    /// Approves the [open approval](crate::OpenApproval) with this id, exactly as it was listed. Calls
+    /// keep their order, so an approved call that comes after an undecided one stays open.
     pub fn approve(mut self, id: impl Into<String>) -> Self {
         self.decisions.entry(id.into()).or_insert(Choice::Approve);
         self
     }
 
-    /// Says no to it, whatever else is said. The model is told the reason.
+    /// Denies the open approval with this id, even if it is also approved. The model is told the reason.
     pub fn deny(mut self, id: impl Into<String>, reason: impl Into<String>) -> Self {
         self.decisions.insert(id.into(), Choice::Deny(reason.into()));
         self
     }
 
-    /// Gives the prompt's [data](crate::Prompt::data) again.
+    /// Passes the prompt's [data](crate::Prompt::data) again.
     pub fn data(self, value: impl Any + Send + Sync) -> Self {
-        self.edit(|plan| plan.data(value))
+        self.edit(|agent| agent.add_turn_data(value))
     }
 
-    /// Gives a model that the turn may name, besides the session's.
+    /// Adds a model that the turn began with, if the session does not have it.
     pub fn model(self, model: impl Model) -> Self {
-        self.edit(|plan| plan.fallbacks.push(Arc::new(model)))
+        self.edit(|agent| agent.fallbacks.push(Arc::new(model)))
     }
 
-    /// Sets what is allowed at present, in the place of the session's baseline. The turn gets what both
-    /// these and its own allow.
+    /// Sets the present permissions, instead of the session's. The turn may do only what both these and
+    /// its recorded permissions allow.
     pub fn permissions(self, permissions: Permissions) -> Self {
-        self.edit(|plan| plan.edit_turn(|turn| turn.permissions(permissions)))
+        self.edit(|agent| agent.settings.permissions = permissions)
     }
 
-    /// Gives the prompt's [environment](crate::Prompt::environment) again.
+    /// Passes the prompt's [environment](crate::Prompt::environment) again.
     pub fn environment(self, environment: impl Environment) -> Self {
-        self.edit(|plan| plan.select(environment))
+        self.edit(|agent| agent.add_environment(environment))
     }
 
-    fn edit(mut self, edit: impl FnOnce(&mut Plan) + Send + 'static) -> Self {
+    fn edit(mut self, edit: impl FnOnce(&mut Agent) + Send + 'static) -> Self {
         self.edits.push(Box::new(edit));
         self
     }

@@ -1,135 +1,146 @@
-//! The task that runs a session, and does what its handles ask, one thing after another.
+//! The task that runs a session. It handles the commands of the session's handles, one at a time.
 
 use std::{pin::pin, sync::Arc};
 
 use futures::future::{Either, select};
 use step_capture::{Capturer, Sources, Step, World};
 use tokio::sync::{mpsc::UnboundedReceiver, oneshot};
-use turn_core::{Item, Model, Usage};
+use turn_core::{Item, Model};
 
-use super::{
-    begin::Job,
-    handle::{Outcome, TurnChannels},
-};
+use super::{Answer, handle::TurnChannels, job::Job};
 use crate::{
     OpenApproval, TurnError,
+    agent::Agent,
     journal::{JournalError, LastRequests},
     live::LiveState,
-    plan::Plan,
     record::{Record, now},
     replay::Player,
-    run::{Link, Recorder},
+    runner::{RequestBuilder, RunContext},
     state::State,
 };
 
-/// A Step, and the world as the model was last told it.
-pub(super) type Previewed = Result<(Step, World), TurnError>;
-
 pub(super) enum Command {
-    Turn(Job, Box<TurnChannels>, Outcome),
+    Turn {
+        job: Job,
+        channels: Box<TurnChannels>,
+        reply: oneshot::Sender<Result<Answer, TurnError>>,
+    },
     SetModel(Arc<dyn Model>),
-    Preview { input: Option<String>, reply: oneshot::Sender<Previewed> },
-    History(oneshot::Sender<Vec<Item>>),
+    Preview {
+        input: Option<String>,
+        reply: oneshot::Sender<Result<Preview, TurnError>>,
+    },
     Approvals(oneshot::Sender<Vec<OpenApproval>>),
     Close(oneshot::Sender<Result<(), JournalError>>),
 }
 
+pub(super) struct Preview {
+    pub(super) step: Step,
+    /// The world as the model was last sent it.
+    pub(super) sent_world: World,
+}
+
 pub(super) struct Driver {
-    pub(super) plan: Plan,
-    pub(super) state: Arc<LiveState>,
+    pub(super) agent: Agent,
+    pub(super) live: Arc<LiveState>,
     pub(super) capturer: Capturer,
-    pub(super) recorder: Recorder,
-    /// What the last turn spent that its provider gave no count of.
-    pub(super) estimated: Usage,
+    pub(super) requests: RequestBuilder,
+    /// Set if the session replays a recording.
     pub(super) player: Option<Player>,
-    /// The turn that the session runs in, and its name, if it is a tool.
-    pub(super) parent: Option<(Arc<Link>, Arc<str>)>,
+    /// Set if the session runs as a tool.
+    pub(super) parent: Option<Parent>,
+}
+
+/// The turn that a session runs inside.
+pub(super) struct Parent {
+    pub(super) context: Arc<RunContext>,
+    /// The name that the turn's model knows this session by.
+    pub(super) tool_name: Arc<str>,
 }
 
 impl Driver {
     pub(super) fn new(
-        plan: Plan,
+        agent: Agent,
         sources: Sources,
-        state: LiveState,
+        live: LiveState,
         requests: LastRequests,
     ) -> Self {
-        let capturer = capturer(sources, &state.get());
-        let recorder = Recorder::new(&plan, &state.get(), state.is_recorded().then_some(requests));
-        Self {
-            plan,
-            state: state.into(),
-            capturer,
-            recorder,
-            estimated: Usage::default(),
-            player: None,
-            parent: None,
-        }
+        let capturer = capturer_for(sources, &live.state());
+        let requests =
+            RequestBuilder::new(&agent, &live.state(), live.is_recorded().then_some(requests));
+        Self { agent, live: live.into(), capturer, requests, player: None, parent: None }
     }
 
     pub(super) fn id(&self) -> String {
-        self.state.get().id.clone()
+        self.live.state().id.clone()
     }
 
     pub(super) async fn serve(mut self, mut commands: UnboundedReceiver<Command>) {
+        // A reply cannot be sent if its handle has been dropped, and then nobody needs it.
         while let Some(command) = commands.recv().await {
             match command {
-                Command::Turn(job, channels, tell) => {
-                    _ = tell.send(self.turn(job, *channels).await)
+                Command::Turn { job, channels, reply } => {
+                    let _ = reply.send(self.turn(job, *channels).await);
                 }
-                Command::SetModel(model) => self.plan.model = model,
-                Command::Preview { input, reply } => Box::pin(self.preview(input, reply)).await,
-                Command::History(reply) => _ = reply.send(self.state.get().history.items.clone()),
-                Command::Approvals(reply) => _ = reply.send(self.state.get().approvals()),
+                Command::SetModel(model) => self.agent.model = model,
+                Command::Preview { input, mut reply } => {
+                    let preview =
+                        match select(Box::pin(self.preview(input)), pin!(reply.closed())).await {
+                            Either::Left((preview, _)) => preview,
+                            Either::Right(_) => continue,
+                        };
+                    let _ = reply.send(preview);
+                }
+                Command::Approvals(reply) => {
+                    let _ = reply.send(self.live.state().approvals());
+                }
                 Command::Close(reply) => {
-                    let _ = reply.send(self.state.close().await);
+                    commands.close();
+                    let _ = reply.send(self.live.close().await);
                     break;
                 }
             }
         }
     }
 
-    async fn preview(&mut self, input: Option<String>, mut reply: oneshot::Sender<Previewed>) {
-        let (model, mut capturer) = (&self.plan.model, self.capturer.fork());
-        let turn = self.plan.turn.clone().id(self.state.get().turns + 1);
-        let turn = turn.approver(self.plan.approver.clone()).build();
-        let left_over: Vec<_> = self.state.get().pending.iter().map(|it| it.text.clone()).collect();
-        let mut steps = capturer.steps(&self.plan.secrets()).with_left_over(left_over.len());
-        let input: Vec<_> = left_over.into_iter().chain(input).collect();
-        let (input_tokens, is_live) = (self.state.get().input_tokens(), self.player.is_none());
-        let capturing = async {
-            // A server that is not running is no reason to show nothing.
-            let served =
-                if is_live { model.for_turn(input_tokens).await.ok().flatten() } else { None };
-            let model = served.as_ref().unwrap_or(model);
-            steps.capture(&turn.on_model(model.name(), model.capabilities()), &input).await
+    async fn preview(&mut self, input: Option<String>) -> Result<Preview, TurnError> {
+        let mut capturer = self.capturer.fork();
+        let mut steps = capturer.steps(&self.agent.secrets());
+        let (number, input_tokens, sent_world) = {
+            let state = self.live.state();
+            steps.set_effects(state.files_seen(), state.tools_loaded());
+            (state.turn.number + 1, state.input_tokens(), state.last_step.world.to_world())
         };
-        let step = match select(pin!(capturing), pin!(reply.closed())).await {
-            Either::Left((step, _)) => step,
-            Either::Right(_) => return,
-        };
-        let _ = reply
-            .send(step.map(|step| (step, self.state.get().told.world())).map_err(TurnError::from));
+        let mut model = self.agent.model.clone();
+        // If the model's server is not running, there is still something to show.
+        if self.player.is_none()
+            && let Ok(Some(served)) = model.for_turn(input_tokens).await
+        {
+            model = served;
+        }
+        let turn = (self.agent.turn_builder())
+            .id(number)
+            .model(model.name(), model.capabilities())
+            .approver(self.agent.approver.clone())
+            .build();
+        Ok(Preview { step: steps.capture(&turn, input.as_slice()).await?, sent_world })
     }
 }
 
-/// The record that a new session starts with.
-pub(super) fn first_record(id: String, plan: &Plan, history: Vec<Item>) -> Record {
-    let cwd = plan.freeze().cwd().map(|it| it.to_string_lossy().into_owned());
+/// Returns the record that a new session starts with.
+pub(super) fn first_record(id: String, agent: &Agent, history: Vec<Item>) -> Record {
+    let cwd = agent.turn_builder().build().cwd().map(|cwd| cwd.to_string_lossy().into_owned());
     Record::Session { id, cwd, at: now(), history, fork: None }
 }
 
-/// A capturer that goes on from the state's last Step.
-pub(super) fn capturer(sources: Sources, state: &State) -> Capturer {
-    let capturer = match state.told.captured_at() {
-        Some(time) => Capturer::resume(sources, state.told.memory.clone(), time),
+/// Returns a capturer that carries on from the state's last Step.
+pub(super) fn capturer_for(sources: Sources, state: &State) -> Capturer {
+    let capturer = match state.last_step.captured_at() {
+        Some(time) => Capturer::resume(sources, state.last_step.memory.clone(), time),
         None => Capturer::new(sources),
     };
     if state.may_show_a_mask() {
         capturer.secrets().note_masked();
     }
-    for ((environment, path), view) in &state.told.files {
-        capturer.files_seen().note_written(environment, path, view.clone());
-    }
-    capturer.files_seen().take_news();
     capturer
 }

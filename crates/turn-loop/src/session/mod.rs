@@ -1,131 +1,178 @@
-//! What an embedder holds, and the task behind it.
+//! The handles that an embedder holds, and the task behind them.
 
-mod begin;
 mod builder;
 mod child;
 mod continuation;
 mod driver;
 mod handle;
+mod job;
 mod prompt;
 mod turn;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use step_capture::{Change, Step};
-use tokio::sync::{mpsc::UnboundedSender, oneshot};
+use tokio::{
+    sync::{mpsc::UnboundedSender, oneshot},
+    task,
+};
 use turn_core::{Item, Model};
 
-use self::{
-    begin::Job,
-    driver::{Command, Previewed},
-};
 pub use self::{
     builder::SessionBuilder,
     continuation::Continuation,
-    handle::{TurnControl, TurnHandle},
+    handle::{Answer, TurnControl, TurnHandle},
     prompt::Prompt,
 };
-use crate::{OpenApproval, TurnError, journal::JournalError, typed::Read};
+use self::{
+    driver::{Command, Preview},
+    job::Job,
+};
+use crate::{
+    OpenApproval, TurnError, inbox::Inbox, journal::JournalError, live::LiveState, typed::Read,
+};
 
 /// One conversation with a model. Clones share it.
 ///
-/// What is asked of it happens in order, each after the turn before has ended. It ends some time
-/// after every clone is dropped and its turns are over. To know when, [`close`](Self::close) it.
+/// A session handles its requests in order, each after the previous turn has ended. Only
+/// [`history`](Self::history) answers at once. So a tool or a hook that awaits anything else of its own
+/// session receives [`TurnError::InsideTurn`].
+///
+/// The session ends some time after every clone has been dropped and its turns are over. To know when,
+/// [`close`](Self::close) it.
 #[derive(Debug, Clone)]
 pub struct Session {
     id: Arc<str>,
     commands: UnboundedSender<Command>,
+    live: Weak<LiveState>,
+    /// The task that runs the session's turns, including their tools and hooks.
+    task: task::Id,
 }
 
 impl Session {
-    /// Starts a session with no system prompt, no tool, no environment and no journal.
+    /// Starts building a session that has no system prompt, tool, environment or journal.
     pub fn builder(model: impl Model) -> SessionBuilder {
         SessionBuilder::new(Arc::new(model))
     }
 
-    /// What tells it from other sessions.
+    /// Returns the session's id.
     pub fn id(&self) -> &str {
         &self.id
     }
 
-    /// Starts a turn. One that was paused or killed can then no longer be continued, and the model is
-    /// told that its open calls were not run.
+    /// Starts a turn.
+    ///
+    /// If the previous turn was paused or killed, it can no longer be continued, and the model is told
+    /// that its open calls were not run.
     pub fn prompt<T>(&self, prompt: impl Into<Prompt<T>>) -> TurnHandle<T> {
         let Prompt { text, files, edits, read } = prompt.into();
-        self.start(Job::Prompt(edits, files), Some(vec![text]), read)
+        self.start(Job::Prompt { edits, files }, Inbox::new(vec![text]), read)
     }
 
-    /// Goes on with the last turn, which was paused or whose process was killed.
+    /// Continues the last turn, which was paused or whose process was killed.
     ///
-    /// A request that got no reply is sent again, a call that had started is never run again, and
-    /// any other is run only if its tool's contract is the recorded one. The turn keeps its models
-    /// and settings, and is allowed no more than it began with, nor than this session is.
+    /// A request that had no reply is sent again. A call that had started is never run again, and any
+    /// other call runs only if its tool still has the recorded contract. The turn keeps its models and
+    /// settings, and has only the permissions that both it and this session allow.
     pub fn continue_turn<T>(&self, continuation: Continuation<T>) -> TurnHandle<T> {
         let Continuation { decisions, edits, read } = continuation;
-        self.start(Job::Continue(edits, decisions), Some(Vec::new()), read)
+        self.start(Job::Continue { edits, decisions }, Inbox::new(Vec::new()), read)
     }
 
-    /// What the last turn waits for. [`Recording::approvals`](crate::journal::Recording::approvals)
-    /// gives the same with no session.
+    /// Returns what the last turn is waiting for, once that turn has stopped.
+    /// [`Recording::approvals`](crate::journal::Recording::approvals) does the same without a session.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the session has ended, or if one of its own tools or hooks calls this.
     pub async fn approvals(&self) -> Result<Vec<OpenApproval>, TurnError> {
-        let (reply, approvals) = oneshot::channel();
-        self.send(Command::Approvals(reply));
-        approvals.await.map_err(|_| TurnError::Closed)
+        self.request(Command::Approvals).await
     }
 
-    /// Has the model summarise the history, in a turn of its own whose answer is empty. If that
-    /// fails or is cancelled, the history stays as it was.
+    /// Asks the model to summarise the history, in a turn of its own whose answer is empty. If that
+    /// turn fails or is cancelled, the history is unchanged.
     pub fn compact(&self) -> TurnHandle {
-        self.start(Job::Compact, None, |_| Ok(()))
+        self.start(Job::Compact, Inbox::closed(), |_| Ok(()))
     }
 
-    /// Uses `model` from the next Turn on.
+    /// Uses `model` from the next turn on.
     pub fn set_model(&self, model: impl Model) {
-        self.send(Command::SetModel(Arc::new(model)));
+        let _ = self.commands.send(Command::SetModel(Arc::new(model)));
     }
 
-    /// Captures the Step that a turn with this input would begin with. No model is called, though a
-    /// local server is asked for its window, and the session stays as it is. Dropping the future ends the capture.
+    /// Captures the Step that a turn with this input would begin with, and leaves the session unchanged.
+    ///
+    /// No model is called, although a local server is asked for its window. Dropping the future ends the
+    /// capture.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the capture fails, if the session has ended, or if one of its own tools or hooks calls this.
     pub async fn preview(&self, input: Option<&str>) -> Result<Step, TurnError> {
-        Ok(self.previewed(input).await?.0)
+        Ok(self.capture_preview(input).await?.step)
     }
 
-    /// What has changed since the last Step, as the next would tell the model. This captures one as
-    /// [`preview`](Self::preview) does.
+    /// Returns what has changed since the last Step, as the next one would report it to the model.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`preview`](Self::preview) does.
     pub async fn news(&self) -> Result<Vec<Change>, TurnError> {
-        let (step, told) = self.previewed(None).await?;
-        Ok(step.news(Some(&told)).changes().to_vec())
+        let Preview { step, sent_world } = self.capture_preview(None).await?;
+        Ok(step.news(Some(&sent_world)).changes().to_vec())
     }
 
-    async fn previewed(&self, input: Option<&str>) -> Previewed {
-        let (reply, step) = oneshot::channel();
-        self.send(Command::Preview { input: input.map(str::to_owned), reply });
-        step.await.unwrap_or(Err(TurnError::Closed))
-    }
-
-    /// The history, which [`SessionBuilder::history`] can start another session from.
+    /// Returns the history as it is now, which [`SessionBuilder::history`] can start another session from.
+    ///
+    /// This does not wait for a running turn. A call that has not finished has the result that the model
+    /// would see if the turn stopped now.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the session has ended.
     pub async fn history(&self) -> Result<Vec<Item>, TurnError> {
-        let (reply, history) = oneshot::channel();
-        self.send(Command::History(reply));
-        history.await.map_err(|_| TurnError::Closed)
+        let live = self.live.upgrade().filter(|_| !self.commands.is_closed());
+        Ok(live.ok_or(TurnError::Closed)?.state().history.items().to_vec())
     }
 
-    /// Ends the session for all of its clones, once the turns that were asked for have ended or
-    /// paused. When this returns, the journal is free, even if it could not take the last records.
+    /// Ends the session for all of its clones, once the turns that were asked for have ended or paused.
+    /// When this returns, another session can open the journal.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the last records could not be stored. The journal is released all the same. If one of the
+    /// session's own tools or hooks calls this, it fails and the session stays open.
     pub async fn close(self) -> Result<(), JournalError> {
-        let (reply, closed) = oneshot::channel();
-        self.send(Command::Close(reply));
-        closed.await.unwrap_or(Ok(()))
+        match self.request(Command::Close).await {
+            Ok(closed) => closed,
+            Err(TurnError::Closed) => Ok(()),
+            Err(error) => Err(JournalError::store(error)),
+        }
     }
 
-    fn start<T>(&self, job: Job, input: Option<Vec<String>>, read: Read<T>) -> TurnHandle<T> {
-        let (handle, channels, outcome) = TurnHandle::new(input, read);
-        self.send(Command::Turn(job, channels.into(), outcome));
+    async fn capture_preview(&self, input: Option<&str>) -> Result<Preview, TurnError> {
+        self.request(|reply| Command::Preview { input: input.map(str::to_owned), reply }).await?
+    }
+
+    fn start<T>(&self, job: Job, inbox: Inbox, read: Read<T>) -> TurnHandle<T> {
+        let (handle, channels, reply) = TurnHandle::new(inbox, read, self.task);
+        // If the session has ended, the command is dropped, and the handle reports that.
+        let _ = self.commands.send(Command::Turn { job, channels: channels.into(), reply });
         handle
     }
 
-    /// If the session's task is gone, the command is dropped, and whoever waits on it sees that.
-    fn send(&self, command: Command) {
-        let _ = self.commands.send(command);
+    async fn request<T>(
+        &self,
+        command: impl FnOnce(oneshot::Sender<T>) -> Command,
+    ) -> Result<T, TurnError> {
+        check_not_inside(self.task)?;
+        let (reply, response) = oneshot::channel();
+        let _ = self.commands.send(command(reply));
+        response.await.map_err(|_| TurnError::Closed)
     }
+}
+
+/// Fails on the session's own task, which would wait for itself for ever.
+fn check_not_inside(session_task: task::Id) -> Result<(), TurnError> {
+    if task::try_id() == Some(session_task) { Err(TurnError::InsideTurn) } else { Ok(()) }
 }

@@ -1,12 +1,15 @@
+//! The input of one turn, with the settings for that turn alone.
+
 use std::{any::Any, fmt, sync::Arc};
 
 use serde::de::DeserializeOwned;
 use turn_core::{Budget, Environment, Model, Permissions};
 
-use crate::{Typed, plan::Plan, typed::Read};
+use crate::{Typed, agent::Agent, typed::Read};
 
-/// The user's input, with what should differ from the session's settings for this turn alone.
-/// Any string is one. `T` is the type of its [answer](Self::answer).
+/// The user's input, and any settings that differ from the session's for this turn alone.
+///
+/// Any string converts into a prompt. `T` is the type of the turn's [answer](Self::answer).
 #[must_use]
 pub struct Prompt<T = ()> {
     pub(super) text: String,
@@ -15,82 +18,85 @@ pub struct Prompt<T = ()> {
     pub(super) read: Read<T>,
 }
 
-/// Each with its name.
+/// The name and the bytes of each attached file.
 pub(super) type Files = Vec<(String, Vec<u8>)>;
-pub(super) type Edit = Box<dyn FnOnce(&mut Plan) + Send>;
+/// A change to the session's agent for one turn.
+pub(super) type Edit = Box<dyn FnOnce(&mut Agent) + Send>;
 
 impl Prompt {
-    /// A prompt that changes no setting.
+    /// Creates a prompt that changes no setting.
     pub fn new(text: impl Into<String>) -> Self {
         Self { text: text.into(), files: Vec::new(), edits: Vec::new(), read: |_| Ok(()) }
     }
 
-    /// Asks for an answer of a type, which comes as [`Answer::value`](crate::Answer::value).
+    /// Asks for an answer of type `T`, which is returned as [`Answer::value`](crate::Answer::value).
     pub fn answer<T: DeserializeOwned + 'static>(self, typed: Typed<T>) -> Prompt<T> {
-        let Self { text, files, edits, .. } = self.edit(|plan| plan.expect(typed));
+        let Self { text, files, edits, .. } = self.edit(|agent| agent.expect_answer(typed));
         Prompt { text, files, edits, read: Typed::<T>::read }
     }
 }
 
 impl<T> Prompt<T> {
-    /// Attaches an image or a PDF. Its type comes from its bytes, and a large image is scaled. Any
-    /// other file fails the turn before it begins, and so does one that the model cannot be shown.
+    /// Attaches an image or a PDF. The type is detected from the bytes, and a large image is scaled
+    /// down. Any other file fails the turn before a request is sent, and so does one that the model
+    /// cannot be shown.
     pub fn attach(mut self, name: impl Into<String>, bytes: impl Into<Vec<u8>>) -> Self {
         self.files.push((name.into(), bytes.into()));
         self
     }
 
-    /// Marks this prompt and its steers as the operator's own words. Only in those does `@server`
-    /// require a server, and `$skill` load a skill.
+    /// Marks this prompt and its steers as written by the operator. Only in the operator's input does
+    /// `@server` require a server, and `$skill` load a skill.
     pub fn operator_input(self) -> Self {
-        self.edit(|plan| plan.edit_turn(|turn| turn.operator_input(true)))
+        self.edit(|agent| agent.settings.has_operator_input = true)
     }
 
     /// Uses this model for this turn. The session's fallbacks stay.
     pub fn model(self, model: impl Model) -> Self {
-        self.edit(|plan| plan.model = Arc::new(model))
+        self.edit(|agent| agent.model = Arc::new(model))
     }
 
-    /// Sets how hard this turn's models think: `low`, `medium`, `high`, or what else they take.
+    /// Sets how hard this turn's models think: `low`, `medium`, `high`, or any other value that
+    /// their provider accepts.
     pub fn effort(self, effort: impl Into<String>) -> Self {
         let effort = Some(effort.into());
-        self.edit(|plan| plan.effort = effort)
+        self.edit(|agent| agent.settings.effort = effort)
     }
 
-    /// Tells the model something that holds for this turn alone. It is appended as a block of the
+    /// Gives the model instructions for this turn alone. They are appended as a block of the
     /// world, so the provider's cache stays valid.
     pub fn instructions(self, text: impl Into<String>) -> Self {
         let text = text.into();
-        self.edit(|plan| plan.edit_turn(|turn| turn.instructions(text)))
+        self.edit(|agent| agent.settings.instructions = Some(text))
     }
 
     /// Offers only the tools that the model knows by these names, such as `mcp__git__log`.
     pub fn only_tools(self, names: impl IntoIterator<Item: Into<String>>) -> Self {
-        let names: Vec<String> = names.into_iter().map(Into::into).collect();
-        self.edit(|plan| plan.edit_turn(|turn| turn.only_tools(names)))
+        let names = names.into_iter().map(Into::into).collect();
+        self.edit(|agent| agent.settings.only_tools = Some(names))
     }
 
-    /// Hands this turn's tools a value, which they find with `context.turn().data()`.
+    /// Passes this turn's tools a value, which they read with `context.turn().data()`.
     pub fn data(self, value: impl Any + Send + Sync) -> Self {
-        self.edit(|plan| plan.data(value))
+        self.edit(|agent| agent.add_turn_data(value))
     }
 
     /// Sets this turn's permission baseline.
     pub fn permissions(self, permissions: Permissions) -> Self {
-        self.edit(|plan| plan.edit_turn(|turn| turn.permissions(permissions)))
+        self.edit(|agent| agent.settings.permissions = permissions)
     }
 
-    /// Sets how much this turn may spend, in the place of the session's budget.
+    /// Sets how much this turn may spend, instead of the session's budget.
     pub fn budget(self, budget: Budget) -> Self {
-        self.edit(move |plan| plan.edit_turn(|turn| turn.budget(budget)))
+        self.edit(move |agent| agent.settings.budget = budget)
     }
 
-    /// Selects an environment for this turn, in the place of the session's of the same name.
+    /// Adds an environment for this turn. It replaces the session's environment of the same name.
     pub fn environment(self, environment: impl Environment) -> Self {
-        self.edit(|plan| plan.select(environment))
+        self.edit(|agent| agent.add_environment(environment))
     }
 
-    fn edit(mut self, edit: impl FnOnce(&mut Plan) + Send + 'static) -> Self {
+    fn edit(mut self, edit: impl FnOnce(&mut Agent) + Send + 'static) -> Self {
         self.edits.push(Box::new(edit));
         self
     }

@@ -1,231 +1,255 @@
-//! One turn from its first record to its last: it begins, runs or is played, and ends or pauses.
+//! One turn from its first record to its last. It begins, is run or replayed, and then ends or pauses.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
 
 use futures::future::{Either, FutureExt, select};
 use tokio::time::sleep;
 use tracing::Instrument;
-use turn_core::{Attachment, Usage};
+use turn_core::{Attachment, Reply, Secrets, Usage};
 
 use super::{
-    begin::Job,
-    driver::{Driver, capturer},
-    handle::{TurnChannels, TurnControl},
+    Answer,
+    driver::{Driver, capturer_for},
+    handle::TurnChannels,
+    job::Job,
 };
 use crate::{
-    Answer, Event, OpenApproval, TurnError,
+    Event, OpenApproval, TurnError,
+    agent::Agent,
     event::Events,
     journal::JournalError,
     mask,
-    plan::Plan,
-    record::{Decisions, Learnt, Record, now},
-    replay::Given,
-    run::{Approvals, Link, Recorded, Run, in_time, storable},
-    setup, trace,
+    record::{Record, ReplyEnding, now},
+    replay::Present,
+    runner::{RunContext, Runner, within_time_limit},
+    state::{Outcome, Phase},
+    trace,
 };
 
 /// How long a cancelled turn waits for its journal. A slower store finishes in the background.
-const GRACE: Duration = Duration::from_millis(250);
-const LATE: &str = "the turn has its answer, but was cancelled while that was still being stored";
+const STORE_GRACE: Duration = Duration::from_millis(250);
+const NOT_STORED: &str =
+    "the turn has its answer, but was cancelled while that was still being stored";
+
+/// A turn that is ready to start.
+struct Prepared {
+    agent: Agent,
+    /// The `Turn` or `Continued` record.
+    opening: Record,
+    attachments: Vec<Attachment>,
+}
 
 impl Driver {
+    /// Does the whole of one job, and sends its last event.
     pub(super) async fn turn(
         &mut self,
-        mut job: Job,
+        job: Job,
         mut channels: TurnChannels,
     ) -> Result<Answer, TurnError> {
-        let plan = job.plan(&self.plan, self.state.get().turns);
-        let started = self.begin(&mut job, plan, &mut channels).await;
-        let model = &started.as_ref().map_or(&self.plan, |(_, plan, _)| plan).model;
-        let name = self.parent.as_ref().map(|(_, name)| &**name);
-        let span = trace::turn(&channels.caller, &self.id(), name, &**model);
-        let (outcome, usage) = match started {
-            Ok((opening, plan, attachments)) => {
-                let is_continued = matches!(opening, Record::Continued { .. });
-                let before = if is_continued { self.state.get().usage() } else { Usage::default() };
-                let running = self.run(opening, &plan, attachments, &channels);
-                let outcome = running.instrument(span.clone()).await;
-                let outcome = self.end(outcome, is_continued, &channels).await;
-                trace::spent(&span, before, self.state.get().usage());
-                (outcome, self.state.get().usage())
+        let prepared = self.prepare(job, &mut channels.events).await;
+        let TurnChannels { events, control, caller, .. } = &channels;
+        let agent = prepared.as_ref().map_or(&self.agent, |prepared| &prepared.agent);
+        let tool_name = self.parent.as_ref().map(|parent| &*parent.tool_name);
+        let span = trace::turn(caller, &self.id(), tool_name, &*agent.model);
+
+        let (outcome, handed_back, usage) = match prepared {
+            Ok(prepared) => {
+                let is_continued = matches!(prepared.opening, Record::Continued { .. });
+                let usage_before =
+                    if is_continued { self.live.state().turn.usage } else { Usage::default() };
+                let outcome = self.run(prepared, &channels).instrument(span.clone()).await;
+                let outcome = self.sync(outcome, &channels).await;
+                let turn = &self.live.state().turn;
+                trace::record_usage(&span, usage_before, turn.usage);
+                (outcome, turn.handed_back.clone(), turn.usage)
             }
             Err(error) => {
-                let input = channels.control.inbox.close();
-                let input = input.iter().map(|it| mask::text(it, &channels.events.secrets));
-                let _ = channels.control.handed_back.set(input.collect());
-                (Err(error), Usage::default())
+                let input = control.inbox.close();
+                let input = input.iter().map(|text| mask::text(text, &events.secrets)).collect();
+                (Err(error), input, Usage::default())
             }
         };
         if let Err(error) = &outcome {
             trace::turn_failed(&span, error);
         }
-        let _ = channels.control.usage.set(usage);
-        channels.events.send(|| Event::ending(&outcome, usage));
+        let _ = control.handed_back.set(handed_back);
+        let _ = control.usage.set(usage);
+        events.send(|| Event::ending(&outcome, usage));
         outcome
     }
 
-    async fn begin(
-        &mut self,
-        job: &mut Job,
-        plan: Result<Plan, TurnError>,
-        channels: &mut TurnChannels,
-    ) -> Result<(Record, Plan, Vec<Attachment>), TurnError> {
-        let secrets = plan.as_ref().unwrap_or(&self.plan).secrets().and(&channels.events.secrets);
-        channels.events.secrets = self.capturer.steps(&secrets).secrets().clone();
-        let (plan, attachments) = (plan?, job.attachments().await?);
-        let (secrets, is_replayed) = (&channels.events.secrets, self.player.is_some());
-        let (opening, plan) = job.opening(plan, &self.state.get(), secrets, is_replayed)?;
-        Ok((opening, plan, attachments))
+    /// Checks the job, and adds the turn's secrets to what its `events` mask.
+    async fn prepare(&mut self, mut job: Job, events: &mut Events) -> Result<Prepared, TurnError> {
+        let agent = job.agent(&self.agent, &self.live.state());
+        let secrets = agent.as_ref().unwrap_or(&self.agent).secrets().and(&events.secrets);
+        events.secrets = self.capturer.steps(&secrets).secrets().clone();
+        let (mut agent, attachments) = (agent?, job.attachments().await?);
+
+        let state = self.live.state();
+        let opening = job.opening(&agent, &state, &events.secrets)?;
+        // A replay needs none of the models and environments that the turn began with.
+        if let (Job::Continue { .. }, Some(recorded), None) =
+            (&job, &state.turn.settings, &self.player)
+        {
+            agent = (agent.continuing(recorded, state.turn.model_index, &events.secrets))
+                .map_err(TurnError::CannotContinue)?;
+        }
+        Ok(Prepared { agent, opening, attachments })
     }
 
-    async fn run(
-        &mut self,
-        opening: Record,
-        plan: &Plan,
-        attachments: Vec<Attachment>,
-        channels: &TurnChannels,
-    ) -> Result<(), TurnError> {
-        let TurnChannels { events, control: TurnControl { inbox, .. }, begun, .. } = channels;
-        let (state, secrets) = (&self.state, &events.secrets);
-        let (terms, decisions) = match &opening {
-            Record::Continued { decisions, .. } => {
-                (state.get().open_terms().cloned(), Some(decisions.clone()))
-            }
-            Record::Turn { terms, .. } => (terms.clone(), None),
-            _ => (None, None),
-        };
-        let only_compacts = terms.is_none();
-        let terms = terms.unwrap_or_else(|| plan.terms(secrets).into());
-        let mut tools = self.capturer.sources().own_tools(&plan.freeze());
-        // In a replay, a continued turn's plan has not been held to its terms.
-        tools.retain(|tool| terms.only_tools.as_ref().is_none_or(|it| it.contains(tool.name())));
-        let setup = || setup::of(&plan.system, &terms, &tools, secrets);
+    /// Runs or replays the turn, up to its last record.
+    async fn run(&mut self, prepared: Prepared, channels: &TurnChannels) -> Result<(), TurnError> {
+        let TurnChannels { events, control, started, .. } = channels;
+        let setup = self.describe_setup(&prepared, &events.secrets);
+        let Prepared { agent, opening, attachments } = prepared;
         if let Some(player) = &mut self.player {
-            begun.send_replace(Arc::downgrade(state));
-            let (decisions, input, attachments) = (decisions.as_ref(), inbox.close(), &attachments);
-            let given = Given { decisions, input, attachments, setup: setup(), tools: &tools };
-            return player.play(plan, given, state, events);
+            started.send_replace(Arc::downgrade(&self.live));
+            let input = control.inbox.close();
+            let present = Present { opening: &opening, input, attachments: &attachments, setup };
+            return player.play(&present, &self.live, events);
         }
-        let dropped = if decisions.is_none() { state.get().approvals() } else { Vec::new() };
-        state.commit(opening, Some(events));
-        for OpenApproval { id, name, .. } in dropped {
+
+        self.begin(opening, events);
+        control.inbox.open(&self.live, &events.secrets, attachments);
+        started.send_replace(Arc::downgrade(&self.live));
+        self.requests.begin_turn(&self.live.state(), setup);
+        let outcome = self.run_live(agent, channels).await;
+        control.inbox.close();
+        self.end(&outcome, events);
+        outcome
+    }
+
+    /// Writes out what a recorded test compares, unless there is neither a journal nor a recording.
+    fn describe_setup(&self, prepared: &Prepared, secrets: &Secrets) -> BTreeMap<String, String> {
+        if !self.live.is_recorded() && self.player.is_none() {
+            return BTreeMap::new();
+        }
+        let agent = &prepared.agent;
+        let settings = match &prepared.opening {
+            Record::Turn { settings, .. } => settings.clone(),
+            _ => self.live.state().turn.settings.clone(),
+        };
+        let settings = settings.unwrap_or_else(|| agent.settings_to_record(secrets).into());
+        let own_tools = self.capturer.sources().own_tools(&agent.turn_builder().build());
+        settings.describe(&agent.system, &own_tools, secrets)
+    }
+
+    /// Commits the opening record. A new turn abandons whatever the previous one left open.
+    fn begin(&self, opening: Record, events: &Events) {
+        let mut abandoned = Vec::new();
+        if let Record::Turn { .. } = opening {
+            abandoned = self.live.state().approvals();
+            self.keep_partial_text();
+        }
+        self.live.commit(opening, Some(events));
+        for OpenApproval { id, name, .. } in abandoned {
             let message =
                 format!("`{name}` ({id}) waited for approval, and a new turn has ended that");
             events.send(|| Event::Warning { message });
         }
-        inbox.open(state, secrets, attachments);
-        begun.send_replace(Arc::downgrade(state));
-        self.recorder.begin_turn(setup);
-        self.run_live(plan, decisions.unwrap_or_default(), only_compacts, channels).await
     }
 
-    async fn run_live(
-        &mut self,
-        plan: &Plan,
-        decisions: Decisions,
-        only_compacts: bool,
-        TurnChannels { events, control, .. }: &TurnChannels,
-    ) -> Result<(), TurnError> {
-        let estimated = self.state.get().open.estimated.into();
-        let link = Arc::new(Link {
-            state: self.state.clone(),
-            events: events.clone(),
-            budget: *plan.freeze().budget(),
-            hooks: plan.hooks.clone(),
-            approvals: Approvals::new(plan.approver.clone(), decisions, &self.state.get()),
-            // A compaction cannot be continued, so it runs to its end.
-            suspension: if only_compacts { Default::default() } else { control.suspension.clone() },
-            session_grants: Default::default(),
-            paused: Default::default(),
-            setback: Default::default(),
-            estimated,
-            parent: self.parent.as_ref().map(|(link, _)| link.clone()),
+    async fn run_live(&mut self, agent: Agent, channels: &TurnChannels) -> Result<(), TurnError> {
+        let mut signals = channels.control.signals.clone();
+        let (elapsed, has_steps) = {
+            let turn = &self.live.state().turn;
+            if turn.only_compacts() {
+                // Such a turn cannot be continued, so it is never suspended.
+                signals.suspend = Default::default();
+            }
+            (Duration::from_millis(turn.elapsed_ms), turn.has_steps)
+        };
+        let context = Arc::new(RunContext {
+            agent,
+            live: self.live.clone(),
+            events: channels.events.clone(),
+            signals,
+            parent: self.parent.as_ref().map(|parent| parent.context.clone()),
         });
-        let turn = plan
-            .on_its_model()
-            .approver(Recorded(Arc::downgrade(&link)))
-            .data(Arc::downgrade(&link));
-        let turn = turn.cancellation(control.cancellation.child_token()).build();
-        let (steps, millis) = {
-            let state = self.state.get();
-            let mut steps = self.capturer.steps(&events.secrets).with_left_over(state.left_over);
-            if state.step.is_some() {
-                steps.continue_turn();
-            }
-            (steps, state.open.millis)
-        };
-        let mut run = Run::new(turn.clone(), plan, &link, steps, &mut self.recorder);
-        let work = match only_compacts {
-            true => run.until_compacted().boxed(),
-            false => run.until_answered(&control.inbox).boxed(),
-        };
-        let outcome = in_time(&turn, Duration::from_millis(millis), work).await;
-        self.estimated = *link.estimated.lock();
-        self.plan.edit_turn(|turn| turn.session_grants(link.session_grants.lock().drain(..)));
-        outcome
-    }
+        let mut steps = self.capturer.steps(&context.events.secrets);
+        if has_steps {
+            steps.continue_turn();
+        }
 
-    /// Records how the turn ends, unless a replay has played that.
-    async fn end(
-        &mut self,
-        outcome: Result<(), TurnError>,
-        is_continued: bool,
-        TurnChannels { events, control, .. }: &TurnChannels,
-    ) -> Result<Answer, TurnError> {
-        control.inbox.close();
-        // Whoever continues a turn has no prompt to send again, so an outage must not end it.
-        let may_wait = is_continued && self.state.get().has_had_a_reply();
-        match &outcome {
-            _ if self.player.is_some() => {}
-            Err(TurnError::Paused(_) | TurnError::Suspended) => self.pause(events),
-            Err(error) if may_wait && error.is_a_setback() => {
-                self.pause(events);
-                let message = "the turn stays open, and can be continued again".to_owned();
-                events.send(|| Event::Warning { message });
+        let mut runner = Runner::new(&context, steps, &mut self.requests);
+        let turn = runner.turn().clone();
+        let outcome =
+            within_time_limit(&turn, elapsed, runner.run(&channels.control.inbox).boxed()).await;
+        let grants = runner.turn().session_grants().clone();
+        self.agent.edit_turn(|turn| turn.session_grants(grants));
+        match outcome {
+            Err(TurnError::Cancelled) if context.signals.is_suspended() => {
+                Err(TurnError::Suspended)
             }
-            Ok(()) => self.state.commit(Record::TurnEnded { error: None, at: now() }, None),
-            Err(error) => self.fail(error, events),
-        }
-        if outcome.is_err() {
-            let input = self.state.get().turn.as_ref().map(|turn| turn.handed_back.clone());
-            let _ = control.handed_back.set(input.unwrap_or_default());
-        }
-        let grace = async {
-            control.cancellation.cancelled().await;
-            sleep(GRACE).await;
-        };
-        let synced = match select(pin!(self.state.synced()), pin!(grace)).await {
-            Either::Left((synced, _)) => synced,
-            Either::Right(_) => Err(JournalError::store(LATE)),
-        };
-        // Nobody may be told to come back for a turn that the journal does not have.
-        match (outcome, synced) {
-            (Ok(()) | Err(TurnError::Paused(_) | TurnError::Suspended), Err(error)) => {
-                Err(error.into())
-            }
-            (outcome, _) => outcome.map(|()| self.state.get().answer()),
+            outcome => outcome,
         }
     }
 
-    /// It goes on as it would in another process, which knows only the journal.
-    fn pause(&mut self, events: &Events) {
-        let news = self.capturer.files_seen().take_news_by_kind();
-        let [files_written, files_read] = news.map(|files| storable(files, &events.secrets));
-        let memory = Some(self.capturer.memory()).filter(|it| *it != self.state.get().told.memory);
-        let learnt = Learnt { memory, files_written, files_read, estimated: self.estimated }.into();
-        self.state.commit(Record::Paused { learnt, at: now() }, None);
-        self.capturer = capturer(self.capturer.sources().clone(), &self.state.get());
-    }
+    /// Records how the turn has ended or paused.
+    fn end(&mut self, outcome: &Result<(), TurnError>, events: &Events) {
+        let Err(error) = outcome else {
+            let ended = Record::TurnEnded { error: None, was_cancelled: false, at: now() };
+            return self.live.commit(ended, None);
+        };
+        let warn = |message: &str| events.send(|| Event::Warning { message: message.to_owned() });
+        if self.live.state().turn.stays_open_after(error) {
+            self.live.commit(Record::Paused { unrecorded: None, at: now() }, None);
+            // This process continues the turn just as another would, which knows only the journal.
+            self.capturer = capturer_for(self.capturer.sources().clone(), &self.live.state());
+            if error.is_external() {
+                warn("the turn stays open, and can be continued again");
+            }
+            return;
+        }
 
-    fn fail(&mut self, error: &TurnError, events: &Events) {
+        self.keep_partial_text();
         let was_refused = error.is_a_refusal();
-        if was_refused && self.state.get().on_trial.has_a_compaction() {
-            let message = "the compaction did not help, so the history is as it was".to_owned();
-            events.send(|| Event::Warning { message });
+        if was_refused && self.live.state().has_provisional_compaction() {
+            warn("the compaction did not help, so the history is as it was");
         }
-        self.state.commit(Record::HandedBack { was_refused }, Some(events));
-        self.recorder.forget_world(&self.state.get());
-        let error = Some(mask::text(&error.in_full(), &events.secrets));
-        self.state.commit(Record::TurnEnded { error, at: now() }, None);
+        self.live.commit(Record::HandedBack { was_refused }, Some(events));
+        let ended = Record::TurnEnded {
+            error: Some(mask::text(&error.with_causes(), &events.secrets)),
+            was_cancelled: matches!(error, TurnError::Cancelled),
+            at: now(),
+        };
+        self.live.commit(ended, None);
+    }
+
+    /// Adds the text of a reply that never finished to the history, which also keeps its input there.
+    fn keep_partial_text(&self) {
+        let text = self.live.state().turn.partial_text.clone();
+        if !text.is_empty() {
+            let (reply, ending) = (Reply::text(text), ReplyEnding::Interrupted);
+            let (estimated, was_held) = (Usage::default(), false);
+            self.live.commit(Record::Reply { reply, ending, estimated, was_held, at: now() }, None);
+        }
+    }
+
+    /// Waits until the turn's records would survive a power cut, and returns its answer.
+    async fn sync(
+        &self,
+        outcome: Result<(), TurnError>,
+        channels: &TurnChannels,
+    ) -> Result<Answer, TurnError> {
+        let give_up = async {
+            channels.control.signals.cancel.cancelled().await;
+            sleep(STORE_GRACE).await;
+        };
+        let synced = match select(pin!(self.live.synced()), pin!(give_up)).await {
+            Either::Left((synced, _)) => synced,
+            Either::Right(_) => Err(JournalError::store(NOT_STORED)),
+        };
+        // Nobody may be given an answer, or be told to come back, unless the journal has the turn.
+        if matches!(outcome, Ok(()) | Err(TurnError::Paused(_) | TurnError::Suspended)) {
+            synced?;
+        }
+        outcome?;
+        let turn = &self.live.state().turn;
+        let text = match &turn.phase {
+            Phase::Ended(Outcome::Answer(text)) => text.clone(),
+            _ => String::new(),
+        };
+        Ok(Answer { text, value: (), usage: turn.usage })
     }
 }

@@ -1,193 +1,156 @@
-//! What the model has been sent and has said, and how much of its window that fills.
+//! The conversation so far, and how much of the model's window it fills.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{borrow::Cow, collections::HashSet, sync::Arc};
 
-use turn_core::{Capabilities, Item, Part, Reply, ToolOutput, ToolResult, ToolSpec, Usage};
+use step_capture::Section;
+use turn_core::{Capabilities, Item, Reply, ToolOutput, ToolResult, ToolSpec, Usage};
 
-use super::size::{self, estimate, estimate_output};
-
-pub(crate) const UNKNOWN: &str = "The session was interrupted during this call. Its outcome is \
-                                  unknown: it may have run. Check before you repeat it.";
-pub(super) const NOT_RUN: &str =
-    "The call was not run: the session was interrupted before it started.";
-
-/// No server has a smaller window.
-pub(crate) const SMALLEST_WINDOW: usize = 2_048;
+use super::{
+    call::UNKNOWN,
+    omit::{has_reasoning, remove_reasoning},
+    tokens::{self, SMALLEST_WINDOW, tokens_in_item, tokens_in_output},
+};
+use crate::record::HistoryPart;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct History {
-    pub(crate) items: Vec<Item>,
-    /// While changes to the tools are appended: each set of them, with the place of its first reply.
-    pub(crate) offers: Vec<(usize, Arc<[ToolSpec]>)>,
-    /// Counts the times that items were rewritten, so that their encoded form is known to be stale.
-    pub(crate) revision: u64,
-    /// The provider's last count, plus an estimate of what came after.
-    pub(crate) tokens: usize,
-    /// The size of the system prompt and the tools, as far as `tokens` has them.
-    pub(crate) head_bytes: usize,
-    /// Whether the model has not replied since the last compaction, so another would gain nothing.
-    pub(super) is_compacted: bool,
-    /// The tokens that were left after the last compaction, which another would leave too.
-    floor: usize,
+    items: Vec<Item>,
+    /// The origin of each item.
+    origins: Vec<Origin>,
+    /// The parts that requests leave out while a repair is being tried. `items` still has them.
+    omitted: Vec<HistoryPart>,
+    /// Counts the changes other than appending, so that an encoder can tell when its bytes are stale.
+    revision: u64,
+
+    /// Each set of tools that has been offered, with the index of the first reply that saw it. This is
+    /// empty unless changes to the tools are appended.
+    pub(crate) offered_tools: Vec<(usize, Arc<[ToolSpec]>)>,
+    /// The last request that was answered, which the provider may still have in its cache.
+    pub(super) cached: Option<CachedRequest>,
+    /// The ids of all calls that the session has ever had.
     call_ids: HashSet<String>,
+
+    /// The provider's last count, plus an estimate of what has been added since.
+    tokens: usize,
+    /// The size of the system prompt and the tools, which `tokens` includes.
+    head_bytes: usize,
+    /// Whether the model has not replied since the last compaction.
+    is_freshly_compacted: bool,
+    /// The tokens that the last compaction left, which another would leave too.
+    tokens_after_compaction: usize,
+}
+
+/// Why an item is in the history, as far as rolling back and compacting need to know.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Origin {
+    /// It tells the model how the world has changed.
+    News,
+    /// It tells the model what to do about its last reply.
+    Notice,
+    /// It stands for what a compaction removed.
+    Summary,
+    Other,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct CachedRequest {
+    pub(super) model: String,
+    pub(super) at: u64,
 }
 
 impl History {
-    /// A history of one item, as a request for a summary has.
-    pub(crate) fn of(item: Item) -> Self {
-        let mut history = Self::default();
-        history.push(item);
-        history
-    }
-
-    /// The same up to the last reply, and then `rest`.
-    pub(crate) fn answered_and(&self, rest: impl IntoIterator<Item = Item>) -> Self {
-        let mut history = self.clone();
-        self.unanswered().rev().for_each(|(place, _)| _ = history.remove(place));
-        rest.into_iter().for_each(|item| history.push(item));
-        history
-    }
-
-    pub(super) fn replace(&mut self, items: &[Item]) {
-        *self = Self { revision: self.revision + 1, ..Self::default() };
-        items.iter().for_each(|item| self.push(item.clone()));
-    }
-
-    /// Gives the history that it replaces.
-    pub(super) fn compact(&mut self, items: &[Item]) -> Self {
-        let before = std::mem::replace(self, Self { revision: self.revision, ..Self::default() });
-        let mut items = items.to_vec();
-        if let (Some(Item::Results(kept)), Some((_, Item::Results(old)))) =
-            (items.last_mut(), before.unanswered().next())
-        {
-            let pairs = kept.iter_mut().zip(old).filter(|(kept, _)| kept.output.content.is_empty());
-            pairs.for_each(|(kept, old)| kept.clone_from(old));
+    /// Creates a history from the embedder's items, whose origins only their text can tell.
+    pub(crate) fn imported(items: &[Item]) -> Self {
+        let mut history = Self { revision: 1, ..Self::default() };
+        for item in items {
+            let origin = match item {
+                Item::World(text) if text.starts_with(r#"<world kind="summary""#) => {
+                    Origin::Summary
+                }
+                Item::World(text) if text.starts_with(r#"<world kind="notice""#) => Origin::Notice,
+                Item::World(_) => Origin::News,
+                _ => Origin::Other,
+            };
+            history.push(item.clone(), origin);
         }
-        let is_of_files = |item: &Item| matches!(item, Item::Attachments(_));
-        let old_files = before.unanswered().map(|it| it.1).filter(|it| is_of_files(it));
-        let kept_files = items.iter_mut().filter(|it| is_of_files(it));
-        kept_files.zip(old_files).for_each(|(kept, old)| kept.clone_from(old));
-        self.replace(&items);
-        self.is_compacted = true;
-        // An approval goes by its call's id, so no later call may have that.
-        self.call_ids.extend(before.call_ids.iter().cloned());
-        before
+        history
     }
 
-    pub(super) fn go_back_to(&mut self, earlier: Self) {
-        *self = Self { revision: self.revision + 1, ..earlier };
+    pub(crate) fn items(&self) -> &[Item] {
+        &self.items
     }
 
-    /// Gives the item that was there.
-    pub(super) fn swap(&mut self, place: usize, item: Item) -> Item {
-        self.tokens = self.tokens.saturating_add(estimate(&item));
-        let old = std::mem::replace(&mut self.items[place], item);
-        self.discount(old)
+    pub(crate) fn revision(&self) -> u64 {
+        self.revision
     }
 
-    pub(super) fn remove(&mut self, place: usize) -> Item {
-        let old = self.items.remove(place);
-        self.discount(old)
+    pub(crate) fn tokens(&self) -> usize {
+        self.tokens
     }
 
-    fn discount(&mut self, gone: Item) -> Item {
-        (self.tokens, self.revision) =
-            (self.tokens.saturating_sub(estimate(&gone)), self.revision + 1);
-        gone
+    pub(crate) fn head_bytes(&self) -> usize {
+        self.head_bytes
     }
 
-    pub(crate) fn last_reply(&self) -> Option<usize> {
+    pub(crate) fn last_reply_index(&self) -> Option<usize> {
         self.items.iter().rposition(|item| matches!(item, Item::Reply(_)))
     }
 
-    /// The items that the model has not replied to, with their places.
-    pub(crate) fn unanswered(&self) -> impl DoubleEndedIterator<Item = (usize, &Item)> {
-        self.items.iter().enumerate().skip(self.last_reply().map_or(0, |place| place + 1))
-    }
-
-    /// The user's messages, with their places.
-    pub(crate) fn inputs(&self) -> impl DoubleEndedIterator<Item = (usize, &str)> {
-        let items = self.items.iter().enumerate();
-        items.filter_map(
-            |(place, it)| if let Item::User(text) = it { Some((place, &**text)) } else { None },
-        )
-    }
-
-    /// The place of the files that came with the user's message at `place`, if any did.
-    pub(crate) fn files_before(&self, place: usize) -> Option<usize> {
-        place.checked_sub(1).filter(|&before| matches!(self.items[before], Item::Attachments(_)))
-    }
-
-    pub(super) fn push(&mut self, item: Item) {
-        self.tokens = match &item {
-            Item::Reply(Reply { usage, .. }) if usage.input_tokens > 0 => {
-                usage.input_tokens.saturating_add(usage.output_tokens) as usize
-            }
-            item => self.tokens.saturating_add(estimate(item)),
-        };
-        if let Item::Reply(reply) = &item {
-            self.call_ids.extend(reply.calls().map(|call| call.id.clone()));
-        }
-        self.items.push(item);
-    }
-
-    /// Notes the tools that the next reply was offered, if they `may_differ` from the last reply's.
-    pub(super) fn offer(&mut self, may_differ: bool, tools: impl FnOnce() -> Arc<[ToolSpec]>) {
-        let last = self.offers.last().map(|(_, tools)| tools);
-        let tools = (may_differ || last.is_none()).then(tools).filter(|tools| Some(tools) != last);
-        self.offers.extend(tools.map(|tools| (self.items.len(), tools)));
-    }
-
-    /// Each of the reply's calls has the result `until_then`, unless another is set.
-    pub(super) fn add_reply(&mut self, reply: Reply, until_then: &str) {
-        let ids = reply.calls().map(|call| call.id.clone());
-        let results: Vec<_> = ids
-            .map(|call_id| ToolResult { call_id, output: ToolOutput::error(until_then) })
-            .collect();
-        self.push(Item::Reply(reply));
-        if std::mem::take(&mut self.is_compacted) {
-            self.floor = self.tokens;
-        }
-        if !results.is_empty() {
-            self.push(Item::Results(results));
+    pub(crate) fn last_reply(&self) -> Option<&Reply> {
+        if let Item::Reply(reply) = &self.items[self.last_reply_index()?] {
+            Some(reply)
+        } else {
+            None
         }
     }
 
-    /// Does nothing unless it is a call of the last reply.
-    pub(super) fn set_result(&mut self, id: &str, output: ToolOutput) {
-        if let Some(Item::Results(results)) = self.items.last_mut()
-            && let Some(result) = results.iter_mut().find(|result| result.call_id == id)
-        {
-            let without = self.tokens.saturating_sub(estimate_output(&result.output));
-            self.tokens = without.saturating_add(estimate_output(&output));
-            result.output = output;
+    /// The items that the model has not replied to.
+    pub(crate) fn unanswered(&self) -> &[Item] {
+        &self.items[self.unanswered_start()..]
+    }
+
+    /// Returns the results of the last reply's calls, with the index of their item.
+    pub(crate) fn unread_results(&self) -> Option<(usize, &[ToolResult])> {
+        match self.unanswered().first()? {
+            Item::Results(results) => Some((self.unanswered_start(), results)),
+            _ => None,
         }
     }
 
-    pub(super) fn set_head(&mut self, bytes: usize) {
-        let growth = bytes.saturating_sub(std::mem::replace(&mut self.head_bytes, bytes));
-        self.tokens = self.tokens.saturating_add(growth / Capabilities::BYTES_PER_TOKEN);
+    /// The user's messages, each with its index.
+    pub(super) fn user_messages(&self) -> impl DoubleEndedIterator<Item = (usize, &str)> {
+        self.items.iter().enumerate().filter_map(|(index, item)| match item {
+            Item::User(text) => Some((index, text.as_str())),
+            _ => None,
+        })
+    }
+
+    /// Returns the index at which the user's message at `index` begins, including its files.
+    pub(super) fn message_start(&self, index: usize) -> usize {
+        let has_files = matches!(self.items[..index].last(), Some(Item::Attachments(_)));
+        if has_files { index - 1 } else { index }
+    }
+
+    /// Returns the block with the summary of the last compaction, and its index.
+    pub(super) fn summary(&self) -> Option<(usize, &str)> {
+        let index = self.origins.iter().rposition(|origin| *origin == Origin::Summary)?;
+        if let Item::World(text) = &self.items[index] { Some((index, text)) } else { None }
+    }
+
+    pub(super) fn is_freshly_compacted(&self) -> bool {
+        self.is_freshly_compacted
     }
 
     pub(crate) fn has_reasoning(&self) -> bool {
-        self.items
-            .iter()
-            .any(|it| matches!(it, Item::Reply(it) if it.parts.iter().any(is_reasoning)))
+        self.items.iter().any(has_reasoning)
     }
 
-    pub(crate) fn forget_reasoning(&mut self) {
-        self.revision += 1;
-        for item in &mut self.items {
-            if let Item::Reply(reply) = item {
-                reply.parts.retain(|part| !is_reasoning(part));
-            }
-        }
-    }
-
-    pub(super) fn is_nearly_full(&self, more_tokens: usize, capabilities: &Capabilities) -> bool {
-        let tenth = capabilities.context_window / 10;
-        // A compaction that frees little would come before every Step, and take each result with it.
-        self.tokens.saturating_add(more_tokens) >= (9 * tenth).max(self.floor.saturating_add(tenth))
+    /// Whether the history fills nine tenths of the `window` once `more_tokens` are added.
+    pub(super) fn is_nearly_full(&self, more_tokens: usize, window: usize) -> bool {
+        let tenth = window / 10;
+        // A compaction that frees less than a tenth would be needed again before every Step.
+        let threshold = (9 * tenth).max(self.tokens_after_compaction.saturating_add(tenth));
+        self.tokens.saturating_add(more_tokens) >= threshold
     }
 
     /// Whether the provider counted so few tokens in this history that it must have cut it.
@@ -197,44 +160,232 @@ impl History {
         } else {
             capabilities.context_window
         };
-        // Some gateways leave out of the input what was cached.
+        // Some gateways do not count cached tokens as input.
         let counted = usage.input_tokens.saturating_add(usage.cached_tokens) as usize;
-        // A count that has grown as expected spares the walk.
+        // Counting the words takes a walk over the whole history, so the cheap tests come first.
         self.tokens > sure_to_fit
             && (1..self.tokens - self.tokens / 8).contains(&counted)
-            && counted < self.items.iter().map(size::words).sum::<usize>() / 10 * 9
+            && counted < self.items.iter().map(tokens::word_count).sum::<usize>() / 10 * 9
     }
 
-    /// Gives each call of a new reply an id that no other has. Some servers number each reply's
-    /// calls from 0, and others reject an id that they have seen. Open approvals have ids too.
+    /// Returns a function that gives each call of a new reply an id that no other call has.
+    ///
+    /// Some servers number the calls of each reply from 0, and others reject an id that they have seen.
+    /// An id must not look like that of another approval either.
     pub(crate) fn unique_ids(&self) -> impl FnMut(&mut String) {
-        let mut new = HashSet::new();
+        let mut new_ids = HashSet::new();
         move |id| {
-            let mut numbers = self.call_ids.len() + new.len()..;
-            let is_ours = |id: &str| id.starts_with("input-") || id.starts_with("answer-");
-            let is_unfit = |id: &str| id.is_empty() || id.contains('~') || is_ours(id);
-            while is_unfit(id) || self.call_ids.contains(id) || !new.insert(id.clone()) {
+            let mut numbers = self.call_ids.len() + new_ids.len()..;
+            let is_reserved = |id: &str| {
+                id.is_empty()
+                    || id.contains('~')
+                    || id.starts_with("input-")
+                    || id.starts_with("answer-")
+            };
+            while is_reserved(id) || self.call_ids.contains(id) || !new_ids.insert(id.clone()) {
                 *id = format!("call{:05}", numbers.next().unwrap_or_default());
+            }
+        }
+    }
+
+    fn unanswered_start(&self) -> usize {
+        self.last_reply_index().map_or(0, |index| index + 1)
+    }
+}
+
+/// Appending.
+impl History {
+    pub(super) fn push(&mut self, item: Item, origin: Origin) {
+        self.tokens = match &item {
+            Item::Reply(Reply { usage, .. }) if usage.input_tokens > 0 => usage.tokens() as usize,
+            item => self.tokens.saturating_add(tokens_in_item(item)),
+        };
+        if let Item::Reply(reply) = &item {
+            self.call_ids.extend(reply.calls().map(|call| call.id.clone()));
+        }
+        self.items.push(item);
+        self.origins.push(origin);
+    }
+
+    /// Adds a reply, and gives each of its calls the result `placeholder` for now.
+    pub(super) fn add_reply(&mut self, reply: Reply, placeholder: &str) {
+        let results: Vec<_> = reply
+            .calls()
+            .map(|call| ToolResult::new(&call.id, ToolOutput::error(placeholder)))
+            .collect();
+        self.push(Item::Reply(reply), Origin::Other);
+        if std::mem::take(&mut self.is_freshly_compacted) {
+            self.tokens_after_compaction = self.tokens;
+        }
+        if !results.is_empty() {
+            self.push(Item::Results(results), Origin::Other);
+        }
+    }
+
+    /// Sets the result of a call of the last reply, as long as no request has carried it.
+    pub(super) fn set_result(&mut self, id: &str, output: ToolOutput) {
+        if let Some(Item::Results(results)) = self.items.last_mut()
+            && let Some(result) = results.iter_mut().find(|result| result.call_id == id)
+        {
+            let without = self.tokens.saturating_sub(tokens_in_output(&result.output));
+            self.tokens = without.saturating_add(tokens_in_output(&output));
+            result.output = output;
+        }
+    }
+
+    /// Notes the tools that the next reply was offered, unless the last one was offered the same.
+    pub(super) fn offer_tools(&mut self, tools: Arc<[ToolSpec]>) {
+        if self.offered_tools.last().is_none_or(|(_, last)| *last != tools) {
+            self.offered_tools.push((self.items.len(), tools));
+        }
+    }
+
+    pub(super) fn set_head_bytes(&mut self, bytes: usize) {
+        let growth = bytes.saturating_sub(std::mem::replace(&mut self.head_bytes, bytes));
+        self.tokens = self.tokens.saturating_add(growth / Capabilities::BYTES_PER_TOKEN);
+    }
+}
+
+/// Rewriting.
+impl History {
+    pub(crate) fn forget_reasoning(&mut self) {
+        self.revision += 1;
+        for item in &mut self.items {
+            if let Item::Reply(reply) = item {
+                remove_reasoning(reply);
+            }
+        }
+    }
+
+    /// Replaces the items with those of a compaction, whose last world block is its summary.
+    pub(super) fn replace_with_compacted(&mut self, items: Vec<Item>) {
+        *self = Self {
+            revision: self.revision + 1,
+            // An approval names its call by id, so no later call may reuse one.
+            call_ids: std::mem::take(&mut self.call_ids),
+            is_freshly_compacted: true,
+            ..Self::default()
+        };
+        let summary_index = items.iter().rposition(|item| matches!(item, Item::World(_)));
+        for (index, item) in items.into_iter().enumerate() {
+            self.push(
+                item,
+                if Some(index) == summary_index { Origin::Summary } else { Origin::Other },
+            );
+        }
+    }
+
+    pub(super) fn restore(&mut self, saved: Self) {
+        *self = Self { revision: self.revision + 1, ..saved };
+    }
+
+    /// Removes the items of this origin that the model has not replied to.
+    pub(super) fn remove_unanswered(&mut self, origin: Origin) {
+        for index in (self.unanswered_start()..self.items.len()).rev() {
+            if self.origins[index] == origin {
+                self.remove(index);
+            }
+        }
+    }
+
+    /// Removes the user's message that has `later_messages` after it, with its files.
+    pub(super) fn remove_user_message(&mut self, later_messages: usize) {
+        let Some((index, _)) = self.user_messages().nth_back(later_messages) else { return };
+        for index in (self.message_start(index)..=index).rev() {
+            self.remove(index);
+        }
+    }
+
+    /// Returns a copy that ends with the last reply, followed by `rest`.
+    pub(super) fn up_to_last_reply_and(&self, rest: Vec<Item>) -> Self {
+        let mut history = self.clone();
+        for index in (self.unanswered_start()..self.items.len()).rev() {
+            history.remove(index);
+        }
+        for item in rest {
+            history.push(item, Origin::Other);
+        }
+        history
+    }
+
+    fn remove(&mut self, index: usize) {
+        self.origins.remove(index);
+        self.tokens = self.tokens.saturating_sub(tokens_in_item(&self.items.remove(index)));
+        self.revision += 1;
+    }
+}
+
+/// Omitting parts, for a [repair](super::repair).
+impl History {
+    /// Returns the history as the next request shows it.
+    pub(crate) fn as_sent(&self) -> Cow<'_, Self> {
+        if self.omitted.is_empty() {
+            return Cow::Borrowed(self);
+        }
+        let mut history = self.clone();
+        history.confirm_omissions();
+        Cow::Owned(history)
+    }
+
+    pub(crate) fn omitted(&self) -> &[HistoryPart] {
+        &self.omitted
+    }
+
+    /// Describes the omitted parts for a person, if there are any.
+    pub(crate) fn describe_omitted(&self) -> Option<String> {
+        (!self.omitted.is_empty()).then(|| HistoryPart::describe_all(&self.omitted, &self.items))
+    }
+
+    pub(super) fn omits_appended_tools(&self) -> bool {
+        self.omitted.contains(&HistoryPart::ToolChanges)
+    }
+
+    /// Whether an omitted part may hold the text of a file.
+    pub(super) fn omits_file_text(&self) -> bool {
+        self.omitted
+            .iter()
+            .any(|part| matches!(part, HistoryPart::Result(..) | HistoryPart::Reply(_)))
+    }
+
+    /// Leaves these parts out of the requests from now on, and no others.
+    pub(super) fn omit(&mut self, parts: &[HistoryPart]) {
+        if self.omitted != parts {
+            self.omitted = parts.to_vec();
+            self.revision += 1;
+        }
+    }
+
+    /// Removes the omitted parts for good. Requests stay the same, and so does the revision.
+    pub(super) fn confirm_omissions(&mut self) {
+        for part in std::mem::take(&mut self.omitted) {
+            if let Some(item) = self.items.get_mut(part.index()) {
+                self.tokens = self.tokens.saturating_sub(tokens_in_item(item));
+                part.remove_from(item);
+                self.tokens = self.tokens.saturating_add(tokens_in_item(item));
             }
         }
     }
 }
 
-/// Repairs a history from elsewhere, which a provider would otherwise reject.
+/// Makes a history from elsewhere acceptable to a provider. Each call gets exactly one result, and a
+/// result without a call is dropped.
 pub(crate) fn answer_every_call(items: impl IntoIterator<Item = Item>) -> Vec<Item> {
     let mut history = History::default();
     for item in items {
         match item {
             Item::Reply(reply) => history.add_reply(reply, UNKNOWN),
-            Item::Results(all) => {
-                all.into_iter().for_each(|it| history.set_result(&it.call_id, it.output))
+            Item::Results(results) => {
+                for result in results {
+                    history.set_result(&result.call_id, result.output);
+                }
             }
-            item => history.push(item),
+            item => history.push(item, Origin::Other),
         }
     }
     history.items
 }
 
-pub(crate) fn is_reasoning(part: &Part) -> bool {
-    matches!(part, Part::Reasoning { .. })
+/// Formats a message from the loop itself as a world block, which no tool's text can imitate.
+pub(crate) fn world_block(kind: &str, text: &str) -> String {
+    Section::new(kind, "", text).to_string()
 }

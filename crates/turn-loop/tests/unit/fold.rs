@@ -1,86 +1,157 @@
-//! Runs sessions in which the model, the store and the user fail at random, and processes die.
+//! Runs sessions in which the model, the store, the hooks and the user act at random, and processes die.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use model_wire::{ScriptedModel, ScriptedRequest};
 use parking_lot::Mutex;
-use proptest::{prelude::*, test_runner::RngSeed};
-use serde_json::json;
+use serde_json::{Value, json};
 use step_capture::{SourceError, ToolSource};
-use tool_router::Tool;
+use tool_router::{Effects, FileSeen, FileView, Tool};
 use turn_core::{
-    CallContext, Capabilities, FileView, FilesSeen, ModelError, ModelErrorKind::*, Part, Reply,
-    ToolCall, ToolSpec, Turn, async_trait,
+    ApprovalRequest, Approver, CallContext, Capabilities, Decision, ModelError, ModelErrorKind::*,
+    Part, Reply, ToolCall, ToolOutput, ToolSpec, Turn, async_trait,
 };
 
 use crate::{
-    Session,
-    journal::{Journal, JournalError, Record, Recording},
-    state::{State, answer_every_call},
+    CheckedCall, Continuation, Hook, Ruling, Session, TurnHandle,
+    journal::{self, Journal, JournalError, Recording},
+    record::Record,
+    state::{Conditions, Next, State, answer_every_call},
 };
 
-proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 48,
-        rng_seed: RngSeed::Fixed(12),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+/// Something that a live session did, in the order that it happened.
+#[derive(Clone)]
+pub(crate) enum Observed {
+    /// It committed a record, which led to this state.
+    State(Box<State>),
+    /// Its runner took this action.
+    Action(String, Conditions),
+}
 
-    #[test]
-    fn at_every_record_the_fold_of_the_journal_is_the_live_state(seed: u64) {
-        let mut runtime = tokio::runtime::Builder::new_current_thread();
-        let runtime = runtime.enable_time().start_paused(true).build()?;
-        let faults = Faults(Arc::new(Mutex::new((fastrand::Rng::with_seed(seed), Vec::new()))));
-        for _ in 0..3 {
-            runtime.block_on(one_process(&faults));
-            let last = 1 + faults.roll(faults.records().len());
-            faults.0.lock().1.truncate(last);
-        }
+impl Observed {
+    pub(crate) fn action(next: &Next, conditions: Conditions) -> Self {
+        Self::Action(format!("{next:?}"), conditions)
     }
 }
 
-async fn one_process(faults: &Faults) {
-    let (stored_before, model) = (faults.records().len(), faults.model());
-    let weather = faults.clone();
+#[test]
+fn at_every_record_the_journal_gives_the_live_state_and_the_runners_next_action() {
+    let mut actions = BTreeSet::new();
+    for seed in 0..32 {
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        let runtime = runtime.enable_time().start_paused(true).build().unwrap();
+        let faults = Faults(Arc::new(Mutex::new((fastrand::Rng::with_seed(seed), Vec::new()))));
+        for _ in 0..3 {
+            let stored_before = faults.records().len();
+            let (trace, sent) = runtime.block_on(one_process(&faults));
+            actions.extend(compare(&faults.records(), stored_before, trace, sent, seed));
+            // The process is killed, and its last records are lost.
+            let kept = 1 + faults.roll(faults.records().len());
+            faults.0.lock().1.truncate(kept);
+        }
+    }
+    insta::assert_snapshot!(
+        Vec::from_iter(actions).join(" "),
+        @"Capture CheckAnswer Compact FallBack Finish ProbeModel ReleaseResult Repair Retry RunCalls ScreenInput Send SendSummary SkipCall Stop Summarize"
+    );
+}
+
+/// Runs a few turns, and returns what the session did and what its models were sent.
+async fn one_process(faults: &Faults) -> (Vec<Observed>, Vec<ScriptedRequest>) {
+    let (model, fallback, weather) =
+        (faults.model("first"), faults.model("second"), faults.clone());
     let session = Session::builder(model.clone())
+        .fallback(fallback.clone())
         .max_steps(6)
+        .hook(faults.clone())
+        .approver(faults.clone())
         .sources(|it| it.tool_source(faults.clone()))
         .sources(|it| it.world_source("weather", move || (weather.roll(8) / 7).to_string()))
         .journal(faults.clone());
     let session = session.build().await.unwrap();
     let mut live = None;
-    for _ in 0..5 {
-        let turn = if faults.roll(6) == 0 { session.compact() } else { session.prompt("Go on.") };
+    for _ in 0..8 {
+        let turn = next_turn(&session, faults).await;
         let control = turn.control();
         for _ in 0..faults.roll(4) {
             faults.pause(30).await;
-            if faults.roll(5) == 0 { control.cancel() } else { _ = control.steer("Left.") }
+            match faults.roll(12) {
+                0 => control.cancel(),
+                1 => control.suspend(),
+                2 => control.suspend_now(),
+                _ => _ = control.steer("Left."),
+            }
         }
         let _ = turn.await;
-        live = control.state.borrow().upgrade();
+        live = control.live.borrow().upgrade().or(live);
     }
     let live = live.unwrap();
     while live.stored().await.is_err() {}
+    (live.trace.lock().clone(), [model.requests(), fallback.requests()].concat())
+}
 
-    let (records, states) = (faults.records(), live.after_each_record.lock().clone());
-    assert_eq!(records.len(), stored_before + states.len());
-    let mut folded = State::from_iter(&records[..stored_before]);
-    let (recording, mut sent) = (Recording::new(records.clone()), model.requests());
-    for (record, live) in records[stored_before..].iter().zip(states) {
+async fn next_turn(session: &Session, faults: &Faults) -> TurnHandle {
+    let is_open = Recording::new(faults.records()).open_turn().is_some();
+    match faults.roll(6) {
+        0 => session.compact(),
+        2.. if is_open => {
+            let mut continuation = Continuation::new();
+            for approval in session.approvals().await.unwrap() {
+                continuation = match faults.roll(3) {
+                    0 => continuation.deny(approval.id, "No."),
+                    _ => continuation.approve(approval.id),
+                };
+            }
+            session.continue_turn(continuation)
+        }
+        _ => session.prompt("Go on."),
+    }
+}
+
+/// Folds the journal beside the `trace` of the process that wrote the records after the first
+/// `stored_before`. Returns the names of that process's actions.
+fn compare(
+    records: &[journal::Record],
+    stored_before: usize,
+    trace: Vec<Observed>,
+    mut sent: Vec<ScriptedRequest>,
+    seed: u64,
+) -> Vec<String> {
+    let recording = Recording::new(records.to_vec());
+    let mut records = records.iter().map(|record| &record.0);
+    let mut folded = State::from_iter(records.by_ref().take(stored_before));
+    // The last request of the previous process may have been sent again.
+    if let Ok(bytes) = recording.request(folded.last_step.number) {
+        sent.retain(|it| it.bytes != bytes);
+    }
+    let mut actions = Vec::new();
+    for observed in trace {
+        let live = match observed {
+            Observed::State(live) => live,
+            Observed::Action(action, conditions) => {
+                assert_eq!(format!("{:?}", folded.next(&conditions)), action, "seed {seed}");
+                actions.extend(action.split([' ', '(']).next().map(str::to_owned));
+                continue;
+            }
+        };
+        let record = records.next().unwrap();
         folded.apply(record);
-        assert_eq!(folded, live);
-        assert_eq!(folded.history.items, answer_every_call(folded.history.items.clone()));
+        assert_eq!(folded, *live, "seed {seed}");
+        let items = folded.history.items();
+        assert_eq!(items, answer_every_call(items.to_vec()), "seed {seed}");
         if let Record::Step(step) = record {
             let bytes = recording.request(step.number).unwrap();
-            let is_of_this_step = |it: &mut ScriptedRequest| it.bytes == bytes;
-            for request in sent.extract_if(.., is_of_this_step).filter(|_| !step.is_summary) {
-                assert_eq!(request.items, folded.history.items);
-                assert_eq!(request.tools, **folded.told.world().tools());
+            for request in sent.extract_if(.., |it| it.bytes == bytes) {
+                if step.summary.is_none() {
+                    assert_eq!(request.items, folded.history.as_sent().items(), "seed {seed}");
+                    assert_eq!(request.tools, *folded.last_step.world.tools(), "seed {seed}");
+                }
             }
         }
     }
-    assert_eq!(sent, [], "these were sent with no record");
+    assert_eq!(records.next(), None, "seed {seed}");
+    assert_eq!(sent, [], "seed {seed}: these were sent with no record");
+    actions
 }
 
 /// The dice, and the lines of a journal.
@@ -98,34 +169,43 @@ impl Faults {
         }
     }
 
-    fn records(&self) -> Vec<Record> {
+    fn records(&self) -> Vec<journal::Record> {
         self.0.lock().1.iter().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
-    fn model(&self) -> ScriptedModel {
+    fn model(&self, name: &str) -> ScriptedModel {
         let mut capabilities = Capabilities::default();
         (capabilities.context_window, capabilities.binds_reasoning) = (600, true);
-        (0..150).fold(ScriptedModel::new().with_capabilities(capabilities), |model, _| {
+        let mut model = ScriptedModel::new().with_name(name).with_capabilities(capabilities);
+        for _ in 0..300 {
             let faults = self.clone();
-            model.then(async move |_| {
-                faults.pause(20).await;
-                faults.reply()
-            })
-        })
+            model = match self.roll(30) {
+                0 => model.truncate("A part"),
+                1 => model.cut("A part"),
+                _ => model.then(async move |_| {
+                    faults.pause(20).await;
+                    faults.reply()
+                }),
+            };
+        }
+        model
     }
 
     fn reply(&self) -> Result<Reply, ModelError> {
         let failures = [
             Unavailable,
-            BrokenStream,
+            QuotaSpent,
             ContextOverflow,
-            Truncated,
+            TooLarge,
+            Rejected,
+            Rejected,
             Rejected,
             Rejected,
             Filtered,
             BadCall,
+            SafetyStop,
         ];
-        if let Some(kind) = failures.get(self.roll(24)) {
+        if let Some(kind) = failures.get(self.roll(30)) {
             return Err(ModelError::new(*kind, "no"));
         }
         let calls = (0..self.roll(4)).map(|_| Part::call(ToolCall::new("1", "read", "{}")));
@@ -136,17 +216,52 @@ impl Faults {
     }
 
     async fn read(self, context: CallContext) -> String {
-        let last_reply = |it: &&Record| !matches!(it, Record::Reply { .. });
-        let is_this_call =
-            |it: &Record| matches!(it, Record::Call { id, .. } if id == context.id());
-        let is_recorded = self.records().iter().rev().take_while(last_reply).any(is_this_call);
-        // A panic would only become the call's result.
-        self.0.lock().1.extend((!is_recorded).then(|| "a call ran with no record".to_owned()));
+        let start = format!(r#"{{"call":{{"id":"{}","#, context.id());
+        if !self.0.lock().1.iter().any(|line| line.starts_with(&start)) {
+            // A panic would only become the call's result.
+            self.0.lock().1.push("a call ran with no record".to_owned());
+        }
         self.pause(20).await;
-        let (path, view) =
-            (format!("/{}", self.roll(3)), FileView { is_whole: true, ..FileView::default() });
-        context.extensions().get::<FilesSeen>().unwrap().note_written("local", path.as_ref(), view);
+        let view = FileView::of_version("1").with_whole_text();
+        let file = FileSeen::new("local", format!("/{}", self.roll(3)), view);
+        Effects::report(&context, |effects| effects.files_read.push(file));
         "text ".repeat(self.roll(40))
+    }
+
+    fn ruling<T>(&self, replacement: T) -> Ruling<T> {
+        match self.roll(20) {
+            0 => Ruling::Refuse("no".to_owned()),
+            1 => Ruling::Replace(replacement),
+            2 | 3 => Ruling::Ask("Sure?".to_owned()),
+            _ => Ruling::Allow,
+        }
+    }
+}
+
+#[async_trait]
+impl Hook for Faults {
+    async fn on_input(&self, _: &str, _: &Turn) -> Ruling<String> {
+        self.ruling("Right.".to_owned())
+    }
+
+    async fn before_call(&self, _: &CheckedCall, _: &Turn) -> Ruling<Value> {
+        self.ruling(json!({ "line": 1 }))
+    }
+
+    async fn after_call(&self, _: &CheckedCall, _: &ToolOutput, _: &Turn) -> Ruling<ToolOutput> {
+        self.ruling(ToolOutput::text("other text"))
+    }
+
+    async fn on_answer(&self, _: &str, _: &Turn) -> Ruling<String> {
+        self.ruling("Thus.".to_owned())
+    }
+}
+
+#[async_trait]
+impl Approver for Faults {
+    async fn decide(&self, _: &ApprovalRequest) -> Decision {
+        self.pause(20).await;
+        [Decision::AllowOnce, Decision::Refuse, Decision::Pause][self.roll(3)]
     }
 }
 
@@ -169,13 +284,13 @@ impl ToolSource for Faults {
 
 #[async_trait]
 impl Journal for Faults {
-    async fn load(&mut self) -> Result<Vec<Record>, JournalError> {
+    async fn load(&mut self) -> Result<Vec<journal::Record>, JournalError> {
         Ok(self.records())
     }
 
-    async fn append(&mut self, record: &Record) -> Result<(), JournalError> {
+    async fn append(&mut self, record: &journal::Record) -> Result<(), JournalError> {
         self.pause(5).await;
-        if self.roll(6) == 0 {
+        if self.roll(30) == 0 {
             return Err(JournalError::store("no"));
         }
         self.0.lock().1.push(serde_json::to_string(record).unwrap());

@@ -3,13 +3,14 @@
 mod fold;
 
 use serde_json::{Value, json};
-use turn_core::FileView;
+use tool_router::FileView;
 
+pub(crate) use self::fold::Observed;
 use super::State;
-use crate::record::Record;
+use crate::journal::Record;
 
 fn after(records: impl IntoIterator<Item = Value>) -> State {
-    records.into_iter().map(|record| serde_json::from_value::<Record>(record).unwrap()).collect()
+    records.into_iter().map(|record| serde_json::from_value::<Record>(record).unwrap().0).collect()
 }
 
 fn reply(parts: Value) -> Value {
@@ -42,7 +43,7 @@ fn until_the_provider_counts_four_bytes_are_a_token() {
         (vec![said], 7),
         (vec![calling(&["a"]), result(&"x".repeat(80))], 2 + 3 + 20),
     ] {
-        assert_eq!(after(records.clone()).history.tokens, tokens, "{records:?}");
+        assert_eq!(after(records.clone()).history.tokens(), tokens, "{records:?}");
     }
 }
 
@@ -70,7 +71,11 @@ fn reasoning_stays_until_a_step_forgets_it() {
 #[test]
 fn a_repeated_or_empty_id_gets_the_number_of_its_call() {
     let mut ids = ["b", "", "a", "b"].map(str::to_owned);
-    ids.iter_mut().for_each(after([calling(&["a", "call00004"])]).history.unique_ids());
+    let state = after([calling(&["a", "call00004"])]);
+    let mut make_unique = state.history.unique_ids();
+    for id in &mut ids {
+        make_unique(id);
+    }
     assert_eq!(ids, ["b", "call00003", "call00005", "call00006"]);
 }
 
@@ -78,19 +83,65 @@ fn a_repeated_or_empty_id_gets_the_number_of_its_call() {
 fn a_compaction_forgets_the_world_and_the_text_of_files_but_not_their_version() {
     let file = json!({ "environment": "local", "path": "/a", "sha256": "1", "is_whole": true });
     let step = json!({ "step": { "files_seen": [file] } });
-    let known = |State { told, .. }| (told.world.is_known, told.files.into_values().next());
-    let view = |is_whole| Some(FileView { sha256: Some("1".into()), is_whole, lines: vec![] });
-    assert_eq!(known(after([step.clone()])), (true, view(true)));
-    assert_eq!(known(after([step, compacted()])), (false, view(false)));
+    let known = |state: State| {
+        let view = state.files_seen().get("local", "/a".as_ref()).cloned();
+        (state.last_step.world.is_in_history, view.unwrap())
+    };
+    let version = FileView::of_version("1");
+    assert_eq!(known(after([step.clone()])), (true, version.clone().with_whole_text()));
+    assert_eq!(known(after([step, compacted()])), (false, version));
+}
+
+/// Returns the numbers of the Steps after which the model is warned and the turn is stuck, if the model
+/// repeats one call that takes `millis` and gives `output(step)`.
+fn repeating(is_error: bool, millis: u64, output: fn(usize) -> String) -> [Option<usize>; 2] {
+    let (mut state, mut warned_at) = (State::default(), None);
+    for step in 1..=200 {
+        let mut finished = result(&output(step));
+        finished["result"]["result"]["is_error"] = is_error.into();
+        finished["result"]["at"] = millis.into();
+        let started = json!({ "call": { "id": "a", "at": 0 } });
+        for record in [json!({ "step": {} }), calling(&["a"]), started, finished] {
+            state.apply(&serde_json::from_value::<Record>(record).unwrap().0);
+        }
+        warned_at = warned_at.or(state.turn.notice.is_some().then_some(step));
+        if state.stuck().is_some() {
+            return [warned_at, Some(step)];
+        }
+    }
+    [warned_at, None]
 }
 
 #[test]
-fn a_failure_that_took_a_second_may_be_a_wait_and_is_repeated_for_longer() {
-    let failing = |millis: u64| {
-        let failed = json!({ "result": { "result": { "call_id": "a", "content": [], "is_error": true }, "at": millis } });
-        [json!({ "step": {} }), calling(&["a"]), json!({ "call": { "id": "a", "at": 0 } }), failed]
-    };
-    let is_stuck =
-        |millis, steps| after((0..steps).flat_map(|_| failing(millis))).repeats.are_endless();
-    assert_eq!([is_stuck(999, 10), is_stuck(1_000, 45), is_stuck(1_000, 46)], [true, false, true]);
+fn a_repeated_success_is_stopped_unless_it_waits_or_changes() {
+    assert_eq!(repeating(false, 0, |_| "same".into()), [Some(10), Some(50)]);
+    assert_eq!(repeating(false, 1_000, |_| "same".into()), [None, None]);
+    assert_eq!(repeating(false, 0, |step| format!("{step}% done")), [None, None]);
+}
+
+#[test]
+fn a_repeated_failure_is_stopped_sooner_unless_it_waits() {
+    assert_eq!(repeating(true, 999, |_| "no".into()), [Some(3), Some(11)]);
+    assert_eq!(repeating(true, 1_000, |_| "no".into()), [Some(10), Some(50)]);
+}
+
+#[test]
+fn failures_that_differ_only_in_a_timing_are_repeats() {
+    let timings: [fn(usize) -> String; 7] = [
+        |n| format!("test result: FAILED. 1 failed; finished in 0.{n:02}s"),
+        |n| format!("1 failed in {n}.5 seconds"),
+        |n| format!("--- FAIL: TestSum (0.0{n}s)"),
+        |n| format!("Time: {n} ms"),
+        |n| format!("# duration_ms {n}.25"),
+        |n| format!("12:30:{:02} connection refused", n % 60),
+        |n| format!("real 0m{n}.003s"),
+    ];
+    for output in timings {
+        assert_eq!(repeating(true, 0, output), [Some(3), Some(11)], "{}", output(1));
+    }
+    let progress: [fn(usize) -> String; 2] =
+        [|n| format!("{} failed in 0.1s", 200 - n), |n| format!("error at main.rs:{n}:5")];
+    for output in progress {
+        assert_eq!(repeating(true, 0, output), [None, None], "{}", output(1));
+    }
 }

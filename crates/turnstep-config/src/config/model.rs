@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use turnstep::{
     Capabilities, HttpModel, Price, Provider, Retries, Secrets, Wire, exec::EditTool,
-    journal::ModelTerms,
+    journal::ModelSettings,
 };
 
 use super::Config;
@@ -64,9 +64,9 @@ impl Config {
     /// other provider stands in for one that is gone, since it would be sent the conversation.
     pub fn models_of<'a>(
         &'a self,
-        models: &'a [ModelTerms],
+        models: &'a [ModelSettings],
     ) -> impl Iterator<Item = Result<HttpModel>> + 'a {
-        models.iter().enumerate().map(|(place, ModelTerms { name, provider: id, .. })| {
+        models.iter().enumerate().map(|(place, ModelSettings { name, provider: id, .. })| {
             if Provider::builtin(id).is_none() && !self.settings.model_providers.contains_key(id) {
                 let why = format!("the turn runs on the provider `{id}`, and the config has none");
                 let hint = format!("add [model_providers.{id}], or give the `-c` that defined it");

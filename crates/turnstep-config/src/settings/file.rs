@@ -8,7 +8,8 @@ use std::{
 
 use serde::Deserialize;
 use serde_json::json;
-use turnstep::{capture::decode_text, exec::FileStamp};
+use turnstep::exec::FileStamp;
+use turnstep_text::decode_text;
 
 use super::{
     keys::{Settings, TRANSPORT_HINT},

@@ -2,7 +2,8 @@
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use turnstep::capture::{Plugin, parse_json};
+use turnstep::capture::Plugin;
+use turnstep_text::parse_json;
 
 use super::layer::Layer;
 use crate::{

@@ -10,7 +10,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
-use turnstep::capture::parse_json;
+use turnstep_text::parse_json;
 
 use super::{Definition, launch::Launch, workspace::Moment};
 use crate::{
@@ -141,9 +141,9 @@ impl TrustStore {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 return Ok(Contents::default());
             }
-            read => read
-                .map_err(|error| error.to_string())
-                .and_then(|bytes| parse_json::<Contents>(&bytes)),
+            read => read.map_err(|error| error.to_string()).and_then(|bytes| {
+                parse_json::<Contents>(&bytes).map_err(|error| error.to_string())
+            }),
         };
         let current = |it: Contents| {
             if it.format <= FORMAT { Ok(it) } else { Err("a later release wrote it".to_owned()) }

@@ -1,6 +1,7 @@
 //! The page in a real browser.
 
-use turnstep::{inert, journal::Recording};
+use turnstep::journal::Recording;
+use turnstep_text::escape_controls;
 
 use crate::{
     chromium::{Chromium, ENTER, TAB},
@@ -17,11 +18,14 @@ fn without_its_policy(page: &str) -> String {
 async fn hostile_text_runs_nothing_loads_nothing_and_reads_back_even_without_the_policy() {
     let (page, chromium) = (page(&rich(HOSTILE).await), Chromium::start());
     assert_eq!(chromium.open(without_its_policy(&page)), ["/"]);
-    assert_eq!(chromium.title(), format!("turnstep session rich{}", inert(HOSTILE)));
+    assert_eq!(chromium.title(), format!("turnstep session rich{}", escape_controls(HOSTILE)));
     assert_eq!(chromium.count("script, img"), 0);
     let main = chromium.read("main", "property/textContent");
     for place in PLACES {
-        assert!(main.as_str().unwrap().contains(&format!("{place}{}", inert(HOSTILE))), "{place}");
+        assert!(
+            main.as_str().unwrap().contains(&format!("{place}{}", escape_controls(HOSTILE))),
+            "{place}"
+        );
     }
 }
 

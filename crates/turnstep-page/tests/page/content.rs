@@ -21,7 +21,7 @@ use crate::{
 /// A line for each block that a reader sees, set in by how deep it lies.
 fn outline(document: &Html) -> String {
     let blocks = select(
-        ".totals, .links, article > header, .terms dl > div, .step > header, .world > p, \
+        ".totals, .links, article > header, .settings dl > div, .step > header, .world > p, \
          .line, .diff > *, .said, .note",
     );
     let frames = select("article, .step, .call, .diff");

@@ -10,10 +10,8 @@ use proptest::{
 };
 use scraper::Node;
 use serde_json::Value;
-use turnstep::{
-    inert,
-    journal::{Record, Recording},
-};
+use turnstep::journal::{Record, Recording};
+use turnstep_text::escape_controls;
 
 use crate::{
     sessions::{PLACES, rich},
@@ -24,7 +22,7 @@ use crate::{
 async fn hostile_text_reads_back_from_each_place() {
     let main = texts(&parse(&page(&rich(HOSTILE).await)), "main").concat();
     for place in PLACES {
-        assert!(main.contains(&format!("{place}{}", inert(HOSTILE))), "{place}");
+        assert!(main.contains(&format!("{place}{}", escape_controls(HOSTILE))), "{place}");
     }
 }
 
@@ -48,7 +46,7 @@ async fn any_text_in_any_place_stays_text() {
     let outcome = TestRunner::new(config).run(&cases, |(text, choice)| {
         let [hostile, twin] =
             [&text, &tame(&text)].map(|it| page(&with_text(&recording, it, choice)));
-        prop_assert!(inert(&hostile) == hostile, "an active character got through");
+        prop_assert!(escape_controls(&hostile) == hostile, "an active character got through");
         prop_assert!(tree(&hostile) == tree(&twin), "the trees differ");
         Ok(())
     });

@@ -159,7 +159,7 @@ fn call(name: &str, arguments: Value) -> Part {
 
 fn reply(parts: impl Into<Vec<Part>>, input_tokens: u64, cached_tokens: u64) -> Reply {
     let usage = Usage { input_tokens, cached_tokens, output_tokens: 50, ..Usage::default() };
-    Reply { parts: parts.into(), usage }
+    Reply::from_iter(parts.into()).with_usage(usage)
 }
 
 fn priced() -> Capabilities {

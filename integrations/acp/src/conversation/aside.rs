@@ -100,5 +100,5 @@ fn option(decision: Decision, words: &str) -> PermissionOption {
         Decision::AllowForSession => ("session", PermissionOptionKind::AllowAlways),
         _ => ("refuse", PermissionOptionKind::RejectOnce),
     };
-    PermissionOption::new(id, turnstep::inert(words), kind)
+    PermissionOption::new(id, turnstep_text::escape_controls(words), kind)
 }

@@ -6,7 +6,7 @@ use agent_client_protocol::v1::schema::{
 };
 use turnstep::{
     Attachment, Event, Part, ToolCall,
-    journal::{Record, Recording},
+    journal::{RecordView, Recording},
 };
 
 use super::Transcript;
@@ -14,33 +14,30 @@ use super::Transcript;
 impl Transcript {
     pub(crate) fn of_history(mut self, recording: &Recording) -> Vec<SessionUpdate> {
         let (mut updates, mut is_summary) = (Vec::new(), false);
-        // The timeline alone would not do, as it has neither thinking nor attachments.
-        let mut steps = recording.timeline().into_iter().flat_map(|turn| turn.steps);
         for record in recording.records() {
-            match record {
-                Record::Turn { .. } => updates.extend(self.unfinished_calls()),
-                Record::Input { text, attachments, .. } => {
+            match record.view() {
+                RecordView::TurnStarted { .. } => updates.extend(self.unfinished_calls()),
+                RecordView::Input { text, attachments, .. } => {
                     let blocks = [text.into()].into_iter().chain(attachments.iter().map(block));
                     updates
                         .extend(blocks.map(ContentChunk::new).map(SessionUpdate::UserMessageChunk));
                 }
-                Record::Step(_) => {
-                    let step = steps.next().unwrap_or_default();
-                    (self.step, is_summary) = (step.number, step.is_summary);
+                RecordView::StepStarted { number, is_summary: asks_for_a_summary, .. } => {
+                    (self.step, is_summary) = (number, asks_for_a_summary);
                 }
-                Record::Reply { reply, .. } if !is_summary => {
+                RecordView::Replied { reply, .. } if !is_summary => {
                     let events = reply.parts.iter().filter_map(event);
                     updates.extend(events.flat_map(|event| self.of_event(event)));
                 }
-                Record::Result { result, edits, .. } => {
+                RecordView::CallFinished { result, edits, .. } => {
                     let (output, is_error) = (result.output.to_text(), result.output.is_error);
                     let call = self.calls.remove(&result.call_id);
                     updates.extend(call.map(|it| it.finished(&output, is_error, edits, &self.cwd)));
                 }
-                Record::Compacted { .. } => {
+                RecordView::Compacted => {
                     updates.extend(self.of_event(Event::Compacted { summary: String::new() }));
                 }
-                Record::TurnEnded { error: Some(error), .. } => {
+                RecordView::TurnEnded { error: Some(error), .. } => {
                     updates.push(Self::note(&format!("No answer: {error}")));
                 }
                 _ => {}
@@ -55,7 +52,7 @@ fn event(part: &Part) -> Option<Event> {
     Some(match part.clone() {
         Part::Text { text, .. } if !text.is_empty() => Event::Text { text },
         Part::Reasoning { text, .. } if !text.is_empty() => Event::Reasoning { text },
-        Part::Call { call: ToolCall { id, name, arguments }, .. } => {
+        Part::Call { call: ToolCall { id, name, arguments, .. }, .. } => {
             Event::CallStarted { id, name, arguments }
         }
         _ => return None,
@@ -63,7 +60,7 @@ fn event(part: &Part) -> Option<Event> {
 }
 
 fn block(attachment: &Attachment) -> ContentBlock {
-    let Attachment { name, media_type, data } = attachment;
+    let Attachment { name, media_type, data, .. } = attachment;
     if !attachment.is_pdf() {
         return ContentBlock::Image(ImageContent::new(&**data, media_type));
     }

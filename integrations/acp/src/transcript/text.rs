@@ -1,6 +1,6 @@
 //! Editors render Markdown, so words from a tool, a file or a call's arguments are set off.
 
-use turnstep::inert;
+use turnstep_text::escape_controls;
 
 /// A session's title, from its first prompt.
 pub(crate) fn title(prompt: &str) -> String {
@@ -12,19 +12,19 @@ pub(super) fn one_line(text: &str, max_chars: usize) -> String {
     if let Some((end, _)) = line.char_indices().nth(max_chars) {
         line.replace_range(end.., "…");
     }
-    inert(&line).into_owned()
+    escape_controls(&line).into_owned()
 }
 
 /// A block of code that nothing in `text` can end.
 pub(super) fn fenced(language: &str, text: &str) -> String {
     let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest.max(2) + 1);
-    format!("{fence}{language}\n{}\n{fence}", inert(text).trim_end_matches('\n'))
+    format!("{fence}{language}\n{}\n{fence}", escape_controls(text).trim_end_matches('\n'))
 }
 
 /// A quotation that stands apart from the text around it.
 pub(super) fn quoted(text: &str) -> String {
-    format!("\n\n> {}\n\n", inert(text).replace('\n', "\n> "))
+    format!("\n\n> {}\n\n", escape_controls(text).replace('\n', "\n> "))
 }
 
 #[cfg(test)]

@@ -12,7 +12,7 @@ use rustix::process::Signal;
 use tokio::time::{sleep, timeout};
 use turnstep::{
     CancellationToken, Event,
-    journal::{Record, Recording},
+    journal::{RecordView, Recording},
 };
 use turnstep_fleet::{Decisions, Events, FleetError, FleetSession, Followed, Sending};
 
@@ -240,8 +240,8 @@ impl User {
         count("requests that replay", recording.verify().unwrap());
         count("turns", turns.len());
         count("steers", self.steers.len());
-        let inputs = recording.records().iter().filter_map(|record| match record {
-            Record::Input { text, .. } => Some(text.clone()),
+        let inputs = recording.records().iter().filter_map(|record| match record.view() {
+            RecordView::Input { text, .. } => Some(text.to_owned()),
             _ => None,
         });
         let (steers, prompts): (Vec<_>, Vec<_>) = inputs.partition(|it| it.starts_with("steer"));

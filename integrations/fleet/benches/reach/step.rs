@@ -8,7 +8,7 @@ use serde_json::json;
 use turnstep::{
     Delta, Model, ModelError, Part, Piece, Reply, Request, Session, SessionBuilder, Tool, ToolCall,
     ToolSpec, async_trait,
-    journal::{FileJournal, Record},
+    journal::{FileJournal, RecordView},
     testing::ScriptedModel,
 };
 use turnstep_fleet::{
@@ -73,8 +73,11 @@ pub(crate) async fn compare() {
 /// Commits the records of that round's session in pairs, each as one row and on one connection.
 async fn bare_ms(store: Store, url: String, round: usize) -> f64 {
     let recording = store.recording(&round.to_string()).await.unwrap();
-    let first =
-        recording.records().iter().position(|it| matches!(it, Record::Reply { .. })).unwrap();
+    let first = recording
+        .records()
+        .iter()
+        .position(|it| matches!(it.view(), RecordView::Replied { .. }))
+        .unwrap();
     let pairs = recording.records()[first..].chunks(2).take(2 * STEPS);
     let bodies: Vec<_> = pairs.map(|pair| serde_json::to_vec(pair).unwrap()).collect();
     let pool = Config { url: Some(url), ..Config::new() }.create_pool(None, NoTls).unwrap();

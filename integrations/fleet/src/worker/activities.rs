@@ -63,7 +63,9 @@ impl Activities {
         let Err(stopped) = served else { return Ok(()) };
         match &stopped {
             Stopped::HandedOver => tracing::info!(parent: &span, "{stopped}"),
-            _ => tracing::warn!(parent: &span, "{}", turnstep::inert(&turnstep::in_full(&stopped))),
+            _ => {
+                tracing::warn!(parent: &span, "{}", turnstep_text::escape_controls(&turnstep_text::error_chain(&stopped)))
+            }
         }
         Err(std::io::Error::other(stopped.to_string()).into())
     }

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 
 use turnstep::{
     Event,
-    journal::{JournalError, Record},
+    journal::{JournalError, Record, RecordView},
 };
 use turnstep_postgres::PostgresJournal;
 
@@ -48,9 +48,9 @@ impl Feed {
         let is_ready =
             |it: &&Event| Kind::of_event(it).is_none_or(|kind| kinds.any(|it| it == kind));
         self.ready += self.events[self.ready..].iter().take_while(is_ready).count();
-        let taken = records.iter().filter_map(|record| match record {
-            Record::Input { .. } => self.inputs.pop_front(),
-            Record::Continued { .. } => self.continues.take(),
+        let taken = records.iter().filter_map(|record| match record.view() {
+            RecordView::Input { .. } => self.inputs.pop_front(),
+            RecordView::Continued => self.continues.take(),
             _ => None,
         });
         let taken: Vec<_> = taken.collect();
@@ -130,13 +130,12 @@ impl Kind {
     }
 
     fn of_record(record: &Record) -> Option<Self> {
-        match record {
-            Record::Child { record, .. } => Self::of_record(record),
-            Record::Turn { .. } | Record::Continued { .. } => Some(Self::Start),
-            Record::Step(_) => Some(Self::Step),
-            Record::Reply { .. } => Some(Self::Reply),
-            Record::Call { .. } => Some(Self::Call),
-            Record::Result { .. } => Some(Self::Result),
+        match record.innermost_view() {
+            RecordView::TurnStarted { .. } | RecordView::Continued => Some(Self::Start),
+            RecordView::StepStarted { is_summary: false, .. } => Some(Self::Step),
+            RecordView::Replied { is_interrupted: false, .. } => Some(Self::Reply),
+            RecordView::CallStarted { .. } => Some(Self::Call),
+            RecordView::CallFinished { .. } => Some(Self::Result),
             _ => None,
         }
     }

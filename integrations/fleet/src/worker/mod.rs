@@ -22,7 +22,7 @@ use tokio::{
     runtime::{Builder, Handle},
     sync::{Semaphore, oneshot},
 };
-use turnstep::{CancellationToken, SessionBuilder, journal::Terms};
+use turnstep::{CancellationToken, SessionBuilder, journal::TurnSettings};
 use turnstep_postgres::Store;
 
 pub(crate) use self::activities::Activities;
@@ -47,7 +47,7 @@ pub struct Assignment {
     pub id: String,
     /// What its last turn began with, unless a new one is about to begin. A turn goes on only with the
     /// models that these name, so offer them even if a deploy has changed your usual ones.
-    pub terms: Option<Arc<Terms>>,
+    pub terms: Option<Arc<TurnSettings>>,
 }
 
 type Build =

@@ -10,7 +10,7 @@ use futures::FutureExt;
 use tokio::{sync::mpsc, task::spawn_blocking, time::sleep};
 use turnstep::{
     CancellationToken, Decision, Event,
-    journal::{Journal, JournalError, Record, Records, Terms},
+    journal::{Journal, JournalError, RecordView, Records, TurnSettings},
 };
 use turnstep_postgres::StoreError;
 
@@ -138,7 +138,7 @@ impl Attempt<'_> {
         let records = feed.journal.load_lazily().await?;
         let (records, terms) = match (&request, feed.is_taken) {
             (Request::Prompt(_), false) => (records, None),
-            _ => spawn_blocking(|| with_last_terms(records)).await.map_err(Stopped::unfit)?,
+            _ => spawn_blocking(|| with_last_settings(records)).await.map_err(Stopped::unfit)?,
         };
         let (linger, (relay, writes)) = (feed.journal.linger(), mpsc::unbounded_channel());
         let builder = (shared.build)(Assignment { id: job.session.clone(), terms });
@@ -165,7 +165,8 @@ impl Attempt<'_> {
     /// A turn that has begun stays open, to be continued once the cause is mended.
     async fn give_up(&self, why: Cause) -> Result<(), Stopped> {
         let Some(Claim { mut feed, .. }) = self.claim().await? else { return Ok(()) };
-        let error = format!("no worker could serve the request: {}", turnstep::in_full(&*why));
+        let error =
+            format!("no worker could serve the request: {}", turnstep_text::error_chain(&*why));
         if !feed.is_taken {
             return Ok(feed.refuse(&self.job.key, &error).await?);
         }
@@ -201,11 +202,11 @@ impl Progress {
     }
 }
 
-fn with_last_terms(records: Box<dyn Records>) -> (Box<dyn Records>, Option<Arc<Terms>>) {
-    let of_turns = records.read().filter_map(|record| match record {
-        Ok(Record::Turn { terms, .. }) => Some(terms),
+fn with_last_settings(records: Box<dyn Records>) -> (Box<dyn Records>, Option<Arc<TurnSettings>>) {
+    let of_turns = records.read().flatten().filter_map(|record| match record.view() {
+        RecordView::TurnStarted { settings, .. } => Some(settings.cloned()),
         _ => None,
     });
-    let terms = of_turns.last().flatten();
-    (records, terms)
+    let settings = of_turns.last().flatten();
+    (records, settings)
 }

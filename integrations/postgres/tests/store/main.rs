@@ -32,7 +32,7 @@ async fn started() -> (Postgres, Store) {
 }
 
 fn input(text: &str) -> Record {
-    Record::Input { text: text.to_owned(), attachments: Vec::new() }
+    serde_json::from_value(serde_json::json!({ "input": { "text": text } })).unwrap()
 }
 
 /// A session whose tool `pay` counts its calls.

@@ -14,7 +14,7 @@ use tokio::{
 };
 use turnstep::{
     Event, TurnError,
-    journal::{Journal, JournalError, Record},
+    journal::{Journal, JournalError, RecordView},
 };
 use turnstep_postgres::{Note, Store, StoreError};
 
@@ -105,7 +105,8 @@ async fn a_turn_that_has_run_out_of_patience_loses_no_record() {
     server.start();
     assert_eq!(session.prompt("Again.").await.unwrap().text, "Paid.");
     let recording = store.recording("s").await.unwrap();
-    let replies = recording.records().iter().filter(|it| matches!(it, Record::Reply { .. }));
+    let replies =
+        recording.records().iter().filter(|it| matches!(it.view(), RecordView::Replied { .. }));
     assert_eq!((paid.load(SeqCst), replies.count(), model.requests().len()), (0, 2, 2));
     recording.verify().unwrap();
 }

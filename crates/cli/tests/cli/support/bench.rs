@@ -176,7 +176,7 @@ impl Bench {
     }
 
     /// Nothing of the machine's environment gets through but `PATH`.
-    pub(super) fn program(&self, program: impl AsRef<OsStr>) -> Command {
+    pub(crate) fn program(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command
             .env_clear()

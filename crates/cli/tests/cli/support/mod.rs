@@ -12,7 +12,7 @@ pub(crate) use self::{
     bench::{BANK, Bench, KEY},
     http::{Response, serve},
     model::Model,
-    process::Process,
+    process::{Process, Transcript},
     reply::{Reply, call, say},
     request::{Entry, Request, WIRES},
     terminal::Terminal,

@@ -17,7 +17,8 @@ enum End {
     Whole,
     Cut,
     Stalled,
-    Refused(u16),
+    Truncated,
+    Refused(u16, Option<&'static str>),
 }
 
 pub(crate) fn say(text: &str) -> Reply {
@@ -49,13 +50,24 @@ impl Reply {
 
     /// The text is the message of an HTTP error.
     pub(crate) fn with_status(self, status: u16) -> Self {
-        Self { end: End::Refused(status), ..self }
+        Self { end: End::Refused(status, None), ..self }
+    }
+
+    /// The same, with the provider's code for the error.
+    pub(crate) fn with_code(self, status: u16, code: &'static str) -> Self {
+        Self { end: End::Refused(status, Some(code)), ..self }
+    }
+
+    /// The limit on output tokens ends the text.
+    pub(crate) fn truncated(self) -> Self {
+        Self { end: End::Truncated, ..self }
     }
 
     /// The second call of the reply to request 7 has the id `call_7_2`.
     pub(super) fn encode(&self, path: &str, request: usize) -> Response {
-        if let End::Refused(status) = self.end {
-            return Response::json(status, json!({ "error": { "message": self.text } }));
+        if let End::Refused(status, code) = self.end {
+            let error = json!({ "error": { "message": self.text, "code": code } });
+            return Response::json(status, error);
         }
         let calls: Vec<Call> = (1..)
             .zip(&self.calls)
@@ -67,7 +79,11 @@ impl Reply {
             "/v1/messages" => messages(&self.text, &calls),
             _ => return Response::json(404, json!({})),
         };
-        events.extend(ending.into_iter().filter(|_| self.end == End::Whole));
+        match self.end {
+            End::Whole => events.extend(ending),
+            End::Truncated => events.extend(ending.iter().map(as_truncated)),
+            _ => {}
+        }
         let frame = |event: &Value| match event.as_str() {
             Some(word) => format!("data: {word}\n\n"),
             None => format!("data: {event}\n\n"),
@@ -75,6 +91,16 @@ impl Reply {
         let (body, stalls) = (events.iter().map(frame).collect(), self.end == End::Stalled);
         Response { status: 200, content_type: "text/event-stream", body, stalls }
     }
+}
+
+fn as_truncated(ending: &Value) -> Value {
+    let incomplete = r#""incomplete","incomplete_details":{"reason":"max_output_tokens"}"#;
+    let text = (ending.to_string())
+        .replace("response.completed", "response.incomplete")
+        .replace(r#""completed""#, incomplete)
+        .replace(r#""stop""#, r#""length""#)
+        .replace("end_turn", "max_tokens");
+    serde_json::from_str(&text).unwrap()
 }
 
 /// The events that carry the reply, and those that end it.

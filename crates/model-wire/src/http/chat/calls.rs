@@ -37,7 +37,7 @@ impl Calls {
 
     pub(super) fn into_parts(self, draft: &Draft<'_>) -> impl Iterator<Item = Part> {
         self.0.into_iter().map(|Call { id, name, arguments, extra_content, .. }| Part::Call {
-            call: ToolCall { id, name, arguments },
+            call: ToolCall::new(id, name, arguments),
             native: extra_content.map(|data| draft.native(data)),
         })
     }

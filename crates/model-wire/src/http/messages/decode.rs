@@ -119,7 +119,7 @@ impl Block {
                     Some(input) if streamed_input.is_empty() => input.get().to_owned(),
                     _ => streamed_input,
                 };
-                Part::call(ToolCall { id: id.unwrap_or_default(), name, arguments })
+                Part::call(ToolCall::new(id.unwrap_or_default(), name, arguments))
             }
             _ => return None,
         })

@@ -151,7 +151,7 @@ struct Tool<'a> {
 }
 
 impl<'a> Tool<'a> {
-    fn new(ToolSpec { name, description, schema }: &'a ToolSpec) -> Self {
+    fn new(ToolSpec { name, description, schema, .. }: &'a ToolSpec) -> Self {
         Self { name, description, input_schema: schema, defer_loading: false, cache_control: None }
     }
 }
@@ -228,7 +228,7 @@ impl<'a> Block<'a> {
         }
     }
 
-    fn result(settings: &Settings, ToolResult { call_id, output }: &'a ToolResult) -> Self {
+    fn result(settings: &Settings, ToolResult { call_id, output, .. }: &'a ToolResult) -> Self {
         // An error may hold only text.
         let sees_images = settings.capabilities.images && !output.is_error;
         let Output { text, images } = Output::new(output, sees_images);

@@ -119,7 +119,7 @@ fn add_item(raw: &RawValue, draft: &mut Draft<'_>) -> Result<(), ModelError> {
                 object => object.to_string(),
             };
             let (id, name) = (item.call_id.unwrap_or_default(), item.name.unwrap_or_default());
-            Part::call(ToolCall { id, name, arguments })
+            Part::call(ToolCall::new(id, name, arguments))
         }
         _ => return Ok(()),
     };

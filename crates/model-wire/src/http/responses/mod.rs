@@ -180,7 +180,7 @@ struct Tool<'a> {
 impl<'a> Tool<'a> {
     fn new(spec: &'a ToolSpec) -> Self {
         // Strict mode is the default, and would make every optional argument required.
-        let ToolSpec { name, description, schema } = spec;
+        let ToolSpec { name, description, schema, .. } = spec;
         Self { name, description, parameters: schema, strict: false }
     }
 }

@@ -15,8 +15,9 @@ use tokio::{
     signal::unix::{SignalKind, signal},
     time::sleep,
 };
-use turnstep::{Event, OpenApproval, inert, inert_json};
+use turnstep::{Event, OpenApproval};
 use turnstep_fleet::{Events, FleetError, FleetSession, Followed, Sending, postgres::StoreError};
+use turnstep_text::{escape_controls, escape_controls_in_json};
 
 use crate::{Outcome, RequestFlags, random_id, tell};
 
@@ -110,8 +111,11 @@ fn show(followed: Followed, json: bool, id: &str) -> io::Result<Option<u8>> {
         Event::CallStarted { name, .. } if !json => tell("call", &name),
         Event::TurnCompleted { answer, .. } => {
             if !json && !answer.is_empty() {
-                let shown =
-                    if io::stdout().is_terminal() { inert(&answer) } else { (&answer).into() };
+                let shown = if io::stdout().is_terminal() {
+                    escape_controls(&answer)
+                } else {
+                    (&answer).into()
+                };
                 writeln!(io::stdout(), "{}", shown.trim_end_matches('\n'))?;
             }
             return Ok(Some(0));
@@ -141,7 +145,7 @@ fn show(followed: Followed, json: bool, id: &str) -> io::Result<Option<u8>> {
 }
 
 fn print_json(value: &impl Serialize) -> io::Result<()> {
-    writeln!(io::stdout(), "{}", inert_json(&serde_json::to_string(value)?))
+    writeln!(io::stdout(), "{}", escape_controls_in_json(&serde_json::to_string(value)?))
 }
 
 /// As one word of a shell's command.

@@ -11,9 +11,9 @@ use std::{
 };
 
 use clap::{Args, Parser, Subcommand};
-use turnstep::{in_full, inert};
 use turnstep_config::ConfigError;
 use turnstep_fleet::{Decisions, Fleet, FleetError, postgres::StoreError};
+use turnstep_text::{error_chain, escape_controls};
 
 use self::follow::{follow, send};
 
@@ -143,7 +143,8 @@ async fn run(Flags { command, queue }: Flags) -> Outcome {
         Command::Sessions => {
             let (store, mut after) = (store().await?, String::new());
             while let page @ [.., last] = &store.list(&after, 1_000).await?[..] {
-                page.iter().try_for_each(|it| writeln!(io::stdout(), "{}", inert(&it.id)))?;
+                page.iter()
+                    .try_for_each(|it| writeln!(io::stdout(), "{}", escape_controls(&it.id)))?;
                 after.clone_from(&last.id);
             }
         }
@@ -173,7 +174,7 @@ fn report(error: &(dyn Error + 'static)) -> ExitCode {
     if error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
-    tell("error", &in_full(error));
+    tell("error", &error_chain(error));
     let hint = fleet.and_then(FleetError::hint).or(store.and_then(StoreError::hint));
     hint.or(config.and_then(|it| it.hint.as_deref())).into_iter().for_each(|it| tell("hint", it));
     let is_usage = config.is_some()
@@ -190,5 +191,5 @@ fn report(error: &(dyn Error + 'static)) -> ExitCode {
 
 /// A line on stderr. If that is gone, there is nobody to tell.
 fn tell(label: &str, text: &str) {
-    let _ = writeln!(io::stderr(), "{label}: {}", inert(text));
+    let _ = writeln!(io::stderr(), "{label}: {}", escape_controls(text));
 }

@@ -1,0 +1,75 @@
+//! The hooks through which a loop takes part in each call.
+
+use turn_core::{CallContext, ToolCall, ToolOutput, ToolResult, async_trait};
+
+use crate::Effects;
+
+/// Takes part in calls, as a journal, a hook or a display does. `()` does nothing.
+///
+/// The methods are listed in the order that a call passes through them.
+#[async_trait]
+pub trait CallObserver: Sync {
+    /// Inspects a call whose arguments fit its tool, before the user is asked. Cancelling the Turn
+    /// drops the future.
+    ///
+    /// # Errors
+    ///
+    /// Return a reason to refuse the call. The model receives it as the call's result.
+    async fn review(&self, _call: &ToolCall) -> Result<Review, String> {
+        Ok(Review::default())
+    }
+
+    /// Adjusts the context that the call's handler receives, for example to set its
+    /// [key](CallContext::with_key).
+    fn context(&self, _call: &ToolCall, context: CallContext) -> CallContext {
+        context
+    }
+
+    /// Whether the call must be left without a result, because its turn is being paused.
+    fn is_paused(&self, _call: &ToolCall) -> bool {
+        false
+    }
+
+    /// Called just before a call is run or refused, unless the Turn is already cancelled. The call has
+    /// the arguments that the tool will receive, such as `20` where the model wrote `"20"`.
+    ///
+    /// # Errors
+    ///
+    /// Return a reason to refuse the call.
+    fn starting(&self, _call: &ToolCall) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// Waits until the call's start has been stored. Cancelling the Turn drops the future.
+    ///
+    /// # Errors
+    ///
+    /// Return a reason to refuse the call.
+    async fn stored(&self) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// Receives what the handler returned or panicked with, before it is masked and cut, and returns
+    /// what the model should see. If that no longer contains the handler's text, the call's
+    /// [result counts as withheld](Effects::withhold_result).
+    async fn revise(&self, _call: &ToolCall, output: ToolOutput) -> ToolOutput {
+        output
+    }
+
+    /// Called once for every call that gets a result, whether or not it ran.
+    fn finished(&self, _call: &ToolCall, _result: &ToolResult, _effects: Effects) {}
+}
+
+impl CallObserver for () {}
+
+/// What an observer wants done with a call before it runs. The default lets it run unchanged.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Review {
+    /// Replacement arguments. They are validated like the model's, and an approval shows them.
+    pub arguments: Option<String>,
+    /// A reason to ask the user, whether or not the tool needs approval.
+    pub ask: Option<String>,
+    /// Text to add to the call's result if it runs.
+    pub note: Option<String>,
+}

@@ -1,0 +1,276 @@
+//! Makes one attempt at a request, and records the reply or the failure.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use step_capture::{Sampled, StepRequest};
+use tokio::time::sleep;
+use tracing::{Instrument, Span};
+use turn_core::{Cancelled, Delta, ModelError, ModelErrorKind, Part, Reply, Usage};
+
+use super::{Runner, reply_check};
+use crate::{
+    Event, TurnError,
+    event::Events,
+    mask,
+    record::{Failure, Record, ReplyEnding, SummaryRequest, now},
+    state::Next,
+    trace,
+};
+
+/// A store that reads its records with `serde_json` accepts 128 levels, including the record's own.
+const MAX_NATIVE_DEPTH: usize = 100;
+
+/// Whether a reply has just arrived, or was held back while a repair was being confirmed.
+#[derive(Clone, Copy, PartialEq)]
+enum Arrival {
+    Fresh,
+    Held,
+}
+
+impl Runner<'_> {
+    /// Sends the last Step's request.
+    pub(super) async fn send(&mut self) -> Result<(), TurnError> {
+        let request = match self.request.take() {
+            Some(request) => request,
+            None => Box::pin(self.resume_request()).await?,
+        };
+        self.stored().await?;
+        if let Some(sampled) = self.take_held_reply(&request) {
+            self.context.events.stream(sampled.reply());
+            self.accept(sampled, Arrival::Held);
+            return Ok(());
+        }
+
+        let is_trial = self.context.state().is_trying_a_repair();
+        let mut stream = Stream::new((!is_trial).then_some(&self.context.events));
+        let span = self.step_span.in_scope(|| trace::chat(&*self.model));
+        let mut on_delta = |delta| stream.push(delta);
+        let sampling = request.sample(&mut on_delta).instrument(span.clone());
+        let outcome = self.turn.unless_cancelled(sampling).await;
+        let outcome = self.unless_abandoned(outcome, &stream)?;
+        trace::attempt_ended(&span, outcome.as_ref().map(Sampled::reply));
+
+        let capabilities = self.turn.capabilities();
+        let outcome = outcome.map_err(|error| reply_check::classify(error, capabilities));
+        let outcome = outcome.and_then(|sampled| {
+            let state = self.context.state();
+            reply_check::check_reply(sampled.reply(), &state.history.as_sent(), capabilities)?;
+            Ok(sampled)
+        });
+        match outcome {
+            Ok(sampled) if is_trial => {
+                self.commit(Record::RepairAccepted { usage: self.priced(sampled.reply().usage) });
+                self.held_reply = Some((request.bytes().clone(), sampled));
+            }
+            Ok(sampled) => self.accept(sampled, Arrival::Fresh),
+            Err(error) if is_trial && was_accepted(&error) => {
+                self.commit(Record::RepairAccepted { usage: self.priced(stream.usage_of(&error)) });
+            }
+            Err(error) if error.kind == ModelErrorKind::Truncated && !stream.text().is_empty() => {
+                let reply = Reply::text(stream.text()).with_usage(stream.usage_of(&error));
+                self.commit_reply(reply, ReplyEnding::Truncated, Arrival::Fresh);
+            }
+            Err(error) => {
+                self.fail_attempt(error, &stream);
+                self.request = Some(request);
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends the request for a summary that was recorded last.
+    pub(super) async fn send_summary(&mut self, request: SummaryRequest) -> Result<(), TurnError> {
+        self.stored().await?;
+        let (bytes, mut stream) = (self.requests.unanswered(), Stream::new(None));
+        let span: Span = trace::chat(&*self.model);
+        let mut on_delta = |delta| stream.push(delta);
+        let sending = self.model.send(&bytes, &mut on_delta).instrument(span.clone());
+        let outcome = self.turn.unless_cancelled(sending).await;
+        let outcome = self.unless_abandoned(outcome, &stream)?;
+        trace::attempt_ended(&span, outcome.as_ref());
+
+        let outcome = outcome.and_then(|reply| {
+            let history = self.context.state().history_to_summarize(&request);
+            reply_check::check_summary(&reply, &history, self.turn.capabilities()).map(|()| reply)
+        });
+        match outcome {
+            Ok(reply) => self.commit_reply(reply, ReplyEnding::Finished, Arrival::Fresh),
+            Err(error) => self.fail_attempt(error, &stream),
+        }
+        Ok(())
+    }
+
+    /// Announces a retry, and waits until it is due.
+    pub(super) async fn retry(
+        &mut self,
+        error: ModelError,
+        retries_so_far: usize,
+    ) -> Result<(), TurnError> {
+        self.check_budget()?;
+        let retries = self.context.agent.retries.with_fallback(!self.fallbacks.is_empty());
+        let pause = retries.pause(&error, retries_so_far);
+        self.commit(Record::Retry { reason: error.message.clone() });
+        let pause_ms = pause.as_millis() as u64;
+        self.context.events.send(|| Event::Retrying { reason: error.message, pause_ms });
+        self.pause_for(pause).await
+    }
+
+    pub(super) async fn pause_for(&self, pause: Duration) -> Result<(), TurnError> {
+        let sleeping = self.context.signals.unless_suspended(sleep(pause));
+        self.turn.unless_cancelled(sleeping).await?
+    }
+
+    /// Records an error of the model's, with secrets masked.
+    pub(super) fn commit_failure(&self, mut error: ModelError, text: &str) {
+        self.context.secrets().redact(&mut error.message);
+        let mut failure = Failure::of(&error);
+        failure.usage = self.priced(error.usage);
+        failure.estimated = self.estimate_failure(&error);
+        failure.text = mask::text(text, self.context.secrets());
+        self.commit(Record::Failed(failure.into()));
+    }
+
+    /// Rebuilds the request that an earlier process sent, to send the same bytes again.
+    async fn resume_request(&mut self) -> Result<StepRequest, TurnError> {
+        self.check_budget()?;
+        let request = self.resume_step(self.model.clone(), &[]).await?;
+        if !self.context.state().turn.partial_text.is_empty() {
+            self.context.events.send(|| Event::Withdrawn);
+        }
+        self.commit(Record::Retry { reason: "the turn stopped before the reply".to_owned() });
+        Ok(request)
+    }
+
+    fn take_held_reply(&mut self, request: &StepRequest) -> Option<Sampled> {
+        let is_same = |(bytes, _): &mut (turn_core::Request, _)| {
+            bytes.size() == request.bytes().size() && bytes.to_vec() == request.bytes().to_vec()
+        };
+        self.held_reply.take_if(is_same).map(|(_, sampled)| sampled)
+    }
+
+    /// Records a finished reply, and keeps it until its calls run.
+    fn accept(&mut self, mut sampled: Sampled, arrival: Arrival) {
+        sampled.edit_call_ids(self.context.state().history.unique_ids());
+        let reply = mask::reply(sampled.reply().clone(), sampled.secrets());
+        self.commit_reply(reply, ReplyEnding::Finished, arrival);
+        let has_calls = sampled.reply().calls().next().is_some();
+        self.sampled = has_calls.then_some(sampled);
+    }
+
+    fn commit_reply(&mut self, reply: Reply, ending: ReplyEnding, arrival: Arrival) {
+        let (estimated, was_held) = (self.estimate_reply(&reply), arrival == Arrival::Held);
+        let mut reply = mask::reply(reply, self.context.secrets());
+        reply.usage = self.priced(reply.usage);
+        for part in &mut reply.parts {
+            drop_native_if_too_deep(part);
+        }
+        let warning = self.context.state().repair_warning();
+        if let Some(warning) = warning {
+            self.context.warn(warning);
+        }
+        self.commit(Record::Reply { reply, ending, estimated, was_held, at: now() });
+        self.requests.forget_unanswered();
+        self.held_reply = None;
+    }
+
+    fn fail_attempt(&self, mut error: ModelError, stream: &Stream<'_>) {
+        error.usage = stream.usage_of(&error);
+        // Only text that broke off is worth keeping. Any other was refused, or belongs to a bad reply.
+        let text = if error.kind == ModelErrorKind::BrokenStream { stream.text() } else { "" };
+        self.commit_failure(error, text);
+        let is_kept = !text.is_empty() && matches!(self.next(), Next::Stop(_));
+        if !is_kept {
+            stream.withdraw();
+        }
+    }
+
+    /// Records what an attempt had brought when the turn was cancelled.
+    fn unless_abandoned<T>(
+        &self,
+        outcome: Result<T, Cancelled>,
+        stream: &Stream<'_>,
+    ) -> Result<T, Cancelled> {
+        if outcome.is_err() {
+            let mut failure = Failure::abandoned(self.priced(stream.usage));
+            failure.text = mask::text(stream.text(), self.context.secrets());
+            if failure.text.is_empty() {
+                stream.withdraw();
+            }
+            if !failure.text.is_empty() || failure.usage != Usage::default() {
+                self.commit(Record::Failed(failure.into()));
+            }
+        }
+        outcome
+    }
+}
+
+/// Whether the provider accepted the request, even though its reply is of no use.
+fn was_accepted(error: &ModelError) -> bool {
+    use ModelErrorKind::{BadCall, CallTruncated, Truncated, Unfinished};
+    matches!(error.kind, BadCall | CallTruncated | Truncated | Unfinished)
+}
+
+/// What one attempt has streamed so far.
+struct Stream<'a> {
+    /// Where to show it. The user is not shown a summary, or a reply that may never be used.
+    events: Option<&'a Events>,
+    /// The text that the user has been shown.
+    text: String,
+    has_shown_anything: bool,
+    /// The provider's count, which is owed even if the attempt is abandoned.
+    usage: Usage,
+}
+
+impl<'a> Stream<'a> {
+    fn new(events: Option<&'a Events>) -> Self {
+        Self { events, text: String::new(), has_shown_anything: false, usage: Usage::default() }
+    }
+
+    fn push(&mut self, delta: Delta) {
+        match (delta, self.events) {
+            (Delta::Usage(usage), _) => self.usage = usage,
+            (Delta::Text(text), Some(events)) => {
+                self.has_shown_anything = true;
+                self.text.push_str(&text);
+                events.send(|| Event::Text { text });
+            }
+            (Delta::Reasoning(text), Some(events)) => {
+                self.has_shown_anything = true;
+                events.send(|| Event::Reasoning { text });
+            }
+            _ => {}
+        }
+    }
+
+    /// Returns the text so far, or nothing if it is only white space.
+    fn text(&self) -> &str {
+        if self.text.trim().is_empty() { "" } else { &self.text }
+    }
+
+    fn usage_of(&self, error: &ModelError) -> Usage {
+        if error.usage.tokens() > 0 { error.usage } else { self.usage }
+    }
+
+    /// Tells the user that what they were shown is void.
+    fn withdraw(&self) {
+        if let Some(events) = self.events.filter(|_| self.has_shown_anything) {
+            events.send(|| Event::Withdrawn);
+        }
+    }
+}
+
+fn drop_native_if_too_deep(part: &mut Part) {
+    fn fits(value: &Value, levels: usize) -> bool {
+        match value {
+            Value::Array(items) => levels > 0 && items.iter().all(|it| fits(it, levels - 1)),
+            Value::Object(fields) => levels > 0 && fields.values().all(|it| fits(it, levels - 1)),
+            _ => true,
+        }
+    }
+    if let Part::Text { native, .. } | Part::Reasoning { native, .. } | Part::Call { native, .. } =
+        part
+    {
+        native.take_if(|native| !fits(&native.data, MAX_NATIVE_DEPTH));
+    }
+}

@@ -1,0 +1,94 @@
+//! Captures Steps, and records their requests.
+
+use std::{sync::Arc, time::UNIX_EPOCH};
+
+use step_capture::{SentStep, StepRequest};
+use tracing::{Instrument, Span, info_span};
+use turn_core::{Item, Model, ToolCall};
+
+use super::Runner;
+use crate::{
+    Event, TurnError,
+    record::{Record, SummaryRequest, now},
+    state::Input,
+};
+
+impl Runner<'_> {
+    /// Captures the world anew, and records the request that shows it to the model.
+    pub(super) async fn capture(&mut self) -> Result<(), TurnError> {
+        self.check_budget()?;
+        // The last Step keeps its MCP connections open for as long as it is held.
+        self.request = None;
+        self.pass_effects_to_capture();
+        let (input, own_texts, number) = {
+            let state = self.context.state();
+            let input: Vec<Input> = state.input.ready().cloned().collect();
+            // A killed turn's input must not require a server. A broken one would fail every turn.
+            let own = input.iter().filter(|input| input.turn == state.turn.number);
+            let own_texts: Vec<String> = own.map(|input| input.text.clone()).collect();
+            (input, own_texts, state.last_step.number + 1)
+        };
+        self.step_span = info_span!("step", turnstep.step = number as i64);
+        let capturing = self.steps.capture(&self.turn, &own_texts);
+        let capturing = capturing.instrument(self.step_span.clone());
+        let step = self.context.signals.unless_suspended(capturing).await??;
+
+        for message in self.requests.new_warnings(&step) {
+            self.context.warn(message);
+        }
+        let (record, request) = self.requests.step(&self.context.state(), &step, &input);
+        self.commit(Record::Step(record.into()));
+        self.request = Some(request);
+        Ok(())
+    }
+
+    /// Captures the world anew for a Step that an earlier process recorded, to be answered by `model`.
+    /// The servers of the `calls` are required.
+    pub(super) async fn resume_step(
+        &mut self,
+        model: Arc<dyn Model>,
+        calls: &[ToolCall],
+    ) -> Result<StepRequest, TurnError> {
+        self.pass_effects_to_capture();
+        let mut sent = {
+            let last_step = &self.context.state().last_step;
+            SentStep::new(
+                last_step.contracts.clone(),
+                last_step.captured_at().unwrap_or(UNIX_EPOCH),
+            )
+        };
+        for call in calls {
+            sent = sent.require_tool(&call.name);
+        }
+        let resuming = self.steps.resume(&self.turn, sent, model, self.requests.unanswered_step());
+        Ok(self.context.signals.unless_suspended(resuming).await??)
+    }
+
+    /// Records a request for a summary.
+    pub(super) fn begin_summary(&mut self, request: SummaryRequest) -> Result<(), TurnError> {
+        self.check_budget()?;
+        if request.attempt == 0 {
+            self.context.events.send(|| Event::Compacting);
+        }
+        self.request = None;
+        self.step_span = Span::none();
+        let record = self.requests.summary_step(&self.context.state(), request);
+        self.commit(Record::Step(record.into()));
+        Ok(())
+    }
+
+    pub(super) fn compact(&mut self, items: Vec<Item>, summary: Option<String>) {
+        self.commit(Record::Compacted { items, at: now() });
+        match summary {
+            Some(summary) => self.context.events.send(|| Event::Compacted { summary }),
+            None => {
+                self.context.warn("the compacted history is still too long, so less is kept".into())
+            }
+        }
+    }
+
+    fn pass_effects_to_capture(&mut self) {
+        let state = self.context.state();
+        self.steps.set_effects(state.files_seen(), state.tools_loaded());
+    }
+}

@@ -1,0 +1,273 @@
+//! What the user has been asked about a call, an input or an answer, and what they decided.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Call, CallStatus, Phase, State, call::Wait};
+use crate::record::{Choice, Decisions, Question};
+
+/// Something that is waiting for the user's decision in a turn that was paused or killed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct OpenApproval {
+    /// The id to approve or deny it by. For a call this is the call's id, or a path such as
+    /// `call_1/call_2` inside another agent. A second question about one call ends in `~2`, and so on.
+    pub id: String,
+    /// The tool's name. A hook may also ask about the `input` or the `answer`.
+    pub name: String,
+    /// Exactly what the tool would receive, as JSON, or the text of the input or the answer.
+    pub arguments: String,
+    /// What to show a person, such as a command, a diff, a result or the arguments.
+    pub detail: String,
+    /// Why it needs approval. May be empty.
+    pub reason: String,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Approval {
+    /// The id of the call, input or answer.
+    id: String,
+    shown: Shown,
+    status: ApprovalStatus,
+    /// Each different version that was open while the turn was stopped, oldest first.
+    listed: Vec<Shown>,
+    /// The decision that this process received when it continued the turn.
+    decision: Option<ReceivedDecision>,
+}
+
+/// Everything that the user sees. An approval covers exactly this.
+#[derive(Debug, Clone, Default, PartialEq)]
+struct Shown {
+    arguments: String,
+    /// The user has allowed all but the last of these.
+    questions: Vec<Question>,
+}
+
+/// The state of the last question.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum ApprovalStatus {
+    Open,
+    /// The answer will come in a later process.
+    Deferred,
+    Allowed,
+    Refused,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+enum ReceivedDecision {
+    Approved(Shown),
+    Denied(String),
+}
+
+impl Approval {
+    pub(super) fn new(id: &str) -> Self {
+        Self {
+            id: id.to_owned(),
+            shown: Shown::default(),
+            status: ApprovalStatus::Open,
+            listed: Vec::new(),
+            decision: None,
+        }
+    }
+
+    pub(super) fn id(&self) -> &str {
+        &self.id
+    }
+
+    pub(super) fn is_deferred(&self) -> bool {
+        self.status == ApprovalStatus::Deferred
+    }
+
+    /// Whether the user had the chance to decide on it while the turn was stopped.
+    pub(crate) fn was_listed(&self) -> bool {
+        !self.listed.is_empty()
+    }
+
+    /// Returns the user's reason, if they denied it when the turn was continued.
+    pub(crate) fn denial(&self) -> Option<&str> {
+        if let Some(ReceivedDecision::Denied(reason)) = &self.decision {
+            Some(reason)
+        } else {
+            None
+        }
+    }
+
+    /// Returns why the user was last asked.
+    pub(crate) fn reason(&self) -> Option<&str> {
+        self.shown.questions.last().map(|question| question.reason.as_str())
+    }
+
+    pub(super) fn ask(&mut self, arguments: String, question: &Question) {
+        if self.shown.arguments != arguments {
+            self.shown = Shown { arguments, questions: Vec::new() };
+        } else if self.status != ApprovalStatus::Allowed {
+            self.shown.questions.pop();
+        }
+        self.shown.questions.retain(|earlier| earlier != question);
+        self.shown.questions.push(question.clone());
+        self.status = ApprovalStatus::Open;
+    }
+
+    pub(super) fn decide(&mut self, is_allowed: bool) {
+        self.status = if is_allowed { ApprovalStatus::Allowed } else { ApprovalStatus::Refused };
+    }
+
+    pub(super) fn defer(&mut self) {
+        self.status = ApprovalStatus::Deferred;
+    }
+
+    /// Starts again for a call's result, which an approval of the call itself does not cover.
+    pub(super) fn change_subject(&mut self) {
+        self.shown = Shown::default();
+        self.decision = None;
+    }
+
+    /// Each version has its own id, so that a decision which arrives twice approves nothing unseen.
+    fn public_id(&self) -> String {
+        match self.listed.iter().take_while(|listed| **listed != self.shown).count() {
+            0 => self.id.clone(),
+            earlier_versions => format!("{}~{}", self.id, earlier_versions + 1),
+        }
+    }
+
+    /// Replaces the previous process's decision with the one that this process has received.
+    fn receive(&mut self, choice: Option<&Choice>) {
+        self.decision = choice.map(|choice| match choice {
+            Choice::Approve => ReceivedDecision::Approved(self.shown.clone()),
+            Choice::Deny(reason) => ReceivedDecision::Denied(reason.clone()),
+        });
+        if !self.listed.contains(&self.shown) {
+            self.listed.push(self.shown.clone());
+        }
+        if self.is_deferred() {
+            self.status = ApprovalStatus::Open;
+        }
+    }
+
+    fn to_open_approval(&self, name: &str) -> OpenApproval {
+        let joined = |part: fn(&Question) -> &str| {
+            let parts = self.shown.questions.iter().map(part).filter(|part| !part.is_empty());
+            parts.collect::<Vec<_>>().join("\n")
+        };
+        OpenApproval {
+            id: self.public_id(),
+            name: name.to_owned(),
+            arguments: self.shown.arguments.clone(),
+            detail: joined(|question| &question.detail),
+            reason: joined(|question| &question.reason),
+        }
+    }
+}
+
+impl State {
+    /// Returns what the turn is waiting for, in the order of its calls.
+    pub(crate) fn approvals(&self) -> Vec<OpenApproval> {
+        if !self.is_open() {
+            return Vec::new();
+        }
+        let mut open = Vec::new();
+        for call in &self.turn.calls {
+            for mut nested in nested_approvals(call) {
+                nested.id = nested_id(call, &nested.id);
+                open.push(nested);
+            }
+            if let CallStatus::Waiting(Wait::Approval { .. } | Wait::Release { .. }) = call.status {
+                open.extend(call.approval.iter().map(|it| it.to_open_approval(&call.written.name)));
+            }
+        }
+        open.extend(self.turn.input_approval.iter().map(|it| it.to_open_approval("input")));
+        open.extend(self.answer_approval().map(|it| it.to_open_approval("answer")));
+        open
+    }
+
+    /// Returns the approval of the call, input or answer with this id, if the user has been asked.
+    pub(crate) fn approval(&self, id: &str) -> Option<&Approval> {
+        let of_calls = self.turn.calls.iter().filter_map(|call| call.approval.as_ref());
+        let mut all = of_calls.chain(&self.turn.input_approval).chain(self.answer_approval());
+        all.find(|approval| approval.id == id)
+    }
+
+    /// Whether the user approved exactly this question when the turn was continued.
+    pub(crate) fn is_approved(&self, id: &str, question: &Question) -> bool {
+        let decision = self.approval(id).and_then(|approval| approval.decision.as_ref());
+        let Some(ReceivedDecision::Approved(approved)) = decision else { return false };
+        // A question that shows the arguments is the same question, however its reason is worded now.
+        if question.detail == approved.arguments {
+            return approved.questions.iter().any(|shown| shown.detail == question.detail);
+        }
+        let arguments = self.call(id).map(|call| call.parsed_arguments().to_string());
+        approved.questions.contains(question) && arguments.as_ref() == Some(&approved.arguments)
+    }
+
+    pub(super) fn ask(&mut self, id: &str, question: &Question) {
+        if self.call(id).is_some() {
+            return self.update_call(id, |call| call.ask(question));
+        }
+        let approval = self.input_or_answer_approval(id).get_or_insert_with(|| Approval::new(id));
+        approval.ask(question.detail.clone(), question);
+    }
+
+    pub(super) fn decide(&mut self, id: &str, is_allowed: bool) {
+        if self.call(id).is_some() {
+            self.update_call(id, |call| call.decide(is_allowed));
+        } else if let Some(approval) = self.input_or_answer_approval(id) {
+            approval.decide(is_allowed);
+        }
+    }
+
+    pub(super) fn defer(&mut self, id: &str) {
+        if self.call(id).is_some() {
+            self.update_call(id, Call::defer);
+        } else if let Some(approval) = self.input_or_answer_approval(id) {
+            approval.defer();
+        }
+    }
+
+    /// Hands each decision of a continuing process to the approval that it names.
+    pub(super) fn receive_decisions(&mut self, decisions: &Decisions) {
+        for call in &mut self.turn.calls {
+            call.resume();
+            let nested = nested_approvals(call).into_iter().filter_map(|approval| {
+                let choice = decisions.get(&nested_id(call, &approval.id))?;
+                Some((approval.id, choice.clone()))
+            });
+            call.nested_decisions = nested.collect();
+            // A decision about something inside a call implies that the call itself may run.
+            let implied = (!call.nested_decisions.is_empty()).then_some(&Choice::Approve);
+            if let Some(approval) = &mut call.approval {
+                approval.receive(decisions.get(&approval.public_id()).or(implied));
+            }
+        }
+        let of_the_answer = match &mut self.turn.phase {
+            Phase::Answering(answer) => answer.approval.as_mut(),
+            _ => None,
+        };
+        for approval in self.turn.input_approval.iter_mut().chain(of_the_answer) {
+            approval.receive(decisions.get(&approval.public_id()));
+        }
+    }
+
+    fn answer_approval(&self) -> Option<&Approval> {
+        if let Phase::Answering(answer) = &self.turn.phase {
+            answer.approval.as_ref()
+        } else {
+            None
+        }
+    }
+
+    fn input_or_answer_approval(&mut self, id: &str) -> &mut Option<Approval> {
+        let is_about_the_answer = id == self.answer_id();
+        match &mut self.turn.phase {
+            Phase::Answering(answer) if is_about_the_answer => &mut answer.approval,
+            _ => &mut self.turn.input_approval,
+        }
+    }
+}
+
+fn nested_approvals(call: &Call) -> Vec<OpenApproval> {
+    State::from_iter(&call.nested).approvals()
+}
+
+fn nested_id(call: &Call, id: &str) -> String {
+    format!("{}/{id}", call.written.id)
+}

@@ -1,0 +1,329 @@
+//! The state of each call in the last reply.
+//!
+//! ```text
+//! Planned ──▶ Running ──▶ Finished
+//!    │         ▲   │         ▲
+//!    │         │   ▼         │
+//!    └───────▶ Waiting ──────┘
+//! ```
+//!
+//! To add a new kind of wait:
+//!
+//! 1. Add a variant to [`Wait`]. The compiler then asks what the model is told if the wait never ends
+//!    ([`Call::placeholder`]), and what the turn should do about it ([`Call::next`]).
+//! 2. Add [the records](crate::record) that begin and end the wait, and apply each of them with
+//!    [`State::update_call`].
+//!
+//! The turn pauses when every unfinished call is [blocked](Progress::Blocked), and any process can
+//! then continue it. Neither needs code for the particular wait.
+
+use serde_json::Value;
+use tool_router::Effects;
+use turn_core::{Refusal, Secrets, ToolCall, ToolOutput, ToolResult};
+
+use super::{Next, Phase, State, approval::Approval};
+use crate::{
+    CheckedCall,
+    record::{Decisions, Question, Record},
+};
+
+pub(super) const UNKNOWN: &str = "The session was interrupted during this call. Its outcome is \
+                                  unknown: it may have run. Check before you repeat it.";
+pub(super) const NOT_STARTED: &str =
+    "The call was not run: the session was interrupted before it started.";
+const NOT_APPROVED: &str = "The call was not run: it waited for the user's approval, and got none.";
+const HAD_A_SECRET: &str =
+    "The call was not run: it held a secret, which is not kept when a turn stops.";
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Call {
+    /// The call as the model wrote it, with secrets masked.
+    pub(crate) written: ToolCall,
+    pub(crate) status: CallStatus,
+    /// The arguments that the tool received, if they differ from what the model wrote.
+    sent_arguments: Option<String>,
+    /// When the call last started.
+    pub(crate) started_at: Option<u64>,
+    /// What the user has been asked about the call.
+    pub(super) approval: Option<Approval>,
+    /// The records of the work that runs inside the call, such as another agent's session.
+    pub(crate) nested: Vec<Record>,
+    /// The decisions that this process received for that work.
+    pub(crate) nested_decisions: Decisions,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum CallStatus {
+    /// The call has had no side effect, and any process may run it.
+    Planned,
+    /// The call cannot go on until something arrives. It is safe to stop the process meanwhile.
+    Waiting(Wait),
+    /// The call may have had side effects, so no other process may run it again.
+    Running {
+        /// Why a hook wants the user to approve the result.
+        hold_reason: Option<String>,
+    },
+    /// The call's result is in the history.
+    Finished { duration_ms: u64 },
+}
+
+/// What a call is waiting for.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Wait {
+    /// The user's approval to run.
+    Approval {
+        /// Whether the handler itself asked, so that it carries on as soon as it has an answer.
+        is_from_handler: bool,
+    },
+    /// The user's approval to show this result to the model.
+    Release { result: ToolResult, effects: Effects },
+    /// The work inside the call, which has paused.
+    Nested,
+}
+
+/// What can be done for one call now.
+enum Progress {
+    /// It can be run.
+    Runnable,
+    /// It needs this action.
+    Needs(Box<Next>),
+    /// It is waiting for something that will not arrive in this process.
+    Blocked,
+    Done,
+}
+
+impl Call {
+    pub(super) fn new(written: ToolCall) -> Self {
+        Self {
+            written,
+            status: CallStatus::Planned,
+            sent_arguments: None,
+            started_at: None,
+            approval: None,
+            nested: Vec::new(),
+            nested_decisions: Decisions::new(),
+        }
+    }
+
+    /// The arguments that the tool receives.
+    pub(crate) fn arguments(&self) -> &str {
+        self.sent_arguments.as_ref().unwrap_or(&self.written.arguments)
+    }
+
+    pub(super) fn parsed_arguments(&self) -> Value {
+        CheckedCall::parse_arguments(self.arguments())
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        matches!(self.status, CallStatus::Running { .. })
+    }
+
+    /// Whether the call has yet to run, or to finish running.
+    pub(crate) fn needs_running(&self) -> bool {
+        !matches!(
+            self.status,
+            CallStatus::Finished { .. } | CallStatus::Waiting(Wait::Release { .. })
+        )
+    }
+
+    /// Whether the call is waiting for something that will not arrive in this process.
+    pub(crate) fn is_blocked(&self) -> bool {
+        matches!(self.next(false), Progress::Blocked)
+    }
+
+    /// Whether nobody could tell what came of the call if its process died now. Nested records would.
+    pub(crate) fn outcome_would_be_unknown(&self) -> bool {
+        self.is_running() && self.nested.is_empty()
+    }
+
+    /// Decides what the call needs. The runner asks only between its actions, so a call that is still
+    /// running was started by a process that has died.
+    fn next(&self, is_resumed: bool) -> Progress {
+        let approval = self.approval.as_ref();
+        let skip = |text: &str| {
+            let result = ToolResult::new(&self.written.id, ToolOutput::error(text));
+            Progress::Needs(Next::SkipCall(result).into())
+        };
+        match &self.status {
+            CallStatus::Finished { .. } => Progress::Done,
+            CallStatus::Waiting(Wait::Nested) => Progress::Blocked,
+            CallStatus::Waiting(Wait::Approval { .. } | Wait::Release { .. })
+                if approval.is_some_and(Approval::is_deferred) =>
+            {
+                Progress::Blocked
+            }
+            CallStatus::Waiting(Wait::Release { result, effects }) => {
+                let (result, effects) = (result.clone(), effects.clone());
+                Progress::Needs(Next::ReleaseResult { result, effects }.into())
+            }
+            CallStatus::Running { .. } if self.nested.is_empty() => skip(UNKNOWN),
+            CallStatus::Planned
+            | CallStatus::Running { .. }
+            | CallStatus::Waiting(Wait::Approval { .. }) => {
+                if let Some(reason) = approval.and_then(Approval::denial) {
+                    skip(&denied(reason))
+                } else if is_resumed && self.written.arguments.contains(Secrets::MASK) {
+                    skip(HAD_A_SECRET)
+                } else {
+                    Progress::Runnable
+                }
+            }
+        }
+    }
+
+    /// What the model is told if the call never finishes.
+    fn placeholder(&self) -> Option<ToolOutput> {
+        Some(match &self.status {
+            CallStatus::Planned => ToolOutput::error(NOT_STARTED),
+            CallStatus::Waiting(Wait::Approval { .. }) if self.nested.is_empty() => {
+                ToolOutput::error(NOT_APPROVED)
+            }
+            CallStatus::Waiting(Wait::Release { .. }) => withheld("the user did not release it."),
+            CallStatus::Waiting(Wait::Approval { .. } | Wait::Nested)
+            | CallStatus::Running { .. } => ToolOutput::error(UNKNOWN),
+            CallStatus::Finished { .. } => return None,
+        })
+    }
+
+    pub(super) fn start(&mut self, arguments: Option<&str>, at: u64) {
+        self.status = CallStatus::Running { hold_reason: None };
+        self.started_at = Some(at);
+        if let Some(arguments) = arguments {
+            self.sent_arguments = Some(arguments.to_owned());
+        }
+    }
+
+    pub(super) fn hold_for(&mut self, reason: Option<String>) {
+        if let CallStatus::Running { hold_reason } = &mut self.status {
+            *hold_reason = reason;
+        }
+    }
+
+    pub(super) fn ask(&mut self, question: &Question) {
+        let is_from_handler = self.is_running();
+        let is_about_the_result = !self.needs_running();
+        // A question that comes before the handler shows the arguments themselves. Any other shows
+        // something of its own, such as a diff.
+        let arguments = if is_from_handler || is_about_the_result {
+            self.parsed_arguments().to_string()
+        } else {
+            question.detail.clone()
+        };
+        let approval = self.approval.get_or_insert_with(|| Approval::new(&self.written.id));
+        approval.ask(arguments, question);
+        if !is_about_the_result {
+            self.status = CallStatus::Waiting(Wait::Approval { is_from_handler });
+        }
+    }
+
+    pub(super) fn decide(&mut self, is_allowed: bool) {
+        if let (CallStatus::Waiting(_), Some(approval)) = (&self.status, &mut self.approval) {
+            approval.decide(is_allowed);
+        }
+        if self.status == CallStatus::Waiting(Wait::Approval { is_from_handler: true }) {
+            self.status = CallStatus::Running { hold_reason: None };
+        }
+    }
+
+    pub(super) fn defer(&mut self) {
+        if self.is_running() {
+            self.status = CallStatus::Waiting(Wait::Nested);
+        } else if let Some(approval) = &mut self.approval {
+            approval.defer();
+        }
+    }
+
+    /// Lets a new process try the nested work again.
+    pub(super) fn resume(&mut self) {
+        if self.status == CallStatus::Waiting(Wait::Nested) {
+            self.status = CallStatus::Running { hold_reason: None };
+        }
+    }
+}
+
+impl State {
+    pub(crate) fn call(&self, id: &str) -> Option<&Call> {
+        self.turn.calls.iter().find(|call| call.written.id == id)
+    }
+
+    /// Returns the next action for the open calls, or `None` if they are blocked.
+    pub(super) fn advance_calls(&self) -> Option<Next> {
+        let (mut can_run, mut must_wait, mut release) = (false, false, None);
+        for call in &self.turn.calls {
+            match call.next(self.turn.step_is_resumed) {
+                // The user is asked about results once every call has had its chance to run.
+                Progress::Needs(next) if !call.needs_running() => release = release.or(Some(*next)),
+                Progress::Needs(next) => return Some(*next),
+                Progress::Runnable => can_run = true,
+                // Calls keep their order, so the ones that are left wait behind this one.
+                Progress::Blocked => must_wait |= call.needs_running(),
+                Progress::Done => {}
+            }
+        }
+        if can_run && !must_wait { Some(Next::RunCalls) } else { release }
+    }
+
+    /// Changes a call, and keeps its result in the history true to its status.
+    pub(super) fn update_call(&mut self, id: &str, update: impl FnOnce(&mut Call)) {
+        let Some(call) = self.turn.calls.iter_mut().find(|call| call.written.id == id) else {
+            return;
+        };
+        update(call);
+        if let Some(placeholder) = call.placeholder() {
+            self.history.set_result(id, placeholder);
+        }
+    }
+
+    pub(super) fn hold_result(&mut self, result: &ToolResult, effects: &Effects, reason: &str) {
+        self.update_call(&result.call_id, |call| {
+            let wait = Wait::Release { result: result.clone(), effects: effects.clone() };
+            call.status = CallStatus::Waiting(wait);
+            if let Some(approval) = &mut call.approval {
+                approval.change_subject();
+            }
+            call.ask(&Question { detail: result.output.to_text(), reason: reason.to_owned() });
+        });
+        let mut effects = effects.clone();
+        effects.withhold_result();
+        self.set_effects(&result.call_id, effects);
+    }
+
+    pub(super) fn finish_call(&mut self, result: &ToolResult, effects: &Effects, at: u64) {
+        self.history.set_result(&result.call_id, result.output.clone());
+        self.set_effects(&result.call_id, effects.clone());
+        self.update_call(&result.call_id, |call| {
+            let duration_ms = call.started_at.map_or(0, |start| at.saturating_sub(start));
+            call.status = CallStatus::Finished { duration_ms };
+            call.nested = Vec::new();
+        });
+        if !result.output.is_error {
+            self.settle_unknown_outcome(&result.call_id);
+        }
+        let is_finished = |call: &Call| matches!(call.status, CallStatus::Finished { .. });
+        if self.turn.phase == Phase::Calling && self.turn.calls.iter().all(is_finished) {
+            self.count_repeats();
+            self.turn.finish_calls();
+        }
+    }
+
+    /// A held result keeps its position when it is released, since later calls may have written since.
+    fn set_effects(&mut self, id: &str, mut effects: Effects) {
+        effects.edits = Vec::new();
+        match self.effects.iter_mut().find(|(call_id, _)| call_id == id) {
+            Some((_, earlier)) => *earlier = effects,
+            None => self.effects.push((id.to_owned(), effects)),
+        }
+    }
+}
+
+/// What the model is told instead of a result that it may not see.
+pub(crate) fn withheld(reason: &str) -> ToolOutput {
+    ToolOutput::error(format!("The call ran, but its result is withheld: {reason}"))
+}
+
+fn denied(reason: &str) -> String {
+    match reason.trim() {
+        "" => Refusal::ByUser.to_string(),
+        reason => format!("{} Their reason: {reason}", Refusal::ByUser),
+    }
+}

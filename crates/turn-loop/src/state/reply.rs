@@ -1,0 +1,71 @@
+//! What a reply does to the state.
+
+use std::sync::Arc;
+
+use turn_core::{Item, Reply};
+
+use super::{
+    Call, Phase, State,
+    call::NOT_STARTED,
+    history::{CachedRequest, Origin, world_block},
+};
+use crate::record::ReplyEnding;
+
+const TRUNCATED: &str = "Your reply above was cut off by the limit on output tokens.";
+const CONTINUE: &str = "Continue your reply exactly where it stopped, even in the middle of a word. \
+                        Repeat nothing, and add no introduction.";
+const INTERRUPTED: &str = "Your reply above was interrupted before its end.";
+
+impl State {
+    pub(super) fn add_reply(&mut self, reply: &Reply, ending: ReplyEnding) {
+        if let Phase::AwaitingSummary(request) = self.turn.phase {
+            let summary = reply.to_text().trim().to_owned();
+            return self.turn.enter(Phase::Summarized { summary, request });
+        }
+        self.note_offered_tools();
+        self.advance_checkpoint();
+        self.history.add_reply(reply.clone(), NOT_STARTED);
+        self.history.cached =
+            self.last_step.at.map(|at| CachedRequest { model: self.model.clone(), at });
+        self.last_step.has_reply = true;
+
+        let turn = &mut self.turn;
+        turn.enter(Phase::BetweenSteps);
+        turn.has_reply = true;
+        turn.steps += 1;
+        turn.unusable_replies = 0;
+        turn.failed_attempts = 0;
+        turn.calls = reply.calls().cloned().map(Call::new).collect();
+        match ending {
+            ReplyEnding::Finished if turn.calls.is_empty() => turn.propose_answer(reply.to_text()),
+            ReplyEnding::Finished => {
+                turn.truncated_texts.clear();
+                turn.phase = Phase::Calling;
+                self.match_repeated_calls();
+            }
+            ReplyEnding::Truncated => {
+                turn.truncated_texts.push(reply.to_text());
+                turn.notice = Some(CONTINUE.to_owned());
+                self.mark_last_reply(TRUNCATED);
+            }
+            ReplyEnding::Interrupted => self.mark_last_reply(INTERRUPTED),
+        }
+    }
+
+    /// Unlike a notice, the mark stays in the history for as long as the reply does.
+    fn mark_last_reply(&mut self, mark: &str) {
+        self.history.push(Item::World(world_block("notice", mark)), Origin::Other);
+    }
+
+    /// Remembers which tools the new reply was offered, so that its request can be encoded again.
+    fn note_offered_tools(&mut self) {
+        let world = &self.last_step.world;
+        if !self.last_step.appends_tools {
+            self.history.offered_tools.clear();
+        } else if self.history.offered_tools.is_empty()
+            || !Arc::ptr_eq(world, self.world_at_last_reply())
+        {
+            self.history.offer_tools(world.tools());
+        }
+    }
+}

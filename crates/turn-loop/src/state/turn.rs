@@ -1,0 +1,236 @@
+//! The part of the state that starts afresh with each turn.
+
+use std::sync::Arc;
+
+use turn_core::{ModelError, ModelErrorKind, Usage};
+
+use super::{
+    Call, Candidate, approval::Approval, idempotency::UnknownOutcome, repair::Repair,
+    repeats::Repeats,
+};
+use crate::{
+    TurnError,
+    record::{ModelLimits, Record, SummaryRequest},
+    retries::RetryCount,
+    settings::TurnSettings,
+};
+
+/// The turn fails when this many answers have been rejected.
+const MAX_ANSWER_ATTEMPTS: usize = 3;
+/// How often the model is asked to continue an answer that the limit on output tokens has cut.
+const MAX_CONTINUATIONS: usize = 3;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct TurnState {
+    /// The turn's number in the session, counted from 1.
+    pub(crate) number: u64,
+    pub(crate) settings: Option<Arc<TurnSettings>>,
+    pub(crate) phase: Phase,
+    /// The calls of the last reply.
+    pub(crate) calls: Vec<Call>,
+
+    /// The index of the active model among the turn's models.
+    pub(crate) model_index: usize,
+    /// What the active model accepts. Each process probes that for itself.
+    pub(super) limits: Option<ModelLimits>,
+    /// The error of the last attempt, until something has been done about it.
+    pub(super) failure: Option<ModelError>,
+    /// How many attempts at the active model have failed since its last reply.
+    pub(super) failed_attempts: usize,
+    pub(super) retries: RetryCount,
+    pub(super) repair: Option<Repair>,
+    /// The text that the last attempt streamed before it failed.
+    pub(crate) partial_text: String,
+    /// What the next Step tells the model about its last reply.
+    pub(crate) notice: Option<String>,
+
+    /// How many inputs the turn has received, not counting those that a hook refused.
+    pub(super) inputs_accepted: usize,
+    /// How many of those are in the history.
+    pub(super) inputs_sent: usize,
+    /// The approval that the first unscreened input is waiting for.
+    pub(super) input_approval: Option<Approval>,
+    /// The input that the turn returned to the caller when it failed.
+    pub(crate) handed_back: Vec<String>,
+
+    /// How many Steps have had a reply, usable or not. Requests for a summary do not count.
+    pub(super) steps: usize,
+    /// How many replies in a row were unusable.
+    pub(super) unusable_replies: usize,
+    /// The pieces of the answer so far, each cut by the limit on output tokens.
+    pub(super) truncated_texts: Vec<String>,
+    /// The reason for each answer that was rejected.
+    pub(super) rejected_answers: Vec<String>,
+    pub(super) repeats: Repeats,
+    pub(super) unknown_outcomes: Vec<UnknownOutcome>,
+
+    /// Whether the turn has recorded a Step.
+    pub(crate) has_steps: bool,
+    /// Whether the model has replied in this turn.
+    pub(super) has_reply: bool,
+    /// Whether the turn has been continued after a pause or a kill.
+    pub(super) was_continued: bool,
+    /// Whether that happened after the last Step was recorded.
+    pub(super) step_is_resumed: bool,
+
+    /// What the provider has counted, including the requests of agents that ran as tools.
+    pub(crate) usage: Usage,
+    /// What the provider has counted for the last Step alone.
+    pub(crate) step_usage: Usage,
+    /// Our estimate for the attempts that the provider did not count, so that a budget still holds.
+    pub(crate) estimated: Usage,
+    /// How long the turn has run, without the time that it was paused or dead.
+    pub(crate) elapsed_ms: u64,
+    /// The time of the latest record that has one.
+    pub(super) now: u64,
+}
+
+/// Where a turn is in its cycle of Step, reply and calls.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) enum Phase {
+    /// The next request has not been recorded yet.
+    #[default]
+    BetweenSteps,
+    /// A Step has been recorded, and the model has not replied.
+    AwaitingReply,
+    /// Some calls of the last reply have no result.
+    Calling,
+    /// The last reply is an answer that has not been checked.
+    Answering(Candidate),
+    /// This answer has been accepted.
+    Answered(String),
+    /// A request for a summary has been recorded, and the model has not replied.
+    AwaitingSummary(SummaryRequest),
+    /// The model has written a summary, and the history has not been replaced yet.
+    Summarized {
+        summary: String,
+        request: SummaryRequest,
+    },
+    /// The provider has accepted a repaired request, and the original must be sent once more.
+    RepairAccepted,
+    /// A hook refused the prompt, for this reason.
+    PromptRefused(String),
+    Ended(Outcome),
+}
+
+/// How a turn ended.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Outcome {
+    Answer(String),
+    Cancelled,
+    Failed(String),
+}
+
+impl TurnState {
+    pub(super) fn new(number: u64, settings: Option<Arc<TurnSettings>>, now: u64) -> Self {
+        Self { number, settings, now, ..Self::default() }
+    }
+
+    /// Whether [`Session::compact`](crate::Session::compact) began the turn.
+    pub(crate) fn only_compacts(&self) -> bool {
+        self.settings.is_none()
+    }
+
+    /// Whether the turn stays open after `error`. Whoever continues a turn has no prompt to send again,
+    /// so trouble outside the turn must not end it.
+    pub(crate) fn stays_open_after(&self, error: &TurnError) -> bool {
+        match error {
+            TurnError::Paused(_) | TurnError::Suspended => true,
+            error => self.was_continued && self.has_reply && error.is_external(),
+        }
+    }
+
+    /// Whether the journal may have been synced while a call of the last reply was waiting.
+    pub(crate) fn has_waited(&self) -> bool {
+        self.step_is_resumed || self.calls.iter().any(|call| call.approval.is_some())
+    }
+
+    /// Returns the error for a limit that forbids another Step, if the turn has reached one.
+    pub(super) fn exceeded_limit(&self) -> Option<TurnError> {
+        let max_steps = self.settings.as_ref().map_or(usize::MAX, |settings| settings.max_steps);
+        if self.rejected_answers.len() >= MAX_ANSWER_ATTEMPTS {
+            self.rejected_answers.last().cloned().map(TurnError::BadAnswer)
+        } else if self.truncated_texts.len() > MAX_CONTINUATIONS {
+            let message = "the limit on output tokens cut the answer each time";
+            let error = ModelError::new(ModelErrorKind::Truncated, message);
+            Some(TurnError::Model { error, attempts: self.truncated_texts.len() })
+        } else if self.steps >= max_steps {
+            Some(TurnError::StepLimit(max_steps))
+        } else {
+            None
+        }
+    }
+
+    /// Adds the tokens and the time that `record` accounts for.
+    pub(super) fn count_spending(&mut self, record: &Record) {
+        self.usage += record.innermost().usage();
+        self.estimated += record.innermost().estimated_usage();
+        self.step_usage += record.usage();
+        let at = match record {
+            Record::Step(step) => step.at,
+            Record::Reply { at, .. } | Record::Result { at, .. } | Record::Paused { at, .. } => *at,
+            Record::Continued { at, .. } => {
+                self.now = *at;
+                return;
+            }
+            _ => return,
+        };
+        self.elapsed_ms = self.elapsed_ms.saturating_add(at.saturating_sub(self.now));
+        self.now = at;
+    }
+
+    pub(super) fn finish_probe(&mut self, limits: ModelLimits) {
+        self.limits = Some(limits);
+        self.failed_attempts = 0;
+        self.retries = RetryCount::default();
+    }
+
+    pub(super) fn begin_step(&mut self, summary: Option<SummaryRequest>) {
+        self.enter(summary.map_or(Phase::AwaitingReply, Phase::AwaitingSummary));
+        self.has_steps = true;
+        self.calls.clear();
+        self.input_approval = None;
+        self.step_is_resumed = false;
+        self.step_usage = Usage::default();
+        if summary.is_none() {
+            self.notice = None;
+        }
+    }
+
+    /// Moves to `phase`, and leaves the last request and its failed attempts behind.
+    pub(super) fn enter(&mut self, phase: Phase) {
+        self.phase = phase;
+        self.failure = None;
+        self.retries = RetryCount::default();
+        self.partial_text.clear();
+    }
+
+    pub(super) fn retry(&mut self) {
+        if let Some(error) = self.failure.take() {
+            self.retries.count_retry(&error);
+        }
+        self.partial_text.clear();
+    }
+
+    /// Forgets what was true only for the previous process. The new one may find the provider
+    /// available again, or have a valid key.
+    pub(super) fn resume(&mut self) {
+        self.was_continued = true;
+        self.step_is_resumed = true;
+        self.limits = None;
+        self.retries = RetryCount::default();
+        self.failure.take_if(|error| crate::error::is_external(error));
+    }
+
+    pub(super) fn end(&mut self, error: Option<&str>, was_cancelled: bool) {
+        let outcome = match (error, &self.phase) {
+            (Some(_), _) if was_cancelled => Outcome::Cancelled,
+            (Some(error), _) => Outcome::Failed(error.to_owned()),
+            (None, Phase::Answered(text)) => Outcome::Answer(text.clone()),
+            (None, Phase::Answering(answer)) => Outcome::Answer(answer.text.clone()),
+            (None, _) => Outcome::Answer(String::new()),
+        };
+        self.enter(Phase::Ended(outcome));
+        self.input_approval = None;
+    }
+}
