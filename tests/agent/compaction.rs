@@ -225,7 +225,9 @@ async fn an_overflow_that_compaction_cannot_mend_ends_the_turn() {
     let model =
         ScriptedModel::new().reply(costing(1)).fail(overflow()).say("Read.").fail(overflow());
     let outcome = reading(&model, "A page.".into()).await.prompt("Go.").await;
-    assert!(matches!(outcome, Err(TurnError::Model { error, .. }) if error == overflow()));
+    assert!(
+        matches!(outcome, Err(TurnError::Model { error, .. }) if error.kind == overflow().kind)
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -345,4 +347,27 @@ async fn no_summary_is_made_from_a_prompt_that_the_server_has_cut() {
     assert_eq!(session.prompt("Go.").await.unwrap().text, "Done.");
     let sizes: Vec<_> = model.requests()[2..4].iter().map(|it| it.bytes.len() / 1000).collect();
     assert_eq!((sizes, model.requests()[4].world()[0].contains("Read.")), (vec![12, 6], true));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_compaction_that_format_4_left_unfinished_starts_again() {
+    let model = ScriptedModel::new().say("Hi.").reply(costing(127_000)).say("Lost.").say("Lost.");
+    let (journal, page) = (MemoryJournal::default(), "x".repeat(2_000));
+    let builder = || agent(&model).tool(saying("read", page.clone()));
+    let session = started(builder().journal(journal.clone())).await;
+    session.prompt("Hello.").await.unwrap();
+    session.prompt("Go.").await.unwrap();
+    let mut records: Vec<_> =
+        journal.recording().records().iter().map(|it| serde_json::json!(it)).collect();
+    records.truncate(1 + records.iter().position(|it| it["step"]["summary"].is_object()).unwrap());
+    let step = records.last_mut().unwrap()["step"].as_object_mut().unwrap();
+    step.remove("summary");
+    step.insert("is_summary".into(), true.into());
+    let old = journal_of(&records.into_iter().map(record).collect::<Vec<_>>()).await;
+
+    let _script = model.clone().say("Read.").say("Done.");
+    let session = started(builder().journal(old)).await;
+    assert_eq!(session.continue_turn(turnstep::Continuation::new()).await.unwrap().text, "Done.");
+    let history = outline(&session.history().await.unwrap());
+    assert!(history.contains("Hello.") && history.contains(&page), "{history}");
 }

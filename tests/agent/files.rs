@@ -393,3 +393,23 @@ async fn an_edits_diff_is_for_the_user_alone_and_is_masked_and_bounded() {
     assert_eq!(journal.recording().timeline()[0].steps[0].calls[0].edits, edits[..1]);
     assert_eq!(results(&model.requests()[1]), ["Changed a"]);
 }
+
+#[tokio::test]
+async fn in_a_loop_of_your_own_a_read_counts_from_the_next_step() {
+    use turnstep::{
+        Secrets, Turn,
+        capture::{Capturer, Sources},
+    };
+    let folder = project([("a", "old\n")]);
+    let turn = Turn::builder().environment(Local::new(LocalFolder::new(&folder).unwrap())).build();
+    let sources = Sources::default().tool(exec::read_file(&[])).tool(exec::apply_patch(&[]));
+    let mut capturer = Capturer::new(sources);
+    let mut steps = capturer.steps(&Secrets::default());
+    let mut overwrites = Vec::new();
+    for calls in [vec![read("a"), rewrite("a")], vec![rewrite("a")]] {
+        let reply = calls.into_iter().map(|(name, it)| Part::call(ToolCall::new(name, name, it)));
+        let results = run_on(steps.capture(&turn, &[]).await.unwrap(), reply.collect()).await;
+        overwrites.push(!results.last().unwrap().output.is_error);
+    }
+    assert_eq!(overwrites, [false, true]);
+}

@@ -291,3 +291,17 @@ async fn each_call_of_a_reply_that_has_waited_starts_on_the_disk() {
     let order = effects.all().join(" ").replace(r#" {"amount":500}"#, "");
     assert_eq!(order, "sync start sync pay start sync mail start mail sync");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_reply_that_arrives_after_the_kill_runs_with_its_secret() {
+    let reply = calls([("a", "pay", json!({ "key": "sk-0123456789" })), ("b", "pay", amount())]);
+    let model = ScriptedModel::new().with_secrets(turnstep::Secrets::from_iter(["sk-0123456789"]));
+    let (model, effects) = (model.say("Lost.").reply(reply).say("Done."), Effects::default());
+    let (desk, journal) = (|| agent(&model).tool(effects.tool("pay")), MemoryJournal::default());
+    started(desk().journal(journal.clone())).await.prompt("Pay.").await.unwrap();
+
+    let left = killed_after("step", &journal).await;
+    pausing(desk(), &left).await.continue_turn(Continuation::new()).await.unwrap();
+    let results = left.recording().records().iter().filter(|it| kind(it) == "result").count();
+    assert_eq!((effects.all().len(), results), (2, 2));
+}

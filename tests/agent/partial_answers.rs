@@ -124,3 +124,22 @@ async fn it_is_continued_only_three_times_and_its_text_stays_in_the_history() {
     );
     assert_eq!(model.requests().len(), 4);
 }
+
+#[tokio::test(start_paused = true)]
+async fn no_piece_is_joined_across_a_compaction_or_a_steer() {
+    let overflow = turnstep::ModelError::new(ModelErrorKind::ContextOverflow, "no");
+    let model =
+        ScriptedModel::new().truncate("Chap").fail(overflow).say("Began.").say("All of it.");
+    let answer = started(agent(&model)).await.prompt("Write it.").await.unwrap();
+    assert_eq!(answer.text, "All of it.");
+    assert!(outline(&model.requests()[3].items).contains("give all of it again"));
+
+    let (steered, has_steered) = tokio::sync::oneshot::channel();
+    let waiting = thinking(async { has_steered.await.unwrap() }, Err(outage()));
+    let model = ScriptedModel::new().then(waiting).truncate("Chap").say("A poem.");
+    let mut turn = started(agent(&model)).await.prompt("Write it.");
+    while !matches!(turn.next_event().await.unwrap(), Event::StepStarted { .. }) {}
+    turn.control().steer("Make it a poem.").unwrap();
+    steered.send(()).unwrap();
+    assert_eq!(turn.await.unwrap().text, "A poem.");
+}

@@ -106,6 +106,19 @@ async fn refusals_that_pass_cost_no_result_image_or_attachment() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_outage_does_not_confirm_a_repair() {
+    let (refused, mut outage) = (|| ModelError::new(Rejected, "no"), outage());
+    outage.may_be_about_content = true;
+    for (outages, is_answered) in [(1, true), (11, false)] {
+        let model = ScriptedModel::new().reply(calling(["good"])).fail(refused()).fail(refused());
+        let model = (0..outages).fold(model.say("Held back."), |it, _| it.fail(outage.clone()));
+        let session = started(with_tools(&Picky::new(model.say("Done.")))).await;
+        assert_eq!(session.prompt("Go.").await.is_ok(), is_answered);
+        assert_eq!(kept(&session.history().await.unwrap()), [true]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_prompt_is_never_sent_without_its_attachment() {
     let refused = || ModelError::new(Rejected, "no");
     let passing = ScriptedModel::new().fail(refused()).fail(refused()).say("Done.");

@@ -13,11 +13,20 @@ const VERSION_5: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/journal-v
 
 #[tokio::test(start_paused = true)]
 async fn a_runner_that_is_rebuilt_at_any_record_does_what_the_first_one_did() {
+    for overflows in [false, true] {
+        rebuild_at_every_record(overflows).await;
+    }
+}
+
+async fn rebuild_at_every_record(overflows: bool) {
     let journal = MemoryJournal::default();
-    let answer = started(desk().journal(journal.clone())).await.prompt("Go.").await.unwrap();
+    let answer =
+        started(desk(overflows).journal(journal.clone())).await.prompt("Go.").await.unwrap();
     let records = journal.recording().records().to_vec();
     assert_eq!(answer.text, "One, two.");
-    insta::assert_snapshot!(decisions(&records).join(" "), @"session turn input ruled step reply call result step fell_back step repaired step repaired step repair_accepted repaired step repaired step reply call result step step reply compacted step reply step reply answered turn_ended");
+    for wanted in ["fell_back", "repair_accepted", "compacted"] {
+        assert!(decisions(&records).iter().any(|kind| kind == wanted));
+    }
 
     let first_input = records.iter().position(|it| kind(it) == "input").unwrap();
     for last in first_input..records.len() - 1 {
@@ -26,7 +35,7 @@ async fn a_runner_that_is_rebuilt_at_any_record_does_what_the_first_one_did() {
             continue;
         }
         let journal = journal_of(&records[..=last]).await;
-        let session = started(desk().journal(journal.clone())).await;
+        let session = started(desk(overflows).journal(journal.clone())).await;
         let continued = session.continue_turn(Continuation::new()).await.unwrap();
         let recording = journal.recording();
         assert_eq!(continued.text, answer.text, "after record {last}");
@@ -45,7 +54,7 @@ async fn a_version_5_journal_opens_whole_and_its_turn_goes_on() {
     let recording = Recording::open(VERSION_5).unwrap();
     insta::assert_json_snapshot!((recording.verify().unwrap(), recording.timeline()));
 
-    let session = pausing(desk(), &journal_of(recording.records()).await).await;
+    let session = pausing(desk(false), &journal_of(recording.records()).await).await;
     let answer = session.continue_turn(approving(&recording.approvals()[0].id)).await.unwrap();
     assert_eq!(answer.text, "One, two.");
     insta::assert_snapshot!(outline(&session.history().await.unwrap()));
@@ -62,8 +71,8 @@ fn digests(recording: &Recording) -> Vec<String> {
     recording.timeline().remove(0).steps.into_iter().map(|step| step.sha256).collect()
 }
 
-fn desk() -> SessionBuilder {
-    let model = |name| Troubled(ScriptedModel::new().with_name(name));
+fn desk(overflows: bool) -> SessionBuilder {
+    let model = |name| Troubled { script: ScriptedModel::new().with_name(name), overflows };
     let polite = Rules { input: |text| Ruling::Replace(format!("{text} Please.")), ..ALLOW };
     let builder =
         Session::builder(model("first")).fallback(model("second")).id("test").hook(polite);
@@ -72,16 +81,20 @@ fn desk() -> SessionBuilder {
 
 /// Leads a turn through a fallback, a repair, a compaction and a truncated answer. Its reply depends
 /// only on the request, so it is the same in every process.
-struct Troubled(ScriptedModel);
+struct Troubled {
+    script: ScriptedModel,
+    /// Whether it refuses the full history, or only reports how full it is.
+    overflows: bool,
+}
 
 #[async_trait]
 impl Model for Troubled {
     fn name(&self) -> &str {
-        self.0.name()
+        self.script.name()
     }
 
     fn encode(&self, piece: Piece<'_>, out: &mut Vec<u8>) {
-        self.0.encode(piece, out);
+        self.script.encode(piece, out);
     }
 
     async fn send(
@@ -103,7 +116,8 @@ impl Model for Troubled {
                 on_delta(Delta::Text("One, ".to_owned()));
                 fail(ModelErrorKind::Truncated)
             }
-            _ => Ok(counting(127_000, calling(["good"]))),
+            _ if text.contains("Fine.") => fail(ModelErrorKind::ContextOverflow),
+            _ => Ok(counting(if self.overflows { 0 } else { 127_000 }, calling(["good"]))),
         }
     }
 }

@@ -49,11 +49,25 @@ async fn a_later_prompt_sends_the_history_unchanged_whatever_the_provider_says_t
 
         let (session, prompt) = (open().await, "Go on. ".repeat(500));
         assert!(is_stopped(&session.compact().await));
-        session.prompt(&prompt).await.unwrap_err();
+        let outcome = session.prompt(&prompt).await;
+        assert_eq!(format!("{outcome:?}").contains("Fork the session"), !is_stopped(&outcome));
         let requests = model.requests();
         assert_eq!(requests.len(), 3);
         assert_eq!(requests[2].items, [&requests[1].items[..], &[Item::User(prompt)]].concat());
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_change_to_the_tools_does_not_take_the_reasoning_out_either() {
+    let mut capabilities = window(128_000);
+    capabilities.binds_reasoning = true;
+    let model = ScriptedModel::new().with_capabilities(capabilities).reply(thinking_and_calling());
+    let (model, journal) = (model.fail(stop()).fail(stop()), MemoryJournal::default());
+    for revision in ["look", "see"] {
+        let builder = agent(&model).tool(saying(revision, "Seen.")).journal(journal.clone());
+        assert!(is_stopped(&started(builder).await.prompt("Go.").await));
+    }
+    assert!(model.requests()[2].items.starts_with(&model.requests()[1].items));
 }
 
 #[tokio::test(start_paused = true)]

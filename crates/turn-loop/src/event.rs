@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use step_capture::Change;
-use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use turn_core::{FileEdit, Part, Reply, Secrets, Usage};
 
 use crate::{
@@ -257,6 +257,11 @@ pub(crate) struct Events {
 }
 
 impl Events {
+    /// Creates a sender whose events nobody reads.
+    pub(crate) fn unread() -> Self {
+        Self { sender: unbounded_channel().0, secrets: Secrets::default(), path: Vec::new() }
+    }
+
     pub(crate) fn have_a_reader(&self) -> bool {
         !self.sender.is_closed()
     }
@@ -266,8 +271,7 @@ impl Events {
         if !self.have_a_reader() {
             return;
         }
-        let mut event = event();
-        mask::event(&mut event, &self.secrets);
+        let mut event = mask::event(event(), &self.secrets);
         for id in self.path.iter().rev() {
             event = Event::Child { id: id.clone(), event: Box::new(event) };
         }

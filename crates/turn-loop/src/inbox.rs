@@ -5,7 +5,7 @@ use std::{fmt, mem::take, sync::Arc};
 use parking_lot::Mutex;
 use turn_core::{Attachment, Secrets};
 
-use crate::{TooLate, live::LiveState, mask, record::Record};
+use crate::{TooLate, event::Events, live::LiveState, mask, record::Record};
 
 pub(crate) struct Inbox(Mutex<Stage>);
 
@@ -31,10 +31,10 @@ impl Inbox {
     pub(crate) fn open(
         &self,
         live: &Arc<LiveState>,
-        secrets: &Secrets,
+        events: &Events,
         mut attachments: Vec<Attachment>,
     ) {
-        let mut stage = self.0.lock();
+        let (mut stage, secrets) = (self.0.lock(), &events.secrets);
         let Stage::Queued(queued) = &*stage else { return };
         for attachment in &mut attachments {
             secrets.redact(&mut attachment.name);
@@ -43,7 +43,7 @@ impl Inbox {
             let (text, attachments) = (mask::text(text, secrets), take(&mut attachments));
             // Whoever sends a killed turn's prompt again does not want it acted on twice.
             let replaces = live.state().input_left_by_a_kill(&text, &attachments);
-            live.commit(Record::Input { text, attachments, replaces }, None);
+            live.commit(Record::Input { text, attachments, replaces }, events);
         }
         *stage = Stage::Open(live.clone(), secrets.clone());
     }

@@ -1,6 +1,6 @@
 //! The state of a running session, together with its journal.
 
-use std::{ops::Deref, sync::Arc};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
@@ -8,6 +8,7 @@ use crate::{
     Event,
     event::Events,
     journal::{self, JournalError, Writer},
+    mask,
     record::Record,
     state::State,
 };
@@ -16,7 +17,7 @@ use crate::{
 /// disagree. Any task may commit, since input and the results of calls arrive at any time.
 pub(crate) struct LiveState {
     /// This lock also keeps the journal's records in the order that they were applied in.
-    state: Mutex<State>,
+    state: Mutex<Arc<State>>,
     store: Store,
     #[cfg(test)]
     pub(crate) trace: Mutex<Vec<crate::state::tests::Observed>>,
@@ -35,7 +36,7 @@ pub(crate) enum Store {
 impl LiveState {
     pub(crate) fn new(state: State, store: Store) -> Self {
         Self {
-            state: state.into(),
+            state: Mutex::new(Arc::new(state)),
             store,
             #[cfg(test)]
             trace: Mutex::default(),
@@ -46,18 +47,19 @@ impl LiveState {
         !matches!(self.store, Store::Nowhere)
     }
 
-    /// Locks the state for reading. Drop the guard before the next commit, which would deadlock.
-    pub(crate) fn state(&self) -> impl Deref<Target = State> {
-        self.state.lock()
+    /// Returns the state as it is now. A commit has to copy the state if anybody still holds it.
+    pub(crate) fn state(&self) -> Arc<State> {
+        self.state.lock().clone()
     }
 
-    /// Applies `record`, sends its event, and starts to store it. A failure to store it is reported by
-    /// [`stored`](Self::stored), which the runner awaits before every side effect.
-    pub(crate) fn commit(&self, record: Record, events: Option<&Events>) {
+    /// Masks `record`, applies it, sends its event, and starts to store it. A failure to store it is
+    /// reported by [`stored`](Self::stored), which is awaited before every request and every call.
+    pub(crate) fn commit(&self, record: Record, events: &Events) {
+        let record = mask::record(record, &events.secrets);
         let mut state = self.state.lock();
         self.apply(&mut state, &record);
         // The event goes first, so that a store which also keeps events has each one before its record.
-        if let Some(events) = events.filter(|events| events.have_a_reader())
+        if events.have_a_reader()
             && let Some(event) = Event::of(&record, &state)
         {
             events.send(|| event);
@@ -66,7 +68,7 @@ impl LiveState {
             Store::Nowhere => {}
             Store::Journal(writer) => writer.append(journal::Record(record)),
             Store::Parent { parent, call_id } => {
-                parent.commit(Record::Child { id: call_id.clone(), record: record.into() }, None);
+                parent.commit(Record::Child { id: call_id.clone(), record: record.into() }, events);
             }
         }
     }
@@ -109,9 +111,9 @@ impl LiveState {
         }
     }
 
-    fn apply(&self, state: &mut State, record: &Record) {
-        state.apply(record);
+    fn apply(&self, state: &mut Arc<State>, record: &Record) {
+        Arc::make_mut(state).apply(record);
         #[cfg(test)]
-        self.trace.lock().push(crate::state::tests::Observed::State(state.clone().into()));
+        self.trace.lock().push(crate::state::tests::Observed::State(state.clone()));
     }
 }

@@ -1,13 +1,46 @@
 //! Masks secrets in what the loop passes to an embedder, a journal or a later request.
 //!
-//! A Step masks its own world and results.
+//! Every record and every event passes through here, so a new kind of either is masked without any new code.
 
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 use tool_router::{Effects, FileSeen};
 use turn_core::{Part, Reply, Secrets};
 
-use crate::Event;
+use crate::{
+    Event,
+    record::{Question, Record},
+};
+
+pub(crate) fn record(record: Record, secrets: &Secrets) -> Record {
+    use Record::*;
+    match record {
+        // These can be large, so their parts are masked where they are made.
+        Session { .. }
+        | Input { .. }
+        | Step(_)
+        | Reply { .. }
+        | Compacted { .. }
+        | Call { .. }
+        | Child { .. }
+        | Held { .. }
+        | Result { .. } => record,
+        _ => data(record, secrets),
+    }
+}
+
+pub(crate) fn event(mut event: Event, secrets: &Secrets) -> Event {
+    match &mut event {
+        Event::CallStarted { arguments, .. } => secrets.redact_json(arguments),
+        Event::Text { text }
+        | Event::Reasoning { text }
+        | Event::CallProgress { message: Some(text), .. } => secrets.redact(text),
+        // Only for speed: every Step has these, and they come from masked records.
+        Event::StepStarted { .. } | Event::Replied { .. } | Event::CallFinished { .. } => {}
+        _ => return data(event, secrets),
+    }
+    event
+}
 
 /// Masks a reply for the history. Its calls run from the original, as the model wrote them.
 pub(crate) fn reply(mut reply: Reply, secrets: &Secrets) -> Reply {
@@ -46,36 +79,14 @@ pub(crate) fn json(text: &str, secrets: &Secrets) -> String {
     text
 }
 
-/// Masks every string in `data`.
-pub(crate) fn data<T: Serialize + DeserializeOwned + Default>(data: T, secrets: &Secrets) -> T {
-    let mut value = json!(data);
-    secrets.redact_value(&mut value);
-    serde_json::from_value(value).unwrap_or_default()
+pub(crate) fn question(Question { detail, reason }: &Question, secrets: &Secrets) -> Question {
+    Question { detail: json(detail, secrets), reason: json(reason, secrets) }
 }
 
-pub(crate) fn event(event: &mut Event, secrets: &Secrets) {
-    match event {
-        Event::CallStarted { arguments, .. } => secrets.redact_json(arguments),
-        Event::Text { text }
-        | Event::Reasoning { text }
-        | Event::Retrying { reason: text, .. }
-        | Event::Warning { message: text }
-        | Event::CallProgress { message: Some(text), .. }
-        | Event::Compacted { summary: text }
-        | Event::TurnCompleted { answer: text, .. }
-        | Event::TurnFailed { error: text, .. } => secrets.redact(text),
-        // These hold no text, or only text that has been masked already.
-        Event::TurnStarted { .. }
-        | Event::StepStarted { .. }
-        | Event::FellBack { .. }
-        | Event::Child { .. }
-        | Event::TurnPaused { .. }
-        | Event::Withdrawn
-        | Event::Replied { .. }
-        | Event::CallProgress { message: None, .. }
-        | Event::CallFinished { .. }
-        | Event::Compacting
-        | Event::HandedBack { .. }
-        | Event::TurnCancelled { .. } => {}
-    }
+/// Masks every string in `data`. If a secret is one of the format's own keywords, nothing is masked.
+pub(crate) fn data<T: Serialize + DeserializeOwned>(data: T, secrets: &Secrets) -> T {
+    let original = json!(data);
+    let mut masked = original.clone();
+    secrets.redact_value(&mut masked);
+    if masked == original { data } else { serde_json::from_value(masked).unwrap_or(data) }
 }

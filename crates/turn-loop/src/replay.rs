@@ -64,11 +64,11 @@ impl Player {
             + &input_diff(&records, present, events);
 
         let mut step = live.state().last_step.number + 1;
-        let mut pause = None;
+        let (mut pause, unread) = (None, Events::unread());
         // Each Step builds on the one before, so all records are applied even after a difference.
         for (index, record) in records.into_iter().enumerate() {
-            let events = (index == 0 || diff.is_empty()).then_some(events);
-            if let (Record::Reply { reply, .. }, Some(events)) = (&record, events)
+            let events = if index == 0 || diff.is_empty() { events } else { &unread };
+            if let Record::Reply { reply, .. } = &record
                 && live.state().turn.phase == Phase::AwaitingReply
             {
                 events.stream(reply);

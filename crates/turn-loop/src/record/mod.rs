@@ -7,9 +7,10 @@
 //!    raise it.
 //! 2. Give the record its meaning in [`State::apply`](crate::state::State::apply) and its event in
 //!    [`Event::of`](crate::Event::of). Neither compiles until you do.
-//! 3. Commit it from the runner, with any secrets in it masked.
+//! 3. Commit it from the runner.
 //!
-//! Resuming, forking and replaying need no change, because they all go through `State::apply`.
+//! Nothing else needs to know about it. Masking, storing, resuming, forking and replaying treat all
+//! records alike, also in an agent that runs as a tool.
 
 mod failure;
 mod step;
@@ -157,7 +158,7 @@ pub(crate) enum Record {
         #[serde(default)]
         at: u64,
     },
-    /// What this call, input or answer is waiting for will not arrive in this process.
+    /// This call, input or answer is left for a later process, since what it waits for has not arrived.
     Deferred { id: String },
 
     /// A call of the last reply is about to run.
@@ -226,7 +227,7 @@ pub struct Fork {
 /// The user's decisions, keyed by the id of an [`OpenApproval`](crate::OpenApproval).
 pub(crate) type Decisions = BTreeMap<String, Choice>;
 
-/// The user's decision on one open approval.
+/// The answer to a [`Question`], as a [`Continuation`](crate::Continuation) supplies it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Choice {
@@ -235,7 +236,7 @@ pub(crate) enum Choice {
     Deny(String),
 }
 
-/// What an approver is shown.
+/// What a person is asked, such as whether a call may run.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Question {
@@ -302,6 +303,7 @@ pub(crate) struct ModelLimits {
     pub(crate) binds_reasoning: bool,
     pub(crate) images: bool,
     pub(crate) pdfs: bool,
+    pub(crate) has_price: bool,
     /// Whether the provider itself holds the model's replies to the turn's answer schema.
     pub(crate) enforces_schema: bool,
 }
@@ -311,7 +313,16 @@ impl ModelLimits {
         let &Capabilities {
             context_window, window_is_assumed, binds_reasoning, images, pdfs, ..
         } = capabilities;
-        Self { context_window, window_is_assumed, binds_reasoning, images, pdfs, enforces_schema }
+        let has_price = capabilities.price.is_some();
+        Self {
+            context_window,
+            window_is_assumed,
+            binds_reasoning,
+            images,
+            pdfs,
+            has_price,
+            enforces_schema,
+        }
     }
 }
 

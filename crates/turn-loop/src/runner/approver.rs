@@ -7,7 +7,9 @@ use turn_core::{ApprovalRequest, Approver, CallScope, Decision, Refusal, async_t
 
 use super::{RunContext, Runner};
 use crate::{
-    TurnError, mask,
+    TurnError,
+    journal::JournalError,
+    mask,
     record::{Question, Record, now},
     state::Call,
 };
@@ -22,34 +24,32 @@ impl Approver for RecordingApprover {
 
     async fn decide(&self, request: &ApprovalRequest) -> Decision {
         let Some(context) = self.0.upgrade() else { return Decision::NobodyToAsk };
-        let (id, can_pause) = (&request.id, request.can_pause);
-        let question = Question {
-            detail: mask::json(&request.detail, context.secrets()),
-            reason: mask::json(&request.reason, context.secrets()),
-        };
-        let is_approved = context.state().is_approved(id, &question);
-        // Once the turn is going to pause, the remaining questions wait with it.
-        let is_pausing = can_pause && context.state().turn.calls.iter().any(Call::is_blocked);
-        context.commit(Record::Asked { id: id.clone(), question, can_pause, at: now() });
-        let decision = match context.live.stored().await {
-            Err(_) => Decision::NobodyToAsk,
-            Ok(()) if is_approved => Decision::AllowOnce,
-            Ok(()) if is_pausing => Decision::Pause,
-            Ok(()) => ask_the_user(&context, request).await,
-        };
-        if can_pause && decision == Decision::Pause {
-            context.commit(Record::Deferred { id: id.clone() });
-            return decision;
-        }
-        let is_allowed = decision.allows();
-        context.commit(Record::Decided { id: id.clone(), is_allowed, at: now() });
-        // A handler that asked carries on from here, and not even a power cut may hide that.
-        let carries_on = context.state().call(id).is_some_and(Call::outcome_would_be_unknown);
-        if is_allowed && carries_on && context.live.synced().await.is_err() {
-            return Decision::NobodyToAsk;
-        }
-        decision
+        decide(&context, request).await.unwrap_or(Decision::NobodyToAsk)
     }
+}
+
+async fn decide(context: &RunContext, request: &ApprovalRequest) -> Result<Decision, JournalError> {
+    let (id, can_pause) = (&request.id, request.can_pause);
+    let question = Question { detail: request.detail.clone(), reason: request.reason.clone() };
+    // Once the turn is going to pause, the remaining questions wait with it.
+    let is_pausing = can_pause && context.state().turn.calls.iter().any(Call::is_blocked);
+    if !can_pause {
+        let question = mask::question(&question, context.secrets());
+        context.commit(Record::Asked { id: id.clone(), question, can_pause, at: now() });
+    } else if context.ask(id, question).await?.is_some() {
+        return Ok(Decision::AllowOnce);
+    }
+    let decision = match context.live.stored().await {
+        Err(_) => Decision::NobodyToAsk,
+        Ok(()) if is_pausing => Decision::Pause,
+        Ok(()) => ask_the_user(context, request).await,
+    };
+    if can_pause && decision == Decision::Pause {
+        context.defer(id);
+    } else {
+        context.decide(id, decision.allows()).await?;
+    }
+    Ok(decision)
 }
 
 async fn ask_the_user(context: &RunContext, request: &ApprovalRequest) -> Decision {

@@ -1,4 +1,4 @@
-//! Prices what a turn spends, and stops the turn at its limits.
+//! Prices what a turn spends, and stops the turn at its limit on time.
 
 use std::{future::pending, pin::pin, time::Duration};
 
@@ -10,28 +10,6 @@ use super::Runner;
 use crate::{TurnError, state::tokens_in_reply};
 
 impl Runner<'_> {
-    /// Fails unless the turn may send another request. An agent that runs as a tool also spends from
-    /// the budget of each turn that it runs inside, and stops when one of those has a safety stop.
-    pub(super) fn check_budget(&self) -> Result<(), TurnError> {
-        for context in self.context.ancestry() {
-            let (budget, state) = (&context.agent.settings.budget, context.state());
-            if let Some(error) = state.safety_stop() {
-                return Err(TurnError::Model { error: error.clone(), attempts: 1 });
-            }
-            if budget.cost.is_some() && self.turn.capabilities().price.is_none() {
-                return Err(TurnError::NoPrice(self.turn.model().to_owned()));
-            }
-            let mut spent = state.turn.estimated;
-            spent += state.turn.usage;
-            let tokens = budget.tokens.filter(|limit| spent.tokens() >= *limit).map(Limit::Tokens);
-            let cost = budget.cost.filter(|limit| spent.cost_usd.unwrap_or_default() >= *limit);
-            if let Some(limit) = tokens.or(cost.map(Limit::Cost)) {
-                return Err(TurnError::OverBudget(limit));
-            }
-        }
-        Ok(())
-    }
-
     /// Adds the cost to `usage`, unless the model has reported one or nothing was counted.
     pub(super) fn priced(&self, usage: Usage) -> Usage {
         let price = self.turn.capabilities().price.as_ref().filter(|_| usage.tokens() > 0);

@@ -194,11 +194,10 @@ impl CallObserver for Observer<'_> {
         Ok(())
     }
 
-    /// After a power cut, the journal must not say that a call is still waiting if it has run.
     async fn stored(&self) -> Result<(), String> {
         let live = &self.runner.context.live;
-        let has_waited = live.state().turn.has_waited();
-        let stored = if has_waited { live.synced().await } else { live.stored().await };
+        let must_sync = live.state().turn.must_sync_calls();
+        let stored = if must_sync { live.synced().await } else { live.stored().await };
         stored.map_err(|_| "the session's journal cannot be written".to_owned())
     }
 

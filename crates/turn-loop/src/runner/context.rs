@@ -1,6 +1,6 @@
 //! What a running turn shares with its calls, and with the agents that run inside them.
 
-use std::{iter::successors, ops::Deref, sync::Arc};
+use std::{iter::successors, sync::Arc};
 
 use turn_core::{CancellationToken, Secrets, Turn};
 
@@ -22,13 +22,12 @@ pub(crate) struct RunContext {
 }
 
 impl RunContext {
-    /// Locks the state for reading. Drop the guard before the next commit.
-    pub(crate) fn state(&self) -> impl Deref<Target = State> {
+    pub(crate) fn state(&self) -> Arc<State> {
         self.live.state()
     }
 
     pub(crate) fn commit(&self, record: Record) {
-        self.live.commit(record, Some(&self.events));
+        self.live.commit(record, &self.events);
     }
 
     /// Returns this turn, followed by each turn that it runs inside.

@@ -7,6 +7,7 @@ mod calls;
 mod context;
 mod hooks;
 mod models;
+mod question;
 mod reply_check;
 mod request_builder;
 mod send;
@@ -32,7 +33,8 @@ use crate::{
 };
 
 /// Runs one turn. It holds only handles: everything that a decision depends on is in the session's
-/// [`State`](crate::state::State), so a new runner can take over after any record.
+/// [`State`](crate::state::State), so a new runner can take over after any record. Only the user's
+/// grants are not passed on, on purpose.
 pub(crate) struct Runner<'a> {
     context: &'a Arc<RunContext>,
     /// The Turn, with the active model and everything that the user has granted so far.
@@ -70,8 +72,9 @@ impl<'a> Runner<'a> {
                 }
                 Next::CheckAnswer(answer) => Box::pin(self.check_answer(answer)).await?,
 
-                Next::Retry { error, retries_so_far } => {
-                    Box::pin(self.retry(error, retries_so_far)).await?;
+                Next::Retry { error, retries, retries_so_far } => {
+                    let pause = retries.pause(&error, retries_so_far);
+                    Box::pin(self.retry(error, pause)).await?;
                 }
                 Next::Repair { reason, omitted, rung, pause } => {
                     self.commit(Record::Repaired { reason, omitted, rung });
@@ -79,7 +82,7 @@ impl<'a> Runner<'a> {
                 }
                 Next::FallBack { reason } => self.fall_back(reason),
 
-                Next::Summarize(request) => self.begin_summary(request)?,
+                Next::Summarize(request) => self.begin_summary(request),
                 Next::SendSummary(request) => Box::pin(self.send_summary(request)).await?,
                 Next::Compact { items, summary } => self.compact(items, summary),
 
@@ -132,8 +135,11 @@ impl<'a> Runner<'a> {
     }
 
     fn conditions(&self) -> Conditions {
+        let callers = self.context.ancestry().skip(1);
         Conditions {
             retries: self.context.agent.retries,
+            budget: self.context.agent.settings.budget,
+            callers: callers.map(|caller| (caller.agent.settings.budget, caller.state())).collect(),
             has_fallback: !self.fallbacks.is_empty(),
             is_suspended: self.context.signals.is_suspended(),
         }

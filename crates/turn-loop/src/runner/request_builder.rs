@@ -129,7 +129,8 @@ impl RequestBuilder {
         self.encode(state, &history, &items);
         let forgot_reasoning = self.changes_the_head(state, step)
             && step.turn().capabilities().binds_reasoning
-            && history.has_reasoning();
+            && history.has_reasoning()
+            && !state.is_history_frozen();
         if forgot_reasoning {
             history.to_mut().forget_reasoning();
             self.encode(state, &history, &items);

@@ -102,14 +102,7 @@ impl Runner<'_> {
     }
 
     /// Announces a retry, and waits until it is due.
-    pub(super) async fn retry(
-        &mut self,
-        error: ModelError,
-        retries_so_far: usize,
-    ) -> Result<(), TurnError> {
-        self.check_budget()?;
-        let retries = self.context.agent.retries.with_fallback(!self.fallbacks.is_empty());
-        let pause = retries.pause(&error, retries_so_far);
+    pub(super) async fn retry(&self, error: ModelError, pause: Duration) -> Result<(), TurnError> {
         self.commit(Record::Retry { reason: error.message.clone() });
         let pause_ms = pause.as_millis() as u64;
         self.context.events.send(|| Event::Retrying { reason: error.message, pause_ms });
@@ -121,19 +114,16 @@ impl Runner<'_> {
         self.turn.unless_cancelled(sleeping).await?
     }
 
-    /// Records an error of the model's, with secrets masked.
-    pub(super) fn commit_failure(&self, mut error: ModelError, text: &str) {
-        self.context.secrets().redact(&mut error.message);
+    pub(super) fn commit_failure(&self, error: ModelError, text: &str) {
         let mut failure = Failure::of(&error);
         failure.usage = self.priced(error.usage);
         failure.estimated = self.estimate_failure(&error);
-        failure.text = mask::text(text, self.context.secrets());
+        failure.text = text.to_owned();
         self.commit(Record::Failed(failure.into()));
     }
 
     /// Rebuilds the request that an earlier process sent, to send the same bytes again.
     async fn resume_request(&mut self) -> Result<StepRequest, TurnError> {
-        self.check_budget()?;
         let request = self.resume_step(self.model.clone(), &[]).await?;
         if !self.context.state().turn.partial_text.is_empty() {
             self.context.events.send(|| Event::Withdrawn);
@@ -193,7 +183,7 @@ impl Runner<'_> {
     ) -> Result<T, Cancelled> {
         if outcome.is_err() {
             let mut failure = Failure::abandoned(self.priced(stream.usage));
-            failure.text = mask::text(stream.text(), self.context.secrets());
+            failure.text = stream.text().to_owned();
             if failure.text.is_empty() {
                 stream.withdraw();
             }

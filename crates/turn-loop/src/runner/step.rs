@@ -16,7 +16,6 @@ use crate::{
 impl Runner<'_> {
     /// Captures the world anew, and records the request that shows it to the model.
     pub(super) async fn capture(&mut self) -> Result<(), TurnError> {
-        self.check_budget()?;
         // The last Step keeps its MCP connections open for as long as it is held.
         self.request = None;
         self.pass_effects_to_capture();
@@ -65,8 +64,7 @@ impl Runner<'_> {
     }
 
     /// Records a request for a summary.
-    pub(super) fn begin_summary(&mut self, request: SummaryRequest) -> Result<(), TurnError> {
-        self.check_budget()?;
+    pub(super) fn begin_summary(&mut self, request: SummaryRequest) {
         if request.attempt == 0 {
             self.context.events.send(|| Event::Compacting);
         }
@@ -74,7 +72,6 @@ impl Runner<'_> {
         self.step_span = Span::none();
         let record = self.requests.summary_step(&self.context.state(), request);
         self.commit(Record::Step(record.into()));
-        Ok(())
     }
 
     pub(super) fn compact(&mut self, items: Vec<Item>, summary: Option<String>) {

@@ -16,6 +16,7 @@ use super::{
 use crate::{
     BuildError, Hook, Retries,
     agent::Agent,
+    event::Events,
     journal::{Journal, JournalError, LastRequests, Recording, Writer, resume},
     live::{LiveState, Store},
     replay::Player,
@@ -213,7 +214,7 @@ impl SessionBuilder {
         let live =
             LiveState::new(state, journal.map(Writer::new).map_or(Store::Nowhere, Store::Journal));
         if is_new {
-            live.commit(first_record(id, &agent, history), None);
+            live.commit(first_record(id, &agent, history), &Events::unread());
         }
         Ok(Driver::new(agent, sources, live, requests))
     }

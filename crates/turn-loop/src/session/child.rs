@@ -5,7 +5,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use step_capture::Sources;
-use turn_core::{CallContext, Item, Refusal};
+use turn_core::{CallContext, Item};
 
 use super::{
     driver::{Driver, Parent, first_record},
@@ -15,11 +15,11 @@ use super::{
 use crate::{
     TurnError,
     agent::Agent,
+    event::Events,
     inbox::Inbox,
     journal::resume_nested,
     live::{LiveState, Store},
-    record::Record,
-    runner::{Caller, StopSignals},
+    runner::{Caller, RunContext, StopSignals},
     state::{Outcome, Phase},
 };
 
@@ -46,9 +46,7 @@ impl AgentTool {
         Task { task }: Task,
         call: CallContext,
     ) -> Result<String, String> {
-        const NO_SESSION: &str = "An agent can be called only by a session.";
-        let caller: &Caller = call.extensions().get().ok_or(NO_SESSION)?;
-        let parent = caller.context.upgrade().ok_or(NO_SESSION)?;
+        let parent = RunContext::of(&call).ok_or("An agent can be called only by a session.")?;
         if parent.ancestry().count() > MAX_DEPTH {
             return Err(format!("The call was not run: agents nest at most {MAX_DEPTH} deep."));
         }
@@ -75,7 +73,7 @@ impl AgentTool {
         let live = LiveState::new(state, store);
         if records.is_empty() {
             let id = format!("{}-{}", parent.state().cache_key, self.name);
-            live.commit(first_record(id, &agent, self.history.clone()), None);
+            live.commit(first_record(id, &agent, self.history.clone()), &Events::unread());
         }
         let mut driver = Driver::new(agent, self.sources.clone(), live, requests);
         driver.parent = Some(Parent { context: parent.clone(), tool_name: self.name.clone() });
@@ -87,11 +85,12 @@ impl AgentTool {
         match driver.turn(job, TurnChannels::new(Inbox::new(input), events, signals)).await {
             Ok(answer) => Ok(answer.text),
             Err(error) if driver.live.state().is_open() => {
-                parent.commit(Record::Deferred { id: call_id });
-                if error.is_external() {
+                if let Some(caller) = call.extensions().get::<Caller>()
+                    && error.is_external()
+                {
                     let _ = caller.errors.send(self.for_the_caller(error));
                 }
-                Err(Refusal::Paused.to_string())
+                Err(parent.defer(&call_id).to_string())
             }
             Err(error) => Err(no_answer(&error.with_causes())),
         }

@@ -110,7 +110,7 @@ impl Driver {
         }
 
         self.begin(opening, events);
-        control.inbox.open(&self.live, &events.secrets, attachments);
+        control.inbox.open(&self.live, events, attachments);
         started.send_replace(Arc::downgrade(&self.live));
         self.requests.begin_turn(&self.live.state(), setup);
         let outcome = self.run_live(agent, channels).await;
@@ -139,9 +139,9 @@ impl Driver {
         let mut abandoned = Vec::new();
         if let Record::Turn { .. } = opening {
             abandoned = self.live.state().approvals();
-            self.keep_partial_text();
+            self.keep_partial_text(events);
         }
-        self.live.commit(opening, Some(events));
+        self.live.commit(opening, events);
         for OpenApproval { id, name, .. } in abandoned {
             let message =
                 format!("`{name}` ({id}) waited for approval, and a new turn has ended that");
@@ -189,11 +189,11 @@ impl Driver {
     fn end(&mut self, outcome: &Result<(), TurnError>, events: &Events) {
         let Err(error) = outcome else {
             let ended = Record::TurnEnded { error: None, was_cancelled: false, at: now() };
-            return self.live.commit(ended, None);
+            return self.live.commit(ended, events);
         };
         let warn = |message: &str| events.send(|| Event::Warning { message: message.to_owned() });
         if self.live.state().turn.stays_open_after(error) {
-            self.live.commit(Record::Paused { unrecorded: None, at: now() }, None);
+            self.live.commit(Record::Paused { unrecorded: None, at: now() }, events);
             // This process continues the turn just as another would, which knows only the journal.
             self.capturer = capturer_for(self.capturer.sources().clone(), &self.live.state());
             if error.is_external() {
@@ -202,27 +202,28 @@ impl Driver {
             return;
         }
 
-        self.keep_partial_text();
+        self.keep_partial_text(events);
         let was_refused = error.is_a_refusal();
         if was_refused && self.live.state().has_provisional_compaction() {
             warn("the compaction did not help, so the history is as it was");
         }
-        self.live.commit(Record::HandedBack { was_refused }, Some(events));
+        self.live.commit(Record::HandedBack { was_refused }, events);
         let ended = Record::TurnEnded {
-            error: Some(mask::text(&error.with_causes(), &events.secrets)),
+            error: Some(error.with_causes()),
             was_cancelled: matches!(error, TurnError::Cancelled),
             at: now(),
         };
-        self.live.commit(ended, None);
+        self.live.commit(ended, events);
     }
 
     /// Adds the text of a reply that never finished to the history, which also keeps its input there.
-    fn keep_partial_text(&self) {
+    fn keep_partial_text(&self, events: &Events) {
         let text = self.live.state().turn.partial_text.clone();
         if !text.is_empty() {
             let (reply, ending) = (Reply::text(text), ReplyEnding::Interrupted);
             let (estimated, was_held) = (Usage::default(), false);
-            self.live.commit(Record::Reply { reply, ending, estimated, was_held, at: now() }, None);
+            self.live
+                .commit(Record::Reply { reply, ending, estimated, was_held, at: now() }, events);
         }
     }
 

@@ -33,7 +33,7 @@ impl State {
 impl TurnState {
     /// Treats a reply without calls as the answer.
     pub(super) fn propose_answer(&mut self, text: String) {
-        let earlier_text = std::mem::take(&mut self.truncated_texts).concat();
+        let earlier_text = std::mem::take(&mut self.cut_answer);
         self.phase = Phase::Answering(Candidate { text, earlier_text, ..Candidate::default() });
     }
 

@@ -31,8 +31,8 @@ pub(crate) struct Approval {
     status: ApprovalStatus,
     /// Each different version that was open while the turn was stopped, oldest first.
     listed: Vec<Shown>,
-    /// The decision that this process received when it continued the turn.
-    decision: Option<ReceivedDecision>,
+    /// The answer that this process received when it continued the turn, and what that answered.
+    answer: Option<(Choice, Shown)>,
 }
 
 /// Everything that the user sees. An approval covers exactly this.
@@ -53,12 +53,6 @@ enum ApprovalStatus {
     Refused,
 }
 
-#[derive(Debug, Clone, PartialEq)]
-enum ReceivedDecision {
-    Approved(Shown),
-    Denied(String),
-}
-
 impl Approval {
     pub(super) fn new(id: &str) -> Self {
         Self {
@@ -66,7 +60,7 @@ impl Approval {
             shown: Shown::default(),
             status: ApprovalStatus::Open,
             listed: Vec::new(),
-            decision: None,
+            answer: None,
         }
     }
 
@@ -85,11 +79,7 @@ impl Approval {
 
     /// Returns the user's reason, if they denied it when the turn was continued.
     pub(crate) fn denial(&self) -> Option<&str> {
-        if let Some(ReceivedDecision::Denied(reason)) = &self.decision {
-            Some(reason)
-        } else {
-            None
-        }
+        if let Some((Choice::Deny(reason), _)) = &self.answer { Some(reason) } else { None }
     }
 
     /// Returns why the user was last asked.
@@ -119,7 +109,7 @@ impl Approval {
     /// Starts again for a call's result, which an approval of the call itself does not cover.
     pub(super) fn change_subject(&mut self) {
         self.shown = Shown::default();
-        self.decision = None;
+        self.answer = None;
     }
 
     /// Each version has its own id, so that a decision which arrives twice approves nothing unseen.
@@ -132,10 +122,7 @@ impl Approval {
 
     /// Replaces the previous process's decision with the one that this process has received.
     fn receive(&mut self, choice: Option<&Choice>) {
-        self.decision = choice.map(|choice| match choice {
-            Choice::Approve => ReceivedDecision::Approved(self.shown.clone()),
-            Choice::Deny(reason) => ReceivedDecision::Denied(reason.clone()),
-        });
+        self.answer = choice.map(|choice| (choice.clone(), self.shown.clone()));
         if !self.listed.contains(&self.shown) {
             self.listed.push(self.shown.clone());
         }
@@ -171,7 +158,7 @@ impl State {
                 nested.id = nested_id(call, &nested.id);
                 open.push(nested);
             }
-            if let CallStatus::Waiting(Wait::Approval { .. } | Wait::Release { .. }) = call.status {
+            if let CallStatus::Waiting(Wait::Answer { .. } | Wait::Release { .. }) = call.status {
                 open.extend(call.approval.iter().map(|it| it.to_open_approval(&call.written.name)));
             }
         }
@@ -187,16 +174,18 @@ impl State {
         all.find(|approval| approval.id == id)
     }
 
-    /// Whether the user approved exactly this question when the turn was continued.
-    pub(crate) fn is_approved(&self, id: &str, question: &Question) -> bool {
-        let decision = self.approval(id).and_then(|approval| approval.decision.as_ref());
-        let Some(ReceivedDecision::Approved(approved)) = decision else { return false };
+    /// Returns the answer to exactly this question, if the continuation had one other than a denial.
+    pub(crate) fn answer_to(&self, id: &str, question: &Question) -> Option<&Choice> {
+        let approval = self.approval(id).filter(|approval| approval.denial().is_none())?;
+        let (choice, shown) = approval.answer.as_ref()?;
         // A question that shows the arguments is the same question, however its reason is worded now.
-        if question.detail == approved.arguments {
-            return approved.questions.iter().any(|shown| shown.detail == question.detail);
-        }
-        let arguments = self.call(id).map(|call| call.parsed_arguments().to_string());
-        approved.questions.contains(question) && arguments.as_ref() == Some(&approved.arguments)
+        let is_same = if question.detail == shown.arguments {
+            shown.questions.iter().any(|earlier| earlier.detail == question.detail)
+        } else {
+            let arguments = self.call(id).map(|call| call.parsed_arguments().to_string());
+            shown.questions.contains(question) && arguments.as_ref() == Some(&shown.arguments)
+        };
+        is_same.then_some(choice)
     }
 
     pub(super) fn ask(&mut self, id: &str, question: &Question) {

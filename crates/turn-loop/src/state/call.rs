@@ -7,15 +7,8 @@
 //!    └───────▶ Waiting ──────┘
 //! ```
 //!
-//! To add a new kind of wait:
-//!
-//! 1. Add a variant to [`Wait`]. The compiler then asks what the model is told if the wait never ends
-//!    ([`Call::placeholder`]), and what the turn should do about it ([`Call::next`]).
-//! 2. Add [the records](crate::record) that begin and end the wait, and apply each of them with
-//!    [`State::update_call`].
-//!
-//! The turn pauses when every unfinished call is [blocked](Progress::Blocked), and any process can
-//! then continue it. Neither needs code for the particular wait.
+//! The turn pauses when no unfinished call can go on in this process. `runner/question.rs` says how to
+//! add a new kind of wait, which needs no change here.
 
 use serde_json::Value;
 use tool_router::Effects;
@@ -42,6 +35,8 @@ pub(crate) struct Call {
     pub(crate) status: CallStatus,
     /// The arguments that the tool received, if they differ from what the model wrote.
     sent_arguments: Option<String>,
+    /// Whether the turn has been continued since the model wrote the call. Only the masked call is left then.
+    pub(super) is_resumed: bool,
     /// When the call last started.
     pub(crate) started_at: Option<u64>,
     /// What the user has been asked about the call.
@@ -70,8 +65,8 @@ pub(crate) enum CallStatus {
 /// What a call is waiting for.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Wait {
-    /// The user's approval to run.
-    Approval {
+    /// The answer to its question, such as an approval to run.
+    Answer {
         /// Whether the handler itself asked, so that it carries on as soon as it has an answer.
         is_from_handler: bool,
     },
@@ -98,6 +93,7 @@ impl Call {
             written,
             status: CallStatus::Planned,
             sent_arguments: None,
+            is_resumed: false,
             started_at: None,
             approval: None,
             nested: Vec::new(),
@@ -120,15 +116,17 @@ impl Call {
 
     /// Whether the call has yet to run, or to finish running.
     pub(crate) fn needs_running(&self) -> bool {
-        !matches!(
-            self.status,
-            CallStatus::Finished { .. } | CallStatus::Waiting(Wait::Release { .. })
-        )
+        match self.status {
+            CallStatus::Planned
+            | CallStatus::Running { .. }
+            | CallStatus::Waiting(Wait::Answer { .. } | Wait::Nested) => true,
+            CallStatus::Waiting(Wait::Release { .. }) | CallStatus::Finished { .. } => false,
+        }
     }
 
     /// Whether the call is waiting for something that will not arrive in this process.
     pub(crate) fn is_blocked(&self) -> bool {
-        matches!(self.next(false), Progress::Blocked)
+        matches!(self.next(), Progress::Blocked)
     }
 
     /// Whether nobody could tell what came of the call if its process died now. Nested records would.
@@ -138,7 +136,7 @@ impl Call {
 
     /// Decides what the call needs. The runner asks only between its actions, so a call that is still
     /// running was started by a process that has died.
-    fn next(&self, is_resumed: bool) -> Progress {
+    fn next(&self) -> Progress {
         let approval = self.approval.as_ref();
         let skip = |text: &str| {
             let result = ToolResult::new(&self.written.id, ToolOutput::error(text));
@@ -147,7 +145,7 @@ impl Call {
         match &self.status {
             CallStatus::Finished { .. } => Progress::Done,
             CallStatus::Waiting(Wait::Nested) => Progress::Blocked,
-            CallStatus::Waiting(Wait::Approval { .. } | Wait::Release { .. })
+            CallStatus::Waiting(Wait::Answer { .. } | Wait::Release { .. })
                 if approval.is_some_and(Approval::is_deferred) =>
             {
                 Progress::Blocked
@@ -159,10 +157,10 @@ impl Call {
             CallStatus::Running { .. } if self.nested.is_empty() => skip(UNKNOWN),
             CallStatus::Planned
             | CallStatus::Running { .. }
-            | CallStatus::Waiting(Wait::Approval { .. }) => {
+            | CallStatus::Waiting(Wait::Answer { .. }) => {
                 if let Some(reason) = approval.and_then(Approval::denial) {
                     skip(&denied(reason))
-                } else if is_resumed && self.written.arguments.contains(Secrets::MASK) {
+                } else if self.is_resumed && self.written.arguments.contains(Secrets::MASK) {
                     skip(HAD_A_SECRET)
                 } else {
                     Progress::Runnable
@@ -175,11 +173,11 @@ impl Call {
     fn placeholder(&self) -> Option<ToolOutput> {
         Some(match &self.status {
             CallStatus::Planned => ToolOutput::error(NOT_STARTED),
-            CallStatus::Waiting(Wait::Approval { .. }) if self.nested.is_empty() => {
+            CallStatus::Waiting(Wait::Answer { .. }) if self.nested.is_empty() => {
                 ToolOutput::error(NOT_APPROVED)
             }
             CallStatus::Waiting(Wait::Release { .. }) => withheld("the user did not release it."),
-            CallStatus::Waiting(Wait::Approval { .. } | Wait::Nested)
+            CallStatus::Waiting(Wait::Answer { .. } | Wait::Nested)
             | CallStatus::Running { .. } => ToolOutput::error(UNKNOWN),
             CallStatus::Finished { .. } => return None,
         })
@@ -212,7 +210,7 @@ impl Call {
         let approval = self.approval.get_or_insert_with(|| Approval::new(&self.written.id));
         approval.ask(arguments, question);
         if !is_about_the_result {
-            self.status = CallStatus::Waiting(Wait::Approval { is_from_handler });
+            self.status = CallStatus::Waiting(Wait::Answer { is_from_handler });
         }
     }
 
@@ -220,7 +218,7 @@ impl Call {
         if let (CallStatus::Waiting(_), Some(approval)) = (&self.status, &mut self.approval) {
             approval.decide(is_allowed);
         }
-        if self.status == CallStatus::Waiting(Wait::Approval { is_from_handler: true }) {
+        if self.status == CallStatus::Waiting(Wait::Answer { is_from_handler: true }) {
             self.status = CallStatus::Running { hold_reason: None };
         }
     }
@@ -233,8 +231,9 @@ impl Call {
         }
     }
 
-    /// Lets a new process try the nested work again.
+    /// Hands the call to a new process, which may try its nested work again.
     pub(super) fn resume(&mut self) {
+        self.is_resumed = true;
         if self.status == CallStatus::Waiting(Wait::Nested) {
             self.status = CallStatus::Running { hold_reason: None };
         }
@@ -250,7 +249,7 @@ impl State {
     pub(super) fn advance_calls(&self) -> Option<Next> {
         let (mut can_run, mut must_wait, mut release) = (false, false, None);
         for call in &self.turn.calls {
-            match call.next(self.turn.step_is_resumed) {
+            match call.next() {
                 // The user is asked about results once every call has had its chance to run.
                 Progress::Needs(next) if !call.needs_running() => release = release.or(Some(*next)),
                 Progress::Needs(next) => return Some(*next),

@@ -54,7 +54,8 @@ impl State {
     pub(super) fn needs_compaction(&self, limits: &ModelLimits) -> bool {
         let new_tokens = self.input.unsent().map(|input| tokens_in(&input.text)).sum();
         self.history.is_nearly_full(new_tokens, limits.context_window)
-            && self.safety_stop.is_none()
+            && !self.is_history_frozen()
+            && self.turn.cut_answer.is_empty()
             && self.turn.repair.is_none()
             && self.can_summarize()
             && !self.input_fills(limits)
@@ -121,6 +122,7 @@ impl State {
         self.history.replace_with_compacted(self.fill_in_from_history(items));
         self.input.remove_sent_before(self.turn.number);
         self.last_step.forget_world();
+        self.restart_cut_answer();
         self.turn.enter(Phase::BetweenSteps);
     }
 

@@ -144,7 +144,7 @@ impl State {
             if let Some(replacement) = &outcome.input {
                 input.original = Some(std::mem::replace(&mut input.text, replacement.clone()));
             }
-            return;
+            return self.restart_cut_answer();
         };
         let number = input.number;
         if input.turn == self.turn.number {

@@ -1,12 +1,12 @@
 //! A session's state, which is the fold of its records.
 //!
 //! [`State::apply`] is the only function that changes a session, and [`State::next`] is the only one
-//! that decides what a turn does. Neither does I/O, reads a clock or takes a lock. A live turn, a
-//! resume, a replay and a timeline all use them, so a process can stop after any record and another
-//! can carry on.
+//! that decides what a turn does. Neither does I/O, reads a clock or takes a lock. So a process can stop
+//! after any record, and another can carry on.
 
 mod answer;
 mod approval;
+mod budget;
 mod call;
 mod checkpoint;
 mod compaction;
@@ -193,10 +193,15 @@ impl State {
     fn continue_turn(&mut self, decisions: &Decisions) {
         self.note_unknown_outcomes();
         self.receive_decisions(decisions);
-        // Formats 2 to 4 do not record which refusal a repair was for, so that repair starts again.
-        if self.turn.repair.is_none() && !self.history.omitted().is_empty() {
+        // Format 4 records too little to carry on with a repair or a summary, so they start again.
+        let is_old_repair = self.turn.repair.is_none() && !self.history.omitted().is_empty();
+        let is_old_summary = matches!(
+            &self.turn.phase,
+            Phase::AwaitingSummary(request) | Phase::Summarized { request, .. } if request.window == 0
+        );
+        if is_old_repair || is_old_summary {
             self.end_repair();
-            self.turn.phase = Phase::BetweenSteps;
+            self.turn.enter(Phase::BetweenSteps);
         }
         self.turn.resume();
     }

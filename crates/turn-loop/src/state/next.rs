@@ -1,9 +1,9 @@
 //! Decides what a turn does next.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use tool_router::{AttachmentError, Effects};
-use turn_core::{Item, ModelError, ToolResult};
+use turn_core::{Budget, Item, ModelError, ToolResult};
 
 use super::{Candidate, Phase, State};
 use crate::{
@@ -32,7 +32,7 @@ pub(crate) enum Next {
     CheckAnswer(Candidate),
 
     /// Pauses before the same request is sent again.
-    Retry { error: ModelError, retries_so_far: usize },
+    Retry { error: ModelError, retries: Retries, retries_so_far: usize },
     /// Pauses before a request that omits these parts of the history.
     Repair { reason: String, omitted: Vec<HistoryPart>, rung: usize, pause: Duration },
     /// Moves to the next model.
@@ -52,9 +52,12 @@ pub(crate) enum Next {
 }
 
 /// What [`State::next`] needs to know about the process that runs the turn.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Conditions {
     pub(crate) retries: Retries,
+    pub(crate) budget: Budget,
+    /// The budget and the state of each turn that this one runs inside, if it runs as a tool.
+    pub(crate) callers: Vec<(Budget, Arc<State>)>,
     /// Whether there is another model to move to.
     pub(crate) has_fallback: bool,
     /// Whether the embedder wants the turn to stop before its next request or call.
@@ -70,7 +73,8 @@ impl State {
         if conditions.is_suspended && !next.survives_suspension() {
             return Next::Stop(TurnError::Suspended);
         }
-        next
+        let forbidden = next.leads_to_a_request().then(|| self.forbids_requests(conditions));
+        forbidden.flatten().map_or(next, Next::Stop)
     }
 
     fn advance(&self, conditions: &Conditions) -> Next {
@@ -144,8 +148,8 @@ impl State {
         Next::Stop(TurnError::Paused(self.approvals()))
     }
 
-    /// The model that was chosen for a prompt must be able to see its files. A fallback is only told
-    /// that it cannot.
+    /// The model that was chosen for a prompt must be able to see its files. A fallback model that
+    /// cannot receives a note instead.
     fn unsupported_attachment(&self, limits: &ModelLimits) -> Option<AttachmentError> {
         if self.turn.model_index > 0 {
             return None;
@@ -161,6 +165,14 @@ impl State {
 }
 
 impl Next {
+    fn leads_to_a_request(&self) -> bool {
+        use Next::*;
+        matches!(
+            self,
+            Capture | Send | Retry { .. } | Repair { .. } | Summarize(_) | SendSummary(_)
+        )
+    }
+
     /// Whether a suspended turn still takes this action. It only finishes what needs no request or call.
     fn survives_suspension(&self) -> bool {
         match self {

@@ -78,7 +78,7 @@ impl HistoryPart {
             Self::Reasoning(_) => "the reasoning of a reply".to_owned(),
             Self::Reply(_) => "a reply of the model's".to_owned(),
             Self::Input(_) => "an earlier message of yours".to_owned(),
-            Self::World(_) => "earlier news of the world".to_owned(),
+            Self::World(_) => "earlier updates about the environment".to_owned(),
             Self::ToolChanges => "the appended form of changes to the tools".to_owned(),
         }
     }

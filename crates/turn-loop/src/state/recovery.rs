@@ -14,13 +14,19 @@ use crate::{
 /// The turn fails when this many replies in a row are unusable.
 const MAX_UNUSABLE_REPLIES: usize = 3;
 
-const WAY_ON: &str = " (If the next prompt is refused too, the cause is earlier in the session. Fork \
+const FORK_HINT: &str = " (If the next prompt is refused too, the cause is earlier in the session. Fork \
                       the session at an earlier turn to go on without it.)";
 
 impl State {
     /// Returns the safety stop that has ended this turn, if there is one.
     pub(crate) fn safety_stop(&self) -> Option<&ModelError> {
         self.turn.failure.as_ref().filter(|error| error.kind == ModelErrorKind::SafetyStop)
+    }
+
+    /// Whether the provider must see the history unchanged, as it must from a safety stop until it
+    /// replies again.
+    pub(crate) fn is_history_frozen(&self) -> bool {
+        self.safety_stop.is_some()
     }
 
     /// Whether `failure`, which has just been applied, was an unusable reply that the model is told of.
@@ -74,17 +80,17 @@ impl State {
     /// Decides what to do about the error of the last attempt.
     pub(super) fn recover(&self, error: &ModelError, conditions: &Conditions) -> Next {
         let retries = conditions.retries.with_fallback(self.can_fall_back(conditions));
-        // The original request has already had its retries for such an error.
-        let is_refused_repair = self.turn.repair.is_some() && error.may_be_about_content;
+        // If a 500 began the repair, it has had its retries, and now counts as a refusal.
+        let is_refused_repair =
+            self.is_repairing_after_a_server_error() && error.may_be_about_content;
         if !is_refused_repair
             && let Some(retries_so_far) = self.turn.retries.next_retry(error, &retries)
         {
-            return Next::Retry { error: error.clone(), retries_so_far };
+            return Next::Retry { error: error.clone(), retries, retries_so_far };
         }
 
-        // After a safety stop the provider must see the history unchanged, until it replies again.
         let remedy = match &self.turn.phase {
-            _ if self.safety_stop.is_some() => None,
+            _ if self.is_history_frozen() => None,
             Phase::AwaitingSummary(request) => {
                 self.summary_request_after(request, error).map(Next::Summarize)
             }
@@ -102,10 +108,10 @@ impl State {
 
     fn give_up(&self, mut error: ModelError, conditions: &Conditions) -> Next {
         let is_outage = error.is_retryable() || error.kind == ModelErrorKind::QuotaSpent;
-        let is_refused_content = error.may_be_about_content
-            && matches!(error.kind, ModelErrorKind::Rejected | ModelErrorKind::Filtered);
-        if is_refused_content && self.history.last_reply_index().is_some() {
-            error.message += WAY_ON;
+        let may_be_about_history =
+            error.may_be_about_content && (error.kind.is_a_refusal() || self.turn.repair.is_some());
+        if may_be_about_history && self.history.last_reply_index().is_some() {
+            error.message += FORK_HINT;
         }
         let error = if let Phase::AwaitingSummary(_) = self.turn.phase {
             TurnError::Compaction(error)

@@ -56,7 +56,7 @@ enum Cause {
     /// It blames a setting. A gateway does that for appended tools that it does not know.
     Setting,
     /// It is a 403 or a lasting 500, which a firewall or a fragile server gives for some content.
-    Unlikely,
+    ForbiddenOrServerError,
     Unspecified,
     ContentFilter,
     TooManyBytes,
@@ -67,7 +67,9 @@ impl Cause {
     fn of(error: &ModelError) -> Option<Self> {
         Some(match (error.kind, error.may_be_about_content) {
             (ModelErrorKind::Rejected, false) => Self::Setting,
-            (ModelErrorKind::Unauthorized | ModelErrorKind::Unavailable, true) => Self::Unlikely,
+            (ModelErrorKind::Unauthorized | ModelErrorKind::Unavailable, true) => {
+                Self::ForbiddenOrServerError
+            }
             (ModelErrorKind::Rejected, true) => Self::Unspecified,
             (ModelErrorKind::Filtered, true) => Self::ContentFilter,
             (ModelErrorKind::TooLarge, true) => Self::TooManyBytes,
@@ -80,7 +82,7 @@ impl Cause {
         use Rung::*;
         match self {
             Self::Setting => &[AppendedTools],
-            Self::Unlikely | Self::ContentFilter => &[NewestResults],
+            Self::ForbiddenOrServerError | Self::ContentFilter => &[NewestResults],
             Self::Unspecified => &[
                 Unchanged,
                 AppendedTools,
@@ -114,6 +116,11 @@ impl State {
         })
     }
 
+    pub(super) fn is_repairing_after_a_server_error(&self) -> bool {
+        let cause = self.turn.repair.as_ref().and_then(|repair| Cause::of(&repair.refusal));
+        cause == Some(Cause::ForbiddenOrServerError)
+    }
+
     /// Returns a warning about what the session loses if the model replies to the current request.
     pub(crate) fn repair_warning(&self) -> Option<String> {
         let refusal = &self.turn.repair.as_ref()?.refusal;
@@ -136,9 +143,13 @@ impl State {
         let cause = Cause::of(error)?;
         let Some(repair) = self.current_repair(error) else {
             // Such an error is seldom about the content, unless it has ended a turn before.
-            let is_worth_trying = cause != Cause::Unlikely || self.has_failed;
+            let is_worth_trying = cause != Cause::ForbiddenOrServerError || self.has_failed;
             return is_worth_trying.then(|| self.climb(cause, 0, error, retries)).flatten();
         };
+        if cause == Cause::ForbiddenOrServerError && !self.is_repairing_after_a_server_error() {
+            // An outage says nothing about whether the provider still refuses the request.
+            return None;
+        }
         match &repair.accepted {
             None => self.climb(Cause::of(&repair.refusal)?, repair.rung + 1, error, retries),
             // The original has been refused once more, so the repair is needed.

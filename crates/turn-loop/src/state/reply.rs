@@ -14,6 +14,7 @@ use crate::record::ReplyEnding;
 const TRUNCATED: &str = "Your reply above was cut off by the limit on output tokens.";
 const CONTINUE: &str = "Continue your reply exactly where it stopped, even in the middle of a word. \
                         Repeat nothing, and add no introduction.";
+const START_AGAIN: &str = "Your last answer was cut off. When you answer, give all of it again.";
 const INTERRUPTED: &str = "Your reply above was interrupted before its end.";
 
 impl State {
@@ -36,19 +37,28 @@ impl State {
         turn.unusable_replies = 0;
         turn.failed_attempts = 0;
         turn.calls = reply.calls().cloned().map(Call::new).collect();
+        turn.truncations = if ending == ReplyEnding::Truncated { turn.truncations + 1 } else { 0 };
         match ending {
             ReplyEnding::Finished if turn.calls.is_empty() => turn.propose_answer(reply.to_text()),
             ReplyEnding::Finished => {
-                turn.truncated_texts.clear();
+                turn.cut_answer.clear();
                 turn.phase = Phase::Calling;
                 self.match_repeated_calls();
             }
             ReplyEnding::Truncated => {
-                turn.truncated_texts.push(reply.to_text());
+                turn.cut_answer.push_str(&reply.to_text());
                 turn.notice = Some(CONTINUE.to_owned());
                 self.mark_last_reply(TRUNCATED);
             }
             ReplyEnding::Interrupted => self.mark_last_reply(INTERRUPTED),
+        }
+    }
+
+    /// Asks for a whole new answer in place of the rest of a cut one. After a steer or a compaction,
+    /// the next reply would no longer join up with it.
+    pub(super) fn restart_cut_answer(&mut self) {
+        if !std::mem::take(&mut self.turn.cut_answer).is_empty() {
+            self.turn.notice = Some(START_AGAIN.to_owned());
         }
     }
 

@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     TurnError,
+    error::is_external,
     record::{ModelLimits, Record, SummaryRequest},
     retries::RetryCount,
     settings::TurnSettings,
@@ -35,6 +36,8 @@ pub(crate) struct TurnState {
     pub(super) limits: Option<ModelLimits>,
     /// The error of the last attempt, until something has been done about it.
     pub(super) failure: Option<ModelError>,
+    /// That error, if it is an earlier process's. Nothing is done about it until the model is probed.
+    failure_before_probe: Option<ModelError>,
     /// How many attempts at the active model have failed since its last reply.
     pub(super) failed_attempts: usize,
     pub(super) retries: RetryCount,
@@ -57,8 +60,10 @@ pub(crate) struct TurnState {
     pub(super) steps: usize,
     /// How many replies in a row were unusable.
     pub(super) unusable_replies: usize,
-    /// The pieces of the answer so far, each cut by the limit on output tokens.
-    pub(super) truncated_texts: Vec<String>,
+    /// The answer so far, if the limit on output tokens has cut it and the model is to continue it.
+    pub(super) cut_answer: String,
+    /// How many replies in a row that limit has cut.
+    pub(super) truncations: usize,
     /// The reason for each answer that was rejected.
     pub(super) rejected_answers: Vec<String>,
     pub(super) repeats: Repeats,
@@ -70,8 +75,6 @@ pub(crate) struct TurnState {
     pub(super) has_reply: bool,
     /// Whether the turn has been continued after a pause or a kill.
     pub(super) was_continued: bool,
-    /// Whether that happened after the last Step was recorded.
-    pub(super) step_is_resumed: bool,
 
     /// What the provider has counted, including the requests of agents that ran as tools.
     pub(crate) usage: Usage,
@@ -140,9 +143,10 @@ impl TurnState {
         }
     }
 
-    /// Whether the journal may have been synced while a call of the last reply was waiting.
-    pub(crate) fn has_waited(&self) -> bool {
-        self.step_is_resumed || self.calls.iter().any(|call| call.approval.is_some())
+    /// Whether each call's start must be synced to disk before it runs. Otherwise a power cut could
+    /// leave a journal which says that the call is still waiting.
+    pub(crate) fn must_sync_calls(&self) -> bool {
+        self.calls.iter().any(|call| call.is_resumed || call.approval.is_some())
     }
 
     /// Returns the error for a limit that forbids another Step, if the turn has reached one.
@@ -150,10 +154,10 @@ impl TurnState {
         let max_steps = self.settings.as_ref().map_or(usize::MAX, |settings| settings.max_steps);
         if self.rejected_answers.len() >= MAX_ANSWER_ATTEMPTS {
             self.rejected_answers.last().cloned().map(TurnError::BadAnswer)
-        } else if self.truncated_texts.len() > MAX_CONTINUATIONS {
+        } else if self.truncations > MAX_CONTINUATIONS {
             let message = "the limit on output tokens cut the answer each time";
             let error = ModelError::new(ModelErrorKind::Truncated, message);
-            Some(TurnError::Model { error, attempts: self.truncated_texts.len() })
+            Some(TurnError::Model { error, attempts: self.truncations })
         } else if self.steps >= max_steps {
             Some(TurnError::StepLimit(max_steps))
         } else {
@@ -181,7 +185,8 @@ impl TurnState {
 
     pub(super) fn finish_probe(&mut self, limits: ModelLimits) {
         self.limits = Some(limits);
-        self.failed_attempts = 0;
+        self.failure = self.failure_before_probe.take();
+        self.failed_attempts = usize::from(self.failure.is_some());
         self.retries = RetryCount::default();
     }
 
@@ -190,7 +195,6 @@ impl TurnState {
         self.has_steps = true;
         self.calls.clear();
         self.input_approval = None;
-        self.step_is_resumed = false;
         self.step_usage = Usage::default();
         if summary.is_none() {
             self.notice = None;
@@ -201,6 +205,7 @@ impl TurnState {
     pub(super) fn enter(&mut self, phase: Phase) {
         self.phase = phase;
         self.failure = None;
+        self.failure_before_probe = None;
         self.retries = RetryCount::default();
         self.partial_text.clear();
     }
@@ -216,10 +221,12 @@ impl TurnState {
     /// available again, or have a valid key.
     pub(super) fn resume(&mut self) {
         self.was_continued = true;
-        self.step_is_resumed = true;
         self.limits = None;
         self.retries = RetryCount::default();
-        self.failure.take_if(|error| crate::error::is_external(error));
+        let failure = self.failure.take_if(|error| error.kind != ModelErrorKind::SafetyStop);
+        if let Some(error) = failure.filter(|error| !is_external(error)) {
+            self.failure_before_probe = Some(error);
+        }
     }
 
     pub(super) fn end(&mut self, error: Option<&str>, was_cancelled: bool) {

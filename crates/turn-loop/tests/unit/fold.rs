@@ -23,7 +23,7 @@ use crate::{
 #[derive(Clone)]
 pub(crate) enum Observed {
     /// It committed a record, which led to this state.
-    State(Box<State>),
+    State(Arc<State>),
     /// Its runner took this action.
     Action(String, Conditions),
 }

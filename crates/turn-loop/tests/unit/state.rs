@@ -1,6 +1,7 @@
 //! What single records do to the state.
 
 mod fold;
+mod waits;
 
 use serde_json::{Value, json};
 use tool_router::FileView;
