@@ -228,7 +228,7 @@ pub struct Fork {
 pub(crate) type Decisions = BTreeMap<String, Choice>;
 
 /// The answer to a [`Question`], as a [`Continuation`](crate::Continuation) supplies it.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Choice {
     Approve,
