@@ -3,10 +3,7 @@
 //! A new call or a new result is progress, and resets the score. So a test may fail between any number
 //! of edits, and polling goes on for as long as its result changes.
 
-use std::{
-    collections::HashSet,
-    hash::{DefaultHasher, Hash, Hasher},
-};
+use std::{collections::HashSet, hash::Hash};
 
 use turn_core::{Content, ToolOutput};
 
@@ -47,7 +44,7 @@ const TIME_UNITS: [&str; 16] = [
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Repeats {
     /// A digest of each call in this turn, together with its result.
-    seen: HashSet<u64>,
+    seen: HashSet<u32>,
     score: usize,
     previous: StepCalls,
 }
@@ -111,8 +108,9 @@ impl StepCalls {
     }
 }
 
-fn digest(call: &Call, output: &ToolOutput) -> u64 {
-    let mut hasher = DefaultHasher::new();
+/// A checksum is enough, since a collision only makes one Step count as a repeat.
+fn digest(call: &Call, output: &ToolOutput) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
     // Parsing makes the order of the keys and the spaces between them irrelevant.
     let arguments = serde_json::from_str::<serde_json::Value>(call.arguments());
     (&call.written.name, arguments.map_err(|_| call.arguments())).hash(&mut hasher);
@@ -124,7 +122,7 @@ fn digest(call: &Call, output: &ToolOutput) -> u64 {
             _ => {}
         }
     }
-    hasher.finish()
+    hasher.finalize()
 }
 
 /// Removes durations such as `0.12s` and times of day such as `12:30:05`, since the same failure has
