@@ -215,6 +215,7 @@ impl Event {
             | Record::Decided { .. }
             | Record::Deferred { .. }
             | Record::Child { .. }
+            | Record::ChildPaused { .. }
             | Record::Held { .. } => None,
         }
     }

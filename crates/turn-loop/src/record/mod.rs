@@ -6,11 +6,12 @@
 //! 1. Add a variant to [`Record`]. If the current `FORMAT` in `journal/lines.rs` has been released,
 //!    raise it.
 //! 2. Give the record its meaning in [`State::apply`](crate::state::State::apply) and its event in
-//!    [`Event::of`](crate::Event::of). Neither compiles until you do.
+//!    [`Event::of`](crate::Event::of). Neither compiles until you do. A new field belongs in
+//!    `TurnState` if it should start afresh with each turn, and otherwise in `State`.
 //! 3. Commit it from the runner.
 //!
-//! Nothing else needs to know about it. Masking, storing, resuming, forking and replaying treat all
-//! records alike, also in an agent that runs as a tool.
+//! Masking, storing, resuming, forking and replaying treat all records alike, also in an agent that runs
+//! as a tool, so they need no change.
 
 mod failure;
 mod step;
@@ -158,7 +159,7 @@ pub(crate) enum Record {
         #[serde(default)]
         at: u64,
     },
-    /// This call, input or answer is left for a later process, since what it waits for has not arrived.
+    /// The question with this id will be answered in a later process.
     Deferred { id: String },
 
     /// A call of the last reply is about to run.
@@ -171,6 +172,8 @@ pub(crate) enum Record {
     },
     /// A record of the work that runs inside the call with this id, such as another agent.
     Child { id: String, record: Box<Record> },
+    /// The work inside the call with this id has stopped, and a later process can continue it.
+    ChildPaused { id: String },
     /// A call has run, but a hook wants the user to approve its result before the model sees it.
     Held {
         result: ToolResult,

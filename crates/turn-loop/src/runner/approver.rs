@@ -10,7 +10,7 @@ use crate::{
     TurnError,
     journal::JournalError,
     mask,
-    record::{Question, Record, now},
+    record::{Choice, Question, Record, now},
     state::Call,
 };
 
@@ -36,8 +36,8 @@ async fn decide(context: &RunContext, request: &ApprovalRequest) -> Result<Decis
     if !can_pause {
         let question = mask::question(&question, context.secrets());
         context.commit(Record::Asked { id: id.clone(), question, can_pause, at: now() });
-    } else if context.ask(id, question).await?.is_some() {
-        return Ok(Decision::AllowOnce);
+    } else if let Some(decision) = context.ask(id, question, as_decision).await? {
+        return Ok(decision);
     }
     let decision = match context.live.stored().await {
         Err(_) => Decision::NobodyToAsk,
@@ -50,6 +50,10 @@ async fn decide(context: &RunContext, request: &ApprovalRequest) -> Result<Decis
         context.decide(id, decision.allows()).await?;
     }
     Ok(decision)
+}
+
+fn as_decision(choice: &Choice) -> Option<Decision> {
+    (*choice == Choice::Approve).then_some(Decision::AllowOnce)
 }
 
 async fn ask_the_user(context: &RunContext, request: &ApprovalRequest) -> Decision {

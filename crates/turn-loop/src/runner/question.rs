@@ -5,8 +5,8 @@
 //!
 //! 1. Add a variant to `Choice` that holds the answer, and a method to
 //!    [`Continuation`](crate::Continuation) that supplies it.
-//! 2. Call [`RunContext::ask`] in the tool's handler, before any side effect. If that returns the
-//!    answer, use it. Otherwise call [`RunContext::defer`].
+//! 2. In the tool's handler, before any side effect, [`ask`](RunContext::ask) for that variant. If there
+//!    is no answer yet, [`defer`](RunContext::defer) the call.
 //!
 //! The turn then pauses, and lists the question as an [`OpenApproval`](crate::OpenApproval). When a
 //! process continues the turn, the handler runs again from its start, and `ask` returns the answer.
@@ -30,15 +30,16 @@ impl RunContext {
         call.extensions().get::<Caller>()?.context.upgrade()
     }
 
-    /// Records a question about the call, input or answer with this id. Returns the answer to exactly
-    /// that question, if it came with the continuation. A denial never gets here: it ends the call.
-    pub(crate) async fn ask(
+    /// Records a question about the call, input or answer with this id. Returns the continuation's answer
+    /// to exactly that question, if there is one and `accept` takes it. Otherwise the question stays open.
+    pub(crate) async fn ask<T>(
         &self,
         id: &str,
         question: Question,
-    ) -> Result<Option<Choice>, JournalError> {
+        accept: impl FnOnce(&Choice) -> Option<T>,
+    ) -> Result<Option<T>, JournalError> {
         let question = mask::question(&question, self.secrets());
-        let answer = self.state().answer_to(id, &question).cloned();
+        let answer = self.state().answer_to(id, &question).and_then(accept);
         self.commit(Record::Asked { id: id.to_owned(), question, can_pause: true, at: now() });
         if answer.is_some() {
             self.decide(id, true).await?;
@@ -46,7 +47,7 @@ impl RunContext {
         Ok(answer)
     }
 
-    /// Leaves the call, input or answer with this id for a later process. A handler returns the
+    /// Leaves the open question with this id for a later process. A handler returns the
     /// `Refusal` as its error, which the model never sees.
     pub(crate) fn defer(&self, id: &str) -> Refusal {
         self.commit(Record::Deferred { id: id.to_owned() });

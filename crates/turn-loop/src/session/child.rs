@@ -5,7 +5,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use step_capture::Sources;
-use turn_core::{CallContext, Item};
+use turn_core::{CallContext, Item, Refusal};
 
 use super::{
     driver::{Driver, Parent, first_record},
@@ -19,6 +19,7 @@ use crate::{
     inbox::Inbox,
     journal::resume_nested,
     live::{LiveState, Store},
+    record::Record,
     runner::{Caller, RunContext, StopSignals},
     state::{Outcome, Phase},
 };
@@ -90,7 +91,8 @@ impl AgentTool {
                 {
                     let _ = caller.errors.send(self.for_the_caller(error));
                 }
-                Err(parent.defer(&call_id).to_string())
+                parent.commit(Record::ChildPaused { id: call_id });
+                Err(Refusal::Paused.to_string())
             }
             Err(error) => Err(no_answer(&error.with_causes())),
         }

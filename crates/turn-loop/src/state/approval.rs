@@ -102,10 +102,6 @@ impl Approval {
         self.status = if is_allowed { ApprovalStatus::Allowed } else { ApprovalStatus::Refused };
     }
 
-    pub(super) fn defer(&mut self) {
-        self.status = ApprovalStatus::Deferred;
-    }
-
     /// Starts again for a call's result, which an approval of the call itself does not cover.
     pub(super) fn change_subject(&mut self) {
         self.shown = Shown::default();
@@ -174,18 +170,20 @@ impl State {
         all.find(|approval| approval.id == id)
     }
 
-    /// Returns the answer to exactly this question, if the continuation had one other than a denial.
+    /// Returns the answer to exactly this question, if the continuation had one.
     pub(crate) fn answer_to(&self, id: &str, question: &Question) -> Option<&Choice> {
-        let approval = self.approval(id).filter(|approval| approval.denial().is_none())?;
-        let (choice, shown) = approval.answer.as_ref()?;
+        let (choice, shown) = self.approval(id)?.answer.as_ref()?;
         // A question that shows the arguments is the same question, however its reason is worded now.
-        let is_same = if question.detail == shown.arguments {
-            shown.questions.iter().any(|earlier| earlier.detail == question.detail)
+        let index = if question.detail == shown.arguments {
+            shown.questions.iter().rposition(|earlier| earlier.detail == question.detail)?
+        } else if self.call(id)?.parsed_arguments().to_string() == shown.arguments {
+            shown.questions.iter().position(|earlier| earlier == question)?
         } else {
-            let arguments = self.call(id).map(|call| call.parsed_arguments().to_string());
-            shown.questions.contains(question) && arguments.as_ref() == Some(&shown.arguments)
+            return None;
         };
-        is_same.then_some(choice)
+        let was_allowed_before =
+            index + 1 < shown.questions.len() && !matches!(choice, Choice::Deny(_));
+        Some(if was_allowed_before { &Choice::Approve } else { choice })
     }
 
     pub(super) fn ask(&mut self, id: &str, question: &Question) {
@@ -205,10 +203,12 @@ impl State {
     }
 
     pub(super) fn defer(&mut self, id: &str) {
-        if self.call(id).is_some() {
-            self.update_call(id, Call::defer);
-        } else if let Some(approval) = self.input_or_answer_approval(id) {
-            approval.defer();
+        let approval = match self.turn.calls.iter_mut().find(|call| call.written.id == id) {
+            Some(call) => &mut call.approval,
+            None => self.input_or_answer_approval(id),
+        };
+        if let Some(approval) = approval {
+            approval.status = ApprovalStatus::Deferred;
         }
     }
 

@@ -73,7 +73,7 @@ pub(crate) enum Wait {
     /// The user's approval to show this result to the model.
     Release { result: ToolResult, effects: Effects },
     /// The work inside the call, which has paused.
-    Nested,
+    Child,
 }
 
 /// What can be done for one call now.
@@ -119,7 +119,7 @@ impl Call {
         match self.status {
             CallStatus::Planned
             | CallStatus::Running { .. }
-            | CallStatus::Waiting(Wait::Answer { .. } | Wait::Nested) => true,
+            | CallStatus::Waiting(Wait::Answer { .. } | Wait::Child) => true,
             CallStatus::Waiting(Wait::Release { .. }) | CallStatus::Finished { .. } => false,
         }
     }
@@ -144,7 +144,7 @@ impl Call {
         };
         match &self.status {
             CallStatus::Finished { .. } => Progress::Done,
-            CallStatus::Waiting(Wait::Nested) => Progress::Blocked,
+            CallStatus::Waiting(Wait::Child) => Progress::Blocked,
             CallStatus::Waiting(Wait::Answer { .. } | Wait::Release { .. })
                 if approval.is_some_and(Approval::is_deferred) =>
             {
@@ -177,8 +177,9 @@ impl Call {
                 ToolOutput::error(NOT_APPROVED)
             }
             CallStatus::Waiting(Wait::Release { .. }) => withheld("the user did not release it."),
-            CallStatus::Waiting(Wait::Answer { .. } | Wait::Nested)
-            | CallStatus::Running { .. } => ToolOutput::error(UNKNOWN),
+            CallStatus::Waiting(Wait::Answer { .. } | Wait::Child) | CallStatus::Running { .. } => {
+                ToolOutput::error(UNKNOWN)
+            }
             CallStatus::Finished { .. } => return None,
         })
     }
@@ -223,18 +224,14 @@ impl Call {
         }
     }
 
-    pub(super) fn defer(&mut self) {
-        if self.is_running() {
-            self.status = CallStatus::Waiting(Wait::Nested);
-        } else if let Some(approval) = &mut self.approval {
-            approval.defer();
-        }
+    pub(super) fn wait_for_child(&mut self) {
+        self.status = CallStatus::Waiting(Wait::Child);
     }
 
     /// Hands the call to a new process, which may try its nested work again.
     pub(super) fn resume(&mut self) {
         self.is_resumed = true;
-        if self.status == CallStatus::Waiting(Wait::Nested) {
+        if self.status == CallStatus::Waiting(Wait::Child) {
             self.status = CallStatus::Running { hold_reason: None };
         }
     }

@@ -136,6 +136,7 @@ impl State {
                 self.stop_with_child(record);
                 self.update_call(id, |call| call.nested.push(Record::clone(record)));
             }
+            Record::ChildPaused { id } => self.update_call(id, Call::wait_for_child),
             Record::Held { result, effects, reason } => self.hold_result(result, effects, reason),
             Record::Result { result, effects, at } => self.finish_call(result, effects, *at),
         }

@@ -17,10 +17,9 @@ use crate::{
 async fn wait_for_a_signature(call: CallContext) -> Result<String, Box<dyn Error + Send + Sync>> {
     let turn = RunContext::of(&call).ok_or("this tool needs a session")?;
     let question = Question { detail: "Sign the lease.".to_owned(), reason: String::new() };
-    match turn.ask(call.id(), question).await? {
-        Some(Choice::Approve) => Ok("Signed.".to_owned()),
-        _ => Err(turn.defer(call.id()).into()),
-    }
+    let signed = |choice: &Choice| (*choice == Choice::Approve).then(|| "Signed.".to_owned());
+    let answer = turn.ask(call.id(), question, signed).await?;
+    answer.ok_or_else(|| turn.defer(call.id()).into())
 }
 
 #[tokio::test]
