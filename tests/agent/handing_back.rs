@@ -93,8 +93,9 @@ async fn the_input_of_a_turn_that_was_killed_is_not_handed_to_another() {
         let next = ScriptedModel::new().fail(wrong_key()).say("Done.");
         let session = started(agent(&next).journal(left)).await;
         assert_eq!(handed_back(session.prompt("Go on.")).await, ["Go on."]);
-        session.prompt("Go on.").await.unwrap();
+        let (events, _) = follow(session.prompt("Go on.")).await;
         assert_eq!(said(&next.requests()[1].items), ["The task.", "Go on."]);
+        assert!(warnings(&events)[0].ends_with("that input is sent with this prompt"));
     }
 }
 

@@ -126,7 +126,10 @@ async fn it_is_continued_only_three_times_and_its_text_stays_in_the_history() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn no_piece_is_joined_across_a_compaction_or_a_steer() {
+async fn no_piece_is_joined_across_an_unusable_reply_a_compaction_or_a_steer() {
+    let model = ScriptedModel::new().truncate("Chap").say(" ").say("All of it.");
+    assert_eq!(started(agent(&model)).await.prompt("Write it.").await.unwrap().text, "All of it.");
+
     let overflow = turnstep::ModelError::new(ModelErrorKind::ContextOverflow, "no");
     let model =
         ScriptedModel::new().truncate("Chap").fail(overflow).say("Began.").say("All of it.");

@@ -259,8 +259,10 @@ async fn a_tool_can_read_its_own_sessions_history_and_is_told_what_it_cannot_wai
             format!("{} {errors:?}", said(&history)[0])
         }
     });
-    let model = ScriptedModel::new().reply(calling(["curious"])).say("Done.");
-    let session = started(agent(&model).tool(curious)).await;
-    own.get_or_init(|| session).prompt("Go.").await.unwrap();
+    let model = ScriptedModel::new().reply(calling(["curious"])).reply(calling(["pay"]));
+    let builder = agent(&model).tool(curious).tool(Effects::default().guarded("pay"));
+    let session = pausing(builder, &Default::default()).await;
+    let open = paused(own.get_or_init(|| session).prompt("Go.")).await;
+    assert_eq!(own.get().unwrap().approvals().await.unwrap(), open);
     insta::assert_snapshot!(last_results(&model)[0], @"Go. [Some(a tool or a hook cannot wait for its own session), Some(a tool or a hook cannot wait for its own session)]");
 }

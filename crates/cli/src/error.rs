@@ -217,6 +217,12 @@ impl From<TurnError> for Error {
                 "check `model`, `base_url` and `wire_api`, or read what was sent with `turnstep show \
                  ID --request N`; `turnstep fork ID --turns N` goes back to an earlier turn"
             }
+            TurnError::Model { error, .. }
+                if error.kind == ModelErrorKind::Unauthorized && error.may_be_about_content =>
+            {
+                "check the key in the variable that the provider's `env_key` names; if it is right, a \
+                 firewall may object to the last result, so go on with `--resume last`"
+            }
             TurnError::Model { error, .. } | TurnError::Compaction(error) => hint_for(error.kind),
             _ => return failure,
         })
@@ -243,8 +249,8 @@ fn hint_for(kind: ModelErrorKind) -> &'static str {
             "ask again, perhaps of another `--model`; `--resume last` keeps the history"
         }
         ModelErrorKind::Truncated => {
-            "`turnstep show ID --full` prints the text so far; ask for less at once, or raise \
-             `model_max_output_tokens` or the limit in `extra_body`"
+            "`turnstep show ID --full` prints the text so far; ask for less at once, or raise the \
+             limit in `extra_body`, or `model_max_output_tokens` on Messages"
         }
         ModelErrorKind::CallTruncated => {
             "ask for less at once, or raise `model_max_output_tokens` or the limit in `extra_body`"
@@ -253,7 +259,8 @@ fn hint_for(kind: ModelErrorKind) -> &'static str {
             "put the request another way, or go back to an earlier turn with `turnstep fork ID --turns N`"
         }
         ModelErrorKind::SafetyStop => {
-            "review what the agent has done with `turnstep show ID` before you go on"
+            "review what the agent has done with `turnstep show ID`; if the next prompt is stopped too, \
+             start a new session"
         }
         ModelErrorKind::Rejected | ModelErrorKind::Malformed => {
             "check `model`, `base_url` and `wire_api`; `turnstep show last --request N` prints \

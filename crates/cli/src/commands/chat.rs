@@ -45,7 +45,7 @@ async fn converse(sitting: &mut Sitting<'_>) -> Result {
         }
         outcome = match sitting.console.next_line().await?.as_deref() {
             None | Some("/quit" | "/exit") => return Ok(()),
-            Some(line) => obey(line, sitting).await,
+            Some(line) => obey(line, sitting).await.map_err(|it| it.in_session(&sitting.file.id)),
         };
     }
 }
@@ -79,9 +79,7 @@ async fn obey(line: &str, sitting: &mut Sitting<'_>) -> Result {
                 Error::usage(format!("there is no command {line}")).hint("/help lists them")
             );
         }
-        _ => {
-            console.follow(session.prompt(line)).await.map_err(|it| it.in_session(session.id()))?
-        }
+        _ => console.follow(session.prompt(line)).await?,
     }
     Ok(())
 }

@@ -125,6 +125,8 @@ impl Console {
                     self.show_the_stop();
                 }
                 () = &mut rest, if is_resting => is_resting = false,
+                // A server is ready before the events of the Step that waited for it.
+                () = Progress::servers(self.progress.as_mut(), self.agent.mcp()) => {}
                 event = turn.next_event(), if !is_resting => {
                     let Some(event) = event else { return Ok(()) };
                     self.show_all(event, turn, control).await?;
@@ -132,7 +134,6 @@ impl Console {
                     rest.as_mut().reset(Instant::now() + BATCH);
                 }
                 served = self.keyboard.serve(control), if self.keyboard.user.is_some() => served?,
-                () = Progress::servers(self.progress.as_mut(), self.agent.mcp()) => {}
             }
         }
     }

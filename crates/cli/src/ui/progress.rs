@@ -28,6 +28,8 @@ const DIFF_LINES: usize = 60;
 pub(super) struct Progress {
     /// A pipe cannot take text back, so it gets only the answer, once that is final.
     streams: bool,
+    /// The text that has been streamed since the turn began, or since any was withdrawn.
+    streamed: String,
     shows_progress: bool,
     /// The first Step's changes are the whole world, which is no news to the user.
     is_first_step: bool,
@@ -41,6 +43,7 @@ impl Progress {
     pub(super) fn new(may_stream: bool) -> Self {
         Self {
             streams: may_stream && io::stdout().is_terminal(),
+            streamed: String::new(),
             shows_progress: io::stderr().is_terminal(),
             is_first_step: true,
             servers: BTreeMap::new(),
@@ -60,9 +63,11 @@ impl Progress {
         match event {
             Event::Text { text } if self.streams && !text.is_empty() => {
                 screen::write(io::stdout(), &plain(&text))?;
+                self.streamed.push_str(&text);
             }
             Event::TurnCompleted { answer, usage } => {
-                if !self.streams && !answer.is_empty() {
+                // An earlier process may have streamed the start of the answer.
+                if !self.streamed.trim_end().ends_with(answer.trim_end()) {
                     let shown =
                         if io::stdout().is_terminal() { plain(&answer) } else { answer.into() };
                     screen::write_line(io::stdout(), shown.trim_end_matches('\n'))?;
@@ -78,7 +83,8 @@ impl Progress {
                     }
                 }
             }
-            Event::Withdrawn if self.streams => {
+            Event::Withdrawn if !self.streamed.is_empty() => {
+                self.streamed.clear();
                 super::print(WARN, "[the text above is withdrawn: its reply was not finished]")?;
             }
             Event::Retrying { reason, pause_ms } => {
@@ -92,7 +98,10 @@ impl Progress {
     fn show_progress(&mut self, event: Event) {
         let width = screen::width() - 5;
         match event {
-            Event::TurnStarted { .. } => self.began = Instant::now(),
+            Event::TurnStarted { .. } => {
+                self.began = Instant::now();
+                self.streamed.clear();
+            }
             Event::StepStarted { .. } if self.is_first_step => self.is_first_step = false,
             Event::StepStarted { step, changes: news, .. } if !news.is_empty() => {
                 self.note(ACCENT, &format!("step {step}: {}", changes(&news)));

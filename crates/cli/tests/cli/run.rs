@@ -244,7 +244,7 @@ fn a_safety_stop_ends_the_run_and_says_what_to_do() {
     [stderr]
     warning: “Go” got no reply and is dropped; send it again if you still want it
     error: the provider made a safety stop: 127.0.0.1:PORT answered 403 Forbidden: Stopped for review.
-    hint: review what the agent has done with `turnstep show [ID]` before you go on
+    hint: review what the agent has done with `turnstep show [ID]`; if the next prompt is stopped too, start a new session
     [exit 1]
     ");
     assert_eq!(bench.model.count(), 1);

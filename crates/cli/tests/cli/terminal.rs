@@ -185,3 +185,19 @@ fn trust_asks_and_stores_what_it_showed() {
     assert_eq!((answer("y\r", &swap), is_trusted()), (Some(0), false));
     assert_eq!((answer("y\r", &|| ()), is_trusted()), (Some(0), true));
 }
+
+#[test]
+fn a_continued_turn_shows_the_start_of_its_answer_too() {
+    let bench = Bench::new();
+    bench.model.will([
+        say("First ha").truncated(),
+        say("lf, sec").stalled(),
+        say("lf, second half."),
+    ]);
+    let run = bench.start(&["run", "--json", "Write"]);
+    run.expect("lf, sec");
+    drop(run);
+    let mut terminal = Terminal::open(&bench, &["continue", "last"]);
+    terminal.expect("First half, second half.");
+    assert_eq!(terminal.exit_code(), Some(0));
+}

@@ -212,6 +212,7 @@ impl StepSummary {
             Record::Reply { reply, ending, at, .. } => {
                 self.text = reply.to_text();
                 self.is_unfinished = *ending != ReplyEnding::Finished;
+                self.failure = None;
                 self.duration_ms = Some(at.saturating_sub(self.at));
                 self.calls.extend(reply.calls().cloned().map(CallSummary::new));
             }

@@ -24,6 +24,8 @@ pub(super) enum Command {
         job: Job,
         channels: Box<TurnChannels>,
         reply: oneshot::Sender<Result<Answer, TurnError>>,
+        /// Whether one of the session's own tools or hooks asked for the turn.
+        is_from_inside: bool,
     },
     SetModel(Arc<dyn Model>),
     Preview {
@@ -79,7 +81,9 @@ impl Driver {
         // A reply cannot be sent if its handle has been dropped, and then nobody needs it.
         while let Some(command) = commands.recv().await {
             match command {
-                Command::Turn { job, channels, reply } => {
+                // Its caller has been given `InsideTurn`, so the turn must have no effect.
+                Command::Turn { reply, is_from_inside: true, .. } if reply.is_closed() => {}
+                Command::Turn { job, channels, reply, .. } => {
                     let _ = reply.send(self.turn(job, *channels).await);
                 }
                 Command::SetModel(model) => self.agent.model = model,

@@ -156,8 +156,9 @@ impl Session {
 
     fn start<T>(&self, job: Job, inbox: Inbox, read: Read<T>) -> TurnHandle<T> {
         let (handle, channels, reply) = TurnHandle::new(inbox, read, self.task);
+        let (channels, is_from_inside) = (channels.into(), check_not_inside(self.task).is_err());
         // If the session has ended, the command is dropped, and the handle reports that.
-        let _ = self.commands.send(Command::Turn { job, channels: channels.into(), reply });
+        let _ = self.commands.send(Command::Turn { job, channels, reply, is_from_inside });
         handle
     }
 

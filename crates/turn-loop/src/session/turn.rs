@@ -31,6 +31,8 @@ const STORE_GRACE: Duration = Duration::from_millis(250);
 const NOT_STORED: &str =
     "the turn has its answer, but was cancelled while that was still being stored";
 
+const EARLIER_INPUT: &str = "an earlier turn stopped before the model had replied to its input, so that input is sent with this prompt";
+
 /// A turn that is ready to start.
 struct Prepared {
     agent: Agent,
@@ -109,8 +111,12 @@ impl Driver {
             return player.play(&present, &self.live, events);
         }
 
+        let is_a_prompt = matches!(opening, Record::Turn { settings: Some(_), .. });
         self.begin(opening, events);
         control.inbox.open(&self.live, events, attachments);
+        if is_a_prompt && self.live.state().has_input_from_an_earlier_turn() {
+            events.send(|| Event::Warning { message: EARLIER_INPUT.to_owned() });
+        }
         started.send_replace(Arc::downgrade(&self.live));
         self.requests.begin_turn(&self.live.state(), setup);
         let outcome = self.run_live(agent, channels).await;

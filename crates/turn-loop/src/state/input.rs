@@ -89,6 +89,11 @@ impl State {
         self.own_inputs().map(|input| input.text.as_str())
     }
 
+    /// Whether an earlier turn has left input that the model has not replied to.
+    pub(crate) fn has_input_from_an_earlier_turn(&self) -> bool {
+        self.input.inputs.iter().any(|input| input.turn != self.turn.number)
+    }
+
     /// Returns the number of an identical input that an earlier turn has left unanswered.
     pub(crate) fn input_left_by_a_kill(
         &self,
