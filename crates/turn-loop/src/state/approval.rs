@@ -173,10 +173,11 @@ impl State {
     /// Returns the answer to exactly this question, if the continuation had one.
     pub(crate) fn answer_to(&self, id: &str, question: &Question) -> Option<&Choice> {
         let (choice, shown) = self.approval(id)?.answer.as_ref()?;
+        let arguments = self.call(id).map(|call| call.parsed_arguments().to_string());
         // A question that shows the arguments is the same question, however its reason is worded now.
         let index = if question.detail == shown.arguments {
             shown.questions.iter().rposition(|earlier| earlier.detail == question.detail)?
-        } else if self.call(id)?.parsed_arguments().to_string() == shown.arguments {
+        } else if arguments.as_ref() == Some(&shown.arguments) {
             shown.questions.iter().position(|earlier| earlier == question)?
         } else {
             return None;
