@@ -123,7 +123,7 @@ async fn sessions_are_listed_exported_and_deleted() {
     let listed = async |after, limit| -> Vec<_> {
         store.list(after, limit).await.unwrap().into_iter().map(|it| (it.id, it.records)).collect()
     };
-    assert_eq!(listed("", 2).await, [("a'; DROP TABLE x; --".into(), 0), ("s".into(), 10)]);
+    assert_eq!(listed("", 2).await, [("a'; DROP TABLE x; --".into(), 0), ("s".into(), 13)]);
     assert_eq!(listed("s", 2).await, [("汉".into(), 0)]);
 
     let file = tempfile::NamedTempFile::new().unwrap();

@@ -26,7 +26,7 @@ async fn many_can_start_at_once_in_any_schema_encoding_and_isolation() {
         let stores = try_join_all(own_pools).await.unwrap();
         paying(&ScriptedModel::new().say("汉"), &stores[0]).await.0.prompt("字").await.unwrap();
         let count = format!("\\c d{round}\nSELECT max(records_end) FROM agents.turnstep_appends");
-        assert_eq!(server.sql(&count), "6");
+        assert_eq!(server.sql(&count), "9");
         server.sql(&format!("\\c d{round}\nDELETE FROM agents.turnstep_sessions"));
         assert_eq!(server.sql(&count), "");
     }
