@@ -59,6 +59,8 @@ async fn after_a_suspension_the_text_is_asked_for_again_or_kept_for_a_new_prompt
         until_text(&mut turn).await;
         turn.control().suspend_now();
         assert!(matches!(turn.await, Err(TurnError::Suspended)));
+        let stopped = &journal.recording().timeline()[0].steps[0];
+        assert_eq!((&*stopped.text, stopped.is_unfinished), ("Half", true));
 
         let session = started(agent(&model).journal(journal)).await;
         let turn = if continues {

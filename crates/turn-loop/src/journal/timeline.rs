@@ -152,6 +152,13 @@ pub(super) fn timeline<'a>(records: impl Iterator<Item = &'a Record>) -> Vec<Tur
     }
     if let Some(turn) = turns.last_mut() {
         turn.approvals = state.approvals();
+        // A turn that is suspended in mid-answer has text that no reply holds yet.
+        if let Some(step) = turn.steps.last_mut()
+            && !state.turn.partial_text.is_empty()
+        {
+            step.text = state.turn.partial_text;
+            step.is_unfinished = true;
+        }
     }
     turns
 }

@@ -257,6 +257,10 @@ impl User {
                 Event::Text { text: more } => text += more,
                 Event::Withdrawn => text.clear(),
                 Event::Replied { .. } => shown.push(std::mem::take(&mut text)),
+                // An answer that is cancelled halfway stays in the history.
+                Event::TurnCancelled { .. } if !text.is_empty() => {
+                    shown.push(std::mem::take(&mut text));
+                }
                 Event::CallFinished { output, .. } => shown.push(output.clone()),
                 _ => {}
             }

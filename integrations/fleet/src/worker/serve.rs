@@ -122,10 +122,21 @@ impl Attempt<'_> {
         }
         let tries = claim(progress.outcomes).await?.ok_or(Stopped::TakenOver)?;
         let mut feed = Feed::new(journal, events.is_taken());
-        if progress.is_mid_reply {
+        // Text that has reached the journal stays, unless the turn itself withdraws it.
+        if progress.is_mid_reply && !self.has_recorded_text().await {
             feed.push(Event::Withdrawn);
         }
         Ok(Some(Claim { feed, tries }))
+    }
+
+    /// Whether the journal has text for its last Step. A journal that cannot be read has none, since
+    /// its request must still be claimed in order to be failed.
+    async fn has_recorded_text(&self) -> bool {
+        let Ok(recording) = self.shared.store.recording(&self.job.session).await else {
+            return false;
+        };
+        let last_step = spawn_blocking(move || recording.timeline().pop()?.steps.pop()).await;
+        last_step.ok().flatten().is_some_and(|step| !step.text.is_empty())
     }
 
     async fn run(&self, request: Request, mut feed: Feed) -> Result<(), Stopped> {

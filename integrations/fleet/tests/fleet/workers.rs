@@ -184,6 +184,27 @@ async fn an_ending_that_its_worker_did_not_tell_is_told_by_the_next() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PostgreSQL and Temporal"]
+async fn the_text_of_a_cancelled_answer_is_not_withdrawn_by_the_next_worker() {
+    let (engines, fleet) = Engines::start().await;
+    let model = Halting(ScriptedModel::new(), Arc::default());
+    let _worker = Serving::new(Worker::new(fleet.clone(), move |_| {
+        ready(Ok::<_, String>(Session::builder(model.clone())))
+    }));
+    let session = fleet.session("s");
+    die_before(&fleet, "turn_cancelled").await;
+    let mut turn = session.prompt("Hello.").await.unwrap();
+    until(&mut turn, |it| matches!(it, Event::Text { .. })).await;
+    assert_eq!(ending(session.cancel()).await, "turn_cancelled");
+    assert_eq!(engines.postgres.sql("SELECT last_value FROM deaths"), "2");
+
+    let timeline = fleet.store().recording("s").await.unwrap().timeline();
+    assert!(timeline[0].steps[0].text.starts_with("Well"));
+    let rest = outline(&all(turn).await);
+    assert!(!rest.contains("withdrawn"), "{rest}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and Temporal"]
 async fn a_yes_that_is_given_again_after_a_takeover_approves_no_later_call() {
     let (_engines, fleet) = Engines::start().await;
     let model = ScriptedModel::new().reply(calling(["pay"])).reply(calling(["pay"]));
