@@ -112,8 +112,9 @@ impl Model for Instantly {
         _: &mut (dyn FnMut(Delta) + Send),
     ) -> Result<Reply, ModelError> {
         tokio::task::yield_now().await;
-        let call = Part::call(ToolCall::new("", self.tool, json!({ "query": "q" })));
-        let has_more = self.calls.fetch_sub(1, std::sync::atomic::Ordering::Relaxed) > 0;
-        Ok(if has_more { [call].into_iter().collect() } else { Reply::text("Done.") })
+        let left = self.calls.fetch_sub(1, std::sync::atomic::Ordering::Relaxed);
+        // The arguments differ, since a turn ends if one call keeps giving the same result.
+        let call = Part::call(ToolCall::new("", self.tool, json!({ "query": left.to_string() })));
+        Ok(if left > 0 { [call].into_iter().collect() } else { Reply::text("Done.") })
     }
 }

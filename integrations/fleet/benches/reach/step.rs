@@ -123,7 +123,9 @@ impl Model for Hasty {
     ) -> Result<Reply, ModelError> {
         let mut asked = self.1.lock();
         asked.push(Instant::now());
-        let call = ToolCall::new(format!("call_{}", asked.len()), "look", json!({}));
+        // The arguments differ, since a turn ends if one call keeps giving the same result.
+        let number = asked.len();
+        let call = ToolCall::new(format!("call_{number}"), "look", json!({ "page": number }));
         Ok(if asked.len() > STEPS {
             Reply::text("Done.")
         } else {
