@@ -152,7 +152,7 @@ pub(super) fn timeline<'a>(records: impl Iterator<Item = &'a Record>) -> Vec<Tur
     }
     if let Some(turn) = turns.last_mut() {
         turn.approvals = state.approvals();
-        // A turn that is suspended in mid-answer has text that no reply holds yet.
+        // A turn that was suspended in mid-answer has no `Reply` record for its text yet.
         if let Some(step) = turn.steps.last_mut()
             && !state.turn.partial_text.is_empty()
         {

@@ -129,8 +129,10 @@ impl Attempt<'_> {
         Ok(Some(Claim { feed, tries }))
     }
 
-    /// Whether the journal has text for its last Step. A journal that cannot be read has none, since
-    /// its request must still be claimed in order to be failed.
+    /// Whether the journal has text for its last Step.
+    ///
+    /// Returns `false` if the journal cannot be read. An error here would stop `give_up`, which
+    /// claims the request in order to tell its sender that it has failed.
     async fn has_recorded_text(&self) -> bool {
         let Ok(recording) = self.shared.store.recording(&self.job.session).await else {
             return false;
