@@ -249,8 +249,8 @@ fn hint_for(kind: ModelErrorKind) -> &'static str {
             "ask again, perhaps of another `--model`; `--resume last` keeps the history"
         }
         ModelErrorKind::Truncated => {
-            "`turnstep show ID --full` prints the text so far; ask for less at once, or raise the \
-             limit in `extra_body`, or `model_max_output_tokens` on Messages"
+            "`turnstep show ID --full` prints the text so far; ask for less at once, or raise \
+             `model_max_output_tokens` or the limit in `extra_body`"
         }
         ModelErrorKind::CallTruncated => {
             "ask for less at once, or raise `model_max_output_tokens` or the limit in `extra_body`"
@@ -262,7 +262,8 @@ fn hint_for(kind: ModelErrorKind) -> &'static str {
             "review what the agent has done with `turnstep show ID`; if the next prompt is stopped too, \
              start a new session"
         }
-        ModelErrorKind::Rejected | ModelErrorKind::Malformed => {
+        ModelErrorKind::ImageRejected => "attach another image, or convert it to PNG or JPEG",
+        ModelErrorKind::Rejected | ModelErrorKind::SchemaRejected | ModelErrorKind::Malformed => {
             "check `model`, `base_url` and `wire_api`; `turnstep show last --request N` prints \
              what was sent"
         }

@@ -145,6 +145,10 @@ impl Model for ScriptedModel {
         self.has_structured_output
     }
 
+    fn is_scripted(&self) -> bool {
+        true
+    }
+
     fn secrets(&self) -> Secrets {
         self.secrets.clone()
     }
@@ -158,7 +162,11 @@ impl Model for ScriptedModel {
                 write(out, r#","tools":"#, head.tools);
                 out.extend(br#","items":["#);
             }
-            Piece::Item { item, first } => write(out, if first { "" } else { "," }, item),
+            Piece::Exchange { items, first } => {
+                for (index, item) in items.iter().enumerate() {
+                    write(out, if first && index == 0 { "" } else { "," }, item);
+                }
+            }
             Piece::Tail => out.extend(b"]}"),
         }
     }

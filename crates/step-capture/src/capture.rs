@@ -238,8 +238,10 @@ impl<'a> Steps<'a> {
 
     /// Sets or clears the extra tool, which is offered even if the Turn is limited to other tools.
     pub fn set_extra_tool(&mut self, tool: Option<Tool>) {
+        if tool.is_some() || self.extra_tool.is_some() {
+            self.last_step = None;
+        }
         self.extra_tool = tool;
-        self.last_step = None;
     }
 
     /// Sets which files the model has seen, and which deferred tools the next capture must load.

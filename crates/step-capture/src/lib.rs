@@ -19,7 +19,7 @@ pub use capturer::Capturer;
 pub use environment::EnvironmentSnapshot;
 pub use error::{CaptureError, SourceError};
 pub use memory::Memory;
-pub use request::{RequestEncoder, Sampled, SentStep, StepRequest};
+pub use request::{RequestEncoder, Sampled, SentStep, StepRequest, WorldMarker};
 pub use scan::{Instructions, Plugin, ProjectDocs, Skill};
 pub use sources::{Sources, ToolSource, WorldSource};
 pub use step::Step;

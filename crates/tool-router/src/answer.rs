@@ -37,7 +37,7 @@ impl AnswerSchema {
     ///
     /// Fails if `schema` is not a valid JSON Schema, exceeds those limits, or has a reference that
     /// cannot be resolved within it.
-    pub fn new(mut schema: Value) -> Result<Self, SchemaError> {
+    pub fn new(schema: Value) -> Result<Self, SchemaError> {
         let read = Schema::read(&schema).map_err(|flaw| SchemaError(flaw.to_string()))?;
         if is_other_json(&schema) {
             let why = "what was given is not a JSON Schema: it has no keyword such as `type`";
@@ -51,7 +51,6 @@ impl AnswerSchema {
             let properties = json!({ WRAPPER: wire });
             wire = json!({ "type": "object", "properties": properties, "required": [WRAPPER] });
         }
-        [&mut schema, &mut wire].into_iter().for_each(Value::sort_all_objects);
         let contract = Contract::new(ToolSpec::new("", "", schema));
         contract.validator().map_err(|flaw| SchemaError(flaw.to_owned()))?;
         Ok(Self { contract: contract.into(), wire: wire.into(), is_wrapped })

@@ -29,6 +29,9 @@ impl Approval {
 
     /// A standing approval that was given for one `reason` does not cover another.
     pub(crate) fn request(&self, tool: &Tool, arguments: &Value, reason: &str) -> ApprovalRequest {
+        // The process that receives the answer may keep keys in another order than this one.
+        let mut arguments = arguments.clone();
+        arguments.sort_all_objects();
         let mut request = ApprovalRequest::new(tool.name(), arguments.to_string());
         request.subject =
             format!("{} {} {} {reason}", tool.name(), tool.contract_id(), self.subject);

@@ -67,15 +67,8 @@ impl Contract {
         if schema.has_patterns {
             Schema::read(written).and_then(Schema::compile).map_err(|flaw| flaw.to_string())?;
         }
-        let sorted = schema.shape.sorted;
-        let mut adapted = schema.into_wire().map_err(|flaw| flaw.to_string())?;
-
-        let schema = if sorted && adapted == **written {
-            written.clone()
-        } else {
-            adapted.sort_all_objects();
-            Arc::new(adapted)
-        };
+        let adapted = schema.into_wire().map_err(|flaw| flaw.to_string())?;
+        let schema = if adapted == **written { written.clone() } else { Arc::new(adapted) };
         let description = match description.len() {
             0..=MAX_DESCRIPTION_BYTES => description.clone(),
             _ => text::cut(description, MAX_DESCRIPTION_BYTES).into(),

@@ -108,7 +108,7 @@ impl Router {
         Self { deferred: self.deferred.clone(), secrets: self.secrets.clone(), ..router }
     }
 
-    /// What to advertise, sorted by name, with each schema adapted for the wire and its keys sorted.
+    /// What to advertise, sorted by name, with each schema adapted for the wire.
     pub fn specs(&self) -> &Arc<[ToolSpec]> {
         &self.specs
     }

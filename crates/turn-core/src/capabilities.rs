@@ -18,8 +18,16 @@ pub struct Capabilities {
     /// agent loop therefore checks the server's count of the prompt's tokens.
     #[serde(default)]
     pub window_is_assumed: bool,
-    /// The maximum number of tokens in one reply. It is sent only if the wire protocol requires it.
+    /// The maximum number of tokens in one request, if that is less than the context window.
+    #[serde(default)]
+    pub max_input_tokens: Option<usize>,
+    /// The maximum number of tokens in one reply.
     pub max_output_tokens: usize,
+    /// The size of the history, in tokens, at which it is compacted. If this is `None`, the history
+    /// is compacted shortly before the [price](Self::price) rises. In either case it is compacted
+    /// no later than at 90 % of the [input limit](Self::input_limit).
+    #[serde(default)]
+    pub auto_compact_token_limit: Option<usize>,
     /// The maximum number of tools in one request, if there is a limit.
     pub max_tools: Option<usize>,
     /// Whether the model can see images.
@@ -47,6 +55,11 @@ impl Capabilities {
     /// the tokens.
     pub const BYTES_PER_TOKEN: usize = 4;
 
+    /// Returns the maximum number of tokens in one request.
+    pub fn input_limit(&self) -> usize {
+        self.context_window.min(self.max_input_tokens.unwrap_or(usize::MAX))
+    }
+
     /// Returns whether the model can be shown `attachment`.
     pub fn accepts(&self, attachment: &Attachment) -> bool {
         if attachment.is_pdf() { self.pdfs } else { self.images }
@@ -66,7 +79,9 @@ impl Default for Capabilities {
         Self {
             context_window: 128_000,
             window_is_assumed: false,
+            max_input_tokens: None,
             max_output_tokens: 32_000,
+            auto_compact_token_limit: None,
             max_tools: None,
             images: true,
             pdfs: true,

@@ -9,8 +9,7 @@ use crate::{Attachment, Content, ToolCall, ToolResult, Usage};
 
 /// One entry of a conversation, independent of any provider's wire format.
 ///
-/// A whole reply is one item, and all of its results are another, so that each item can be encoded
-/// on its own.
+/// A whole reply is one item, and all of its results are another.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -29,6 +28,17 @@ pub enum Item {
 }
 
 impl Item {
+    /// Returns whether this item begins a new [exchange](crate::Piece::Exchange), as every reply
+    /// with a call or with visible text does.
+    pub fn starts_exchange(&self) -> bool {
+        let Self::Reply(reply) = self else { return false };
+        reply.parts.iter().any(|part| match part {
+            Part::Call { .. } => true,
+            Part::Text { text, .. } => !text.trim().is_empty(),
+            Part::Reasoning { .. } => false,
+        })
+    }
+
     /// Returns the base64 data of each image and PDF in the item, in order.
     pub fn images(&self) -> impl Iterator<Item = &Arc<str>> {
         let results: &[ToolResult] = if let Self::Results(results) = self { results } else { &[] };

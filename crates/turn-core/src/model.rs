@@ -72,6 +72,14 @@ pub trait Model: Send + Sync + 'static {
         false
     }
 
+    /// Returns whether the model's replies are scripted for a test.
+    ///
+    /// Requests to such a model leave out the random marker that protects world blocks from
+    /// forgery, so that snapshots of them are stable. A real model must return `false`.
+    fn is_scripted(&self) -> bool {
+        false
+    }
+
     /// Returns the API keys that this model uses, so that other components can mask them too.
     fn secrets(&self) -> Secrets {
         Secrets::default()
@@ -79,8 +87,8 @@ pub trait Model: Send + Sync + 'static {
 
     /// Encodes one piece of a request and appends it to `out`.
     ///
-    /// The same piece must always produce the same bytes. A request consists of its head, its items
-    /// and its tail, concatenated without separators.
+    /// The same piece must always produce the same bytes. A request consists of its head, its
+    /// exchanges and its tail, concatenated without separators.
     fn encode(&self, piece: Piece<'_>, out: &mut Vec<u8>);
 
     /// Returns an encoder that appends tool changes to the conversation, if the provider supports
@@ -111,12 +119,17 @@ pub trait Model: Send + Sync + 'static {
 pub enum Piece<'a> {
     /// Everything that comes before the conversation.
     Head(Head<'a>),
-    /// One entry of the conversation. Its encoding may be empty.
-    Item {
-        /// The entry to encode.
-        item: &'a Item,
-        /// Whether no earlier item has produced any bytes. An encoder uses this to decide whether
-        /// it needs a separator.
+    /// A reply and everything that follows it, up to the next reply. The first exchange holds what
+    /// comes before the first reply.
+    ///
+    /// These items are encoded together because providers have rules about how they combine. For
+    /// example, some reject two user messages in a row. The encoding may be empty.
+    Exchange {
+        /// The items in order. Only the first can [start an exchange](Item::starts_exchange), so
+        /// any other reply among them is blank.
+        items: &'a [Item],
+        /// Whether no earlier exchange has produced any bytes. An encoder uses this to decide
+        /// whether it needs a separator.
         first: bool,
     },
     /// Everything that comes after the conversation.
@@ -152,8 +165,8 @@ impl Request {
         let mut out = Vec::new();
         model.encode(Piece::Head(head), &mut out);
         let head_len = out.len();
-        for item in items {
-            model.encode(Piece::Item { item, first: out.len() == head_len }, &mut out);
+        for items in items.chunk_by(|_, next| !next.starts_exchange()) {
+            model.encode(Piece::Exchange { items, first: out.len() == head_len }, &mut out);
         }
         model.encode(Piece::Tail, &mut out);
         [Bytes::from(out)].into_iter().collect()

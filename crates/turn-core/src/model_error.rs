@@ -85,6 +85,11 @@ pub enum ModelErrorKind {
     /// The provider's safety system stopped the conversation. This is final: the request is not
     /// retried, changed or sent to another model, and no further call runs.
     SafetyStop,
+    /// The provider cannot use an image in the request.
+    ImageRejected,
+    /// The provider cannot enforce the schema for the answer. The model is asked to answer through
+    /// a tool instead.
+    SchemaRejected,
     /// The provider rejected the request for a reason that no other kind covers.
     Rejected,
     /// The response does not follow the wire protocol, or exceeds a size limit.
@@ -94,6 +99,10 @@ pub enum ModelErrorKind {
 impl ModelErrorKind {
     /// Returns whether the provider objects to the request itself.
     pub fn is_a_refusal(self) -> bool {
-        matches!(self, Self::ContextOverflow | Self::Filtered | Self::Rejected | Self::TooLarge)
+        use ModelErrorKind::*;
+        matches!(
+            self,
+            ContextOverflow | Filtered | ImageRejected | Rejected | SchemaRejected | TooLarge
+        )
     }
 }

@@ -43,6 +43,9 @@ macro_rules! forward_through {
             fn takes_answer_schema(&self, schema: &Value) -> bool {
                 T::takes_answer_schema(self, schema)
             }
+            fn is_scripted(&self) -> bool {
+                T::is_scripted(self)
+            }
             fn secrets(&self) -> Secrets {
                 T::secrets(self)
             }

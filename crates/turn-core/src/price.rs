@@ -58,6 +58,11 @@ impl Price {
         Self { above: Some((input_tokens, price.into())), ..self }
     }
 
+    /// Returns the number of input tokens past which the price first changes, if it ever does.
+    pub fn first_step(&self) -> Option<u64> {
+        self.above.as_ref().map(|(input_tokens, _)| *input_tokens)
+    }
+
     /// Returns the cost of one request and its reply.
     pub fn of(&self, usage: &Usage) -> Usd {
         if let Some((threshold, price)) = &self.above

@@ -10,7 +10,7 @@ use crate::{Head, ToolSpec};
 /// Encodes requests in which changes to the tools are appended to the conversation.
 ///
 /// The earlier part of the request then stays the same, so it remains in the provider's cache.
-/// Conversation items are encoded as in any other request.
+/// The exchanges are encoded as in any other request.
 ///
 /// A change is placed directly before the first reply that was made with it. If there is no such
 /// reply yet, the change goes in the tail.
@@ -18,8 +18,7 @@ pub trait ToolAppender: Send + Sync {
     /// Appends the head to `out`. The head lists the tools that the conversation began with.
     fn head(&self, head: Head<'_>, out: &mut Vec<u8>);
 
-    /// Appends `changes` to `out`, between an item and the reply that follows it. `changes` is
-    /// never empty.
+    /// Appends `changes` to `out`, between two exchanges. `changes` is never empty.
     fn changes(&self, changes: &ToolChanges<'_>, out: &mut Vec<u8>);
 
     /// Appends the changes since the last reply, which may be empty, and then the tail.

@@ -9,11 +9,7 @@ use turnstep::{
     mcp::{ConfigSource, Servers},
 };
 
-use crate::{
-    Config, Definition, LeftOut,
-    config::Loader,
-    trust::{TrustStore, Vetter},
-};
+use crate::{Config, LeftOut, config::Loader};
 
 /// A load may walk the whole project, so it never runs under this lock, which every Step takes.
 #[derive(Clone)]
@@ -71,22 +67,7 @@ impl Reloader {
     /// Fails unless the program at `key` may still start outside the sandbox, just as `first` let it.
     pub(crate) fn still_allows(&self, key: &str, first: &Config) -> Result<(), String> {
         let loader = self.0.lock().loader.clone();
-        let now = loader.load();
-        let is_it = |it: &&Definition| it.is_trusted && it.key == key;
-        if let Some(was) = first.definitions.iter().rfind(is_it)
-            && !now.definitions.iter().filter(is_it).any(|it| it.digest == was.digest)
-        {
-            return Err("it has changed since the user trusted it".to_owned());
-        }
-        let trusted = TrustStore::new(&now.dirs).read().unwrap_or_default().here;
-        let changed = first.programs.get(key).and_then(|was| {
-            let is = Vetter::new(&now.dirs, &now.settings)
-                .vet(&was.definition, trusted.code.get(key))?;
-            is.changed.or(is.passed_over.filter(|_| is.variables != was.variables))
-        });
-        changed.map_or(Ok(()), |it| {
-            Err(format!("{} has changed, and the user has not trusted that", it.display()))
-        })
+        loader.still_allows(key, &first.definitions, first.programs.get(key))
     }
 
     /// Gives the servers if they differ, or those that are left out do.

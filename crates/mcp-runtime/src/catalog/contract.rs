@@ -16,12 +16,13 @@ pub(crate) struct Contract {
 
 impl Contract {
     pub(crate) fn new(tool: rmcp::model::Tool) -> Self {
-        let mut schema = Value::Object(Arc::unwrap_or_clone(tool.input_schema));
-        let mut rest =
+        let schema = Value::Object(Arc::unwrap_or_clone(tool.input_schema));
+        let rest =
             json!([tool.name, tool.title, tool.description, tool.output_schema, tool.annotations]);
-        schema.sort_all_objects();
-        rest.sort_all_objects();
-        let bytes = serde_json::to_vec(&(&schema, rest)).unwrap_or_default();
+        // The model sees the schema in the server's order, but the fingerprint ignores that order.
+        let mut sorted = Value::from(vec![schema.clone(), rest]);
+        sorted.sort_all_objects();
+        let bytes = serde_json::to_vec(&sorted).unwrap_or_default();
 
         let annotations = tool.annotations.unwrap_or_default();
         let description = tool.description.as_deref().or(tool.title.as_deref()).unwrap_or_default();

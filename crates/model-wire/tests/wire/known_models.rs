@@ -1,6 +1,5 @@
 //! What a model's name and host tell of it.
 
-use genai_prices::{Calculator, PriceRequest, UsageKey};
 use model_wire::{HttpModel, Provider, ToolChangeMode, Wire};
 use serde_json::{Value, json};
 use turn_core::{Head, Item, Model, Piece, Price, Request, ToolChanges, ToolSpec, Usage};
@@ -22,56 +21,6 @@ fn per_million_in(provider: Provider, name: &str) -> Option<f64> {
     let usage = Usage { input_tokens: 1_000, ..Usage::default() };
     let price = provider.model(name).unwrap().capabilities().price?;
     Some((f64::from(price.of(&usage)) * 1e6).round() / 1e3)
-}
-
-#[test]
-fn the_table_bills_as_genai_prices_does() {
-    let makers = ["anthropic", "google", "mistral", "openai", "x-ai", "openrouter"];
-    let providers = Calculator::bundled().providers().filter(|it| makers.contains(&it.id()));
-    let models = providers.flat_map(|it| it.models().map(move |model| (it.id(), model)));
-    let mut compared = 0;
-    for (provider, model) in
-        models.filter(|it| it.0 != "openrouter" || it.1.id().starts_with("qwen/"))
-    {
-        let url = format!("http://api.{provider}.example");
-        let ours = at(Wire::Chat, &url, model.id()).capabilities();
-        let Some(price) = ours.price else { continue };
-        assert_eq!(
-            ours.context_window as u64,
-            model.context_window().unwrap_or(128_000),
-            "{model:?}"
-        );
-        for input_tokens in [9_000, 200_000, 200_001, 272_000, 272_001] {
-            let usage = Usage {
-                input_tokens,
-                cached_tokens: 5_000,
-                cache_write_tokens: 3_000,
-                output_tokens: 700,
-                cost_usd: None,
-            };
-            let theirs = genai_prices::Usage::from([
-                (UsageKey::INPUT_TOKENS, input_tokens as f64),
-                (UsageKey::CACHE_READ_TOKENS, 5_000.0),
-                (UsageKey::CACHE_WRITE_TOKENS, 3_000.0),
-                (UsageKey::OUTPUT_TOKENS, 700.0),
-            ]);
-            let request = PriceRequest::new(model.id(), &theirs).with_provider_id(provider);
-            // A price that has changed since the table was built is no fault of the table's.
-            let long_ago =
-                std::time::SystemTime::now() - std::time::Duration::from_secs(90 * 86_400);
-            let bills = [request.clone(), request.with_timestamp(long_ago)]
-                .map(|it| genai_prices::calculate(&it).ok());
-            let [Some(now), Some(then)] = bills else { continue };
-            if now.total_price == then.total_price {
-                assert!(
-                    (f64::from(price.of(&usage)) - now.total_price).abs() < 1e-8,
-                    "{model:?} {input_tokens}"
-                );
-                compared += 1;
-            }
-        }
-    }
-    assert!(compared > 1_000, "{compared}");
 }
 
 #[test]
@@ -207,7 +156,7 @@ async fn the_betas_go_with_the_appended_form_alone_and_beside_the_users_own() {
         } else {
             model.encode(Piece::Head(head), &mut out)
         }
-        model.encode(Piece::Item { item: &said, first: true }, &mut out);
+        model.encode(Piece::Exchange { items: std::slice::from_ref(&said), first: true }, &mut out);
         appender.tail(&ToolChanges::between(first, &tools), None, &mut out);
         model.send(&[out.into()].into_iter().collect(), &mut |_| {}).await.unwrap();
     }

@@ -19,7 +19,7 @@ const MAX_PREFIX_MATCHES: usize = 8;
 const MAX_IDLE_CAPACITY: usize = LARGE_CHUNK_BYTES / 4;
 
 /// The encoded history, stored in a small number of immutable chunks.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Chunks {
     /// The immutable chunks. After the last large chunk or image, each chunk is at least twice the
     /// size of the next.

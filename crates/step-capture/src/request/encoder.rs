@@ -5,15 +5,17 @@ use std::{fmt, sync::Arc};
 use serde_json::Value;
 use turn_core::{Bytes, Head, Item, Model, Piece, Request, ToolChanges, ToolSpec};
 
-use super::{StepRequest, chunks::Chunks, defined::DefinedTools};
+use super::{StepRequest, WorldMarker, chunks::Chunks, defined::DefinedTools};
 use crate::Step;
 
 type Tools = Arc<[ToolSpec]>;
 
 /// Encodes a history in one model's wire format.
 ///
-/// Each item is encoded once, and all later requests share its bytes. Images are shared with the
-/// history instead of being copied.
+/// Each [exchange](Piece::Exchange) is encoded once, and all later requests share its bytes. Images
+/// are shared with the history instead of being copied.
+///
+/// The encoder also adds a [`WorldMarker`] to the world blocks, so that nobody can forge one.
 pub struct RequestEncoder {
     model: Arc<dyn Model>,
     system: String,
@@ -26,8 +28,16 @@ pub struct RequestEncoder {
     head: Option<(Tools, Bytes)>,
     /// The last encoded tail, with the tools that it was encoded for.
     tail: Option<(Tools, Bytes)>,
-    /// The encoded history.
-    items: Chunks,
+    /// The marker for world blocks. A scripted model has none.
+    marker: Option<WorldMarker>,
+    /// Whether the history already tells the model what the marker means.
+    has_explained_marker: bool,
+    /// The encoded history before the last exchange.
+    earlier: Chunks,
+    /// The items of the last exchange, which can still grow.
+    exchange: Vec<Item>,
+    /// The whole encoded history, if nothing has been pushed since the last request.
+    whole: Option<Chunks>,
     /// The tools that were offered for the next reply. This is set only if changes are appended.
     offered: Option<Tools>,
     /// The tools that the conversation has defined, if changes are appended. This is `None` before
@@ -40,6 +50,7 @@ impl RequestEncoder {
     /// key.
     pub fn new(model: Arc<dyn Model>, system: &str, cache_key: Option<&str>) -> Self {
         let appends_tools = model.tool_appender().is_some();
+        let marker = (!model.is_scripted()).then(WorldMarker::random);
         Self {
             model,
             system: system.to_owned(),
@@ -49,10 +60,27 @@ impl RequestEncoder {
             appends_tools,
             head: None,
             tail: None,
-            items: Chunks::default(),
+            marker,
+            has_explained_marker: false,
+            earlier: Chunks::default(),
+            exchange: Vec::new(),
+            whole: None,
             offered: None,
             defined: None,
         }
+    }
+
+    /// Replaces the encoder's random marker with the one that the conversation has used so far.
+    /// This keeps the provider's cache valid. Call it before pushing any item.
+    #[must_use]
+    pub fn with_marker(self, marker: &WorldMarker) -> Self {
+        Self { marker: self.marker.and(Some(marker.clone())), ..self }
+    }
+
+    /// Returns the marker for world blocks, or `None` if the model
+    /// [is scripted](Model::is_scripted).
+    pub fn marker(&self) -> Option<&WorldMarker> {
+        self.marker.as_ref()
     }
 
     /// Sets the fields of the [`Head`] that depend on the turn. The encoded history is not
@@ -73,7 +101,10 @@ impl RequestEncoder {
         self.appends_tools = may_append && self.model.tool_appender().is_some();
         self.head = None;
         self.tail = None;
-        self.items = Chunks::default();
+        self.has_explained_marker = false;
+        self.earlier = Chunks::default();
+        self.exchange.clear();
+        self.whole = None;
         self.offered = None;
         self.defined = None;
     }
@@ -91,37 +122,26 @@ impl RequestEncoder {
         self.offered = self.appends_tools.then(|| tools.clone());
     }
 
-    /// Encodes `item` and appends it to the history.
+    /// Appends `item` to the history.
     pub fn push(&mut self, item: &Item) {
-        let model = &self.model;
-        let piece = Piece::Item { item, first: self.items.is_empty() };
-        match (item, &self.offered, &mut self.defined) {
-            (Item::Reply(_), Some(tools), Some(defined))
-                if !Arc::ptr_eq(tools, &defined.current) =>
-            {
-                // A change must be followed by a reply. If this reply encodes to nothing, the
-                // change is postponed until the next reply.
-                let reply = collect_bytes(|out| model.encode(piece, out));
-                if !reply.is_empty()
-                    && let Some(appender) = model.tool_appender()
-                {
-                    defined.change_to(tools, |changes| {
-                        self.items.append(|out| appender.changes(changes, out));
-                        self.tail = None;
-                    });
-                }
-                self.items.append(|out| out.extend(&reply));
-                return;
+        if item.starts_exchange() {
+            self.finish_exchange();
+            self.append_tool_changes();
+        }
+        self.whole = None;
+        let mut item = item.clone();
+        if let Some(marker) = &self.marker {
+            marker.protect(&mut item);
+            if matches!(item, Item::World(_)) && !self.has_explained_marker {
+                // The explanation goes ahead of the user's messages, which could imitate it.
+                let is_from_user =
+                    |item: &Item| matches!(item, Item::User(_) | Item::Attachments(_));
+                let index = self.exchange.iter().position(is_from_user);
+                self.exchange.insert(index.unwrap_or(self.exchange.len()), marker.explanation());
+                self.has_explained_marker = true;
             }
-            (Item::Reply(_), Some(tools), None) => self.defined = Some(DefinedTools::new(tools)),
-            _ => {}
         }
-        if item.images().next().is_some() {
-            let bytes = collect_bytes(|out| model.encode(piece, out));
-            self.items.append_sharing_images(&bytes, item.images());
-        } else {
-            self.items.append(|out| model.encode(piece, out));
-        }
+        self.exchange.push(item);
     }
 
     /// Returns the bytes that come before the history in a request that offers `tools`.
@@ -181,7 +201,48 @@ impl RequestEncoder {
     /// Joins the head for `tools`, the history and `tail` into a request.
     fn assemble(&mut self, tools: &Tools, tail: Bytes) -> Request {
         let head = self.head(tools);
-        [head].into_iter().chain(self.items.seal().iter().cloned()).chain([tail]).collect()
+        let history = self.whole.get_or_insert_with(|| {
+            let mut whole = self.earlier.clone();
+            append_exchange(&mut whole, &*self.model, &self.exchange);
+            whole
+        });
+        [head].into_iter().chain(history.seal().iter().cloned()).chain([tail]).collect()
+    }
+
+    /// Moves the last exchange to the earlier history, and reuses its bytes if it has been sent.
+    fn finish_exchange(&mut self) {
+        match self.whole.take() {
+            Some(whole) => self.earlier = whole,
+            None => append_exchange(&mut self.earlier, &*self.model, &self.exchange),
+        }
+        self.exchange.clear();
+    }
+
+    /// Appends any change to the tools that the next reply was the first to see.
+    fn append_tool_changes(&mut self) {
+        let (Some(tools), Some(appender)) = (&self.offered, self.model.tool_appender()) else {
+            return;
+        };
+        match &mut self.defined {
+            None => self.defined = Some(DefinedTools::new(tools)),
+            Some(defined) => defined.change_to(tools, |changes| {
+                self.earlier.append(|out| appender.changes(changes, out));
+                self.tail = None;
+            }),
+        }
+    }
+}
+
+fn append_exchange(history: &mut Chunks, model: &dyn Model, items: &[Item]) {
+    if items.is_empty() {
+        return;
+    }
+    let piece = Piece::Exchange { items, first: history.is_empty() };
+    let images = || items.iter().flat_map(Item::images);
+    if images().next().is_some() {
+        history.append_sharing_images(&collect_bytes(|out| model.encode(piece, out)), images());
+    } else {
+        history.append(|out| model.encode(piece, out));
     }
 }
 

@@ -3,6 +3,7 @@
 mod chunks;
 mod defined;
 mod encoder;
+mod marker;
 mod resumed;
 mod sampled;
 
@@ -11,7 +12,7 @@ use std::{fmt, sync::Arc};
 use turn_core::{Delta, Model, ModelError, Request};
 
 use self::resumed::ResumeOverrides;
-pub use self::{encoder::RequestEncoder, resumed::SentStep, sampled::Sampled};
+pub use self::{encoder::RequestEncoder, marker::WorldMarker, resumed::SentStep, sampled::Sampled};
 use crate::Step;
 
 /// The encoded request for one Step. Create one with [`Step::request`].

@@ -1,15 +1,15 @@
 //! Formats world sections and diffs as the text that the model reads.
 //!
-//! The text is added to the history as an `Item::World`, which every wire protocol sends as a user
-//! message.
+//! The text is added to the history as an `Item::World`. The request's encoder later adds a
+//! [marker](crate::WorldMarker) to each block, and the model's wire decides which role carries it.
 
 use std::fmt::{self, Write};
 
 use super::{ChangeKind, Section, WorldDiff};
 
 /// Explains the blocks to the model. It precedes the first description of the world.
-const PREFACE: &str = "The runtime writes these world blocks, and never inside a tool's result. \
-                       A later block replaces an earlier one of the same kind and name.";
+const PREFACE: &str = "The runtime writes these world blocks. A later block replaces an earlier one \
+                       of the same kind and name.";
 
 impl fmt::Display for WorldDiff {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -73,15 +73,16 @@ fn unite(mut alternatives: Vec<Object>) -> Option<Object> {
     let forms: Vec<_> = alternatives.iter().map(describe).collect();
     let mut common: Vec<_> = required(&alternatives[0]).map(str::to_owned).collect();
 
-    let mut choices = BTreeMap::<String, Vec<Value>>::new();
+    let mut choices = Object::new();
     for mut alternative in alternatives {
         let own: HashSet<_> = required(&alternative).collect();
         common.retain(|name| own.contains(name.as_str()));
         for (name, schema) in take_properties(&mut alternative) {
-            choices.entry(name).or_default().push(schema);
+            append(&mut choices, &name, schema);
         }
     }
-    let properties = choices.into_iter().map(|(name, mut schemas)| {
+    let properties = choices.into_iter().map(|(name, schemas)| {
+        let Value::Array(mut schemas) = schemas else { return (name, schemas) };
         remove_repeats(&mut schemas);
         (name, if schemas.len() == 1 { schemas.remove(0) } else { json!({ "anyOf": schemas }) })
     });

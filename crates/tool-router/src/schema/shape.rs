@@ -5,14 +5,12 @@ use serde_json::Value;
 pub(crate) struct Shape {
     /// About its size as compact JSON.
     pub(crate) bytes: usize,
-    /// Whether every object's keys are in order, as they need not be with `preserve_order`.
-    pub(crate) sorted: bool,
 }
 
 impl Shape {
     /// Gives `None`, and goes no further, if arrays and objects nest deeper than `max_depth`.
     pub(crate) fn of(value: &Value, max_depth: usize) -> Option<Self> {
-        let mut shape = Self { bytes: 0, sorted: true };
+        let mut shape = Self { bytes: 0 };
         shape.add(value, max_depth)?;
         Some(shape)
     }
@@ -27,7 +25,6 @@ impl Shape {
             }
             Value::Object(map) => {
                 let depth_left = depth_left.checked_sub(1)?;
-                self.sorted &= map.keys().is_sorted();
                 for (key, value) in map {
                     self.bytes += key.len() + 3;
                     self.add(value, depth_left)?;

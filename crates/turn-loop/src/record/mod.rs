@@ -21,7 +21,7 @@ use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
 
 use serde::{Deserialize, Serialize};
 use tool_router::Effects;
-use turn_core::{Attachment, Capabilities, Item, Reply, ToolResult, Usage};
+use turn_core::{Attachment, Capabilities, Item, Price, Reply, ToolResult, Usage};
 
 pub(crate) use self::{
     failure::Failure,
@@ -301,32 +301,46 @@ pub enum HookPoint {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct ModelLimits {
+    /// The most tokens that a request may have.
     pub(crate) context_window: usize,
+    /// The size at which to compact the history, even if the window is not nearly full.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) compact_at: Option<usize>,
     pub(crate) window_is_assumed: bool,
     pub(crate) binds_reasoning: bool,
     pub(crate) images: bool,
     pub(crate) pdfs: bool,
     pub(crate) has_price: bool,
-    /// Whether the provider itself holds the model's replies to the turn's answer schema.
+    /// Whether the provider is expected to hold the model's replies to the turn's answer schema.
     pub(crate) enforces_schema: bool,
 }
 
 impl ModelLimits {
     pub(crate) fn new(capabilities: &Capabilities, enforces_schema: bool) -> Self {
-        let &Capabilities {
-            context_window, window_is_assumed, binds_reasoning, images, pdfs, ..
-        } = capabilities;
-        let has_price = capabilities.price.is_some();
+        let &Capabilities { window_is_assumed, binds_reasoning, images, pdfs, .. } = capabilities;
+        let price_step = capabilities.price.as_ref().and_then(Price::first_step);
+        let before_price_step = price_step.map(|tokens| nearly(tokens as usize));
         Self {
-            context_window,
+            context_window: capabilities.input_limit(),
+            compact_at: capabilities.auto_compact_token_limit.or(before_price_step),
             window_is_assumed,
             binds_reasoning,
             images,
             pdfs,
-            has_price,
+            has_price: capabilities.price.is_some(),
             enforces_schema,
         }
     }
+
+    /// Returns the size of the history, in tokens, at which it is compacted.
+    pub(crate) fn compaction_threshold(&self) -> usize {
+        nearly(self.context_window).min(self.compact_at.unwrap_or(usize::MAX))
+    }
+}
+
+/// Returns nine tenths of `tokens`. The rest is room for the next Step, and for errors in our estimate.
+fn nearly(tokens: usize) -> usize {
+    tokens / 10 * 9
 }
 
 /// How a reply came to its end.
@@ -359,6 +373,8 @@ pub(crate) enum HistoryPart {
     Reply(usize),
     /// The appended form of changes to the tools. Without it, each change rewrites the tool list.
     ToolChanges,
+    /// The schema for the answer. Without it, the model answers through a tool.
+    AnswerSchema,
     /// A message of the user's. Only journals of formats 2 to 4 omit one.
     Input(usize),
     /// A world block. Only journals of formats 2 to 4 omit one.

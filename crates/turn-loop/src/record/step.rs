@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
-use step_capture::{Change, Memory, Section};
+use step_capture::{Change, Memory, Section, WorldMarker};
 use tool_router::FileSeen;
 use turn_core::{Item, ToolSpec};
 
@@ -55,6 +55,10 @@ pub(crate) struct StepRecord {
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) shows_a_mask: bool,
 
+    /// The marker that the session's requests add to world blocks. Only the first Step that uses it
+    /// records it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) marker: Option<WorldMarker>,
     /// The size of the request's part before the history.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) head_bytes: Option<usize>,

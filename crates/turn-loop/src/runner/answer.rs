@@ -41,9 +41,21 @@ impl Runner<'_> {
         Ok(())
     }
 
-    /// Returns the answer's schema, if the model's provider holds the model to it.
-    pub(super) fn enforced_schema(&self) -> Option<&Value> {
+    /// Tells the next Step how to ask for a typed answer: with a schema, or with a tool.
+    pub(super) fn set_answer_format(&mut self) {
+        self.steps.set_extra_tool(self.answer_tool());
+        let schema = self.enforced_schema().cloned();
+        self.requests.set_turn_options(&self.context.agent, schema.as_ref());
+    }
+
+    /// Returns the answer's schema, if the model's provider is expected to accept it.
+    pub(super) fn supported_schema(&self) -> Option<&Value> {
         self.schema().map(AnswerSchema::wire).filter(|wire| self.model.takes_answer_schema(wire))
+    }
+
+    /// Returns that schema, unless the provider has refused it after all.
+    fn enforced_schema(&self) -> Option<&Value> {
+        self.supported_schema().filter(|_| self.context.state().may_send_schema())
     }
 
     /// Whether the model must give a typed answer through a tool.
@@ -51,7 +63,7 @@ impl Runner<'_> {
         self.schema().is_some() && self.enforced_schema().is_none()
     }
 
-    pub(super) fn answer_tool(&self) -> Option<Tool> {
+    fn answer_tool(&self) -> Option<Tool> {
         let schema = self.schema().filter(|_| self.needs_answer_tool())?;
         let description = "Gives your answer and ends the turn. You must answer this way, and not in \
                            words. Call it alone, once all other calls have their results.";

@@ -16,7 +16,7 @@ impl Runner<'_> {
         match self.ask_server().await? {
             Ok(served) => {
                 self.use_model(served);
-                let enforces_schema = self.enforced_schema().is_some();
+                let enforces_schema = self.supported_schema().is_some();
                 self.commit(Record::Probed(ModelLimits::new(
                     self.turn.capabilities(),
                     enforces_schema,
@@ -55,9 +55,7 @@ impl Runner<'_> {
             self.model = served;
         }
         self.turn = self.turn.with_model(self.model.name(), self.model.capabilities());
-        self.steps.set_extra_tool(self.answer_tool());
-        let schema = self.enforced_schema().cloned();
-        let state = self.context.state();
-        self.requests.use_model(&self.model, &self.context.agent, schema.as_ref(), &state);
+        self.requests.use_model(&self.model, &self.context.agent, &self.context.state());
+        self.set_answer_format();
     }
 }

@@ -52,11 +52,7 @@ impl RequestBuilder {
         let frame = Frame { head: state.history.head_bytes(), tail: state.last_step.tail_bytes() };
         Self {
             model: agent.model.clone(),
-            encoder: RequestEncoder::new(
-                agent.model.clone(),
-                &agent.system,
-                Some(&state.cache_key),
-            ),
+            encoder: new_encoder(&agent.model, agent, state),
             encoded: None,
             answered_head: head.clone(),
             head,
@@ -75,19 +71,15 @@ impl RequestBuilder {
         self.setup = Some(setup);
     }
 
-    pub(super) fn use_model(
-        &mut self,
-        model: &Arc<dyn Model>,
-        agent: &Agent,
-        answer_schema: Option<&Value>,
-        state: &State,
-    ) {
+    pub(super) fn use_model(&mut self, model: &Arc<dyn Model>, agent: &Agent, state: &State) {
         if !Arc::ptr_eq(model, &self.model) {
             self.model = model.clone();
-            self.encoder =
-                RequestEncoder::new(model.clone(), &agent.system, Some(&state.cache_key));
+            self.encoder = new_encoder(model, agent, state);
             self.encoded = None;
         }
+    }
+
+    pub(super) fn set_turn_options(&mut self, agent: &Agent, answer_schema: Option<&Value>) {
         self.encoder.set_turn_options(agent.settings.effort.as_deref(), answer_schema);
     }
 
@@ -127,7 +119,8 @@ impl RequestBuilder {
 
         let mut history = state.history.as_sent();
         self.encode(state, &history, &items);
-        let forgot_reasoning = self.changes_the_head(state, step)
+        let is_marker_new = self.encoder.marker().is_some() && state.marker.is_none();
+        let forgot_reasoning = (self.changes_the_head(state, step) || is_marker_new)
             && step.turn().capabilities().binds_reasoning
             && history.has_reasoning()
             && !state.is_history_frozen();
@@ -228,7 +221,12 @@ impl RequestBuilder {
         self.unanswered = Some(request.clone());
         let images = self.encoded.as_ref().map_or(&[][..], |encoded| &encoded.images);
         let stored = self.differ.as_mut().map(|differ| differ.next(request, frame, images));
-        StepRecord { number: state.last_step.number + 1, at: now(), ..stored.unwrap_or_default() }
+        StepRecord {
+            number: state.last_step.number + 1,
+            at: now(),
+            marker: self.encoder.marker().filter(|_| state.marker.is_none()).cloned(),
+            ..stored.unwrap_or_default()
+        }
     }
 
     fn record_world(&mut self, world: &World, record: &mut StepRecord) {
@@ -244,5 +242,14 @@ impl RequestBuilder {
             }
         }
         self.world = world.clone();
+    }
+}
+
+/// Creates an encoder that uses the session's marker, or a new one if the session has none yet.
+fn new_encoder(model: &Arc<dyn Model>, agent: &Agent, state: &State) -> RequestEncoder {
+    let encoder = RequestEncoder::new(model.clone(), &agent.system, Some(&state.cache_key));
+    match &state.marker {
+        Some(marker) => encoder.with_marker(marker),
+        None => encoder,
     }
 }

@@ -19,6 +19,10 @@ impl Runner<'_> {
         // The last Step keeps its MCP connections open for as long as it is held.
         self.request = None;
         self.pass_effects_to_capture();
+        if self.supported_schema().is_some() {
+            // A repair may have withdrawn or restored the schema since the last Step.
+            self.set_answer_format();
+        }
         let (input, own_texts, number) = {
             let state = self.context.state();
             let input: Vec<Input> = state.input.ready().cloned().collect();

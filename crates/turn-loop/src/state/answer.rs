@@ -24,6 +24,17 @@ impl Candidate {
 }
 
 impl State {
+    /// Whether the next request may ask the provider to enforce the answer's schema. If not, the
+    /// model answers through [`FINAL_ANSWER`].
+    pub(crate) fn may_send_schema(&self) -> bool {
+        !self.turn.refuses_schema && !self.history.omits_answer_schema()
+    }
+
+    /// Whether the active model's requests carry the answer's schema, unless a repair omits it.
+    pub(super) fn enforces_schema(&self) -> bool {
+        !self.turn.refuses_schema && self.turn.limits.is_some_and(|limits| limits.enforces_schema)
+    }
+
     /// The id that an approval of the current answer has.
     pub(crate) fn answer_id(&self) -> String {
         format!("answer-{}", self.last_step.number)

@@ -106,8 +106,11 @@ impl Call {
         self.sent_arguments.as_ref().unwrap_or(&self.written.arguments)
     }
 
+    /// Returns the arguments with sorted keys, so that they have the same text in every process.
     pub(super) fn parsed_arguments(&self) -> Value {
-        CheckedCall::parse_arguments(self.arguments())
+        let mut arguments = CheckedCall::parse_arguments(self.arguments());
+        arguments.sort_all_objects();
+        arguments
     }
 
     pub(crate) fn is_running(&self) -> bool {

@@ -45,6 +45,7 @@ impl State {
             self.files.forget_text();
         }
         self.refuses_appended_tools |= self.history.omits_appended_tools();
+        self.turn.refuses_schema |= self.history.omits_answer_schema();
         self.history.confirm_omissions();
         self.turn.repair = None;
         self.input.remove_sent();

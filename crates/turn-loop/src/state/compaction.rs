@@ -53,7 +53,7 @@ struct Messages {
 impl State {
     pub(super) fn needs_compaction(&self, limits: &ModelLimits) -> bool {
         let new_tokens = self.input.unsent().map(|input| tokens_in(&input.text)).sum();
-        self.history.is_nearly_full(new_tokens, limits.context_window)
+        self.history.is_due_for_compaction(new_tokens, limits.compaction_threshold())
             && !self.is_history_frozen()
             && self.turn.cut_answer.is_empty()
             && self.turn.repair.is_none()
@@ -105,6 +105,8 @@ impl State {
         } else {
             request.window
         };
+        // Earlier messages must not fill the history up to its next compaction.
+        let window = window.min(self.turn.limits.and_then(|it| it.compact_at).unwrap_or(window));
         let room_left = room.saturating_sub(self.unread_tokens());
         let allowance =
             Allowance { results, messages: (window / 2).saturating_sub(own_tokens).min(room_left) };

@@ -145,12 +145,11 @@ impl History {
         self.items.iter().any(has_reasoning)
     }
 
-    /// Whether the history fills nine tenths of the `window` once `more_tokens` are added.
-    pub(super) fn is_nearly_full(&self, more_tokens: usize, window: usize) -> bool {
-        let tenth = window / 10;
-        // A compaction that frees less than a tenth would be needed again before every Step.
-        let threshold = (9 * tenth).max(self.tokens_after_compaction.saturating_add(tenth));
-        self.tokens.saturating_add(more_tokens) >= threshold
+    /// Whether the history reaches `threshold` once `more_tokens` are added.
+    pub(super) fn is_due_for_compaction(&self, more_tokens: usize, threshold: usize) -> bool {
+        // A compaction that frees only a little would be needed again before every Step.
+        let worthwhile = self.tokens_after_compaction.saturating_add(threshold / 9);
+        self.tokens.saturating_add(more_tokens) >= threshold.max(worthwhile)
     }
 
     /// Whether the provider counted so few tokens in this history that it must have cut it.
@@ -340,6 +339,10 @@ impl History {
         self.omitted.contains(&HistoryPart::ToolChanges)
     }
 
+    pub(super) fn omits_answer_schema(&self) -> bool {
+        self.omitted.contains(&HistoryPart::AnswerSchema)
+    }
+
     /// Whether an omitted part may hold the text of a file.
     pub(super) fn omits_file_text(&self) -> bool {
         self.omitted
@@ -385,7 +388,7 @@ pub(crate) fn answer_every_call(items: impl IntoIterator<Item = Item>) -> Vec<It
     history.items
 }
 
-/// Formats a message from the loop itself as a world block, which no tool's text can imitate.
+/// Formats a message from the loop itself as a world block.
 pub(crate) fn world_block(kind: &str, text: &str) -> String {
     Section::new(kind, "", text).to_string()
 }

@@ -29,6 +29,7 @@ mod turn;
 
 use std::borrow::Borrow;
 
+use step_capture::WorldMarker;
 use tool_router::{Effects, FilesSeen};
 use turn_core::{Item, ModelError, Secrets, ToolResult};
 
@@ -53,6 +54,8 @@ pub(crate) struct State {
     pub(crate) id: String,
     /// The key for the provider's cache, which a fork shares with its original.
     pub(crate) cache_key: String,
+    /// The marker that requests add to world blocks, once a Step has used one.
+    pub(crate) marker: Option<WorldMarker>,
     /// How many of the first turns are copies of another session's.
     pub(crate) forked_turns: u64,
 
@@ -221,6 +224,9 @@ impl State {
 
     fn begin_step(&mut self, step: &StepRecord) {
         self.last_step.number = step.number;
+        if step.marker.is_some() {
+            self.marker.clone_from(&step.marker);
+        }
         self.turn.begin_step(step.summary);
         if step.summary.is_some() {
             return self.end_repair();

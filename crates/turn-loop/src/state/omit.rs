@@ -14,7 +14,7 @@ const WORDS: &str = "[These words were set aside: the provider refused the reque
 const MOST_NAMED: usize = 3;
 
 impl HistoryPart {
-    /// The index of the item that holds the part. The appended tools affect every item.
+    /// The index of the item that holds the part. A part of the request's head affects every item.
     pub(crate) fn index(&self) -> usize {
         match *self {
             Self::Images(index, _)
@@ -24,7 +24,7 @@ impl HistoryPart {
             | Self::Reply(index)
             | Self::Input(index)
             | Self::World(index) => index,
-            Self::ToolChanges => 0,
+            Self::ToolChanges | Self::AnswerSchema => 0,
         }
     }
 
@@ -80,6 +80,7 @@ impl HistoryPart {
             Self::Input(_) => "an earlier message of yours".to_owned(),
             Self::World(_) => "earlier updates about the environment".to_owned(),
             Self::ToolChanges => "the appended form of changes to the tools".to_owned(),
+            Self::AnswerSchema => "the schema for the answer".to_owned(),
         }
     }
 }

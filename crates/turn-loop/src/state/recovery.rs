@@ -75,6 +75,7 @@ impl State {
         self.use_model(model);
         self.turn.model_index += 1;
         self.turn.limits = None;
+        self.turn.refuses_schema = false;
         self.turn.failed_attempts = 0;
         self.turn.enter(Phase::BetweenSteps);
     }

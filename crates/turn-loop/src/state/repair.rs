@@ -38,6 +38,7 @@ enum Rung {
     /// Nothing, since a gateway reports a passing fault of its provider as a refusal.
     Unchanged,
     AppendedTools,
+    AnswerSchema,
     /// The images that the model has already replied to.
     SeenImages,
     AllImages,
@@ -59,6 +60,8 @@ enum Cause {
     ForbiddenOrServerError,
     Unspecified,
     ContentFilter,
+    Image,
+    Schema,
     TooManyBytes,
     TooManyTokens,
 }
@@ -72,6 +75,8 @@ impl Cause {
             }
             (ModelErrorKind::Rejected, true) => Self::Unspecified,
             (ModelErrorKind::Filtered, true) => Self::ContentFilter,
+            (ModelErrorKind::ImageRejected, true) => Self::Image,
+            (ModelErrorKind::SchemaRejected, _) => Self::Schema,
             (ModelErrorKind::TooLarge, true) => Self::TooManyBytes,
             (ModelErrorKind::ContextOverflow, true) => Self::TooManyTokens,
             _ => return None,
@@ -81,7 +86,7 @@ impl Cause {
     fn ladder(self) -> &'static [Rung] {
         use Rung::*;
         match self {
-            Self::Setting => &[AppendedTools],
+            Self::Setting => &[AppendedTools, AnswerSchema],
             Self::ForbiddenOrServerError | Self::ContentFilter => &[NewestResults],
             Self::Unspecified => &[
                 Unchanged,
@@ -92,8 +97,11 @@ impl Cause {
                 NewestResults,
                 NewestResultsAndAppendedTools,
                 LastExchange,
+                AnswerSchema,
                 Unchanged,
             ],
+            Self::Image => &[AllImages],
+            Self::Schema => &[AnswerSchema],
             Self::TooManyBytes => &[SeenImages, Compaction, AllImages],
             Self::TooManyTokens => &[Compaction, AllImages],
         }
@@ -124,6 +132,9 @@ impl State {
     /// Returns a warning about what the session loses if the model replies to the current request.
     pub(crate) fn repair_warning(&self) -> Option<String> {
         let refusal = &self.turn.repair.as_ref()?.refusal;
+        if self.history.omits_answer_schema() {
+            return Some(format!("the model is asked to answer through a tool instead: {refusal}"));
+        }
         let loses_no_content = |part: &HistoryPart| {
             matches!(part, HistoryPart::ToolChanges | HistoryPart::Reasoning(_))
         };
@@ -255,6 +266,9 @@ impl State {
         let mut parts = match rung {
             Rung::Unchanged | Rung::Compaction => Vec::new(),
             Rung::AppendedTools => appended_tools,
+            Rung::AnswerSchema => {
+                Vec::from_iter(self.enforces_schema().then_some(HistoryPart::AnswerSchema))
+            }
             Rung::SeenImages => self.images_before(last_reply.unwrap_or(0)),
             Rung::AllImages => self.images_before(usize::MAX),
             Rung::Reasoning => self.reasoning_from(0),

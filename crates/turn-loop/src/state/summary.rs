@@ -39,7 +39,7 @@ impl State {
         let window = counted.map_or(usize::MAX, |count| count.max(SMALLEST_WINDOW));
         let window = window.min(limits.context_window);
         // A request that carries a schema for the answer would get no plain text.
-        let can_use_cache = self.is_cached() && counted.is_none() && !limits.enforces_schema;
+        let can_use_cache = self.is_cached() && counted.is_none() && !self.enforces_schema();
         SummaryRequest {
             attempt: 0,
             window,

@@ -34,6 +34,8 @@ pub(crate) struct TurnState {
     pub(crate) model_index: usize,
     /// What the active model accepts. Each process probes that for itself.
     pub(super) limits: Option<ModelLimits>,
+    /// Whether the active model's provider has refused the schema for the answer.
+    pub(super) refuses_schema: bool,
     /// The error of the last attempt, until something has been done about it.
     pub(super) failure: Option<ModelError>,
     /// That error, if it is an earlier process's. Nothing is done about it until the model is probed.

@@ -1,5 +1,6 @@
 //! Lays the config's files over each other (home, project, overrides), and builds what they describe.
 
+mod auth;
 mod confined;
 mod model;
 mod servers;
@@ -229,6 +230,32 @@ impl Loader {
         }
         let (dirs, definitions) = (self.dirs.clone(), admitted.definitions);
         Config { dirs, settings, warnings, definitions, programs, stamps, loader: self, layers }
+    }
+
+    /// Fails unless the program at `key` may still start outside the sandbox. `definitions` and
+    /// `program` are from the config that first allowed it.
+    pub(crate) fn still_allows(
+        self,
+        key: &str,
+        definitions: &[Definition],
+        program: Option<&Program>,
+    ) -> Result<(), String> {
+        let now = self.load();
+        let is_it = |it: &&Definition| it.is_trusted && it.key == key;
+        if let Some(was) = definitions.iter().rfind(is_it)
+            && !now.definitions.iter().filter(is_it).any(|it| it.digest == was.digest)
+        {
+            return Err("it has changed since the user trusted it".to_owned());
+        }
+        let trusted = TrustStore::new(&now.dirs).read().unwrap_or_default().here;
+        let changed = program.and_then(|was| {
+            let is = Vetter::new(&now.dirs, &now.settings)
+                .vet(&was.definition, trusted.code.get(key))?;
+            is.changed.or(is.passed_over.filter(|_| is.variables != was.variables))
+        });
+        changed.map_or(Ok(()), |it| {
+            Err(format!("{} has changed, and the user has not trusted that", it.display()))
+        })
     }
 
     fn files(&self) -> impl Iterator<Item = &ConfigFile> {

@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
+use serde_json::{Map, Value, json};
 use turnstep::{
-    Capabilities, HttpModel, Price, Provider, Retries, Secrets, Wire, exec::EditTool,
+    HttpModel, Price, Provider, Retries, Secrets, Wire,
+    exec::EditTool,
     journal::ModelSettings,
+    wire::{ModelProfiles, ProviderError, ToolChangeMode},
 };
 
 use super::Config;
@@ -38,7 +41,7 @@ impl Config {
     /// [`Provider::model`] rejects `name` or the provider's settings.
     pub fn model_named(&self, name: &str) -> Result<HttpModel> {
         let id = self.provider_id();
-        self.keyed(id, self.described(self.provider(id, "model_provider")?), name)
+        self.keyed(id, self.first_provider(name)?, name)
     }
 
     /// The models of `model_fallbacks`, in order.
@@ -50,12 +53,14 @@ impl Config {
     pub fn fallbacks(&self) -> Result<Vec<HttpModel>> {
         let models = self.settings.model_fallbacks.iter().map(|it| {
             let id = it.model_provider.as_deref().unwrap_or(self.provider_id());
-            let provider = self.provider(id, "model_fallbacks")?;
-            self.keyed(
-                id,
-                it.model_reasoning_effort.iter().fold(provider, Provider::effort),
-                &it.model,
-            )
+            let mut provider = self.provider(id, "model_fallbacks")?;
+            if let Some(effort) = &it.model_reasoning_effort {
+                provider = provider.effort(effort);
+            }
+            if let Some(family) = &it.model_family {
+                provider = provider.family(family);
+            }
+            self.keyed(id, provider, &it.model)
         });
         models.collect()
     }
@@ -82,10 +87,9 @@ impl Config {
 
     /// A model that has no key, and is never called.
     pub(crate) fn stand_in(&self) -> Result<HttpModel> {
-        let (id, name) = (self.provider_id(), self.settings.model.as_deref());
-        let provider = self.described(self.provider(id, "model_provider")?);
-        let model = provider.model(name.unwrap_or("(not configured)"));
-        model.map_err(|error| self.error_at(&["model_providers", id], error))
+        let name = self.settings.model.as_deref().unwrap_or("(not configured)");
+        let model = self.first_provider(name)?.model(name);
+        model.map_err(|error| self.provider_error(self.provider_id(), &error))
     }
 
     pub(crate) fn retries(&self) -> Retries {
@@ -150,7 +154,9 @@ impl Config {
         // At another address a built-in provider may need no key.
         let is_needed = |holder: &&str| entry.base_url.is_none() || variable(holder).is_some();
         let usual = provider.env_key().filter(is_needed).map(str::to_owned);
-        if let Some(holder) = entry.env_key.or(usual) {
+        if let Some(auth) = &entry.auth {
+            provider = provider.rotating_key(self.key_from_command(id, auth));
+        } else if let Some(holder) = entry.env_key.or(usual) {
             provider =
                 provider.api_key(self.secret_in(&holder, &["model_providers", id, "env_key"])?);
         }
@@ -158,13 +164,48 @@ impl Config {
         provider
             .capabilities(|it| it.price = price)
             .model(name)
-            .map_err(|error| self.error_at(&["model_providers", id], error))
+            .map_err(|error| self.provider_error(id, &error))
+    }
+
+    fn provider_error(&self, id: &str, error: &ProviderError) -> ConfigError {
+        match error {
+            ProviderError::UnknownFamily(family)
+                if self.settings.model_family.as_ref() == Some(family) =>
+            {
+                self.error_at(&["model_family"], error)
+            }
+            ProviderError::UnknownFamily(_) => self.error_at(&["model_fallbacks"], error),
+            _ => self.error_at(&["model_providers", id], error),
+        }
+    }
+
+    /// Returns the cloud `id` at the address that its own tools' environment variables name.
+    fn cloud_from_variables(&self, id: &str) -> Result<Provider> {
+        let first_of = |names: &[&str]| {
+            names.iter().find_map(|name| variable(name)).ok_or_else(|| {
+                ConfigError::invalid(format!("the provider `{id}` has no address")).hint(format!(
+                    "export {}, or set `base_url` in [model_providers.{id}]",
+                    names[0]
+                ))
+            })
+        };
+        let provider = match id {
+            "azure" => Ok(Provider::azure(first_of(&["AZURE_OPENAI_ENDPOINT"])?)),
+            "bedrock" => Provider::bedrock(&first_of(&["AWS_REGION", "AWS_DEFAULT_REGION"])?),
+            _ => {
+                let project = first_of(&["GOOGLE_CLOUD_PROJECT", "ANTHROPIC_VERTEX_PROJECT_ID"])?;
+                let location = first_of(&["GOOGLE_CLOUD_LOCATION", "CLOUD_ML_REGION"]);
+                Provider::vertex(&project, location.as_deref().unwrap_or("global"))
+            }
+        };
+        provider.map_err(|error| self.provider_error(id, &error))
     }
 
     /// The provider `id`, which the config's `key` names.
     fn provider(&self, id: &str, key: &str) -> Result<Provider> {
         let entry = self.provider_entry(id);
         let mut provider = match (Provider::builtin(id), entry.base_url) {
+            (Some(cloud), None) if cloud.base_url().is_empty() => self.cloud_from_variables(id)?,
             (Some(builtin), None) => builtin,
             (Some(builtin), Some(url)) => builtin.with_base_url(url),
             (None, Some(url)) => Provider::new(Wire::Responses, url),
@@ -197,34 +238,46 @@ impl Config {
                 .into_iter()
                 .fold(provider, |it, value| it.secret_header(&name, value));
         }
-        Ok(provider.named(id).extra_body(entry.extra_body))
+        let profiles = self.profiles(self.settings.model_profiles.clone())?;
+        Ok(provider.named(id).extra_body(entry.extra_body).profiles(profiles))
     }
 
-    /// With what the `model_` keys say of the first model.
-    fn described(&self, mut provider: Provider) -> Provider {
-        let it = &self.settings;
-        provider = it.model_tool_changes.into_iter().fold(provider, Provider::tool_changes);
-        provider = it.model_reasoning_effort.iter().fold(provider, Provider::effort);
-        provider = it
-            .model_supports_structured_output
-            .into_iter()
-            .fold(provider, Provider::structured_output);
-        provider.capabilities(|it| self.override_capabilities(it))
-    }
-
-    fn override_capabilities(&self, it: &mut Capabilities) {
+    /// Returns the provider for `model` as the first model of a turn, with the `model_` keys applied.
+    fn first_provider(&self, model: &str) -> Result<Provider> {
         let settings = &self.settings;
-        it.context_window = settings.model_context_window.map_or(it.context_window, usize::from);
-        it.window_is_assumed = settings.model_context_window.is_none();
-        it.max_output_tokens =
-            settings.model_max_output_tokens.map_or(it.max_output_tokens, usize::from);
-        it.max_tools = settings.model_max_tools.map(usize::from).or(it.max_tools);
-        it.images = settings.model_supports_images.unwrap_or(it.images);
-        it.parallel_calls =
-            settings.model_supports_parallel_tool_calls.unwrap_or(it.parallel_calls);
-        it.prefers_patches = settings
-            .model_edit_tool
-            .map_or(it.prefers_patches, |tool| tool == EditTool::ApplyPatch);
+        let mut provider = self.provider(self.provider_id(), "model_provider")?;
+        if let Some(effort) = &settings.model_reasoning_effort {
+            provider = provider.effort(effort);
+        }
+        // The family describes the configured model, and not another that the user picks later.
+        let is_configured = settings.model.as_deref().is_none_or(|configured| configured == model);
+        if let Some(family) = settings.model_family.as_ref().filter(|_| is_configured) {
+            provider = provider.family(family);
+        }
+        let row = [
+            ("context_window", json!(settings.model_context_window)),
+            ("auto_compact_token_limit", json!(settings.model_auto_compact_token_limit)),
+            ("max_output_tokens", json!(settings.model_max_output_tokens)),
+            ("max_tools", json!(settings.model_max_tools)),
+            ("images", json!(settings.model_supports_images)),
+            ("parallel_calls", json!(settings.model_supports_parallel_tool_calls)),
+            ("structured_output", json!(settings.model_supports_structured_output)),
+            (
+                "prefers_patches",
+                json!(settings.model_edit_tool.map(|it| it == EditTool::ApplyPatch)),
+            ),
+            (
+                "appends_tools",
+                json!(settings.model_tool_changes.map(|it| it == ToolChangeMode::Append)),
+            ),
+        ];
+        let row = row.into_iter().filter(|(_, value)| !value.is_null());
+        let row = row.map(|(key, value)| (key.to_owned(), value)).collect();
+        Ok(provider.profiles(self.profiles(vec![row])?))
+    }
+
+    fn profiles(&self, rows: Vec<Map<String, Value>>) -> Result<ModelProfiles> {
+        ModelProfiles::new(rows).map_err(|error| self.error_at(&["model_profiles"], error))
     }
 }
 

@@ -23,24 +23,32 @@ use super::variables::VariablePolicy;
 pub(crate) struct Settings {
     /// The model's name.
     pub(crate) model: Option<String>,
-    /// `openai` (the default), `anthropic`, `ollama`, `lmstudio`, `llama-cpp`, or one defined here.
+    /// A built-in provider, such as `openai` (the default), `anthropic` or `ollama`, or one defined here.
     pub(crate) model_provider: Option<String>,
+    /// The model behind a deployment or an alias, such as `gpt-6.2-sol`. Its profile and price apply.
+    pub(crate) model_family: Option<String>,
+    /// Rows in the form of the built-in profiles.toml, which are applied after the built-in ones.
+    pub(crate) model_profiles: Vec<Map<String, Value>>,
     /// The model's context window in tokens. The default is what a local server says, or else what
-    /// is listed for its name, or else 128,000.
+    /// the model's profile says.
     pub(crate) model_context_window: Option<NonZeroUsize>,
-    /// The most tokens in a reply, where the wire needs that. The default is 32,000.
+    /// The history is compacted at this many tokens. The default is 90 % of the model's input limit,
+    /// or of the size at which its price rises.
+    pub(crate) model_auto_compact_token_limit: Option<NonZeroUsize>,
+    /// The most tokens in a reply. The default is the model's own limit.
     pub(crate) model_max_output_tokens: Option<NonZeroUsize>,
     /// The most tools in a request. The default is 128 on Chat, and no limit elsewhere.
     pub(crate) model_max_tools: Option<NonZeroUsize>,
-    /// Whether the model can see images. The default is true.
+    /// Whether the model can see images. The default is in the model's profile.
     pub(crate) model_supports_images: Option<bool>,
     /// Whether a reply may hold several calls. The default is true.
     pub(crate) model_supports_parallel_tool_calls: Option<bool>,
-    /// Whether the provider can hold an answer to a schema. The default goes by the model's name.
+    /// Whether the provider can hold an answer to a schema. The default is in the model's profile.
     pub(crate) model_supports_structured_output: Option<bool>,
     /// How hard the model thinks: `low`, `medium`, `high`, or what else it takes.
     pub(crate) model_reasoning_effort: Option<String>,
-    /// The models to try in order when one stays unavailable. No other `model_` key applies to them.
+    /// The models to try in order when one stays unavailable. Of the other `model_` keys, only
+    /// `model_prices` and `model_profiles` apply to them.
     pub(crate) model_fallbacks: Vec<Fallback>,
     /// The default is `apply_patch` on Responses, and `edit_file` elsewhere.
     #[schemars(with = "Option<String>", extend("enum" = ["apply_patch", "edit_file"]))]
@@ -104,6 +112,8 @@ pub(crate) struct Fallback {
     pub(crate) model: String,
     /// Its provider. The default is `model_provider`.
     pub(crate) model_provider: Option<String>,
+    /// The model behind it, if it is a deployment or an alias.
+    pub(crate) model_family: Option<String>,
     /// How hard it thinks.
     pub(crate) model_reasoning_effort: Option<String>,
 }
@@ -123,6 +133,20 @@ pub(crate) struct PriceEntry {
     /// Of input that is written to the cache. The default is `input`.
     #[serde(default, deserialize_with = "some_dollars")]
     pub(crate) cache_write: Option<f64>,
+}
+
+/// A command that prints a provider's key.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+pub(crate) struct AuthCommand {
+    /// The program to run, such as `gcloud`.
+    pub(crate) command: String,
+    /// Its arguments.
+    #[serde(default)]
+    pub(crate) args: Vec<String>,
+    /// Where it starts. The default is the working directory.
+    pub(crate) cwd: Option<PathBuf>,
+    /// How long a key is used before the command runs again. The default is 300,000.
+    pub(crate) refresh_interval_ms: Option<u64>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
@@ -160,11 +184,13 @@ pub(crate) struct ProviderConfig {
     _name: Option<String>,
     /// Such as `http://127.0.0.1:8080/v1`.
     pub(crate) base_url: Option<String>,
-    /// The default is `responses`.
+    /// The default is the built-in provider's, or else `responses`.
     #[schemars(with = "Option<String>", extend("enum" = ["responses", "chat", "messages"]))]
     pub(crate) wire_api: Option<Wire>,
     /// The environment variable that holds the key.
     pub(crate) env_key: Option<String>,
+    /// A command that prints the key, for keys that expire. It takes the place of `env_key`.
+    pub(crate) auth: Option<AuthCommand>,
     /// Added to the URL.
     pub(crate) query_params: BTreeMap<String, String>,
     /// Sent with every request.

@@ -9,6 +9,8 @@ use toml::{
     de::{DeTable, DeValue},
 };
 
+use turnstep::wire::{ModelProfiles, ProfileError};
+
 use super::{codex, keys::Settings, typos};
 use crate::error::{ConfigError, Result};
 
@@ -119,10 +121,23 @@ impl Layer {
         let keys = "`turnstep schema config` describes every key";
         toml::from_str::<Settings>(text).map_err(|it| self.locate(&it, text).hint(keys))?;
         // What came from a profile has not been checked yet.
-        Settings::deserialize(&self.value).map_err(|error| {
+        let settings = Settings::deserialize(&self.value).map_err(|error| {
             ConfigError::invalid(format!("{}: {error}", self.place_of(&["profile"]))).hint(keys)
         })?;
+        ModelProfiles::new(settings.model_profiles)
+            .map_err(|error| self.locate_in_profiles(&error))?;
         Ok(self)
+    }
+
+    fn locate_in_profiles(&self, error: &ProfileError) -> ConfigError {
+        let place = match error {
+            ProfileError::Key { row, key, .. } => {
+                self.place_at(row_key_offset(&self.text, *row, key))
+            }
+            _ => self.place_of(&["model_profiles"]),
+        };
+        ConfigError::invalid(format!("{place}: `model_profiles` {error}"))
+            .hint("the first row of turnstep's profiles.toml explains every key")
     }
 
     /// Fails on a typo, and gives a warning for each other unknown key, in the order of the file.
@@ -159,6 +174,14 @@ impl Layer {
         let why = JARGON.iter().fold(error.message().to_owned(), |why, (a, b)| why.replace(a, b));
         ConfigError::invalid(format!("{}: {key}{why}", self.place_at(offset)))
     }
+}
+
+/// Returns where `key` is written in a `row` of `model_profiles`, which is counted from 1.
+fn row_key_offset(text: &str, row: usize, key: &str) -> Option<usize> {
+    let file = DeTable::parse(text).ok()?;
+    let rows = file.get_ref().get("model_profiles")?.get_ref().as_array()?;
+    let (key, _) = rows.get(row - 1)?.get_ref().as_table()?.get_key_value(key)?;
+    Some(key.span().start)
 }
 
 /// Every key's path, with the span from the key to the end of its value.

@@ -13,8 +13,8 @@ pub(crate) use self::{
     codex::merge,
     file::ConfigFile,
     keys::{
-        BuiltinTool, PassedVariable, PriceEntry, ProviderConfig, RemoteSandbox, ServerEntry,
-        Settings, TRANSPORT_HINT, ToolSearch,
+        AuthCommand, BuiltinTool, PassedVariable, PriceEntry, ProviderConfig, RemoteSandbox,
+        ServerEntry, Settings, TRANSPORT_HINT, ToolSearch,
     },
     layer::Layer,
 };

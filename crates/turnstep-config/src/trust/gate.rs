@@ -175,8 +175,8 @@ fn is_harmless(key: &str, value: &Value) -> bool {
         "mcp_servers" | "environments" => *value == json!({ "enabled": false }),
         // Even an empty entry would replace the user's, and with it the `base_url`.
         "model_provider" | "model_providers" | "model_fallbacks" => false,
-        // A low price would lift a limit on the cost.
-        "model_prices" => false,
+        // A low price would lift a limit on the cost, and a profile can add keys to a request.
+        "model_prices" | "model_family" | "model_profiles" => false,
         "model" | "tool_search" | "project_doc_max_bytes" | "mcp_optional_startup_grace_ms" => true,
         _ => key.starts_with("model_"),
     }

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::languages::{JAVASCRIPT, Language, PYTHON, manifests};
 use crate::dirs::from_home;
@@ -41,6 +41,12 @@ pub(super) struct Launch {
 impl Launch {
     /// There is none for a definition that starts no program.
     pub(super) fn of(definition: &Value, cwd: &Path) -> Option<Self> {
+        if let (None, Some(auth)) = (definition.get("command"), definition.get("auth")) {
+            // A provider's program is its `auth` command.
+            let program =
+                json!({ "command": auth["command"], "args": auth["args"], "cwd": auth["cwd"] });
+            return Self::of(&program, cwd);
+        }
         let texts = |key| {
             let value = definition.get(key).unwrap_or(&Value::Null);
             value.as_array().into_iter().flatten().chain([value]).filter_map(Value::as_str)

@@ -52,7 +52,7 @@ impl<'a> Vetter<'a> {
         Self { dirs, workspace: Workspace::new(dirs, settings), is_sandboxed }
     }
 
-    /// Decides on each server and remote of the `merged` config, by its key.
+    /// Decides on each server, remote and provider's `auth` command of the `merged` config, by its key.
     pub(crate) fn vet_all(&self, merged: &Value, trusted: &Trusted) -> BTreeMap<String, Program> {
         let mut programs = BTreeMap::new();
         for table in ["mcp_servers", "environments"] {
@@ -61,6 +61,10 @@ impl<'a> Vetter<'a> {
                 let key = format!("{table}.{name}");
                 programs.extend(self.vet(definition, trusted.code.get(&key)).map(|it| (key, it)));
             }
+        }
+        for (name, provider) in merged["model_providers"].as_object().into_iter().flatten() {
+            let key = format!("model_providers.{name}");
+            programs.extend(self.vet(provider, trusted.code.get(&key)).map(|it| (key, it)));
         }
         programs
     }

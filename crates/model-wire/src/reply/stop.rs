@@ -1,0 +1,35 @@
+//! Whether a reply is finished, by the reason that any wire gives for its end.
+
+use turn_core::{ModelError, ModelErrorKind::*, Reply};
+
+use crate::request::message::is_blank;
+
+/// `has_a_call` says whether the model began one, which the reply may lack.
+pub(super) fn check(reason: &str, reply: &Reply, has_a_call: bool) -> Result<(), ModelError> {
+    let (kind, what) = match reason.to_ascii_lowercase().as_str() {
+        "tool_calls" | "tool_call" | "tool_use" | "function_call" if !has_a_call => {
+            (BadCall, "announced a call and sent none")
+        }
+        "tool_calls" | "tool_call" | "tool_use" | "function_call" => return Ok(()),
+        "stop" | "end_turn" | "stop_sequence" | "complete" | "completed" | "end" | "eos"
+        | "eos_token" => return Ok(()),
+        "length" | "max_tokens" | "max_output_tokens" if has_a_call => {
+            (CallTruncated, "cut a call at the token limit")
+        }
+        "length" | "max_tokens" | "max_output_tokens" => {
+            let kind = if is_blank(&reply.to_text()) { CallTruncated } else { Truncated };
+            (kind, "cut the reply at the token limit")
+        }
+        "model_context_window_exceeded" | "model_length" => {
+            (ContextOverflow, "cut the reply at the window's end")
+        }
+        "malformed_function_call" => (BadCall, "could not read the model's call"),
+        "content_filter" | "prohibited_content" | "recitation" | "refusal" | "safety"
+        | "sensitive" => (Filtered, "stopped the reply because of its content"),
+        "abort" | "cancelled" | "error" | "insufficient_system_resource" | "network_error" => {
+            (Unavailable, "gave up on the reply")
+        }
+        _ => (Unfinished, "left the reply unfinished"),
+    };
+    Err(ModelError::new(kind, format!("{what} ({reason})")))
+}

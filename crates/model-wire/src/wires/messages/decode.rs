@@ -1,0 +1,227 @@
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{Value, json, value::RawValue};
+use turn_core::{ModelError, Part, ToolCall, Usage};
+
+use crate::{
+    codec::{Decoder, Progress},
+    failure,
+    reply::{Charge, ReplyBuilder, parse},
+};
+
+/// Reads a Messages stream.
+#[derive(Default)]
+pub(super) struct Events {
+    blocks: Vec<Block>,
+    tokens: Tokens,
+}
+
+impl Decoder for Events {
+    fn event(
+        &mut self,
+        name: &str,
+        data: &str,
+        builder: &mut ReplyBuilder<'_>,
+    ) -> Result<Progress, ModelError> {
+        if name == "content_block_stop" {
+            return Ok(Progress::Streaming);
+        }
+        let event: Event<'_> = parse(data)?;
+        let kind = event.r#type.unwrap_or(name);
+        if kind == "error" || event.error.is_some() {
+            return Err(failure::reported(data));
+        }
+        match kind {
+            "message_start" => {
+                builder.set_usage(self.tokens.update(parse::<Start>(data)?.message.usage))
+            }
+            "content_block_start" => {
+                let BlockStart { index, content_block } = parse(data)?;
+                ReplyBuilder::check_room(self.blocks.len())?;
+                builder.count_bytes(data.len())?;
+                builder.show_reasoning(&content_block.thinking);
+                builder.show_text(&content_block.text);
+                self.blocks.push(Block { index, ..content_block });
+            }
+            "content_block_delta" => {
+                let BlockDelta { index, delta } = parse(data)?;
+                let block = self.blocks.iter_mut().rfind(|block| block.index == index);
+                let block = block.ok_or_else(|| failure::malformed("its block never began"))?;
+                block.add(delta, builder)?;
+            }
+            "message_delta" => {
+                let MessageDelta { delta, usage } = parse(data)?;
+                builder.set_usage(self.tokens.update(usage));
+                if let Some(Stop { stop_reason: Some(reason), stop_details }) = delta {
+                    builder.stop_reason = Some(reason);
+                    builder.stop_details = describe(&stop_details);
+                }
+            }
+            "message_stop" if builder.stop_reason.is_some() || !self.blocks.is_empty() => {
+                return Ok(Progress::Ended);
+            }
+            "message_stop" => return Err(failure::ended_early()),
+            _ => {}
+        }
+        Ok(Progress::Streaming)
+    }
+
+    fn finish(&mut self, builder: &mut ReplyBuilder<'_>) {
+        let parts = self.blocks.drain(..).filter_map(|block| block.into_part(builder));
+        builder.reply.parts = parts.collect();
+    }
+}
+
+/// A block so far. Its type says which fields it uses.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Block {
+    #[serde(skip)]
+    index: Option<u64>,
+    r#type: String,
+    text: String,
+    thinking: String,
+    signature: Option<String>,
+    data: String,
+    id: Option<String>,
+    name: String,
+    input: Option<Box<RawValue>>,
+    #[serde(skip)]
+    streamed_input: String,
+}
+
+impl Block {
+    fn add(&mut self, delta: Delta, builder: &mut ReplyBuilder<'_>) -> Result<(), ModelError> {
+        let Delta { text, thinking, signature, partial_json } = delta;
+        builder.count_bytes(text.len() + thinking.len() + signature.len() + partial_json.len())?;
+        builder.show_reasoning(&thinking);
+        builder.show_text(&text);
+        self.text += &text;
+        self.thinking += &thinking;
+        *self.signature.get_or_insert_default() += &signature;
+        self.streamed_input += &partial_json;
+        Ok(())
+    }
+
+    fn into_part(self, builder: &ReplyBuilder<'_>) -> Option<Part> {
+        let Self { text, thinking, signature, data, id, name, input, streamed_input, .. } = self;
+        Some(match self.r#type.as_str() {
+            "text" => Part::text(text),
+            "thinking" => {
+                let signature = signature.unwrap_or_default();
+                let block =
+                    json!({ "type": "thinking", "thinking": thinking, "signature": signature });
+                Part::Reasoning { text: thinking, native: Some(builder.native(block)) }
+            }
+            "redacted_thinking" => {
+                let block = json!({ "type": "redacted_thinking", "data": data });
+                Part::Reasoning { text: String::new(), native: Some(builder.native(block)) }
+            }
+            "tool_use" => {
+                let arguments = match input {
+                    Some(input) if streamed_input.is_empty() => input.get().to_owned(),
+                    _ => streamed_input,
+                };
+                Part::call(ToolCall::new(id.unwrap_or_default(), name, arguments))
+            }
+            _ => return None,
+        })
+    }
+}
+
+/// What every event has. The rest is read once the type is known.
+#[derive(Deserialize)]
+struct Event<'a> {
+    r#type: Option<&'a str>,
+    error: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+struct Start {
+    message: Message,
+}
+
+#[derive(Deserialize)]
+struct Message {
+    usage: Option<Tokens>,
+}
+
+#[derive(Deserialize)]
+struct BlockStart {
+    index: Option<u64>,
+    content_block: Block,
+}
+
+#[derive(Deserialize)]
+struct BlockDelta {
+    index: Option<u64>,
+    delta: Delta,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Delta {
+    text: String,
+    thinking: String,
+    signature: String,
+    partial_json: String,
+}
+
+#[derive(Deserialize)]
+struct MessageDelta {
+    delta: Option<Stop>,
+    usage: Option<Tokens>,
+}
+
+#[derive(Deserialize)]
+struct Stop {
+    stop_reason: Option<String>,
+    #[serde(default)]
+    stop_details: Value,
+}
+
+/// Returns the policy and the explanation in a refusal's `stop_details`, if it has either.
+fn describe(stop_details: &Value) -> Option<String> {
+    let texts = ["category", "explanation"].map(|key| stop_details[key].as_str());
+    let texts: Vec<_> = texts.into_iter().flatten().collect();
+    (!texts.is_empty()).then(|| texts.join(": "))
+}
+
+#[derive(Default, Deserialize)]
+struct Tokens {
+    input_tokens: Option<u64>,
+    cache_creation_input_tokens: Option<u64>,
+    cache_read_input_tokens: Option<u64>,
+    output_tokens: Option<u64>,
+    #[serde(flatten)]
+    charge: Charge,
+}
+
+impl Tokens {
+    /// Counts are totals so far, and an event may leave any of them out.
+    fn update(&mut self, newer: Option<Self>) -> Usage {
+        let newer = newer.unwrap_or_default();
+        self.input_tokens = newer.input_tokens.or(self.input_tokens);
+        self.cache_creation_input_tokens =
+            newer.cache_creation_input_tokens.or(self.cache_creation_input_tokens);
+        self.cache_read_input_tokens =
+            newer.cache_read_input_tokens.or(self.cache_read_input_tokens);
+        self.output_tokens = newer.output_tokens.or(self.output_tokens);
+        if newer.charge.total().is_some() {
+            self.charge = newer.charge;
+        }
+        self.usage()
+    }
+
+    /// Unlike the other wires, this one leaves what was cached out of the input.
+    fn usage(&self) -> Usage {
+        let input =
+            [self.input_tokens, self.cache_creation_input_tokens, self.cache_read_input_tokens];
+        Usage {
+            input_tokens: input.into_iter().flatten().fold(0, u64::saturating_add),
+            cached_tokens: self.cache_read_input_tokens.unwrap_or(0),
+            cache_write_tokens: self.cache_creation_input_tokens.unwrap_or(0),
+            output_tokens: self.output_tokens.unwrap_or(0),
+            cost_usd: self.charge.total(),
+        }
+    }
+}
