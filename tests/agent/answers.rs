@@ -4,7 +4,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use turnstep::{
-    Prompt, Ruling, Session, TurnError, Typed, journal::MemoryJournal, testing::ScriptedModel,
+    ModelError, ModelErrorKind, Prompt, Ruling, Session, TurnError, Typed, journal::MemoryJournal,
+    testing::ScriptedModel,
 };
 
 use crate::{provider::*, support::*};
@@ -125,10 +126,13 @@ async fn each_wire_has_its_own_form_and_a_summary_is_not_held_to_it() {
         let form = |body: &Value| {
             Value::from_iter(keys.into_iter().filter_map(|key| Some((key, body.get(key)?.clone()))))
         };
-        assert_eq!((form(&bodies[1]), form(&bodies[2])), (json!({}), form(&bodies[0])));
+        assert!(!bodies[1].to_string().contains("json_schema"), "{}", bodies[1]);
+        assert_eq!(form(&bodies[2]), form(&bodies[0]));
         forms.push(form(&bodies[0]));
     }
-    insta::assert_snapshot!(format!("{:#}", json!(forms)));
+    let mut forms = json!(forms);
+    forms.sort_all_objects();
+    insta::assert_snapshot!(format!("{forms:#}"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -152,4 +156,28 @@ async fn a_check_outlasts_a_pause_and_its_own_panic() {
         [2]
     );
     assert!(model.requests()[2].world().concat().contains("its check panicked"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_schema_falls_back_to_the_tool_for_the_rest_of_the_turn() {
+    fn refuse(body: &Body, kind: ModelErrorKind) -> Option<ModelError> {
+        body.0.contains("json_schema").then(|| ModelError::new(kind, "no"))
+    }
+    // A vague error is repeated before the repair, and once more to confirm it.
+    let objections: [(fn(&Body) -> _, _); 2] = [
+        (|body| refuse(body, ModelErrorKind::SchemaRejected), 1),
+        (|body| refuse(body, ModelErrorKind::Rejected), 3),
+    ];
+    for (objection, refusals) in objections {
+        let script = ScriptedModel::new().reply(calling(["look"]));
+        let script = script.call("final_answer", json!({ "dollars": 2 }));
+        let model = Hosted::new((turnstep::Wire::Chat, "gpt-5.2"), script).refusing(objection);
+        let session =
+            started(Session::builder(model.clone()).tool(saying("look", "A page."))).await;
+        assert_eq!(session.prompt(asking()).await.unwrap().value.dollars, 2);
+
+        let bodies = model.bodies();
+        assert_eq!(bodies.iter().filter(|body| body.0.contains("json_schema")).count(), refusals);
+        assert!(bodies.last().unwrap().tools().contains_key("final_answer"));
+    }
 }

@@ -178,9 +178,9 @@ async fn a_change_is_appended_and_a_call_to_the_older_definition_is_refused() {
         session.await.prompt("Pay.").await.unwrap();
 
         assert_eq!(bank.log().calls.len(), 0);
-        let mut second = hosted.bodies()[1].json();
-        second.sort_all_objects();
-        insta::assert_snapshot!(format!("appended_{}", model.0), format!("{second:#}"));
+        let second = &hosted.bodies()[1];
+        let text = format!("{:#}", second.json()).replace(second.marker(), "MARKER");
+        insta::assert_snapshot!(format!("appended_{}", model.0), text);
     }
 }
 

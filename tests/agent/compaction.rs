@@ -1,7 +1,7 @@
 use std::future::pending;
 
 use turnstep::{
-    Event, Item, ModelError, ModelErrorKind, Part, Prompt, Reply, Session, TurnError,
+    Event, Item, ModelError, ModelErrorKind, Part, Price, Prompt, Reply, Session, TurnError,
     journal::MemoryJournal,
     testing::{InMemory, ScriptedModel},
 };
@@ -370,4 +370,27 @@ async fn a_compaction_that_format_4_left_unfinished_starts_again() {
     assert_eq!(session.continue_turn(turnstep::Continuation::new()).await.unwrap().text, "Done.");
     let history = outline(&session.history().await.unwrap());
     assert!(history.contains("Hello.") && history.contains(&page), "{history}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_comes_before_the_input_limit_the_next_price_step_or_the_users_own_limit() {
+    let stepped = Price::per_million(1.0, 1.0).above(200_000, Price::per_million(2.0, 2.0));
+    for (max_input_tokens, price, own_limit, threshold) in [
+        (Some(500_000), None, None, 450_000),
+        (Some(500_000), Some(&stepped), None, 180_000),
+        (Some(500_000), Some(&stepped), Some(300_000), 300_000),
+        (Some(500_000), None, Some(900_000), 450_000),
+    ] {
+        let mut capabilities = window(1_000_000);
+        capabilities.max_input_tokens = max_input_tokens;
+        capabilities.price = price.cloned();
+        capabilities.auto_compact_token_limit = own_limit;
+        for (tokens, requests) in [(threshold - 1_000, 2), (threshold, 3)] {
+            let model = ScriptedModel::new().with_capabilities(capabilities.clone());
+            let model = model.reply(counting(tokens, calling(["look"]))).say("One.").say("Two.");
+            let session = started(agent(&model).tool(saying("look", "A page."))).await;
+            session.prompt("Look.").await.unwrap();
+            assert_eq!(model.requests().len(), requests, "at {tokens} tokens");
+        }
+    }
 }

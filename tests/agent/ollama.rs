@@ -1,4 +1,4 @@
-//! A real Ollama, which `.ci/ollama` starts. Its model has a window of 8,192 tokens, of which Ollama
+//! A real Ollama, which `.ci/local-servers` starts. Its model has a window of 8,192 tokens, of which Ollama
 //! would use 4,096.
 
 use serde_json::json;
@@ -25,7 +25,7 @@ fn rules(bytes: usize) -> String {
 }
 
 #[tokio::test]
-#[ignore = "needs Ollama, with the model that .ci/ollama makes"]
+#[ignore = "needs Ollama, with the model that .ci/local-servers makes"]
 async fn the_model_gets_the_whole_request_or_the_turn_says_that_it_cannot() {
     let folder = project([("AGENTS.md", &rules(30_000))]);
     let session =
@@ -43,7 +43,7 @@ async fn the_model_gets_the_whole_request_or_the_turn_says_that_it_cannot() {
 }
 
 #[tokio::test]
-#[ignore = "needs Ollama, with the model that .ci/ollama makes"]
+#[ignore = "needs Ollama, with the model that .ci/local-servers makes"]
 async fn tools_calls_and_results_reach_the_model() {
     let call = Part::call(ToolCall::new("c1", "look_up", json!({ "city": "Paris" })));
     let result = ToolResult::new("c1", ToolOutput::text(rules(2_000)));

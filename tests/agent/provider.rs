@@ -86,8 +86,17 @@ pub(crate) fn after_thought(mut reply: Reply) -> Reply {
 pub(crate) struct Body(pub(crate) String);
 
 impl Body {
+    /// Keys are sorted, since their order depends on the features of `serde_json`.
     pub(crate) fn json(&self) -> Value {
-        serde_json::from_str(&self.0).unwrap()
+        let mut json: Value = serde_json::from_str(&self.0).unwrap();
+        json.sort_all_objects();
+        json
+    }
+
+    /// The marker that the request's world blocks have.
+    pub(crate) fn marker(&self) -> &str {
+        let (_, rest) = self.0.split_once(r#"marker=\""#).unwrap();
+        rest.split_once('\\').unwrap().0
     }
 
     pub(crate) fn items(&self) -> Vec<Value> {
@@ -126,7 +135,7 @@ impl Body {
                 for block in list(&item["content"]) {
                     if block["type"] == "tool_addition" {
                         tools.extend([entry(&block["tool"]["definition"])]);
-                    } else {
+                    } else if block["type"] == "tool_removal" {
                         tools.remove(&text(&block["tool"]["name"])).unwrap();
                     }
                 }

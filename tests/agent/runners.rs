@@ -93,6 +93,10 @@ impl Model for Troubled {
         self.script.name()
     }
 
+    fn is_scripted(&self) -> bool {
+        true
+    }
+
     fn encode(&self, piece: Piece<'_>, out: &mut Vec<u8>) {
         self.script.encode(piece, out);
     }

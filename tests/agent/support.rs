@@ -124,6 +124,10 @@ impl Model for Encoding {
         self.wire.as_ref().map(Model::settings).unwrap_or_default()
     }
 
+    fn is_scripted(&self) -> bool {
+        true
+    }
+
     fn encode(&self, piece: Piece<'_>, out: &mut Vec<u8>) {
         match &self.wire {
             Some(wire) => wire.encode(piece, out),
@@ -247,6 +251,10 @@ impl Model for Picky {
 
     fn capabilities(&self) -> Capabilities {
         self.script.capabilities()
+    }
+
+    fn is_scripted(&self) -> bool {
+        true
     }
 
     fn encode(&self, piece: Piece<'_>, out: &mut Vec<u8>) {

@@ -85,7 +85,7 @@ def listings_of(seller: types.Provider, today: datetime) -> Iterator[tuple[str, 
             fields.append(f"prices = [{', '.join(steps)}]")
         for name in {model.id, *names_in(model.match)}:
             if fields and name[-1].isalnum() and seller.find_model(name) is model:
-                yield name.lower(), f"{{ {', '.join(fields)} }}"
+                yield name.lower().removeprefix("~"), f"{{ {', '.join(fields)} }}"
 
 
 def names_in(rule: types.MatchLogic) -> Iterator[str]:

@@ -46,14 +46,11 @@ pub(crate) trait AppendingCodec: Sync {
     /// Writes the head of a request to which changes may be appended.
     fn head(&self, target: &Target, head: Head<'_>, out: &mut Vec<u8>);
 
-    /// Adds `changes` to the conversation. `is_last` says whether they end it.
-    fn changes(
-        &self,
-        target: &Target,
-        changes: &ToolChanges<'_>,
-        is_last: bool,
-        list: &mut List<'_>,
-    );
+    /// Adds the `messages` that come directly before a change.
+    fn messages_before_changes(&self, target: &Target, messages: &[Message<'_>], list: List<'_>);
+
+    /// Writes `changes` after those messages. `is_last` says whether they end the conversation.
+    fn changes(&self, target: &Target, changes: &ToolChanges<'_>, is_last: bool, out: &mut Vec<u8>);
 
     /// Returns a `tool_choice` that allows only the `callable` tools, if one keeps the cache valid.
     fn tool_choice(&self, _target: &Target, _callable: &[ToolSpec]) -> Option<Value> {

@@ -236,9 +236,13 @@ impl Model for HttpModel {
         let (codec, target) = (self.0.codec, self.0.target());
         match piece {
             Piece::Head(head) => codec.head(target, head, out),
-            Piece::Exchange { items, first } => {
+            Piece::Exchange { items, first, before_tool_changes } => {
                 let messages = legal::messages(items, first, target, codec.rules());
-                codec.messages(target, &messages, &mut List::new(out, first));
+                let mut list = List::new(out, first);
+                match self.0.appending().filter(|_| before_tool_changes) {
+                    Some(codec) => codec.messages_before_changes(target, &messages, list),
+                    None => codec.messages(target, &messages, &mut list),
+                }
             }
             Piece::Tail => json::close(out, None),
         }
@@ -284,14 +288,14 @@ impl ToolAppender for Inner {
 
     fn changes(&self, changes: &ToolChanges<'_>, out: &mut Vec<u8>) {
         if let Some(codec) = self.appending() {
-            codec.changes(self.target(), changes, false, &mut List::new(out, false));
+            codec.changes(self.target(), changes, false, out);
         }
     }
 
     fn tail(&self, changes: &ToolChanges<'_>, callable: Option<&[ToolSpec]>, out: &mut Vec<u8>) {
         let Some(codec) = self.appending() else { return };
         if !changes.is_empty() {
-            codec.changes(self.target(), changes, true, &mut List::new(out, false));
+            codec.changes(self.target(), changes, true, out);
         }
         json::close(out, callable.and_then(|tools| codec.tool_choice(self.target(), tools)));
     }

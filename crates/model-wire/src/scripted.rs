@@ -162,7 +162,7 @@ impl Model for ScriptedModel {
                 write(out, r#","tools":"#, head.tools);
                 out.extend(br#","items":["#);
             }
-            Piece::Exchange { items, first } => {
+            Piece::Exchange { items, first, .. } => {
                 for (index, item) in items.iter().enumerate() {
                     write(out, if first && index == 0 { "" } else { "," }, item);
                 }

@@ -131,6 +131,9 @@ pub enum Piece<'a> {
         /// Whether no earlier exchange has produced any bytes. An encoder uses this to decide
         /// whether it needs a separator.
         first: bool,
+        /// Whether a [`ToolAppender`] writes changes directly after this exchange. The encoder may
+        /// then leave its last message open, for the changes to complete.
+        before_tool_changes: bool,
     },
     /// Everything that comes after the conversation.
     Tail,
@@ -166,7 +169,8 @@ impl Request {
         model.encode(Piece::Head(head), &mut out);
         let head_len = out.len();
         for items in items.chunk_by(|_, next| !next.starts_exchange()) {
-            model.encode(Piece::Exchange { items, first: out.len() == head_len }, &mut out);
+            let first = out.len() == head_len;
+            model.encode(Piece::Exchange { items, first, before_tool_changes: false }, &mut out);
         }
         model.encode(Piece::Tail, &mut out);
         [Bytes::from(out)].into_iter().collect()

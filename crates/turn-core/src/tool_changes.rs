@@ -10,7 +10,7 @@ use crate::{Head, ToolSpec};
 /// Encodes requests in which changes to the tools are appended to the conversation.
 ///
 /// The earlier part of the request then stays the same, so it remains in the provider's cache.
-/// The exchanges are encoded as in any other request.
+/// The [exchanges](crate::Piece::Exchange) are encoded by the model, as in any other request.
 ///
 /// A change is placed directly before the first reply that was made with it. If there is no such
 /// reply yet, the change goes in the tail.

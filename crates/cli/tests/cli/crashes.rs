@@ -61,7 +61,7 @@ fn pay_until_told_to_stop(request: &Request, number: usize) -> Reply {
 }
 
 fn is_told_to_stop(request: &Request) -> bool {
-    request.body.rfind(r#""Stop""#) > request.body.rfind(r#""Pay""#)
+    request.body.rfind(r#"Stop""#) > request.body.rfind(r#"Pay""#)
 }
 
 fn kill_at_some_moment(bench: &Bench, args: &[&str], rng: &mut Rng) {

@@ -13,6 +13,7 @@ mod days_work;
 mod journal;
 mod mcp;
 mod own_code;
+mod providers;
 mod reload;
 mod run;
 mod secrets;

@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 
 use super::key_order::Ordered;
 
-/// A request's body, up to its conversation.
+/// An object that has been opened, such as a request's body.
 pub(crate) struct Object<'a>(List<'a>);
 
 impl<'a> Object<'a> {
@@ -24,14 +24,14 @@ impl<'a> Object<'a> {
         write(self.0.out, value);
     }
 
-    /// Opens the last field, which is the conversation's list, and starts it with `messages`. The
-    /// request's tail closes it.
-    pub(crate) fn open_list(mut self, key: &str, messages: &[impl Serialize]) {
+    /// Opens the last field as a list, and starts it with `entries`. A later piece must add at
+    /// least one more entry, and then [`close`] the list and the object.
+    pub(crate) fn open_list(mut self, key: &str, entries: &[impl Serialize]) {
         self.key(key);
         self.0.out.push(b'[');
-        for message in messages {
-            write(self.0.out, message);
-            // The first exchange cannot know that a message came before it, so it adds no comma.
+        for entry in entries {
+            write(self.0.out, entry);
+            // The later piece cannot know that an entry came before it, so it adds no comma.
             self.0.out.push(b',');
         }
     }
@@ -59,9 +59,17 @@ impl<'a> List<'a> {
         }
         write(self.out, value);
     }
+
+    /// Opens an object as the next entry.
+    pub(crate) fn open_object(self) -> Object<'a> {
+        if !self.is_empty {
+            self.out.push(b',');
+        }
+        Object::open(self.out, &Map::new())
+    }
 }
 
-/// Closes the conversation's list, adds `tool_choice` if there is one, and closes the body.
+/// Closes an open list, adds `tool_choice` if there is one, and closes the object around them.
 pub(crate) fn close(out: &mut Vec<u8>, tool_choice: Option<Value>) {
     out.push(b']');
     if let Some(tool_choice) = &tool_choice {

@@ -83,9 +83,16 @@ async fn text_streams_before_the_end_and_silence_then_breaks_the_stream() {
 
 #[tokio::test]
 async fn neither_silence_nor_endless_keep_alives_hang_a_request() {
-    let pings = End::Repeat(b"event: ping\ndata: {\"type\":\"ping\"}\n\n".to_vec());
-    for answers in [vec![], vec![Answer::stream(":\n\n").end(pings)]] {
-        let provider = Server::start(answers).await.provider(Wire::Messages);
+    let forever = |event: &str| vec![Answer::stream(":\n\n").end(End::Repeat(event.into()))];
+    for (wire, answers) in [
+        (Wire::Messages, vec![]),
+        (Wire::Messages, forever("event: ping\ndata: {\"type\":\"ping\"}\n\n")),
+        (Wire::Messages, forever("data: {\"type\":\"ping\"}\n\n")),
+        (Wire::Responses, forever("event: keepalive\ndata: {\"type\":\"keepalive\"}\n\n")),
+        (Wire::Responses, forever("event: response.in_progress\ndata: {}\n\n")),
+        (Wire::Chat, forever("data: {\"choices\":[{\"delta\":{\"content\":\"\"}}]}\n\n")),
+    ] {
+        let provider = Server::start(answers).await.provider(wire);
         let model = provider.idle_timeout(Duration::from_millis(20)).model("m").unwrap();
         let outcome = time::timeout(Duration::from_secs(10), ask(&model)).await.unwrap();
         assert!(outcome.message().starts_with("stalled"), "{outcome:?}");

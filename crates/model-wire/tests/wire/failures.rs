@@ -294,3 +294,49 @@ async fn messages_say_what_failed() {
     }
     insta::assert_snapshot!(messages.join("\n"));
 }
+
+#[tokio::test]
+async fn a_failed_response_is_retried_only_if_its_code_may_pass() {
+    for (code, kind) in [
+        ("server_error", Unavailable),
+        ("vector_store_timeout", Unavailable),
+        ("image_parse_error", ImageRejected),
+        ("failed_to_download_image", ImageRejected),
+        ("image_content_policy_violation", Filtered),
+        ("invalid_json_schema", SchemaRejected),
+        ("data_residency_mismatch", Rejected),
+        ("budget_exceeded", QuotaSpent),
+    ] {
+        let response = json!({ "error": { "code": code, "message": "No." } });
+        let stream = sse(&[json!({ "type": "response.failed", "response": response })]);
+        assert_eq!(
+            exchange(Wire::Responses, Answer::stream(stream)).await.kind(),
+            Some(kind),
+            "{code}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_spend_limit_and_a_refused_schema_are_told_apart_from_other_rejections() {
+    for (error, kind) in [
+        (json!({ "message": "You have reached your specified API usage limits." }), QuotaSpent),
+        (json!({ "message": "output_config.format.schema: Invalid schema" }), SchemaRejected),
+        (json!({ "message": "Not supported.", "param": "text.format.schema" }), SchemaRejected),
+        (json!({ "message": "Invalid schema for function 'f'" }), Rejected),
+    ] {
+        let answer = Answer::new(400, json!({ "error": error }));
+        assert_eq!(exchange(Wire::Messages, answer).await.kind(), Some(kind), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_refusal_keeps_its_reason() {
+    let details =
+        json!({ "type": "refusal", "category": "cyber", "explanation": "It asks for malware." });
+    let delta = json!({ "stop_reason": "refusal", "stop_details": details });
+    let events =
+        [json!({ "type": "message_delta", "delta": delta }), json!({ "type": "message_stop" })];
+    let outcome = exchange(Wire::Messages, Answer::stream(sse(&events))).await;
+    assert!(outcome.message().ends_with("(refusal): cyber: It asks for malware."), "{outcome:?}");
+}

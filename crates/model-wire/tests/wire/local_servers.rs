@@ -87,7 +87,9 @@ async fn ollama_is_spoken_to_in_its_own_way_whatever_the_wire() {
         let tools = [ToolSpec::new("f", "Looks.", json!({ "type": "object" }))];
         let head =
             Head { system: "Be brief.", tools: &tools, cache_key: Some("key"), ..Head::default() };
-        insta::allow_duplicates! { insta::assert_snapshot!("ollama", format!("{:#}", body(&*model, head, &items))); }
+        let mut body = body(&*model, head, &items);
+        body.sort_all_objects();
+        insta::allow_duplicates! { insta::assert_snapshot!("ollama", format!("{body:#}")); }
     }
 }
 

@@ -1,14 +1,18 @@
 //! The models as a caller sees them, against servers on loopback.
 #![allow(clippy::unwrap_used)]
 
+mod builtin_providers;
+mod charges;
 mod connection;
 mod events;
 mod failures;
+mod histories;
 mod keys;
 mod known_models;
 mod limits;
 mod local_servers;
 mod other_providers;
+mod profiles;
 mod properties;
 mod provider;
 mod replies;
@@ -16,3 +20,4 @@ mod requests;
 mod scripted;
 mod server;
 mod settings;
+mod think_tags;

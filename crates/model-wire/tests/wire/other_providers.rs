@@ -10,8 +10,8 @@ use crate::{
 };
 
 fn request(provider: Provider, model: &str, reply: Reply) -> Value {
-    let request =
-        Request::encode(&provider.model(model).unwrap(), Head::default(), &[Item::Reply(reply)]);
+    let items = [Item::User("Hi".into()), Item::Reply(reply)];
+    let request = Request::encode(&provider.model(model).unwrap(), Head::default(), &items);
     serde_json::from_slice(&request.to_vec()).unwrap()
 }
 
@@ -22,7 +22,7 @@ async fn sent_back(deltas: &[Value]) -> Value {
         + &call(wire, "c1", "null")
         + &stop(wire);
     let reply = exchange(wire, Answer::stream(stream)).await.result.unwrap();
-    request(Provider::new(wire, "http://127.0.0.1:1"), "m", reply)["messages"][0].take()
+    request(Provider::new(wire, "http://127.0.0.1:1"), "m", reply)["messages"][1].take()
 }
 
 #[tokio::test]
@@ -66,7 +66,7 @@ async fn reasoning_content_goes_back_even_if_it_is_empty() {
     let of_another_model = [Part::call(ToolCall::new("1", "f", "{}"))].into_iter().collect();
     let body =
         request(Provider::new(Wire::Chat, "https://api.deepseek.com"), "m", of_another_model);
-    assert_eq!(body["messages"][0]["reasoning_content"], "");
+    assert_eq!(body["messages"][1]["reasoning_content"], "");
 }
 
 #[tokio::test]

@@ -115,7 +115,7 @@ async fn chat_returns_reasoning_in_the_field_that_it_came_in() {
     let stream = sse(&[chunk(json!({ "reasoning": "Hmm" }))]) + &say(Wire::Chat, &["Hello"]);
     let reply = exchange(Wire::Chat, Answer::stream(stream)).await.result.unwrap();
     let body = encode(local(Wire::Chat), Head::default(), &[Item::Reply(reply)]);
-    assert!(body.ends_with(r#""content":"Hello","reasoning":"Hmm"}]}"#), "{body}");
+    assert!(body.contains(r#""content":"Hello","reasoning":"Hmm"}"#), "{body}");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use model_wire::{HttpModel, Provider, ToolChangeMode, Wire};
 use serde_json::{Value, json};
-use turn_core::{Head, Model, Request};
+use turn_core::{Head, Model, Request, ToolSpec};
 
 use crate::server::WIRES;
 
@@ -97,4 +97,44 @@ fn a_model_can_be_given_the_settings_of_another_on_its_wire() {
     }
     let [chat, messages] = [Wire::Chat, Wire::Messages].map(|it| provider(it).model("m").unwrap());
     assert!(chat.with_settings(&messages.settings()).is_none());
+}
+
+#[test]
+fn an_optional_enum_has_no_type_for_anthropic() {
+    let mood = json!({ "type": ["string", "null"], "enum": ["calm", null] });
+    let schema = object(json!({ "mood": mood }));
+    let model = HttpModel::anthropic("claude-opus-5-6", "k").unwrap();
+    let sent = body(&model, Head { answer_schema: Some(&schema), ..Head::default() });
+    let properties = &sent["output_config"]["format"]["schema"]["properties"];
+    assert_eq!(properties["mood"], json!({ "enum": ["calm", null] }));
+}
+
+#[test]
+fn required_holds_the_order_of_properties_whose_keys_have_been_sorted() {
+    let text = json!({ "type": "string" });
+    let inner = json!({
+        "type": "object",
+        "properties": { "inner_a": text, "inner_b": text },
+        "required": ["inner_b", "inner_a"],
+    });
+    let mut schema = json!({
+        "type": "object",
+        "properties": { "reasons": inner, "notes": { "type": ["string", "null"] }, "a_verdict": text },
+        "required": ["reasons", "a_verdict"],
+    });
+    schema.sort_all_objects();
+    let tools = [ToolSpec::new("f", "", schema.clone())];
+    let heads = [
+        Head { answer_schema: Some(&schema), ..Head::default() },
+        Head { tools: &tools, ..Head::default() },
+    ];
+    for (wire, head) in WIRES.into_iter().flat_map(|wire| heads.map(|head| (wire, head))) {
+        let request = Request::encode(&provider(wire).model("m").unwrap(), head, &[]);
+        let sent = String::from_utf8(request.to_vec()).unwrap();
+        let names = ["reasons", "inner_b", "inner_a", "notes", "a_verdict"];
+        assert!(
+            names.map(|name| sent.find(&format!("\"{name}\":")).unwrap()).is_sorted(),
+            "{sent}"
+        );
+    }
 }

@@ -36,13 +36,19 @@ pub struct RequestEncoder {
     earlier: Chunks,
     /// The items of the last exchange, which can still grow.
     exchange: Vec<Item>,
-    /// The whole encoded history, if nothing has been pushed since the last request.
-    whole: Option<Chunks>,
+    /// The history of the last request, unless an item has been pushed since.
+    whole: Option<EncodedHistory>,
     /// The tools that were offered for the next reply. This is set only if changes are appended.
     offered: Option<Tools>,
     /// The tools that the conversation has defined, if changes are appended. This is `None` before
     /// the first reply, so until then the head can still change.
     defined: Option<DefinedTools>,
+}
+
+struct EncodedHistory {
+    chunks: Chunks,
+    /// Whether the last exchange was encoded to be followed by changes to the tools.
+    before_tool_changes: bool,
 }
 
 impl RequestEncoder {
@@ -125,7 +131,8 @@ impl RequestEncoder {
     /// Appends `item` to the history.
     pub fn push(&mut self, item: &Item) {
         if item.starts_exchange() {
-            self.finish_exchange();
+            let tools_change = self.offered.as_ref().is_some_and(|tools| self.must_append(tools));
+            self.finish_exchange(tools_change);
             self.append_tool_changes();
         }
         self.whole = None;
@@ -187,35 +194,69 @@ impl RequestEncoder {
             }
             None => self.tail(tools),
         };
-        self.assemble(tools, tail)
+        self.assemble(tools, false, tail)
     }
 
     /// Returns the request that offers the tools of `step` after the current history.
     pub(crate) fn request(&mut self, step: &Step) -> StepRequest {
         self.set_offered_tools(step.tools());
         let tail = self.tail(step.tools());
-        let bytes = self.assemble(step.tools(), tail);
+        let bytes = self.assemble(step.tools(), self.must_append(step.tools()), tail);
         StepRequest { step: step.clone(), resumed: None, model: self.model.clone(), bytes }
     }
 
     /// Joins the head for `tools`, the history and `tail` into a request.
-    fn assemble(&mut self, tools: &Tools, tail: Bytes) -> Request {
+    fn assemble(&mut self, tools: &Tools, before_tool_changes: bool, tail: Bytes) -> Request {
         let head = self.head(tools);
-        let history = self.whole.get_or_insert_with(|| {
-            let mut whole = self.earlier.clone();
-            append_exchange(&mut whole, &*self.model, &self.exchange);
-            whole
+        let mut chunks = self.take_whole(before_tool_changes).unwrap_or_else(|| {
+            let mut chunks = self.earlier.clone();
+            self.append_exchange(&mut chunks, before_tool_changes);
+            chunks
         });
-        [head].into_iter().chain(history.seal().iter().cloned()).chain([tail]).collect()
+        let request =
+            [head].into_iter().chain(chunks.seal().iter().cloned()).chain([tail]).collect();
+        self.whole = Some(EncodedHistory { chunks, before_tool_changes });
+        request
     }
 
     /// Moves the last exchange to the earlier history, and reuses its bytes if it has been sent.
-    fn finish_exchange(&mut self) {
-        match self.whole.take() {
-            Some(whole) => self.earlier = whole,
-            None => append_exchange(&mut self.earlier, &*self.model, &self.exchange),
-        }
+    fn finish_exchange(&mut self, before_tool_changes: bool) {
+        self.earlier = self.take_whole(before_tool_changes).unwrap_or_else(|| {
+            let mut chunks = std::mem::take(&mut self.earlier);
+            self.append_exchange(&mut chunks, before_tool_changes);
+            chunks
+        });
         self.exchange.clear();
+    }
+
+    /// Returns the last request's history, if its last exchange is encoded in the required form.
+    fn take_whole(&mut self, before_tool_changes: bool) -> Option<Chunks> {
+        let whole = self.whole.take()?;
+        (whole.before_tool_changes == before_tool_changes).then_some(whole.chunks)
+    }
+
+    /// Encodes the last exchange, and appends it to `history`.
+    fn append_exchange(&self, history: &mut Chunks, before_tool_changes: bool) {
+        let items = &self.exchange[..];
+        if items.is_empty() {
+            return;
+        }
+        let piece = Piece::Exchange { items, first: history.is_empty(), before_tool_changes };
+        let images = || items.iter().flat_map(Item::images);
+        if images().next().is_some() {
+            history.append_sharing_images(
+                &collect_bytes(|out| self.model.encode(piece, out)),
+                images(),
+            );
+        } else {
+            history.append(|out| self.model.encode(piece, out));
+        }
+    }
+
+    /// Returns whether changes must be appended to the conversation before it offers `tools`.
+    fn must_append(&self, tools: &Tools) -> bool {
+        let defined = self.defined.as_ref();
+        defined.is_some_and(|defined| !ToolChanges::between(&defined.current, tools).is_empty())
     }
 
     /// Appends any change to the tools that the next reply was the first to see.
@@ -230,19 +271,6 @@ impl RequestEncoder {
                 self.tail = None;
             }),
         }
-    }
-}
-
-fn append_exchange(history: &mut Chunks, model: &dyn Model, items: &[Item]) {
-    if items.is_empty() {
-        return;
-    }
-    let piece = Piece::Exchange { items, first: history.is_empty() };
-    let images = || items.iter().flat_map(Item::images);
-    if images().next().is_some() {
-        history.append_sharing_images(&collect_bytes(|out| model.encode(piece, out)), images());
-    } else {
-        history.append(|out| model.encode(piece, out));
     }
 }
 

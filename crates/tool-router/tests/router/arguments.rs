@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tool_router::{Json, Router, Tool};
 
-use crate::{call, echo, router};
+use crate::{call, echo, router, sorted};
 
 fn transcript(router: &Router, cases: &[&str]) -> String {
     let line = |case: &&str| format!("{case:.70} => {}\n", call(router, "t", case).to_text());
@@ -71,7 +71,7 @@ fn violations_say_where_and_stay_short() {
         }),
     )]);
     let huge = json!({ "ids": ["x".repeat(100_000)] }).to_string();
-    let many = json!({ "mode": "a", "ids": vec![true; 1000] }).to_string();
+    let many = json!({ "ids": vec![true; 1000], "mode": "a" }).to_string();
     let cases = [r#"{"mode":"z","page":{}}"#, r#"{"mode":"a","page":1}"#, &huge, &many];
     assert_snapshot!(transcript(&router, &cases), @r#"
     {"mode":"z","page":{}} => The call was not run: the arguments do not fit the tool's schema.
@@ -104,7 +104,7 @@ fn a_typed_tool_gets_its_type() {
         title: Option<std::net::Ipv4Addr>,
     }
     let router = router([Tool::typed("t", "", |args: Args, _| async { Json(args) })]);
-    assert_snapshot!(router.tools()[0].spec().schema, @r#"{"properties":{"count":{"description":"How many.","format":"uint32","minimum":0,"type":"integer"},"title":{"format":"ipv4","type":["string","null"]}},"required":["count"],"type":"object"}"#);
+    assert_snapshot!(sorted(&router.tools()[0].spec().schema), @r#"{"properties":{"count":{"description":"How many.","format":"uint32","minimum":0,"type":"integer"},"title":{"format":"ipv4","type":["string","null"]}},"required":["count"],"type":"object"}"#);
     assert_snapshot!(transcript(&router, &[
         r#"{"count":5.0}"#,
         r#"{"count":5.5}"#,

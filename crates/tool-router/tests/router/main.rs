@@ -36,3 +36,10 @@ fn call(router: &Router, name: &str, arguments: impl ToString) -> ToolOutput {
 fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
 }
+
+/// Formats a schema with sorted keys, since their order depends on the features of `serde_json`.
+fn sorted(schema: &Value) -> String {
+    let mut schema = schema.clone();
+    schema.sort_all_objects();
+    schema.to_string()
+}

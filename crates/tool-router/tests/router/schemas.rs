@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use tool_router::Approval;
 use turn_core::ToolSpec;
 
-use crate::{call, echo, router, seeded};
+use crate::{call, echo, router, seeded, sorted};
 
 /// The wire form of a schema that takes `good` and refuses each of `bad`.
 #[track_caller]
@@ -18,7 +18,7 @@ fn check(schema: Value, good: Value, bad: &[Value]) -> String {
         let text = call(&router, "t", bad).to_text();
         assert!(text.contains("do not fit") && text.len() < 4096, "{bad} gave {text}");
     }
-    router.specs()[0].schema.to_string()
+    sorted(&router.specs()[0].schema)
 }
 
 /// A schema of `length` definitions, each made by `link` from a reference to the next.
@@ -57,7 +57,7 @@ fn modifiers_share_the_wire_form() {
     let tool = echo("t", json!({}));
     let router = router([tool.clone().namespace("n").needs_approval(Approval::new()), tool]);
     assert!(Arc::ptr_eq(&router.specs()[0].schema, &router.specs()[1].schema));
-    assert_snapshot!(router.specs()[0].schema, @r#"{"properties":{},"type":"object"}"#);
+    assert_snapshot!(sorted(&router.specs()[0].schema), @r#"{"properties":{},"type":"object"}"#);
 }
 
 #[test]

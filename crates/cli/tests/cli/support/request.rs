@@ -88,7 +88,11 @@ fn collect(item: &Value, entries: &mut Vec<Entry>) {
     match (id, field(&["output", "content"])) {
         (Some(id), _) if field(&["name", "function"]).is_some() => entries.push(Entry::Call { id }),
         (Some(id), Some(output)) if item["role"] != "assistant" => {
-            entries.push(Entry::Result { id, text: text(output) });
+            // An update about the world may have been added to the end of the result.
+            let text = text(output);
+            let (text, news) = text.split_at(text.find("\n\n<world ").unwrap_or(text.len()));
+            entries.push(Entry::Result { id, text: text.to_owned() });
+            entries.extend((!news.is_empty()).then(|| Entry::Words(news.trim_start().to_owned())));
         }
         (_, Some(Value::Array(blocks))) => blocks.iter().for_each(|it| collect(it, entries)),
         (_, content) => entries.push(Entry::Words(text(content.unwrap_or(item)))),

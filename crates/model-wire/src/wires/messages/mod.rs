@@ -12,7 +12,7 @@ use crate::{
     profile::Profile,
     request::{
         Field, Target, answer_schema,
-        json::{List, Object},
+        json::{self, List, Object},
         key_order::Ordered,
         message::{AssistantPart, CallResult, Media, Message, UserPart, WireRules, is_blank},
     },
@@ -85,27 +85,43 @@ impl AppendingCodec for Messages {
         write_head(target, head, Some(Tool { defer_loading: true, ..Tool::new(&spec) }), out);
     }
 
+    /// Only one system message may come before a reply. So this starts that message with any updates
+    /// about the world, and leaves it open for the changes.
+    fn messages_before_changes(
+        &self,
+        target: &Target,
+        messages: &[Message<'_>],
+        mut list: List<'_>,
+    ) {
+        let last_other = messages.iter().rposition(|it| !matches!(it, Message::System(_)));
+        let (others, updates) = messages.split_at(last_other.map_or(0, |index| index + 1));
+        self.messages(target, others, &mut list);
+        let mut message = list.open_object();
+        message.field("role", &"system");
+        message.open_list("content", &updates.iter().flat_map(blocks).collect::<Vec<_>>());
+    }
+
     fn changes(
         &self,
         target: &Target,
         changes: &ToolChanges<'_>,
         is_last: bool,
-        list: &mut List<'_>,
+        out: &mut Vec<u8>,
     ) {
-        // Anthropic looks for its cache only up to 20 blocks before a mark, and one change can have
-        // more blocks than that. So the first of several blocks has a mark of its own.
+        // Anthropic looks for its cache only up to 20 blocks before a mark, and a server can bring
+        // more tools than that. So the first of several changes has a mark of its own.
         let has_several = changes.removed.len() + changes.defined.len() > 1;
         let mut mark = target.cache_mark().filter(|_| is_last && has_several);
-        let mut content = Vec::new();
+        let mut content = List::new(out, true);
         for name in &changes.removed {
             let tool = ChangedTool::ToolReference { name };
-            content.push(Block::ToolRemoval { tool, cache_control: mark.take() });
+            content.push(&Block::ToolRemoval { tool, cache_control: mark.take() });
         }
         for spec in &changes.defined {
             let tool = ChangedTool::ToolDefinition { definition: Tool::new(spec) };
-            content.push(Block::ToolAddition { tool, cache_control: mark.take() });
+            content.push(&Block::ToolAddition { tool, cache_control: mark.take() });
         }
-        list.push(&WireMessage { role: "system", content });
+        json::close(out, None);
     }
 
     /// A gateway that rejects this form may reject its header too, so the header is sent only with

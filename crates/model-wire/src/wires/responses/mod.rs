@@ -103,7 +103,17 @@ impl AppendingCodec for Responses {
         open_body(target, head, out).open_list("input", &first_items);
     }
 
-    fn changes(&self, _: &Target, changes: &ToolChanges<'_>, _: bool, list: &mut List<'_>) {
+    fn messages_before_changes(
+        &self,
+        target: &Target,
+        messages: &[Message<'_>],
+        mut list: List<'_>,
+    ) {
+        self.messages(target, messages, &mut list);
+    }
+
+    fn changes(&self, _: &Target, changes: &ToolChanges<'_>, _: bool, out: &mut Vec<u8>) {
+        let mut list = List::new(out, false);
         if let Some(item) = additional_tools(changes.defined.iter().copied()) {
             list.push(&Input::developer(EARLIER_TOOLS_REMAIN));
             list.push(&item);

@@ -1,0 +1,194 @@
+//! How rows, listings and settings add up to a model's profile.
+
+use model_wire::{ModelProfiles, Provider, ProviderError, Wire};
+use serde_json::{Value, json};
+use turn_core::{Head, Model, Request, Usage};
+
+fn gateway(wire: Wire) -> Provider {
+    Provider::new(wire, "https://gateway.example/v1")
+}
+
+fn with_rows(provider: Provider, toml: &str) -> Provider {
+    provider.profiles(ModelProfiles::from_toml(toml).unwrap())
+}
+
+fn with_extra(provider: Provider, extra_body: &Value) -> Provider {
+    provider.extra_body(extra_body.as_object().unwrap().clone())
+}
+
+fn body(model: &dyn Model, effort: Option<&str>) -> Value {
+    let request = Request::encode(model, Head { effort, ..Head::default() }, &[]);
+    serde_json::from_slice(&request.to_vec()).unwrap()
+}
+
+/// Returns the limits on input and output, and the price of a million uncached input tokens.
+fn limits_and_price(provider: &Provider, name: &str) -> (usize, usize, Option<f64>) {
+    let capabilities = provider.model(name).unwrap().capabilities();
+    let usage = Usage { input_tokens: 1_000, ..Usage::default() };
+    let price =
+        capabilities.price.as_ref().map(|it| (f64::from(it.of(&usage)) * 1e6).round() / 1e3);
+    (capabilities.input_limit(), capabilities.max_output_tokens, price)
+}
+
+#[test]
+fn a_name_finds_its_row_in_any_spelling_and_a_later_version_inherits_all_but_the_price() {
+    for (name, expected) in [
+        ("gpt-6.3-astra", (922_000, 128_000, Some(8.0))),
+        ("openai/gpt-6.2-sol", (922_000, 128_000, Some(2.0))),
+        ("azure/gpt-5.4-mini", (272_000, 128_000, Some(0.75))),
+        ("gpt-5.2", (272_000, 128_000, Some(1.75))),
+        ("gpt-6.9-sol", (922_000, 128_000, None)),
+        ("gpt-10", (922_000, 128_000, None)),
+        ("claude-fable-5-2", (1_000_000, 128_000, Some(8.0))),
+        ("anthropic/claude-opus-5-6", (1_000_000, 128_000, Some(4.0))),
+        ("bedrock/us.anthropic.claude-opus-5-6", (1_000_000, 128_000, Some(4.4))),
+        ("global.anthropic.claude-haiku-4-5-20251001-v1:0", (200_000, 64_000, Some(1.0))),
+        ("claude-opus-4-1-20250805", (200_000, 32_000, Some(15.0))),
+        ("claude-opus-5-10", (1_000_000, 128_000, None)),
+        ("eu.anthropic.claude-sonnet-7", (1_000_000, 128_000, None)),
+        ("gemini-9-flash", (1_048_576, 65_536, None)),
+        ("something-else", (128_000, 32_000, None)),
+    ] {
+        assert_eq!(limits_and_price(&gateway(Wire::Chat), name), expected, "{name}");
+    }
+}
+
+#[test]
+fn a_cloud_has_its_own_price() {
+    let bedrock = Provider::bedrock("us-east-1").unwrap();
+    assert_eq!(limits_and_price(&bedrock, "claude-opus-5-6").2, Some(4.4));
+    assert_eq!(limits_and_price(&gateway(Wire::Messages), "claude-opus-5-6").2, Some(4.0));
+}
+
+#[test]
+fn a_price_has_its_steps() {
+    let price =
+        gateway(Wire::Responses).model("gpt-6.2-sol").unwrap().capabilities().price.unwrap();
+    let cost = |input_tokens| f64::from(price.of(&Usage { input_tokens, ..Usage::default() }));
+    assert_eq!(
+        (price.first_step(), cost(272_000), cost(272_001)),
+        (Some(272_000), 0.544, 1.088004)
+    );
+}
+
+#[test]
+fn a_family_gives_a_deployment_its_profile_and_price() {
+    let provider = gateway(Wire::Messages).family("claude-opus-5-6");
+    assert_eq!(limits_and_price(&provider, "production"), (1_000_000, 128_000, Some(4.0)));
+    let sent = body(&provider.model("production").unwrap(), None);
+    assert_eq!([&sent["model"], &sent["thinking"]["type"]], ["production", "adaptive"]);
+
+    let error = gateway(Wire::Messages).family("cluade-opus-5-6").model("production").unwrap_err();
+    assert_eq!(error, ProviderError::UnknownFamily("cluade-opus-5-6".to_owned()));
+}
+
+#[test]
+fn thinking_is_asked_for_as_each_model_takes_it() {
+    let cases = [
+        (Wire::Responses, "gpt-6.2-sol", None),
+        (Wire::Responses, "gpt-5.4", Some("none")),
+        (Wire::Responses, "gpt-4.1", Some("high")),
+        (Wire::Chat, "gpt-5.2", Some("low")),
+        (Wire::Chat, "gemini-3.5-flash", Some("max")),
+        (Wire::Messages, "claude-opus-4-8", None),
+        (Wire::Messages, "claude-opus-4-8", Some("none")),
+        (Wire::Messages, "claude-sonnet-4-6", Some("xhigh")),
+        (Wire::Messages, "claude-opus-5-6", Some("none")),
+        (Wire::Messages, "claude-haiku-4-5", None),
+        (Wire::Messages, "claude-haiku-4-5", Some("medium")),
+        (Wire::Messages, "other", Some("high")),
+    ];
+    let lines = cases.map(|(wire, name, effort)| {
+        let mut sent = body(&gateway(wire).model(name).unwrap(), effort);
+        let keys = ["reasoning", "reasoning_effort", "thinking", "output_config"];
+        sent.as_object_mut().unwrap().retain(|key, _| keys.contains(&key.as_str()));
+        sent.sort_all_objects();
+        format!("{name} {}: {sent}", effort.unwrap_or("-"))
+    });
+    insta::assert_snapshot!(lines.join("\n"));
+}
+
+#[test]
+fn thinking_gives_way_to_the_users_own_settings() {
+    let thinking = |provider: Provider, name, effort| {
+        body(&provider.model(name).unwrap(), effort)["thinking"].take()
+    };
+    let cold = with_extra(gateway(Wire::Messages), &json!({ "temperature": 0 }));
+    assert_eq!(thinking(cold, "claude-sonnet-4-6", None), Value::Null);
+    let limited = |tokens| gateway(Wire::Messages).capabilities(|it| it.max_output_tokens = tokens);
+    assert_eq!(thinking(limited(8_000), "claude-haiku-4-5", Some("high"))["budget_tokens"], 4_000);
+    assert_eq!(thinking(limited(1_000), "claude-haiku-4-5", Some("high")), Value::Null);
+}
+
+#[test]
+fn a_limit_on_output_is_sent_on_every_wire_once_it_is_set() {
+    for (provider, name, key, by_default) in [
+        (gateway(Wire::Responses), "gpt-6.2-sol", "max_output_tokens", None),
+        (gateway(Wire::Chat), "gpt-6.2-sol", "max_completion_tokens", None),
+        (Provider::builtin("mistral").unwrap(), "m", "max_tokens", None),
+        (gateway(Wire::Messages), "claude-opus-5-6", "max_tokens", Some(128_000)),
+    ] {
+        let limit = |provider: &Provider| body(&provider.model(name).unwrap(), None)[key].as_u64();
+        assert_eq!(limit(&provider), by_default, "{key}");
+        // This is also the default for an unknown model.
+        assert_eq!(limit(&provider.capabilities(|it| it.max_output_tokens = 32_000)), Some(32_000));
+    }
+}
+
+const ROWS: &str = r#"
+[[model_profiles]]
+model = "Acme-*"
+from = "2.5"
+thinking = { enable_thinking = true }
+
+[[model_profiles]]
+model = ["gpt-6.2-sol", "acme-*"]
+provider = "*.example"
+wire = "chat"
+context_window = 50_000
+"#;
+
+#[test]
+fn the_users_rows_describe_new_models_and_win_over_the_built_in_ones() {
+    let describe = |wire, name| {
+        let model = with_rows(gateway(wire), ROWS).model(name).unwrap();
+        (model.capabilities().context_window, body(&model, None)["enable_thinking"] == true)
+    };
+    assert_eq!(describe(Wire::Chat, "maker/acme-3-70b"), (50_000, true));
+    assert_eq!(describe(Wire::Chat, "acme-2-7b"), (50_000, false));
+    assert_eq!(describe(Wire::Chat, "gpt-6.2-sol"), (50_000, false));
+    assert_eq!(describe(Wire::Responses, "gpt-6.2-sol"), (1_050_000, false));
+}
+
+#[test]
+fn a_continued_turn_keeps_the_rows_and_the_family_that_it_began_with() {
+    let described = with_rows(gateway(Wire::Chat), ROWS).family("acme-3");
+    let [described, plain] = [described, gateway(Wire::Chat)].map(|it| it.model("m").unwrap());
+    for (from, to) in [(&described, &plain), (&plain, &described)] {
+        let restored = from.with_settings(&to.settings()).unwrap();
+        assert_eq!((restored.settings(), body(&*restored, None)), (to.settings(), body(to, None)));
+    }
+}
+
+#[test]
+fn a_broken_row_is_an_error_that_names_the_row_and_the_key() {
+    let errors = [
+        "model = 'a*'\ncontext_windw = 1",
+        "model = ['a', 'b']\ncontext_window = 'large'",
+        "provider = 'p'\nmax_tools = 0",
+        "max_output_tokens = -1",
+        "model = 'a'\nfrom = 5.6",
+        "model = []",
+        "wire = 'grpc'",
+        "call_ids = 'short'",
+        "efforts = { high = 3 }",
+        "thinking = { messages = [] }",
+        "effort_key = 'a..b'",
+    ];
+    let errors = errors.map(|row| {
+        let toml = format!("[[model_profiles]]\n[[model_profiles]]\n{row}");
+        ModelProfiles::from_toml(&toml).unwrap_err().to_string()
+    });
+    insta::assert_snapshot!(errors.join("\n"));
+    assert!(ModelProfiles::from_toml("[[profiles]]").unwrap_err().to_string().contains("line 1"));
+}
