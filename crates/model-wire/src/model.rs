@@ -118,14 +118,14 @@ impl HttpModel {
                 let window = window.min(chosen_window.unwrap_or(window));
                 ServerFacts { window, sees_images, uses_ollama_api: false }
             }
-            LocalServer::Ollama { largest, usual, sees_images } => {
+            LocalServer::Ollama { max_window, default_window, sees_images } => {
                 let in_extra_body =
                     provider.extra_body.get("options").and_then(|it| it["num_ctx"].as_u64());
                 let chosen_window = in_extra_body.map(|tokens| tokens as usize).or(chosen_window);
-                let needed = input_tokens.min(largest).saturating_mul(2).next_power_of_two();
-                let window = chosen_window.unwrap_or(usual.max(needed)).min(largest);
+                let needed = input_tokens.min(max_window).saturating_mul(2).next_power_of_two();
+                let window = chosen_window.unwrap_or(default_window.max(needed)).min(max_window);
                 provider.extra_body = ollama::extra_body::translate(&provider.extra_body, window);
-                (codec, endpoint) = (&Ollama, endpoint.at(Ollama.path()));
+                (codec, endpoint) = (&Ollama, endpoint.with_path(Ollama.path()));
                 ServerFacts { window, sees_images, uses_ollama_api: true }
             }
             LocalServer::Undecided | LocalServer::Other => return None,
@@ -161,7 +161,7 @@ impl HttpModel {
     /// Returns the endpoint with a newer key than the one that `rejected` has, if there is one.
     async fn endpoint_with_newer_key(&self, rejected: &Endpoint) -> Option<Cow<'_, Endpoint>> {
         self.0.provider.rotating_key.as_ref()?.expire();
-        self.endpoint().await.ok().filter(|newer| !newer.has_the_headers_of(rejected))
+        self.endpoint().await.ok().filter(|newer| !newer.has_same_headers(rejected))
     }
 
     async fn attempt(
@@ -172,7 +172,7 @@ impl HttpModel {
     ) -> Result<Reply, ModelError> {
         let (target, idle_timeout) = (self.0.target(), self.0.provider.idle_timeout);
         let header = self.0.appending().and_then(|codec| codec.header(request));
-        let with_header = header.map(|header| endpoint.adding(header));
+        let with_header = header.map(|header| endpoint.with_header_entry(header));
         let endpoint = with_header.as_ref().unwrap_or(endpoint);
 
         let posted = timeout(idle_timeout, endpoint.post(request)).await;
@@ -201,7 +201,7 @@ impl Model for HttpModel {
         if matches!(*last_answer.lock(), LocalServer::Other) {
             return Ok(None);
         }
-        let asking = async { LocalServer::ask(&*self.endpoint().await?, name).await };
+        let asking = async { LocalServer::probe(&*self.endpoint().await?, name).await };
         let server = match asking.await.map_err(|error| self.present(error))? {
             LocalServer::Undecided => *last_answer.lock(),
             server => server,

@@ -1,3 +1,5 @@
+//! Provides a model for tests, which replies from a script and records its requests.
+
 use std::{collections::VecDeque, fmt, sync::Arc};
 
 use futures::{FutureExt, future::BoxFuture};
@@ -30,7 +32,7 @@ pub struct ScriptedModel {
 }
 
 impl ScriptedModel {
-    /// A model called `scripted`, with an empty script.
+    /// Creates a model called `scripted`, with an empty script.
     pub fn new() -> Self {
         Self {
             name: "scripted".into(),
@@ -50,8 +52,8 @@ impl ScriptedModel {
     pub fn call(self, name: impl Into<String>, arguments: Value) -> Self {
         let id = {
             let mut script = self.script.lock();
-            script.calls += 1;
-            format!("call_{}", script.calls)
+            script.call_count += 1;
+            format!("call_{}", script.call_count)
         };
         self.reply([Part::call(ToolCall::new(id, name, arguments))].into_iter().collect())
     }
@@ -72,7 +74,7 @@ impl ScriptedModel {
         self.push(Entry::Unfinished(text.into(), Some(error)))
     }
 
-    /// Adds a reply that the limit on output tokens ends after `text`.
+    /// Adds a reply that reaches the limit on output tokens after `text`.
     pub fn truncate(self, text: impl Into<String>) -> Self {
         let error = ModelError::new(ModelErrorKind::Truncated, "the scripted reply was too long");
         self.push(Entry::Unfinished(text.into(), Some(error)))
@@ -83,8 +85,8 @@ impl ScriptedModel {
         self.push(Entry::Unfinished(text.into(), None))
     }
 
-    /// Adds an answer that is worked out when its request comes, so that a test can change the
-    /// world while the model thinks.
+    /// Adds an answer that is computed when its request arrives. A test can use this to change the
+    /// world while the model is thinking.
     pub fn then<F>(self, answer: impl FnOnce(ScriptedRequest) -> F + Send + 'static) -> Self
     where
         F: Future<Output = Result<Reply, ModelError>> + Send + 'static,
@@ -92,27 +94,28 @@ impl ScriptedModel {
         self.push(Entry::Answer(Box::new(|request| answer(request).boxed())))
     }
 
-    /// Sets what [`Model::name`] gives.
+    /// Sets what [`Model::name`] returns.
     pub fn with_name(self, name: impl Into<String>) -> Self {
         Self { name: name.into().into(), ..self }
     }
 
-    /// Sets what [`Model::capabilities`] gives.
+    /// Sets what [`Model::capabilities`] returns.
     pub fn with_capabilities(self, capabilities: Capabilities) -> Self {
         Self { capabilities, ..self }
     }
 
-    /// Sets what [`Model::secrets`] gives. The script's own replies are not masked.
+    /// Sets what [`Model::secrets`] returns. The script's own replies are not masked.
     pub fn with_secrets(self, secrets: Secrets) -> Self {
         Self { secrets, ..self }
     }
 
-    /// Has it take the schema of a typed answer itself, and not as the tool `final_answer`.
+    /// Makes the model accept a typed answer's schema directly, instead of as the tool
+    /// `final_answer`.
     pub fn with_structured_output(self) -> Self {
         Self { has_structured_output: true, ..self }
     }
 
-    /// Every request so far, oldest first, failed ones included.
+    /// Returns every request so far, oldest first, including those that failed.
     pub fn requests(&self) -> Vec<ScriptedRequest> {
         self.script.lock().requests.clone()
     }
@@ -126,8 +129,10 @@ impl ScriptedModel {
         let mut script = self.script.lock();
         script.requests.push(request);
         let number = script.requests.len();
-        let spent = || rejected(format!("the script has no answer left for request {number}"));
-        script.entries.pop_front().ok_or_else(spent)
+        match script.entries.pop_front() {
+            Some(entry) => Ok(entry),
+            None => Err(rejected(format!("the script has no answer left for request {number}"))),
+        }
     }
 }
 
@@ -156,15 +161,19 @@ impl Model for ScriptedModel {
     fn encode(&self, piece: Piece<'_>, out: &mut Vec<u8>) {
         match piece {
             Piece::Head(head) => {
-                write(out, r#"{"system":"#, head.system);
-                head.effort.iter().for_each(|it| write(out, r#","effort":"#, it));
-                head.answer_schema.iter().for_each(|it| write(out, r#","answer_schema":"#, it));
-                write(out, r#","tools":"#, head.tools);
+                write_json(out, r#"{"system":"#, head.system);
+                if let Some(effort) = head.effort {
+                    write_json(out, r#","effort":"#, effort);
+                }
+                if let Some(schema) = head.answer_schema {
+                    write_json(out, r#","answer_schema":"#, schema);
+                }
+                write_json(out, r#","tools":"#, head.tools);
                 out.extend(br#","items":["#);
             }
             Piece::Exchange { items, first, .. } => {
                 for (index, item) in items.iter().enumerate() {
-                    write(out, if first && index == 0 { "" } else { "," }, item);
+                    write_json(out, if first && index == 0 { "" } else { "," }, item);
                 }
             }
             Piece::Tail => out.extend(b"]}"),
@@ -208,7 +217,7 @@ impl fmt::Debug for ScriptedModel {
     }
 }
 
-/// What a [`ScriptedModel`] was sent, read back from the request's bytes.
+/// A request that a [`ScriptedModel`] received, parsed from its bytes.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ScriptedRequest {
     /// The system prompt.
@@ -216,10 +225,11 @@ pub struct ScriptedRequest {
     /// The turn's effort, if it set one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub effort: Option<String>,
-    /// What the answer must fit. There is none unless the model has structured output.
+    /// The schema that the answer must match. This is `None` unless the model has structured
+    /// output.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub answer_schema: Option<Value>,
-    /// The tools on offer.
+    /// The tools that were offered to the model.
     pub tools: Vec<ToolSpec>,
     /// The conversation.
     pub items: Vec<Item>,
@@ -229,12 +239,12 @@ pub struct ScriptedRequest {
 }
 
 impl ScriptedRequest {
-    /// The tool on offer under `name`.
+    /// Returns the offered tool that is called `name`.
     pub fn tool(&self, name: &str) -> Option<&ToolSpec> {
         self.tools.iter().find(|tool| &*tool.name == name)
     }
 
-    /// The latest results in the conversation, or none.
+    /// Returns the latest tool results in the conversation, or an empty slice if there are none.
     pub fn last_results(&self) -> &[ToolResult] {
         let results = self.items.iter().rev().find_map(|item| match item {
             Item::Results(results) => Some(results.as_slice()),
@@ -243,7 +253,7 @@ impl ScriptedRequest {
         results.unwrap_or_default()
     }
 
-    /// All that the runtime said of the world, oldest first.
+    /// Returns the text of every world update that the runtime sent, oldest first.
     pub fn world(&self) -> Vec<&str> {
         let texts = self.items.iter().filter_map(|item| match item {
             Item::World(text) => Some(text.as_str()),
@@ -264,7 +274,7 @@ impl ScriptedRequest {
 struct Script {
     entries: VecDeque<Entry>,
     requests: Vec<ScriptedRequest>,
-    calls: usize,
+    call_count: usize,
 }
 
 enum Entry {
@@ -275,12 +285,12 @@ enum Entry {
 
 type Answer = BoxFuture<'static, Result<Reply, ModelError>>;
 
-fn write(out: &mut Vec<u8>, before: &str, value: &(impl Serialize + ?Sized)) {
-    out.extend(before.as_bytes());
+fn write_json(out: &mut Vec<u8>, prefix: &str, value: &(impl Serialize + ?Sized)) {
+    out.extend(prefix.as_bytes());
     serde_json::to_writer(out, value).expect("items and specs are plain data");
 }
 
-/// The fault is in the test, so no repair of the request could help.
+/// Returns the error for a mistake in the test, which no repair of the request could fix.
 fn rejected(message: String) -> ModelError {
     let mut error = ModelError::new(ModelErrorKind::Rejected, message);
     error.may_be_about_content = false;

@@ -1,3 +1,5 @@
+//! Names the protocols that providers speak.
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};

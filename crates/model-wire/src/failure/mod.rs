@@ -1,6 +1,7 @@
-//! Every way in which an attempt fails, and the kind that decides whether it is retried.
+//! Creates the error for each way in which an attempt can fail. The error's kind decides whether
+//! the attempt is retried.
 //!
-//! A message here is a sentence without its subject. [`present`] puts the host in front.
+//! Each message here is a sentence without its subject. [`present`] adds the host as the subject.
 
 mod report;
 
@@ -13,20 +14,26 @@ use std::{
 use reqwest::{Response, header::HeaderMap};
 use turn_core::{ModelError, ModelErrorKind::*, Secrets};
 
-use self::report::Report;
+use self::report::ErrorReport;
 
+/// The number of bytes after which the rest of an error's body is not read.
 pub(crate) const MAX_ERROR_BODY: usize = 64 << 10;
-const MAX_MESSAGE: usize = 600;
+const MAX_MESSAGE_BYTES: usize = 600;
 
-/// Makes an error fit to be shown: one short line that names the host and holds no key.
+/// Prepares an error to be shown. Its message becomes one short line that names the host and
+/// contains no key.
 pub(crate) fn present(mut error: ModelError, host: &str, secrets: &Secrets) -> ModelError {
-    // Masking goes first, since a cut could leave half of a key.
+    // Keys are masked first, because truncating the message could leave half of a key.
     secrets.redact(&mut error.message);
     let words = error.message.split(|c: char| c.is_whitespace() || c.is_control());
-    let words = words.filter(|word| !word.is_empty()).take(MAX_MESSAGE);
-    let mut message = words.fold(host.to_owned(), |line, word| line + " " + word);
-    if message.len() > MAX_MESSAGE {
-        message.truncate(message.floor_char_boundary(MAX_MESSAGE - '…'.len_utf8()));
+    let words = words.filter(|word| !word.is_empty()).take(MAX_MESSAGE_BYTES);
+    let mut message = host.to_owned();
+    for word in words {
+        message.push(' ');
+        message.push_str(word);
+    }
+    if message.len() > MAX_MESSAGE_BYTES {
+        message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES - '…'.len_utf8()));
         message.push('…');
         message.shrink_to_fit();
     }
@@ -34,10 +41,10 @@ pub(crate) fn present(mut error: ModelError, host: &str, secrets: &Secrets) -> M
     error
 }
 
-/// The provider answered with something other than a stream.
-pub(crate) fn answered(response: &Response, body: &str) -> ModelError {
+/// Returns the error for a response that is not a stream.
+pub(crate) fn from_response(response: &Response, body: &str) -> ModelError {
     let (status, headers) = (response.status(), response.headers());
-    let report = Report::parse(body);
+    let report = ErrorReport::parse(body);
     let mut error = match status.as_u16() {
         200..300 if report.is_error => report.into_error(None, "reported an error"),
         200..300 => {
@@ -53,7 +60,8 @@ pub(crate) fn answered(response: &Response, body: &str) -> ModelError {
             report.into_error(Some(code), &format!("answered {code}{}", reason.unwrap_or_default()))
         }
     };
-    // No header makes a bad key, a spent quota or an overflow worth another try.
+    // The header can change only these two kinds. A retry cannot fix a bad key, a spent quota or a
+    // context overflow, whatever the header says.
     error.kind = match (error.kind, header(headers, "x-should-retry")) {
         (Rejected, Some("true")) => Unavailable,
         (Unavailable, Some("false")) => Rejected,
@@ -63,13 +71,13 @@ pub(crate) fn answered(response: &Response, body: &str) -> ModelError {
     error
 }
 
-/// The provider put an error in its stream.
-pub(crate) fn reported(data: &str) -> ModelError {
-    Report::parse(data).into_error(None, "reported an error")
+/// Returns the error that the provider reported in an event of its stream.
+pub(crate) fn from_error_event(data: &str) -> ModelError {
+    ErrorReport::parse(data).into_error(None, "reported an error")
 }
 
-/// No answer came at all.
-pub(crate) fn unanswered(error: reqwest::Error, is_local: bool) -> ModelError {
+/// Returns the error for a request that received no response at all.
+pub(crate) fn no_response(error: reqwest::Error, is_local: bool) -> ModelError {
     let is_connect = error.is_connect();
     let (kind, what) = if is_connect {
         (Unreachable, "could not be reached")
@@ -81,11 +89,12 @@ pub(crate) fn unanswered(error: reqwest::Error, is_local: bool) -> ModelError {
     error
 }
 
-pub(crate) fn dropped(error: reqwest::Error) -> ModelError {
+/// Returns the error for a connection that broke while the body was being read.
+pub(crate) fn connection_dropped(error: reqwest::Error) -> ModelError {
     ModelError::new(BrokenStream, format!("dropped the connection: {}", root_cause(error)))
 }
 
-/// The source of a rotating key failed, for this `reason`.
+/// Returns the error for a rotating key whose source failed with `reason`.
 pub(crate) fn no_key(reason: &str) -> ModelError {
     let mut error = ModelError::new(
         Unreachable,
@@ -95,14 +104,16 @@ pub(crate) fn no_key(reason: &str) -> ModelError {
     error
 }
 
+/// Returns the error for a wrong URL, which no change to the request's content can fix.
 pub(crate) fn bad_address(message: impl Into<String>) -> ModelError {
     let mut error = ModelError::new(Rejected, message);
     error.may_be_about_content = false;
     error
 }
 
+/// Returns the message of the innermost cause of `error`.
 pub(crate) fn root_cause(error: reqwest::Error) -> String {
-    // The URL's query may hold a key.
+    // The URL is removed because its query may contain a key.
     let error = error.without_url();
     let causes = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
     causes.last().map(ToString::to_string).unwrap_or_default()
@@ -124,14 +135,20 @@ pub(crate) fn too_large(what: &str, limit: usize) -> ModelError {
     ModelError::new(Malformed, format!("sent {what} of more than {} MiB", limit >> 20))
 }
 
+/// Returns the delay that the headers ask for, in milliseconds, in seconds or as a date.
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    let number = |name, per_second: f64| {
-        Duration::try_from_secs_f64(header(headers, name)?.parse::<f64>().ok()? / per_second).ok()
+    let parse_delay = |name, units_per_second: f64| {
+        let units: f64 = header(headers, name)?.parse().ok()?;
+        Duration::try_from_secs_f64(units / units_per_second).ok()
     };
-    number("retry-after-ms", 1000.0).or_else(|| number("retry-after", 1.0)).or_else(|| {
-        let date = httpdate::parse_http_date(header(headers, "retry-after")?).ok()?;
-        Some(date.duration_since(SystemTime::now()).unwrap_or_default())
-    })
+    if let Some(delay) = parse_delay("retry-after-ms", 1000.0) {
+        return Some(delay);
+    }
+    if let Some(delay) = parse_delay("retry-after", 1.0) {
+        return Some(delay);
+    }
+    let date = httpdate::parse_http_date(header(headers, "retry-after")?).ok()?;
+    Some(date.duration_since(SystemTime::now()).unwrap_or_default())
 }
 
 fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {

@@ -1,4 +1,6 @@
-//! What a provider says of an error, in any of the shapes and wordings in use.
+//! Parses and classifies a provider's error, in any of the formats and wordings that are in use.
+//!
+//! The phrases below are in lower case, because they are searched for in the lowercased message.
 
 use std::time::Duration;
 
@@ -8,7 +10,8 @@ use turn_core::{
     ModelErrorKind::{self, *},
 };
 
-const OVERFLOW: &[&str] = &[
+/// Phrases that mean that the request does not fit the model's context window.
+const CONTEXT_OVERFLOW_PHRASES: &[&str] = &[
     "configured context size",
     "context length exceeded",
     "context size has been exceeded",
@@ -31,18 +34,20 @@ const OVERFLOW: &[&str] = &[
     "range of input length should be",
     "reduce the length of the messages",
 ];
-const POLICY: &[&str] = &[
+/// Phrases that mean that a content filter rejected the request.
+const CONTENT_POLICY_PHRASES: &[&str] = &[
     "content policy",
     "content management policy",
     "usage polic",
     "was flagged",
     "unsafe or sensitive",
 ];
-/// With these codes, OpenAI stops a whole conversation and asks that nothing more be run or retried.
-const SAFETY_STOPS: &[&str] =
+/// Codes with which OpenAI stops a whole conversation, and asks that nothing more be run or
+/// retried.
+const SAFETY_STOP_CODES: &[&str] =
     &["bio_policy", "cyber_policy", "inference_hook_denied", "misalignment_policy_violation"];
-/// Each of these means that the account has reached a limit on its spending.
-const NO_CREDIT: &[&str] = &[
+/// Phrases that mean that the account has reached a limit on its spending.
+const NO_CREDIT_PHRASES: &[&str] = &[
     "credit balance is too low",
     "key limit exceeded",
     "monthly spending limit",
@@ -50,22 +55,26 @@ const NO_CREDIT: &[&str] = &[
     "specified api usage limits",
     "specified workspace api usage limits",
 ];
-/// The keys of a request that hold the schema for the answer, and Anthropic's words for a schema
-/// that is too complex.
-const ANSWER_SCHEMA: &[&str] = &[
+/// The request keys that hold the answer's schema, and Anthropic's phrases for a schema that is too
+/// complex.
+const ANSWER_SCHEMA_PHRASES: &[&str] = &[
     "compiled grammar is too large",
     "output_config.format",
     "response_format",
     "schema is too complex",
     "text.format",
 ];
-/// These codes mean that the account may not make the request, whatever its content.
-const NOT_ALLOWED: &[&str] = &["access_program_not_enabled", "data_residency_mismatch"];
-const BAD_CALL: &[&str] = &["error parsing tool call", "failed to parse tool call"];
-/// llama.cpp gives these the status 500, though no retry changes them.
-const NO_VISION: &[&str] = &["image input is not supported", "required for image input"];
+/// Codes that mean that the account may not make the request, whatever its content.
+const NOT_ALLOWED_CODES: &[&str] = &["access_program_not_enabled", "data_residency_mismatch"];
+/// Phrases that mean that the server could not parse the model's tool call.
+const BAD_CALL_PHRASES: &[&str] = &["error parsing tool call", "failed to parse tool call"];
+/// Phrases that mean that the model cannot read images. llama.cpp sends them with status 500,
+/// although a retry cannot help.
+const NO_VISION_PHRASES: &[&str] = &["image input is not supported", "required for image input"];
 
-const SETTINGS: &[&str] = &[
+/// Parameter names and phrases that show that an error is about a setting, and not about the
+/// conversation.
+const SETTING_PHRASES: &[&str] = &[
     "max_completion_tokens",
     "max_output_tokens",
     "max_tokens",
@@ -77,42 +86,48 @@ const SETTINGS: &[&str] = &[
     "unsupported parameter",
 ];
 
-/// Only a request with appended tool changes has these.
-const APPENDED: &[&str] =
+/// Names that appear only in a request with appended tool changes.
+const TOOL_CHANGE_KEYS: &[&str] =
     &["additional_tools", "allowed_tools", "defer_loading", "tool_addition", "tool_removal"];
 
-/// The keys of a request that hold the conversation.
-const CONVERSATION: [&str; 2] = ["input", "messages"];
+/// The request keys that hold the conversation.
+const CONVERSATION_KEYS: [&str; 2] = ["input", "messages"];
 
+/// The details that a provider sent about an error.
 #[derive(Default)]
-pub(super) struct Report {
+pub(super) struct ErrorReport {
     message: String,
-    /// The error's codes and its type, the most exact first.
+    /// The error's codes and its type, with the most specific first.
     labels: Vec<String>,
-    /// The key of the request that it is about.
+    /// The request key that the error is about.
     parameter: Option<String>,
-    wait: Option<Duration>,
+    /// How long the provider asks the client to wait before a retry.
+    retry_after: Option<Duration>,
     /// The HTTP status that a gateway copied into the error.
     status: Option<u16>,
-    /// Whether the body calls itself an error.
+    /// Whether the body is marked as an error.
     pub(super) is_error: bool,
 }
 
-impl Report {
+impl ErrorReport {
+    /// Parses an error's body. If a gateway wrapped its upstream provider's error, the two are
+    /// merged.
     pub(super) fn parse(body: &str) -> Self {
-        let (mut report, upstream) = Self::of_one_provider(body);
-        if let Some((cause, _)) = upstream.as_deref().map(Self::of_one_provider) {
+        let (mut report, upstream) = Self::parse_one_level(body);
+        if let Some((cause, _)) = upstream.as_deref().map(Self::parse_one_level) {
             report.message = format!("{}: {}", report.message, cause.message);
             report.labels.splice(..0, cause.labels);
-            (report.parameter, report.wait) = (cause.parameter, cause.wait.or(report.wait));
+            report.parameter = cause.parameter;
+            report.retry_after = cause.retry_after.or(report.retry_after);
         }
         report
     }
 
-    /// A gateway keeps the body that its own provider sent, which is given too.
-    fn of_one_provider(body: &str) -> (Self, Option<String>) {
+    /// Parses the outermost error in `body`. Also returns the body that the upstream provider sent,
+    /// if a gateway included it.
+    fn parse_one_level(body: &str) -> (Self, Option<String>) {
         let Ok(json) = serde_json::from_str::<Value>(body) else {
-            return (Self { message: without_markup(body), ..Self::default() }, None);
+            return (Self { message: strip_html(body), ..Self::default() }, None);
         };
         // Google wraps its error in a list.
         let root = json.get(0).unwrap_or(&json);
@@ -122,30 +137,39 @@ impl Report {
         let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
         let messages = [error, &error["message"], &error["detail"]];
         let labels = [&error["details"]["error_code"], &error["code"], &error["type"]];
-        let waits = [&error["retry_after"], &error["headers"]["retry-after"]];
+        let delays = [&error["retry_after"], &error["headers"]["retry-after"]];
         let report = Self {
             message: text(messages.into_iter().find(|it| it.is_string()).unwrap_or(error)),
             labels: labels.into_iter().filter_map(Value::as_str).map(Into::into).collect(),
             parameter: error["param"].as_str().filter(|it| !it.is_empty()).map(Into::into),
-            wait: waits.into_iter().find_map(|it| Duration::try_from_secs_f64(number(it)?).ok()),
+            retry_after: delays
+                .into_iter()
+                .find_map(|it| Duration::try_from_secs_f64(number(it)?).ok()),
             status: [&error["code"], &error["status"]].into_iter().find_map(error_status),
             is_error: nested.is_some() || root["type"] == "error" || root["object"] == "error",
         };
-        (report, Some(&error["metadata"]["raw"]).filter(|raw| !raw.is_null()).map(text))
+        let upstream = match &error["metadata"]["raw"] {
+            Value::Null => None,
+            raw => Some(text(raw)),
+        };
+        (report, upstream)
     }
 
-    /// `status` is the answer's own, unless that was a success. `what` leads the message.
-    pub(super) fn into_error(self, status: Option<u16>, what: &str) -> ModelError {
-        let (status, words) = (status.or(self.status), self.message.to_lowercase());
+    /// Converts the report into an error whose message starts with `prefix`. `status` is the HTTP
+    /// status of the response, or `None` if that was a success.
+    pub(super) fn into_error(self, status: Option<u16>, prefix: &str) -> ModelError {
+        let status = status.or(self.status);
+        let lowercase = self.message.to_lowercase();
         let text = match self.message.trim() {
-            "" => what.to_owned(),
-            message => format!("{what}: {message}"),
+            "" => prefix.to_owned(),
+            message => format!("{prefix}: {message}"),
         };
-        let mut error = ModelError::new(self.kind(status, &words), text);
-        error.retry_after = self.wait.or_else(|| wait_in(&words));
+        let mut error = ModelError::new(self.kind(status, &lowercase), text);
+        error.retry_after = self.retry_after.or_else(|| parse_retry_delay(&lowercase));
         error.may_be_about_content = match error.kind {
-            Rejected => !self.names_a_setting(status, &words),
-            // A firewall answers so to what it takes for an attack, and a server to what breaks it.
+            Rejected => !self.is_about_a_setting(status, &lowercase),
+            // A firewall returns 403 for content that it takes for an attack, and a server returns
+            // 500 for content that breaks it.
             Unauthorized | Unavailable => matches!(status, Some(403 | 500)),
             SchemaRejected => false,
             kind => kind.is_a_refusal(),
@@ -153,55 +177,70 @@ impl Report {
         error
     }
 
-    fn names_a_setting(&self, status: Option<u16>, words: &str) -> bool {
-        // Further on, a message may be quoting the conversation.
-        let start = &words[..words.floor_char_boundary(60)];
-        let is_a_setting = |key: &String| !CONVERSATION.iter().any(|it| key.starts_with(it));
-        // A gateway answers 404 when none of its providers can see images.
-        matches!(status, Some(404 | 405)) && !words.contains("image")
-            || self.parameter.as_ref().is_some_and(is_a_setting)
-            || self.labels.iter().any(|it| it == "model_not_found" || it == "invalid_model")
-            || self.labels.iter().any(|it| NOT_ALLOWED.contains(&it.as_str()))
-            || SETTINGS.iter().any(|name| start.contains(name))
-            || APPENDED.iter().any(|name| words[..words.floor_char_boundary(200)].contains(name))
+    /// Returns whether the error is about a setting of the request, and not about its content.
+    fn is_about_a_setting(&self, status: Option<u16>, lowercase: &str) -> bool {
+        // A gateway also returns 404 when none of its providers can read images.
+        if matches!(status, Some(404 | 405)) && !lowercase.contains("image") {
+            return true;
+        }
+        if let Some(parameter) = &self.parameter
+            && !CONVERSATION_KEYS.iter().any(|key| parameter.starts_with(key))
+        {
+            return true;
+        }
+        for label in &self.labels {
+            let is_unknown_model = label == "model_not_found" || label == "invalid_model";
+            if is_unknown_model || NOT_ALLOWED_CODES.contains(&label.as_str()) {
+                return true;
+            }
+        }
+        // Only the start of the message is searched, because the rest may quote the conversation.
+        let start = |bytes| &lowercase[..lowercase.floor_char_boundary(bytes)];
+        SETTING_PHRASES.iter().any(|phrase| start(60).contains(phrase))
+            || TOOL_CHANGE_KEYS.iter().any(|key| start(200).contains(key))
     }
 
-    fn names_the_schema(&self, words: &str) -> bool {
-        let start = &words[..words.floor_char_boundary(200)];
+    /// Returns whether the error is about the answer's schema.
+    fn is_about_the_schema(&self, lowercase: &str) -> bool {
+        let start = &lowercase[..lowercase.floor_char_boundary(200)];
         let parameter = self.parameter.as_deref().unwrap_or_default();
-        ANSWER_SCHEMA.iter().any(|name| start.contains(name) || parameter.starts_with(name))
+        ANSWER_SCHEMA_PHRASES.iter().any(|name| start.contains(name) || parameter.starts_with(name))
     }
 
-    fn kind(&self, status: Option<u16>, words: &str) -> ModelErrorKind {
-        let labelled = self.labels.iter().find_map(|label| kind_of_label(label));
-        let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
-        match (labelled, status) {
-            _ if self.labels.iter().any(|label| SAFETY_STOPS.contains(&label.as_str())) => {
+    /// Classifies the error. The order of the arms matters, because several can match one error.
+    fn kind(&self, status: Option<u16>, lowercase: &str) -> ModelErrorKind {
+        let kind_from_labels = self.labels.iter().find_map(|label| kind_of_label(label));
+        let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| lowercase.contains(phrase));
+        match (kind_from_labels, status) {
+            _ if self.labels.iter().any(|label| SAFETY_STOP_CODES.contains(&label.as_str())) => {
                 SafetyStop
             }
             (_, Some(401)) => Unauthorized,
             (Some(kind), _) if !matches!(kind, Rejected | Unavailable) => kind,
             (_, Some(402)) => QuotaSpent,
-            _ if says(NO_CREDIT) => QuotaSpent,
-            // A limit on tokens a minute can sound like an overflow.
+            _ if mentions(NO_CREDIT_PHRASES) => QuotaSpent,
+            // The message for a limit on tokens per minute can look like a context overflow.
             (_, Some(429)) => Unavailable,
-            _ if says(OVERFLOW) => ContextOverflow,
-            _ if says(POLICY) => Filtered,
-            _ if says(BAD_CALL) => BadCall,
-            _ if says(NO_VISION) => Rejected,
-            (Some(Rejected), None) | (_, Some(400 | 422)) if self.names_the_schema(words) => {
+            _ if mentions(CONTEXT_OVERFLOW_PHRASES) => ContextOverflow,
+            _ if mentions(CONTENT_POLICY_PHRASES) => Filtered,
+            _ if mentions(BAD_CALL_PHRASES) => BadCall,
+            _ if mentions(NO_VISION_PHRASES) => Rejected,
+            (Some(Rejected), None) | (_, Some(400 | 422))
+                if self.is_about_the_schema(lowercase) =>
+            {
                 SchemaRejected
             }
             (_, Some(403)) => Unauthorized,
             (_, Some(413)) => TooLarge,
             (_, Some(408 | 409 | 500..)) => Unavailable,
             (_, Some(_)) => Rejected,
-            // The request was accepted, so an error that says no more is the provider's own.
-            (_, None) => labelled.unwrap_or(Unavailable),
+            // The request was accepted, so an error with no other details is the provider's fault.
+            (_, None) => kind_from_labels.unwrap_or(Unavailable),
         }
     }
 }
 
+/// Returns the kind that an error's code or type stands for, if it is a known one.
 fn kind_of_label(label: &str) -> Option<ModelErrorKind> {
     Some(match label {
         "billing_error"
@@ -224,50 +263,61 @@ fn kind_of_label(label: &str) -> Option<ModelErrorKind> {
         "tool_use_failed" => BadCall,
         "rate_limit_exceeded" | "server_error" => Unavailable,
         "model_not_found" | "not_found_error" => Rejected,
-        _ if NOT_ALLOWED.contains(&label) => Rejected,
+        _ if NOT_ALLOWED_CODES.contains(&label) => Rejected,
         _ if label.starts_with("invalid_") || label.starts_with("unsupported_") => Rejected,
         _ => return None,
     })
 }
 
-/// The wait in words such as "try again in 1m2.5s" or "retry after 7 seconds".
-fn wait_in(words: &str) -> Option<Duration> {
-    let leads = ["try again in ", "try again after ", "retry in ", "retry after "];
-    let mut rest = leads.into_iter().find_map(|lead| Some(words.split_once(lead)?.1));
-    let mut take = |is_part: fn(char) -> bool| {
-        let text = rest?.trim_start();
-        let (part, after) = text.split_at(text.find(|c| !is_part(c)).unwrap_or(text.len()));
-        rest = Some(after);
-        Some(part)
-    };
-    let seconds = std::iter::from_fn(|| {
-        let count: f64 = take(|c| c.is_ascii_digit() || c == '.')?.parse().ok()?;
-        let unit = match take(char::is_alphabetic)? {
+/// Parses the delay in a message such as "try again in 1m2.5s" or "retry after 7 seconds".
+fn parse_retry_delay(message: &str) -> Option<Duration> {
+    let lead_ins = ["try again in ", "try again after ", "retry in ", "retry after "];
+    let (_, mut rest) = lead_ins.into_iter().find_map(|lead_in| message.split_once(lead_in))?;
+    let mut total_seconds = None;
+    loop {
+        let digits = take_token(&mut rest, |c| c.is_ascii_digit() || c == '.');
+        let Ok(count) = digits.parse::<f64>() else { break };
+        let seconds_per_unit = match take_token(&mut rest, char::is_alphabetic) {
             "ms" | "milliseconds" => 0.001,
             "s" | "sec" | "second" | "seconds" => 1.0,
             "m" | "min" | "minute" | "minutes" => 60.0,
             "h" | "hour" | "hours" => 3_600.0,
-            _ => return None,
+            _ => break,
         };
-        Some(count * unit)
-    });
-    Duration::try_from_secs_f64(seconds.reduce(|sum, it| sum + it)?).ok()
+        *total_seconds.get_or_insert(0.0) += count * seconds_per_unit;
+    }
+    Duration::try_from_secs_f64(total_seconds?).ok()
 }
 
+/// Skips white space, and then removes and returns the leading characters that `accepts` matches.
+fn take_token<'a>(rest: &mut &'a str, accepts: fn(char) -> bool) -> &'a str {
+    let text = rest.trim_start();
+    let (token, after) = text.split_at(text.find(|c| !accepts(c)).unwrap_or(text.len()));
+    *rest = after;
+    token
+}
+
+/// Reads a JSON number, or a string that contains a number.
 fn number(value: &Value) -> Option<f64> {
     value.as_f64().or_else(|| value.as_str()?.parse().ok())
 }
 
+/// Returns `value` if it is an HTTP error status.
 fn error_status(value: &Value) -> Option<u16> {
     number(value).filter(|status| (400.0..600.0).contains(status)).map(|status| status as u16)
 }
 
-/// The title of an HTML page, or failing that its words. Other text is left alone.
-fn without_markup(body: &str) -> String {
+/// Returns the title of an HTML page, or its text if it has no title. A body that is not HTML is
+/// returned unchanged.
+fn strip_html(body: &str) -> String {
     if !body.trim_start().starts_with('<') {
         return body.into();
     }
-    let title = body.split_once("<title>").and_then(|(_, rest)| rest.split_once("</title>"));
-    let words = body.split('<').filter_map(|tag| Some(tag.split_once('>')?.1));
-    title.map_or_else(|| words.collect::<Vec<_>>().join(" "), |(title, _)| title.into())
+    if let Some((_, rest)) = body.split_once("<title>")
+        && let Some((title, _)) = rest.split_once("</title>")
+    {
+        return title.into();
+    }
+    let texts = body.split('<').filter_map(|tag| Some(tag.split_once('>')?.1));
+    texts.collect::<Vec<_>>().join(" ")
 }

@@ -1,12 +1,13 @@
-//! Whether a reply is finished, by the reason that any wire gives for its end.
+//! Decides from the stop reason of any wire whether the model finished its reply.
 
 use turn_core::{ModelError, ModelErrorKind::*, Reply};
 
 use crate::request::message::is_blank;
 
-/// `has_a_call` says whether the model began one, which the reply may lack.
+/// Fails unless `reason` means that the reply is finished. `has_a_call` says whether the model
+/// began a tool call, even one that is missing from `reply`.
 pub(super) fn check(reason: &str, reply: &Reply, has_a_call: bool) -> Result<(), ModelError> {
-    let (kind, what) = match reason.to_ascii_lowercase().as_str() {
+    let (kind, message) = match reason.to_ascii_lowercase().as_str() {
         "tool_calls" | "tool_call" | "tool_use" | "function_call" if !has_a_call => {
             (BadCall, "announced a call and sent none")
         }
@@ -31,5 +32,5 @@ pub(super) fn check(reason: &str, reply: &Reply, has_a_call: bool) -> Result<(),
         }
         _ => (Unfinished, "left the reply unfinished"),
     };
-    Err(ModelError::new(kind, format!("{what} ({reason})")))
+    Err(ModelError::new(kind, format!("{message} ({reason})")))
 }

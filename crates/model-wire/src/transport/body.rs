@@ -1,3 +1,5 @@
+//! Reads the body of an HTTP response within limits on size and time.
+
 use std::time::Duration;
 
 use reqwest::Response;
@@ -6,14 +8,14 @@ use turn_core::{Bytes, ModelError};
 
 use crate::failure::{self, MAX_ERROR_BODY};
 
-const MAX_STREAM: usize = 256 << 20;
-/// The body's end usually comes with its last event. Waiting for it lets the very next request
-/// have this connection.
+const MAX_STREAM_BYTES: usize = 256 << 20;
+/// How long a finished reply waits for the end of the body, which usually arrives with the last
+/// event. Waiting for it lets the very next request reuse the connection.
 const END_WAIT: Duration = Duration::from_millis(2);
-/// How long a late end, or the rest of an error, is worth waiting for.
-const LINGER: Duration = Duration::from_secs(2);
+/// How long to wait for a body that ends late, or for the rest of an error's body.
+const LINGER_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// An answer's body, read with limits on its size and on silence.
+/// A response's body. Reading fails if it grows too large or stays idle for too long.
 pub(crate) struct Body {
     response: Response,
     idle_timeout: Duration,
@@ -34,22 +36,22 @@ impl Body {
         self.idle_timeout
     }
 
-    /// The next bytes, or `None` at the body's proper end.
+    /// Returns the next bytes, or `None` if the body has ended normally.
     pub(crate) async fn chunk(&mut self) -> Result<Option<Bytes>, ModelError> {
         if let Some(chunk) = self.peeked.take() {
             return Ok(Some(chunk));
         }
         let read = timeout(self.idle_timeout, self.response.chunk()).await;
         let chunk = read.map_err(|_| failure::stalled(self.idle_timeout))?;
-        let chunk = chunk.map_err(failure::dropped)?;
+        let chunk = chunk.map_err(failure::connection_dropped)?;
         self.size += chunk.as_ref().map_or(0, Bytes::len);
-        if self.size > MAX_STREAM {
-            return Err(failure::too_large("a stream", MAX_STREAM));
+        if self.size > MAX_STREAM_BYTES {
+            return Err(failure::too_large("a stream", MAX_STREAM_BYTES));
         }
         Ok(chunk)
     }
 
-    /// Skips white space, and shows the next byte without taking it.
+    /// Skips white space, and returns the next byte without consuming it.
     pub(crate) async fn peek(&mut self) -> Result<Option<u8>, ModelError> {
         while let Some(chunk) = self.chunk().await? {
             if let rest @ [first, ..] = chunk.trim_ascii_start() {
@@ -60,10 +62,10 @@ impl Body {
         Ok(None)
     }
 
-    /// As much of an error's body as comes soon and fits the limit.
+    /// Returns as much of an error's body as arrives within the limits on time and size.
     pub(crate) async fn excerpt(&mut self) -> String {
         let mut bytes = Vec::new();
-        let whole = timeout(LINGER, async {
+        let read_to_end = timeout(LINGER_TIMEOUT, async {
             while bytes.len() <= MAX_ERROR_BODY {
                 match self.chunk().await.ok()? {
                     Some(chunk) => bytes.extend(chunk),
@@ -72,17 +74,19 @@ impl Body {
             }
             None
         });
-        if !matches!(whole.await, Ok(Some(()))) {
-            // The last word may be the start of a key, which the mask would not know.
+        if !matches!(read_to_end.await, Ok(Some(()))) {
+            // The last word is dropped. It may be the start of a key, which the mask would not
+            // recognize.
             bytes.truncate(bytes.iter().rposition(|byte| b" \n\">".contains(byte)).unwrap_or(0));
         }
         String::from_utf8_lossy(&bytes).into_owned()
     }
 
-    /// Reads to the end, so that the connection can be used again, but never holds up the reply.
+    /// Reads to the end, so that the connection can be reused. If the end is late, a background
+    /// task waits for it, so that the reply is not delayed.
     pub(crate) async fn release(mut self) {
         if timeout(END_WAIT, self.drain()).await.is_err() {
-            tokio::spawn(async move { timeout(LINGER, self.drain()).await });
+            tokio::spawn(async move { timeout(LINGER_TIMEOUT, self.drain()).await });
         }
     }
 

@@ -1,4 +1,4 @@
-//! Posts requests to one URL.
+//! Sends HTTP requests to one provider's URL, and follows its redirects.
 
 use std::{convert::Infallible, time::Duration};
 
@@ -17,58 +17,64 @@ use crate::{error::ProviderError, failure};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_REDIRECTS: usize = 4;
-/// A question about the server itself gets this long, and an answer of this size.
-const QUESTION_TIMEOUT: Duration = Duration::from_secs(3);
-const MAX_ANSWER: usize = 4 << 20;
+/// The time limit for a probe, which is a request for facts about the server itself.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+/// The number of bytes after which the rest of a probe's response is not read.
+const MAX_PROBE_BYTES: usize = 4 << 20;
 
 /// The URL that requests are posted to, with the headers and connections for it.
 #[derive(Clone)]
 pub(crate) struct Endpoint {
     client: Client,
     url: Url,
-    /// What a server's own paths follow: the base URL's path without `/v1`.
+    /// The prefix of the server's own paths. It is the base URL's path without `/v1`.
     root: String,
     headers: HeaderMap,
     secrets: Secrets,
 }
 
 impl Endpoint {
-    /// `path` is the end of `url` that follows the base URL. Any header that is marked as sensitive
-    /// is masked like a key.
+    /// Creates an endpoint. `path` is the end of `url` that follows the base URL. Any header that
+    /// is marked as sensitive is masked like a key.
     pub(crate) fn new(url: Url, path: &str, headers: HeaderMap) -> Result<Self, ProviderError> {
-        let secrets = secrets(&url, &headers);
+        let secrets = collect_secrets(&url, &headers);
         let base = url.path().strip_suffix(path).unwrap_or_default();
         let root = base.strip_suffix("/v1").unwrap_or(base).to_owned();
-        Ok(Self { client: client(&url)?, url, root, headers, secrets })
+        Ok(Self { client: build_client(&url)?, url, root, headers, secrets })
     }
 
-    /// The same server, at one of its own paths.
-    pub(crate) fn at(&self, path: &str) -> Self {
-        let mut other = self.clone();
-        other.url.set_path(&format!("{}{path}", self.root));
-        other
+    /// Returns a copy of this endpoint that uses one of the server's own paths.
+    pub(crate) fn with_path(&self, path: &str) -> Self {
+        let mut copy = self.clone();
+        copy.url.set_path(&format!("{}{path}", self.root));
+        copy
     }
 
-    /// The same, with one more entry in the list that a header holds.
-    pub(crate) fn adding(&self, (name, entry): (&'static str, &'static str)) -> Self {
-        let mut other = self.clone();
-        let given = self.headers.get(name).map(HeaderValue::as_bytes);
-        let list = given.into_iter().chain([entry.as_bytes()]).collect::<Vec<_>>().join(&b',');
-        other
-            .headers
-            .extend(HeaderValue::from_bytes(&list).map(|it| (HeaderName::from_static(name), it)));
-        other
+    /// Returns a copy of this endpoint that adds `entry` to the comma-separated header `name`.
+    pub(crate) fn with_header_entry(&self, (name, entry): (&'static str, &'static str)) -> Self {
+        let mut copy = self.clone();
+        let mut list = Vec::new();
+        if let Some(existing) = self.headers.get(name) {
+            list.extend_from_slice(existing.as_bytes());
+            list.push(b',');
+        }
+        list.extend_from_slice(entry.as_bytes());
+        if let Ok(value) = HeaderValue::from_bytes(&list) {
+            copy.headers.insert(HeaderName::from_static(name), value);
+        }
+        copy
     }
 
-    /// The same, with a key that has just been given, and `more` to mask.
-    pub(crate) fn with_key(&self, header: KeyHeader, key: &str, more: &Secrets) -> Self {
-        let mut other = self.clone();
-        other.headers.extend(header.with(key));
-        other.secrets = more.and(&[key].into_iter().collect());
-        other
+    /// Returns a copy of this endpoint that sends a newly issued `key`. The copy masks that key and
+    /// `other_secrets`.
+    pub(crate) fn with_key(&self, header: KeyHeader, key: &str, other_secrets: &Secrets) -> Self {
+        let mut copy = self.clone();
+        copy.headers.extend(header.with(key));
+        copy.secrets = other_secrets.and(&[key].into_iter().collect());
+        copy
     }
 
-    pub(crate) fn has_the_headers_of(&self, other: &Self) -> bool {
+    pub(crate) fn has_same_headers(&self, other: &Self) -> bool {
         self.headers == other.headers
     }
 
@@ -82,35 +88,42 @@ impl Endpoint {
         self.url.domain()
     }
 
-    /// No hosted provider is on this machine, or goes without TLS.
+    /// Returns whether the server is on this machine or does not use TLS. Neither is true of a
+    /// hosted provider.
     pub(crate) fn is_self_hosted(&self) -> bool {
         self.url.scheme() == "http" || is_local(&self.url)
     }
 
-    /// Gets or posts JSON at one of the server's own paths. This gives `null` if it has no such
-    /// path, and `None` if it is too busy to say. It fails only if there is no connection.
-    pub(crate) async fn ask(
+    /// Requests JSON from one of the server's own paths, with POST if there is a `body` and GET if
+    /// not.
+    ///
+    /// Returns `null` if the server has no such path, and `None` if it is too busy to answer. Fails
+    /// only if no connection can be made.
+    pub(crate) async fn probe(
         &self,
         path: &str,
         body: Option<Value>,
     ) -> Result<Option<Value>, ModelError> {
-        let Self { client, url, mut headers, .. } = self.at(path);
+        let Self { client, url, mut headers, .. } = self.with_path(path);
         headers.insert(header::ACCEPT, HeaderValue::from_static("application/json"));
         let request = match body {
             Some(body) => client.post(url).body(body.to_string()),
             None => client.get(url),
         };
-        let mut response = match request.headers(headers).timeout(QUESTION_TIMEOUT).send().await {
+        let mut response = match request.headers(headers).timeout(PROBE_TIMEOUT).send().await {
             Ok(response) if matches!(response.status().as_u16(), 408 | 429 | 502..=504) => {
                 return Ok(None);
             }
             Ok(response) if !response.status().is_success() => return Ok(Some(Value::Null)),
             Ok(response) => response,
-            Err(error) if error.is_connect() => return Err(self.unanswered(error)),
+            Err(error) if error.is_connect() => return Err(self.no_response(error)),
             Err(_) => return Ok(None),
         };
         let mut bytes = Vec::new();
-        while let (..MAX_ANSWER, Ok(Some(chunk))) = (bytes.len(), response.chunk().await) {
+        while let Ok(Some(chunk)) = response.chunk().await {
+            if bytes.len() >= MAX_PROBE_BYTES {
+                break;
+            }
             bytes.extend(chunk);
         }
         Ok(Some(serde_json::from_slice(&bytes).unwrap_or_default()))
@@ -124,7 +137,7 @@ impl Endpoint {
         &self.secrets
     }
 
-    /// Posts `request` and gives the answer's head.
+    /// Posts `request` and returns the response as soon as its headers have arrived.
     ///
     /// Redirects are followed here, because the client can neither send a body in chunks twice nor
     /// know which of our headers hold keys.
@@ -132,7 +145,7 @@ impl Endpoint {
         let mut url = self.url.clone();
         for _ in 0..=MAX_REDIRECTS {
             let response = self.post_to(url, request).await?;
-            let Some(target) = redirect(&response) else { return Ok(response) };
+            let Some(target) = redirect_target(&response) else { return Ok(response) };
             let keeps_body = matches!(response.status().as_u16(), 307 | 308);
             if !keeps_body || target.origin() != self.url.origin() {
                 let target = format!("{}://{}{}", target.scheme(), host(&target), target.path());
@@ -152,26 +165,29 @@ impl Endpoint {
             .headers(self.headers.clone())
             .header(header::CONTENT_LENGTH, request.size())
             .body(reqwest::Body::wrap_stream(futures::stream::iter(chunks)));
-        post.send().await.map_err(|error| self.unanswered(error))
+        post.send().await.map_err(|error| self.no_response(error))
     }
 
-    fn unanswered(&self, error: reqwest::Error) -> ModelError {
-        failure::unanswered(error, is_local(&self.url))
+    fn no_response(&self, error: reqwest::Error) -> ModelError {
+        failure::no_response(error, is_local(&self.url))
     }
 }
 
-/// The host and port, without the credentials and the query, which may hold keys.
+/// Returns the host and port. The credentials and the query are omitted, because they may hold
+/// keys.
 pub(crate) fn host(url: &Url) -> &str {
     &url[Position::BeforeHost..Position::AfterPort]
 }
 
-fn redirect(response: &Response) -> Option<Url> {
+/// Returns the URL that `response` redirects to, if it is a redirect.
+fn redirect_target(response: &Response) -> Option<Url> {
     let location = response.headers().get(header::LOCATION);
     let location = location.filter(|_| response.status().is_redirection())?;
     response.url().join(location.to_str().ok()?).ok()
 }
 
-fn secrets(url: &Url, headers: &HeaderMap) -> Secrets {
+/// Returns the values to mask: the URL's password, the sensitive headers and any keys in the query.
+fn collect_secrets(url: &Url, headers: &HeaderMap) -> Secrets {
     let mut secrets: Vec<String> = url.password().into_iter().map(Into::into).collect();
     for value in headers.values().filter(|value| value.is_sensitive()) {
         // A provider echoes the key without its scheme.
@@ -185,8 +201,8 @@ fn secrets(url: &Url, headers: &HeaderMap) -> Secrets {
     secrets.into_iter().collect()
 }
 
-fn client(url: &Url) -> Result<Client, ProviderError> {
-    // This fails only if the program has chosen a provider already, and that one serves as well.
+fn build_client(url: &Url) -> Result<Client, ProviderError> {
+    // This fails only if the program has already installed a crypto provider, which works as well.
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds far faster")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let builder = || {
@@ -199,14 +215,15 @@ fn client(url: &Url) -> Result<Client, ProviderError> {
     };
     let bundled = TLS_SERVER_ROOT_CERTS.iter().filter_map(|it| Certificate::from_der(it).ok());
     let client = match url.scheme() {
-        // Loading the system's roots would take longer than the rest of the start.
+        // Loading the system's root certificates would take longer than the rest of startup.
         "http" => builder().tls_certs_only([]).build(),
-        // A slim container has no roots of its own.
+        // A slim container has no root certificates, so the bundled ones are the fallback.
         _ => builder().build().or_else(|_| builder().tls_certs_only(bundled).build()),
     };
     client.map_err(|error| ProviderError::Client(failure::root_cause(error)))
 }
 
+/// Returns whether `url` points to this machine.
 fn is_local(url: &Url) -> bool {
     let address = match url.host() {
         Some(Host::Ipv4(address)) => address.into(),

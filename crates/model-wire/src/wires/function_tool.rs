@@ -1,4 +1,4 @@
-//! A tool as Chat Completions and Ollama both take it.
+//! Encodes a tool's definition in the form that Chat Completions and Ollama share.
 
 use serde::Serialize;
 use turn_core::ToolSpec;

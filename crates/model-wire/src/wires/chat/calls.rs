@@ -1,3 +1,5 @@
+//! Assembles tool calls from the fragments in a Chat Completions stream.
+
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, value::RawValue};
 use turn_core::{ModelError, Part, ToolCall};
@@ -6,12 +8,13 @@ use crate::reply::{ReplyBuilder, parse};
 
 /// Joins streamed fragments into calls.
 ///
-/// OpenAI numbers each call, but compatible servers leave the index out, give every call index 0,
+/// OpenAI numbers each call, but compatible servers leave the index out, use index 0 for all calls,
 /// leave ids empty, or repeat the id and the name in every fragment.
 #[derive(Default)]
 pub(super) struct Calls(Vec<Call>);
 
 impl Calls {
+    /// Appends `fragment` to the call that it continues, or starts a new call.
     pub(super) fn add(
         &mut self,
         fragment: Fragment<'_>,
@@ -20,7 +23,7 @@ impl Calls {
         let extra_size = fragment.extra_content.map_or(0, |raw| raw.get().len());
         let next = Call::new(fragment)?;
         builder.count_bytes(next.id.len() + next.name.len() + next.arguments.len() + extra_size)?;
-        match self.likeliest(&next).filter(|call| call.goes_on_with(&next)) {
+        match self.best_match(&next).filter(|call| call.is_continued_by(&next)) {
             Some(call) => call.extend(next),
             None if next.is_empty() => {}
             None => {
@@ -42,16 +45,25 @@ impl Calls {
         })
     }
 
-    /// The latest call that the index allows, and among those one with the same id.
-    fn likeliest(&mut self, next: &Call) -> Option<&mut Call> {
-        let allowed = |call: &Call| call.index.zip(next.index).is_none_or(|(a, b)| a == b);
-        let same_id = |call: &Call| allowed(call) && !next.id.is_empty() && call.id == next.id;
-        let at = self.0.iter().rposition(same_id).or_else(|| self.0.iter().rposition(allowed))?;
-        self.0.get_mut(at)
+    /// Returns the call that `next` most likely belongs to. Among the calls whose index does not
+    /// conflict with it, that is the latest one with the same id, or else the latest one.
+    fn best_match(&mut self, next: &Call) -> Option<&mut Call> {
+        let index_matches = |call: &Call| match (call.index, next.index) {
+            (Some(index), Some(next_index)) => index == next_index,
+            _ => true,
+        };
+        let id_matches =
+            |call: &Call| index_matches(call) && !next.id.is_empty() && call.id == next.id;
+        let position = self
+            .0
+            .iter()
+            .rposition(id_matches)
+            .or_else(|| self.0.iter().rposition(index_matches))?;
+        self.0.get_mut(position)
     }
 }
 
-/// A call so far, or one fragment of it.
+/// The part of a call that has arrived so far, or a single fragment of it.
 struct Call {
     index: Option<i64>,
     id: String,
@@ -75,20 +87,20 @@ impl Call {
         })
     }
 
-    /// Whether `next` is more of this call, and not the start of another.
-    fn goes_on_with(&self, next: &Self) -> bool {
-        let new_id = !self.id.is_empty() && !next.id.is_empty() && self.id != next.id;
+    /// Returns whether `next` continues this call, instead of starting another.
+    fn is_continued_by(&self, next: &Self) -> bool {
+        let has_different_id = !self.id.is_empty() && !next.id.is_empty() && self.id != next.id;
         if next.name.is_empty() || self.name.is_empty() {
-            return !(new_id && self.is_whole());
+            return !(has_different_id && self.has_complete_arguments());
         }
-        if new_id {
+        if has_different_id {
             false
         } else if self.id.is_empty() {
-            self.name == next.name && !self.is_whole()
+            self.name == next.name && !self.has_complete_arguments()
         } else if self.name == next.name {
-            next.arguments.is_empty() || !self.is_whole()
+            next.arguments.is_empty() || !self.has_complete_arguments()
         } else {
-            // A name too can come in pieces, but only before the arguments.
+            // A name can also arrive in pieces, but only before the arguments.
             self.arguments.is_empty()
         }
     }
@@ -104,7 +116,7 @@ impl Call {
         self.extra_content = next.extra_content.or(self.extra_content.take());
     }
 
-    fn is_whole(&self) -> bool {
+    fn has_complete_arguments(&self) -> bool {
         self.arguments.trim_end().ends_with('}')
             && serde_json::from_str::<IgnoredAny>(&self.arguments).is_ok()
     }
@@ -114,13 +126,14 @@ impl Call {
     }
 }
 
+/// One entry in the `tool_calls` of a delta.
 #[derive(Deserialize)]
 pub(super) struct Fragment<'a> {
     index: Option<i64>,
     id: Option<String>,
     #[serde(borrow)]
     function: Option<Function<'a>>,
-    /// Gemini puts its thought signature here, and wants it back.
+    /// Gemini puts its thought signature here, and expects it back in later requests.
     #[serde(borrow)]
     extra_content: Option<&'a RawValue>,
 }
@@ -128,7 +141,7 @@ pub(super) struct Fragment<'a> {
 #[derive(Default, Deserialize)]
 struct Function<'a> {
     name: Option<String>,
-    /// A piece of JSON in a string, or from some servers the object itself.
+    /// This is a string with a piece of JSON, but some servers send the object itself.
     #[serde(borrow)]
     arguments: Option<&'a RawValue>,
 }

@@ -1,3 +1,5 @@
+//! Decodes a Chat Completions stream into a reply.
+
 use std::mem;
 
 use serde::{Deserialize, Deserializer, de::IgnoredAny};
@@ -14,15 +16,15 @@ use crate::{
     reply::{Charge, ReplyBuilder, output_tokens, parse},
 };
 
-/// Reads a Chat Completions stream.
+/// Collects the reasoning, the text and the calls of one reply.
 #[derive(Default)]
-pub(super) struct Chunks {
+pub(super) struct ChatDecoder {
     reasoning: Reasoning,
     text: String,
     calls: Calls,
 }
 
-impl Decoder for Chunks {
+impl Decoder for ChatDecoder {
     fn event(
         &mut self,
         _: &str,
@@ -30,7 +32,7 @@ impl Decoder for Chunks {
         builder: &mut ReplyBuilder<'_>,
     ) -> Result<Progress, ModelError> {
         if data == "[DONE]" {
-            // Some servers give no finish reason, but with no reply either, something broke.
+            // Some servers send no finish reason. If there is no reply either, the stream broke.
             if builder.stop_reason.is_none() && self.text.is_empty() && self.calls.is_empty() {
                 return Err(failure::ended_early());
             }
@@ -38,18 +40,19 @@ impl Decoder for Chunks {
         }
         let chunk: Chunk<'_> = parse(data)?;
         if chunk.error.is_some() || chunk.object == Some("error") {
-            return Err(failure::reported(data));
+            return Err(failure::from_error_event(data));
         }
         if let Some(tokens) = chunk.usage {
             builder.set_usage(tokens.into());
         }
         if let Some(choice) = chunk.choices.into_iter().flatten().find(Choice::is_first) {
             if choice.error.is_some() {
-                return Err(failure::reported(data));
+                return Err(failure::from_error_event(data));
             }
-            self.add(choice.delta.unwrap_or_default(), builder)?;
-            builder.stop_reason =
-                builder.stop_reason.take().or(choice.finish_reason.filter(|it| !it.is_empty()));
+            self.add_delta(choice.delta.unwrap_or_default(), builder)?;
+            if builder.stop_reason.is_none() {
+                builder.stop_reason = choice.finish_reason.filter(|reason| !reason.is_empty());
+            }
         }
         Ok(if builder.stop_reason.is_some() { Progress::Finished } else { Progress::Streaming })
     }
@@ -63,9 +66,13 @@ impl Decoder for Chunks {
     }
 }
 
-impl Chunks {
-    fn add(&mut self, delta: Delta<'_>, builder: &mut ReplyBuilder<'_>) -> Result<(), ModelError> {
-        // A server that sends both fields sends the same words in each.
+impl ChatDecoder {
+    fn add_delta(
+        &mut self,
+        delta: Delta<'_>,
+        builder: &mut ReplyBuilder<'_>,
+    ) -> Result<(), ModelError> {
+        // A server that sends both fields sends the same text in each, so only one is used.
         match (delta.reasoning_content, delta.reasoning.filter(|text| !text.is_empty())) {
             (Some(text), other) if !text.is_empty() || other.is_none() => {
                 self.reasoning.add(Some("reasoning_content"), &text, builder)?;
@@ -76,21 +83,24 @@ impl Chunks {
         for detail in delta.reasoning_details.into_iter().flatten() {
             self.reasoning.add_detail(detail, builder)?;
         }
-        for words in [delta.content, delta.refusal.map(Value::String)].into_iter().flatten() {
-            self.add_words(&words, false, builder)?;
+        for content in [delta.content, delta.refusal.map(Value::String)].into_iter().flatten() {
+            self.add_content(&content, false, builder)?;
         }
-        let mut fragments = delta.tool_calls.into_iter().flatten();
-        fragments.try_for_each(|fragment| self.calls.add(fragment, builder))
+        for fragment in delta.tool_calls.into_iter().flatten() {
+            self.calls.add(fragment, builder)?;
+        }
+        Ok(())
     }
 
-    /// Mistral's may be a list of parts, of which some hold its thinking.
-    fn add_words(
+    /// Adds a delta's content. It is usually a string, but Mistral may send a list of parts, some
+    /// of which hold its reasoning.
+    fn add_content(
         &mut self,
-        words: &Value,
+        content: &Value,
         is_thinking: bool,
         builder: &mut ReplyBuilder<'_>,
     ) -> Result<(), ModelError> {
-        match words {
+        match content {
             Value::String(text) if is_thinking => self.reasoning.add(None, text, builder),
             Value::String(text) => {
                 builder.count_bytes(text.len())?;
@@ -98,10 +108,13 @@ impl Chunks {
                 self.text += text;
                 Ok(())
             }
-            Value::Array(parts) => parts.iter().try_for_each(|part| {
-                self.add_words(&part["thinking"], true, builder)?;
-                self.add_words(&part["text"], is_thinking, builder)
-            }),
+            Value::Array(parts) => {
+                for part in parts {
+                    self.add_content(&part["thinking"], true, builder)?;
+                    self.add_content(&part["text"], is_thinking, builder)?;
+                }
+                Ok(())
+            }
             _ => Ok(()),
         }
     }
@@ -112,7 +125,7 @@ struct Chunk<'a> {
     object: Option<&'a str>,
     #[serde(borrow)]
     choices: Option<Vec<Choice<'a>>>,
-    usage: Option<Tokens>,
+    usage: Option<WireUsage>,
     error: Option<IgnoredAny>,
 }
 
@@ -135,7 +148,8 @@ impl Choice<'_> {
 struct Delta<'a> {
     content: Option<Value>,
     refusal: Option<String>,
-    /// DeepSeek wants this field back even if it was `null`, so that counts as empty.
+    /// DeepSeek expects this field back even if it was `null`, so `null` is read as an empty
+    /// string.
     #[serde(default, deserialize_with = "null_as_empty")]
     reasoning_content: Option<String>,
     reasoning: Option<String>,
@@ -148,8 +162,10 @@ fn null_as_empty<'de, D: Deserializer<'de>>(field: D) -> Result<Option<String>, 
     Ok(Some(Option::deserialize(field)?.unwrap_or_default()))
 }
 
+/// The token counts and the cost, as this wire reports them. Parse errors call this type `Tokens`.
 #[derive(Deserialize)]
-struct Tokens {
+#[serde(expecting = "struct Tokens")]
+struct WireUsage {
     prompt_tokens: Option<u64>,
     prompt_tokens_details: Option<Cached>,
     /// DeepSeek's name for the cached tokens.
@@ -162,14 +178,15 @@ struct Tokens {
     charge: Charge,
 }
 
+/// The input tokens that were read from the cache or written to it.
 #[derive(Default, Deserialize)]
 struct Cached {
     cached_tokens: Option<u64>,
     cache_write_tokens: Option<u64>,
 }
 
-impl From<Tokens> for Usage {
-    fn from(tokens: Tokens) -> Self {
+impl From<WireUsage> for Usage {
+    fn from(tokens: WireUsage) -> Self {
         let details = tokens.prompt_tokens_details.unwrap_or_default();
         Self {
             input_tokens: tokens.prompt_tokens.unwrap_or(0),

@@ -84,7 +84,7 @@ impl Codec for Chat {
     }
 
     fn decoder(&self, _: &Target) -> Box<dyn Decoder> {
-        Box::<decode::Chunks>::default()
+        Box::<decode::ChatDecoder>::default()
     }
 }
 

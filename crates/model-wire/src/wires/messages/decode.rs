@@ -1,3 +1,5 @@
+//! Decodes a stream of Anthropic's Messages into a reply.
+
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json, value::RawValue};
 use turn_core::{ModelError, Part, ToolCall, Usage};
@@ -8,14 +10,14 @@ use crate::{
     reply::{Charge, ReplyBuilder, parse},
 };
 
-/// Reads a Messages stream.
+/// Collects the content blocks and the usage of one reply.
 #[derive(Default)]
-pub(super) struct Events {
+pub(super) struct MessagesDecoder {
     blocks: Vec<Block>,
-    tokens: Tokens,
+    usage: WireUsage,
 }
 
-impl Decoder for Events {
+impl Decoder for MessagesDecoder {
     fn event(
         &mut self,
         name: &str,
@@ -28,11 +30,11 @@ impl Decoder for Events {
         let event: Event<'_> = parse(data)?;
         let kind = event.r#type.unwrap_or(name);
         if kind == "error" || event.error.is_some() {
-            return Err(failure::reported(data));
+            return Err(failure::from_error_event(data));
         }
         match kind {
             "message_start" => {
-                builder.set_usage(self.tokens.update(parse::<Start>(data)?.message.usage))
+                builder.set_usage(self.usage.update(parse::<Start>(data)?.message.usage))
             }
             "content_block_start" => {
                 let BlockStart { index, content_block } = parse(data)?;
@@ -50,10 +52,10 @@ impl Decoder for Events {
             }
             "message_delta" => {
                 let MessageDelta { delta, usage } = parse(data)?;
-                builder.set_usage(self.tokens.update(usage));
+                builder.set_usage(self.usage.update(usage));
                 if let Some(Stop { stop_reason: Some(reason), stop_details }) = delta {
                     builder.stop_reason = Some(reason);
-                    builder.stop_details = describe(&stop_details);
+                    builder.stop_details = describe_refusal(&stop_details);
                 }
             }
             "message_stop" if builder.stop_reason.is_some() || !self.blocks.is_empty() => {
@@ -71,7 +73,7 @@ impl Decoder for Events {
     }
 }
 
-/// A block so far. Its type says which fields it uses.
+/// The part of a content block that has arrived so far. Its type decides which fields are used.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Block {
@@ -128,13 +130,14 @@ impl Block {
     }
 }
 
-/// What every event has. The rest is read once the type is known.
+/// The fields that are read from every event. The rest is parsed once the type is known.
 #[derive(Deserialize)]
 struct Event<'a> {
     r#type: Option<&'a str>,
     error: Option<IgnoredAny>,
 }
 
+/// The data of a `message_start` event.
 #[derive(Deserialize)]
 struct Start {
     message: Message,
@@ -142,7 +145,7 @@ struct Start {
 
 #[derive(Deserialize)]
 struct Message {
-    usage: Option<Tokens>,
+    usage: Option<WireUsage>,
 }
 
 #[derive(Deserialize)]
@@ -169,7 +172,7 @@ struct Delta {
 #[derive(Deserialize)]
 struct MessageDelta {
     delta: Option<Stop>,
-    usage: Option<Tokens>,
+    usage: Option<WireUsage>,
 }
 
 #[derive(Deserialize)]
@@ -180,14 +183,16 @@ struct Stop {
 }
 
 /// Returns the policy and the explanation in a refusal's `stop_details`, if it has either.
-fn describe(stop_details: &Value) -> Option<String> {
+fn describe_refusal(stop_details: &Value) -> Option<String> {
     let texts = ["category", "explanation"].map(|key| stop_details[key].as_str());
     let texts: Vec<_> = texts.into_iter().flatten().collect();
     (!texts.is_empty()).then(|| texts.join(": "))
 }
 
+/// The token counts and the cost, as this wire reports them. Parse errors call this type `Tokens`.
 #[derive(Default, Deserialize)]
-struct Tokens {
+#[serde(expecting = "struct Tokens")]
+struct WireUsage {
     input_tokens: Option<u64>,
     cache_creation_input_tokens: Option<u64>,
     cache_read_input_tokens: Option<u64>,
@@ -196,8 +201,9 @@ struct Tokens {
     charge: Charge,
 }
 
-impl Tokens {
-    /// Counts are totals so far, and an event may leave any of them out.
+impl WireUsage {
+    /// Merges in the counts of a newer event, and returns the usage so far. The counts are running
+    /// totals, and an event may omit any of them.
     fn update(&mut self, newer: Option<Self>) -> Usage {
         let newer = newer.unwrap_or_default();
         self.input_tokens = newer.input_tokens.or(self.input_tokens);
@@ -209,11 +215,12 @@ impl Tokens {
         if newer.charge.total().is_some() {
             self.charge = newer.charge;
         }
-        self.usage()
+        self.to_usage()
     }
 
-    /// Unlike the other wires, this one leaves what was cached out of the input.
-    fn usage(&self) -> Usage {
+    /// Converts the counts. Unlike the other wires, this one omits cached tokens from
+    /// `input_tokens`, so they are added here.
+    fn to_usage(&self) -> Usage {
         let input =
             [self.input_tokens, self.cache_creation_input_tokens, self.cache_read_input_tokens];
         Usage {

@@ -69,7 +69,7 @@ impl Codec for Messages {
     }
 
     fn decoder(&self, _: &Target) -> Box<dyn Decoder> {
-        Box::<decode::Events>::default()
+        Box::<decode::MessagesDecoder>::default()
     }
 
     fn appending(&self) -> Option<&dyn AppendingCodec> {

@@ -1,3 +1,5 @@
+//! Decodes Ollama's own stream, which has one JSON object per line, into a reply.
+
 use std::mem;
 
 use serde::{Deserialize, de::IgnoredAny};
@@ -10,11 +12,13 @@ use crate::{
     reply::{ReplyBuilder, parse},
 };
 
-/// Reads Ollama's own stream, in which each call comes whole.
+/// Joins the lines of one reply into a message. Each tool call arrives complete, in a single line.
 #[derive(Default)]
-pub(super) struct Lines(Message);
+pub(super) struct OllamaDecoder {
+    message: Message,
+}
 
-impl Decoder for Lines {
+impl Decoder for OllamaDecoder {
     fn reads_lines(&self) -> bool {
         true
     }
@@ -27,20 +31,17 @@ impl Decoder for Lines {
     ) -> Result<Progress, ModelError> {
         let line: Line = parse(data)?;
         if line.error.is_some() {
-            return Err(failure::reported(data));
+            return Err(failure::from_error_event(data));
         }
         let Message { thinking, content, tool_calls } = line.message;
-        builder.count_bytes(if tool_calls.is_empty() {
-            thinking.len() + content.len()
-        } else {
-            data.len()
-        })?;
+        let size = if tool_calls.is_empty() { thinking.len() + content.len() } else { data.len() };
+        builder.count_bytes(size)?;
         builder.show_reasoning(&thinking);
         builder.show_text(&content);
-        self.0.thinking += &thinking;
-        self.0.content += &content;
-        self.0.tool_calls.extend(tool_calls);
-        ReplyBuilder::check_room(self.0.tool_calls.len())?;
+        self.message.thinking += &thinking;
+        self.message.content += &content;
+        self.message.tool_calls.extend(tool_calls);
+        ReplyBuilder::check_room(self.message.tool_calls.len())?;
 
         let (input_tokens, output_tokens) = (line.prompt_eval_count, line.eval_count);
         builder.set_usage(Usage { input_tokens, output_tokens, ..Usage::default() });
@@ -49,7 +50,7 @@ impl Decoder for Lines {
     }
 
     fn finish(&mut self, builder: &mut ReplyBuilder<'_>) {
-        let Message { thinking, content, tool_calls } = mem::take(&mut self.0);
+        let Message { thinking, content, tool_calls } = mem::take(&mut self.message);
         let native = Some(builder.native(Value::Null));
         let thinking = (!thinking.is_empty()).then_some(Part::Reasoning { text: thinking, native });
         let calls = tool_calls.into_iter().map(|Call { id, function }| {

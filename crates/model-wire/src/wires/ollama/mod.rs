@@ -66,7 +66,7 @@ impl Codec for Ollama {
     }
 
     fn decoder(&self, _: &Target) -> Box<dyn Decoder> {
-        Box::<decode::Lines>::default()
+        Box::<decode::OllamaDecoder>::default()
     }
 }
 

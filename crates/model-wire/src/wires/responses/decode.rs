@@ -1,3 +1,5 @@
+//! Decodes a stream of OpenAI's Responses into a reply.
+
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json, value::RawValue};
 use turn_core::{ModelError, Part, ToolCall, Usage};
@@ -8,63 +10,71 @@ use crate::{
     reply::{Charge, ReplyBuilder, output_tokens, parse},
 };
 
-/// Reads a Responses stream. Deltas are only shown; the reply is made of the finished items.
+/// Decodes one reply. Deltas are only shown, and the reply is built from the finished items.
 #[derive(Default)]
-pub(super) struct Events {
+pub(super) struct ResponsesDecoder {
+    /// The request's limit on output tokens.
     token_limit: Option<u64>,
-    shown: String,
+    /// The text that has been passed on as deltas.
+    shown_text: String,
     items_done: usize,
 }
 
-impl Decoder for Events {
+impl Decoder for ResponsesDecoder {
     fn event(
         &mut self,
         name: &str,
         data: &str,
         builder: &mut ReplyBuilder<'_>,
     ) -> Result<Progress, ModelError> {
-        // Most events repeat others, and some echo every tool, so the name spares a parse.
-        if name.starts_with("response.") && Kind::of(name).is_none() {
+        // Most events repeat earlier ones, and some echo every tool, so they are skipped by name
+        // without being parsed.
+        if name.starts_with("response.") && EventKind::from_name(name).is_none() {
             note_progress(name, builder);
             return Ok(Progress::Streaming);
         }
         let event: Event<'_> = parse(data)?;
         if event.error.is_some() {
-            return Err(failure::reported(data));
+            return Err(failure::from_error_event(data));
         }
         let name = event.r#type.as_deref().unwrap_or(name);
         note_progress(name, builder);
-        match Kind::of(name) {
-            Some(Kind::Text) => {
-                let text: String = required(event.delta)?;
-                ReplyBuilder::check_size(self.shown.len() + text.len())?;
+        match EventKind::from_name(name) {
+            Some(EventKind::Text) => {
+                let text: String = parse_required(event.delta)?;
+                ReplyBuilder::check_size(self.shown_text.len() + text.len())?;
                 builder.show_text(&text);
-                self.shown += &text;
+                self.shown_text += &text;
             }
-            Some(Kind::Reasoning) => builder.show_reasoning(&required::<String>(event.delta)?),
-            Some(Kind::ItemBegun) => {
-                let item: Begun = required(event.item)?;
-                builder.calls_begun += usize::from(item.r#type == "function_call");
+            Some(EventKind::Reasoning) => {
+                builder.show_reasoning(&parse_required::<String>(event.delta)?)
             }
-            Some(Kind::ItemDone) => {
+            Some(EventKind::ItemAdded) => {
+                let item: Begun = parse_required(event.item)?;
+                if item.r#type == "function_call" {
+                    builder.calls_begun += 1;
+                }
+            }
+            Some(EventKind::ItemDone) => {
                 self.items_done += 1;
-                add_item(required(event.item)?, builder)?;
+                add_item(parse_required(event.item)?, builder)?;
             }
-            Some(kind @ (Kind::Completed | Kind::Incomplete)) => {
-                let mut response: Response<'_> = required(event.response)?;
+            Some(kind @ (EventKind::Completed | EventKind::Incomplete)) => {
+                let mut response: Response<'_> = parse_required(event.response)?;
                 builder.set_usage(response.usage.take().map(Usage::from).unwrap_or_default());
                 if response.error.is_some() || response.status.as_deref() == Some("failed") {
-                    return Err(failure::reported(data));
+                    return Err(failure::from_error_event(data));
                 }
                 builder.stop_reason =
-                    matches!(kind, Kind::Incomplete).then(|| "incomplete".to_owned());
+                    matches!(kind, EventKind::Incomplete).then(|| "incomplete".to_owned());
                 self.complete(response, builder)?;
                 return Ok(Progress::Ended);
             }
-            Some(Kind::Failed) => {
-                let tokens = required::<Response<'_>>(event.response).ok().and_then(|it| it.usage);
+            Some(EventKind::Failed) => {
+                let tokens =
+                    parse_required::<Response<'_>>(event.response).ok().and_then(|it| it.usage);
                 builder.set_usage(tokens.map(Usage::from).unwrap_or_default());
-                return Err(failure::reported(data));
+                return Err(failure::from_error_event(data));
             }
             None => {}
         }
@@ -72,60 +82,66 @@ impl Decoder for Events {
     }
 }
 
-impl Events {
+impl ResponsesDecoder {
     pub(super) fn new(token_limit: Option<u64>) -> Self {
         Self { token_limit, ..Self::default() }
     }
 
+    /// Sets the stop reason from the final `response`, and adds anything that the stream left out.
     fn complete(
         &self,
         response: Response<'_>,
         builder: &mut ReplyBuilder<'_>,
     ) -> Result<(), ModelError> {
         let usage = builder.reply.usage;
-        // llama.cpp calls a reply completed even if the limit cut it.
+        // llama.cpp reports a reply as completed even if the token limit truncated it.
         let is_at_the_limit = self.token_limit.is_some_and(|limit| usage.output_tokens >= limit);
         let reason =
             response.incomplete_details.and_then(|it| it.reason).filter(|it| !it.is_empty());
         let reason = reason.or(is_at_the_limit.then(|| "max_output_tokens".to_owned()));
         builder.stop_reason = reason.or(builder.stop_reason.take()).or(response.status);
 
-        // Compatible servers may give the items only here, and the text only as items or deltas.
+        // Compatible servers may send the items only here. They may also send the text only in
+        // items, or only in deltas.
         let output = response.output.unwrap_or_default();
         if output.len() > self.items_done {
             builder.reply.parts.clear();
-            output.into_iter().try_for_each(|item| add_item(item, builder))?;
+            for item in output {
+                add_item(item, builder)?;
+            }
         } else {
-            sign_reasoning(&output, builder)?;
+            add_encrypted_reasoning(&output, builder)?;
         }
         let text = builder.reply.to_text();
-        if let Some(unshown) = text.strip_prefix(&self.shown) {
+        if let Some(unshown) = text.strip_prefix(&self.shown_text) {
             builder.show_text(unshown);
         } else if text.is_empty() {
             let parts = &mut builder.reply.parts;
             let thinking = parts.iter().take_while(|part| matches!(part, Part::Reasoning { .. }));
-            parts.insert(thinking.count(), Part::text(&self.shown));
+            parts.insert(thinking.count(), Part::text(&self.shown_text));
         }
         Ok(())
     }
 }
 
-/// Events such as `keepalive` and `response.in_progress` do not show that the model is working.
+/// Notes progress if the event shows that the model is working. Events such as `keepalive` and
+/// `response.in_progress` do not.
 fn note_progress(name: &str, builder: &mut ReplyBuilder<'_>) {
     if [".added", ".delta", ".done"].iter().any(|ending| name.ends_with(ending)) {
         builder.note_progress();
     }
 }
 
+/// Adds a finished output item to the reply. An item of an unknown type is ignored.
 fn add_item(raw: &RawValue, builder: &mut ReplyBuilder<'_>) -> Result<(), ModelError> {
     ReplyBuilder::check_room(builder.reply.parts.len())?;
     let item: OutputItem = parse(raw.get())?;
     let part = match item.r#type.as_str() {
         "message" => {
             let native = item.phase.map(|phase| builder.native(json!({ "phase": phase })));
-            Part::Text { text: joined(item.content, ""), native }
+            Part::Text { text: join_texts(item.content, ""), native }
         }
-        "reasoning" => reasoning(item, raw, builder)?,
+        "reasoning" => reasoning_part(item, raw, builder)?,
         "function_call" => {
             let arguments = match item.arguments {
                 Value::String(text) => text,
@@ -142,34 +158,46 @@ fn add_item(raw: &RawValue, builder: &mut ReplyBuilder<'_>) -> Result<(), ModelE
     Ok(())
 }
 
-/// Azure gives `encrypted_content` only with the whole response.
-fn sign_reasoning(output: &[&RawValue], builder: &mut ReplyBuilder<'_>) -> Result<(), ModelError> {
-    let places = builder.reply.parts.iter().enumerate();
-    let places = places.filter(|(_, part)| matches!(part, Part::Reasoning { .. }));
-    let places: Vec<_> = places.map(|(place, _)| place).collect();
-    let is_signed = |part: &Part| matches!(part, Part::Reasoning { native: Some(it), .. } if it.data["encrypted_content"].is_string());
-    if places.iter().all(|&place| is_signed(&builder.reply.parts[place])) {
+/// Fills in reasoning parts that lack `encrypted_content`, which Azure sends only in the final
+/// response.
+fn add_encrypted_reasoning(
+    output: &[&RawValue],
+    builder: &mut ReplyBuilder<'_>,
+) -> Result<(), ModelError> {
+    let mut indices = Vec::new();
+    for (index, part) in builder.reply.parts.iter().enumerate() {
+        if matches!(part, Part::Reasoning { .. }) {
+            indices.push(index);
+        }
+    }
+    let is_signed = |part: &Part| match part {
+        Part::Reasoning { native: Some(native), .. } => {
+            native.data["encrypted_content"].is_string()
+        }
+        _ => false,
+    };
+    if indices.iter().all(|&index| is_signed(&builder.reply.parts[index])) {
         return Ok(());
     }
     let items = output.iter().filter_map(|raw| Some((parse::<OutputItem>(raw.get()).ok()?, raw)));
-    for (place, (item, raw)) in
-        places.into_iter().zip(items.filter(|(it, _)| it.r#type == "reasoning"))
-    {
-        if item.encrypted_content.is_some() && !is_signed(&builder.reply.parts[place]) {
+    let reasoning_items = items.filter(|(item, _)| item.r#type == "reasoning");
+    for (index, (item, raw)) in indices.into_iter().zip(reasoning_items) {
+        if item.encrypted_content.is_some() && !is_signed(&builder.reply.parts[index]) {
             builder.count_bytes(raw.get().len())?;
-            builder.reply.parts[place] = reasoning(item, raw, builder)?;
+            builder.reply.parts[index] = reasoning_part(item, raw, builder)?;
         }
     }
     Ok(())
 }
 
-fn reasoning(
+fn reasoning_part(
     item: OutputItem,
     raw: &RawValue,
     builder: &ReplyBuilder<'_>,
 ) -> Result<Part, ModelError> {
-    let (summary, content) = (joined(item.summary, "\n\n"), joined(item.content, "\n\n"));
-    // Nothing is stored, so an item that is only an id would be looked up and not found.
+    let (summary, content) = (join_texts(item.summary, "\n\n"), join_texts(item.content, "\n\n"));
+    // The provider stores nothing, so it would fail to look up an item that is only an id. Such an
+    // item is not sent back.
     let native = if item.encrypted_content.is_some() || !content.is_empty() {
         Some(builder.native(parse(raw.get())?))
     } else {
@@ -178,32 +206,33 @@ fn reasoning(
     Ok(Part::Reasoning { text: if summary.is_empty() { content } else { summary }, native })
 }
 
-fn joined(parts: Option<Vec<Words>>, separator: &str) -> String {
+fn join_texts(parts: Option<Vec<Words>>, separator: &str) -> String {
     let texts = parts.into_iter().flatten().filter_map(|part| part.text.or(part.refusal));
     texts.collect::<Vec<_>>().join(separator)
 }
 
-fn required<'a, T: Deserialize<'a>>(field: Option<&'a RawValue>) -> Result<T, ModelError> {
+/// Parses a field that an event of this kind must have.
+fn parse_required<'a, T: Deserialize<'a>>(field: Option<&'a RawValue>) -> Result<T, ModelError> {
     parse(field.ok_or_else(|| failure::malformed("it lacks its content"))?.get())
 }
 
-/// The events that matter.
-enum Kind {
+/// The kinds of event that the decoder handles.
+enum EventKind {
     Text,
     Reasoning,
-    ItemBegun,
+    ItemAdded,
     ItemDone,
     Completed,
     Incomplete,
     Failed,
 }
 
-impl Kind {
-    fn of(name: &str) -> Option<Self> {
+impl EventKind {
+    fn from_name(name: &str) -> Option<Self> {
         Some(match name.strip_prefix("response.").unwrap_or(name) {
             "output_text.delta" | "refusal.delta" => Self::Text,
             "reasoning_text.delta" | "reasoning_summary_text.delta" => Self::Reasoning,
-            "output_item.added" => Self::ItemBegun,
+            "output_item.added" => Self::ItemAdded,
             "output_item.done" => Self::ItemDone,
             "completed" => Self::Completed,
             "incomplete" => Self::Incomplete,
@@ -213,7 +242,8 @@ impl Kind {
     }
 }
 
-/// The fields stay unread until the type is known, since an unknown event may reuse their names.
+/// One event. Its fields stay unparsed until the type is known, because an unknown event may use
+/// the same names for other data.
 #[derive(Deserialize)]
 struct Event<'a> {
     r#type: Option<String>,
@@ -226,6 +256,7 @@ struct Event<'a> {
     error: Option<IgnoredAny>,
 }
 
+/// An output item that has been announced, but is not finished.
 #[derive(Deserialize)]
 struct Begun {
     r#type: String,
@@ -244,6 +275,7 @@ struct OutputItem {
     arguments: Value,
 }
 
+/// One part of an item's content or summary.
 #[derive(Deserialize)]
 struct Words {
     text: Option<String>,
@@ -257,16 +289,19 @@ struct Response<'a> {
     incomplete_details: Option<Details>,
     #[serde(borrow)]
     output: Option<Vec<&'a RawValue>>,
-    usage: Option<Tokens>,
+    usage: Option<WireUsage>,
 }
 
+/// The explanation of why a response is incomplete.
 #[derive(Deserialize)]
 struct Details {
     reason: Option<String>,
 }
 
+/// The token counts and the cost, as this wire reports them. Parse errors call this type `Tokens`.
 #[derive(Deserialize)]
-struct Tokens {
+#[serde(expecting = "struct Tokens")]
+struct WireUsage {
     input_tokens: Option<u64>,
     input_tokens_details: Option<Cached>,
     output_tokens: Option<u64>,
@@ -275,14 +310,15 @@ struct Tokens {
     charge: Charge,
 }
 
+/// The input tokens that were read from the cache or written to it.
 #[derive(Default, Deserialize)]
 struct Cached {
     cached_tokens: Option<u64>,
     cache_write_tokens: Option<u64>,
 }
 
-impl From<Tokens> for Usage {
-    fn from(tokens: Tokens) -> Self {
+impl From<WireUsage> for Usage {
+    fn from(tokens: WireUsage) -> Self {
         let details = tokens.input_tokens_details.unwrap_or_default();
         Self {
             input_tokens: tokens.input_tokens.unwrap_or(0),

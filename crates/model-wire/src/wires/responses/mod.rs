@@ -86,7 +86,7 @@ impl Codec for Responses {
     fn decoder(&self, target: &Target) -> Box<dyn Decoder> {
         let in_extra_body = target.option("max_output_tokens").and_then(Value::as_u64);
         let token_limit = target.max_output_tokens.map(|tokens| tokens as u64).or(in_extra_body);
-        Box::new(decode::Events::new(token_limit))
+        Box::new(decode::ResponsesDecoder::new(token_limit))
     }
 
     fn appending(&self) -> Option<&dyn AppendingCodec> {
