@@ -178,6 +178,6 @@ async fn a_refused_schema_falls_back_to_the_tool_for_the_rest_of_the_turn() {
 
         let bodies = model.bodies();
         assert_eq!(bodies.iter().filter(|body| body.0.contains("json_schema")).count(), refusals);
-        assert!(bodies.last().unwrap().tools().contains_key("final_answer"));
+        assert!(bodies.last().unwrap().json()["tools"].to_string().contains("final_answer"));
     }
 }

@@ -65,7 +65,7 @@ async fn at_nine_tenths_the_task_stays_and_the_whole_world_is_stated_again() {
     ---
     results: A page.
     ---
-    The runtime writes these world blocks, and never inside a tool's result. A later block replaces an earlier one of the same kind and name.
+    The runtime writes these world blocks. A later block replaces an earlier one of the same kind and name.
     <world kind="environment" name="local">
     directory: /project
     state: ready

@@ -48,7 +48,7 @@ async fn the_model_sees_what_is_starting_and_can_wait_for_it() {
     let requests = model.requests();
     let told: Vec<_> = requests.iter().flat_map(results).collect();
     insta::assert_snapshot!(format!("{}\n{told:#?}", requests[3].world().join("\n\n")), @r#"
-    The runtime writes these world blocks, and never inside a tool's result. A later block replaces an earlier one of the same kind and name.
+    The runtime writes these world blocks. A later block replaces an earlier one of the same kind and name.
     <world kind="environment" name="local">
     directory: /project
     state: ready

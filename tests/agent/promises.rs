@@ -198,7 +198,7 @@ async fn promise_8_history_only_grows() {
         assert!(pair[1].bytes.starts_with(all_but_the_tail));
     }
     insta::assert_snapshot!(requests[3].world().join("\n\n"), @r#"
-    The runtime writes these world blocks, and never inside a tool's result. A later block replaces an earlier one of the same kind and name.
+    The runtime writes these world blocks. A later block replaces an earlier one of the same kind and name.
     <world kind="environment" name="local">
     directory: /project
     state: ready

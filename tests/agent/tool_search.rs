@@ -53,7 +53,7 @@ async fn tools_that_fit_the_input_are_loaded_and_stay_loaded() {
         assert_eq!(names, ["mcp__bank__getWeatherForecast", "own", "tool_search"]);
     }
     insta::assert_snapshot!(format!("{}\n{}", requests[0].world()[0], results(&requests[1])[0]), @r#"
-    The runtime writes these world blocks, and never inside a tool's result. A later block replaces an earlier one of the same kind and name.
+    The runtime writes these world blocks. A later block replaces an earlier one of the same kind and name.
     <world kind="server" name="bank">
     state: ready
     </world>

@@ -52,7 +52,9 @@ Rate = Decimal | types.TieredPrices | None
 
 def main() -> None:
     today = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
-    source = f"genai-prices {version('genai-prices')} (MIT, https://github.com/pydantic/genai-prices)"
+    source = (
+        f"genai-prices {version('genai-prices')} (MIT, https://github.com/pydantic/genai-prices)"
+    )
     lines = [f"# From {source}, on {today:%Y-%m-%d}."]
     # Hugging Face routes a request to any of several sellers, so none of their prices is certain.
     sellers = [seller for seller in providers if not seller.id.startswith("huggingface_")]

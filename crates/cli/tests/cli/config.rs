@@ -100,7 +100,7 @@ fn a_provider_or_an_environment_that_cannot_be_used() {
     $ turnstep run --provider tset Hi
     [stderr]
     error: --provider: `model_provider`: there is no provider `tset`
-    hint: use one of openai, anthropic, ollama, lmstudio, llama-cpp, test, or add [model_providers.tset]
+    hint: use one of openai, anthropic, gemini, openrouter, deepseek, mistral, xai, groq, azure, bedrock, vertex, ollama, lmstudio, llama-cpp, test, or add [model_providers.tset]
     [exit 2]
     ");
     assert_snapshot!(run(&bench, "model_providers.test.base_url=localhost"), @"

@@ -38,7 +38,7 @@ fn sessions() {
     ");
     assert_snapshot!(bench.run(&["sessions", "--json"]), @r#"
     $ turnstep sessions --json
-    [{"cwd":"[ROOT]/project","id":"[ID]","input":"Switch to cents","updated":N}]
+    [{"id":"[ID]","updated":N,"cwd":"[ROOT]/project","input":"Switch to cents"}]
     [exit 0]
     "#);
     assert_eq!(bench.journals()[0].metadata().unwrap().permissions().mode() & 0o077, 0);
@@ -66,7 +66,7 @@ fn show() {
     ");
     assert_snapshot!(bench.run(&["show", "last", "--json"]), @r#"
     $ turnstep show last --json
-    {"id":"[ID]","turns":[{"at":N,"duration_ms":N,"error":null,"model":"scripted","steps":[{"at":N,"calls":[{"arguments":"{}","at":N,"duration_ms":N,"id":"call_1_1","is_error":false,"name":"mcp__bank__reprice","output":"Done."}],"changes":[{"change":"added","kind":"environment","name":"local"},{"change":"added","kind":"permissions","name":""},{"change":"added","kind":"note","name":"date"},{"change":"added","kind":"server","name":"bank"},{"change":"added","kind":"instructions","name":"[ROOT]/home/AGENTS.md"}],"duration_ms":N,"input":["Switch to cents"],"is_summary":false,"number":1,"retries":[],"sha256":"[DIGEST]","text":"","usage":{"cache_write_tokens":0,"cached_tokens":0,"input_tokens":10,"output_tokens":5}},{"at":N,"cache_miss":"tools","calls":[],"changes":[{"change":"changed","kind":"instructions","name":"[ROOT]/home/AGENTS.md"},{"change":"changed","kind":"tool","name":"mcp__bank__transfer"}],"duration_ms":N,"input":[],"is_summary":false,"number":2,"retries":["127.0.0.1:PORT ended its stream before the reply was finished"],"sha256":"[DIGEST]","text":"Switched.","usage":{"cache_write_tokens":0,"cached_tokens":0,"input_tokens":10,"output_tokens":5}}],"usage":{"cache_write_tokens":0,"cached_tokens":0,"input_tokens":20,"output_tokens":10}}],"usage":{"cache_write_tokens":0,"cached_tokens":0,"input_tokens":20,"output_tokens":10}}
+    {"id":"[ID]","usage":{"input_tokens":20,"cached_tokens":0,"cache_write_tokens":0,"output_tokens":10},"turns":[{"model":"scripted","at":N,"duration_ms":N,"error":null,"usage":{"input_tokens":20,"cached_tokens":0,"cache_write_tokens":0,"output_tokens":10},"steps":[{"number":1,"is_summary":false,"input":["Switch to cents"],"changes":[{"kind":"environment","name":"local","change":"added"},{"kind":"permissions","name":"","change":"added"},{"kind":"note","name":"date","change":"added"},{"kind":"server","name":"bank","change":"added"},{"kind":"instructions","name":"[ROOT]/home/AGENTS.md","change":"added"}],"sha256":"[DIGEST]","retries":[],"at":N,"duration_ms":N,"usage":{"input_tokens":10,"cached_tokens":0,"cache_write_tokens":0,"output_tokens":5},"text":"","calls":[{"id":"call_1_1","name":"mcp__bank__reprice","arguments":"{}","at":N,"duration_ms":N,"output":"Done.","is_error":false}]},{"number":2,"is_summary":false,"input":[],"changes":[{"kind":"instructions","name":"[ROOT]/home/AGENTS.md","change":"changed"},{"kind":"tool","name":"mcp__bank__transfer","change":"changed"}],"sha256":"[DIGEST]","retries":["127.0.0.1:PORT ended its stream before the reply was finished"],"at":N,"duration_ms":N,"usage":{"input_tokens":10,"cached_tokens":0,"cache_write_tokens":0,"output_tokens":5},"cache_miss":"tools","text":"Switched.","calls":[]}]}]}
     [exit 0]
     "#);
     assert_snapshot!(bench.run(&["show", "last", "--request", "3"]), @"
@@ -99,12 +99,12 @@ fn diff() {
     -Sends dollars.
     +Sends cents.
      {
-       "properties": {
+       "type": "object",
     [exit 0]
     "#);
     assert_snapshot!(bench.run(&["diff", "last", "1", "2", "--json"]), @r#"
     $ turnstep diff last 1 2 --json
-    [{"kind":"instructions","name":"[ROOT]/home/AGENTS.md","change":"changed","before":"Be brief.","after":"Be exact.","diff":"@@ -1 +1 @@\n-Be brief.\n+Be exact.\n"},{"kind":"tool","name":"mcp__bank__transfer","change":"changed","before":"Sends dollars.\n{\n  \"properties\": {\n    \"amount\": {\n      \"type\": \"integer\"\n    }\n  },\n  \"required\": [\n    \"amount\"\n  ],\n  \"type\": \"object\"\n}","after":"Sends cents.\n{\n  \"properties\": {\n    \"amount\": {\n      \"type\": \"integer\"\n    }\n  },\n  \"required\": [\n    \"amount\"\n  ],\n  \"type\": \"object\"\n}","diff":"@@ -1,3 +1,3 @@\n-Sends dollars.\n+Sends cents.\n {\n   \"properties\": {\n"}]
+    [{"kind":"instructions","name":"[ROOT]/home/AGENTS.md","change":"changed","before":"Be brief.","after":"Be exact.","diff":"@@ -1 +1 @@\n-Be brief.\n+Be exact.\n"},{"kind":"tool","name":"mcp__bank__transfer","change":"changed","before":"Sends dollars.\n{\n  \"type\": \"object\",\n  \"properties\": {\n    \"amount\": {\n      \"type\": \"integer\"\n    }\n  },\n  \"required\": [\n    \"amount\"\n  ]\n}","after":"Sends cents.\n{\n  \"type\": \"object\",\n  \"properties\": {\n    \"amount\": {\n      \"type\": \"integer\"\n    }\n  },\n  \"required\": [\n    \"amount\"\n  ]\n}","diff":"@@ -1,3 +1,3 @@\n-Sends dollars.\n+Sends cents.\n {\n   \"type\": \"object\",\n"}]
     [exit 0]
     "#);
     assert_snapshot!(bench.run(&["diff", "last", "2", "2"]), @"

@@ -51,7 +51,7 @@ fn a_fallback_has_no_unknown_key() {
     assert_snapshot!(lists.map(run).concat(), @r#"
     $ turnstep -c 'model_fallbacks=[{ provider = "ollama", model = "m" }]' run Hi
     [stderr]
-    error: -c: `model_fallbacks`: unknown field `provider`, expected one of `model`, `model_provider`, `model_reasoning_effort`
+    error: -c: `model_fallbacks`: unknown field `provider`, expected one of `model`, `model_provider`, `model_family`, `model_reasoning_effort`
     hint: `turnstep schema config` describes every key
     [exit 2]
     $ turnstep -c model_fallbacks=["m"] run Hi

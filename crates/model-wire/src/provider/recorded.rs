@@ -75,6 +75,9 @@ impl Provider {
                 keys.extend(rest.remove_entry(key));
             }
         }
+        // A row that names models makes any family count as known. This one was checked when it was
+        // recorded, perhaps against a row that no longer exists.
+        keys.insert("model".to_owned(), "*".into());
         let mut take_text = |key| Some(rest.remove(key)?.as_str()?.to_owned());
         Some(Self {
             family: take_text(FAMILY),

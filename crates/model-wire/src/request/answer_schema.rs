@@ -92,6 +92,7 @@ impl Narrower {
         }
         let mut narrowed = Value::from(narrowed);
         if !constraints.is_empty() {
+            constraints.sort_keys();
             let description = narrowed["description"].as_str().unwrap_or_default();
             narrowed["description"] =
                 format!("{description} {}", Value::from(constraints)).trim().into();

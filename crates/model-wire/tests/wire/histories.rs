@@ -93,7 +93,7 @@ async fn a_call_id_goes_back_unchanged_only_to_the_model_that_made_it() {
     };
     assert_eq!(
         ["m", "anthropic/claude-sonnet-4.5", "devstral-small-2"].map(id_for),
-        ["functions.f:0", "functions_f_0_4be0e962e9dcd7b8", "NINE"]
+        ["functions.f:0", "functions_f_0_4be0e962e9dcd7b8", "0ah9octuf"]
     );
 }
 

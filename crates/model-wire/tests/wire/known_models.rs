@@ -131,10 +131,10 @@ fn the_system_prompt_and_its_mark_go_where_the_provider_caches_them() {
         body.to_string()
     });
     insta::assert_snapshot!(shown.join("\n"), @r#"
-    {"input":[{"content":[{"prompt_cache_breakpoint":{"mode":"explicit"},"text":"Be brief.","type":"input_text"}],"role":"developer","type":"message"},{"content":[{"text":"Hi","type":"input_text"}],"role":"user","type":"message"}],"model":"gpt-6.2-sol","prompt_cache_key":"key"}
-    {"input":[{"content":[{"text":"Be brief.","type":"input_text"}],"role":"developer","type":"message"},{"content":[{"text":"Hi","type":"input_text"}],"role":"user","type":"message"}],"model":"gpt-6.2-sol","prompt_cache_key":"key"}
-    {"input":[{"content":[{"text":"Hi","type":"input_text"}],"role":"user","type":"message"}],"instructions":"Be brief.","model":"gpt-5.5","prompt_cache_key":"key"}
-    {"cache_control":{"type":"ephemeral"},"messages":[{"content":[{"cache_control":{"type":"ephemeral"},"text":"Be brief.","type":"text"}],"role":"system"},{"content":"Hi","role":"user"}],"model":"anthropic/claude-opus-5.5","prompt_cache_key":"key"}
+    {"input":[{"content":[{"prompt_cache_breakpoint":{"mode":"explicit"},"text":"Be brief.","type":"input_text"}],"role":"developer","type":"message"},{"content":[{"text":"Hi","type":"input_text"}],"role":"user","type":"message"}],"model":"gpt-6.2-sol","prompt_cache_key":"key","reasoning":{"summary":"auto"}}
+    {"input":[{"content":[{"text":"Be brief.","type":"input_text"}],"role":"developer","type":"message"},{"content":[{"text":"Hi","type":"input_text"}],"role":"user","type":"message"}],"model":"gpt-6.2-sol","prompt_cache_key":"key","reasoning":{"summary":"auto"}}
+    {"input":[{"content":[{"text":"Hi","type":"input_text"}],"role":"user","type":"message"}],"instructions":"Be brief.","model":"gpt-5.5","prompt_cache_key":"key","reasoning":{"summary":"auto"}}
+    {"cache_control":{"type":"ephemeral"},"messages":[{"content":[{"cache_control":{"type":"ephemeral"},"text":"Be brief.","type":"text"}],"role":"system"},{"content":"Hi","role":"user"}],"model":"anthropic/claude-opus-5.5","prompt_cache_key":"key","reasoning":{"enabled":true}}
     {"messages":[{"content":"Be brief.","role":"system"},{"content":"Hi","role":"user"}],"model":"m"}
     "#);
 }

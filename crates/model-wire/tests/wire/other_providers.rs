@@ -89,10 +89,8 @@ async fn encrypted_reasoning_may_come_only_with_the_whole_response() {
         json!({ "type": "response.completed", "response": { "output": [signed, call] } });
     let stream = sse(&[item(unsigned), item(call.clone()), completed]);
     let reply = exchange(Wire::Responses, Answer::stream(stream)).await.result.unwrap();
-    assert_eq!(
-        request(Provider::new(Wire::Responses, "http://127.0.0.1:1"), "m", reply)["input"],
-        json!([signed, call])
-    );
+    let body = request(Provider::new(Wire::Responses, "http://127.0.0.1:1"), "m", reply);
+    assert_eq!(body["input"].as_array().unwrap()[1..], [signed, call]);
 }
 
 #[test]

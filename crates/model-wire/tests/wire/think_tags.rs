@@ -19,8 +19,8 @@ async fn only_a_leading_block_is_reasoning_wherever_the_pieces_end() {
         ("<thin", "", "<thin"),
     ] {
         let characters: Vec<_> = whole.split_inclusive(|_| true).collect();
-        for (wire, pieces) in
-            WIRES.into_iter().flat_map(|it| [(it, &[whole][..]), (it, &characters)])
+        let splits = [&[whole][..], &characters];
+        for (wire, pieces) in WIRES.into_iter().flat_map(|wire| splits.map(|pieces| (wire, pieces)))
         {
             let outcome = exchange(wire, Answer::stream(say(wire, pieces))).await;
             assert_eq!(

@@ -164,7 +164,6 @@ fn null_as_empty<'de, D: Deserializer<'de>>(field: D) -> Result<Option<String>, 
 
 /// The token counts and the cost, as this wire reports them. Parse errors call this type `Tokens`.
 #[derive(Deserialize)]
-#[serde(expecting = "struct Tokens")]
 struct WireUsage {
     prompt_tokens: Option<u64>,
     prompt_tokens_details: Option<Cached>,

@@ -191,7 +191,6 @@ fn describe_refusal(stop_details: &Value) -> Option<String> {
 
 /// The token counts and the cost, as this wire reports them. Parse errors call this type `Tokens`.
 #[derive(Default, Deserialize)]
-#[serde(expecting = "struct Tokens")]
 struct WireUsage {
     input_tokens: Option<u64>,
     cache_creation_input_tokens: Option<u64>,

@@ -300,7 +300,6 @@ struct Details {
 
 /// The token counts and the cost, as this wire reports them. Parse errors call this type `Tokens`.
 #[derive(Deserialize)]
-#[serde(expecting = "struct Tokens")]
 struct WireUsage {
     input_tokens: Option<u64>,
     input_tokens_details: Option<Cached>,
