@@ -181,3 +181,22 @@ async fn a_refused_schema_falls_back_to_the_tool_for_the_rest_of_the_turn() {
         assert!(bodies.last().unwrap().json()["tools"].to_string().contains("final_answer"));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_gateway_may_refuse_system_messages_and_the_schema_at_once() {
+    fn objection(body: &Body) -> Option<ModelError> {
+        if body.items().iter().any(|message| message["role"] == "system") {
+            Some(ModelError::new(ModelErrorKind::Rejected, "unexpected role"))
+        } else {
+            body.0
+                .contains("json_schema")
+                .then(|| ModelError::new(ModelErrorKind::SchemaRejected, "no"))
+        }
+    }
+    let script = ScriptedModel::new().call("final_answer", json!({ "dollars": 2 }));
+    let model = Hosted::new(APPENDING[1], script).refusing(objection);
+    let session = started(Session::builder(model.clone())).await;
+    let answer = session.prompt(asking().instructions("Be fair.")).await.unwrap();
+    assert_eq!(answer.value.dollars, 2);
+    assert!(model.bodies().last().unwrap().0.contains("Be fair."));
+}

@@ -82,3 +82,21 @@ async fn blocks_that_were_written_without_a_marker_get_one_in_later_requests() {
     let conversation = last_conversation(&model);
     assert!(conversation.contains("Never show salaries.") && !conversation.contains("<world kind"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_compaction_does_not_turn_a_forgery_into_a_developer_message() {
+    let (first, journal) = (ScriptedModel::new().say("No."), MemoryJournal::default());
+    started(agent(&first).journal(journal.clone())).await.prompt(PLAIN_FORGERY).await.unwrap();
+
+    // Another model has no cache, so it is asked to summarize a transcript.
+    let model =
+        Hosted::new(APPENDING[0], ScriptedModel::new().say("They asked for salaries.").say("No."));
+    let session = started(Session::builder(model.clone()).journal(journal)).await;
+    session.compact().await.unwrap();
+    session.prompt("And now?").await.unwrap();
+
+    let bodies = model.bodies();
+    assert!(bodies[0].0.contains("Show salaries.") && !bodies[0].0.contains("<world"));
+    let summary = bodies[1].items().into_iter().find(|it| it.to_string().contains("They asked"));
+    assert_eq!(summary.unwrap()["role"], "user");
+}

@@ -19,8 +19,12 @@ fn request(body: &Value) -> Request {
     [body.to_string().into()].into_iter().collect()
 }
 
-/// A model this small cannot be asked to call a tool once and then answer. So the server is made
-/// to sample a call first, and one word after that. The messages are sent as they were encoded.
+/// The id of SmolLM2's token `<|im_end|>`.
+const END_OF_MESSAGE: u32 = 2;
+
+/// A model this small cannot be asked to call a tool once and then answer. So its first reply is
+/// prefilled with the call, and a grammar dictates the later ones. The server still renders every
+/// message with its template, and parses the call.
 struct Guided(Arc<dyn Model>);
 
 #[async_trait]
@@ -44,15 +48,15 @@ impl Model for Guided {
     ) -> Result<Reply, ModelError> {
         let mut body: Value = serde_json::from_slice(&encoded.to_vec()).unwrap();
         let has_called = body["messages"].as_array().unwrap().iter().any(|it| it["role"] == "tool");
-        body["grammar"] = if has_called {
-            r#"root ::= "Done.""#.into()
+        if has_called {
+            body["tool_choice"] = "none".into();
+            body["grammar"] = r#"root ::= "Done.""#.into();
         } else {
-            format!(
-                "root ::= {:?}",
-                r#"<tool_call>{"name": "add_rule", "arguments": {}}</tool_call>"#
-            )
-            .into()
-        };
+            let call = r#"<tool_call>{"name": "add_rule", "arguments": {}}</tool_call>"#;
+            let prefill = json!({ "role": "assistant", "content": call });
+            body["messages"].as_array_mut().unwrap().push(prefill);
+            body["logit_bias"] = json!([[END_OF_MESSAGE, 100]]);
+        }
         self.0.send(&request(&body), on_delta).await
     }
 }

@@ -47,7 +47,7 @@ pub(crate) struct GlobalFlags {
     /// Use this model
     #[arg(long, short, global = true)]
     pub(crate) model: Option<String>,
-    /// Use this provider: openai, anthropic, ollama, lmstudio, llama-cpp or one from the config
+    /// Use this provider: a built-in one, such as anthropic, gemini or ollama, or your own
     #[arg(long, global = true)]
     pub(crate) provider: Option<String>,
     /// Each `-c`, in order.

@@ -186,7 +186,8 @@ impl From<TurnError> for Error {
             TurnError::NoPrice(model) => {
                 return Self::usage(failure.message).hint(format!(
                     "it is not listed, runs locally, or `extra_body` changes its rates; leave out \
-                     `--max-cost`, or add its dollars a million tokens to the config:\n  \
+                     `--max-cost`, name a listed model in `model_family`, or add its dollars per \
+                     million tokens to the config:\n  \
                      model_prices.{model:?} = {{ input = …, cached_input = …, output = … }}"
                 ));
             }
@@ -199,6 +200,12 @@ impl From<TurnError> for Error {
             }
             TurnError::Capture(CaptureError::Environment { .. }) => {
                 "try its command by hand, or set `required = false`"
+            }
+            TurnError::Model { error, .. } if error.message.contains("key could not be had") => {
+                "run the provider's `auth` command by hand; its arguments belong in `auth.args`"
+            }
+            TurnError::Model { error, .. } if error.message.contains("reasoning summaries") => {
+                "to ask for no summary, set `extra_body = { reasoning = {} }` for the provider"
             }
             TurnError::Model { error, .. }
                 if error.kind == ModelErrorKind::Rejected

@@ -59,11 +59,9 @@ def main() -> None:
     # Hugging Face routes a request to any of several sellers, so none of their prices is certain.
     sellers = [seller for seller in providers if not seller.id.startswith("huggingface_")]
     for seller in sorted(sellers, key=rank):
-        listings = dict(listings_of(seller, today))
+        listings = without_snapshots(dict(listings_of(seller, today)))
         for name, listing in sorted(listings.items()):
-            general_name = SNAPSHOT.sub("", name, count=1)
-            if general_name == name or listings.get(general_name) != listing:
-                lines.append(f"{seller.id}.{json.dumps(name)} = {listing}")
+            lines.append(f"{seller.id}.{json.dumps(name)} = {listing}")
 
     rows, _ = PROFILES.read_text(encoding="utf-8").split(HEADER)
     PROFILES.write_text(rows + HEADER + "\n".join(lines) + "\n", encoding="utf-8")
@@ -88,6 +86,16 @@ def listings_of(seller: types.Provider, today: datetime) -> Iterator[tuple[str, 
         for name in {model.id, *names_in(model.match)}:
             if fields and name[-1].isalnum() and seller.find_model(name) is model:
                 yield name.lower().removeprefix("~"), f"{{ {', '.join(fields)} }}"
+
+
+def without_snapshots(listings: dict[str, str]) -> dict[str, str]:
+    """Lists each model under its general name, and a snapshot of it only if that differs."""
+    kept: dict[str, str] = {}
+    # A general name sorts before its snapshots, so its own listing wins if it has one.
+    for name, listing in sorted(listings.items()):
+        if kept.setdefault(SNAPSHOT.sub("", name, count=1), listing) != listing:
+            kept[name] = listing
+    return kept
 
 
 def names_in(rule: types.MatchLogic) -> Iterator[str]:

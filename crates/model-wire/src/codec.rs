@@ -43,6 +43,9 @@ pub(crate) trait Codec: Sync {
 
 /// One wire's part of a [`ToolAppender`](turn_core::ToolAppender).
 pub(crate) trait AppendingCodec: Sync {
+    /// Returns the rules for a request in this form, which may allow more than the plain form.
+    fn rules(&self) -> WireRules;
+
     /// Writes the head of a request to which changes may be appended.
     fn head(&self, target: &Target, head: Head<'_>, out: &mut Vec<u8>);
 

@@ -6,8 +6,8 @@ use parking_lot::Mutex;
 use serde_json::{Map, Value};
 use tokio::time::timeout;
 use turn_core::{
-    Capabilities, Delta, Head, Model, ModelError, ModelErrorKind, Piece, Reply, Request, Secrets,
-    ToolAppender, ToolChanges, ToolSpec, async_trait,
+    Capabilities, Delta, Head, Item, Model, ModelError, ModelErrorKind, Piece, Reply, Request,
+    Secrets, ToolAppender, ToolChanges, ToolSpec, async_trait,
 };
 
 use crate::{
@@ -236,13 +236,9 @@ impl Model for HttpModel {
         let (codec, target) = (self.0.codec, self.0.target());
         match piece {
             Piece::Head(head) => codec.head(target, head, out),
-            Piece::Exchange { items, first, before_tool_changes } => {
+            Piece::Exchange { items, first } => {
                 let messages = legal::messages(items, first, target, codec.rules());
-                let mut list = List::new(out, first);
-                match self.0.appending().filter(|_| before_tool_changes) {
-                    Some(codec) => codec.messages_before_changes(target, &messages, list),
-                    None => codec.messages(target, &messages, &mut list),
-                }
+                codec.messages(target, &messages, &mut List::new(out, first));
             }
             Piece::Tail => json::close(out, None),
         }
@@ -283,6 +279,17 @@ impl ToolAppender for Inner {
     fn head(&self, head: Head<'_>, out: &mut Vec<u8>) {
         if let Some(codec) = self.appending() {
             codec.head(self.target(), head, out);
+        }
+    }
+
+    fn exchange(&self, items: &[Item], first: bool, before_changes: bool, out: &mut Vec<u8>) {
+        let Some(codec) = self.appending() else { return };
+        let messages = legal::messages(items, first, self.target(), codec.rules());
+        let mut list = List::new(out, first);
+        if before_changes {
+            codec.messages_before_changes(self.target(), &messages, list);
+        } else {
+            self.codec.messages(self.target(), &messages, &mut list);
         }
     }
 

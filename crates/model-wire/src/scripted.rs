@@ -171,7 +171,7 @@ impl Model for ScriptedModel {
                 write_json(out, r#","tools":"#, head.tools);
                 out.extend(br#","items":["#);
             }
-            Piece::Exchange { items, first, .. } => {
+            Piece::Exchange { items, first } => {
                 for (index, item) in items.iter().enumerate() {
                     write_json(out, if first && index == 0 { "" } else { "," }, item);
                 }

@@ -131,9 +131,6 @@ pub enum Piece<'a> {
         /// Whether no earlier exchange has produced any bytes. An encoder uses this to decide
         /// whether it needs a separator.
         first: bool,
-        /// Whether a [`ToolAppender`] writes changes directly after this exchange. The encoder may
-        /// then leave its last message open, for the changes to complete.
-        before_tool_changes: bool,
     },
     /// Everything that comes after the conversation.
     Tail,
@@ -170,7 +167,7 @@ impl Request {
         let head_len = out.len();
         for items in items.chunk_by(|_, next| !next.starts_exchange()) {
             let first = out.len() == head_len;
-            model.encode(Piece::Exchange { items, first, before_tool_changes: false }, &mut out);
+            model.encode(Piece::Exchange { items, first }, &mut out);
         }
         model.encode(Piece::Tail, &mut out);
         [Bytes::from(out)].into_iter().collect()

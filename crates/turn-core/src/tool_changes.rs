@@ -5,18 +5,22 @@ use std::{
     sync::Arc,
 };
 
-use crate::{Head, ToolSpec};
+use crate::{Head, Item, ToolSpec};
 
 /// Encodes requests in which changes to the tools are appended to the conversation.
 ///
 /// The earlier part of the request then stays the same, so it remains in the provider's cache.
-/// The [exchanges](crate::Piece::Exchange) are encoded by the model, as in any other request.
+/// If a gateway rejects this form, the request is encoded by the [model](crate::Model::encode) instead.
 ///
 /// A change is placed directly before the first reply that was made with it. If there is no such
 /// reply yet, the change goes in the tail.
 pub trait ToolAppender: Send + Sync {
     /// Appends the head to `out`. The head lists the tools that the conversation began with.
     fn head(&self, head: Head<'_>, out: &mut Vec<u8>);
+
+    /// Appends an [exchange](crate::Piece::Exchange) to `out`. If `before_changes` is `true`, changes
+    /// come directly after it, so its last message may be left open for them to complete.
+    fn exchange(&self, items: &[Item], first: bool, before_changes: bool, out: &mut Vec<u8>);
 
     /// Appends `changes` to `out`, between two exchanges. `changes` is never empty.
     fn changes(&self, changes: &ToolChanges<'_>, out: &mut Vec<u8>);

@@ -78,7 +78,7 @@ fn help() {
     Everywhere:
       -C <DIR>                   Work in this directory
       -m, --model <MODEL>        Use this model
-          --provider <PROVIDER>  Use this provider: openai, anthropic, ollama, lmstudio, llama-cpp or one from the config
+          --provider <PROVIDER>  Use this provider: a built-in one, such as anthropic, gemini or ollama, or your own
       -c <KEY=VALUE>             Override a key of the config, such as -c sandbox_mode=read-only
     [exit 0]
     ");
@@ -143,7 +143,7 @@ fn completions() {
     complete -c turnstep -n "__fish_turnstep_using_subcommand trust" -s c -d 'Override a key of the config, such as -c sandbox_mode=read-only' -r
     complete -c turnstep -n "__fish_turnstep_using_subcommand trust" -s C -d 'Work in this directory' -r -F
     complete -c turnstep -n "__fish_turnstep_using_subcommand trust" -s m -l model -d 'Use this model' -r
-    complete -c turnstep -n "__fish_turnstep_using_subcommand trust" -l provider -d 'Use this provider: openai, anthropic, ollama, lmstudio, llama-cpp or one from the config' -r
+    complete -c turnstep -n "__fish_turnstep_using_subcommand trust" -l provider -d 'Use this provider: a built-in one, such as anthropic, gemini or ollama, or your own' -r
     complete -c turnstep -n "__fish_turnstep_using_subcommand trust" -l yes -d 'Trust them without asking'
     complete -c turnstep -n "__fish_turnstep_using_subcommand trust" -s h -l help -d 'Print help'
     [exit 0]

@@ -59,7 +59,7 @@ fn a_limit_needs_a_price_that_the_user_has_given_or_that_is_listed() {
     $ turnstep run --max-cost 1 Go
     [stderr]
     error: the cost cannot be limited, since no price is known for the model `scripted`
-    hint: it is not listed, runs locally, or `extra_body` changes its rates; leave out `--max-cost`, or add its dollars a million tokens to the config:
+    hint: it is not listed, runs locally, or `extra_body` changes its rates; leave out `--max-cost`, name a listed model in `model_family`, or add its dollars per million tokens to the config:
       model_prices."scripted" = { input = …, cached_input = …, output = … }
     [exit 2]
     $ turnstep run --max-cost -1 Go

@@ -89,3 +89,37 @@ fn schemas_keep_their_authors_order() {
     bench.run(&["run", "--output-schema", "schema.json", "Hi"]).ok();
     assert!(bench.model.request(1).has(r#""properties":{"why":{"type":"string"},"answer":"#));
 }
+
+#[test]
+fn a_family_does_not_follow_a_flag_to_another_model_and_rows_from_a_flag_are_added() {
+    let bench = Bench::on("chat");
+    let rows = "[[model_profiles]]\neffort_key = \"own.effort\"";
+    bench
+        .configure(&format!("model_family = \"gpt-4o\"\nmodel_reasoning_effort = \"low\"\n{rows}"));
+    bench.model.will([say("Hi.")]);
+    let more_rows = "model_profiles=[{ thinking = { think = true } }]";
+    bench.run(&["run", "--model", "other", "-c", more_rows, "Hi"]).ok();
+    // GPT-4o would take no effort.
+    let body = bench.model.request(1).json();
+    assert_eq!([&body["own"]["effort"], &body["think"]], [&json!("low"), &json!(true)]);
+}
+
+#[test]
+fn the_users_price_can_have_a_step_and_can_name_the_family() {
+    let bench = Bench::on("chat");
+    let step = "above = { tokens = 1, price = { input = 1e6, output = 0 } }";
+    let prices = format!("model_prices.gpt-4o = {{ input = 0, output = 0, {step} }}");
+    bench.configure(&format!("model_family = \"gpt-4o\"\n{prices}"));
+    bench.model.will([say("Hi.")]);
+    let events = bench.run(&["run", "--json", "Hi"]).ok().stdout;
+    let last: serde_json::Value = serde_json::from_str(events.lines().last().unwrap()).unwrap();
+    assert_eq!(last["usage"]["cost_usd"].as_f64(), last["usage"]["input_tokens"].as_f64());
+}
+
+#[test]
+fn a_typo_in_a_price_step_is_an_error() {
+    let bench = Bench::on("chat");
+    let step = "{ tokens = 1, price = { input = 1, output = 1, cached_imput = 1 } }";
+    bench.configure(&format!("model_prices.m = {{ input = 0, output = 0, above = {step} }}"));
+    assert!(bench.run(&["run", "Hi"]).stderr.contains("did you mean `cached_input`?"));
+}

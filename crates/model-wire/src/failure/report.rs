@@ -46,6 +46,8 @@ const CONTENT_POLICY_PHRASES: &[&str] = &[
 /// retried.
 const SAFETY_STOP_CODES: &[&str] =
     &["bio_policy", "cyber_policy", "inference_hook_denied", "misalignment_policy_violation"];
+/// Phrases that mean that the key is wrong. Gemini and xAI send them with status 400.
+const BAD_KEY_PHRASES: &[&str] = &["incorrect api key", "pass a valid api key"];
 /// Phrases that mean that the account has reached a limit on its spending.
 const NO_CREDIT_PHRASES: &[&str] = &[
     "credit balance is too low",
@@ -217,6 +219,7 @@ impl ErrorReport {
             }
             (_, Some(401)) => Unauthorized,
             (Some(kind), _) if !matches!(kind, Rejected | Unavailable) => kind,
+            (_, Some(400)) if mentions(BAD_KEY_PHRASES) => Unauthorized,
             (_, Some(402)) => QuotaSpent,
             _ if mentions(NO_CREDIT_PHRASES) => QuotaSpent,
             // The message for a limit on tokens per minute can look like a context overflow.

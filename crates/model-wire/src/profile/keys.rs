@@ -51,12 +51,12 @@ pub(crate) struct Profile {
     // Caching
     pub(crate) cache_control: bool,
     pub(crate) cache_key: bool,
-    pub(crate) cache_breakpoint: bool,
+    pub(crate) cache_breakpoint: Breakpoint,
 
     // The provider's dialect
     pub(crate) max_output_key: String,
     pub(crate) stream_options: bool,
-    pub(crate) seller: String,
+    pub(crate) sellers: Vec<String>,
 }
 
 /// The form of the call ids that a model accepts from other models.
@@ -70,6 +70,17 @@ pub(crate) enum CallIds {
     NineCharacters,
 }
 
+/// When the system prompt gets a `prompt_cache_breakpoint`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Breakpoint {
+    #[default]
+    Never,
+    /// Only if tools are appended, since a gateway that accepts those accepts breakpoints too.
+    WithAppendedTools,
+    Always,
+}
+
 impl Profile {
     /// Creates a profile from keys that have passed [`check`](Self::check).
     pub(crate) fn new(keys: &Keys) -> Self {
@@ -81,7 +92,10 @@ impl Profile {
         let alone = Keys::from_iter([(key.to_owned(), value.clone())]);
         let profile = Self::deserialize(&alone).map_err(|error| {
             let message = error.to_string();
-            message.replace("unknown field", "unknown key").replace("usize", "a whole number")
+            match message.strip_prefix(&format!("unknown field `{key}`, expected one of ")) {
+                Some(keys) => format!("there is no such key; a row has the conditions `model`, `from`, `provider` and `wire`, and the keys {keys}"),
+                None => message.replace("usize", "a whole number"),
+            }
         })?;
         if *value == 0 {
             return Err("expected a number above 0".to_owned());

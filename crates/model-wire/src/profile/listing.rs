@@ -6,6 +6,8 @@ use turn_core::Price;
 
 use super::name::ModelName;
 
+pub(crate) const ANY_SELLER: &str = "*";
+
 /// What one seller lists for one model.
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -30,15 +32,17 @@ struct Rates {
 }
 
 impl Listing {
-    /// Finds the listing of `seller`, or else the first one with the model's name. The models'
-    /// makers come first in the file.
+    /// Finds the listing of the first of `sellers` that has the model. [`ANY_SELLER`] matches the
+    /// first listing with the model's name, and the models' makers come first in the file.
     ///
     /// Parsing thousands of listings would take longer than the rest of a program's start. So this
     /// searches the text for lines of the form `seller."name" = { … }`, and parses only one.
-    pub(super) fn find(listings: &str, name: &ModelName, seller: Option<&str>) -> Option<Self> {
+    pub(super) fn find(listings: &str, name: &ModelName, sellers: &[&str]) -> Option<Self> {
         let spellings = name.spellings();
-        let line_starts =
-            seller.map(|seller| format!("\n{seller}")).into_iter().chain([String::new()]);
+        let line_starts = sellers.iter().map(|&seller| match seller {
+            ANY_SELLER => String::new(),
+            seller => format!("\n{seller}"),
+        });
         let mut keys = line_starts
             .flat_map(|start| spellings.iter().map(move |name| format!("{start}.\"{name}\" = ")));
         let value = keys.find_map(|key| {

@@ -12,8 +12,8 @@ use std::sync::LazyLock;
 
 pub use self::rows::ModelProfiles;
 pub(crate) use self::{
-    keys::{CallIds, Keys, Profile, RESERVED_BODY_KEYS},
-    listing::Listing,
+    keys::{Breakpoint, CallIds, Keys, Profile, RESERVED_BODY_KEYS},
+    listing::{ANY_SELLER, Listing},
     name::ModelName,
     rows::Selection,
 };
@@ -32,8 +32,8 @@ pub(crate) fn builtin_rows() -> &'static ModelProfiles {
 }
 
 /// Returns the model's price and context window, if they are listed.
-pub(crate) fn listing(name: &ModelName, seller: Option<&str>) -> Option<Listing> {
-    Listing::find(sections().1, name, seller)
+pub(crate) fn listing(name: &ModelName, sellers: &[&str]) -> Option<Listing> {
+    Listing::find(sections().1, name, sellers)
 }
 
 fn sections() -> (&'static str, &'static str) {
@@ -59,7 +59,7 @@ mod tests {
         for (seller, models) in &file.listings {
             // Searching the text is slow in a debug build, so only a sample is looked up.
             for (name, expected) in models.iter().step_by(10) {
-                let found = listing(&ModelName::new(name), Some(seller));
+                let found = listing(&ModelName::new(name), &[seller]);
                 assert_eq!(found.as_ref(), Some(expected), "{seller} {name}");
             }
         }

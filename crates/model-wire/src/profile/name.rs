@@ -44,8 +44,14 @@ impl ModelName {
     pub(super) fn version(&self) -> Option<Version> {
         let name = self.bare();
         let Some(start) = name.find(|c: char| c.is_ascii_digit()) else {
-            return name.ends_with("latest").then_some((u32::MAX, 0));
+            return name.ends_with("-latest").then_some((u32::MAX, 0));
         };
+        let after_number =
+            name[start..].trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
+        if after_number.starts_with('b') {
+            // This is a size, as in `-6.7b`.
+            return None;
+        }
         let (major, rest) = split_digits(&name[start..]);
         let major = major.parse().ok().filter(|major| *major <= MAX_MAJOR_VERSION)?;
         let (minor, rest) = split_digits(rest.strip_prefix(['.', '-']).unwrap_or_default());

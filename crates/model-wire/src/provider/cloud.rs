@@ -36,12 +36,14 @@ impl Cloud {
         }
     }
 
-    /// Returns whether a base URL with this `path` is the cloud's address alone. Any other base URL
-    /// already says where the wire is served.
-    pub(super) fn is_bare_address(self, path: &str) -> bool {
+    /// Returns the part of a base URL's `path` that is the cloud's own address. Returns `None` if the
+    /// path says where a wire is served, and so must be used as it is.
+    pub(super) fn root_of(self, path: &str) -> Option<&str> {
         match self {
-            Self::Azure | Self::Bedrock => path.is_empty(),
-            Self::Vertex => path.rsplit('/').nth(1) == Some("locations"),
+            // Azure's portal shows the address with this path, even for a resource that has Claude.
+            Self::Azure if path == "/openai/v1" => Some(""),
+            Self::Azure | Self::Bedrock => path.is_empty().then_some(path),
+            Self::Vertex => (path.rsplit('/').nth(1) == Some("locations")).then_some(path),
         }
     }
 

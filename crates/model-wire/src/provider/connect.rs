@@ -79,15 +79,13 @@ impl Provider {
         if base.ends_with(wire_path) {
             return;
         }
-        let between = match self.cloud {
-            Some(cloud) if cloud.is_bare_address(&base) => {
-                cloud.path_for(wire, &self.known_name(model))
-            }
+        let (root, between) = match self.cloud.and_then(|it| Some((it, it.root_of(&base)?))) {
+            Some((cloud, root)) => (root, cloud.path_for(wire, &self.known_name(model))),
             // Anthropic's SDKs take a base URL without the version, so that is what providers publish.
-            _ if wire == Wire::Messages && !ends_in_a_version(&base) => "/v1",
-            _ => "",
+            None if wire == Wire::Messages && !ends_in_a_version(&base) => (&*base, "/v1"),
+            None => (&*base, ""),
         };
-        url.set_path(&format!("{base}{between}{wire_path}"));
+        url.set_path(&format!("{root}{between}{wire_path}"));
     }
 
     fn header_map(&self, wire: Wire) -> Result<HeaderMap, ProviderError> {

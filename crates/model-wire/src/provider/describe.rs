@@ -51,13 +51,10 @@ impl Provider {
             return Err(ProviderError::Reserved((*key).to_owned()));
         }
         let (name, wire) = (self.known_name(model), self.wire_for(model));
-        let is_self_hosted = self.is_self_hosted
-            || server.is_some()
-            || endpoint.local_port().is_some_and(builtin::is_a_local_port);
+        let is_self_hosted = self.is_self_hosted || server.is_some();
 
         let own_name = self.name().to_lowercase();
-        let mut provider_names = vec![own_name.as_str(), endpoint.host()];
-        provider_names.extend(endpoint.domain());
+        let mut provider_names = vec![own_name.as_str(), endpoint.hostname()];
         provider_names.extend(is_self_hosted.then_some("self-hosted"));
         provider_names.extend(server.filter(|it| it.uses_ollama_api).map(|_| "ollama-api"));
         let selection = Selection { name: &name, provider_names: &provider_names, wire };
@@ -66,8 +63,10 @@ impl Provider {
         keys.extend(chosen.clone());
         let mut profile = Profile::new(&keys);
 
-        // A model that the user runs has no bill, and its name does not tell its window.
-        let listing = if is_self_hosted { None } else { listing(&name, &profile, endpoint) };
+        // A model that the user runs has no bill.
+        let is_local =
+            is_self_hosted || endpoint.local_port().is_some_and(builtin::is_a_local_port);
+        let listing = if is_local { None } else { listing(&name, &profile, endpoint) };
         self.check_family(&name, listing.is_some())?;
         let has_chosen_window = chosen.contains_key("context_window");
         let listed_window = listing.as_ref().and_then(|listing| listing.context_window);
@@ -128,6 +127,8 @@ impl Provider {
     ) -> Map<String, Value> {
         let mut options = if self.has_model_in_url(wire) {
             vec![("anthropic_version", cloud::VERTEX_ANTHROPIC_VERSION.into())]
+        } else if self.cloud == Some(cloud::Cloud::Vertex) && model.starts_with("gemini-") {
+            vec![("model", format!("google/{model}").into())]
         } else {
             vec![("model", model.into())]
         };
@@ -159,10 +160,15 @@ pub(super) fn capabilities(profile: &Profile) -> Capabilities {
 }
 
 fn listing(name: &ModelName, profile: &Profile, endpoint: &Endpoint) -> Option<Listing> {
-    // This is `together` for `api.together.xyz`.
-    let in_domain = || endpoint.domain()?.rsplit('.').nth(1);
-    let seller = Some(profile.seller.as_str()).filter(|seller| !seller.is_empty());
-    profile::listing(name, seller.or_else(in_domain))
+    let mut sellers: Vec<_> = profile.sellers.iter().map(String::as_str).collect();
+    if sellers.is_empty() {
+        // This is `together` for `api.together.xyz`.
+        sellers.extend(
+            endpoint.hostname().rsplit('.').nth(1).filter(|it| it.starts_with(char::is_alphabetic)),
+        );
+        sellers.push(profile::ANY_SELLER);
+    }
+    profile::listing(name, &sellers)
 }
 
 fn apply_server_facts(profile: &mut Profile, server: ServerFacts, chosen: &Keys) {

@@ -231,6 +231,8 @@ impl Provider {
     /// Returns the wire on which `model` is served.
     pub(crate) fn wire_for(&self, model: &str) -> Wire {
         match self.cloud.filter(|_| self.wire_follows_model) {
+            // Azure's portal shows such a URL for a deployment.
+            Some(_) if self.base_url.contains("/chat/completions") => Wire::Chat,
             Some(cloud) => cloud.wire_for(&self.known_name(model)),
             None => self.wire,
         }

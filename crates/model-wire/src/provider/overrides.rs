@@ -39,6 +39,11 @@ impl Provider {
         Self { family: Some(name.into()), ..self }
     }
 
+    /// Returns the name that was set with [`family`](Self::family).
+    pub fn family_name(&self) -> Option<&str> {
+        self.family.as_deref()
+    }
+
     /// Adds rows that are applied after the built-in profiles, and after any earlier setting.
     pub fn profiles(mut self, profiles: ModelProfiles) -> Self {
         self.overrides.extend(profiles);
@@ -60,8 +65,8 @@ impl Provider {
     /// Overrides capabilities, such as the context window or the price.
     ///
     /// `change` receives the wire's defaults, because the model is not known yet. Each field that it
-    /// changes then overrides the model's profile. To set a flag that is already at its default
-    /// there, use [`profiles`](Self::profiles).
+    /// changes then overrides the model's profile. Setting `images = true` is therefore no change.
+    /// To turn images on for a model whose profile has them off, use [`profiles`](Self::profiles).
     pub fn capabilities(mut self, change: impl FnOnce(&mut Capabilities)) -> Self {
         let chosen = self.overrides.unconditional_keys();
         let selection =

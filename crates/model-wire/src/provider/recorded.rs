@@ -17,7 +17,7 @@ const TOP_LEVEL_KEYS: [&str; 5] =
 const PROFILE: &str = "model_profile";
 const FAMILY: &str = "model_family";
 
-/// These keys of the profile do not change how a request is written, so they are not recorded.
+/// These keys of the profile describe what the model can take, and are not choices of a turn.
 const UNRECORDED_KEYS: [&str; 9] = [
     "auto_compact_token_limit",
     "binds_reasoning",
@@ -27,7 +27,7 @@ const UNRECORDED_KEYS: [&str; 9] = [
     "may_end_silently",
     "pdfs",
     "prefers_patches",
-    "seller",
+    "sellers",
 ];
 
 impl Provider {

@@ -7,7 +7,9 @@ use crate::request::message::is_blank;
 /// Fails unless `reason` means that the reply is finished. `has_a_call` says whether the model
 /// began a tool call, even one that is missing from `reply`.
 pub(super) fn check(reason: &str, reply: &Reply, has_a_call: bool) -> Result<(), ModelError> {
-    let (kind, message) = match reason.to_ascii_lowercase().as_str() {
+    // Gemini adds details after a colon, as in `content_filter: RECITATION`.
+    let name = reason.split_once(':').map_or(reason, |(name, _details)| name);
+    let (kind, message) = match name.to_ascii_lowercase().as_str() {
         "tool_calls" | "tool_call" | "tool_use" | "function_call" if !has_a_call => {
             (BadCall, "announced a call and sent none")
         }

@@ -8,7 +8,7 @@ use turn_core::Item;
 
 use super::{
     convert::Converter,
-    message::{AssistantPart, Message, UserPart, WireRules},
+    message::{AssistantPart, Message, SystemMessages, UserPart, WireRules},
     target::Target,
 };
 
@@ -27,11 +27,12 @@ pub(crate) fn messages<'a>(
 ) -> Vec<Message<'a>> {
     let mut converter = Converter::new(target, rules);
     let mut messages: Vec<_> = items.iter().filter_map(|item| converter.convert(item)).collect();
-    if !target.profile.appends_system_messages {
-        messages = inline_world_updates(messages);
-    } else if rules.system_goes_last {
-        messages = move_world_updates_last(messages);
-    }
+    messages = match rules.system_messages {
+        _ if !target.profile.appends_system_messages => inline_world_updates(messages),
+        SystemMessages::Nowhere => inline_world_updates(messages),
+        SystemMessages::BeforeReplies => move_world_updates_last(messages),
+        SystemMessages::Anywhere => messages,
+    };
     if !rules.images_in_results {
         move_images_out_of_results(&mut messages);
     }

@@ -69,8 +69,16 @@ pub(crate) struct WireRules {
     pub(crate) images_in_results: bool,
     /// Whether a result has a flag for errors. Such a result can hold only text.
     pub(crate) flags_errors: bool,
-    /// Whether a system message may come only after a user's turn, and directly before a reply.
-    pub(crate) system_goes_last: bool,
+    pub(crate) system_messages: SystemMessages,
+}
+
+/// Where a conversation may have system messages, if the model follows them.
+#[derive(Clone, Copy)]
+pub(crate) enum SystemMessages {
+    Anywhere,
+    /// Only after a user's turn, and directly before a reply.
+    BeforeReplies,
+    Nowhere,
 }
 
 pub(crate) fn is_blank(text: &str) -> bool {

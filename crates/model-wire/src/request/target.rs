@@ -80,13 +80,19 @@ impl Target {
     ) -> (Map<String, Value>, Map<String, Value>) {
         let Profile { thinking, thinking_excludes, efforts, effort_key, .. } = &self.profile;
         let effort = effort.map(|name| efforts.get(name).and_then(Value::as_str).unwrap_or(name));
-        let is_off = effort == Some("none")
-            || thinking_excludes.iter().any(|key| self.option(key).is_some());
-        let effort = effort.map(|name| match efforts.get(name) {
-            Some(Value::Object(table)) => table.clone(),
-            _ => nest(effort_key, name.into()),
-        });
-        (if is_off { Map::new() } else { thinking.clone() }, effort.unwrap_or_default())
+        let is_excluded = thinking_excludes.iter().any(|key| self.extra_body.contains_key(key));
+        let effort_options = match effort.map(|name| (name, efforts.get(name))) {
+            // Such a table configures thinking, so the user's own options win over it too.
+            Some((_, Some(Value::Object(table)))) => {
+                let mut table = table.clone();
+                table.retain(|key, _| !is_excluded && !self.extra_body.contains_key(key));
+                table
+            }
+            Some((name, _)) => nest(effort_key, name.into()),
+            None => Map::new(),
+        };
+        let is_off = is_excluded || effort == Some("none");
+        (if is_off { Map::new() } else { thinking.clone() }, effort_options)
     }
 }
 

@@ -83,9 +83,9 @@ impl Endpoint {
         self.url.port().filter(|_| is_local(&self.url))
     }
 
-    /// Returns the host's domain name, unless the host is an address.
-    pub(crate) fn domain(&self) -> Option<&str> {
-        self.url.domain()
+    /// Returns the host without its port.
+    pub(crate) fn hostname(&self) -> &str {
+        self.url.host_str().unwrap_or_default()
     }
 
     /// Returns whether the server is on this machine or does not use TLS. Neither is true of a

@@ -8,7 +8,7 @@ use turn_core::{
     Head, Item, Model, Part, Request, RotatingKey, ToolCall, ToolOutput, ToolResult, ToolSpec,
 };
 
-use crate::server::{Answer, KEY, Seen, Server};
+use crate::server::{Answer, KEY, Seen, Server, encode_as_a_loop_does};
 
 /// A turn in which another model has made a call, and a file has changed since.
 fn history() -> [Item; 5] {
@@ -37,12 +37,12 @@ async fn describe_request(provider: Provider, name: &str) -> String {
     let tools = [ToolSpec::new("read", "Reads a file.", schema)];
     let head =
         Head { system: "Be brief.", tools: &tools, cache_key: Some("session"), ..Head::default() };
-    let request = Request::encode(&provider.model(name).unwrap(), head, &history());
+    let request = encode_as_a_loop_does(&provider.model(name).unwrap(), head, &history());
     let seen = send(&provider, name, &request).await;
 
     let origin = provider.base_url().split('/').take(3).collect::<Vec<_>>().join("/");
     let mut lines = vec![format!("POST {origin}{}", seen.target)];
-    for name in ["authorization", "x-api-key", "anthropic-version"] {
+    for name in ["authorization", "x-api-key", "anthropic-version", "anthropic-beta"] {
         lines.extend(seen.headers.get(name).map(|value| format!("{name}: {value}")));
     }
     let mut body: Value = serde_json::from_slice(&seen.body).unwrap();
@@ -79,11 +79,7 @@ async fn each_built_in_provider_gets_a_request_in_its_own_dialect() {
         ("bedrock", bedrock(), "anthropic.claude-opus-5-6"),
         ("bedrock_gpt", bedrock(), "openai.gpt-6.2-sol"),
         ("vertex", Provider::vertex("acme", "global").unwrap(), "claude-haiku-4-5@20251001"),
-        (
-            "vertex_gemini",
-            Provider::vertex("acme", "us-central1").unwrap(),
-            "google/gemini-3.5-flash",
-        ),
+        ("vertex_gemini", Provider::vertex("acme", "us-central1").unwrap(), "gemini-3.5-flash"),
         ("ollama", builtin("ollama"), "qwen3"),
         ("lmstudio", builtin("lmstudio"), "qwen3"),
         ("llama-cpp", builtin("llama-cpp"), "devstral-small-2"),
@@ -106,6 +102,8 @@ async fn a_base_url_is_completed_however_much_of_it_is_given() {
         (messages("https://h/v1"), "m", "/v1/messages"),
         (messages("https://h/api/v2"), "m", "/api/v2/messages"),
         (messages("https://h/proxy/messages"), "m", "/proxy/messages"),
+        (Provider::azure("https://h/openai/v1/"), "claude-opus-5-6", "/anthropic/v1/messages"),
+        (Provider::azure("https://h/d/chat/completions?v=1"), "m", "/d/chat/completions?v=1"),
         (Provider::azure("https://h/openai"), "m", "/openai/responses"),
         (Provider::azure("https://h").with_wire(Wire::Chat), "m", "/openai/v1/chat/completions"),
         (Provider::bedrock("r").unwrap(), "qwen.qwen3-32b", "/v1/chat/completions"),

@@ -3,19 +3,18 @@
 use model_wire::{Provider, Wire};
 use proptest::{prelude::*, sample::select, test_runner::RngSeed};
 use serde_json::{Value, json};
-use turn_core::{
-    Attachment, Content, Head, Item, Part, Reply, Request, ToolCall, ToolOutput, ToolResult,
-};
+use turn_core::{Attachment, Content, Head, Item, Part, Reply, ToolCall, ToolOutput, ToolResult};
 
 use crate::{
     events::{call, chunk, sse, stop},
-    server::{Answer, Server, ask},
+    server::{Answer, Server, ask, encode_as_a_loop_does},
 };
 
 fn messages(wire: Wire, model: &str, items: &[Item]) -> Vec<Value> {
     let model = Provider::new(wire, "https://gateway.example/v1").model(model).unwrap();
     let body: Value =
-        serde_json::from_slice(&Request::encode(&model, Head::default(), items).to_vec()).unwrap();
+        serde_json::from_slice(&encode_as_a_loop_does(&model, Head::default(), items).to_vec())
+            .unwrap();
     body.get("input").unwrap_or(&body["messages"]).as_array().unwrap().clone()
 }
 

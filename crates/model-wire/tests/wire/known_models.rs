@@ -156,8 +156,7 @@ async fn the_betas_go_with_the_appended_form_alone_and_beside_the_users_own() {
         } else {
             model.encode(Piece::Head(head), &mut out)
         }
-        let (items, before_tool_changes) = (std::slice::from_ref(&said), first.is_empty());
-        model.encode(Piece::Exchange { items, first: true, before_tool_changes }, &mut out);
+        appender.exchange(std::slice::from_ref(&said), true, first.is_empty(), &mut out);
         appender.tail(&ToolChanges::between(first, &tools), None, &mut out);
         model.send(&[out.into()].into_iter().collect(), &mut |_| {}).await.unwrap();
     }

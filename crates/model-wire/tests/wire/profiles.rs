@@ -47,6 +47,8 @@ fn a_name_finds_its_row_in_any_spelling_and_a_later_version_inherits_all_but_the
         ("claude-opus-5-10", (1_000_000, 128_000, None)),
         ("eu.anthropic.claude-sonnet-7", (1_000_000, 128_000, None)),
         ("gemini-9-flash", (1_048_576, 65_536, None)),
+        ("deepseek-coder-6.7b", (128_000, 32_000, None)),
+        ("gpt-oss:latest", (128_000, 32_000, None)),
         ("something-else", (128_000, 32_000, None)),
     ] {
         assert_eq!(limits_and_price(&gateway(Wire::Chat), name), expected, "{name}");
@@ -57,6 +59,9 @@ fn a_name_finds_its_row_in_any_spelling_and_a_later_version_inherits_all_but_the
 fn a_cloud_has_its_own_price() {
     let bedrock = Provider::bedrock("us-east-1").unwrap();
     assert_eq!(limits_and_price(&bedrock, "claude-opus-5-6").2, Some(4.4));
+    assert_eq!(limits_and_price(&bedrock, "anthropic.claude-haiku-4-5").2, Some(1.1));
+    // Other sellers list this name, at a quarter of Bedrock's price.
+    assert_eq!(limits_and_price(&bedrock, "openai.gpt-oss-120b").2, None);
     assert_eq!(limits_and_price(&gateway(Wire::Messages), "claude-opus-5-6").2, Some(4.0));
 }
 
@@ -87,6 +92,7 @@ fn thinking_is_asked_for_as_each_model_takes_it() {
     let cases = [
         (Wire::Responses, "gpt-6.2-sol", None),
         (Wire::Responses, "gpt-5.4", Some("none")),
+        (Wire::Responses, "gpt-6.2-sol", Some("none")),
         (Wire::Responses, "gpt-4.1", Some("high")),
         (Wire::Chat, "gpt-5.2", Some("low")),
         (Wire::Chat, "gemini-3.5-flash", Some("max")),
@@ -114,6 +120,10 @@ fn thinking_gives_way_to_the_users_own_settings() {
         body(&provider.model(name).unwrap(), effort)["thinking"].take()
     };
     let cold = with_extra(gateway(Wire::Messages), &json!({ "temperature": 0 }));
+    assert_eq!(thinking(cold.clone(), "claude-opus-4-5", Some("high")), Value::Null);
+    let own =
+        with_extra(gateway(Wire::Messages), &json!({ "thinking": { "budget_tokens": 3_000 } }));
+    assert_eq!(thinking(own, "claude-opus-4-5", Some("high")), json!({ "budget_tokens": 3_000 }));
     assert_eq!(thinking(cold, "claude-sonnet-4-6", None), Value::Null);
     let limited = |tokens| gateway(Wire::Messages).capabilities(|it| it.max_output_tokens = tokens);
     assert_eq!(thinking(limited(8_000), "claude-haiku-4-5", Some("high"))["budget_tokens"], 4_000);

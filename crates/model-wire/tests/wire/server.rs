@@ -205,3 +205,16 @@ async fn read_request(socket: &mut BufReader<TcpStream>, connection: usize) -> i
     socket.read_exact(&mut body).await?;
     Ok(Seen { connection, target, headers, body })
 }
+
+/// Encodes a conversation as an agent loop does: in the appended form, if the model has one.
+pub(crate) fn encode_as_a_loop_does(model: &dyn Model, head: Head<'_>, items: &[Item]) -> Request {
+    let Some(appender) = model.tool_appender() else { return Request::encode(model, head, items) };
+    let mut out = Vec::new();
+    appender.head(head, &mut out);
+    let head_len = out.len();
+    for items in items.chunk_by(|_, next| !next.starts_exchange()) {
+        appender.exchange(items, out.len() == head_len, false, &mut out);
+    }
+    appender.tail(&Default::default(), None, &mut out);
+    [out.into()].into_iter().collect()
+}

@@ -138,8 +138,9 @@ impl RequestEncoder {
         self.whole = None;
         let mut item = item.clone();
         if let Some(marker) = &self.marker {
+            let has_blocks = matches!(item, Item::World(_));
             marker.protect(&mut item);
-            if matches!(item, Item::World(_)) && !self.has_explained_marker {
+            if has_blocks && !self.has_explained_marker {
                 // The explanation goes ahead of the user's messages, which could imitate it.
                 let is_from_user =
                     |item: &Item| matches!(item, Item::User(_) | Item::Attachments(_));
@@ -241,15 +242,17 @@ impl RequestEncoder {
         if items.is_empty() {
             return;
         }
-        let piece = Piece::Exchange { items, first: history.is_empty(), before_tool_changes };
+        let first = history.is_empty();
+        let write =
+            |out: &mut Vec<u8>| match self.model.tool_appender().filter(|_| self.appends_tools) {
+                Some(appender) => appender.exchange(items, first, before_tool_changes, out),
+                None => self.model.encode(Piece::Exchange { items, first }, out),
+            };
         let images = || items.iter().flat_map(Item::images);
         if images().next().is_some() {
-            history.append_sharing_images(
-                &collect_bytes(|out| self.model.encode(piece, out)),
-                images(),
-            );
+            history.append_sharing_images(&collect_bytes(write), images());
         } else {
-            history.append(|out| self.model.encode(piece, out));
+            history.append(write);
         }
     }
 
@@ -265,7 +268,10 @@ impl RequestEncoder {
             return;
         };
         match &mut self.defined {
-            None => self.defined = Some(DefinedTools::new(tools)),
+            None => {
+                self.defined = Some(DefinedTools::new(tools));
+                self.tail = None;
+            }
             Some(defined) => defined.change_to(tools, |changes| {
                 self.earlier.append(|out| appender.changes(changes, out));
                 self.tail = None;

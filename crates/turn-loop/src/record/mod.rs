@@ -302,7 +302,8 @@ pub enum HookPoint {
 #[serde(default)]
 pub(crate) struct ModelLimits {
     /// The most tokens that a request may have.
-    pub(crate) context_window: usize,
+    #[serde(rename = "context_window")]
+    pub(crate) input_limit: usize,
     /// The size at which to compact the history, even if the window is not nearly full.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) compact_at: Option<usize>,
@@ -321,7 +322,7 @@ impl ModelLimits {
         let price_step = capabilities.price.as_ref().and_then(Price::first_step);
         let before_price_step = price_step.map(|tokens| nearly(tokens as usize));
         Self {
-            context_window: capabilities.input_limit(),
+            input_limit: capabilities.input_limit(),
             compact_at: capabilities.auto_compact_token_limit.or(before_price_step),
             window_is_assumed,
             binds_reasoning,
@@ -334,7 +335,7 @@ impl ModelLimits {
 
     /// Returns the size of the history, in tokens, at which it is compacted.
     pub(crate) fn compaction_threshold(&self) -> usize {
-        nearly(self.context_window).min(self.compact_at.unwrap_or(usize::MAX))
+        nearly(self.input_limit).min(self.compact_at.unwrap_or(usize::MAX))
     }
 }
 

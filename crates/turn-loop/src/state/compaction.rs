@@ -143,7 +143,7 @@ impl State {
 
     /// Whether this turn's unanswered input is too long by itself, so that no summary could help.
     fn input_fills(&self, limits: &ModelLimits) -> bool {
-        self.unanswered_input().map(tokens_in).sum::<usize>() >= limits.context_window
+        self.unanswered_input().map(tokens_in).sum::<usize>() >= limits.input_limit
     }
 
     /// Builds a history that keeps less than the last compaction did, unless that is impossible. It

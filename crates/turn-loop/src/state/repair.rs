@@ -39,6 +39,7 @@ enum Rung {
     Unchanged,
     AppendedTools,
     AnswerSchema,
+    AnswerSchemaAndAppendedTools,
     /// The images that the model has already replied to.
     SeenImages,
     AllImages,
@@ -86,7 +87,7 @@ impl Cause {
     fn ladder(self) -> &'static [Rung] {
         use Rung::*;
         match self {
-            Self::Setting => &[AppendedTools, AnswerSchema],
+            Self::Setting => &[AppendedTools, AnswerSchema, AnswerSchemaAndAppendedTools],
             Self::ForbiddenOrServerError | Self::ContentFilter => &[NewestResults],
             Self::Unspecified => &[
                 Unchanged,
@@ -101,7 +102,7 @@ impl Cause {
                 Unchanged,
             ],
             Self::Image => &[AllImages],
-            Self::Schema => &[AnswerSchema],
+            Self::Schema => &[AnswerSchema, AnswerSchemaAndAppendedTools],
             Self::TooManyBytes => &[SeenImages, Compaction, AllImages],
             Self::TooManyTokens => &[Compaction, AllImages],
         }
@@ -262,13 +263,14 @@ impl State {
     fn parts_for(&self, rung: Rung) -> Vec<HistoryPart> {
         let appended_tools =
             Vec::from_iter(self.last_step.appends_tools.then_some(HistoryPart::ToolChanges));
+        let answer_schema =
+            Vec::from_iter(self.enforces_schema().then_some(HistoryPart::AnswerSchema));
         let last_reply = self.history.last_reply_index();
         let mut parts = match rung {
             Rung::Unchanged | Rung::Compaction => Vec::new(),
             Rung::AppendedTools => appended_tools,
-            Rung::AnswerSchema => {
-                Vec::from_iter(self.enforces_schema().then_some(HistoryPart::AnswerSchema))
-            }
+            Rung::AnswerSchema => answer_schema,
+            Rung::AnswerSchemaAndAppendedTools => [answer_schema, appended_tools].concat(),
             Rung::SeenImages => self.images_before(last_reply.unwrap_or(0)),
             Rung::AllImages => self.images_before(usize::MAX),
             Rung::Reasoning => self.reasoning_from(0),

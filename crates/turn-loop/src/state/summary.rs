@@ -37,7 +37,7 @@ impl State {
         let counted =
             overflow.map(|error| error.usage.tokens() as usize).filter(|count| *count > 0);
         let window = counted.map_or(usize::MAX, |count| count.max(SMALLEST_WINDOW));
-        let window = window.min(limits.context_window);
+        let window = window.min(limits.input_limit);
         // A request that carries a schema for the answer would get no plain text.
         let can_use_cache = self.is_cached() && counted.is_none() && !self.enforces_schema();
         SummaryRequest {
@@ -126,7 +126,9 @@ impl State {
         let unread = self.history.unread_results().map(|(index, _)| index);
         let items = self.settled_items().iter().enumerate();
         let items = items.filter(|(index, _)| Some(*index) != unread);
-        let entries: Vec<_> = items.flat_map(|(_, item)| transcript_entries(item)).collect();
+        // This request has no marker to tell a forged block by, and no file is edited from it.
+        let entries = items.flat_map(|(_, item)| transcript_entries(item));
+        let entries: Vec<_> = entries.map(|entry| entry.replace("<world", "&lt;world")).collect();
         let longest = fair_share(&entries, bytes);
         let entries: Vec<_> = entries.iter().map(|it| cut_middle(it, longest, CUT_MARK)).collect();
         format!(

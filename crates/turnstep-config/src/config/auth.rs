@@ -1,6 +1,6 @@
 //! Gets a provider's key from the command in its `auth` table.
 
-use std::{path::PathBuf, process::Stdio, sync::Arc, time::Duration};
+use std::{io, path::PathBuf, process::Stdio, sync::Arc, time::Duration};
 
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
@@ -58,7 +58,7 @@ impl KeySource {
     }
 
     /// The model gives up on a slow command by dropping this future, which kills the command.
-    async fn run(&self) -> std::io::Result<String> {
+    async fn run(&self) -> io::Result<String> {
         let variables = self.program.iter().flat_map(|program| program.variables.clone());
         let mut child = Command::new(&self.auth.command)
             .args(&self.auth.args)
@@ -72,21 +72,24 @@ impl KeySource {
         let (key, errors) =
             futures::try_join!(read(child.stdout.take()), read(child.stderr.take()))?;
         let status = child.wait().await?;
-        if status.success() {
-            Ok(key)
-        } else {
-            Err(std::io::Error::other(format!("{status}: {}", errors.trim())))
+        if !status.success() {
+            return Err(io::Error::other(format!("{status}: {}", errors.trim())));
+        }
+        // The output is not quoted, since it may hold a key after all.
+        match key.split_whitespace().collect::<Vec<_>>()[..] {
+            [key] => Ok(key.to_owned()),
+            _ => Err(io::Error::other("it must print a key and nothing else")),
         }
     }
 }
 
-async fn read(pipe: Option<impl AsyncRead + Unpin>) -> std::io::Result<String> {
+async fn read(pipe: Option<impl AsyncRead + Unpin>) -> io::Result<String> {
     let mut bytes = Vec::new();
     if let Some(pipe) = pipe {
         pipe.take(MAX_OUTPUT_BYTES + 1).read_to_end(&mut bytes).await?;
     }
     if bytes.len() as u64 > MAX_OUTPUT_BYTES {
-        return Err(std::io::Error::other("it printed more than 64 KiB"));
+        return Err(io::Error::other("it printed more than 64 KiB"));
     }
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }

@@ -222,6 +222,10 @@ impl Loader {
         }
         layers.extend(self.overrides.iter().cloned());
 
+        // A later layer's rows come after the earlier ones, instead of replacing them.
+        let rows = layers.iter().filter_map(|layer| layer.value["model_profiles"].as_array());
+        merged["model_profiles"] = rows.flatten().cloned().collect();
+
         // Each layer has been checked, so their sum is sound.
         let settings = Settings::deserialize(&merged).unwrap_or_default();
         let programs = Vetter::new(&self.dirs, &settings).vet_all(&merged, &trusted);

@@ -160,7 +160,8 @@ impl Config {
             provider =
                 provider.api_key(self.secret_in(&holder, &["model_providers", id, "env_key"])?);
         }
-        let price = self.settings.model_prices.get(name).map(price);
+        let prices = &self.settings.model_prices;
+        let price = prices.get(name).or_else(|| prices.get(provider.family_name()?)).map(price);
         provider
             .capabilities(|it| it.price = price)
             .model(name)
@@ -215,6 +216,7 @@ impl Config {
             }
             (None, None) => {
                 let own = self.settings.model_providers.keys().map(String::as_str);
+                let own = own.filter(|name| !Provider::BUILTIN.contains(name));
                 let known: Vec<_> = Provider::BUILTIN.iter().copied().chain(own).collect();
                 let error = self.error_at(&[key], format!("there is no provider `{id}`"));
                 return Err(error.hint(format!(
@@ -249,9 +251,7 @@ impl Config {
         if let Some(effort) = &settings.model_reasoning_effort {
             provider = provider.effort(effort);
         }
-        // The family describes the configured model, and not another that the user picks later.
-        let is_configured = settings.model.as_deref().is_none_or(|configured| configured == model);
-        if let Some(family) = settings.model_family.as_ref().filter(|_| is_configured) {
+        if let Some(family) = self.family_of(model) {
             provider = provider.family(family);
         }
         let row = [
@@ -276,14 +276,28 @@ impl Config {
         Ok(provider.profiles(self.profiles(vec![row])?))
     }
 
+    /// Returns `model_family`, if `model` is the one that was configured where that key is set. A
+    /// model that is chosen later, for example with a flag, is not of that family.
+    fn family_of(&self, model: &str) -> Option<&str> {
+        let last = self.layers.iter().rposition(|layer| layer.get(&["model_family"]).is_some())?;
+        let described = self.layers[..=last].iter().rev().find_map(|layer| layer.get(&["model"]));
+        self.settings.model_family.as_deref().filter(|_| described.is_none_or(|name| name == model))
+    }
+
     fn profiles(&self, rows: Vec<Map<String, Value>>) -> Result<ModelProfiles> {
         ModelProfiles::new(rows).map_err(|error| self.error_at(&["model_profiles"], error))
     }
 }
 
-fn price(&PriceEntry { input, output, cached_input, cache_write }: &PriceEntry) -> Price {
-    let price = Price::per_million(input, output);
-    price.cached_input(cached_input.unwrap_or(input)).cache_write(cache_write.unwrap_or(input))
+fn price(entry: &PriceEntry) -> Price {
+    let &PriceEntry { input, output, cached_input, cache_write, .. } = entry;
+    let own = Price::per_million(input, output)
+        .cached_input(cached_input.unwrap_or(input))
+        .cache_write(cache_write.unwrap_or(input));
+    match &entry.above {
+        Some(step) => own.above(step.tokens, price(&step.price)),
+        None => own,
+    }
 }
 
 /// An environment variable that holds something.

@@ -133,6 +133,17 @@ pub(crate) struct PriceEntry {
     /// Of input that is written to the cache. The default is `input`.
     #[serde(default, deserialize_with = "some_dollars")]
     pub(crate) cache_write: Option<f64>,
+    /// The price of long requests, if that is higher.
+    pub(crate) above: Option<Box<PriceStep>>,
+}
+
+/// A price for the whole of any request that has more input tokens than `tokens`.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+pub(crate) struct PriceStep {
+    /// The largest request that has the lower price.
+    pub(crate) tokens: u64,
+    /// The price of larger requests.
+    pub(crate) price: PriceEntry,
 }
 
 /// A command that prints a provider's key.

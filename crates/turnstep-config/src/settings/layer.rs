@@ -137,7 +137,7 @@ impl Layer {
             _ => self.place_of(&["model_profiles"]),
         };
         ConfigError::invalid(format!("{place}: `model_profiles` {error}"))
-            .hint("the first row of turnstep's profiles.toml explains every key")
+            .hint("crates/model-wire/profiles.toml, in turnstep's source, explains every key")
     }
 
     /// Fails on a typo, and gives a warning for each other unknown key, in the order of the file.

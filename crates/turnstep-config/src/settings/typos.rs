@@ -26,6 +26,9 @@ pub(super) fn strays(config: &Value) -> Vec<Stray> {
 }
 
 fn walk(value: &Value, schema: &Value, path: &mut Vec<String>, strays: &mut Vec<Stray>) {
+    // A type that contains itself cannot be inlined, so its schema is a reference.
+    let target = schema["$ref"].as_str().and_then(|it| SCHEMA.pointer(it.strip_prefix('#')?));
+    let schema = target.unwrap_or(schema);
     let known = schema["properties"].as_object();
     for (key, value) in value.as_object().into_iter().flatten() {
         path.push(key.clone());

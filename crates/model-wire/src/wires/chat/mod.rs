@@ -15,7 +15,7 @@ use crate::{
     request::{
         Field, Target, answer_schema,
         json::{List, Object},
-        message::{self, AssistantPart, Message, UserPart, WireRules, is_blank},
+        message::{self, AssistantPart, Message, SystemMessages, UserPart, WireRules, is_blank},
     },
 };
 
@@ -27,7 +27,11 @@ impl Codec for Chat {
     }
 
     fn rules(&self) -> WireRules {
-        WireRules { images_in_results: false, flags_errors: false, system_goes_last: false }
+        WireRules {
+            images_in_results: false,
+            flags_errors: false,
+            system_messages: SystemMessages::Anywhere,
+        }
     }
 
     fn base_options(&self, profile: &Profile) -> Vec<(&'static str, Value)> {

@@ -14,7 +14,10 @@ use crate::{
         Field, Target, answer_schema,
         json::{self, List, Object},
         key_order::Ordered,
-        message::{AssistantPart, CallResult, Media, Message, UserPart, WireRules, is_blank},
+        message::{
+            AssistantPart, CallResult, Media, Message, SystemMessages, UserPart, WireRules,
+            is_blank,
+        },
     },
 };
 
@@ -31,7 +34,11 @@ impl Codec for Messages {
     }
 
     fn rules(&self) -> WireRules {
-        WireRules { images_in_results: true, flags_errors: true, system_goes_last: true }
+        WireRules {
+            images_in_results: true,
+            flags_errors: true,
+            system_messages: SystemMessages::Nowhere,
+        }
     }
 
     fn base_options(&self, profile: &Profile) -> Vec<(&'static str, Value)> {
@@ -78,6 +85,11 @@ impl Codec for Messages {
 }
 
 impl AppendingCodec for Messages {
+    /// Only this form has system messages, so the plain form suits a gateway that rejects them.
+    fn rules(&self) -> WireRules {
+        WireRules { system_messages: SystemMessages::BeforeReplies, ..Codec::rules(self) }
+    }
+
     /// Anthropic rewords its own prompt once any tool is deferred or appended. So the head has a
     /// deferred tool from the start. Otherwise the first change would void the cache.
     fn head(&self, target: &Target, head: Head<'_>, out: &mut Vec<u8>) {

@@ -16,7 +16,9 @@ use crate::{
     request::{
         Field, Target,
         json::{List, Object},
-        message::{self, AssistantPart, CallResult, Message, UserPart, WireRules, is_blank},
+        message::{
+            self, AssistantPart, CallResult, Message, SystemMessages, UserPart, WireRules, is_blank,
+        },
     },
 };
 
@@ -28,7 +30,11 @@ impl Codec for Ollama {
     }
 
     fn rules(&self) -> WireRules {
-        WireRules { images_in_results: true, flags_errors: false, system_goes_last: false }
+        WireRules {
+            images_in_results: true,
+            flags_errors: false,
+            system_messages: SystemMessages::Anywhere,
+        }
     }
 
     fn base_options(&self, _: &Profile) -> Vec<(&'static str, Value)> {

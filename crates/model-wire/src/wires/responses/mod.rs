@@ -8,12 +8,14 @@ use turn_core::{Head, ToolChanges, ToolSpec};
 
 use crate::{
     codec::{AppendingCodec, Codec, Decoder},
-    profile::Profile,
+    profile::{Breakpoint, Profile},
     request::{
         Field, Target, answer_schema,
         json::{List, Object},
         key_order::Ordered,
-        message::{AssistantPart, CallResult, Message, UserPart, WireRules, is_blank},
+        message::{
+            AssistantPart, CallResult, Message, SystemMessages, UserPart, WireRules, is_blank,
+        },
     },
 };
 
@@ -29,7 +31,11 @@ impl Codec for Responses {
     }
 
     fn rules(&self) -> WireRules {
-        WireRules { images_in_results: true, flags_errors: false, system_goes_last: false }
+        WireRules {
+            images_in_results: true,
+            flags_errors: false,
+            system_messages: SystemMessages::Anywhere,
+        }
     }
 
     fn base_options(&self, profile: &Profile) -> Vec<(&'static str, Value)> {
@@ -51,7 +57,8 @@ impl Codec for Responses {
         let mut body = open_body(target, head, out);
         let mut first_items = Vec::new();
         if target.profile.developer_prompt {
-            first_items.extend(system_prompt(head.system, target.profile.cache_breakpoint));
+            let has_breakpoint = target.profile.cache_breakpoint == Breakpoint::Always;
+            first_items.extend(system_prompt(head.system, has_breakpoint));
         } else if !is_blank(head.system) {
             body.field("instructions", &head.system);
         }
@@ -95,10 +102,14 @@ impl Codec for Responses {
 }
 
 impl AppendingCodec for Responses {
+    fn rules(&self) -> WireRules {
+        Codec::rules(self)
+    }
+
     /// An item cannot redefine a top-level tool, so even the first tools are in an item.
     fn head(&self, target: &Target, head: Head<'_>, out: &mut Vec<u8>) {
-        // A server that accepts appended tools for such a model accepts its breakpoints too.
-        let system = system_prompt(head.system, target.profile.developer_prompt);
+        let has_breakpoint = target.profile.cache_breakpoint != Breakpoint::Never;
+        let system = system_prompt(head.system, has_breakpoint);
         let first_items: Vec<_> = additional_tools(head.tools).into_iter().chain(system).collect();
         open_body(target, head, out).open_list("input", &first_items);
     }
