@@ -7,6 +7,13 @@ use turn_core::Usd;
 /// xAI states costs in ten-billionths of a dollar.
 const TICKS_PER_DOLLAR: f64 = 1e10;
 
+/// The input tokens that were read from the cache or written to it, on Chat and Responses.
+#[derive(Default, Deserialize)]
+pub(crate) struct CacheCounts {
+    pub(crate) cached_tokens: Option<u64>,
+    pub(crate) cache_write_tokens: Option<u64>,
+}
+
 /// The fields of `usage` in which a provider or a gateway states its own charge. They are read as
 /// any JSON, so that an unexpected form never fails a reply.
 #[derive(Default, Deserialize)]

@@ -11,7 +11,7 @@ use turn_core::ModelError;
 
 pub(crate) use self::{
     builder::ReplyBuilder,
-    charge::{Charge, output_tokens},
+    charge::{CacheCounts, Charge, output_tokens},
 };
 use crate::failure;
 

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     codec::{Decoder, Progress},
     failure,
-    reply::{Charge, ReplyBuilder, output_tokens, parse},
+    reply::{CacheCounts, Charge, ReplyBuilder, output_tokens, parse},
 };
 
 /// Collects the reasoning, the text and the calls of one reply.
@@ -166,7 +166,7 @@ fn null_as_empty<'de, D: Deserializer<'de>>(field: D) -> Result<Option<String>, 
 #[derive(Deserialize)]
 struct WireUsage {
     prompt_tokens: Option<u64>,
-    prompt_tokens_details: Option<Cached>,
+    prompt_tokens_details: Option<CacheCounts>,
     /// DeepSeek's name for the cached tokens.
     prompt_cache_hit_tokens: Option<u64>,
     /// Kimi's name for the cached tokens.
@@ -175,13 +175,6 @@ struct WireUsage {
     total_tokens: Option<u64>,
     #[serde(flatten)]
     charge: Charge,
-}
-
-/// The input tokens that were read from the cache or written to it.
-#[derive(Default, Deserialize)]
-struct Cached {
-    cached_tokens: Option<u64>,
-    cache_write_tokens: Option<u64>,
 }
 
 impl From<WireUsage> for Usage {

@@ -7,7 +7,7 @@ use turn_core::{ModelError, Part, ToolCall, Usage};
 use crate::{
     codec::{Decoder, Progress},
     failure,
-    reply::{Charge, ReplyBuilder, output_tokens, parse},
+    reply::{CacheCounts, Charge, ReplyBuilder, output_tokens, parse},
 };
 
 /// Decodes one reply. Deltas are only shown, and the reply is built from the finished items.
@@ -302,18 +302,11 @@ struct Details {
 #[derive(Deserialize)]
 struct WireUsage {
     input_tokens: Option<u64>,
-    input_tokens_details: Option<Cached>,
+    input_tokens_details: Option<CacheCounts>,
     output_tokens: Option<u64>,
     total_tokens: Option<u64>,
     #[serde(flatten)]
     charge: Charge,
-}
-
-/// The input tokens that were read from the cache or written to it.
-#[derive(Default, Deserialize)]
-struct Cached {
-    cached_tokens: Option<u64>,
-    cache_write_tokens: Option<u64>,
 }
 
 impl From<WireUsage> for Usage {
