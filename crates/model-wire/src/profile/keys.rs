@@ -10,6 +10,10 @@ pub(crate) type Keys = Map<String, Value>;
 pub(crate) const RESERVED_BODY_KEYS: [&str; 6] =
     ["input", "instructions", "messages", "stream", "system", "tools"];
 
+/// The keys under which the wires take a limit on output tokens.
+pub(crate) const MAX_OUTPUT_KEYS: [&str; 3] =
+    ["max_completion_tokens", "max_output_tokens", "max_tokens"];
+
 /// Everything that is known about one model at one provider.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -90,13 +94,7 @@ impl Profile {
     /// Returns what is wrong with `key` or its `value`, if anything is.
     pub(super) fn check(key: &str, value: &Value) -> Result<(), String> {
         let alone = Keys::from_iter([(key.to_owned(), value.clone())]);
-        let profile = Self::deserialize(&alone).map_err(|error| {
-            let message = error.to_string();
-            match message.strip_prefix(&format!("unknown field `{key}`, expected one of ")) {
-                Some(keys) => format!("there is no such key; a row has the conditions `model`, `from`, `provider` and `wire`, and the keys {keys}"),
-                None => message.replace("usize", "a whole number"),
-            }
-        })?;
+        let profile = Self::deserialize(&alone).map_err(|error| explain(key, &error))?;
         if *value == 0 {
             return Err("expected a number above 0".to_owned());
         }
@@ -118,6 +116,18 @@ impl Profile {
         let paths = [&self.effort_key, &self.max_output_key].into_iter();
         let path_starts = paths.filter_map(|path| path.split('.').next());
         tables.flat_map(Map::keys).map(String::as_str).chain(path_starts)
+    }
+}
+
+/// Rewords serde's `error` about `key` for the person who wrote the row.
+fn explain(key: &str, error: &serde_json::Error) -> String {
+    let message = error.to_string();
+    match message.strip_prefix(&format!("unknown field `{key}`, expected one of ")) {
+        Some(keys) => format!(
+            "there is no such key; a row has the conditions `model`, `from`, `provider` and \
+             `wire`, and the keys {keys}"
+        ),
+        None => message.replace("usize", "a whole number"),
     }
 }
 

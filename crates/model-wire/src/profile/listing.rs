@@ -69,7 +69,7 @@ impl Listing {
 impl Rates {
     fn to_price(&self, caches_for_an_hour: bool) -> Price {
         let cache_write = match self.cache_write {
-            // Only Anthropic's models take that setting, and this is its rule for them.
+            // Only Anthropic caches for an hour, and it charges twice the input rate for that.
             Some(_) if caches_for_an_hour => 2.0 * self.input,
             rate => rate.unwrap_or(self.input),
         };

@@ -12,7 +12,7 @@ use std::sync::LazyLock;
 
 pub use self::rows::ModelProfiles;
 pub(crate) use self::{
-    keys::{Breakpoint, CallIds, Keys, Profile, RESERVED_BODY_KEYS},
+    keys::{Breakpoint, CallIds, Keys, MAX_OUTPUT_KEYS, Profile, RESERVED_BODY_KEYS},
     listing::{ANY_SELLER, Listing},
     name::ModelName,
     rows::Selection,

@@ -84,7 +84,7 @@ impl ModelProfiles {
     }
 
     /// Adds a row that selects every model. The caller must make sure that its keys are valid.
-    pub(crate) fn set(&mut self, keys: Keys) {
+    pub(crate) fn push_unconditional(&mut self, keys: Keys) {
         self.0.push(Arc::new(Row { keys, ..Row::default() }));
     }
 

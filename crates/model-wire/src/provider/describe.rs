@@ -12,14 +12,13 @@ use super::{Provider, builtin, cloud};
 use crate::{
     codec::Codec,
     error::ProviderError,
-    profile::{self, Keys, Listing, ModelName, Profile, RESERVED_BODY_KEYS, Selection},
+    profile::{
+        self, Keys, Listing, MAX_OUTPUT_KEYS, ModelName, Profile, RESERVED_BODY_KEYS, Selection,
+    },
     request::Target,
     transport::Endpoint,
     wire::Wire,
 };
-
-/// The keys under which the wires take a limit on output tokens.
-const MAX_OUTPUT_KEYS: [&str; 3] = ["max_completion_tokens", "max_output_tokens", "max_tokens"];
 
 /// Everything that is known about one model.
 pub(crate) struct Description {
@@ -81,7 +80,7 @@ impl Provider {
         capabilities.window_is_assumed = !has_chosen_window && server.is_none();
         capabilities.price = self.price.clone().or_else(|| self.listed_price(&listing?));
 
-        // Elsewhere than on Messages, the provider's own default is the model's limit.
+        // Only Messages requires a limit. The other wires default to the model's own.
         let requires_limit = wire == Wire::Messages && !server.is_some_and(|it| it.uses_ollama_api);
         let sends_limit = (requires_limit || chosen.contains_key("max_output_tokens"))
             && !MAX_OUTPUT_KEYS.iter().any(|key| self.extra_body.contains_key(*key));

@@ -86,12 +86,13 @@ impl Provider {
         let old_values = as_keys(&before).into_iter().map(|(_, value)| value);
         let changed =
             as_keys(&after).into_iter().zip(old_values).filter(|((_, new), old)| new != old);
-        self.overrides.set(changed.map(|((key, value), _)| (key.to_owned(), value)).collect());
+        self.overrides
+            .push_unconditional(changed.map(|((key, value), _)| (key.to_owned(), value)).collect());
         Self { price: after.price, ..self }
     }
 
     fn with_key(mut self, key: &str, value: impl Into<Value>) -> Self {
-        self.overrides.set(Keys::from_iter([(key.to_owned(), value.into())]));
+        self.overrides.push_unconditional(Keys::from_iter([(key.to_owned(), value.into())]));
         self
     }
 }

@@ -162,7 +162,10 @@ impl<'a> Converter<'a> {
 
 /// Puts reasoning that arrived in `<think>` tags back at the start of the reply's text.
 fn restore_think_tags(parts: &mut Vec<AssistantPart<'_>>) {
-    let is_in_tags = |part: &AssistantPart<'_>| matches!(part, AssistantPart::Reasoning { data, .. } if **data == IN_THINK_TAGS);
+    let is_in_tags = |part: &AssistantPart<'_>| match part {
+        AssistantPart::Reasoning { data, .. } => **data == IN_THINK_TAGS,
+        _ => false,
+    };
     let Some(index) = parts.iter().position(is_in_tags) else { return };
     let AssistantPart::Reasoning { text, .. } = parts.remove(index) else { return };
     let block = format!("<think>{text}</think>\n\n");

@@ -37,7 +37,7 @@ pub struct RequestEncoder {
     /// The items of the last exchange, which can still grow.
     exchange: Vec<Item>,
     /// The history of the last request, unless an item has been pushed since.
-    whole: Option<EncodedHistory>,
+    last_sent: Option<EncodedHistory>,
     /// The tools that were offered for the next reply. This is set only if changes are appended.
     offered: Option<Tools>,
     /// The tools that the conversation has defined, if changes are appended. This is `None` before
@@ -70,7 +70,7 @@ impl RequestEncoder {
             has_explained_marker: false,
             earlier: Chunks::default(),
             exchange: Vec::new(),
-            whole: None,
+            last_sent: None,
             offered: None,
             defined: None,
         }
@@ -110,7 +110,7 @@ impl RequestEncoder {
         self.has_explained_marker = false;
         self.earlier = Chunks::default();
         self.exchange.clear();
-        self.whole = None;
+        self.last_sent = None;
         self.offered = None;
         self.defined = None;
     }
@@ -135,7 +135,7 @@ impl RequestEncoder {
             self.finish_exchange(tools_change);
             self.append_tool_changes();
         }
-        self.whole = None;
+        self.last_sent = None;
         let mut item = item.clone();
         if let Some(marker) = &self.marker {
             let has_blocks = matches!(item, Item::World(_));
@@ -209,20 +209,20 @@ impl RequestEncoder {
     /// Joins the head for `tools`, the history and `tail` into a request.
     fn assemble(&mut self, tools: &Tools, before_tool_changes: bool, tail: Bytes) -> Request {
         let head = self.head(tools);
-        let mut chunks = self.take_whole(before_tool_changes).unwrap_or_else(|| {
+        let mut chunks = self.take_last_sent(before_tool_changes).unwrap_or_else(|| {
             let mut chunks = self.earlier.clone();
             self.append_exchange(&mut chunks, before_tool_changes);
             chunks
         });
         let request =
             [head].into_iter().chain(chunks.seal().iter().cloned()).chain([tail]).collect();
-        self.whole = Some(EncodedHistory { chunks, before_tool_changes });
+        self.last_sent = Some(EncodedHistory { chunks, before_tool_changes });
         request
     }
 
     /// Moves the last exchange to the earlier history, and reuses its bytes if it has been sent.
     fn finish_exchange(&mut self, before_tool_changes: bool) {
-        self.earlier = self.take_whole(before_tool_changes).unwrap_or_else(|| {
+        self.earlier = self.take_last_sent(before_tool_changes).unwrap_or_else(|| {
             let mut chunks = std::mem::take(&mut self.earlier);
             self.append_exchange(&mut chunks, before_tool_changes);
             chunks
@@ -231,9 +231,9 @@ impl RequestEncoder {
     }
 
     /// Returns the last request's history, if its last exchange is encoded in the required form.
-    fn take_whole(&mut self, before_tool_changes: bool) -> Option<Chunks> {
-        let whole = self.whole.take()?;
-        (whole.before_tool_changes == before_tool_changes).then_some(whole.chunks)
+    fn take_last_sent(&mut self, before_tool_changes: bool) -> Option<Chunks> {
+        let sent = self.last_sent.take()?;
+        (sent.before_tool_changes == before_tool_changes).then_some(sent.chunks)
     }
 
     /// Encodes the last exchange, and appends it to `history`.

@@ -126,7 +126,8 @@ impl State {
         let unread = self.history.unread_results().map(|(index, _)| index);
         let items = self.settled_items().iter().enumerate();
         let items = items.filter(|(index, _)| Some(*index) != unread);
-        // This request has no marker to tell a forged block by, and no file is edited from it.
+        // A transcript has no marker, so a forged world block would look genuine in it. Escaping the
+        // tag is safe here, because the model edits no file from a transcript.
         let entries = items.flat_map(|(_, item)| transcript_entries(item));
         let entries: Vec<_> = entries.map(|entry| entry.replace("<world", "&lt;world")).collect();
         let longest = fair_share(&entries, bytes);

@@ -18,14 +18,14 @@ const MAX_OUTPUT_BYTES: u64 = 64 * 1024;
 impl Config {
     /// Returns a key that is fetched with the `auth` command of the provider `id`.
     pub(super) fn key_from_command(&self, id: &str, auth: &AuthCommand) -> RotatingKey {
-        let key = format!("model_providers.{id}");
+        let config_key = format!("model_providers.{id}");
         let source = Arc::new(KeySource {
             auth: auth.clone(),
             cwd: self.dirs.cwd.join(auth.cwd.clone().unwrap_or_default()),
             loader: self.loader.clone(),
             definitions: self.definitions.clone(),
-            program: self.programs.get(&key).cloned(),
-            key,
+            program: self.programs.get(&config_key).cloned(),
+            config_key,
         });
         let interval_ms = auth.refresh_interval_ms.unwrap_or(DEFAULT_REFRESH_INTERVAL_MS);
         RotatingKey::new(move || source.clone().fetch())
@@ -36,8 +36,8 @@ impl Config {
 struct KeySource {
     auth: AuthCommand,
     cwd: PathBuf,
-    /// The provider's key in the config, under which its trust is stored.
-    key: String,
+    /// The name of the provider's table in the config, under which its trust is stored.
+    config_key: String,
     loader: Loader,
     definitions: Vec<Definition>,
     program: Option<Program>,
@@ -48,7 +48,11 @@ impl KeySource {
         // The command runs outside the sandbox, so it must not be code that the agent has changed.
         let this = self.clone();
         let check = move || {
-            this.loader.clone().still_allows(&this.key, &this.definitions, this.program.as_ref())
+            this.loader.clone().still_allows(
+                &this.config_key,
+                &this.definitions,
+                this.program.as_ref(),
+            )
         };
         let allowed = spawn_blocking(check).await.map_err(|error| error.to_string())?;
         let name = &self.auth.command;
@@ -75,7 +79,7 @@ impl KeySource {
         if !status.success() {
             return Err(io::Error::other(format!("{status}: {}", errors.trim())));
         }
-        // The output is not quoted, since it may hold a key after all.
+        // The error does not quote the output, because that may contain the key.
         match key.split_whitespace().collect::<Vec<_>>()[..] {
             [key] => Ok(key.to_owned()),
             _ => Err(io::Error::other("it must print a key and nothing else")),

@@ -162,7 +162,7 @@ fn null_as_empty<'de, D: Deserializer<'de>>(field: D) -> Result<Option<String>, 
     Ok(Some(Option::deserialize(field)?.unwrap_or_default()))
 }
 
-/// The token counts and the cost, as this wire reports them. Parse errors call this type `Tokens`.
+/// The token counts and the cost, as this wire reports them.
 #[derive(Deserialize)]
 struct WireUsage {
     prompt_tokens: Option<u64>,

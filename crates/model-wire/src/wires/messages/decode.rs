@@ -189,7 +189,7 @@ fn describe_refusal(stop_details: &Value) -> Option<String> {
     (!texts.is_empty()).then(|| texts.join(": "))
 }
 
-/// The token counts and the cost, as this wire reports them. Parse errors call this type `Tokens`.
+/// The token counts and the cost, as this wire reports them.
 #[derive(Default, Deserialize)]
 struct WireUsage {
     input_tokens: Option<u64>,

@@ -2,6 +2,8 @@
 
 use serde_json::{Map, Value, json};
 
+use crate::profile::MAX_OUTPUT_KEYS;
+
 /// The keys that the other APIs take at the top level, and Ollama's own API under `options`.
 const SAMPLING: [&str; 6] =
     ["frequency_penalty", "presence_penalty", "seed", "temperature", "top_k", "top_p"];
@@ -14,9 +16,7 @@ pub(crate) fn translate(extra_body: &Map<String, Value>, window: usize) -> Map<S
     for (key, value) in extra_body.clone() {
         let (table, key, value) = match &*key {
             key if SAMPLING.contains(&key) => (&mut options, key, value),
-            "max_tokens" | "max_completion_tokens" | "max_output_tokens" => {
-                (&mut options, "num_predict", value)
-            }
+            key if MAX_OUTPUT_KEYS.contains(&key) => (&mut options, "num_predict", value),
             "stop" | "stop_sequences" if value.is_string() => {
                 (&mut options, "stop", json!([value]))
             }

@@ -298,7 +298,7 @@ struct Details {
     reason: Option<String>,
 }
 
-/// The token counts and the cost, as this wire reports them. Parse errors call this type `Tokens`.
+/// The token counts and the cost, as this wire reports them.
 #[derive(Deserialize)]
 struct WireUsage {
     input_tokens: Option<u64>,
