@@ -198,14 +198,12 @@ impl Model for HttpModel {
 
     async fn for_turn(&self, input_tokens: usize) -> Result<Option<Arc<dyn Model>>, ModelError> {
         let Inner { name, server: last_answer, .. } = &*self.0;
-        if matches!(*last_answer.lock(), LocalServer::Other) {
+        let known = *last_answer.lock();
+        if matches!(known, LocalServer::Other) {
             return Ok(None);
         }
-        let asking = async { LocalServer::probe(&*self.endpoint().await?, name).await };
-        let server = match asking.await.map_err(|error| self.present(error))? {
-            LocalServer::Undecided => *last_answer.lock(),
-            server => server,
-        };
+        let asking = async { known.probe(&*self.endpoint().await?, name).await };
+        let server = asking.await.map_err(|error| self.present(error))?;
         *last_answer.lock() = server;
         Ok(self.adjusted_to(server, input_tokens).map(|model| Arc::new(model) as _))
     }

@@ -77,6 +77,12 @@ impl<'a> ReplyBuilder<'a> {
         Self::check_size(self.size)
     }
 
+    /// Discards the parts so far, and the count of their bytes, so that they can be added again.
+    pub(crate) fn clear_parts(&mut self) {
+        self.reply.parts.clear();
+        self.size = 0;
+    }
+
     /// Stores the provider's count so far, and passes it on if it has changed.
     pub(crate) fn set_usage(&mut self, usage: Usage) {
         if mem::replace(&mut self.reply.usage, usage) != usage {

@@ -97,8 +97,8 @@ impl Endpoint {
     /// Requests JSON from one of the server's own paths, with POST if there is a `body` and GET if
     /// not.
     ///
-    /// Returns `null` if the server has no such path, and `None` if it is too busy to answer. Fails
-    /// only if no connection can be made.
+    /// Returns `null` if the server has no such path, and `None` if it cannot answer at the moment.
+    /// Fails only if no connection can be made.
     pub(crate) async fn probe(
         &self,
         path: &str,
@@ -111,7 +111,7 @@ impl Endpoint {
             None => client.get(url),
         };
         let mut response = match request.headers(headers).timeout(PROBE_TIMEOUT).send().await {
-            Ok(response) if matches!(response.status().as_u16(), 408 | 429 | 502..=504) => {
+            Ok(response) if matches!(response.status().as_u16(), 408 | 429 | 500 | 502..=504) => {
                 return Ok(None);
             }
             Ok(response) if !response.status().is_success() => return Ok(Some(Value::Null)),

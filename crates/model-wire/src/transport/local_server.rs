@@ -24,8 +24,9 @@ pub(crate) enum LocalServer {
 }
 
 impl LocalServer {
-    /// Asks the server about `model`. Fails only if the server cannot be reached.
-    pub(crate) async fn probe(endpoint: &Endpoint, model: &str) -> Result<Self, ModelError> {
+    /// Asks the server about `model`, and returns what is known afterwards. If the server has no
+    /// answer at the moment, that is `self`. Fails only if the server cannot be reached.
+    pub(crate) async fn probe(self, endpoint: &Endpoint, model: &str) -> Result<Self, ModelError> {
         let paths = ["/api/ps", "/props", "/api/v0/models", "/v1/models"];
         let responses =
             futures::future::try_join_all(paths.map(|path| endpoint.probe(path, None))).await?;
@@ -36,6 +37,9 @@ impl LocalServer {
         // Some servers imitate Ollama's API, but they also have an API of their own.
         if ollama["models"].is_array() && llama_cpp.is_null() {
             let details = endpoint.probe("/api/show", Some(json!({ "model": model }))).await?;
+            if details.is_none() && matches!(self, Self::Ollama { .. }) {
+                return Ok(self);
+            }
             let loaded = find_model(&ollama["models"], "name", model);
             return Ok(Self::from_ollama(&details.unwrap_or_default(), loaded));
         }
@@ -57,7 +61,7 @@ impl LocalServer {
                 return Ok(Self::Fixed { window, sees_images });
             }
         }
-        if was_busy || lm_studio["data"].is_array() { Ok(Self::Undecided) } else { Ok(Self::Other) }
+        if was_busy || lm_studio["data"].is_array() { Ok(self) } else { Ok(Self::Other) }
     }
 
     /// Reads the model's `details` from `/api/show` and its `loaded` entry from `/api/ps`.

@@ -1,8 +1,9 @@
 use model_wire::Wire;
+use serde_json::json;
 use turn_core::ModelErrorKind::{Malformed, Unavailable};
 
 use crate::{
-    events::{call, sse, text, text_delta},
+    events::{call, item, sse, text, text_delta},
     server::{Answer, End, WIRES, exchange},
 };
 
@@ -30,6 +31,17 @@ async fn an_endless_reply_is_refused() {
         check(wire, &text(wire, &[]), more, "sent a reply of more than 16 MiB").await;
         check(wire, "", call(wire, "", "{}"), "sent a reply of more than 4096 parts").await;
     }
+}
+
+#[tokio::test]
+async fn an_item_that_the_final_response_repeats_counts_once() {
+    let text = "x".repeat(9 << 20);
+    let message = json!({ "type": "message", "content": [{ "text": text }] });
+    let call = json!({ "type": "function_call", "call_id": "c1", "name": "f", "arguments": "{}" });
+    let end = json!({ "type": "response.completed", "response": { "output": [message, call] } });
+    let outcome = exchange(Wire::Responses, Answer::stream(sse(&[item(message), end]))).await;
+    let reply = outcome.result.unwrap();
+    assert_eq!((reply.to_text().len(), reply.calls().count()), (text.len(), 1));
 }
 
 #[tokio::test]

@@ -105,6 +105,29 @@ async fn an_ollama_that_is_too_busy_to_say_more_is_still_forbidden_to_cut() {
 }
 
 #[tokio::test]
+async fn an_ollama_that_stops_answering_keeps_the_window_that_it_reported() {
+    for (path, status) in [("/api/show", 503), ("/api/show", 500), ("/api/ps", 500)] {
+        let server = ollama([], 0, with_window(8_192)).await;
+        let model = server.model(Wire::Chat);
+        model.for_turn(0).await.unwrap();
+        server.route(path, Answer::new(status, ""));
+        let served = model.for_turn(0).await.unwrap().unwrap();
+        assert_eq!(served.capabilities().context_window, 8_192, "{status} from {path}");
+    }
+}
+
+#[tokio::test]
+async fn ollama_may_send_as_many_calls_as_the_other_wires() {
+    for (count, kind) in [(4_096, None), (4_097, Some(Malformed))] {
+        let calls = vec![json!({ "function": { "name": "f", "arguments": {} } }); count];
+        let line = json!({ "message": { "tool_calls": calls }, "done": true });
+        let server = ollama([Answer::new(200, format!("{line}\n"))], 0, with_window(8_192)).await;
+        let model = served(server.provider(Wire::Chat), 0).await.unwrap();
+        assert_eq!(ask(&*model).await.kind(), kind, "{count} calls");
+    }
+}
+
+#[tokio::test]
 async fn ollamas_failures_have_their_kinds() {
     let begun = &STREAM[..STREAM.find("{\"message\":{\"tool").unwrap()];
     for (answer, kind) in [

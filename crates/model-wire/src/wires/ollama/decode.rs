@@ -40,8 +40,10 @@ impl Decoder for OllamaDecoder {
         builder.show_text(&content);
         self.message.thinking += &thinking;
         self.message.content += &content;
-        self.message.tool_calls.extend(tool_calls);
-        ReplyBuilder::check_room(self.message.tool_calls.len())?;
+        for call in tool_calls {
+            ReplyBuilder::check_room(self.message.tool_calls.len())?;
+            self.message.tool_calls.push(call);
+        }
 
         let (input_tokens, output_tokens) = (line.prompt_eval_count, line.eval_count);
         builder.set_usage(Usage { input_tokens, output_tokens, ..Usage::default() });

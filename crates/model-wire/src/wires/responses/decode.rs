@@ -105,7 +105,7 @@ impl ResponsesDecoder {
         // items, or only in deltas.
         let output = response.output.unwrap_or_default();
         if output.len() > self.items_done {
-            builder.reply.parts.clear();
+            builder.clear_parts();
             for item in output {
                 add_item(item, builder)?;
             }
