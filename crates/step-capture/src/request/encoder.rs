@@ -56,7 +56,7 @@ impl RequestEncoder {
     /// key.
     pub fn new(model: Arc<dyn Model>, system: &str, cache_key: Option<&str>) -> Self {
         let appends_tools = model.tool_appender().is_some();
-        let marker = (!model.is_scripted()).then(WorldMarker::random);
+        let marker = (!model.is_scripted()).then(|| WorldMarker::new(cache_key));
         Self {
             model,
             system: system.to_owned(),

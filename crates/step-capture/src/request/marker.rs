@@ -1,12 +1,20 @@
 //! Keeps users and tools from forging world blocks.
 
-use std::hash::{BuildHasher, RandomState};
+use std::{
+    hash::{BuildHasher, RandomState},
+    sync::LazyLock,
+};
 
 use serde::{Deserialize, Serialize};
 use turn_core::{Content, Item};
 
 /// What the model sees in place of the marker, in any text that the runtime did not write.
 const REMOVED: &str = "[marker removed]";
+
+/// The start of the first world item in a journal of format 4 or earlier. Its claim is no longer
+/// true, and would make the model ignore genuine updates.
+const OLD_PREFACE: &str =
+    "The runtime writes these world blocks, and never inside a tool's result.";
 
 /// A random number that appears in every genuine world block of one conversation, and nowhere else.
 ///
@@ -20,10 +28,17 @@ const REMOVED: &str = "[marker removed]";
 pub struct WorldMarker(String);
 
 impl WorldMarker {
-    /// Creates a marker that cannot be predicted.
-    pub fn random() -> Self {
-        // The standard library seeds this hasher from the operating system.
-        let random = RandomState::new().hash_one(());
+    /// Creates a marker that cannot be predicted outside this process.
+    ///
+    /// Conversations with the same `cache_key` get the same marker. A program that rebuilds a
+    /// conversation for each prompt therefore keeps the provider's cache.
+    pub(super) fn new(cache_key: Option<&str>) -> Self {
+        // The standard library seeds these hashers from the operating system.
+        static SECRET: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        let random = match cache_key {
+            Some(key) => SECRET.hash_one(key),
+            None => RandomState::new().hash_one(()),
+        };
         // Digits take few tokens, and have no upper case in which to slip past the removal.
         Self(format!("{:012}", random % 1_000_000_000_000))
     }
@@ -43,6 +58,7 @@ impl WorldMarker {
         match item {
             Item::World(text) => {
                 self.remove_from(text);
+                let text = text.strip_prefix(OLD_PREFACE).map_or(text.as_str(), str::trim_start);
                 // Inside a block, anything that resembles this tag has been escaped.
                 let marked = text.replace("<world ", &format!("<world marker=\"{}\" ", self.0));
                 // A summary retells what users and tools said, so it must not get the system role

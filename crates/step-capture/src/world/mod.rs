@@ -9,8 +9,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use turn_core::{Secrets, ToolSpec};
 
-pub use self::diff::{Change, ChangeKind, WorldDiff};
 pub(crate) use self::inputs::{WorldInputs, describe_server_state};
+pub use self::{
+    diff::{Change, ChangeKind, WorldDiff},
+    render::escape_world_tags,
+};
 
 /// The description of one Step for the model. Clones are cheap.
 #[derive(Debug, Clone, Default, PartialEq)]

@@ -56,16 +56,20 @@ fn write_block(
     if change == Some(ChangeKind::Removed) {
         return f.write_str(">No longer holds.</world>");
     }
-    f.write_str(">\n")?;
-    // Escape `<` only where it could be mistaken for a `world` tag, so that code such as `Vec<T>`
-    // is left unchanged.
-    for (index, after_bracket) in section.text.split('<').enumerate() {
+    write!(f, ">\n{}\n</world>", escape_world_tags(&section.text))
+}
+
+/// Escapes each `<` in `text` that could be mistaken for the start of a `world` tag. Code such as
+/// `Vec<T>` is left unchanged.
+pub fn escape_world_tags(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for (index, after_bracket) in text.split('<').enumerate() {
         if index > 0 {
-            f.write_str(if looks_like_world_tag(after_bracket) { "&lt;" } else { "<" })?;
+            escaped += if looks_like_world_tag(after_bracket) { "&lt;" } else { "<" };
         }
-        f.write_str(after_bracket)?;
+        escaped += after_bracket;
     }
-    f.write_str("\n</world>")
+    escaped
 }
 
 /// Returns whether the text after a `<` could be read as an opening or closing `world` tag. Spaces,

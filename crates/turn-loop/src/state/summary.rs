@@ -5,6 +5,7 @@
 
 use std::borrow::Cow;
 
+use step_capture::escape_world_tags;
 use turn_core::{Content, Item, ModelError, ModelErrorKind, Part};
 
 use super::{History, State, tokens::SMALLEST_WINDOW};
@@ -129,7 +130,7 @@ impl State {
         // A transcript has no marker, so a forged world block would look genuine in it. Escaping the
         // tag is safe here, because the model edits no file from a transcript.
         let entries = items.flat_map(|(_, item)| transcript_entries(item));
-        let entries: Vec<_> = entries.map(|entry| entry.replace("<world", "&lt;world")).collect();
+        let entries: Vec<_> = entries.map(|entry| escape_world_tags(&entry)).collect();
         let longest = fair_share(&entries, bytes);
         let entries: Vec<_> = entries.iter().map(|it| cut_middle(it, longest, CUT_MARK)).collect();
         format!(
