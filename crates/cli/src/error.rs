@@ -201,7 +201,7 @@ impl From<TurnError> for Error {
             TurnError::Capture(CaptureError::Environment { .. }) => {
                 "try its command by hand, or set `required = false`"
             }
-            TurnError::Model { error, .. } if error.message.contains("key could not be had") => {
+            TurnError::Model { error, .. } if error.message.contains("fetching its key failed") => {
                 "run the provider's `auth` command by hand; its arguments belong in `auth.args`"
             }
             TurnError::Model { error, .. } if error.message.contains("reasoning summaries") => {
@@ -227,8 +227,8 @@ impl From<TurnError> for Error {
             TurnError::Model { error, .. }
                 if error.kind == ModelErrorKind::Unauthorized && error.may_be_about_content =>
             {
-                "check the key in the variable that the provider's `env_key` names; if it is right, a \
-                 firewall may object to the last result, so go on with `--resume last`"
+                "check the provider's key; if it is right, a firewall may object to the last result, \
+                 so go on with `--resume last`"
             }
             TurnError::Model { error, .. } | TurnError::Compaction(error) => hint_for(error.kind),
             _ => return failure,
@@ -240,7 +240,7 @@ fn hint_for(kind: ModelErrorKind) -> &'static str {
     match kind {
         ModelErrorKind::Unreachable => "check that the provider runs at its `base_url`",
         ModelErrorKind::Unauthorized => {
-            "check the key in the variable that the provider's `env_key` names"
+            "check the key in the provider's usual variable, or in what its `env_key` or `auth` names"
         }
         ModelErrorKind::QuotaSpent => {
             "add credit with the provider, then ask again; `--resume last` keeps the history"

@@ -309,7 +309,7 @@ impl ToolAppender for Inner {
 impl fmt::Debug for HttpModel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("HttpModel")
-            .field("origin", &self.0.target().origin)
+            .field("origin", &self.0.target().origin.name)
             .field("host", &self.0.endpoint.host())
             .finish_non_exhaustive()
     }

@@ -91,6 +91,38 @@ fn schemas_keep_their_authors_order() {
 }
 
 #[test]
+fn a_schema_whose_order_is_alphabetical_keeps_it_whatever_required_says() {
+    let bench = Bench::on("chat");
+    let properties = r#""properties":{"reasons":{"type":"string"},"verdict":{"type":"string"}}"#;
+    let schema = format!(r#"{{"type":"object",{properties},"required":["verdict","reasons"]}}"#);
+    bench.write("schema.json", &schema);
+    bench.model.will([call("final_answer", json!({ "reasons": "a", "verdict": "b" }))]);
+    bench.run(&["run", "--output-schema", "schema.json", "Hi"]).ok();
+    assert!(bench.model.request(1).has(properties));
+}
+
+#[test]
+fn a_family_on_the_command_line_describes_the_model_on_it() {
+    let bench = Bench::on("chat");
+    bench.model.will([say("Hi.")]);
+    let flags = ["--model", "staging", "-c", "model_family=gpt-5.2", "--max-cost", "1"];
+    let events = bench.run(&[&["run", "--json", "Hi"], &flags[..]].concat()).ok().stdout;
+    assert!(events.contains("cost_usd"), "{events}");
+}
+
+#[test]
+fn a_flag_can_set_one_key_of_a_key_command_but_the_command_must_be_set() {
+    let bench = Bench::on("chat");
+    let args = "model_providers.test.auth.args=['a-long-token']";
+    let stderr = bench.run(&["run", "-c", args, "Hi"]).stderr;
+    assert!(stderr.contains("it needs a `command`"), "{stderr}");
+
+    bench.model.will([say("Hi.")]);
+    bench.run(&["run", "-c", args, "-c", "model_providers.test.auth.command=echo", "Hi"]).ok();
+    assert_eq!(bench.model.request(1).headers["authorization"], "Bearer a-long-token");
+}
+
+#[test]
 fn a_family_does_not_follow_a_flag_to_another_model_and_rows_from_a_flag_are_added() {
     let bench = Bench::on("chat");
     let rows = "[[model_profiles]]\neffort_key = \"own.effort\"";

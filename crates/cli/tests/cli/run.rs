@@ -124,7 +124,7 @@ fn a_bad_key_is_not_retried_and_never_shown() {
         [stderr]
         warning: “Hi” got no reply and is dropped; send it again if you still want it
         error: the model gave no answer: 127.0.0.1:PORT answered 401 Unauthorized: Incorrect key: [redacted]
-        hint: check the key in the variable that the provider's `env_key` names
+        hint: check the key in the provider's usual variable, or in what its `env_key` or `auth` names
         [exit 1]
         "); }
         assert_eq!(bench.model.count(), 1);

@@ -98,7 +98,7 @@ pub(crate) fn connection_dropped(error: reqwest::Error) -> ModelError {
 pub(crate) fn no_key(reason: &str) -> ModelError {
     let mut error = ModelError::new(
         Unreachable,
-        format!("was not asked, as its key could not be had: {reason}"),
+        format!("was not called, because fetching its key failed: {reason}"),
     );
     error.is_lasting = true;
     error
@@ -128,7 +128,7 @@ pub(crate) fn ended_early() -> ModelError {
 }
 
 pub(crate) fn malformed(why: impl Display) -> ModelError {
-    ModelError::new(Malformed, format!("sent an event that is not of this wire: {why}"))
+    ModelError::new(Malformed, format!("sent an event in an unexpected format: {why}"))
 }
 
 pub(crate) fn too_large(what: &str, limit: usize) -> ModelError {

@@ -162,10 +162,13 @@ impl ErrorReport {
     pub(super) fn into_error(self, status: Option<u16>, prefix: &str) -> ModelError {
         let status = status.or(self.status);
         let lowercase = self.message.to_lowercase();
-        let text = match self.message.trim() {
+        let mut text = match self.message.trim() {
             "" => prefix.to_owned(),
             message => format!("{prefix}: {message}"),
         };
+        if let Some(parameter) = self.parameter.as_ref().filter(|it| !text.contains(*it)) {
+            text += &format!(" (about `{parameter}`)");
+        }
         let mut error = ModelError::new(self.kind(status, &lowercase), text);
         error.retry_after = self.retry_after.or_else(|| parse_retry_delay(&lowercase));
         error.may_be_about_content = match error.kind {

@@ -22,6 +22,7 @@ pub(crate) struct Profile {
     pub(crate) context_window: usize,
     pub(crate) max_input_tokens: Option<usize>,
     pub(crate) max_output_tokens: usize,
+    pub(crate) reserves_output: bool,
     pub(crate) auto_compact_token_limit: Option<usize>,
     pub(crate) max_tools: Option<usize>,
 
@@ -103,6 +104,9 @@ impl Profile {
         }
         if key.ends_with("_key") && value.as_str().is_some_and(|it| !is_a_path(it)) {
             return Err("expected a key of the request, such as \"reasoning.effort\"".to_owned());
+        }
+        if let Some(seller) = profile.sellers.iter().find(|seller| !super::is_a_seller(seller)) {
+            return Err(format!("no prices are listed for the seller `{seller}`"));
         }
         match profile.body_keys().find(|key| RESERVED_BODY_KEYS.contains(key)) {
             Some(key) => Err(format!("`{key}` cannot be set, since each request sets it")),

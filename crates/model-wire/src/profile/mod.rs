@@ -36,6 +36,13 @@ pub(crate) fn listing(name: &ModelName, sellers: &[&str]) -> Option<Listing> {
     Listing::find(sections().1, name, sellers)
 }
 
+/// Returns whether `name` is one of the sellers that have listings.
+fn is_a_seller(name: &str) -> bool {
+    let mut lines = sections().1.lines();
+    let sellers = lines.find_map(|line| line.strip_prefix("# Sellers: ")).unwrap_or_default();
+    sellers.split(' ').any(|seller| seller == name)
+}
+
 fn sections() -> (&'static str, &'static str) {
     DATA.split_once(LISTINGS_HEADER).unwrap_or((DATA, ""))
 }

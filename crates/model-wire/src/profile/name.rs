@@ -30,6 +30,11 @@ impl ModelName {
         name
     }
 
+    /// Returns the `deepseek` of `deepseek/deepseek-v4-flash`.
+    pub(crate) fn vendor(&self) -> Option<&str> {
+        self.0.split_once('/').map(|(vendor, _)| vendor)
+    }
+
     /// Returns the names under which the model may be listed, from the most to the least exact.
     pub(super) fn spellings(&self) -> Vec<&str> {
         let names = [self.full(), self.without_gateway(), self.bare()];

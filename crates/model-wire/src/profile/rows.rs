@@ -38,7 +38,8 @@ pub struct ModelProfiles(Vec<Arc<Row>>);
 
 /// The facts by which a row selects a model.
 pub(crate) struct Selection<'a> {
-    pub(crate) name: &'a ModelName,
+    /// Everything that the model goes by, such as its family and the name of its deployment.
+    pub(crate) model_names: &'a [&'a ModelName],
     /// Everything that the provider goes by, such as its name and its host.
     pub(crate) provider_names: &'a [&'a str],
     pub(crate) wire: Wire,
@@ -152,7 +153,7 @@ impl Row {
     }
 
     fn selects(&self, selection: &Selection<'_>) -> bool {
-        self.selects_name(selection.name)
+        selection.model_names.iter().any(|name| self.selects_name(name))
             && matches_any(&self.providers, selection.provider_names)
             && (self.wires.is_empty() || self.wires.contains(&selection.wire))
     }

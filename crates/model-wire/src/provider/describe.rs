@@ -15,7 +15,7 @@ use crate::{
     profile::{
         self, Keys, Listing, MAX_OUTPUT_KEYS, ModelName, Profile, RESERVED_BODY_KEYS, Selection,
     },
-    request::Target,
+    request::{Origin, Target},
     transport::Endpoint,
     wire::Wire,
 };
@@ -56,8 +56,10 @@ impl Provider {
         let mut provider_names = vec![own_name.as_str(), endpoint.hostname()];
         provider_names.extend(is_self_hosted.then_some("self-hosted"));
         provider_names.extend(server.filter(|it| it.uses_ollama_api).map(|_| "ollama-api"));
-        let selection = Selection { name: &name, provider_names: &provider_names, wire };
-        let chosen = self.overrides.keys_for(&selection);
+        let selection = Selection { model_names: &[&name], provider_names: &provider_names, wire };
+        // The user's rows may also select a deployment by its own name.
+        let both_names = [&name, &ModelName::new(model)];
+        let chosen = self.overrides.keys_for(&Selection { model_names: &both_names, ..selection });
         let mut keys = profile::builtin_rows().keys_for(&selection);
         keys.extend(chosen.clone());
         let mut profile = Profile::new(&keys);
@@ -76,16 +78,26 @@ impl Provider {
             apply_server_facts(&mut profile, server, &chosen);
         }
 
-        let mut capabilities = capabilities(&profile);
-        capabilities.window_is_assumed = !has_chosen_window && server.is_none();
-        capabilities.price = self.price.clone().or_else(|| self.listed_price(&listing?));
+        let price = self.price.clone().or_else(|| self.listed_price(&listing?));
+        // A built-in limit only stands in for a step in the price that is not known.
+        let has_price_step = price.as_ref().is_some_and(|price| price.first_step().is_some());
+        if has_price_step && !chosen.contains_key("auto_compact_token_limit") {
+            profile.auto_compact_token_limit = None;
+        }
 
         // Only Messages requires a limit. The other wires default to the model's own.
         let requires_limit = wire == Wire::Messages && !server.is_some_and(|it| it.uses_ollama_api);
         let sends_limit = (requires_limit || chosen.contains_key("max_output_tokens"))
             && !MAX_OUTPUT_KEYS.iter().any(|key| self.extra_body.contains_key(*key));
+        if sends_limit && profile.reserves_output {
+            reserve_output(&mut profile);
+        }
+
+        let mut capabilities = capabilities(&profile);
+        capabilities.window_is_assumed = !has_chosen_window && server.is_none();
+        capabilities.price = price;
         let target = Target {
-            origin: format!("{wire}/{model}"),
+            origin: Origin::new(self.name(), wire, model),
             base_options: self.base_options(model, wire, codec, &profile),
             extra_body: self.extra_body.clone(),
             effort: self.effort.clone(),
@@ -165,9 +177,18 @@ fn listing(name: &ModelName, profile: &Profile, endpoint: &Endpoint) -> Option<L
         sellers.extend(
             endpoint.hostname().rsplit('.').nth(1).filter(|it| it.starts_with(char::is_alphabetic)),
         );
+        sellers.extend(name.vendor());
         sellers.push(profile::ANY_SELLER);
     }
     profile::listing(name, &sellers)
+}
+
+/// Lowers the limit on input, so that the longest reply still fits in the window.
+fn reserve_output(profile: &mut Profile) {
+    // A small window that the user has chosen is not the provider's real one, and must stay usable.
+    let reserved = profile.max_output_tokens.min(profile.context_window / 2);
+    let room = profile.context_window - reserved;
+    profile.max_input_tokens = Some(profile.max_input_tokens.map_or(room, |limit| limit.min(room)));
 }
 
 fn apply_server_facts(profile: &mut Profile, server: ServerFacts, chosen: &Keys) {

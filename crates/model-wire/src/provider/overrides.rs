@@ -64,13 +64,14 @@ impl Provider {
 
     /// Overrides capabilities, such as the context window or the price.
     ///
-    /// `change` receives the wire's defaults, because the model is not known yet. Each field that it
-    /// changes then overrides the model's profile. Setting `images = true` is therefore no change.
-    /// To turn images on for a model whose profile has them off, use [`profiles`](Self::profiles).
+    /// The model is not known yet, so `change` receives placeholders that it should not compute with.
+    /// Each field that it changes then overrides the model's profile. Setting `images = true` is
+    /// therefore no change. To turn images on for a model whose profile has them off, use
+    /// [`profiles`](Self::profiles).
     pub fn capabilities(mut self, change: impl FnOnce(&mut Capabilities)) -> Self {
         let chosen = self.overrides.unconditional_keys();
         let selection =
-            Selection { name: &ModelName::new(""), provider_names: &[], wire: self.wire };
+            Selection { model_names: &[&ModelName::new("")], provider_names: &[], wire: self.wire };
         let mut keys = profile::builtin_rows().keys_for(&selection);
         keys.extend(chosen.clone());
         let mut before = describe::capabilities(&Profile::new(&keys));

@@ -18,7 +18,7 @@ const PROFILE: &str = "model_profile";
 const FAMILY: &str = "model_family";
 
 /// These keys of the profile describe what the model can take, and are not choices of a turn.
-const UNRECORDED_KEYS: [&str; 9] = [
+const UNRECORDED_KEYS: [&str; 10] = [
     "auto_compact_token_limit",
     "binds_reasoning",
     "context_window",
@@ -27,6 +27,7 @@ const UNRECORDED_KEYS: [&str; 9] = [
     "may_end_silently",
     "pdfs",
     "prefers_patches",
+    "reserves_output",
     "sellers",
 ];
 

@@ -67,7 +67,7 @@ impl<'a> ReplyBuilder<'a> {
 
     /// Marks `data` as this model's own.
     pub(crate) fn native(&self, data: Value) -> Native {
-        Native::new(&self.target.origin, data)
+        Native::new(&self.target.origin.name, data)
     }
 
     /// Counts `bytes` that a decoder is about to keep, and fails if the reply is now too large.

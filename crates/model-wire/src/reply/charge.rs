@@ -36,7 +36,8 @@ impl Charge {
         if self.is_byok == true {
             dollars += self.cost_details["upstream_inference_cost"].as_f64()?;
         }
-        (dollars >= 0.0).then(|| dollars.into())
+        // A gateway may state zero for a model whose price it does not know.
+        (dollars > 0.0).then(|| dollars.into())
     }
 }
 

@@ -4,25 +4,41 @@
 //! `serde_json` sorts keys unless a program turns on its `preserve_order` feature, which a library
 //! must not force. But `required` is a list, so it still shows the order of the properties in it.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::LazyLock};
 
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value};
+
+/// Whether the program has turned on `preserve_order`. A library cannot test for a dependency's
+/// feature at compile time.
+static KEYS_KEEP_THEIR_ORDER: LazyLock<bool> = LazyLock::new(|| {
+    let map = Map::from_iter(["b", "a"].map(|key| (key.to_owned(), Value::Null)));
+    !map.keys().is_sorted()
+});
 
 /// Serializes a value in which every schema has its properties in [their order](property_names).
 pub(crate) struct Ordered<'a>(pub(crate) &'a Value);
 
 /// Returns the names of a schema's `properties` in the author's order, as far as it is known.
-///
-/// If the names are sorted, their order may have been lost. The required ones are then rearranged
-/// among themselves to follow `required`.
 pub(crate) fn property_names<'a>(
+    properties: &'a Map<String, Value>,
+    required: &'a Value,
+) -> Vec<&'a str> {
+    if *KEYS_KEEP_THEIR_ORDER {
+        properties.keys().map(String::as_str).collect()
+    } else {
+        names_following_required(properties, required)
+    }
+}
+
+/// Returns the names of `properties`, with the required ones rearranged to follow `required`.
+fn names_following_required<'a>(
     properties: &'a Map<String, Value>,
     required: &'a Value,
 ) -> Vec<&'a str> {
     let mut names: Vec<&str> = properties.keys().map(String::as_str).collect();
     let required = required.as_array().into_iter().flatten().filter_map(Value::as_str);
-    if !names.is_sorted() || required.clone().is_sorted() {
+    if required.clone().is_sorted() {
         return names;
     }
     let mut is_required = HashSet::new();
@@ -67,5 +83,20 @@ impl Serialize for Entry<'_> {
             }
             Self::Other(value) => Ordered(value).serialize(serializer),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// The workspace's binaries turn on `preserve_order`, so its other tests may not reach this.
+    #[test]
+    fn required_restores_the_order_of_sorted_properties() {
+        let properties = Map::from_iter(["a", "b", "c"].map(|name| (name.to_owned(), json!({}))));
+        let required = json!(["c", "missing", "a", "c"]);
+        assert_eq!(names_following_required(&properties, &required), ["c", "b", "a"]);
     }
 }

@@ -14,5 +14,5 @@ mod target;
 
 pub(crate) use self::{
     convert::IN_THINK_TAGS,
-    target::{Field, Target},
+    target::{Field, Origin, Target},
 };

@@ -4,12 +4,11 @@ use serde_json::{Map, Value};
 use turn_core::{Head, Native};
 
 use super::call_id;
-use crate::profile::Profile;
+use crate::{profile::Profile, wire::Wire};
 
 /// Everything that is the same in all requests to one model.
 pub(crate) struct Target {
-    /// Identifies the wire and the model in the [`Native`] data that the model produces.
-    pub(crate) origin: String,
+    pub(crate) origin: Origin,
     pub(crate) profile: Profile,
     /// The options that the wire and the provider require, such as `model` and `stream`.
     pub(crate) base_options: Map<String, Value>,
@@ -19,6 +18,25 @@ pub(crate) struct Target {
     pub(crate) effort: Option<String>,
     /// The limit on output tokens to send, if any.
     pub(crate) max_output_tokens: Option<usize>,
+}
+
+/// Identifies a model in the [`Native`] data that it produces. The same model at another provider has
+/// another origin, because it may be unable to read that data, or to decrypt it.
+pub(crate) struct Origin {
+    pub(crate) name: String,
+    /// The form that journals of format 4 and earlier have.
+    without_provider: String,
+}
+
+impl Origin {
+    pub(crate) fn new(provider: &str, wire: Wire, model: &str) -> Self {
+        let without_provider = format!("{wire}/{model}");
+        Self { name: format!("{provider}:{without_provider}"), without_provider }
+    }
+
+    fn has_produced(&self, native: &Native) -> bool {
+        native.origin == self.name || native.origin == self.without_provider
+    }
 }
 
 /// A value and its place in a request's body, as keys separated by dots.
@@ -70,7 +88,7 @@ impl Target {
 
     /// Returns the data in `native` if this model produced it. No other model understands it.
     pub(crate) fn own_data<'a>(&self, native: &'a Option<Native>) -> Option<&'a Value> {
-        native.as_ref().filter(|native| native.origin == self.origin).map(|native| &native.data)
+        native.as_ref().filter(|native| self.origin.has_produced(native)).map(|native| &native.data)
     }
 
     /// Returns the options that turn thinking on, and those that set its `effort`.
@@ -80,7 +98,10 @@ impl Target {
     ) -> (Map<String, Value>, Map<String, Value>) {
         let Profile { thinking, thinking_excludes, efforts, effort_key, .. } = &self.profile;
         let effort = effort.map(|name| efforts.get(name).and_then(Value::as_str).unwrap_or(name));
-        let is_excluded = thinking_excludes.iter().any(|key| self.extra_body.contains_key(key));
+        let is_turned_off = effort == Some("none");
+        // These keys conflict with thinking, but not with an option that turns it off.
+        let is_excluded =
+            !is_turned_off && thinking_excludes.iter().any(|key| self.extra_body.contains_key(key));
         let effort_options = match effort.map(|name| (name, efforts.get(name))) {
             // Such a table configures thinking, so the user's own options win over it too.
             Some((_, Some(Value::Object(table)))) => {
@@ -91,8 +112,7 @@ impl Target {
             Some((name, _)) => nest(effort_key, name.into()),
             None => Map::new(),
         };
-        let is_off = is_excluded || effort == Some("none");
-        (if is_off { Map::new() } else { thinking.clone() }, effort_options)
+        (if is_excluded || is_turned_off { Map::new() } else { thinking.clone() }, effort_options)
     }
 }
 

@@ -55,6 +55,7 @@ async fn a_cost_that_the_provider_states_is_passed_on() {
         (json!({ "cost": { "total_cost": 0.25 } }), Some(0.25)),
         (json!({ "cost_in_usd_ticks": 7_715_000 }), Some(0.0007715)),
         (json!({ "cost": "free" }), None),
+        (json!({ "cost": 0 }), None),
         (json!({ "cost": -1 }), None),
     ] {
         for wire in crate::server::WIRES {

@@ -284,6 +284,10 @@ async fn messages_say_what_failed() {
             400,
             json!({ "error": { "message": "Provider returned error", "metadata": { "raw": r#"{"error":{"message":"No such tool"}}"# } } }),
         ),
+        Answer::new(
+            400,
+            json!({ "error": { "message": "Bad value.", "param": "reasoning.effort" } }),
+        ),
         Answer::new(529, ""),
         Answer::new(502, page),
         Answer::new(200, "<h1>Sign in</h1><p>Guest network</p>"),

@@ -112,6 +112,19 @@ async fn gemini_gets_its_own_signature_back_and_a_stand_in_for_other_calls() {
 }
 
 #[tokio::test]
+async fn the_same_model_at_another_provider_gets_none_of_the_first_ones_data() {
+    let details = json!([{ "type": "reasoning.encrypted", "data": "SEALED" }]);
+    let thinking = sse(&[chunk(json!({ "reasoning_details": details }))]);
+    let items = exchange_with("m", thinking + &call(Wire::Chat, "c1", "{}")).await;
+    let gets_the_data = |provider: Provider| {
+        let request = encode_as_a_loop_does(&provider.model("m").unwrap(), Head::default(), &items);
+        String::from_utf8(request.to_vec()).unwrap().contains("SEALED")
+    };
+    let same = Provider::new(Wire::Chat, "https://gateway.example/v1");
+    assert_eq!([same.clone(), same.named("other")].map(gets_the_data), [true, false]);
+}
+
+#[tokio::test]
 async fn a_think_block_goes_back_in_its_tags_only_to_the_model_that_wrote_it() {
     let thinking = sse(&[chunk(json!({ "content": "<think>Look first.</think>" }))]);
     let items = exchange_with("m", thinking + &call(Wire::Chat, "c1", "{}")).await;

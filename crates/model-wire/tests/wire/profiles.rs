@@ -2,7 +2,7 @@
 
 use model_wire::{ModelProfiles, Provider, ProviderError, Wire};
 use serde_json::{Value, json};
-use turn_core::{Head, Model, Request, Usage};
+use turn_core::{Head, Model, Price, Request, Usage};
 
 fn gateway(wire: Wire) -> Provider {
     Provider::new(wire, "https://gateway.example/v1")
@@ -46,6 +46,9 @@ fn a_name_finds_its_row_in_any_spelling_and_a_later_version_inherits_all_but_the
         ("claude-opus-4-1-20250805", (200_000, 32_000, Some(15.0))),
         ("claude-opus-5-10", (1_000_000, 128_000, None)),
         ("eu.anthropic.claude-sonnet-7", (1_000_000, 128_000, None)),
+        ("deepseek/deepseek-v4-flash", (1_000_000, 32_000, Some(0.3))),
+        ("google/gemini-4-argon", (1_048_576, 65_536, Some(4.0))),
+        ("grok-4.9", (500_000, 32_000, None)),
         ("gemini-9-flash", (1_048_576, 65_536, None)),
         ("deepseek-coder-6.7b", (128_000, 32_000, None)),
         ("gpt-oss:latest", (128_000, 32_000, None)),
@@ -53,6 +56,12 @@ fn a_name_finds_its_row_in_any_spelling_and_a_later_version_inherits_all_but_the
     ] {
         assert_eq!(limits_and_price(&gateway(Wire::Chat), name), expected, "{name}");
     }
+}
+
+#[test]
+fn the_input_leaves_room_for_the_reply_if_the_provider_demands_that() {
+    let input_limit = |name| limits_and_price(&gateway(Wire::Messages), name).0;
+    assert_eq!(["claude-sonnet-4", "claude-sonnet-4-5"].map(input_limit), [136_000, 200_000]);
 }
 
 #[test]
@@ -77,11 +86,27 @@ fn a_price_has_its_steps() {
 }
 
 #[test]
+fn a_built_in_limit_for_compaction_gives_way_to_a_step_in_the_price() {
+    let limit = |provider: Provider, name| {
+        provider.model(name).unwrap().capabilities().auto_compact_token_limit
+    };
+    let price = Price::per_million(1.0, 1.0).above(128_000, Price::per_million(2.0, 2.0));
+    let priced = gateway(Wire::Responses).capabilities(|it| it.price = Some(price));
+    assert_eq!(limit(gateway(Wire::Responses), "gpt-6.9-sol"), Some(244_800));
+    assert_eq!(limit(priced.clone(), "gpt-6.9-sol"), None);
+    let chosen = priced.capabilities(|it| it.auto_compact_token_limit = Some(500_000));
+    assert_eq!(limit(chosen, "gpt-6.9-sol"), Some(500_000));
+}
+
+#[test]
 fn a_family_gives_a_deployment_its_profile_and_price() {
     let provider = gateway(Wire::Messages).family("claude-opus-5-6");
     assert_eq!(limits_and_price(&provider, "production"), (1_000_000, 128_000, Some(4.0)));
     let sent = body(&provider.model("production").unwrap(), None);
     assert_eq!([&sent["model"], &sent["thinking"]["type"]], ["production", "adaptive"]);
+
+    let own_row = "[[model_profiles]]\nmodel = 'production'\ncontext_window = 50_000";
+    assert_eq!(limits_and_price(&with_rows(provider, own_row), "production").0, 50_000);
 
     let error = gateway(Wire::Messages).family("cluade-opus-5-6").model("production").unwrap_err();
     assert_eq!(error, ProviderError::UnknownFamily("cluade-opus-5-6".to_owned()));
@@ -115,6 +140,33 @@ fn thinking_is_asked_for_as_each_model_takes_it() {
 }
 
 #[test]
+fn an_effort_becomes_the_nearest_that_the_model_takes() {
+    for (provider, name, effort, expected) in [
+        ("openai", "o3", "none", Some("low")),
+        ("openai", "gpt-5.1", "max", Some("high")),
+        ("openai", "gpt-5.4", "max", Some("xhigh")),
+        ("openai", "gpt-5.5-pro", "low", Some("medium")),
+        ("openai", "gpt-5.6-sol", "max", Some("max")),
+        ("openai", "gpt-5-chat-latest", "high", None),
+        ("openrouter", "anthropic/claude-3.5-haiku", "high", None),
+        ("gemini", "gemini-2.5-pro", "none", Some("low")),
+        ("xai", "grok-4.3", "none", Some("none")),
+        ("xai", "grok-4.20", "high", None),
+        ("xai", "grok-code-fast-1", "high", None),
+        ("groq", "llama-3.3-70b-versatile", "high", None),
+        ("groq", "openai/gpt-oss-120b", "max", Some("high")),
+        ("groq", "qwen/qwen3.8-27b", "minimal", Some("low")),
+        ("mistral", "mistral-large-2512", "high", None),
+        ("mistral", "mistral-large-latest", "none", Some("low")),
+        ("mistral", "mistral-5-flash", "medium", Some("high")),
+    ] {
+        let sent = body(&Provider::builtin(provider).unwrap().model(name).unwrap(), Some(effort));
+        let sent = sent["reasoning_effort"].as_str().or(sent["reasoning"]["effort"].as_str());
+        assert_eq!(sent, expected, "{name} with {effort}");
+    }
+}
+
+#[test]
 fn thinking_gives_way_to_the_users_own_settings() {
     let thinking = |provider: Provider, name, effort| {
         body(&provider.model(name).unwrap(), effort)["thinking"].take()
@@ -124,7 +176,8 @@ fn thinking_gives_way_to_the_users_own_settings() {
     let own =
         with_extra(gateway(Wire::Messages), &json!({ "thinking": { "budget_tokens": 3_000 } }));
     assert_eq!(thinking(own, "claude-opus-4-5", Some("high")), json!({ "budget_tokens": 3_000 }));
-    assert_eq!(thinking(cold, "claude-sonnet-4-6", None), Value::Null);
+    assert_eq!(thinking(cold.clone(), "claude-sonnet-4-6", None), Value::Null);
+    assert_eq!(thinking(cold, "claude-sonnet-5", Some("none")), json!({ "type": "disabled" }));
     let limited = |tokens| gateway(Wire::Messages).capabilities(|it| it.max_output_tokens = tokens);
     assert_eq!(thinking(limited(8_000), "claude-haiku-4-5", Some("high"))["budget_tokens"], 4_000);
     assert_eq!(thinking(limited(1_000), "claude-haiku-4-5", Some("high")), Value::Null);
@@ -194,6 +247,7 @@ fn a_broken_row_is_an_error_that_names_the_row_and_the_key() {
         "efforts = { high = 3 }",
         "thinking = { messages = [] }",
         "effort_key = 'a..b'",
+        "sellers = ['openai', 'antropic']",
     ];
     let errors = errors.map(|row| {
         let toml = format!("[[model_profiles]]\n[[model_profiles]]\n{row}");

@@ -110,19 +110,18 @@ fn an_optional_enum_has_no_type_for_anthropic() {
 }
 
 #[test]
-fn required_holds_the_order_of_properties_whose_keys_have_been_sorted() {
+fn properties_keep_their_order_with_or_without_preserve_order() {
     let text = json!({ "type": "string" });
     let inner = json!({
         "type": "object",
-        "properties": { "inner_a": text, "inner_b": text },
+        "properties": { "inner_b": text, "inner_a": text },
         "required": ["inner_b", "inner_a"],
     });
-    let mut schema = json!({
+    let schema = json!({
         "type": "object",
         "properties": { "reasons": inner, "notes": { "type": ["string", "null"] }, "a_verdict": text },
         "required": ["reasons", "a_verdict"],
     });
-    schema.sort_all_objects();
     let tools = [ToolSpec::new("f", "", schema.clone())];
     let heads = [
         Head { answer_schema: Some(&schema), ..Head::default() },

@@ -14,7 +14,7 @@ use super::Config;
 use crate::{
     ConfigErrorKind,
     error::{ConfigError, Result},
-    settings::{PriceEntry, ProviderConfig},
+    settings::{Layer, PriceEntry, ProviderConfig},
 };
 
 impl Config {
@@ -155,6 +155,9 @@ impl Config {
         let is_needed = |holder: &&str| entry.base_url.is_none() || variable(holder).is_some();
         let usual = provider.env_key().filter(is_needed).map(str::to_owned);
         if let Some(auth) = &entry.auth {
+            if auth.command.is_empty() {
+                return Err(self.error_at(&["model_providers", id, "auth"], "it needs a `command`"));
+            }
             provider = provider.rotating_key(self.key_from_command(id, auth));
         } else if let Some(holder) = entry.env_key.or(usual) {
             provider =
@@ -276,10 +279,17 @@ impl Config {
         Ok(provider.profiles(self.profiles(vec![row])?))
     }
 
-    /// Returns `model_family`, if `model` is the one that was configured where that key is set. A
-    /// model that is chosen later, for example with a flag, is not of that family.
+    /// Returns `model_family`, if it describes `model`.
+    ///
+    /// In a file, the key describes the model that is configured there or in an earlier file, and
+    /// not one that a flag chooses. As an override, it describes the configured model.
     fn family_of(&self, model: &str) -> Option<&str> {
-        let last = self.layers.iter().rposition(|layer| layer.get(&["model_family"]).is_some())?;
+        let has_family = |layer: &Layer| layer.get(&["model_family"]).is_some();
+        let last = if self.loader.overrides.iter().any(has_family) {
+            self.layers.len() - 1
+        } else {
+            self.layers.iter().rposition(has_family)?
+        };
         let described = self.layers[..=last].iter().rev().find_map(|layer| layer.get(&["model"]));
         self.settings.model_family.as_deref().filter(|_| described.is_none_or(|name| name == model))
     }

@@ -150,6 +150,8 @@ pub(crate) struct PriceStep {
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 pub(crate) struct AuthCommand {
     /// The program to run, such as `gcloud`.
+    // This has a default so that `-c` can set the other keys one at a time.
+    #[serde(default)]
     pub(crate) command: String,
     /// Its arguments.
     #[serde(default)]
