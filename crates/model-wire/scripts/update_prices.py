@@ -58,6 +58,7 @@ def main() -> None:
     lines = [f"# From {source}, on {today:%Y-%m-%d}."]
     # Hugging Face routes a request to any of several sellers, so none of their prices is certain.
     sellers = [seller for seller in providers if not seller.id.startswith("huggingface_")]
+    # This line is not only a comment: model-wire checks each profile's `sellers` against it.
     lines.append(f"# Sellers: {' '.join(sorted(seller.id for seller in sellers))}")
     for seller in sorted(sellers, key=rank):
         listings = without_snapshots(dict(listings_of(seller, today)))

@@ -36,7 +36,10 @@ pub(crate) fn listing(name: &ModelName, sellers: &[&str]) -> Option<Listing> {
     Listing::find(sections().1, name, sellers)
 }
 
-/// Returns whether `name` is one of the sellers that have listings.
+/// Returns whether `name` is a known seller.
+///
+/// Rows are checked at every start, so this does not search the listings. It reads the `# Sellers:`
+/// line that `scripts/update_prices.py` writes above them.
 fn is_a_seller(name: &str) -> bool {
     let mut lines = sections().1.lines();
     let sellers = lines.find_map(|line| line.strip_prefix("# Sellers: ")).unwrap_or_default();

@@ -79,7 +79,8 @@ impl Provider {
         }
 
         let price = self.price.clone().or_else(|| self.listed_price(&listing?));
-        // A built-in limit only stands in for a step in the price that is not known.
+        // A built-in limit is a guess at the size from which the rates rise. If the price states
+        // that size, the guess is not needed.
         let has_price_step = price.as_ref().is_some_and(|price| price.first_step().is_some());
         if has_price_step && !chosen.contains_key("auto_compact_token_limit") {
             profile.auto_compact_token_limit = None;
@@ -185,7 +186,7 @@ fn listing(name: &ModelName, profile: &Profile, endpoint: &Endpoint) -> Option<L
 
 /// Lowers the limit on input, so that the longest reply still fits in the window.
 fn reserve_output(profile: &mut Profile) {
-    // A small window that the user has chosen is not the provider's real one, and must stay usable.
+    // At least half is left for input, because the user may have chosen a very small window.
     let reserved = profile.max_output_tokens.min(profile.context_window / 2);
     let room = profile.context_window - reserved;
     profile.max_input_tokens = Some(profile.max_input_tokens.map_or(room, |limit| limit.min(room)));

@@ -92,7 +92,7 @@ mod tests {
 
     use super::*;
 
-    /// The workspace's binaries turn on `preserve_order`, so its other tests may not reach this.
+    /// This calls the function directly, because a build of the whole workspace has `preserve_order`.
     #[test]
     fn required_restores_the_order_of_sorted_properties() {
         let properties = Map::from_iter(["a", "b", "c"].map(|name| (name.to_owned(), json!({}))));

@@ -21,10 +21,10 @@ pub(crate) struct Target {
 }
 
 /// Identifies a model in the [`Native`] data that it produces. The same model at another provider has
-/// another origin, because it may be unable to read that data, or to decrypt it.
+/// another origin, because one provider may be unable to decrypt another's data.
 pub(crate) struct Origin {
     pub(crate) name: String,
-    /// The form that journals of format 4 and earlier have.
+    /// The name as it is stored in journals of format 4 and earlier.
     without_provider: String,
 }
 
@@ -99,7 +99,8 @@ impl Target {
         let Profile { thinking, thinking_excludes, efforts, effort_key, .. } = &self.profile;
         let effort = effort.map(|name| efforts.get(name).and_then(Value::as_str).unwrap_or(name));
         let is_turned_off = effort == Some("none");
-        // These keys conflict with thinking, but not with an option that turns it off.
+        // Keys such as `temperature` conflict with thinking, so they exclude its options. An option
+        // that turns thinking off has no such conflict, and must still be sent.
         let is_excluded =
             !is_turned_off && thinking_excludes.iter().any(|key| self.extra_body.contains_key(key));
         let effort_options = match effort.map(|name| (name, efforts.get(name))) {

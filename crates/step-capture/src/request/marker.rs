@@ -11,8 +11,8 @@ use turn_core::{Content, Item};
 /// What the model sees in place of the marker, in any text that the runtime did not write.
 const REMOVED: &str = "[marker removed]";
 
-/// The start of the first world item in a journal of format 4 or earlier. Its claim is no longer
-/// true, and would make the model ignore genuine updates.
+/// The start of the first world item in a journal of format 4 or earlier. It is not sent, because an
+/// update can be appended to a tool's result, and this sentence would make the model ignore it.
 const OLD_PREFACE: &str =
     "The runtime writes these world blocks, and never inside a tool's result.";
 

@@ -281,8 +281,8 @@ impl Config {
 
     /// Returns `model_family`, if it describes `model`.
     ///
-    /// In a file, the key describes the model that is configured there or in an earlier file, and
-    /// not one that a flag chooses. As an override, it describes the configured model.
+    /// If a file sets the key, it describes the `model` of that file or of an earlier one. If an
+    /// override such as `-c` sets it, it describes the `model` that results from all sources.
     fn family_of(&self, model: &str) -> Option<&str> {
         let has_family = |layer: &Layer| layer.get(&["model_family"]).is_some();
         let last = if self.loader.overrides.iter().any(has_family) {
