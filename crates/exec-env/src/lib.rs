@@ -1,21 +1,22 @@
 #![doc = include_str!("../README.md")]
 
-mod action;
 mod credentials;
-mod digest;
 mod edit;
 mod failure;
-mod group;
+mod files;
+mod git;
 mod local;
 mod local_folder;
-mod policy;
+mod process;
 mod remote;
+mod sandbox;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod tools;
-mod variables;
+mod watcher;
 
+pub use files::FileStamp;
 pub use local::{Local, NoSandbox};
-pub use local_folder::{FileStamp, LocalFolder};
+pub use local_folder::LocalFolder;
 pub use remote::{Remote, RemoteBuilder};
 pub use tools::{EditTool, Outline, apply_patch, edit_file, read_file, shell, tools};

@@ -2,6 +2,7 @@
 
 mod censor;
 mod stores;
+pub(crate) mod variables;
 
 use std::path::PathBuf;
 
@@ -10,6 +11,7 @@ use turn_core::{Access, FileRead, MachineError, SandboxMode};
 pub(crate) use self::{
     censor::{censored, holds_a_secret, without_logins},
     stores::{Kind, Store, in_home, on_this_machine},
+    variables::Variables,
 };
 
 /// Gives what the model may see of a file that was reached by way of `links`.

@@ -23,14 +23,16 @@ use turn_core::{Access, Exit, MachineError, SandboxMode, ShellCommand};
 use super::{
     Local, NoSandbox,
     background::{self, Place},
-    confinement::{Confinement, OwedSweep},
-    hint::Watch,
-    job::Job,
-    reach::Reach,
 };
 use crate::{
+    credentials::variables::{missing_from, without_secret},
     failure::cannot_run,
-    variables::{missing_from, without_secret},
+    sandbox::{
+        confinement::{Confinement, OwedSweep},
+        hint::Watch,
+        job::Job,
+        reach::Reach,
+    },
 };
 
 const CHUNK: usize = 64 * 1024;

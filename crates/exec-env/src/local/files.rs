@@ -9,15 +9,12 @@ use std::{
 use bytes::Bytes;
 use turn_core::{Access, FileRead, FileWrite, MachineError};
 
-use super::{
-    bounds::Bounds,
-    folder, git,
-    resolve::{Resolved, resolve},
-    transaction::Write,
-};
 use crate::{
     FileStamp,
     failure::{cannot_read, cannot_write, check_distinct, too_large},
+    files::{Resolved, folder, resolve, transaction::Write},
+    git,
+    sandbox::bounds::Bounds,
 };
 
 /// The folders of the user's home that can be read even if all of that home is protected.

@@ -1,25 +1,8 @@
 //! This machine, as an environment.
 
-mod allowed;
-mod attributes;
 mod background;
-mod bounds;
-mod caches;
 mod command;
-mod confinement;
-mod covers;
 mod files;
-mod folder;
-mod git;
-mod guard;
-mod hint;
-#[cfg_attr(all(target_os = "linux", feature = "sandbox"), path = "linux/mod.rs")]
-mod job;
-mod reach;
-mod resolve;
-mod scratch;
-mod transaction;
-mod unfinished;
 
 use std::{
     collections::BTreeMap,
@@ -42,11 +25,18 @@ use turn_core::{
     Machine, MachineError, Permissions, Probe, Secrets, ShellCommand, async_trait,
 };
 
-use self::{bounds::Bounds, guard::Guard, scratch::Scratch, unfinished::Unfinished};
 use crate::{
     LocalFolder, credentials,
+    credentials::Variables,
     failure::{cannot_read, cannot_write},
-    variables::Variables,
+    files::{transaction, unfinished::Unfinished},
+    process::Scratch,
+    sandbox::{
+        bounds::Bounds,
+        covers,
+        guard::{self as git, Guard},
+        job,
+    },
 };
 
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -59,20 +49,20 @@ const PATIENCE: Duration = Duration::from_secs(5);
 pub struct Local {
     folder: LocalFolder,
     protected: Vec<PathBuf>,
-    caches: Option<PathBuf>,
+    pub(crate) caches: Option<PathBuf>,
     variables: Variables,
-    unfinished: Unfinished,
-    shared: Arc<Shared>,
+    pub(crate) unfinished: Unfinished,
+    pub(crate) shared: Arc<Shared>,
 }
 
 #[derive(Debug, Default)]
-struct Shared {
+pub(crate) struct Shared {
     temp: Mutex<Option<Scratch>>,
     enforcement: OnceLock<Result<(), NoSandbox>>,
     /// Keeps two sessions from checking one file and then both replacing it.
     writing: Arc<Mutex<()>>,
-    guard: Arc<Guard>,
-    namespaces: Arc<job::Namespaces>,
+    pub(crate) guard: Arc<Guard>,
+    pub(crate) namespaces: Arc<job::Namespaces>,
     recovered: OnceCell<()>,
     activity: AtomicU64,
     tasks: TaskTracker,
@@ -82,7 +72,7 @@ struct Shared {
 /// Why commands cannot be confined here. Each then needs the user's approval.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct NoSandbox(String);
+pub struct NoSandbox(pub(crate) String);
 
 impl Local {
     /// Lets tools act on `folder`. This starts nothing and touches no file.
@@ -227,7 +217,7 @@ impl Local {
     }
 
     /// Credentials are hidden even where no home was given to read skills from.
-    fn users_home(&self) -> Option<PathBuf> {
+    pub(crate) fn users_home(&self) -> Option<PathBuf> {
         self.folder.home().or_else(std::env::home_dir)
     }
 
@@ -241,7 +231,7 @@ impl Local {
     }
 
     /// The bounds with only those repositories sealed that take no search to find.
-    fn rough_bounds(&self, access: Access<'_>) -> io::Result<Bounds> {
+    pub(crate) fn rough_bounds(&self, access: Access<'_>) -> io::Result<Bounds> {
         let mut bounds = self.bounds(access)?;
         for repository in git::around(bounds.lasting_roots().iter().map(PathBuf::as_path)) {
             bounds.guard(&repository, self.users_home().as_deref());
@@ -250,7 +240,7 @@ impl Local {
     }
 
     /// The bounds with the user's repositories sealed.
-    async fn guarded_bounds(&self, access: Access<'_>) -> io::Result<Bounds> {
+    pub(crate) async fn guarded_bounds(&self, access: Access<'_>) -> io::Result<Bounds> {
         // A repository that a killed command left must not pass for the user's.
         self.recover().await;
         let (mut bounds, guard) = (self.bounds(access)?, self.shared.guard.clone());
@@ -263,7 +253,9 @@ impl Local {
     }
 }
 
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> io::Result<T> {
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<T> {
     Ok(spawn_blocking(work).await?)
 }
 

@@ -1,13 +1,6 @@
 //! A folder on this machine, as an environment that can only be read.
 
-#[cfg(target_os = "linux")]
-mod ignore_rules;
-mod probe;
-mod stamp;
-#[cfg(target_os = "linux")]
-mod tracker;
-#[cfg(target_os = "linux")]
-mod tree;
+pub(crate) mod probe;
 
 use std::{
     io,
@@ -18,7 +11,7 @@ use std::{
 use turn_core::{Environment, EnvironmentError, FileChanges, Finding, Probe, async_trait};
 
 use self::probe::Reader;
-pub use self::stamp::FileStamp;
+use crate::watcher::tracker;
 
 /// A folder on this machine, as the environment `local`. It can be read, and runs nothing.
 ///

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use rustix::fs::{Mode, OFlags};
 use turn_core::{Finding, Probe};
 
-use super::FileStamp;
+use crate::FileStamp;
 
 /// How many files are remembered.
 const MOST_CACHED: usize = 4096;
@@ -27,10 +27,10 @@ const FEW: usize = 64;
 const QUICK: Duration = Duration::from_millis(2);
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Reader {
-    pub(super) hidden: Arc<[PathBuf]>,
+pub(crate) struct Reader {
+    pub(crate) hidden: Arc<[PathBuf]>,
     /// Folders that may be read though they lie in a hidden one.
-    pub(super) shown: Arc<[PathBuf]>,
+    pub(crate) shown: Arc<[PathBuf]>,
     cache: Option<Arc<Cache>>,
     was_quick: Arc<AtomicBool>,
 }
@@ -39,23 +39,23 @@ type Cache = Mutex<HashMap<Probe, (FileStamp, Finding)>>;
 
 impl Reader {
     /// A reader with a cache of its own, since what is hidden decides what it finds.
-    pub(super) fn hiding(&self, hidden: Arc<[PathBuf]>) -> Self {
+    pub(crate) fn hiding(&self, hidden: Arc<[PathBuf]>) -> Self {
         Self { hidden, cache: Some(Arc::default()), ..self.clone() }
     }
 
     /// Whether the runtime's thread can answer these. The last batch shows how fast the disk is.
-    pub(super) fn is_quick_for(&self, probes: &[Probe]) -> bool {
+    pub(crate) fn is_quick_for(&self, probes: &[Probe]) -> bool {
         probes.len() < FEW && self.was_quick.load(Relaxed)
     }
 
-    pub(super) fn answer_all(&self, probes: &[Probe]) -> Vec<Finding> {
+    pub(crate) fn answer_all(&self, probes: &[Probe]) -> Vec<Finding> {
         let began = Instant::now();
         let findings = probes.iter().map(|probe| self.answer(probe)).collect();
         self.was_quick.store(began.elapsed() < QUICK, Relaxed);
         findings
     }
 
-    pub(super) fn answer(&self, probe: &Probe) -> Finding {
+    pub(crate) fn answer(&self, probe: &Probe) -> Finding {
         let finding = match probe {
             Probe::Exists(path) => fs::metadata(path).map(|_| Finding::Exists),
             Probe::List { path, limit } => self.list(path, *limit),

@@ -3,7 +3,7 @@ use std::{ffi::OsString, fmt, path::PathBuf, sync::Arc, time::Duration};
 use turn_core::Secrets;
 
 use super::Remote;
-use crate::variables::Variables;
+use crate::credentials::Variables;
 
 /// The settings of a [`Remote`], from [`Remote::builder`].
 ///

@@ -15,10 +15,9 @@ use super::{
     workers::Workers,
 };
 use crate::{
-    action::action_of,
-    digest::sha256,
     failure::{cannot_read, cannot_write, check_distinct, content_of},
-    policy::Policy,
+    files::{action_of, sha256},
+    sandbox::Policy,
 };
 
 pub(super) async fn read(

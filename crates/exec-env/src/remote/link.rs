@@ -18,7 +18,7 @@ use super::{
     frames::{Frame, Frames},
     script::{Script, raw},
 };
-use crate::group::Group;
+use crate::process::Group;
 
 /// What each link's shell is taught first.
 const FUNCTIONS: [&str; 4] = [

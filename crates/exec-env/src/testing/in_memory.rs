@@ -14,7 +14,7 @@ use turn_core::{
 
 use crate::{
     failure::{NOT_A_FILE, cannot_run, cannot_write, check_distinct, content_of},
-    policy::Policy,
+    sandbox::Policy,
 };
 
 const CWD: &str = "/project";

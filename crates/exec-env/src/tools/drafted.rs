@@ -7,7 +7,7 @@ use tool_router::FileView;
 use turn_core::{FileRead, FileWrite, MachineError};
 
 use super::{call_environment::CallEnvironment, seen::version_of};
-use crate::{digest::sha256, edit::is_binary};
+use crate::{edit::is_binary, files::sha256};
 
 pub(super) struct Drafted {
     pub(super) write: FileWrite,

@@ -6,7 +6,7 @@ use tool_router::{CapturedAt, Effects, FileSeen, FileView, FilesSeen};
 use turn_core::{FileChanges, FileRead, Finding, Probe};
 
 use super::call_environment::CallEnvironment;
-use crate::digest::sha256;
+use crate::files::sha256;
 
 /// The view of a model that knows which `content` a file has, but has not been shown its text.
 pub(super) fn version_of(content: &[u8]) -> FileView {

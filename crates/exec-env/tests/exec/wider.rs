@@ -67,7 +67,7 @@ async fn nothing_rides_along_with_an_allowed_command() {
         assert!(told.contains("Read-only") && !bench.path(".git/new").exists(), "{rider}: {told}");
     }
     assert_fails(
-        bench.shell("touch -a .git/new 2>&1").await,
+        bench.shell("touch -a .git/new 2>log").await,
         "because it has a `$`, a redirection",
     );
     assert_fails(
@@ -219,7 +219,7 @@ async fn the_prefixes_on_offer_are_narrow() {
         "git add . && git commit -m 'a b' && git push",
         "python3 -m pip install a",
         "python3 -c 'a'",
-        "npm ci 2>&1",
+        "npm ci 2>log",
         "echo a | sh -s",
         "uv run pytest -x",
         "uv run",

@@ -1,0 +1,130 @@
+//! An open folder, reached through no link.
+//!
+//! A background job can swap a link into a path after we have checked it. Going by handles makes
+//! that an error, where going by names would follow the link out of the workspace.
+
+use std::{
+    ffi::OsStr,
+    fs::File,
+    io::{self, Read},
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    path::{Path, PathBuf},
+};
+
+use rustix::{
+    fs::{self, AtFlags, FileType, Mode, OFlags},
+    io::Errno,
+};
+
+use crate::failure::NOT_A_FILE;
+
+/// With `O_PATH`, a folder on the way need only be searchable.
+#[cfg(target_os = "linux")]
+const PASSING: OFlags = OFlags::PATH;
+#[cfg(not(target_os = "linux"))]
+const PASSING: OFlags = OFlags::RDONLY;
+
+const NO_LINK: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
+
+pub(crate) struct Folder(OwnedFd);
+
+impl Folder {
+    /// The folder that holds `real`, and the name that it has there.
+    pub(crate) fn around(real: &Path) -> io::Result<(Self, &OsStr)> {
+        Self::walk(real, false)
+    }
+
+    /// Also makes the missing folders.
+    pub(crate) fn make_around(real: &Path) -> io::Result<(Self, &OsStr)> {
+        Self::walk(real, true)
+    }
+
+    fn walk(real: &Path, makes: bool) -> io::Result<(Self, &OsStr)> {
+        let (parent, name) = real.parent().zip(real.file_name()).ok_or_else(not_a_file)?;
+        let flags = PASSING | OFlags::DIRECTORY | NO_LINK;
+        let mut folder = fs::open("/", flags, Mode::empty())?;
+        for step in parent.iter().skip(1) {
+            let enter = || fs::openat(&folder, step, flags, Mode::empty());
+            folder = match enter() {
+                Err(Errno::NOENT) if makes => {
+                    fs::mkdirat(&folder, step, Mode::from_raw_mode(0o777))?;
+                    enter()?
+                }
+                entered => entered?,
+            };
+        }
+        Ok((Self(folder), name))
+    }
+
+    pub(crate) fn create(&self, name: &OsStr) -> io::Result<File> {
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | NO_LINK;
+        Ok(fs::openat(self, name, flags, Mode::from_raw_mode(0o666))?.into())
+    }
+}
+
+impl AsFd for Folder {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Opens a regular file to read it, or gives `None` if nothing is there.
+pub(crate) fn open(real: &Path) -> io::Result<Option<File>> {
+    let opened = Folder::around(real).and_then(|(folder, name)| {
+        // Merely opening a device can have an effect, so its type is checked before and after.
+        let stat = fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW)?;
+        if FileType::from_raw_mode(stat.st_mode) != FileType::RegularFile {
+            return Err(not_a_file());
+        }
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | NO_LINK;
+        let file = File::from(fs::openat(&folder, name, flags, Mode::empty())?);
+        if file.metadata()?.is_file() { Ok(file) } else { Err(not_a_file()) }
+    });
+    match opened.as_ref().map_err(io::Error::kind) {
+        Err(io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Ok(None),
+        _ => opened.map(Some),
+    }
+}
+
+/// Reads one byte more than `limit`, if there is one, so that the caller can tell.
+pub(crate) fn read_past(file: &File, limit: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.take((limit as u64).saturating_add(1)).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Whether anything has this name, even a link that leads nowhere.
+pub(crate) fn exists(path: &Path) -> bool {
+    path.symlink_metadata().is_ok()
+}
+
+/// `path` with `ending` added, and a number too if that name is taken.
+pub(crate) fn free_name(path: &Path, ending: &str) -> PathBuf {
+    let plain = path.with_added_extension(ending);
+    let numbered = (2..).map(|number: u64| plain.with_added_extension(number.to_string()));
+    [plain.clone()].into_iter().chain(numbered).find(|name| !exists(name)).unwrap_or_default()
+}
+
+pub(crate) fn rename(from: &Path, to: &Path) -> io::Result<()> {
+    let ((from_folder, from), (to_folder, to)) = (Folder::around(from)?, Folder::around(to)?);
+    Ok(fs::renameat(from_folder, from, to_folder, to)?)
+}
+
+pub(crate) fn link(from: &Path, to: &Path) -> io::Result<()> {
+    let ((from_folder, from), (to_folder, to)) = (Folder::around(from)?, Folder::around(to)?);
+    Ok(fs::linkat(from_folder, from, to_folder, to, AtFlags::empty())?)
+}
+
+pub(crate) fn remove(path: &Path, flags: AtFlags) -> io::Result<()> {
+    let (folder, name) = Folder::around(path)?;
+    Ok(fs::unlinkat(folder, name, flags)?)
+}
+
+pub(crate) fn sync(folder: &Path) -> io::Result<()> {
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    Ok(fs::fsync(fs::open(folder, flags, Mode::empty())?)?)
+}
+
+fn not_a_file() -> io::Error {
+    io::Error::other(NOT_A_FILE)
+}

@@ -1,0 +1,95 @@
+//! Puts the sandbox's layers on, in order. All but `new` runs after `fork`.
+
+use std::{fmt::Display, fs::File, io, os::fd::AsFd, sync::Arc};
+
+use rustix::{
+    process::{DumpableBehavior, WaitOptions, set_dumpable_behavior, wait},
+    thread::{UnshareFlags, set_name},
+};
+
+use super::{
+    mounts::Mounts,
+    namespaces::Holder,
+    restrictions::Restrictions,
+    sys::{self, Arguments},
+};
+use crate::{NoSandbox, files::unfinished::Note, sandbox::confinement::Confinement};
+
+pub(super) struct Sandbox {
+    pub(super) holder: Arc<Holder>,
+    arguments: Arguments,
+    has_network: bool,
+    /// The note of the sweep that is owed, which is to say when the command's last job ended.
+    note: Option<File>,
+    mounts: Mounts,
+    restrictions: Restrictions,
+}
+
+pub(super) struct Failure {
+    /// What could not be done, as words to follow "cannot".
+    pub(super) stage: &'static str,
+    pub(super) error: io::Error,
+}
+
+fn stage(stage: &'static str, result: io::Result<()>) -> Result<(), Failure> {
+    result.map_err(|error| Failure { stage, error })
+}
+
+fn cannot<E: Display>(stage: &str) -> impl Fn(E) -> NoSandbox {
+    move |error| NoSandbox(format!("cannot {stage}: {error}"))
+}
+
+impl Sandbox {
+    pub(super) fn new(confinement: &Confinement) -> Result<Self, NoSandbox> {
+        let note = confinement.owed.as_ref().map(|owed| owed.note.file.try_clone()).transpose();
+        Ok(Self {
+            arguments: Arguments::find().map_err(cannot("read /proc"))?,
+            has_network: confinement.has_network,
+            note: note.map_err(cannot("keep a note"))?,
+            restrictions: Restrictions::new(confinement.has_input)
+                .map_err(cannot("restrict commands"))?,
+            mounts: Mounts::new(confinement).map_err(cannot("plan the mounts"))?,
+            holder: confinement.namespaces.holder().map_err(cannot("make a user namespace"))?,
+        })
+    }
+
+    /// Returns in a process inside. Its parent stays outside, to note its end.
+    pub(super) fn enter(&mut self) -> Result<(), Failure> {
+        stage("join the namespaces", self.holder.join(!self.has_network))?;
+        stage("hide our memory", self.hide())?;
+        stage("start a process", self.fork_inside())?;
+        let namespaces = UnshareFlags::NEWNS | UnshareFlags::NEWIPC;
+        stage("make a mount namespace", sys::unshare(namespaces))?;
+        stage("mount the sandbox's files", self.mounts.apply())
+    }
+
+    /// Binds the command, which unlike its reaper must not be able to undo the rest.
+    pub(super) fn restrict(&mut self) -> Result<(), Failure> {
+        stage("restrict the command", self.restrictions.apply(self.mounts.writable()))
+    }
+
+    /// The reaper has a copy of our memory, keys included. And `pkill` must not find it by our name,
+    /// or by a word of a prompt.
+    fn hide(&self) -> io::Result<()> {
+        self.arguments.blank();
+        set_name(c"reaper")?;
+        Ok(set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
+    }
+
+    fn fork_inside(&self) -> io::Result<()> {
+        if sys::fork()?.is_none() {
+            return Ok(());
+        }
+        let holder = self.holder.descriptor().as_fd();
+        sys::close_all_but([holder, self.note.as_ref().map_or(holder, AsFd::as_fd)]);
+        // Only a reaper that ends well has left nothing running.
+        if !matches!(wait(WaitOptions::UNTRACED), Ok(Some((_, end))) if end.exit_status() == Some(0))
+        {
+            self.holder.kill();
+            let _ = wait(WaitOptions::empty());
+            self.holder.has_ended(None);
+        }
+        let _ = self.note.as_ref().map(|note| rustix::io::write(note, &[Note::STAGE]));
+        sys::exit(true);
+    }
+}

@@ -1,0 +1,4 @@
+//! Finds out which files have changed.
+
+pub(crate) mod tracker;
+mod tree;
