@@ -1,4 +1,6 @@
-//! The link that answers inspections and decides a remote's readiness, and its reconnection.
+//! The control link, which answers inspections and determines a remote's readiness.
+//!
+//! A background task, the [`Supervisor`], owns the link and reconnects when it is lost.
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
@@ -14,44 +16,51 @@ use super::{
     workers::Workers,
 };
 
-/// How long an inspection may take. A link that is any slower counts as lost.
-const PATIENCE: Duration = Duration::from_secs(10);
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+/// How long an inspection may take. A link that takes longer is treated as lost.
+const INSPECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// The delay before the first attempt to reconnect. It doubles with each attempt.
+const INITIAL_BACKOFF: Duration = Duration::from_millis(100);
+const MAX_BACKOFF: Duration = Duration::from_secs(15);
 
+/// A handle to the [`Supervisor`] task.
 #[derive(Debug, Clone)]
 pub(super) struct Control {
     state: watch::Receiver<State>,
     requests: mpsc::Sender<Request>,
-    /// Counts the requests to dial at once.
-    retries: watch::Sender<u64>,
+    /// Counts the requests to reconnect without waiting for the backoff.
+    retry_requests: watch::Sender<u64>,
 }
 
+/// What the supervisor publishes about the remote.
 #[derive(Debug)]
 struct State {
     readiness: Readiness,
     home: Option<PathBuf>,
     temp: Option<PathBuf>,
     /// How many retries had been requested when the last failed attempt began.
-    retried: u64,
+    retries_handled: u64,
 }
 
+/// A script to run on the control link, and the channel that receives its reply.
 type Request = (Script, oneshot::Sender<Result<Vec<Record>, String>>);
 
 impl Control {
+    /// Spawns the supervisor, which runs until the remote shuts down.
     pub(super) fn start(dialer: Arc<Dialer>, workers: Arc<Workers>) -> Self {
-        let state = State { readiness: Readiness::Starting, home: None, temp: None, retried: 0 };
+        let state =
+            State { readiness: Readiness::Starting, home: None, temp: None, retries_handled: 0 };
         let (state, watcher) = watch::channel(state);
-        let (retries, requested) = watch::channel(0);
+        let (retry_requests, retry_inbox) = watch::channel(0);
         let (requests, inbox) = mpsc::channel(64);
-        let (tasks, closing) = (dialer.tasks.clone(), dialer.closing.clone());
+        let tasks = dialer.tasks.clone();
+        let closing = dialer.closing.clone();
         let mut supervisor =
-            Supervisor { dialer, workers, state, inbox, requested, pause: FIRST_PAUSE };
+            Supervisor { dialer, workers, state, inbox, retry_inbox, backoff: INITIAL_BACKOFF };
         tasks.spawn(async move {
             closing.run_until_cancelled(supervisor.stay_connected()).await;
-            supervisor.leave_ready(Readiness::Failed("it was shut down".to_owned()));
+            supervisor.set_not_ready(Readiness::Failed("it was shut down".to_owned()));
         });
-        Self { state: watcher, requests, retries }
+        Self { state: watcher, requests, retry_requests }
     }
 
     pub(super) fn readiness(&self) -> Readiness {
@@ -66,129 +75,150 @@ impl Control {
         self.state.borrow().temp.clone()
     }
 
-    /// If it has failed, waits for an attempt that begins after now, as an older one may have
-    /// missed whatever the caller has just mended.
+    /// If the remote has failed, requests a new attempt to connect and waits for it.
+    ///
+    /// An attempt that is already in progress does not count, because it may have begun before the
+    /// caller fixed the problem.
     pub(super) async fn retry(&self) {
         let has_failed = |state: &State| matches!(state.readiness, Readiness::Failed(_));
         if has_failed(&self.state.borrow()) {
-            self.retries.send_modify(|count| *count += 1);
-            let (ours, mut state) = (*self.retries.borrow(), self.state.clone());
-            let _ = state.wait_for(|state| state.retried >= ours || !has_failed(state)).await;
+            self.retry_requests.send_modify(|count| *count += 1);
+            let this_retry = *self.retry_requests.borrow();
+            let mut state = self.state.clone();
+            let _ = state
+                .wait_for(|state| state.retries_handled >= this_retry || !has_failed(state))
+                .await;
         }
     }
 
+    /// Waits until `wanted` accepts the readiness or the supervisor stops, and returns the
+    /// readiness.
     pub(super) async fn until(&self, mut wanted: impl FnMut(&Readiness) -> bool) -> Readiness {
         let mut state = self.state.clone();
         let found = state.wait_for(|state| wanted(&state.readiness)).await;
         found.map_or_else(|_| self.readiness(), |state| state.readiness.clone())
     }
 
-    /// The supervisor makes the exchange, so dropping this future does not cost the link.
-    pub(super) async fn ask(&self, script: Script) -> Result<Vec<Record>, String> {
+    /// Runs `script` on the control link, and returns the records of its reply.
+    ///
+    /// The supervisor performs the exchange, so the link stays usable if this future is dropped.
+    pub(super) async fn exchange(&self, script: Script) -> Result<Vec<Record>, String> {
         if self.readiness() != Readiness::Ready {
             return Err("it is not connected".to_owned());
         }
-        let (answer, answered) = oneshot::channel();
-        let asking = async {
-            self.requests.send((script, answer)).await.ok()?;
-            answered.await.ok()
+        let (reply, reply_receiver) = oneshot::channel();
+        let exchanging = async {
+            self.requests.send((script, reply)).await.ok()?;
+            reply_receiver.await.ok()
         };
-        match timeout(PATIENCE, asking).await {
-            Ok(answer) => answer.unwrap_or_else(|| Err("its link was lost".to_owned())),
-            Err(_) => Err(format!("it gave no answer within {PATIENCE:?}")),
+        match timeout(INSPECT_TIMEOUT, exchanging).await {
+            Ok(reply) => reply.unwrap_or_else(|| Err("its link was lost".to_owned())),
+            Err(_) => Err(format!("it gave no answer within {INSPECT_TIMEOUT:?}")),
         }
     }
 }
 
+/// The task that owns the control link, serves requests on it, and reconnects it.
 struct Supervisor {
     dialer: Arc<Dialer>,
     workers: Arc<Workers>,
     state: watch::Sender<State>,
     inbox: mpsc::Receiver<Request>,
-    requested: watch::Receiver<u64>,
-    pause: Duration,
+    retry_inbox: watch::Receiver<u64>,
+    /// The delay before the next attempt to connect.
+    backoff: Duration,
 }
 
 impl Supervisor {
+    /// Connects, serves requests and reconnects, until the future is dropped.
     async fn stay_connected(&mut self) {
         loop {
-            let retried = *self.requested.borrow_and_update();
+            let retries_handled = *self.retry_inbox.borrow_and_update();
             let mut dialled = self.dialer.dial().await;
             let reason = loop {
-                let since = Instant::now();
+                let connected_at = Instant::now();
                 match dialled {
                     Ok(link) => self.serve(link).await,
                     Err(reason) => break reason,
                 }
-                // A link that dies as soon as it is up must not be dialled in a tight loop.
-                if since.elapsed() > LONGEST_PAUSE {
-                    self.pause = FIRST_PAUSE;
+                // Only a link that lasted resets the backoff. Otherwise, a link that dies as soon
+                // as it is up would be dialled in a tight loop.
+                if connected_at.elapsed() > MAX_BACKOFF {
+                    self.backoff = INITIAL_BACKOFF;
                 }
                 dialled = self.redial().await;
             };
-            self.leave_ready(Readiness::Failed(reason));
-            self.state.send_modify(|state| state.retried = retried);
+            self.set_not_ready(Readiness::Failed(reason));
+            self.state.send_modify(|state| state.retries_handled = retries_handled);
             tokio::select! {
-                () = sleep(self.next_pause()) => {}
-                Ok(()) = self.requested.changed() => {}
+                () = sleep(self.next_backoff()) => {}
+                Ok(()) = self.retry_inbox.changed() => {}
             }
         }
     }
 
-    /// What has worked before is likely to come back, so it gets all of its start-up time-out.
+    /// Tries to replace a lost link until the startup timeout expires.
+    ///
+    /// A remote that has worked before is likely to come back, so it is allowed the whole timeout
+    /// before it is reported as failed.
     async fn redial(&mut self) -> Result<Link, String> {
-        let patience = self.dialer.settings.startup_timeout;
-        let mut reason = format!("it gave no answer within {patience:?}");
+        let startup_timeout = self.dialer.settings.startup_timeout;
+        let mut reason = format!("it gave no answer within {startup_timeout:?}");
         let dialling = async {
             loop {
-                // However long the pauses have grown, there has to be time for a few attempts.
-                sleep(self.next_pause().min(patience / 8)).await;
+                // However long the backoff has grown, there must be time for a few attempts.
+                sleep(self.next_backoff().min(startup_timeout / 8)).await;
                 match self.dialer.dial().await {
                     Ok(link) => return link,
                     Err(why) => reason = why,
                 }
             }
         };
-        timeout(patience, dialling).await.map_err(|_| reason)
+        timeout(startup_timeout, dialling).await.map_err(|_| reason)
     }
 
-    fn next_pause(&mut self) -> Duration {
-        let pause = self.pause;
-        self.pause = LONGEST_PAUSE.min(pause * 2);
-        pause
+    /// Returns the delay before the next attempt, and doubles it for the attempt after that.
+    fn next_backoff(&mut self) -> Duration {
+        let backoff = self.backoff;
+        self.backoff = MAX_BACKOFF.min(backoff * 2);
+        backoff
     }
 
+    /// Marks the remote as ready, and answers requests until `link` is lost.
     async fn serve(&mut self, mut link: Link) {
         self.state.send_modify(|state| {
             state.readiness = Readiness::Ready;
-            (state.home, state.temp) = (link.home.take(), link.temp.take());
+            state.home = link.home.take();
+            state.temp = link.temp.take();
         });
         loop {
-            let (script, answer) = tokio::select! {
+            let (script, reply) = tokio::select! {
                 Some(request) = self.inbox.recv() => request,
-                () = closed(&mut link) => return self.leave_ready(Readiness::Starting),
+                () = wait_until_closed(&mut link) => return self.set_not_ready(Readiness::Starting),
             };
-            if answer.is_closed() {
+            if reply.is_closed() {
                 continue;
             }
-            match link.exchange(&script.request(), PATIENCE).await {
-                Ok(records) => _ = answer.send(Ok(records)),
+            match link.exchange(&script.request(), INSPECT_TIMEOUT).await {
+                Ok(records) => _ = reply.send(Ok(records)),
                 Err(error) => {
-                    self.leave_ready(Readiness::Starting);
-                    _ = answer.send(Err(link.close(error).await));
+                    self.set_not_ready(Readiness::Starting);
+                    _ = reply.send(Err(link.close(error).await));
                     return;
                 }
             }
         }
     }
 
-    fn leave_ready(&mut self, readiness: Readiness) {
+    /// Publishes `readiness`, closes the idle worker links, and discards the queued requests.
+    fn set_not_ready(&mut self, readiness: Readiness) {
         self.state.send_modify(|state| state.readiness = readiness);
-        self.workers.drop_idle();
+        self.workers.close_idle();
         while self.inbox.try_recv().is_ok() {}
     }
 }
 
-async fn closed(link: &mut Link) {
+/// Discards whatever arrives on `link` until it closes.
+async fn wait_until_closed(link: &mut Link) {
     while link.receive().await.is_ok() {}
 }

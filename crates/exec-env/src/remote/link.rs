@@ -1,4 +1,4 @@
-//! One transport process, and the shell at its far end.
+//! A link to a remote: one local transport process, such as `ssh`, and the shell at its far end.
 
 use std::{
     ffi::OsString, io, os::unix::ffi::OsStringExt, path::PathBuf, process::Stdio, time::Duration,
@@ -15,49 +15,57 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
     RemoteBuilder,
-    frames::{Frame, Frames},
-    script::{Script, raw},
+    frames::{Frame, FrameDecoder},
+    script::{Script, path_bytes},
 };
 use crate::process::Group;
 
-/// What each link's shell is taught first.
-const FUNCTIONS: [&str; 4] = [
+/// The shell functions that are defined at the start of every link.
+const SHELL_FUNCTIONS: [&str; 4] = [
     include_str!("sh/link.sh"),
     include_str!("sh/inspect.sh"),
     include_str!("sh/run.sh"),
     include_str!("sh/write.sh"),
 ];
 
-/// The most that one reply may hold, with any banner before it.
-const MAX_REPLY: usize = 64 << 20;
-/// How long a transport has to end the far side's work and exit, once its input has closed.
-const GRACE: Duration = Duration::from_secs(2);
-/// How much of a transport's errors is kept to explain its end.
-const MAX_ERRORS: usize = 16 * 1024;
+/// The maximum size of one reply, including any login banner before it.
+const MAX_REPLY_BYTES: usize = 64 << 20;
+/// How long a transport has to stop the remote's work and exit after its stdin closes.
+const GRACE_PERIOD: Duration = Duration::from_secs(2);
+/// How much of the end of a transport's stderr is kept to explain why it stopped.
+const MAX_STDERR_BYTES: usize = 16 * 1024;
 
-/// Makes the links of one remote.
+/// Opens the links to one remote.
 #[derive(Debug)]
 pub(super) struct Dialer {
     pub(super) settings: RemoteBuilder,
+    /// The background tasks that a shutdown waits for.
     pub(super) tasks: TaskTracker,
+    /// Cancelled when the remote shuts down.
     pub(super) closing: CancellationToken,
 }
 
-/// Dropping this closes the transport's input, and then kills it if need be.
+/// A connection to a shell on the remote.
+///
+/// Dropping a link closes the transport's stdin, and then kills the transport if it does not exit.
 #[derive(Debug)]
 pub(super) struct Link {
+    /// The remote user's home folder, if the shell reported an absolute one.
     pub(super) home: Option<PathBuf>,
+    /// The remote's temp folder.
     pub(super) temp: Option<PathBuf>,
-    input: ChildStdin,
-    output: ChildStdout,
-    frames: Frames,
+    stdin: ChildStdin,
+    stdout: ChildStdout,
+    decoder: FrameDecoder,
     closing: CancellationToken,
-    /// The transport's grace. Dropping this tells the reaper to begin.
-    grace: watch::Sender<Duration>,
+    /// How long the transport has to exit. Dropping this sender tells the reaper to start waiting.
+    grace_period: watch::Sender<Duration>,
+    /// The task that runs [`reap`]. It returns the end of the transport's stderr, with secrets
+    /// masked.
     reaper: JoinHandle<String>,
 }
 
-/// A mark, with the data that came before it.
+/// One item of a reply: the tag of a mark, and the data that came before the mark.
 #[derive(Debug)]
 pub(super) struct Record {
     pub(super) tag: String,
@@ -69,6 +77,7 @@ impl Dialer {
         Self { settings, tasks: TaskTracker::new(), closing: CancellationToken::new() }
     }
 
+    /// Starts the transport, defines the shell functions, and checks that the remote is usable.
     pub(super) async fn dial(&self) -> Result<Link, String> {
         let RemoteBuilder { argv, cwd, startup_timeout, .. } = &self.settings;
         let (program, arguments) = argv.split_first().ok_or("its command is empty")?;
@@ -76,16 +85,16 @@ impl Dialer {
             return Err(format!("its cwd {} is not absolute", cwd.display()));
         }
         if self.closing.is_cancelled() {
-            return Err(shut_down().to_string());
+            return Err(shutdown_error().to_string());
         }
         let nonce = format!("{:032x}", fastrand::u128(..));
         let link = self.spawn(program, arguments, &nonce).await;
         let mut link = link.map_err(|error| format!("`{program}` cannot be run: {error}"))?;
 
         let mut hello = Script::default();
-        hello.call("ts_hello", &[raw(cwd)]);
-        // The nonce on stderr shows where the login's own chatter ends.
-        let prelude = format!("ts_nonce={nonce}\necho $ts_nonce >&2\n{}", FUNCTIONS.concat());
+        hello.call("ts_hello", &[path_bytes(cwd)]);
+        // Echoing the nonce to stderr marks where the messages of the login end.
+        let prelude = format!("ts_nonce={nonce}\necho $ts_nonce >&2\n{}", SHELL_FUNCTIONS.concat());
         let request = [prelude.into_bytes(), hello.request()].concat();
         let mut records = match link.exchange(&request, *startup_timeout).await {
             Ok(records) => records,
@@ -93,9 +102,9 @@ impl Dialer {
         };
         match records.pop() {
             Some(Record { tag, data }) if tag == "home" => {
-                link.home = Some(path_from(data)).filter(|home| home.is_absolute());
-                link.temp = records.pop().map(|temp| cwd.join(path_from(temp.data)));
-                link.grace.send_replace(GRACE);
+                link.home = Some(path_from_bytes(data)).filter(|home| home.is_absolute());
+                link.temp = records.pop().map(|temp| cwd.join(path_from_bytes(temp.data)));
+                link.grace_period.send_replace(GRACE_PERIOD);
                 Ok(link)
             }
             Some(Record { data, .. }) => Err(String::from_utf8_lossy(&data).into_owned()),
@@ -103,6 +112,7 @@ impl Dialer {
         }
     }
 
+    /// Starts the transport process, and the task that later stops it.
     async fn spawn(&self, program: &str, arguments: &[String], nonce: &str) -> io::Result<Link> {
         let check = self.settings.before_start.clone();
         tokio::task::spawn_blocking(move || check()).await?.map_err(io::Error::other)?;
@@ -115,124 +125,140 @@ impl Dialer {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut group = Group::spawn(command)?;
         let child = &mut group.leader;
-        let (Some(input), Some(output), Some(errors)) =
+        let (Some(stdin), Some(stdout), Some(stderr)) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take())
         else {
             return Err(io::ErrorKind::BrokenPipe.into());
         };
-        // Until it has answered, there is no work on the far side to wait for.
-        let (grace, released) = watch::channel(Duration::ZERO);
-        let (secrets, hello) = (self.settings.variables.secrets(), nonce.to_owned());
+        // Until the shell has answered, there is no remote work to wait for.
+        let (grace_period, grace_receiver) = watch::channel(Duration::ZERO);
+        let secrets = self.settings.variables.secrets();
+        let end_of_login = nonce.to_owned();
         let reaper = self.tasks.spawn(async move {
-            let errors = reap(group, errors, released).await;
-            let mut last_words = errors.rsplit(&hello).next().unwrap_or_default().to_owned();
-            secrets.redact(&mut last_words);
-            last_words
+            let stderr = reap(group, stderr, grace_receiver).await;
+            let mut stderr_tail =
+                stderr.rsplit(&end_of_login).next().unwrap_or_default().to_owned();
+            secrets.redact(&mut stderr_tail);
+            stderr_tail
         });
-        let (frames, closing) = (Frames::new(nonce), self.closing.clone());
-        Ok(Link { home: None, temp: None, input, output, frames, closing, grace, reaper })
+        let decoder = FrameDecoder::new(nonce);
+        let closing = self.closing.clone();
+        Ok(Link { home: None, temp: None, stdin, stdout, decoder, closing, grace_period, reaper })
     }
 }
 
 impl Link {
-    /// Sends a [request](Script::request) and gathers its reply. After an error, or if the future
-    /// is dropped, the link is out of step and must be dropped too.
+    /// Sends a [request](Script::request), and collects the records of its reply.
+    ///
+    /// After an error, or if the future is dropped, requests and replies are out of sync, so the
+    /// caller must drop the link.
     pub(super) async fn exchange(
         &mut self,
         request: &[u8],
-        patience: Duration,
+        time_limit: Duration,
     ) -> io::Result<Vec<Record>> {
         let exchanging = async {
             self.send(request).await?;
-            let (mut records, mut data, mut size) = (Vec::new(), Vec::new(), 0);
-            while size <= MAX_REPLY {
+            let mut records = Vec::new();
+            let mut data = Vec::new();
+            let mut size = 0;
+            while size <= MAX_REPLY_BYTES {
                 match self.receive().await? {
                     Frame::Data(bytes) => {
                         size += bytes.len();
                         data.extend_from_slice(&bytes);
                     }
                     Frame::Mark(tag) if tag == "end" => return Ok(records),
-                    Frame::Mark(tag) if tag == "begin" => (records, data) = Default::default(),
+                    Frame::Mark(tag) if tag == "begin" => {
+                        // Whatever came before the reply, such as a login banner, is discarded.
+                        records = Vec::new();
+                        data = Vec::new();
+                    }
                     Frame::Mark(tag) => {
                         size += size_of::<Record>() + tag.len();
                         records.push(Record { tag, data: std::mem::take(&mut data) });
                     }
                 }
             }
-            Err(io::Error::other(format!("its answer is over {} MiB", MAX_REPLY >> 20)))
+            Err(io::Error::other(format!("its answer is over {} MiB", MAX_REPLY_BYTES >> 20)))
         };
-        let late = |_| io::Error::other(format!("it gave no answer within {patience:?}"));
-        timeout(patience, exchanging).await.map_err(late)?
+        let timed_out = |_| io::Error::other(format!("it gave no answer within {time_limit:?}"));
+        timeout(time_limit, exchanging).await.map_err(timed_out)?
     }
 
+    /// Writes `bytes` to the remote shell. Fails if the remote shuts down first.
     pub(super) async fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let sent = self.closing.run_until_cancelled(self.input.write_all(bytes)).await;
-        sent.ok_or_else(shut_down)?
+        let sent = self.closing.run_until_cancelled(self.stdin.write_all(bytes)).await;
+        sent.ok_or_else(shutdown_error)?
     }
 
-    /// Dropping the future loses nothing.
+    /// Returns the next frame. No output is lost if the future is dropped.
     pub(super) async fn receive(&mut self) -> io::Result<Frame> {
         loop {
-            if let Some(frame) = self.frames.next() {
+            if let Some(frame) = self.decoder.next() {
                 return Ok(frame);
             }
-            self.frames.input.reserve(64 * 1024);
-            let reading = self.output.read_buf(&mut self.frames.input);
-            if self.closing.run_until_cancelled(reading).await.ok_or_else(shut_down)?? == 0 {
+            self.decoder.input.reserve(64 * 1024);
+            let reading = self.stdout.read_buf(&mut self.decoder.input);
+            let read_result =
+                self.closing.run_until_cancelled(reading).await.ok_or_else(shutdown_error)?;
+            if read_result? == 0 {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
         }
     }
 
-    /// Ends a link that has failed, and explains why with the transport's own last words.
+    /// Closes a link that failed with `error`. Returns an explanation that includes the last lines
+    /// of the transport's stderr.
     pub(super) async fn close(self, error: io::Error) -> String {
         use io::ErrorKind::{BrokenPipe, UnexpectedEof};
 
-        let Self { input, output, grace, reaper, .. } = self;
+        let Self { stdin, stdout, grace_period, reaper, .. } = self;
         let has_closed = matches!(error.kind(), BrokenPipe | UnexpectedEof);
         if has_closed {
-            grace.send_replace(GRACE);
+            grace_period.send_replace(GRACE_PERIOD);
         }
-        drop((input, output, grace));
+        drop((stdin, stdout, grace_period));
         let cause = if has_closed { "its link closed".to_owned() } else { error.to_string() };
-        let last_words = reaper.await.unwrap_or_default();
-        let last_lines: Vec<&str> = last_words.trim().lines().rev().take(3).collect();
+        let stderr_tail = reaper.await.unwrap_or_default();
+        let last_lines: Vec<&str> = stderr_tail.trim().lines().rev().take(3).collect();
         let parts = [cause.as_str()].into_iter().chain(last_lines.into_iter().rev());
         parts.map(|line| &line[..line.floor_char_boundary(300)]).collect::<Vec<_>>().join(": ")
     }
 }
 
-pub(super) fn path_from(bytes: Vec<u8>) -> PathBuf {
+pub(super) fn path_from_bytes(bytes: Vec<u8>) -> PathBuf {
     OsString::from_vec(bytes).into()
 }
 
-fn shut_down() -> io::Error {
+fn shutdown_error() -> io::Error {
     io::Error::other("it was shut down")
 }
 
-/// Ends the transport once its link is dropped, and gives the end of what it wrote to stderr.
+/// Stops the transport after its link is dropped, and returns the end of what it wrote to stderr.
 async fn reap(
     mut group: Group,
-    mut errors: ChildStderr,
-    mut released: watch::Receiver<Duration>,
+    mut stderr: ChildStderr,
+    mut grace_receiver: watch::Receiver<Duration>,
 ) -> String {
-    let ending = async {
-        while released.changed().await.is_ok() {}
-        let grace = *released.borrow();
-        let _ = timeout(grace, group.leader.wait()).await;
+    let stopping = async {
+        // This loop ends when the link drops the sender.
+        while grace_receiver.changed().await.is_ok() {}
+        let grace_period = *grace_receiver.borrow();
+        let _ = timeout(grace_period, group.leader.wait()).await;
         group.kill().await;
     };
     let mut tail = Vec::new();
-    let following = async {
-        while let Ok(1..) = errors.read_buf(&mut tail).await {
-            tail.drain(..tail.len().saturating_sub(MAX_ERRORS));
+    let reading_stderr = async {
+        while let Ok(1..) = stderr.read_buf(&mut tail).await {
+            tail.drain(..tail.len().saturating_sub(MAX_STDERR_BYTES));
         }
         std::future::pending().await
     };
     tokio::select! {
         biased;
-        () = following => {}
-        () = ending => {}
+        () = reading_stderr => {}
+        () = stopping => {}
     }
     String::from_utf8_lossy(&tail).into_owned()
 }

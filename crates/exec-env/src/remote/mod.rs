@@ -1,4 +1,5 @@
-//! Another machine, reached through any command that gives a POSIX shell on its stdin.
+//! An environment on another machine, reached through any command that opens a POSIX shell on its
+//! stdin.
 
 mod builder;
 mod command;
@@ -25,18 +26,20 @@ pub use self::builder::RemoteBuilder;
 use self::{control::Control, link::Dialer, workers::Workers};
 use crate::credentials;
 
-/// An environment behind `ssh`, `docker exec -i`, `kubectl exec -i` or the like. Nothing is
-/// installed there.
+/// An environment that is reached through `ssh`, `docker exec -i`, `kubectl exec -i` or a similar
+/// command. Nothing is installed on the remote machine.
 ///
-/// One link answers [`inspect`](Environment::inspect) and decides the readiness. Tools use others,
-/// so that a Step never queues behind a command. A lost link is dialled again, but nothing that was
-/// sent over it is ever sent twice.
+/// Each connection to the remote is called a link. One link answers
+/// [`inspect`](Environment::inspect) and determines the readiness. Tools use other links, so that a
+/// Step never waits behind a command. A lost link is reconnected, but nothing that was sent over it
+/// is ever sent twice.
 ///
-/// While a lost link is dialled again, it is starting for as long as its start-up time-out.
-/// [`started`](Environment::started) dials a failed one at once, and waits for that attempt.
+/// While a lost link is being reconnected, the readiness is [`Starting`](Readiness::Starting), for
+/// at most the startup timeout. If the remote has failed, [`started`](Environment::started)
+/// reconnects immediately, and waits for that attempt.
 ///
-/// Clones share the links. Dropping the last one closes them without waiting;
-/// [`shutdown`](Self::shutdown) waits.
+/// Clones share the links. Dropping the last clone closes the links without waiting for them. To
+/// wait, call [`shutdown`](Self::shutdown).
 #[derive(Debug, Clone)]
 pub struct Remote {
     dialer: Arc<Dialer>,
@@ -46,7 +49,8 @@ pub struct Remote {
 }
 
 impl Remote {
-    /// Describes a remote whose shell `argv` starts, with the absolute working directory `cwd`.
+    /// Returns a builder for a remote. `argv` is the command that opens a shell there, and `cwd` is
+    /// the absolute path of the remote working directory.
     pub fn builder(
         name: impl Into<String>,
         argv: impl IntoIterator<Item = impl Into<String>>,
@@ -63,14 +67,14 @@ impl Remote {
         Self { dialer, control, workers, _close_on_drop }
     }
 
-    /// Waits until `wanted` accepts the readiness or the remote shuts down, and gives the readiness.
-    /// A state that lasts only a moment may be missed.
+    /// Waits until `wanted` accepts the readiness or the remote shuts down, and returns the
+    /// readiness. A state that lasts only a moment may be missed.
     pub async fn until(&self, wanted: impl FnMut(&Readiness) -> bool) -> Readiness {
         self.control.until(wanted).await
     }
 
-    /// Closes every link, which ends the commands that are running, and waits for the transports
-    /// to exit. One that takes over two seconds is killed.
+    /// Closes every link, which ends the running commands, and waits for the transports to exit. A
+    /// transport that takes more than two seconds is killed.
     pub async fn shutdown(&self) {
         self.dialer.closing.cancel();
         self.dialer.tasks.close();
@@ -110,8 +114,10 @@ impl Environment for Remote {
     }
 
     async fn inspect(&self, probes: &[Probe]) -> Result<Vec<Finding>, EnvironmentError> {
-        let records = self.control.ask(inspect::script(probes)).await;
-        records.and_then(|records| inspect::findings(probes, records)).map_err(EnvironmentError)
+        let records = self.control.exchange(inspect::build_script(probes)).await;
+        records
+            .and_then(|records| inspect::parse_findings(probes, records))
+            .map_err(EnvironmentError)
     }
 }
 
@@ -124,10 +130,11 @@ impl Machine for Remote {
         on_output: &mut (dyn for<'a> FnMut(&'a [u8]) + Send),
     ) -> Result<Exit, MachineError> {
         let (mode, name) = (access.permissions.sandbox, self.name());
-        // A sandbox of its own keeps the rest of the world safe, but does not make it read-only.
-        let is_covered = mode == SandboxMode::DangerFullAccess
+        // A remote that is itself a sandbox protects everything outside it, but it does not enforce
+        // read-only mode.
+        let is_mode_enforced = mode == SandboxMode::DangerFullAccess
             || mode == SandboxMode::WorkspaceWrite && self.dialer.settings.is_sandbox;
-        if !is_covered {
+        if !is_mode_enforced {
             let mode = mode.as_str();
             access
                 .require(format!("This command runs in {name}, where {mode} is not enforced."))?;
@@ -141,7 +148,8 @@ impl Machine for Remote {
         limit: usize,
         access: Access<'_>,
     ) -> Result<Option<FileRead>, MachineError> {
-        // Where commands run unasked, they can read anything.
+        // On a remote that is itself a sandbox, commands run without approval and can read
+        // anything, so there is no point in protecting the credentials in its home folder.
         let home = self.home().filter(|_| !self.dialer.settings.is_sandbox);
         let stores = home.as_deref().map(credentials::in_home).unwrap_or_default();
         let found = files::read(&self.workers, path, limit).await?;
@@ -150,9 +158,11 @@ impl Machine for Remote {
 
     async fn write(&self, writes: &[FileWrite], access: Access<'_>) -> Result<(), MachineError> {
         let is_sandbox = self.dialer.settings.is_sandbox;
-        let script = files::permit(&self.workers, writes, access, is_sandbox).await?;
-        let (workers, writes) = (self.workers.clone(), writes.to_vec());
-        // Dropping this future must not close the link in the middle of the batch.
+        let script = files::prepare_writes(&self.workers, writes, access, is_sandbox).await?;
+        let workers = self.workers.clone();
+        let writes = writes.to_vec();
+        // The commit runs in its own task, because dropping this future must not close the link in
+        // the middle of the batch.
         let committing = async move { files::commit(&workers, &script, &writes).await };
         let committed = self.dialer.tasks.spawn(committing).await;
         committed.map_err(|error| MachineError::Unknown(error.to_string()))?

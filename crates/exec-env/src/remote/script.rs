@@ -1,15 +1,16 @@
-//! Writes shell code in which no path or content can be taken for code.
+//! Builds shell scripts, with quoting that keeps paths and file contents from being run as code.
 
 use std::path::Path;
 
-/// How much content goes on one line, which keeps each argument small.
-const PIECE: usize = 16 * 1024;
+/// How many bytes of a file's content go on one line. This keeps each argument small.
+const CHUNK_BYTES: usize = 16 * 1024;
 
+/// A sequence of calls to the shell functions that the `sh` folder defines.
 #[derive(Debug, Default)]
 pub(super) struct Script(Vec<u8>);
 
 impl Script {
-    /// Adds a line that calls a function of the `sh` folder.
+    /// Adds a line that calls `function` with these arguments, each in single quotes.
     pub(super) fn call(&mut self, function: &str, arguments: &[&[u8]]) -> &mut Self {
         self.0.extend(function.as_bytes());
         for argument in arguments {
@@ -17,7 +18,7 @@ impl Script {
             for byte in *argument {
                 match byte {
                     b'\'' => self.0.extend(br"'\''"),
-                    // A shell would drop this byte, and so name some other file.
+                    // A shell would drop a NUL, and the argument would then name a different file.
                     0 => self.0.extend(br"\0"),
                     _ => self.0.push(*byte),
                 }
@@ -28,30 +29,39 @@ impl Script {
         self
     }
 
-    /// Adds lines that append any bytes to a file, as formats for `printf`.
+    /// Adds lines that append arbitrary bytes to `file`. The bytes are escaped as `printf` format
+    /// strings.
     pub(super) fn append(&mut self, file: &[u8], bytes: &[u8]) {
-        for piece in bytes.chunks(PIECE) {
-            let mut format = Vec::with_capacity(piece.len());
-            for &byte in piece {
+        for chunk in bytes.chunks(CHUNK_BYTES) {
+            let mut format = Vec::with_capacity(chunk.len());
+            for &byte in chunk {
                 match byte {
                     b'\n' | b' '..=b'~' if !br"\%'-".contains(&byte) => format.push(byte),
-                    _ => format.extend([b'\\', b'0' + (byte >> 6), octal(byte >> 3), octal(byte)]),
+                    _ => format.extend([
+                        b'\\',
+                        b'0' + (byte >> 6),
+                        octal_digit(byte >> 3),
+                        octal_digit(byte),
+                    ]),
                 }
             }
             self.call("ts_append", &[file, &format]);
         }
     }
 
-    /// The script as one command, of which the shell runs nothing unless all of it arrives.
+    /// Returns the script as one compound command, so that the shell runs none of it unless all of
+    /// it arrives.
     pub(super) fn request(&self) -> Vec<u8> {
         [b"{ ts_mark begin; (:\n", &*self.0, b") 2>/dev/null; ts_mark end; }\n"].concat()
     }
 }
 
-fn octal(bits: u8) -> u8 {
+/// Returns the ASCII digit for the lowest three bits.
+fn octal_digit(bits: u8) -> u8 {
     b'0' + (bits & 7)
 }
 
-pub(super) fn raw(path: &Path) -> &[u8] {
+/// Returns the bytes of `path`, for use as an argument of [`Script::call`].
+pub(super) fn path_bytes(path: &Path) -> &[u8] {
     path.as_os_str().as_encoded_bytes()
 }

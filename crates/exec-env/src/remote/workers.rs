@@ -1,4 +1,6 @@
-//! The links that tools use: one for each call in flight, dialled on demand and kept for the next.
+//! The pool of links that tools use.
+//!
+//! Each call in flight has its own link. Links are opened on demand and kept for later calls.
 
 use std::{sync::Arc, time::Duration};
 
@@ -11,43 +13,51 @@ use super::{
     script::Script,
 };
 
-/// By default, sshd starts to refuse connections when ten are logging in at once.
+/// The maximum number of links in use. By default, sshd starts to refuse connections when ten are
+/// logging in at once.
 const MAX_LINKS: usize = 8;
-const PING_PATIENCE: Duration = Duration::from_secs(5);
-const FILE_PATIENCE: Duration = Duration::from_secs(120);
+/// How long an idle link has to show that it still works.
+const PING_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long an exchange that reads or writes files may take.
+const FILE_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Debug)]
 pub(super) struct Workers {
     dialer: Arc<Dialer>,
     idle: Mutex<Vec<Link>>,
-    places: Semaphore,
+    /// Limits the links in use to [`MAX_LINKS`].
+    permits: Semaphore,
 }
 
-/// A link on loan. Unless it is [given back](Workers::give_back), it closes.
+/// A link that is borrowed from the pool. Dropping it closes the link, so [give it
+/// back](Workers::give_back) to have it reused.
 pub(super) struct Worker<'a> {
     pub(super) link: Link,
-    _place: SemaphorePermit<'a>,
+    _permit: SemaphorePermit<'a>,
 }
 
 impl Workers {
     pub(super) fn new(dialer: Arc<Dialer>) -> Self {
-        Self { dialer, idle: Mutex::default(), places: Semaphore::new(MAX_LINKS) }
+        Self { dialer, idle: Mutex::default(), permits: Semaphore::new(MAX_LINKS) }
     }
 
+    /// Borrows an idle link or opens a new one. Waits if too many links are in use.
     pub(super) async fn take(&self) -> Result<Worker<'_>, MachineError> {
-        let _place = self.places.acquire().await.map_err(|error| self.unreachable(error))?;
+        let _permit =
+            self.permits.acquire().await.map_err(|error| self.unreachable_error(error))?;
         let idle = self.idle.lock().pop();
-        // A link may have died unseen while idle. Finding out only after sending would leave the
-        // outcome unknown.
+        // A link may have died unnoticed while it was idle, so it is pinged first. Finding out only
+        // after sending a request would leave the outcome of that request unknown.
         if let Some(mut link) = idle
-            && link.exchange(&Script::default().request(), PING_PATIENCE).await.is_ok()
+            && link.exchange(&Script::default().request(), PING_TIMEOUT).await.is_ok()
         {
-            return Ok(Worker { link, _place });
+            return Ok(Worker { link, _permit });
         }
-        let link = self.dialer.dial().await.map_err(|reason| self.unreachable(reason))?;
-        Ok(Worker { link, _place })
+        let link = self.dialer.dial().await.map_err(|reason| self.unreachable_error(reason))?;
+        Ok(Worker { link, _permit })
     }
 
+    /// Returns a link to the pool, or closes it if the remote is shutting down.
     pub(super) fn give_back(&self, worker: Worker<'_>) {
         let mut idle = self.idle.lock();
         if !self.dialer.closing.is_cancelled() {
@@ -55,27 +65,30 @@ impl Workers {
         }
     }
 
-    pub(super) fn drop_idle(&self) {
+    pub(super) fn close_idle(&self) {
         self.idle.lock().clear();
     }
 
-    /// Makes one exchange. If the link is lost during it, `lost` says what that means.
-    pub(super) async fn ask(
+    /// Runs `script` on a link from the pool, and returns the records of its reply.
+    ///
+    /// If the link is lost during the exchange, `on_link_lost` turns the reason into the error to
+    /// return.
+    pub(super) async fn exchange(
         &self,
         script: &Script,
-        lost: impl FnOnce(String) -> MachineError,
+        on_link_lost: impl FnOnce(String) -> MachineError,
     ) -> Result<Vec<Record>, MachineError> {
         let mut worker = self.take().await?;
-        match worker.link.exchange(&script.request(), FILE_PATIENCE).await {
+        match worker.link.exchange(&script.request(), FILE_TIMEOUT).await {
             Ok(records) => {
                 self.give_back(worker);
                 Ok(records)
             }
-            Err(error) => Err(lost(worker.link.close(error).await)),
+            Err(error) => Err(on_link_lost(worker.link.close(error).await)),
         }
     }
 
-    fn unreachable(&self, why: impl std::fmt::Display) -> MachineError {
+    fn unreachable_error(&self, why: impl std::fmt::Display) -> MachineError {
         let name = &self.dialer.settings.name;
         MachineError::Failed(format!("Nothing was done, as {name} cannot be reached: {why}."))
     }
