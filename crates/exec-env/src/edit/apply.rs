@@ -1,101 +1,126 @@
-//! Applies hunks to a file.
+//! Applies the hunks of a patch to a file.
 
 use std::{borrow::Cow, ops::Range};
 
 use super::{
-    indent::Indents,
+    indent::IndentMap,
     locate::Locator,
     patch::{Hunk, Role},
-    text::{Line, Text, end_near},
-    unknown_encoding::Spellings,
+    text::{Line, Text, line_ending_near},
+    unknown_encoding::OriginalBytes,
 };
 
-/// Gives the file's new bytes. Context comes from the file, so a lenient match changes none of it.
+/// Applies `hunks` to `text`, and returns the file's new bytes.
+///
+/// Context lines are copied from the file and not from the hunk, so a lenient match never changes
+/// them.
 pub(crate) fn apply(text: &Text<'_>, hunks: &[Hunk<'_>]) -> Result<Vec<u8>, String> {
     apply_named(text, hunks, |index| format!("hunk {}", index + 1))
 }
 
-/// `name` says what an error is to call the hunk at an index.
+/// Like [`apply`], but error messages call the hunk at each index by the name that `hunk_name`
+/// returns.
 pub(super) fn apply_named(
     text: &Text<'_>,
     hunks: &[Hunk<'_>],
-    name: fn(usize) -> String,
+    hunk_name: fn(usize) -> String,
 ) -> Result<Vec<u8>, String> {
     let old = text.lines();
-    let shown: Vec<Cow<'_, str>> = old.iter().map(|line| text.show(line)).collect();
-    let (locator, mut splices) = (Locator::new(&shown), Vec::new());
-    let (mut end, mut trailing) = (0, 0);
+    let shown: Vec<Cow<'_, str>> = old.iter().map(|line| text.as_shown(line)).collect();
+    let locator = Locator::new(&shown);
+    let mut splices = Vec::new();
+    // The index of the line after the previous hunk, and how many context lines that hunk ended
+    // with.
+    let mut end = 0;
+    let mut trailing_context = 0;
     for (index, hunk) in hunks.iter().enumerate() {
-        let failed = |why| format!("{} {why}", name(index));
-        // A hunk may begin with the context that the one above it ends with.
-        let from = end - context(hunk.lines.iter()).min(trailing);
+        let failed = |why| format!("{} {why}", hunk_name(index));
+        // A hunk may begin with the same context lines that the previous hunk ends with.
+        let from = end - count_context(hunk.lines.iter()).min(trailing_context);
         let start = locator.locate(hunk, from).map_err(failed)?;
-        let indents = Indents::learn(hunk, &shown, start).ok_or_else(|| {
+        let indents = IndentMap::infer(hunk, &shown, start).ok_or_else(|| {
             failed(format!(
                 "matches at line {}, but is indented unlike the file in a way that leaves the \
                  depth of its new lines unclear, so copy the file's indentation exactly",
                 start + 1
             ))
         })?;
-        (end, trailing) = (start, context(hunk.lines.iter().rev()));
+        end = start;
+        trailing_context = count_context(hunk.lines.iter().rev());
+        // Each run is either all context or all changes.
         for run in hunk.lines.chunk_by(|a, b| (a.0 == Role::Context) == (b.0 == Role::Context)) {
             let lines = end..end + run.iter().filter(|(role, _)| *role != Role::Added).count();
             end = lines.end;
-            if context(run.iter()) == 0 {
-                let spellings = Spellings::new(text, &old[lines.clone()]);
+            if count_context(run.iter()) == 0 {
+                let original_bytes = OriginalBytes::new(text, &old[lines.clone()]);
                 let added = run.iter().filter(|(role, _)| *role == Role::Added);
-                let added = added.map(|(_, line)| spellings.spell(&indents.apply(line)));
-                splices.push(Splice { lines, added: added.collect::<Result<_, _>>()?, index });
+                let added = added.map(|(_, line)| original_bytes.encode_line(&indents.apply(line)));
+                let added = added.collect::<Result<_, _>>()?;
+                splices.push(Splice { lines, added, hunk_index: index });
             }
         }
     }
     splices.sort_by_key(|splice| (splice.lines.start, splice.lines.end));
-    if let Some((a, b)) = splices.iter().zip(splices.iter().skip(1)).find(|(a, b)| a.clashes(b)) {
-        let (a, b, line) = (name(a.index), name(b.index), b.lines.start + 1);
-        return Err(format!("{a} and {b} both change line {line}"));
+    for (first, second) in splices.iter().zip(splices.iter().skip(1)) {
+        if first.conflicts_with(second) {
+            let a = hunk_name(first.hunk_index);
+            let b = hunk_name(second.hunk_index);
+            let line = second.lines.start + 1;
+            return Err(format!("{a} and {b} both change line {line}"));
+        }
     }
-    Ok(text.encode(&join(&spliced(&old, &splices), &old)))
+    Ok(text.encode(&join_lines(&apply_splices(&old, &splices), &old)))
 }
 
-/// One run of changed lines. Only these have to stay apart, while context may be shared.
+/// One run of changed lines. Hunks may share context, but their splices must not overlap.
 struct Splice {
+    /// The indexes of the lines to remove. The range is empty for an insertion.
     lines: Range<usize>,
+    /// The lines to insert, without line endings.
     added: Vec<Vec<u8>>,
-    /// Which hunk it comes from.
-    index: usize,
+    /// The index of the hunk that this splice comes from.
+    hunk_index: usize,
 }
 
 impl Splice {
-    fn clashes(&self, next: &Self) -> bool {
+    /// Returns whether `next`, which follows in sorted order, overlaps or duplicates this splice.
+    fn conflicts_with(&self, next: &Self) -> bool {
         next.lines.start < self.lines.end || self.lines == next.lines && self.added == next.added
     }
 }
 
-/// How many lines of context come first.
-fn context<'a>(lines: impl Iterator<Item = &'a (Role, &'a str)>) -> usize {
+/// Counts the context lines at the start of `lines`.
+fn count_context<'a>(lines: impl Iterator<Item = &'a (Role, &'a str)>) -> usize {
     lines.take_while(|(role, _)| *role == Role::Context).count()
 }
 
-fn spliced<'a>(old: &[Line<'a>], splices: &'a [Splice]) -> Vec<Line<'a>> {
-    let (mut new, mut next) = (Vec::with_capacity(old.len()), 0);
+/// Returns the lines of the edited file. `splices` must be sorted, and must not overlap.
+fn apply_splices<'a>(old: &[Line<'a>], splices: &'a [Splice]) -> Vec<Line<'a>> {
+    let mut new = Vec::with_capacity(old.len());
+    let mut next = 0;
     for Splice { lines, added, .. } in splices {
         new.extend(&old[next..lines.start]);
         next = lines.end;
-        let end = end_near(old, next.saturating_sub(1));
+        let end = line_ending_near(old, next.saturating_sub(1));
         new.extend(added.iter().map(|text| Line { text, end }));
     }
     new.extend(&old[next..]);
     new
 }
 
-/// The file ends with a line end only if it did before.
-fn join(new: &[Line<'_>], old: &[Line<'_>]) -> Vec<u8> {
-    let is_open_ended = old.last().is_some_and(|line| line.end.is_empty());
+/// Joins the `new` lines. The result ends with a line ending unless the `old` file's last line had
+/// none.
+fn join_lines(new: &[Line<'_>], old: &[Line<'_>]) -> Vec<u8> {
+    let lacks_final_newline = old.last().is_some_and(|line| line.end.is_empty());
     let mut body = Vec::new();
-    for (place, line) in new.iter().enumerate() {
+    for (line_index, line) in new.iter().enumerate() {
         body.extend(line.text);
-        if !is_open_ended || place + 1 < new.len() {
-            body.extend(if line.end.is_empty() { end_near(old, old.len()) } else { line.end });
+        if !lacks_final_newline || line_index + 1 < new.len() {
+            body.extend(if line.end.is_empty() {
+                line_ending_near(old, old.len())
+            } else {
+                line.end
+            });
         }
     }
     body

@@ -1,31 +1,36 @@
-//! Finds the one place in a file that a hunk is about, or says why there is none.
+//! Finds the one place in a file where a hunk applies, or explains why there is no such place.
 
 use std::{borrow::Cow, cell::Cell};
 
 use super::patch::{Hunk, Role};
 
-/// Bounds the search in a file of many like lines. It is counted in lines compared.
+/// The maximum number of line comparisons. This bounds the search in a file with many similar
+/// lines.
 const MAX_COMPARISONS: usize = 20_000_000;
 
-type Likeness = fn(&str, &str) -> bool;
+/// Returns whether a line of the file matches the line that a hunk wants.
+type LineMatcher = fn(&str, &str) -> bool;
 
-const EXACT: Likeness = |line, wanted| line == wanted;
-const LOOSEST: Likeness = |line, wanted| plain_words(line).eq(plain_words(wanted));
+const EXACT: LineMatcher = |line, wanted| line == wanted;
+const LOOSEST: LineMatcher = |line, wanted| normalized_chars(line).eq(normalized_chars(wanted));
 
-/// From strict to lenient. The first that finds anything decides.
-const LIKENESSES: [Likeness; 4] = [
+/// The ways to compare lines, from strict to lenient. The first one that finds any match is used.
+const MATCHERS: [LineMatcher; 4] = [
     EXACT,
     |line, wanted| line.trim_end() == wanted.trim_end(),
     |line, wanted| line.split_whitespace().eq(wanted.split_whitespace()),
     LOOSEST,
 ];
 
-/// An anchor is often only the start of a line, such as `fn main`.
-const ANCHOR_LIKENESSES: [Likeness; 2] = [LOOSEST, |line, wanted| line.contains(wanted)];
+/// The ways to compare a line with an anchor. An anchor is often only the start of a line, such as
+/// `fn main`, so a substring also matches.
+const ANCHOR_MATCHERS: [LineMatcher; 2] = [LOOSEST, |line, wanted| line.contains(wanted)];
 
+/// Searches one file for hunks.
 pub(super) struct Locator<'a> {
-    /// As the model was shown them.
+    /// The file's lines, as the model was shown them.
     lines: &'a [Cow<'a, str>],
+    /// How many lines have been compared so far, for all hunks together.
     comparisons: Cell<usize>,
 }
 
@@ -34,19 +39,22 @@ impl<'a> Locator<'a> {
         Self { lines, comparisons: Cell::new(0) }
     }
 
-    /// The index of the hunk's first line. It is before `from` only if it cannot be after.
+    /// Returns the index of the line where `hunk` starts. The index is less than `from` only if the
+    /// hunk matches nowhere from that line on.
     pub(super) fn locate(&self, hunk: &Hunk<'_>, from: usize) -> Result<usize, String> {
         let old = hunk.lines.iter().filter(|(role, _)| *role != Role::Added);
         let old: Vec<&str> = old.map(|(_, text)| *text).collect();
-        let mut places = self.search(&old, &hunk.anchors, hunk.ends_file, from);
-        if hunk.is_numbered && !places.as_ref().is_ok_and(|places| !places.is_empty()) {
-            // The heading of a unified diff's hunk is a hint, and may name a line inside it.
-            places = self.search(&old, &[], hunk.ends_file, from);
+        let mut positions = self.search(&old, &hunk.anchors, hunk.ends_file, from);
+        if hunk.has_line_numbers && !positions.as_ref().is_ok_and(|positions| !positions.is_empty())
+        {
+            // In a unified diff, a hunk's heading is only a hint, and may name a line inside the
+            // hunk. So the search is repeated without it.
+            positions = self.search(&old, &[], hunk.ends_file, from);
         }
-        let located = places.and_then(|places| match places[..] {
-            [place] => Ok(place),
+        let located = positions.and_then(|positions| match positions[..] {
+            [position] => Ok(position),
             [] => Err(self.explain_miss(&old)),
-            _ => Err(ambiguous(&places)),
+            _ => Err(explain_ambiguity(&positions)),
         });
         if self.comparisons.get() > MAX_COMPARISONS {
             return Err("is too costly to find in a file this long or repetitive".to_owned());
@@ -54,6 +62,8 @@ impl<'a> Locator<'a> {
         located
     }
 
+    /// Returns each index where the `old` lines may start. Searches from line `from` first, and
+    /// then from the top of the file if that finds nothing.
     fn search(
         &self,
         old: &[&str],
@@ -62,46 +72,59 @@ impl<'a> Locator<'a> {
         from: usize,
     ) -> Result<Vec<usize>, String> {
         let search = |from| {
-            self.follow(anchors, from).map(|anchors| match (old, anchors) {
-                ([], Some(anchors)) if !ends_file => anchors.iter().map(|it| it + 1).collect(),
+            self.find_anchors(anchors, from).map(|anchors| match (old, anchors) {
+                ([], Some(anchors)) if !ends_file => {
+                    anchors.iter().map(|anchor| anchor + 1).collect()
+                }
                 ([], _) => vec![self.lines.len()],
-                (_, anchors) => self.places(old, from, anchors.as_deref(), ends_file),
+                (_, anchors) => self.find_matches(old, from, anchors.as_deref(), ends_file),
             })
         };
-        let is_free = anchors.is_empty() && !ends_file;
+        let is_unanchored = anchors.is_empty() && !ends_file;
         match search(from) {
             found if from == 0 => found,
-            Ok(places) if !places.is_empty() => match places[..] {
-                // A loose match in order is no likelier than an exact one out of order.
-                [place] if is_free && self.agreement(old, place, EXACT) < old.len() => {
-                    Ok([self.starts(old, 0, EXACT), places].concat())
+            Ok(positions) if !positions.is_empty() => match positions[..] {
+                // A lenient match after the previous hunk is no more likely to be right than an
+                // exact match before it, so both are returned.
+                [position]
+                    if is_unanchored
+                        && self.matching_prefix_len(old, position, EXACT) < old.len() =>
+                {
+                    Ok([self.match_starts(old, 0, EXACT), positions].concat())
                 }
-                _ => Ok(places),
+                _ => Ok(positions),
             },
             _ => search(0),
         }
     }
 
-    /// Each line that the last anchor may mean, if there are anchors.
-    fn follow(&self, anchors: &[&str], from: usize) -> Result<Option<Vec<usize>>, String> {
-        let mut places: Option<Vec<usize>> = None;
+    /// Finds the anchors one after another, and returns the index of each line that the last one
+    /// may refer to. Returns `None` if there are no anchors.
+    fn find_anchors(&self, anchors: &[&str], from: usize) -> Result<Option<Vec<usize>>, String> {
+        let mut positions: Option<Vec<usize>> = None;
         for anchor in anchors {
-            let mut attempts = ANCHOR_LIKENESSES.iter().map(|likeness| {
-                // Several hunks may name one function, whose first line is then behind us.
-                let all = self.starts(&[anchor], 0, *likeness);
-                match &places {
-                    Some(outer) => first_after_each(&all, outer.iter().map(|place| place + 1)),
+            let mut attempts = ANCHOR_MATCHERS.iter().map(|matcher| {
+                // Several hunks may name the same function, whose first line is then before `from`.
+                // So the whole file is searched.
+                let all = self.match_starts(&[anchor], 0, *matcher);
+                match &positions {
+                    Some(outer) => {
+                        first_after_each(&all, outer.iter().map(|position| position + 1))
+                    }
                     None if all.last().is_some_and(|last| *last < from) => all,
-                    None => all.into_iter().filter(|place| *place >= from).collect(),
+                    None => all.into_iter().filter(|position| *position >= from).collect(),
                 }
             });
             let found = attempts.find(|found| !found.is_empty());
-            places = Some(found.ok_or(format!("follows `@@ {anchor}`, but no line is like that"))?);
+            positions =
+                Some(found.ok_or(format!("follows `@@ {anchor}`, but no line is like that"))?);
         }
-        Ok(places)
+        Ok(positions)
     }
 
-    fn places(
+    /// Returns where `old` matches under the strictest matcher that finds it. If there are
+    /// `anchors`, only the first match at or after each of them counts.
+    fn find_matches(
         &self,
         old: &[&str],
         from: usize,
@@ -110,37 +133,41 @@ impl<'a> Locator<'a> {
     ) -> Vec<usize> {
         let from =
             if ends_file { from.max(self.lines.len().saturating_sub(old.len())) } else { from };
-        let mut attempts = LIKENESSES.iter().map(|likeness| {
-            let all = self.starts(old, from, *likeness);
+        let mut attempts = MATCHERS.iter().map(|matcher| {
+            let all = self.match_starts(old, from, *matcher);
             match anchors {
                 Some(anchors) => first_after_each(&all, anchors.iter().copied()),
                 None => all,
             }
         });
-        attempts.find(|places| !places.is_empty()).unwrap_or_default()
+        attempts.find(|positions| !positions.is_empty()).unwrap_or_default()
     }
 
-    fn starts(&self, old: &[&str], from: usize, likeness: Likeness) -> Vec<usize> {
-        let fits = |start: &usize| self.agreement(old, *start, likeness) == old.len();
+    /// Returns every index, starting at `from`, where all the `old` lines match.
+    fn match_starts(&self, old: &[&str], from: usize, matcher: LineMatcher) -> Vec<usize> {
+        let fits = |start: &usize| self.matching_prefix_len(old, *start, matcher) == old.len();
         (from..self.lines.len()).filter(fits).collect()
     }
 
-    /// How many of the first lines of `old` are there at `start`.
-    fn agreement(&self, old: &[&str], start: usize, likeness: Likeness) -> usize {
+    /// Returns how many leading lines of `old` match the file at index `start`. Returns 0 once
+    /// [`MAX_COMPARISONS`] is exceeded.
+    fn matching_prefix_len(&self, old: &[&str], start: usize, matcher: LineMatcher) -> usize {
         if self.comparisons.get() > MAX_COMPARISONS {
             return 0;
         }
         let pairs = self.lines[start..].iter().zip(old);
-        let count = pairs.take_while(|(line, old)| likeness(line, old)).count();
+        let count = pairs.take_while(|(line, old)| matcher(line, old)).count();
         self.comparisons.set(self.comparisons.get() + count + 1);
         count
     }
 
+    /// Explains why `old` was not found, by describing its nearest match.
     fn explain_miss(&self, old: &[&str]) -> String {
         let starts = (0..self.lines.len()).rev();
-        let tries = starts.map(|start| (start, self.agreement(old, start, LOOSEST)));
+        let tries = starts.map(|start| (start, self.matching_prefix_len(old, start, LOOSEST)));
         let (start, count) = tries.max_by_key(|(_, count)| *count).unwrap_or_default();
-        let (first, differing) = (start + 1, start + count + 1);
+        let first = start + 1;
+        let differing = start + count + 1;
         match (old.get(count), self.lines.get(start + count)) {
             (Some(wanted), _) if count == 0 => format!("is not there: no line is like `{wanted}`"),
             (Some(wanted), Some(line)) => format!(
@@ -159,28 +186,35 @@ impl<'a> Locator<'a> {
     }
 }
 
-/// Says where several matches are. `places` are indexes of lines.
-pub(super) fn ambiguous(places: &[usize]) -> String {
-    const SHOWN: usize = 5;
-    let numbers: Vec<_> = places.iter().take(SHOWN).map(|place| (place + 1).to_string()).collect();
-    let more = if places.len() > SHOWN { " and more" } else { "" };
-    let (lines, numbers) = (if places.len() == 1 { "line" } else { "lines" }, numbers.join(", "));
+/// Returns a message that lists where several matches are. `positions` holds line indexes.
+pub(super) fn explain_ambiguity(positions: &[usize]) -> String {
+    const MAX_LISTED: usize = 5;
+    let numbers: Vec<_> =
+        positions.iter().take(MAX_LISTED).map(|position| (position + 1).to_string()).collect();
+    let more = if positions.len() > MAX_LISTED { " and more" } else { "" };
+    let lines = if positions.len() == 1 { "line" } else { "lines" };
+    let numbers = numbers.join(", ");
     format!("matches more than once, at {lines} {numbers}{more}, so give more context")
 }
 
-fn first_after_each(places: &[usize], starts: impl Iterator<Item = usize>) -> Vec<usize> {
-    let first = |start| places.get(places.partition_point(|place| *place < start)).copied();
+/// Returns the first of the sorted `positions` at or after each of the `starts`, without
+/// duplicates.
+fn first_after_each(positions: &[usize], starts: impl Iterator<Item = usize>) -> Vec<usize> {
+    let first =
+        |start| positions.get(positions.partition_point(|position| *position < start)).copied();
     let mut firsts: Vec<usize> = starts.filter_map(first).collect();
     firsts.dedup();
     firsts
 }
 
-/// The words with a space after each, and typography as models tend to retype it.
-fn plain_words(line: &str) -> impl Iterator<Item = char> {
-    line.split_whitespace().flat_map(|word| word.chars().chain([' '])).map(|it| match it {
+/// Returns the words of `line` with one space after each. Typographic quotes and dashes become
+/// ASCII, which is how models tend to retype them.
+fn normalized_chars(line: &str) -> impl Iterator<Item = char> {
+    let spaced_words = line.split_whitespace().flat_map(|word| word.chars().chain([' ']));
+    spaced_words.map(|character| match character {
         '\u{2018}'..='\u{201b}' => '\'',
         '\u{201c}'..='\u{201f}' => '"',
         '\u{2010}'..='\u{2015}' | '\u{2212}' => '-',
-        _ => it,
+        _ => character,
     })
 }

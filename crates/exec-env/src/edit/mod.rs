@@ -1,4 +1,5 @@
-//! Changes to text, with no I/O: the patch format, and finding and changing lines.
+//! Edits text in memory: parses the patch format, and finds and changes lines. Nothing here does
+//! I/O.
 
 mod apply;
 mod indent;

@@ -1,42 +1,49 @@
-//! A file's bytes as lines, such that all that is not edited comes back as it was.
+//! Splits a file's bytes into lines, so that everything that is not edited is written back
+//! unchanged.
 
 use std::borrow::Cow;
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE};
 use turn_core::Secrets;
 
-/// Text in UTF-8, or in any other encoding that agrees with ASCII and is then left as it is.
+/// The contents of a text file.
+///
+/// UTF-16 is converted to UTF-8. Text in UTF-8, or in any other encoding that is compatible with
+/// ASCII, is kept as it is.
 pub(crate) struct Text<'a> {
     encoding: &'static Encoding,
-    mark: &'a [u8],
+    /// The byte order mark, which is empty if the file has none.
+    bom: &'a [u8],
+    /// The text after the byte order mark.
     body: Cow<'a, [u8]>,
     has_unknown_encoding: bool,
-    /// What the model has seen masked.
+    /// The secrets that were masked when the model was shown the file.
     secrets: Secrets,
 }
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Line<'a> {
     pub(super) text: &'a [u8],
-    /// Only the last line can have none.
+    /// The line ending. Only the last line's can be empty.
     pub(super) end: &'a [u8],
 }
 
 impl<'a> Text<'a> {
+    /// Decodes a file's contents. Fails if the file is binary, or is invalid UTF-16.
     pub(crate) fn decode(bytes: &'a [u8], secrets: Secrets) -> Result<Self, String> {
         if is_binary(bytes) {
             return Err("it is a binary file".to_owned());
         }
         let (encoding, length) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
-        let (mark, body) = bytes.split_at(length);
+        let (bom, body) = bytes.split_at(length);
         if encoding == UTF_8 {
             let has_unknown_encoding = str::from_utf8(body).is_err();
-            return Ok(Self { encoding, mark, body: body.into(), has_unknown_encoding, secrets });
+            return Ok(Self { encoding, bom, body: body.into(), has_unknown_encoding, secrets });
         }
         let text = encoding.decode_without_bom_handling_and_without_replacement(body);
         let text = text.ok_or("it is not valid UTF-16")?;
         let body = text.into_owned().into_bytes().into();
-        Ok(Self { encoding, mark, body, has_unknown_encoding: false, secrets })
+        Ok(Self { encoding, bom, body, has_unknown_encoding: false, secrets })
     }
 
     pub(super) fn body(&self) -> &[u8] {
@@ -51,8 +58,8 @@ impl<'a> Text<'a> {
         lines.collect()
     }
 
-    /// A line as `read_file` shows it, which is all that the model can quote.
-    pub(super) fn show<'b>(&self, line: &Line<'b>) -> Cow<'b, str> {
+    /// Returns a line as `read_file` shows it, which is the only form that the model can quote.
+    pub(super) fn as_shown<'b>(&self, line: &Line<'b>) -> Cow<'b, str> {
         let mut shown = String::from_utf8_lossy(line.text);
         if self.secrets.appear_in(&shown) {
             self.secrets.redact(shown.to_mut());
@@ -60,33 +67,36 @@ impl<'a> Text<'a> {
         shown
     }
 
-    /// Whether it is in some encoding that we do not know.
+    /// Returns whether the file is neither valid UTF-8 nor UTF-16.
     pub(super) fn has_unknown_encoding(&self) -> bool {
         self.has_unknown_encoding
     }
 
-    pub(super) fn has_mark(&self) -> bool {
-        !self.mark.is_empty()
+    pub(super) fn has_bom(&self) -> bool {
+        !self.bom.is_empty()
     }
 
-    /// A file with this one's encoding and byte order mark.
+    /// Returns the bytes of a file that holds `body`, with this file's encoding and byte order
+    /// mark.
     pub(super) fn encode(&self, body: &[u8]) -> Vec<u8> {
         if self.encoding == UTF_8 {
-            return [self.mark, body].concat();
+            return [self.bom, body].concat();
         }
         let bytes = if self.encoding == UTF_16BE { u16::to_be_bytes } else { u16::to_le_bytes };
         let body = String::from_utf8_lossy(body);
-        self.mark.iter().copied().chain(body.encode_utf16().flat_map(bytes)).collect()
+        self.bom.iter().copied().chain(body.encode_utf16().flat_map(bytes)).collect()
     }
 }
 
-/// The line end that new text gets at line `place`: that line's own, or else the one before it.
-pub(super) fn end_near<'a>(lines: &[Line<'a>], place: usize) -> &'a [u8] {
-    let ends = lines.iter().take(place + 1).rev().map(|line| line.end);
+/// Returns the line ending for new text at line `index`: that line's own, or else the previous
+/// line's, or else LF.
+pub(super) fn line_ending_near<'a>(lines: &[Line<'a>], index: usize) -> &'a [u8] {
+    let ends = lines.iter().take(index + 1).rev().map(|line| line.end);
     ends.take(2).find(|end| !end.is_empty()).unwrap_or(b"\n")
 }
 
-/// Goes by git's rule, a NUL near the start, but lets a byte order mark overrule it.
+/// Returns whether a file is binary. As in git, that means a NUL near its start, except that a file
+/// with a byte order mark always counts as text.
 pub(crate) fn is_binary(bytes: &[u8]) -> bool {
     Encoding::for_bom(bytes).is_none() && bytes.iter().take(8000).any(|byte| *byte == 0)
 }
