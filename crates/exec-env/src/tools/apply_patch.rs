@@ -1,3 +1,5 @@
+//! The `apply_patch` tool, which changes several files in one call.
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tool_router::Tool;
@@ -8,8 +10,8 @@ use super::{
 };
 use crate::edit::{self, Change};
 
-/// The tool `apply_patch {input}`, in Codex's format. See [`tools`](crate::tools()) for
-/// `environments`.
+/// Returns the tool `apply_patch {input}`, which takes a patch in Codex's format. See
+/// [`tools`](crate::tools()) for the meaning of `environments`.
 pub fn apply_patch(environments: &[&str]) -> Tool {
     call_environment::tool("apply_patch", DESCRIPTION, environments, run).reading_masks()
 }
@@ -37,11 +39,13 @@ struct Arguments {
 }
 
 async fn run(Arguments { input }: Arguments, env: CallEnvironment) -> Outcome {
-    let drafted = draft(&input, &env).await;
-    drafted.map_err(|error| format!("{error} No file was changed."))?.commit().await
+    let draft =
+        draft_patch(&input, &env).await.map_err(|error| format!("{error} No file was changed."))?;
+    draft.commit().await
 }
 
-async fn draft<'a>(patch: &str, env: &'a CallEnvironment) -> Result<Draft<'a>, String> {
+/// Parses `patch` and applies it to a draft in memory. No file is written yet.
+async fn draft_patch<'a>(patch: &str, env: &'a CallEnvironment) -> Result<Draft<'a>, String> {
     if patch.len() > MAX_FILE {
         return Err(format!("A patch may have {MAX_FILE} bytes at most."));
     }
@@ -52,7 +56,7 @@ async fn draft<'a>(patch: &str, env: &'a CallEnvironment) -> Result<Draft<'a>, S
             Change::Delete { path } => draft.delete(path).await?,
             Change::Update { path, move_to, hunks } => {
                 if !hunks.is_empty() {
-                    draft.change(path, |text| edit::apply(text, &hunks)).await?;
+                    draft.edit(path, |text| edit::apply(text, &hunks)).await?;
                 }
                 if let Some(to) = move_to {
                     draft.rename(path, to).await?;

@@ -1,4 +1,5 @@
-//! The environment that a call addresses, and what all tools do there alike.
+//! The environment that a tool call addresses, and the steps that all built-in tools share:
+//! resolving paths, reading files and asking for approval.
 
 use std::{
     path::{Component, Path, PathBuf},
@@ -13,21 +14,24 @@ use turn_core::{
     Permissions, Readiness, Secrets, ToolOutput,
 };
 
-/// The largest file that a tool reads or writes.
+/// The size in bytes of the largest file that a tool reads or writes.
 pub(super) const MAX_FILE: usize = 16 << 20;
-const MAX_PATH: usize = 4096;
-/// How many bytes of the model's words go into one line of ours.
-const MAX_BRIEF: usize = 200;
+const MAX_PATH_BYTES: usize = 4096;
+/// How many bytes of the model's text [`CallEnvironment::brief`] keeps.
+const MAX_BRIEF_BYTES: usize = 200;
 
+/// Tells the user how to allow a read in advance.
 const READ_REMEDY: &str = "To allow it ahead of time, set sandbox_mode = \"danger-full-access\".";
 
+/// Tells the user how to allow in advance what would otherwise need a grant.
 const GRANT_REMEDY: &str = "To allow it ahead of time, list the command in allowed_commands, or set \
     network_access or writable_roots under [sandbox_workspace_write].";
 
-/// What a handler gives. An error is a message for the model.
+/// The result of a tool's handler. An error is a message for the model.
 pub(super) type Outcome = Result<ToolOutput, String>;
 
-/// A tool that takes an `environment` only if there is a choice.
+/// Builds a tool that calls `handler` in the environment that the call addresses. The tool takes an
+/// `environment` argument only if there are several `environments` to choose from.
 pub(super) fn tool<A, Fut>(
     name: &'static str,
     description: &str,
@@ -42,14 +46,16 @@ where
         handler(arguments, CallEnvironment::find(name, environment.as_deref(), context).await?)
             .await
     };
-    // Each asks before it changes anything.
-    let ours = |tool: Tool| tool.builtin().restartable();
+    // These tools can be restarted, because each one asks for approval before it changes anything.
+    let mark_builtin = |tool: Tool| tool.builtin().restartable();
     if environments.len() < 2 {
-        return ours(Tool::typed(name, description, move |it: A, context| call(it, None, context)));
+        return mark_builtin(Tool::typed(name, description, move |arguments: A, context| {
+            call(arguments, None, context)
+        }));
     }
     let description = format!("{description}\nEnvironments: {}.", environments.join(", "));
-    ours(Tool::typed(name, description, move |it: Addressed<A>, context| {
-        call(it.arguments, it.environment, context)
+    mark_builtin(Tool::typed(name, description, move |addressed: Addressed<A>, context| {
+        call(addressed.arguments, addressed.environment, context)
     }))
 }
 
@@ -61,26 +67,29 @@ struct Addressed<A> {
     environment: Option<String>,
 }
 
-/// One call, with the environment that it addresses.
+/// One tool call, together with the environment that it addresses.
 pub(super) struct CallEnvironment {
+    /// The name of the tool that was called.
     tool: &'static str,
     pub(super) context: CallContext,
     pub(super) environment: Arc<dyn Environment>,
     pub(super) cwd: PathBuf,
+    /// The permissions at the start of the call.
     granted: Granted,
 }
 
-/// What a call may do, with all that the user has granted by some moment.
+/// A snapshot of what a call may do, including everything that the user had granted when the
+/// snapshot was taken.
 #[derive(Default)]
 pub(super) struct Granted {
     permissions: Permissions,
     has_network: bool,
-    /// The reason that they have just agreed to.
+    /// The reason that the user has just approved, if any.
     approved: Option<String>,
 }
 
 impl Granted {
-    async fn by_now(context: &CallContext, approved: Option<String>) -> Self {
+    async fn current(context: &CallContext, approved: Option<String>) -> Self {
         let turn = context.successor().await;
         let has_network = turn.is_granted(&Grant::Network);
         Self { permissions: turn.granted_permissions(), has_network, approved }
@@ -88,18 +97,22 @@ impl Granted {
 }
 
 impl CallEnvironment {
+    /// Looks up the environment called `name`, or the Turn's first if there is no name. Fails if
+    /// the environment does not exist or is not ready.
     async fn find(
         tool: &'static str,
         name: Option<&str>,
         context: CallContext,
     ) -> Result<Self, String> {
-        let (granted, turn) = (Granted::by_now(&context, None).await, context.turn());
-        let all = || turn.environments();
+        let granted = Granted::current(&context, None).await;
+        let turn = context.turn();
+        let environments = || turn.environments();
         let name = name.filter(|name| !name.is_empty());
         let Some((environment, cwd)) =
-            all().find(|(it, _)| name.is_none_or(|name| it.name() == name))
+            environments().find(|(candidate, _)| name.is_none_or(|name| candidate.name() == name))
         else {
-            let names: Vec<&str> = all().map(|(it, _)| it.name()).collect();
+            let names: Vec<&str> =
+                environments().map(|(environment, _)| environment.name()).collect();
             return Err(format!("There is no such environment. This turn has {names:?}."));
         };
         let name = environment.name();
@@ -108,7 +121,8 @@ impl CallEnvironment {
             Readiness::Failed(why) => return Err(format!("{name} cannot be used: {why}.")),
             _ => return Err(format!("{name} is still starting. Wait for it, then call again.")),
         }
-        let (environment, cwd) = (environment.clone(), cwd.to_owned());
+        let environment = environment.clone();
+        let cwd = cwd.to_owned();
         Ok(Self { tool, context, environment, cwd, granted })
     }
 
@@ -117,36 +131,42 @@ impl CallEnvironment {
         self.environment.machine().ok_or_else(|| format!("Tools cannot be used in {name}."))
     }
 
+    /// Returns the access that the call had when it started.
     pub(super) fn access(&self) -> Access<'_> {
         self.access_with(&self.granted)
     }
 
     fn access_with<'a>(&'a self, granted: &'a Granted) -> Access<'a> {
         let mut access = Access::new(&self.cwd, &granted.permissions);
-        (access.approved, access.is_network_granted) =
-            (granted.approved.as_deref(), granted.has_network);
+        access.approved = granted.approved.as_deref();
+        access.is_network_granted = granted.has_network;
         access.can_ask = self.context.turn().can_ask();
         access
     }
 
-    /// All that the Step masks, so that a tool can do so before it cuts anything.
+    /// Returns all the secrets that the Step masks, so that a tool can mask them before it
+    /// truncates anything.
     pub(super) fn secrets(&self) -> Secrets {
-        let of_step = self.context.extensions().get::<Secrets>().cloned();
-        // A key may have rotated since the Step was captured.
-        of_step.unwrap_or_default().and(&self.context.turn().secrets())
+        let step_secrets = self.context.extensions().get::<Secrets>().cloned();
+        // The Turn's current secrets are added, because a key may have been rotated since the Step
+        // was captured.
+        step_secrets.unwrap_or_default().and(&self.context.turn().secrets())
     }
 
-    /// The absolute path, with `.` and `..` taken by their spelling alone.
+    /// Turns a path that the model wrote into an absolute path.
+    ///
+    /// A leading `~` or `$TMPDIR/` is expanded. `.` and `..` are resolved lexically, without
+    /// looking at the file system.
     pub(super) fn path(&self, written: &str) -> Result<PathBuf, String> {
-        if written.is_empty() || written.len() > MAX_PATH || written.contains('\0') {
-            return Err(format!("A path must have 1 to {MAX_PATH} bytes, none of them NUL."));
+        if written.is_empty() || written.len() > MAX_PATH_BYTES || written.contains('\0') {
+            return Err(format!("A path must have 1 to {MAX_PATH_BYTES} bytes, none of them NUL."));
         }
         let joined = match written.split_once('/') {
-            Some(("~", rest)) => beneath(self.environment.home(), "home", rest)?,
+            Some(("~", rest)) => join_under(self.environment.home(), "home", rest)?,
             Some(("$TMPDIR" | "${TMPDIR}", rest)) => {
-                beneath(self.environment.machine().and_then(Machine::temp_folder), "temp", rest)?
+                join_under(self.environment.machine().and_then(Machine::temp_folder), "temp", rest)?
             }
-            _ if written == "~" => beneath(self.environment.home(), "home", "")?,
+            _ if written == "~" => join_under(self.environment.home(), "home", "")?,
             _ => self.cwd.join(written),
         };
         let mut path = PathBuf::new();
@@ -159,66 +179,78 @@ impl CallEnvironment {
         Ok(path)
     }
 
-    /// The path as the model and the user would write it.
+    /// Formats a path as the model and the user would write it: relative to the working directory
+    /// if it is inside that directory.
     pub(super) fn show(&self, path: &Path) -> String {
         path.strip_prefix(&self.cwd).unwrap_or(path).display().to_string()
     }
 
-    /// The same, after the environment's name if that is not the Turn's first.
+    /// Like [`show`](Self::show), but puts the environment's name first, unless this is the Turn's
+    /// first environment.
     pub(super) fn locate(&self, path: &Path) -> String {
         let first = self.context.turn().environments().next();
-        if first.is_some_and(|(it, _)| Arc::ptr_eq(it, &self.environment)) {
+        if first.is_some_and(|(environment, _)| Arc::ptr_eq(environment, &self.environment)) {
             self.show(path)
         } else {
             format!("{}:{}", self.environment.name(), self.show(path))
         }
     }
 
-    /// The model's text on one short line, so that it cannot pass for more of ours.
+    /// Shortens the model's text to a single line, so that it cannot be mistaken for part of the
+    /// message that quotes it. Secrets are masked.
     pub(super) fn brief(&self, text: &str) -> String {
         let mut text = text.to_owned();
-        // This comes before the cut, which could leave half of a secret.
+        // Masking comes before truncation, which could otherwise leave half of a secret.
         self.secrets().redact(&mut text);
-        let words = text.split(|it: char| it.is_whitespace() || it.is_control());
+        let words =
+            text.split(|character: char| character.is_whitespace() || character.is_control());
         let line = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ");
-        let (kept, cut) = line.split_at(line.floor_char_boundary(MAX_BRIEF));
+        let (kept, cut) = line.split_at(line.floor_char_boundary(MAX_BRIEF_BYTES));
         if cut.is_empty() { line } else { format!("{kept}...") }
     }
 
-    /// Reads a file, with the user's approval if it is a store of credentials.
+    /// Reads a file, and asks for the user's approval if the file stores credentials. Returns
+    /// `None` if the file does not exist.
     pub(super) async fn read(&self, path: &Path) -> Result<Option<FileRead>, String> {
         let text = || {
-            let (detail, remedy) = (self.show(path), READ_REMEDY);
+            let detail = self.show(path);
             let grant = format!("reading {}", self.brief(&detail));
-            ApprovalText { detail, scope: String::new(), grant, motive: None, remedy }
+            ApprovalText { detail, scope: String::new(), grant, motive: None, remedy: READ_REMEDY }
         };
         let machine = self.machine()?;
-        self.with_approval(text, &mut Granted::default(), |it| machine.read(path, MAX_FILE, it))
-            .await
+        self.with_approval(text, &mut Granted::default(), |access| {
+            machine.read(path, MAX_FILE, access)
+        })
+        .await
     }
 
-    /// Does `act` within the baseline. If that needs approval, asks and then does it once more.
+    /// Runs `action` with the call's current access. If the action needs approval, asks the user
+    /// and then runs it once more.
+    ///
+    /// `granted_after_approval` only provides storage for the permissions of the second attempt,
+    /// which the action's future borrows.
     pub(super) async fn with_approval<'a, T, Fut>(
         &'a self,
         text: impl FnOnce() -> ApprovalText,
-        later: &'a mut Granted,
-        act: impl Fn(Access<'a>) -> Fut,
+        granted_after_approval: &'a mut Granted,
+        action: impl Fn(Access<'a>) -> Fut,
     ) -> Result<T, String>
     where
         Fut: Future<Output = Result<T, MachineError>>,
     {
         let mut request = ApprovalRequest::new(self.tool, "");
-        let reason = match act(self.access()).await {
+        let reason = match action(self.access()).await {
             Err(MachineError::NeedsApproval(reason)) => reason,
             Err(MachineError::NeedsGrant { reason, for_turn, for_session }) => {
-                (request.for_turn, request.for_session) = (for_turn, for_session);
+                request.for_turn = for_turn;
+                request.for_session = for_session;
                 reason
             }
             done => return done.map_err(|error| error.to_string()),
         };
         self.ask(request, text(), &reason).await?;
-        *later = Granted::by_now(&self.context, Some(reason)).await;
-        act(self.access_with(later)).await.map_err(|error| match error {
+        *granted_after_approval = Granted::current(&self.context, Some(reason)).await;
+        action(self.access_with(granted_after_approval)).await.map_err(|error| match error {
             MachineError::NeedsApproval(reason) | MachineError::NeedsGrant { reason, .. } => {
                 format!("Nothing was done, as the approval no longer fits. {reason}")
             }
@@ -226,6 +258,8 @@ impl CallEnvironment {
         })
     }
 
+    /// Fills in `request` from `text` and `reason`, and asks the user. Returns the refusal as an
+    /// error.
     async fn ask(
         &self,
         mut request: ApprovalRequest,
@@ -236,8 +270,8 @@ impl CallEnvironment {
         let grant = match &request.for_turn[..] {
             [] => grant,
             grants => {
-                request.for_turn_label = format!("{} for the turn", list(grants));
-                format!("with {}", list(grants))
+                request.for_turn_label = format!("{} for the turn", list_grants(grants));
+                format!("with {}", list_grants(grants))
             }
         };
         request.for_session_label = session_label(&request.for_session);
@@ -263,15 +297,18 @@ impl CallEnvironment {
     }
 }
 
-/// What a tool asks the user.
+/// The parts of an approval request that depend on the tool.
 pub(super) struct ApprovalText {
+    /// The action to approve, such as a command or a diff.
     pub(super) detail: String,
-    /// What narrows a standing approval, beside the tool, the environment and the reason.
+    /// Narrows what a standing approval covers, in addition to the tool, the environment and the
+    /// reason.
     pub(super) scope: String,
-    /// What a standing approval covers, in words to follow the tool's name.
+    /// Describes what a standing approval covers, in words that follow the tool's name.
     pub(super) grant: String,
-    /// Why the model asks. It plays no part in what an approval covers.
+    /// The model's explanation of why it asks. This does not affect what an approval covers.
     pub(super) motive: Option<String>,
+    /// Tells the user how to allow the action in advance.
     pub(super) remedy: &'static str,
 }
 
@@ -279,14 +316,15 @@ pub(super) struct ApprovalText {
 fn session_label(grants: &[Grant]) -> String {
     let has_commands = grants.iter().any(|grant| matches!(grant, Grant::Command(_)));
     let how = if has_commands { ", in a sandbox with the network and .git" } else { "" };
-    format!("{} for the session{how}", list(grants))
+    format!("{} for the session{how}", list_grants(grants))
 }
 
-fn list(grants: &[Grant]) -> String {
+fn list_grants(grants: &[Grant]) -> String {
     grants.iter().map(Grant::to_string).collect::<Vec<_>>().join(" and ")
 }
 
-fn beneath(folder: Option<PathBuf>, kind: &str, rest: &str) -> Result<PathBuf, String> {
+/// Joins `rest` to `folder`. If the folder is unknown, the error calls it the `kind` folder.
+fn join_under(folder: Option<PathBuf>, kind: &str, rest: &str) -> Result<PathBuf, String> {
     let folder =
         folder.ok_or_else(|| format!("The {kind} folder is unknown. Give a full path."))?;
     Ok(folder.join(rest.trim_start_matches('/')))

@@ -1,4 +1,4 @@
-//! The files of one edit, changed in memory and then written together.
+//! Collects the changes of one edit in memory, and then writes all the files together.
 
 use bytes::Bytes;
 use turn_core::{FileWrite, Secrets, ToolOutput};
@@ -11,12 +11,14 @@ use super::{
 };
 use crate::edit::{Text, rewrite};
 
-/// The most that the files of one edit may hold together, before it.
-const MAX_TOTAL: usize = 64 << 20;
+/// The maximum combined size of the files of one edit, measured before the edit.
+const MAX_TOTAL_BYTES: usize = 64 << 20;
 
+/// Tells the user how to allow a write in advance.
 const REMEDY: &str = "To allow it ahead of time, use sandbox_mode = \"workspace-write\" and list the \
     folder in writable_roots, or set sandbox_mode = \"danger-full-access\".";
 
+/// An edit in progress. Nothing is written until [`commit`](Self::commit) is called.
 pub(super) struct Draft<'a> {
     env: &'a CallEnvironment,
     files: Vec<Drafted>,
@@ -27,7 +29,8 @@ impl<'a> Draft<'a> {
         Self { env, files: Vec::new() }
     }
 
-    /// Writes a whole file. If it takes the place of text, it takes that text's form.
+    /// Sets the whole content of a file. If this replaces a text file, the new content takes that
+    /// file's encoding and line endings.
     pub(super) async fn create(&mut self, name: &str, content: &str) -> Result<(), String> {
         let env = self.env;
         let file = self.open(name).await?;
@@ -36,14 +39,18 @@ impl<'a> Draft<'a> {
             Some(Ok(text)) => rewrite(&text, content).map_err(|why| cannot_edit(name, &why))?,
             _ => content.into(),
         };
-        (file.write.after, file.is_target) = (Some(new.into()), true);
+        file.write.after = Some(new.into());
+        file.is_written_whole = true;
         Ok(())
     }
 
+    /// Deletes a file. If the path is a symbolic link, only the link is deleted.
     pub(super) async fn delete(&mut self, name: &str) -> Result<(), String> {
         let env = self.env;
         let file = self.open(name).await?;
-        file.write.after.take().ok_or_else(|| missing(name))?;
+        if file.write.after.take().is_none() {
+            return Err(does_not_exist(name));
+        }
         if file.is_link() {
             file.unlink();
             return Ok(());
@@ -51,27 +58,29 @@ impl<'a> Draft<'a> {
         file.check_deletable(env, name)
     }
 
-    pub(super) async fn change(
+    /// Replaces the content of an existing text file with the bytes that `edit` returns.
+    pub(super) async fn edit(
         &mut self,
         name: &str,
         edit: impl FnOnce(&Text<'_>) -> Result<Vec<u8>, String>,
     ) -> Result<(), String> {
         let secrets = self.env.secrets();
         let write = &mut self.open(name).await?.write;
-        let old = write.after.as_deref().ok_or_else(|| missing(name))?;
+        let old = write.after.as_deref().ok_or_else(|| does_not_exist(name))?;
         let new = Text::decode(old, secrets).and_then(|text| edit(&text));
         write.after = Some(new.map_err(|why| cannot_edit(name, &why))?.into());
         Ok(())
     }
 
-    /// As with `mv`, a link at either end is not followed.
+    /// Moves a file. As with `mv`, a symbolic link at either end is not followed.
     pub(super) async fn rename(&mut self, from: &str, to: &str) -> Result<(), String> {
         let env = self.env;
         if env.path(from)? == env.path(to)? {
-            return self.open(from).await?.write.after.as_ref().map(drop).ok_or(missing(from));
+            let exists = self.open(from).await?.write.after.is_some();
+            return if exists { Ok(()) } else { Err(does_not_exist(from)) };
         }
         let source = self.open(from).await?;
-        let content = source.write.after.take().ok_or_else(|| missing(from))?;
+        let content = source.write.after.take().ok_or_else(|| does_not_exist(from))?;
         let origin = source.write.moved_from.take().unwrap_or_else(|| source.write.path.clone());
         let unseen = source.unseen.take();
         if source.is_link() {
@@ -82,26 +91,32 @@ impl<'a> Draft<'a> {
             target.unlink();
         }
         target.check_replaceable(env, to).await?;
-        (target.write.after, target.write.moved_from) = (Some(content), Some(origin));
-        (target.unseen, target.is_target) = (unseen, true);
+        target.write.after = Some(content);
+        target.write.moved_from = Some(origin);
+        target.unseen = unseen;
+        target.is_written_whole = true;
         Ok(())
     }
 
-    /// Writes all that has changed, with the user's approval if that is needed.
+    /// Writes every changed file, and asks for the user's approval if that is needed.
     pub(super) async fn commit(self) -> Outcome {
         let Self { env, mut files } = self;
-        let differs = |it: &Drafted| it.write.before != it.write.after || it.write.replaces_link;
-        if !files.iter().any(differs) {
+        let is_changed =
+            |file: &Drafted| file.write.before != file.write.after || file.write.replaces_link;
+        if !files.iter().any(is_changed) {
             return Ok(ToolOutput::text("The edit changes nothing."));
         }
-        // A target that seems unchanged may be another name for a file that the edit takes away.
-        files.retain(|file| differs(file) || file.is_target && file.write.after.is_some());
+        // A file that is written whole is kept even if it seems unchanged, because its path may be
+        // another name for a file that this edit removes.
+        files
+            .retain(|file| is_changed(file) || file.is_written_whole && file.write.after.is_some());
         let writes: Vec<FileWrite> = files.iter().map(|file| file.write.clone()).collect();
         if writes.iter().flat_map(|write| &write.after).any(|content| content.len() > MAX_FILE) {
             return Err(format!("A file may have {MAX_FILE} bytes at most."));
         }
         if let Some(write) = mask::written(&writes, &env.secrets()) {
-            let (name, mask) = (env.show(&write.path), Secrets::MASK);
+            let name = env.show(&write.path);
+            let mask = Secrets::MASK;
             return Err(format!(
                 "No file was changed, as this would put `{mask}` in the place of a secret in \
                  {name}. You are shown that mask where a file holds a real key. Edit only \
@@ -112,34 +127,37 @@ impl<'a> Draft<'a> {
             let detail = writes.iter().map(|write| diff::to_approve(env, write)).collect();
             let names: Vec<String> = writes.iter().map(|write| env.show(&write.path)).collect();
             let grant = format!("on {}", env.brief(&names.join(", ")));
-            // The reason names the files, and a standing approval covers just those.
+            // No scope is needed: the reason names the files, so a standing approval covers only
+            // those.
             ApprovalText { detail, scope: String::new(), grant, motive: None, remedy: REMEDY }
         };
         let machine = env.machine()?;
-        env.with_approval(text, &mut Granted::default(), |it| machine.write(&writes, it)).await?;
+        env.with_approval(text, &mut Granted::default(), |access| machine.write(&writes, access))
+            .await?;
 
-        let summary = files.iter().map(|file| {
-            file.note_written(env);
+        let mut summary = Vec::new();
+        for file in &files {
+            file.report_written(env);
             let edit = diff::done(env, &file.write);
-            let line = format!("{:?} {}", edit.change, env.show(&file.write.path));
+            summary.push(format!("{:?} {}", edit.change, env.show(&file.write.path)));
             env.context.report_edit(edit);
-            line
-        });
-        Ok(ToolOutput::text(summary.collect::<Vec<_>>().join("\n")))
+        }
+        Ok(ToolOutput::text(summary.join("\n")))
     }
 
+    /// Returns the draft of the file `name`, and loads the file if the edit has not touched it yet.
     async fn open(&mut self, name: &str) -> Result<&mut Drafted, String> {
         let path = self.env.path(name)?;
-        let known = self.files.iter().position(|file| file.write.path == path);
-        let place = known.unwrap_or(self.files.len());
-        if known.is_none() {
-            self.files.push(Drafted::load(self.env, name, path).await?);
-            let sizes = self.files.iter().flat_map(|it| &it.write.before).map(Bytes::len);
-            if sizes.sum::<usize>() > MAX_TOTAL {
-                return Err(format!("The files of one edit may have {MAX_TOTAL} bytes at most."));
-            }
+        if let Some(index) = self.files.iter().position(|file| file.write.path == path) {
+            return Ok(&mut self.files[index]);
         }
-        Ok(&mut self.files[place])
+        let index = self.files.len();
+        self.files.push(Drafted::load(self.env, name, path).await?);
+        let sizes = self.files.iter().flat_map(|file| &file.write.before).map(Bytes::len);
+        if sizes.sum::<usize>() > MAX_TOTAL_BYTES {
+            return Err(format!("The files of one edit may have {MAX_TOTAL_BYTES} bytes at most."));
+        }
+        Ok(&mut self.files[index])
     }
 }
 
@@ -147,6 +165,6 @@ fn cannot_edit(name: &str, why: &str) -> String {
     format!("{name} cannot be edited: {why}.")
 }
 
-fn missing(name: &str) -> String {
+fn does_not_exist(name: &str) -> String {
     format!("{name} does not exist.")
 }

@@ -1,4 +1,5 @@
-//! One file of an edit, and the rules that keep the edit from losing what the model has not seen.
+//! One file of an edit, and the rules that keep an edit from destroying content that the model has
+//! not seen.
 
 use std::path::{Path, PathBuf};
 
@@ -9,54 +10,67 @@ use turn_core::{FileRead, FileWrite, MachineError};
 use super::{call_environment::CallEnvironment, seen::version_of};
 use crate::{edit::is_binary, files::sha256};
 
+/// One file of a [`Draft`](super::draft::Draft).
 pub(super) struct Drafted {
+    /// The pending write. Its `after` holds the file's content as the edit has left it so far.
     pub(super) write: FileWrite,
-    /// What the model has not seen of the text that is here, or that the edit has deleted here.
+    /// What the model has not seen of the content that is at this path, or that the edit has
+    /// deleted from this path.
     pub(super) unseen: Option<Unseen>,
-    /// Whether the edit puts a whole text here, even if that is the text which is here already.
-    pub(super) is_target: bool,
-    found: Option<FileRead>,
-    known: Option<FileView>,
+    /// Whether the edit creates a file at this path or moves one here, even if the content stays
+    /// the same.
+    pub(super) is_written_whole: bool,
+    /// The file as it was read before the edit, or `None` if it did not exist.
+    original: Option<FileRead>,
+    /// What the model knew about the file when it made this call.
+    model_view: Option<FileView>,
 }
 
+/// The part of a file that the model has not seen.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Unseen {
-    /// It was saved after the model's Step.
+    /// The file was saved after the model's Step was captured.
     Change,
+    /// The file is binary, so none of it can be shown.
     Binary,
-    /// Counted from 0.
+    /// The model has not seen the line with this index, counted from 0.
     FromLine(usize),
-    /// Only a secret, which was masked.
+    /// The model has seen everything except a secret, which was masked.
     Secret,
 }
 
 impl Drafted {
-    /// Refuses a file that is not the version which the model knows.
+    /// Reads the file at `path`, which messages call `name`.
+    ///
+    /// Fails if the file holds credentials that are hidden from the model, or if it is not the
+    /// version that the model knows.
     pub(super) async fn load(
         env: &CallEnvironment,
         name: &str,
         path: PathBuf,
     ) -> Result<Self, String> {
-        let found = env.read(&path).await?;
-        if found.as_ref().is_some_and(|file| file.is_censored) {
-            let cure = if env.access().can_ask { " Use a command with `escalate`." } else { "" };
+        let original = env.read(&path).await?;
+        if original.as_ref().is_some_and(|file| file.is_censored) {
+            let advice = if env.access().can_ask { " Use a command with `escalate`." } else { "" };
             return Err(format!(
                 "{name} holds credentials that you are not shown, so it cannot be edited with this \
-                 tool.{cure}"
+                 tool.{advice}"
             ));
         }
-        let before = found.as_ref().map(|file| file.bytes.clone());
-        // That a file was gone says nothing of one that has come since.
-        let known = env.known(&path).filter(|view| view.sha256().is_some() || before.is_none());
-        if let Some((known, now)) = known.as_ref().zip(before.as_deref())
-            && known.sha256() != Some(&sha256(now))
+        let before = original.as_ref().map(|file| file.bytes.clone());
+        // Knowing that a file was missing tells the model nothing about a file that has appeared
+        // since.
+        let model_view =
+            env.known(&path).filter(|view| view.sha256().is_some() || before.is_none());
+        if let Some((model_view, now)) = model_view.as_ref().zip(before.as_deref())
+            && model_view.sha256() != Some(&sha256(now))
         {
             return Err(MachineError::Changed(Path::new(name).to_owned()).to_string());
         }
-        let first_unseen = known.as_ref().map_or(Some(0), FileView::first_unseen_line);
-        let has_changed = known.is_none()
-            && found.is_some()
-            && env.has_changed_since_step(&path, found.as_ref()).await;
+        let first_unseen = model_view.as_ref().map_or(Some(0), FileView::first_unseen_line);
+        let has_changed = model_view.is_none()
+            && original.is_some()
+            && env.has_changed_since_step(&path, original.as_ref()).await;
         let unseen = match (before.as_deref().unwrap_or_default(), first_unseen) {
             _ if has_changed => Some(Unseen::Change),
             ([], _) => None,
@@ -67,11 +81,14 @@ impl Drafted {
             }
         };
         let write = FileWrite { path, after: before.clone(), before, ..FileWrite::default() };
-        Ok(Self { write, unseen, is_target: false, found, known })
+        Ok(Self { write, unseen, is_written_whole: false, original, model_view })
     }
 
-    /// Notes what the model knows once the edit is written. An edit does not show it a change.
-    pub(super) fn note_written(&self, env: &CallEnvironment) {
+    /// Reports what the model knows about the file after the edit is written.
+    ///
+    /// Making an edit does not show the model a change that someone else made, so nothing is
+    /// reported for a file with such a change.
+    pub(super) fn report_written(&self, env: &CallEnvironment) {
         let FileWrite { path, after, .. } = &self.write;
         let view = match (after, self.unseen) {
             (_, Some(Unseen::Change)) => return,
@@ -82,33 +99,39 @@ impl Drafted {
         env.note_written(path, view);
     }
 
-    /// Whether the path is a link that the edit has not yet removed or replaced.
+    /// Returns whether the path is a symbolic link that the edit has not yet removed or replaced.
     pub(super) fn is_link(&self) -> bool {
-        self.found.as_ref().is_some_and(|file| file.is_link) && !self.write.replaces_link
+        self.original.as_ref().is_some_and(|file| file.is_link) && !self.write.replaces_link
     }
 
-    /// Takes away the link, which loses no text.
+    /// Removes the symbolic link. Its target stays, so no content is lost.
     pub(super) fn unlink(&mut self) {
-        (self.write.replaces_link, self.write.after, self.unseen) = (true, None, None);
+        self.write.replaces_link = true;
+        self.write.after = None;
+        self.unseen = None;
     }
 
-    /// A delete needs no read, but the model cannot have meant what came after its Step.
+    /// Checks that the file may be deleted.
+    ///
+    /// The model need not have read the file, but it cannot have meant to delete content that was
+    /// saved after its Step.
     pub(super) fn check_deletable(&self, env: &CallEnvironment, name: &str) -> Result<(), String> {
         if self.unseen != Some(Unseen::Change) {
             return Ok(());
         }
-        // From now on it counts as known in another version, until it is read.
+        // Recording a different version makes later edits fail too, until the model reads the file.
         env.note_written(&self.write.path, version_of(b"\0"));
-        Err(has_changed(name))
+        Err(changed_message(name))
     }
 
-    /// Passes if a whole new text here would replace only what the model has seen.
+    /// Checks that replacing the whole file would destroy only content that the model has seen, and
+    /// would not bring back a file that someone else has deleted.
     pub(super) async fn check_replaceable(
         &self,
         env: &CallEnvironment,
         name: &str,
     ) -> Result<(), String> {
-        if self.found.is_none() && !self.is_target && self.was_deleted(env).await {
+        if self.original.is_none() && !self.is_written_whole && self.was_deleted(env).await {
             env.note_read(&self.write.path, FileView::default());
             return Err(format!(
                 "{name} was deleted since you last looked, perhaps by the user. Write it again \
@@ -116,7 +139,7 @@ impl Drafted {
             ));
         }
         match self.unseen {
-            Some(Unseen::Change) => Err(has_changed(name)),
+            Some(Unseen::Change) => Err(changed_message(name)),
             Some(Unseen::Binary) => Err(format!(
                 "{name} already exists, and is binary. If it is to go, delete it in a call of its own."
             )),
@@ -134,14 +157,15 @@ impl Drafted {
         }
     }
 
+    /// For a file that does not exist, returns whether it existed when the model last looked.
     async fn was_deleted(&self, env: &CallEnvironment) -> bool {
-        match &self.known {
+        match &self.model_view {
             Some(view) => view.sha256().is_some(),
             None => env.has_changed_since_step(&self.write.path, None).await,
         }
     }
 }
 
-fn has_changed(name: &str) -> String {
+fn changed_message(name: &str) -> String {
     format!("{name} has changed since you last looked. Read it first.")
 }

@@ -1,3 +1,5 @@
+//! The `edit_file` tool, which replaces one piece of text or writes a whole file.
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tool_router::Tool;
@@ -8,7 +10,8 @@ use super::{
 };
 use crate::edit;
 
-/// The tool `edit_file {path, old, new}`. See [`tools`](crate::tools()) for `environments`.
+/// Returns the tool `edit_file {path, old, new}`. See [`tools`](crate::tools()) for the meaning of
+/// `environments`.
 pub fn edit_file(environments: &[&str]) -> Tool {
     call_environment::tool("edit_file", DESCRIPTION, environments, run).reading_masks()
 }
@@ -30,7 +33,7 @@ async fn run(Arguments { path, old, new }: Arguments, env: CallEnvironment) -> O
     if old.is_empty() {
         draft.create(&path, &new).await?;
     } else {
-        draft.change(&path, |text| edit::replace(text, &old, &new)).await?;
+        draft.edit(&path, |text| edit::replace(text, &old, &new)).await?;
     }
     draft.commit().await
 }

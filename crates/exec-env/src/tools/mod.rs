@@ -1,4 +1,4 @@
-//! The built-in tools.
+//! The built-in tools, which run commands and read and edit files.
 
 mod apply_patch;
 mod call_environment;
@@ -21,10 +21,11 @@ pub use self::{
     shell::shell,
 };
 
-/// The shell, `read_file` and one tool for edits.
+/// Returns the built-in tools: `shell`, `read_file`, and the editing tool that `edit` selects.
 ///
-/// `environments` names those of the Turn, first to last. With more than one, each tool takes an
-/// `environment`. A call with none goes to the Turn's first.
+/// `environments` lists the names of the Turn's environments, in order. If there is more than one,
+/// each tool takes an optional `environment` argument. A call without that argument goes to the
+/// Turn's first environment.
 pub fn tools(edit: EditTool, environments: &[&str]) -> Vec<Tool> {
     let edit = match edit {
         EditTool::ApplyPatch => apply_patch,

@@ -1,45 +1,56 @@
+//! Summarizes a tool call for display to a person.
+
 use serde_json::Value;
 
 use crate::edit::{self, Change};
 
-/// What a call is about, for a person to take in at a glance. It is the model's text, of any length.
+/// A summary of a tool call that a person can read at a glance.
+///
+/// The strings come from the model, and can be of any length.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Outline {
-    /// The shell runs this command.
+    /// The call runs this shell command.
     Run(String),
-    /// This file is read.
+    /// The call reads this file.
     Read(String),
-    /// These files are changed.
+    /// The call changes these files.
     Edit(Vec<String>),
-    /// Another tool, or arguments that are not valid: the name and the arguments.
+    /// The call is for another tool, or its arguments are not valid. This holds the tool's name and
+    /// the arguments.
     Other(String),
 }
 
 impl Outline {
-    /// The outline of a call of the tool `name`.
+    /// Returns the outline of a call to the tool `name` with these JSON `arguments`.
     pub fn of(name: &str, arguments: &str) -> Self {
-        let known = || {
-            let arguments: Value = serde_json::from_str(arguments).ok()?;
-            let at = arguments["environment"].as_str().filter(|it| !it.is_empty());
-            let at = |text: &str| at.map_or(text.to_owned(), |name| format!("{name}: {text}"));
-            let path = |change: &Change<'_>| {
-                let (Change::Add { path, .. }
-                | Change::Delete { path }
-                | Change::Update { path, .. }) = change;
-                at(path)
-            };
-            Some(match name {
-                "shell" => Self::Run(at(arguments["command"].as_str()?)),
-                "read_file" => Self::Read(at(arguments["path"].as_str()?)),
-                "edit_file" => Self::Edit(vec![at(arguments["path"].as_str()?)]),
-                "apply_patch" => Self::Edit(
-                    edit::parse(arguments["input"].as_str()?).ok()?.iter().map(path).collect(),
-                ),
-                _ => return None,
-            })
+        Self::of_builtin(name, arguments)
+            .unwrap_or_else(|| Self::Other(format!("{name} {arguments}")))
+    }
+
+    /// Returns `None` if `name` is not a built-in tool, or if the arguments are not valid.
+    fn of_builtin(name: &str, arguments: &str) -> Option<Self> {
+        let arguments: Value = serde_json::from_str(arguments).ok()?;
+        let environment = arguments["environment"].as_str().filter(|name| !name.is_empty());
+        let with_environment = |text: &str| match environment {
+            Some(environment) => format!("{environment}: {text}"),
+            None => text.to_owned(),
         };
-        known().unwrap_or_else(|| Self::Other(format!("{name} {arguments}")))
+        let changed_path = |change: &Change<'_>| {
+            let (Change::Add { path, .. } | Change::Delete { path } | Change::Update { path, .. }) =
+                change;
+            with_environment(path)
+        };
+        Some(match name {
+            "shell" => Self::Run(with_environment(arguments["command"].as_str()?)),
+            "read_file" => Self::Read(with_environment(arguments["path"].as_str()?)),
+            "edit_file" => Self::Edit(vec![with_environment(arguments["path"].as_str()?)]),
+            "apply_patch" => {
+                let changes = edit::parse(arguments["input"].as_str()?).ok()?;
+                Self::Edit(changes.iter().map(changed_path).collect())
+            }
+            _ => return None,
+        })
     }
 }
 
