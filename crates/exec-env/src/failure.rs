@@ -1,4 +1,4 @@
-//! Failures that every kind of machine words alike.
+//! Error messages that every kind of machine shares.
 
 use std::{collections::HashSet, fmt::Display, path::Path};
 
@@ -14,7 +14,8 @@ pub(crate) fn too_large(path: &Path, limit: usize) -> MachineError {
     cannot_read(path, format_args!("it is over {limit} bytes, so use the shell for it"))
 }
 
-/// What a machine's `read` gives, for one that reads through a probe with this `limit`.
+/// Converts the finding of a read probe with this `limit` into the result of
+/// [`Machine::read`](turn_core::Machine::read).
 pub(crate) fn content_of(
     finding: Finding,
     path: &Path,
@@ -36,7 +37,8 @@ pub(crate) fn cannot_run(why: impl Display) -> MachineError {
     MachineError::Failed(format!("The command was not run: {why}."))
 }
 
-/// Of two writes to one file, the second would silently undo the first.
+/// Checks that no two writes of a batch resolve to the same file, because the second would silently
+/// undo the first.
 pub(crate) fn check_distinct<'a>(
     resolved: impl IntoIterator<Item = &'a Path>,
 ) -> Result<(), MachineError> {

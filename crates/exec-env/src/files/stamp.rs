@@ -1,32 +1,40 @@
+//! Detects from its metadata that a file has not changed.
+
 use std::{
     fs::Metadata,
     os::unix::fs::MetadataExt,
     time::{Duration, SystemTime},
 };
 
-/// How far the kernel's clock for files may lag behind ours: two ticks at its slowest rate.
+/// How far the kernel's clock for file timestamps may lag behind the system clock: two ticks at its
+/// slowest rate.
 pub(crate) const LAG: Duration = Duration::from_millis(20);
 
-/// The same, on a file system that keeps whole seconds, or only every other one.
+/// The lag on a file system whose timestamps have a resolution of one or two seconds.
 const COARSE_LAG: Duration = Duration::from_secs(3);
 
-/// Tells without reading a file that it has not changed. It goes by the file's `ctime`, which,
-/// unlike the modification time, no program can set.
+/// A fingerprint of a file's metadata. If two stamps are equal, the file has not changed, so it
+/// need not be read again.
+///
+/// A stamp uses the file's `ctime`, which no program can set, unlike the modification time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct FileStamp {
+    /// The device and inode numbers.
     identity: (u64, u64),
     size: u64,
     changed: SystemTime,
 }
 
 impl FileStamp {
-    /// Take it before the file is read. There is none for a file that changed a moment ago, since
-    /// a second write within one tick of the clock would leave the stamp as it is.
+    /// Returns the stamp of the file with this `metadata`. Take the stamp before reading the file.
+    ///
+    /// Returns `None` if the file changed a moment ago, because a second write within the same
+    /// clock tick would leave the stamp unchanged.
     pub fn of(metadata: &Metadata) -> Option<Self> {
         Self::at(SystemTime::now(), metadata)
     }
 
-    /// The file's `ctime`.
+    /// Returns the file's `ctime`.
     pub fn changed_at(metadata: &Metadata) -> SystemTime {
         let seconds = metadata.ctime().try_into().unwrap_or(0);
         SystemTime::UNIX_EPOCH
@@ -37,11 +45,10 @@ impl FileStamp {
         let changed = Self::changed_at(metadata);
         let lag = if metadata.ctime_nsec() == 0 { COARSE_LAG } else { LAG };
         let identity = (metadata.dev(), metadata.ino());
-        (now.duration_since(changed).ok()? > lag).then_some(Self {
-            identity,
-            size: metadata.len(),
-            changed,
-        })
+        if now.duration_since(changed).ok()? <= lag {
+            return None;
+        }
+        Some(Self { identity, size: metadata.len(), changed })
     }
 }
 
@@ -54,7 +61,8 @@ mod tests {
     #[test]
     fn a_file_has_no_stamp_within_a_tick_of_its_change_or_before_it() {
         let metadata = tempfile::tempfile().unwrap().metadata().unwrap();
-        let (changed, tick) = (FileStamp::changed_at(&metadata), Duration::from_millis(10));
+        let changed = FileStamp::changed_at(&metadata);
+        let tick = Duration::from_millis(10);
         assert_eq!(FileStamp::at(changed + tick, &metadata), None);
         assert_eq!(FileStamp::at(changed - 2 * COARSE_LAG, &metadata), None);
         assert!(FileStamp::at(changed + 2 * COARSE_LAG, &metadata).is_some());

@@ -1,7 +1,9 @@
-//! Makes a batch of writes wholly or not at all, even if we are killed in the middle of it.
+//! Applies a batch of writes completely or not at all, even if this process is killed partway
+//! through.
 //!
-//! Each new file is staged beside its place, and each old one is kept under a spare name until all
-//! are in. A note says how far the batch has come, and whoever finds it unfinished undoes it.
+//! Each new file is staged next to its destination, and each old file is kept under a temporary
+//! name until all the new files are in place. A [`Note`] records how far the batch has come, so
+//! that a process that finds the batch unfinished can undo it.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -22,44 +24,53 @@ use super::{
 };
 use crate::failure::cannot_write;
 
-/// The first field of a batch's note.
+/// The first field of a batch's note, which distinguishes it from other kinds of note.
 pub(crate) const KIND: &str = "edit";
 
-/// The stages of a note, after that of staging.
+/// The first stage of a batch, in which the new files are written under temporary names.
+const STAGING: usize = 0;
+/// The stage in which the new files are moved into place.
 const SWAPPING: usize = 1;
+/// The stage in which every new file is in place, and only cleaning up remains.
 const DONE: usize = 2;
 
-/// No tool writes a larger file, so one that is has been changed by someone else.
-const LARGEST: usize = 1 << 30;
+/// The most that is read of a file to check its digest. No tool writes a larger file, so a larger
+/// one has been changed by someone else.
+const MAX_FILE_BYTES: usize = 1 << 30;
 
+/// A write whose path has been resolved.
 pub(crate) struct Write {
+    /// The write as it was requested.
     pub(crate) asked: FileWrite,
-    /// The file that the path leads to.
+    /// The file that the path leads to, after following symbolic links.
     pub(crate) holder: PathBuf,
-    /// What gets replaced or removed. It is the holder, unless that is a link.
+    /// The directory entry that is replaced or removed. This is the same as `holder`, unless the
+    /// write acts on a symbolic link itself.
     pub(crate) entry: PathBuf,
 }
 
+/// Applies all of `writes` or none of them, and keeps a note in `unfinished` while it works.
 pub(crate) fn commit(writes: &[Write], unfinished: &Unfinished) -> Result<(), MachineError> {
     let Some(first) = writes.first() else { return Ok(()) };
     let failed = |error| cannot_write(&first.asked.path, error);
     let batch = Batch::plan(writes);
     let note = unfinished.begin(batch.fields()).map_err(failed)?;
-    let mut stage = 0;
-    let outcome = batch.make(writes, &note, &mut stage);
-    // If this fails, the note stays for another try.
-    batch.settle(stage).map_err(|error| {
+    let mut stage = STAGING;
+    let outcome = batch.apply(writes, &note, &mut stage);
+    // If cleaning up fails, the note is kept so that recovery can try again.
+    batch.clean_up(stage).map_err(|error| {
         MachineError::Unknown(format!("the edit failed, and was not undone: {error}"))
     })?;
     note.finish();
     outcome
 }
 
-/// Gives what the user should know.
+/// Cleans up after a batch whose process died, and undoes the batch if it was partly applied.
+/// Returns a message if there is something that the user should know.
 pub(crate) fn recover(Abandoned { note, fields, stage }: Abandoned) -> Option<String> {
-    let batch = Batch::of_fields(&fields);
+    let batch = Batch::from_fields(&fields);
     let first = batch.swaps.first().map_or(Path::new(""), |swap| &swap.entry).display();
-    if let Err(error) = batch.settle(stage) {
+    if let Err(error) = batch.clean_up(stage) {
         return Some(format!("A patch of {first} was cut short, and cannot be undone: {error}."));
     }
     note.finish();
@@ -71,17 +82,20 @@ pub(crate) fn recover(Abandoned { note, fields, stage }: Abandoned) -> Option<St
     })
 }
 
+/// The plan for a batch of writes. The note stores it as a list of fields.
 struct Batch {
     swaps: Vec<Swap>,
-    /// Those that have to be made, the outermost first.
+    /// The folders that must be created, outermost first.
     folders: BTreeSet<PathBuf>,
 }
 
+/// The plan for one file of a batch.
 struct Swap {
+    /// The directory entry that is created, replaced or removed.
     entry: PathBuf,
-    /// Where the new file waits.
+    /// Where the new file is staged.
     new: PathBuf,
-    /// Where the old file is kept.
+    /// Where the old file is kept until the batch is done.
     old: PathBuf,
     /// One of `create`, `replace` and `remove`.
     action: OsString,
@@ -92,10 +106,16 @@ struct Swap {
 impl Batch {
     fn plan(writes: &[Write]) -> Self {
         let swap = |Write { asked, entry, .. }: &Write| {
-            let spare = entry.with_file_name(format!(".turnstep-{:016x}", fastrand::u64(..)));
+            let temp_path = entry.with_file_name(format!(".turnstep-{:016x}", fastrand::u64(..)));
             let sha256 = sha256(asked.after.as_deref().unwrap_or_default()).into();
-            let (entry, old) = (entry.clone(), spare.with_extension("old"));
-            Swap { entry, new: spare, old, action: action_of(asked).into(), sha256 }
+            let old = temp_path.with_extension("old");
+            Swap {
+                entry: entry.clone(),
+                new: temp_path,
+                old,
+                action: action_of(asked).into(),
+                sha256,
+            }
         };
         let missing = writes
             .iter()
@@ -104,16 +124,21 @@ impl Batch {
         Self { swaps: writes.iter().map(swap).collect(), folders }
     }
 
+    /// Serializes the batch as the fields of its note: [`KIND`], two fields for each folder, and
+    /// five for each swap.
     fn fields(&self) -> impl Iterator<Item = &OsStr> {
         let swaps = self.swaps.iter().flat_map(|Swap { entry, new, old, action, sha256 }| {
             [action, entry.as_os_str(), new.as_os_str(), old.as_os_str(), sha256]
         });
-        let folders = self.folders.iter().flat_map(|it| ["folder".as_ref(), it.as_os_str()]);
+        let folders =
+            self.folders.iter().flat_map(|folder| ["folder".as_ref(), folder.as_os_str()]);
         [KIND.as_ref()].into_iter().chain(folders).chain(swaps)
     }
 
-    fn of_fields(fields: &[OsString]) -> Self {
-        let (mut rest, mut folders) = (fields.get(1..).unwrap_or_default(), BTreeSet::new());
+    /// Parses the fields that [`fields`](Self::fields) returned.
+    fn from_fields(fields: &[OsString]) -> Self {
+        let mut rest = fields.get(1..).unwrap_or_default();
+        let mut folders = BTreeSet::new();
         while let [tag, folder, after @ ..] = rest
             && tag == "folder"
         {
@@ -130,46 +155,60 @@ impl Batch {
         Self { swaps: rest.as_chunks().0.iter().cloned().map(swap).collect(), folders }
     }
 
-    fn make(&self, writes: &[Write], note: &Note, stage: &mut usize) -> Result<(), MachineError> {
-        let mut olds = HashMap::new();
+    /// Stages the new files and swaps them in. `stage` is updated at each stage that is reached, so
+    /// that the caller can clean up after a failure.
+    fn apply(&self, writes: &[Write], note: &Note, stage: &mut usize) -> Result<(), MachineError> {
+        let mut old_files = HashMap::new();
         for write in writes {
-            olds.extend(check(write)?.map(|old| (write.asked.path.as_path(), old)));
+            if let Some(old) = check_unchanged(write)? {
+                old_files.insert(write.asked.path.as_path(), old);
+            }
         }
-        let each = |act: &dyn Fn(&FileWrite, &Swap) -> io::Result<()>| {
-            writes.iter().zip(&self.swaps).try_for_each(|(Write { asked, .. }, swap)| {
-                act(asked, swap).map_err(|error| cannot_write(&asked.path, error))
-            })
-        };
-        each(&|asked, swap| {
-            let own = (!asked.replaces_link).then_some(&asked.path);
-            let like = asked.moved_from.as_ref().or(own).and_then(|it| olds.get(it.as_path()));
-            asked.after.as_ref().map_or(Ok(()), |bytes| swap.stage(bytes, like))
-        })?;
+        for (Write { asked, .. }, swap) in writes.iter().zip(&self.swaps) {
+            let Some(bytes) = &asked.after else { continue };
+            // The new file takes its attributes from the file that is moved or replaced.
+            let replaced = if asked.replaces_link { None } else { Some(&asked.path) };
+            let source = asked.moved_from.as_ref().or(replaced);
+            let attributes_from = source.and_then(|path| old_files.get(path.as_path()));
+            swap.stage(bytes, attributes_from).map_err(|error| cannot_write(&asked.path, error))?;
+        }
         let mut advance = |next| {
             self.sync_folders();
-            note.advance().map(|()| *stage = next).map_err(|it| cannot_write(&writes[0].entry, it))
+            note.advance().map_err(|error| cannot_write(&writes[0].entry, error))?;
+            *stage = next;
+            Ok(())
         };
         advance(SWAPPING)?;
-        // The syncs took long enough for someone to save a file meanwhile.
-        writes.iter().try_for_each(|write| check(write).map(drop))?;
-        each(&|_, swap| swap.make())?;
+        // Syncing takes long enough for someone to save a file meanwhile, so the check is repeated.
+        for write in writes {
+            check_unchanged(write)?;
+        }
+        for (Write { asked, .. }, swap) in writes.iter().zip(&self.swaps) {
+            swap.apply().map_err(|error| cannot_write(&asked.path, error))?;
+        }
         advance(DONE)
     }
 
-    /// Leaves every file old, or every file new if the batch is done, and nothing beside them.
-    fn settle(&self, stage: usize) -> io::Result<()> {
+    /// Restores every old file unless the batch is done, and removes the temporary files. The
+    /// folders that the batch created are kept only if it is done.
+    fn clean_up(&self, stage: usize) -> io::Result<()> {
         if stage == SWAPPING {
-            self.swaps.iter().rev().try_for_each(Swap::undo)?;
+            for swap in self.swaps.iter().rev() {
+                swap.undo()?;
+            }
         }
-        for spare in self.swaps.iter().flat_map(|swap| [&swap.old, &swap.new]) {
-            let _ = remove(spare, AtFlags::empty());
+        for temp_path in self.swaps.iter().flat_map(|swap| [&swap.old, &swap.new]) {
+            let _ = remove(temp_path, AtFlags::empty());
         }
-        for folder in self.folders.iter().rev().filter(|_| stage != DONE) {
-            let _ = remove(folder, AtFlags::REMOVEDIR);
+        if stage != DONE {
+            for folder in self.folders.iter().rev() {
+                let _ = remove(folder, AtFlags::REMOVEDIR);
+            }
         }
         Ok(())
     }
 
+    /// Flushes each folder whose entries the batch changes.
     fn sync_folders(&self) {
         let entries = self.swaps.iter().map(|swap| &swap.entry).chain(&self.folders);
         let folders: BTreeSet<&Path> = entries.filter_map(|entry| entry.parent()).collect();
@@ -179,8 +218,9 @@ impl Batch {
     }
 }
 
-/// Checks that the file is as the write expects, and gives it if it exists.
-fn check(Write { asked, holder, .. }: &Write) -> Result<Option<File>, MachineError> {
+/// Checks that the file has the content that the write expects, and returns the open file if it
+/// exists.
+fn check_unchanged(Write { asked, holder, .. }: &Write) -> Result<Option<File>, MachineError> {
     let failed = |error: io::Error| cannot_write(&asked.path, error);
     let file = folder::open(holder).map_err(failed)?;
     let expected = asked.before.as_deref();
@@ -189,58 +229,69 @@ fn check(Write { asked, holder, .. }: &Write) -> Result<Option<File>, MachineErr
         return Err(MachineError::Changed(asked.path.clone()));
     }
     if file.is_some() && asked.follows_link() {
-        // A rename would get past a mode that forbids writing.
+        // A rename would succeed even if the file's mode forbids writing, so the mode is checked
+        // here.
         let (folder, name) = Folder::around(holder).map_err(failed)?;
         accessat(folder, name, Access::WRITE_OK, AtFlags::empty())
-            .map_err(|it| failed(it.into()))?;
+            .map_err(|errno| failed(errno.into()))?;
     }
     Ok(file)
 }
 
 impl Swap {
-    fn stage(&self, bytes: &[u8], like: Option<&File>) -> io::Result<()> {
+    /// Writes and syncs the new file under its temporary name.
+    fn stage(&self, bytes: &[u8], attributes_from: Option<&File>) -> io::Result<()> {
         let (folder, name) = Folder::make_around(&self.new)?;
         let mut file = folder.create(name)?;
-        like.map_or(Ok(()), |like| attributes::copy(like, &file))?;
+        if let Some(source) = attributes_from {
+            attributes::copy(source, &file)?;
+        }
         file.write_all(bytes)?;
         file.sync_all()
     }
 
-    fn make(&self) -> io::Result<()> {
+    /// Moves the old file aside, and the new file into place.
+    fn apply(&self) -> io::Result<()> {
         if self.action == "remove" {
             return rename(&self.entry, &self.old);
         }
         if self.action == "replace" {
-            // With a second name, the file is never missing. Not every file system has those.
+            // With a hard link, the file is never missing. Not every file system supports hard
+            // links, so a rename is the fallback.
             link(&self.entry, &self.old).or_else(|_| rename(&self.entry, &self.old))?;
         }
         rename(&self.new, &self.entry)
     }
 
-    /// This may come long after a crash, and what has been saved since stays as it is.
+    /// Restores the old file.
+    ///
+    /// This may run long after a crash. A file that has been saved since is left as it is, and the
+    /// old file is put next to it with the extension `.orig`.
     fn undo(&self) -> io::Result<()> {
-        let (is_swapped, has_old) =
-            (self.action == "remove" || !exists(&self.new), exists(&self.old));
-        let is_ours = is_swapped && self.action != "remove" && self.holds_the_new_file();
-        if has_old && (is_ours || !exists(&self.entry)) {
+        let is_swapped = self.action == "remove" || !exists(&self.new);
+        let has_old = exists(&self.old);
+        let holds_new_file = is_swapped && self.action != "remove" && self.has_new_content();
+        if has_old && (holds_new_file || !exists(&self.entry)) {
             rename(&self.old, &self.entry)
         } else if has_old && is_swapped {
             rename(&self.old, &folder::free_name(&self.entry, "orig"))
-        } else if is_ours && self.action == "create" {
+        } else if holds_new_file && self.action == "create" {
             remove(&self.entry, AtFlags::empty())
         } else {
             Ok(())
         }
     }
 
-    fn holds_the_new_file(&self) -> bool {
+    /// Returns whether the file at `entry` has the content that this swap writes.
+    fn has_new_content(&self) -> bool {
         let file = folder::open(&self.entry).ok().flatten();
-        let bytes = file.and_then(|file| folder::read_past(&file, LARGEST).ok());
+        let bytes = file.and_then(|file| folder::read_past(&file, MAX_FILE_BYTES).ok());
         bytes.is_some_and(|bytes| *sha256(&bytes) == self.sha256)
     }
 }
 
-/// What a write does, as a remote's script and a local batch's note both spell it.
+/// Returns the name of what a write does, as both a remote's script and a local batch's note spell
+/// it.
 pub(crate) fn action_of(write: &FileWrite) -> &'static str {
     match (&write.before, &write.after) {
         (_, None) => "remove",

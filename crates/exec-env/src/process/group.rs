@@ -1,4 +1,4 @@
-//! A child's process group, which does not outlive us however we go.
+//! Runs a child in its own process group, which is killed even if this process dies abruptly.
 
 use std::{
     env,
@@ -11,15 +11,19 @@ use std::{
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::{Child, Command};
 
-/// Dropping this has the watchdog kill the group a second later.
+/// A child's process group. If this is dropped, a watchdog kills the group one second later.
 pub(crate) struct Group {
+    /// The child that was spawned.
     pub(crate) leader: Child,
     pub(crate) id: Pid,
+    /// A shell that runs `watchdog.sh`.
     watchdog: Child,
+    /// The pipe to the watchdog's stdin. The watchdog acts when this closes.
     _lifeline: io::PipeWriter,
 }
 
 impl Group {
+    /// Spawns `command` as the leader of a new process group, and starts the group's watchdog.
     pub(crate) fn spawn(mut command: Command) -> io::Result<Self> {
         let (watchdog, mut lifeline) = survivor(include_str!("watchdog.sh"), &[])?;
         let leader = command.process_group(0).spawn()?;
@@ -29,6 +33,7 @@ impl Group {
         Ok(Self { leader, id, watchdog, _lifeline: lifeline })
     }
 
+    /// Kills the group and its watchdog immediately.
     pub(crate) async fn kill(mut self) {
         let _ = kill_process_group(self.id, Signal::KILL);
         let _ = self.leader.kill().await;
@@ -36,9 +41,12 @@ impl Group {
     }
 }
 
-/// Starts a script that is to tidy up after us. Its input ends when the pipe is dropped, or we die.
+/// Starts a shell script that outlives this process in order to clean up after it.
+///
+/// The script's stdin ends when the returned pipe is dropped, or when this process dies.
 pub(crate) fn survivor(script: &str, arguments: &[&OsStr]) -> io::Result<(Child, io::PipeWriter)> {
-    // The user's path may begin in the workspace, where a command could have planted a program.
+    // The system folders come first, because the user's `PATH` may start with a folder in the
+    // workspace, where a command could have planted a program.
     let mut path = OsString::from("/usr/bin:/bin:");
     path.push(env::var_os("PATH").unwrap_or_default());
     let (input, lifeline) = io::pipe()?;

@@ -1,3 +1,5 @@
+//! An environment for tests that keeps its files in memory.
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
@@ -19,10 +21,11 @@ use crate::{
 
 const CWD: &str = "/project";
 
-/// An environment whose files are a map, so that snapshots hold no path of the test's machine.
+/// An environment that keeps its files in a map, so that snapshots contain no real paths.
 ///
-/// Its working directory is `/project`, and relative paths start there. It has no shell, links or
-/// modes, and a folder exists while a file lies under it. Clones share the files and the readiness.
+/// Its working directory is `/project`, and relative paths start there. It has no shell, symbolic
+/// links or file modes, and a folder exists only while it contains a file. Clones share the files
+/// and the readiness.
 ///
 /// ```
 /// use exec_env::testing::InMemory;
@@ -43,30 +46,30 @@ pub struct InMemory {
 #[derive(Debug, Default)]
 struct Disk {
     files: BTreeMap<PathBuf, Bytes>,
-    /// Each write so far, and whether its file existed before it.
+    /// The path of each write so far, and whether the file existed before that write.
     log: Vec<(PathBuf, bool)>,
 }
 
 impl InMemory {
-    /// An environment named `local` that is ready and has no files.
+    /// Creates an environment named `local` that is ready and has no files.
     pub fn new() -> Self {
         let readiness = watch::Sender::new(Readiness::Ready);
         Self { name: "local".to_owned(), is_required: false, readiness, disk: Arc::default() }
     }
 
-    /// Gives it another name.
+    /// Sets the environment's name.
     #[must_use]
     pub fn named(self, name: impl Into<String>) -> Self {
         Self { name: name.into(), ..self }
     }
 
-    /// Says whether a Step must wait for it, and fail without it.
+    /// Sets whether a Step must wait for this environment, and fail if it is unavailable.
     #[must_use]
     pub fn required(self, is_required: bool) -> Self {
         Self { is_required, ..self }
     }
 
-    /// Starts it with one more file.
+    /// Adds a file to the environment.
     #[must_use]
     pub fn with_file(self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> Self {
         self.set_file(path, content);
@@ -78,17 +81,17 @@ impl InMemory {
         self.disk.lock().set(absolute(path), Some(Bytes::copy_from_slice(content.as_ref())));
     }
 
-    /// Removes a file, if it is there.
+    /// Removes a file, if it exists.
     pub fn remove_file(&self, path: impl AsRef<Path>) {
         self.disk.lock().set(absolute(path), None);
     }
 
-    /// What a file holds now.
+    /// Returns a file's current content, or `None` if the file does not exist.
     pub fn file(&self, path: impl AsRef<Path>) -> Option<Bytes> {
         self.disk.lock().files.get(&absolute(path)).cloned()
     }
 
-    /// Changes the readiness, and wakes whoever waits for it to start.
+    /// Sets the readiness, and wakes the tasks that are waiting for the environment to start.
     pub fn set_readiness(&self, readiness: Readiness) {
         self.readiness.send_replace(readiness);
     }
@@ -105,6 +108,7 @@ fn absolute(path: impl AsRef<Path>) -> PathBuf {
 }
 
 impl Disk {
+    /// Writes a file, or removes it if `content` is `None`, and logs the write.
     fn set(&mut self, path: PathBuf, content: Option<Bytes>) {
         let old = match content {
             Some(content) => self.files.insert(path.clone(), content),
@@ -124,19 +128,21 @@ impl Disk {
                 Finding::Exists
             }
             Probe::List { path, limit } if self.is_folder(path) => {
-                let inner = self.files.keys().filter_map(|file| file.strip_prefix(path).ok());
-                let all: BTreeSet<_> = inner.filter_map(|file| file.iter().next()).collect();
-                let folders = all.iter().take(*limit).filter(|it| self.is_folder(&path.join(it)));
+                let descendants = self.files.keys().filter_map(|file| file.strip_prefix(path).ok());
+                let children: BTreeSet<_> =
+                    descendants.filter_map(|file| file.iter().next()).collect();
+                let folders =
+                    children.iter().take(*limit).filter(|name| self.is_folder(&path.join(name)));
                 let names = folders.map(Into::into).collect();
-                Finding::Folder { resolved: path.clone(), names, cut: all.len() > *limit }
+                Finding::Folder { resolved: path.clone(), names, cut: children.len() > *limit }
             }
             Probe::Read { path, limit, within } => match self.files.get(path) {
-                Some(_) if within.as_ref().is_some_and(|it| !path.starts_with(it)) => {
+                Some(_) if within.as_ref().is_some_and(|root| !path.starts_with(root)) => {
                     Finding::Outside
                 }
-                Some(all) => Finding::File {
-                    bytes: all.slice(..all.len().min(*limit)),
-                    cut: all.len() > *limit,
+                Some(content) => Finding::File {
+                    bytes: content.slice(..content.len().min(*limit)),
+                    cut: content.len() > *limit,
                 },
                 None if self.is_folder(path) => Finding::Unreadable(NOT_A_FILE.to_owned()),
                 None => Finding::Missing,
@@ -165,13 +171,18 @@ impl Environment for InMemory {
     }
 
     async fn started(&self) {
-        let _ = self.readiness.subscribe().wait_for(|it| *it != Readiness::Starting).await;
+        let _ = self
+            .readiness
+            .subscribe()
+            .wait_for(|readiness| *readiness != Readiness::Starting)
+            .await;
     }
 
     async fn changes(&self, since: Option<u64>) -> Option<FileChanges> {
         let disk = self.disk.lock();
         let writes = since.and_then(|mark| disk.log.get(mark as usize..)).unwrap_or_default();
-        // Going backwards leaves each file with what was true before its first write.
+        // Later entries overwrite earlier ones, so collecting in reverse records whether each file
+        // existed before its first write.
         let existed: BTreeMap<_, _> = writes.iter().rev().cloned().collect();
         let files = existed.into_iter().filter_map(|(path, existed)| {
             let change = match (existed, disk.files.contains_key(&path)) {
@@ -182,9 +193,8 @@ impl Environment for InMemory {
             };
             Some((path.strip_prefix(CWD).ok()?.to_owned(), change))
         });
-        let (mark, files) = (disk.log.len() as u64, files.collect());
-        let mut changes = FileChanges::new(mark);
-        changes.files = files;
+        let mut changes = FileChanges::new(disk.log.len() as u64);
+        changes.files = files.collect();
         Some(changes)
     }
 
@@ -224,8 +234,8 @@ impl Machine for InMemory {
 
     async fn write(&self, writes: &[FileWrite], access: Access<'_>) -> Result<(), MachineError> {
         let paths = || writes.iter().map(|write| write.path.as_path());
-        let more = access.permissions.writable_roots.iter().map(absolute);
-        let roots = more.chain([access.cwd.to_owned()]).collect();
+        let extra_roots = access.permissions.writable_roots.iter().map(absolute);
+        let roots = extra_roots.chain([access.cwd.to_owned()]).collect();
         check_distinct(paths())?;
         Policy { roots, ..Policy::default() }.check(paths(), access)?;
 
@@ -234,7 +244,9 @@ impl Machine for InMemory {
             if disk.files.get(path) != before.as_ref() {
                 return Err(MachineError::Changed(path.clone()));
             }
-            let is_file = |up: &Path| disk.files.contains_key(up) || paths().any(|it| it == up);
+            let is_file = |ancestor: &Path| {
+                disk.files.contains_key(ancestor) || paths().any(|written| written == ancestor)
+            };
             if disk.is_folder(path) || path.ancestors().skip(1).any(is_file) {
                 return Err(cannot_write(path, "a file and a folder would share a name"));
             }

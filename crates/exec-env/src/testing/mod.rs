@@ -1,4 +1,4 @@
-//! Environments for tests: one that lives in memory, and a real `sshd` to put a remote behind.
+//! Test helpers: an in-memory environment, and a real `sshd` for a remote to connect to.
 
 mod in_memory;
 mod sshd;

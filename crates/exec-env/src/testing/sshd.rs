@@ -1,3 +1,5 @@
+//! A real OpenSSH server for testing remotes.
+
 use std::{
     env, fs, io,
     net::{Ipv4Addr, Shutdown, TcpStream},
@@ -12,21 +14,24 @@ use tempfile::TempDir;
 use tokio::{net::TcpListener, process::Command, sync::watch};
 use tokio_util::task::AbortOnDropHandle;
 
-/// A real OpenSSH server on loopback, with keys and a home of its own, whose links a test can cut.
+/// A real OpenSSH server on loopback, with its own keys and home folder. A test can cut its
+/// connections.
 ///
-/// It logs in as the user who runs the test, and reads none of their ssh settings. It needs `sshd`,
-/// `ssh` and `ssh-keygen`, and as root the folder `/run/sshd`. Dropping it cuts every link.
+/// Clients log in as the user who runs the test, but none of that user's ssh settings are read. The
+/// server needs `sshd`, `ssh` and `ssh-keygen`, and also the folder `/run/sshd` when it runs as
+/// root. Dropping the server cuts every connection.
 #[derive(Debug)]
 pub struct Sshd {
     folder: TempDir,
     port: u16,
+    /// Whether new connections are served. While this is false, they wait.
     is_open: watch::Sender<bool>,
     connections: Arc<Mutex<Vec<TcpStream>>>,
     _listening: AbortOnDropHandle<io::Result<()>>,
 }
 
 impl Sshd {
-    /// Starts to take connections.
+    /// Starts the server, which then accepts connections.
     ///
     /// # Errors
     ///
@@ -34,27 +39,29 @@ impl Sshd {
     /// and config files cannot be written to a temp folder, or if no loopback port can be bound.
     pub async fn start() -> io::Result<Self> {
         let folder = tempfile::tempdir()?;
-        let (program, config) = (find_sshd()?, folder.path().join("sshd_config"));
-        configure(folder.path()).await?;
-        succeed(Command::new(&program).arg("-tf").arg(&config)).await?;
+        let program = find_sshd()?;
+        let config = folder.path().join("sshd_config");
+        write_keys_and_config(folder.path()).await?;
+        run_checked(Command::new(&program).arg("-tf").arg(&config)).await?;
 
-        // Owning the port, with one `sshd -i` for each connection, lets us cut and hold links.
+        // This process owns the port and runs one `sshd -i` for each connection, so that it can cut
+        // connections and hold new ones back.
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let port = listener.local_addr()?.port();
-        let (is_open, mut gate) = watch::channel(true);
+        let (is_open, mut open_receiver) = watch::channel(true);
         let connections = Arc::<Mutex<Vec<TcpStream>>>::default();
-        let live = connections.clone();
+        let accepted = connections.clone();
         let listening = tokio::spawn(async move {
             loop {
                 let stream = listener.accept().await?.0.into_std()?;
-                gate.wait_for(|is_open| *is_open).await.map_err(io::Error::other)?;
+                open_receiver.wait_for(|is_open| *is_open).await.map_err(io::Error::other)?;
                 stream.set_nodelay(true)?;
-                let end = || stream.try_clone().map(OwnedFd::from);
+                let clone_socket = || stream.try_clone().map(OwnedFd::from);
                 let mut sshd = Command::new(&program);
                 sshd.arg("-ief").arg(&config).env_clear().stderr(Stdio::null());
                 stream.set_nonblocking(false)?;
-                sshd.stdin(end()?).stdout(end()?).spawn()?;
-                live.lock().push(stream);
+                sshd.stdin(clone_socket()?).stdout(clone_socket()?).spawn()?;
+                accepted.lock().push(stream);
             }
         });
         Ok(Self {
@@ -66,20 +73,22 @@ impl Sshd {
         })
     }
 
-    /// The command that gives a shell there, for [`Remote::builder`](crate::Remote::builder).
+    /// Returns the command that opens a shell on this server, for
+    /// [`Remote::builder`](crate::Remote::builder).
     pub fn command(&self) -> Vec<String> {
-        let (config, port) = (self.folder.path().join("ssh_config"), self.port.to_string());
+        let config = self.folder.path().join("ssh_config");
+        let port = self.port.to_string();
         let argv = ["ssh", "-F", &config.to_string_lossy(), "-p", &port, "127.0.0.1", "sh"];
         argv.map(str::to_owned).into()
     }
 
-    /// The folder that a login has as `HOME`.
+    /// Returns the folder that a login receives as `HOME`.
     pub fn home(&self) -> PathBuf {
         self.folder.path().join("home")
     }
 
-    /// Cuts every link, and keeps new ones waiting until [`resume`](Self::resume). A remote that
-    /// connects meanwhile stays Starting.
+    /// Cuts every connection, and makes new ones wait until [`resume`](Self::resume) is called. A
+    /// remote that connects in the meantime stays in the `Starting` state.
     pub fn cut(&self) {
         self.is_open.send_replace(false);
         for connection in self.connections.lock().drain(..) {
@@ -87,7 +96,7 @@ impl Sshd {
         }
     }
 
-    /// Lets links through again.
+    /// Serves connections again after a [`cut`](Self::cut).
     pub fn resume(&self) {
         self.is_open.send_replace(true);
     }
@@ -106,29 +115,31 @@ fn find_sshd() -> io::Result<PathBuf> {
     found.ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, "sshd is not installed"))
 }
 
-async fn configure(folder: &Path) -> io::Result<()> {
+async fn write_keys_and_config(folder: &Path) -> io::Result<()> {
     for key in ["host", "user"] {
         let mut keygen = Command::new("ssh-keygen");
-        succeed(keygen.args(["-q", "-t", "ed25519", "-N", "", "-f"]).arg(folder.join(key))).await?;
+        run_checked(keygen.args(["-q", "-t", "ed25519", "-N", "", "-f"]).arg(folder.join(key)))
+            .await?;
     }
     let host_key = fs::read_to_string(folder.join("host.pub"))?;
     fs::write(folder.join("known_hosts"), format!("* {host_key}"))?;
     fs::create_dir(folder.join("home"))?;
 
-    let at = folder.display();
+    let dir = folder.display();
     let server = format!(
-        "HostKey \"{at}/host\"\nAuthorizedKeysFile \"{at}/user.pub\"\nSetEnv \"HOME={at}/home\"\n\
+        "HostKey \"{dir}/host\"\nAuthorizedKeysFile \"{dir}/user.pub\"\nSetEnv \"HOME={dir}/home\"\n\
          AuthenticationMethods publickey\nStrictModes no\nPermitUserRC no\nDisableForwarding yes\n"
     );
     let client = format!(
-        "IdentityFile \"{at}/user\"\nUserKnownHostsFile \"{at}/known_hosts\"\n\
+        "IdentityFile \"{dir}/user\"\nUserKnownHostsFile \"{dir}/known_hosts\"\n\
          IdentitiesOnly yes\nIdentityAgent none\nBatchMode yes\n"
     );
     fs::write(folder.join("sshd_config"), server)?;
     fs::write(folder.join("ssh_config"), client)
 }
 
-async fn succeed(command: &mut Command) -> io::Result<()> {
+/// Runs `command`, and returns its stderr as an error if it fails.
+async fn run_checked(command: &mut Command) -> io::Result<()> {
     let output = command.output().await?;
     if !output.status.success() {
         return Err(io::Error::other(String::from_utf8_lossy(&output.stderr)));
