@@ -1,4 +1,5 @@
-//! The system calls that would reach past the namespaces and Landlock.
+//! The seccomp filter, which refuses the system calls that would get around the namespaces and
+//! Landlock.
 
 use std::collections::BTreeMap;
 
@@ -8,16 +9,17 @@ use seccompiler::{
     SeccompCondition, SeccompFilter, SeccompRule, sock_filter,
 };
 
+/// The system calls that are refused whatever their arguments.
 const FORBIDDEN: [libc::c_long; 16] = [
-    // A ring makes sockets with no system call that we could see.
+    // An io_uring can create sockets without any system call that the filter could see.
     libc::SYS_io_uring_setup,
     // The user's keyrings are not files, and no namespace hides them.
     libc::SYS_add_key,
     libc::SYS_keyctl,
     libc::SYS_request_key,
-    // A handle opens a file whatever covers it.
+    // A file handle opens its file even if a mount hides that file.
     libc::SYS_open_by_handle_at,
-    // A nested user namespace would grant these again.
+    // A command could regain the right to make these calls by creating a nested user namespace.
     libc::SYS_fsopen,
     libc::SYS_fspick,
     libc::SYS_mount,
@@ -26,28 +28,33 @@ const FORBIDDEN: [libc::c_long; 16] = [
     libc::SYS_open_tree,
     libc::SYS_pivot_root,
     libc::SYS_umount2,
-    // These look into the kernel and other processes.
+    // These calls inspect the kernel and other processes.
     libc::SYS_bpf,
     libc::SYS_perf_event_open,
     libc::SYS_syslog,
 ];
 
-pub(super) fn compile(has_unix_sockets: bool) -> Result<BpfProgram, BackendError> {
+/// Compiles the filter. Refused calls fail with `EPERM`.
+pub(super) fn compile(allows_unix_sockets: bool) -> Result<BpfProgram, BackendError> {
     let mut rules = BTreeMap::from(FORBIDDEN.map(|call| (call, Vec::new())));
 
-    // Other families, such as the one that reaches a hypervisor, ignore the network namespace.
+    // Only these socket families are allowed. Others, such as the one that reaches a hypervisor,
+    // ignore the network namespace.
     let mut families = vec![libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
-    if has_unix_sockets {
+    if allows_unix_sockets {
         families.push(libc::AF_UNIX);
     } else {
-        // One of a pair of datagram sockets can still send to any address. Raw means the same.
+        // A datagram socket from `socketpair` can still send to any address. For Unix sockets,
+        // `SOCK_RAW` means the same as `SOCK_DGRAM`.
         let pairs = [libc::SOCK_DGRAM, libc::SOCK_RAW].map(|kind| rule(1, MaskedEq(0xf), [kind]));
         rules.insert(libc::SYS_socketpair, pairs.into_iter().collect::<Result<_, _>>()?);
     }
     rules.insert(libc::SYS_socket, vec![rule(0, Ne, families)?]);
 
-    let typing = [libc::TIOCSTI, libc::TIOCLINUX].map(|request| rule(1, Eq, [request as i32]));
-    rules.insert(libc::SYS_ioctl, typing.into_iter().collect::<Result<_, _>>()?);
+    // These requests can type into a terminal.
+    let input_injection =
+        [libc::TIOCSTI, libc::TIOCLINUX].map(|request| rule(1, Eq, [request as i32]));
+    rules.insert(libc::SYS_ioctl, input_injection.into_iter().collect::<Result<_, _>>()?);
 
     let refuse = SeccompAction::Errno(libc::EPERM as u32);
     let architecture = std::env::consts::ARCH.try_into()?;
@@ -55,20 +62,28 @@ pub(super) fn compile(has_unix_sockets: bool) -> Result<BpfProgram, BackendError
     Ok(REFUSE_X32.into_iter().chain(BpfProgram::try_from(filter)?).collect())
 }
 
-/// Matches if the argument at `place` compares so with all of `values`.
+/// Returns a rule that matches if `comparison` holds between the argument at `argument_index` and
+/// every one of `values`.
 fn rule(
-    place: u8,
+    argument_index: u8,
     comparison: SeccompCmpOp,
     values: impl IntoIterator<Item = i32>,
 ) -> Result<SeccompRule, BackendError> {
-    // The kernel reads only 32 bits of these arguments, so the rest must not count here either.
+    // The kernel reads only the low 32 bits of these arguments, so the filter must ignore the rest
+    // too.
     let condition = |value: i32| {
-        SeccompCondition::new(place, SeccompCmpArgLen::Dword, comparison.clone(), value as u64)
+        SeccompCondition::new(
+            argument_index,
+            SeccompCmpArgLen::Dword,
+            comparison.clone(),
+            value as u64,
+        )
     };
     SeccompRule::new(values.into_iter().map(condition).collect::<Result<_, _>>()?)
 }
 
-/// The x32 interface passes for x86-64, but has numbers of its own for all the calls above.
+/// Instructions that refuse every call of the x32 ABI. That ABI reports the same architecture as
+/// x86-64, but has its own numbers for all the calls above.
 const REFUSE_X32: [sock_filter; 3] = [
     instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
     instruction(libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K, 0x4000_0000, 1),

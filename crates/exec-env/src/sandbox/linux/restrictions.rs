@@ -1,7 +1,9 @@
-//! What the command gives up for good: privileges, descriptors, writes and system calls.
+//! Permanently restricts a command's privileges, file descriptors, writes and system calls.
 //!
-//! Read-only mounts stop writes to files, but not to pipes and sockets. Landlock does, and it also
-//! keeps the command from tracing any process but its own. All but `new` runs after `fork`.
+//! Read-only mounts stop writes to files, but not to pipes and sockets. Landlock stops those too,
+//! and it also keeps the command from tracing any process but its own.
+//!
+//! Everything here except [`Restrictions::new`] runs after `fork`.
 
 use std::{ffi::CStr, io, os::fd::AsFd};
 
@@ -19,42 +21,52 @@ use seccompiler::BpfProgram;
 use super::{filter, sys};
 
 pub(super) struct Restrictions {
+    /// The Landlock ruleset, until [`apply`](Self::apply) consumes it.
     ruleset: Option<RulesetCreated>,
-    writes: BitFlags<AccessFs>,
+    /// The kinds of write that the ruleset restricts on this kernel.
+    write_rights: BitFlags<AccessFs>,
     filter: BpfProgram,
+    /// Whether the command keeps its stdin. Otherwise its stdin is `/dev/null`.
     has_input: bool,
 }
 
 impl Restrictions {
     pub(super) fn new(has_input: bool) -> io::Result<Self> {
-        // The first version of Landlock forbids all renames between folders, which breaks builds.
+        // Version 2 is the minimum, because the first version of Landlock forbids all renames
+        // between folders, which breaks builds.
         let basic = AccessFs::from_write(ABI::V2);
         let full = AccessFs::from_write(ABI::V9);
-        // Signals are left to the process namespace, so that a command can stop another's job.
-        let (ruleset, writes) = match ruleset(full, Some(Scope::AbstractUnixSocket.into())) {
-            Ok(ruleset) => (Ok(ruleset), full),
-            Err(_) => (ruleset(basic, None), basic),
-        };
+        // Signals are limited by the PID namespace and not by Landlock, so that one command can
+        // stop a job that another started.
+        let (ruleset, write_rights) =
+            match create_ruleset(full, Some(Scope::AbstractUnixSocket.into())) {
+                Ok(ruleset) => (Ok(ruleset), full),
+                Err(_) => (create_ruleset(basic, None), basic),
+            };
         let ruleset = ruleset.map_err(|_| io::Error::other("it takes Landlock and Linux 5.19"))?;
-        // Where Landlock cannot tell the sandbox's Unix sockets from the host's, it gets none.
-        let filter = filter::compile(writes.contains(AccessFs::ResolveUnix));
+        // If Landlock cannot tell the sandbox's Unix sockets from the host's, the command may not
+        // create any.
+        let filter = filter::compile(write_rights.contains(AccessFs::ResolveUnix));
         let filter = filter.map_err(io::Error::other)?;
-        Ok(Self { ruleset: Some(ruleset), writes, filter, has_input })
+        Ok(Self { ruleset: Some(ruleset), write_rights, filter, has_input })
     }
 
+    /// Restricts the current process, so that it can write only under the `writable` paths and to
+    /// devices.
     pub(super) fn apply<'a>(&mut self, writable: impl Iterator<Item = &'a CStr>) -> io::Result<()> {
-        // The `/dev/null` that we were given is on the host's mount, where root could change its mode.
+        // `/dev/null` is opened again, because the inherited one is on the host's mount, where root
+        // could change its mode.
         let null = open(c"/dev/null", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
         sys::pass_on_only_stdio((!self.has_input).then(|| null.as_fd()))?;
 
         let mut ruleset = self.ruleset.take().ok_or(Errno::BADF)?;
-        let devices = (c"/dev", self.writes & (AccessFs::WriteFile | AccessFs::IoctlDev));
-        for (path, mut rights) in writable.map(|root| (root, self.writes)).chain([devices]) {
-            let place = open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-            if FileType::from_raw_mode(fstat(&place)?.st_mode) != FileType::Directory {
+        let devices = (c"/dev", self.write_rights & (AccessFs::WriteFile | AccessFs::IoctlDev));
+        for (path, mut rights) in writable.map(|root| (root, self.write_rights)).chain([devices]) {
+            let path_fd = open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+            if FileType::from_raw_mode(fstat(&path_fd)?.st_mode) != FileType::Directory {
                 rights &= AccessFs::from_file(ABI::V9);
             }
-            ruleset = ruleset.add_rule(PathBeneath::new(place, rights)).map_err(last_error)?;
+            ruleset = ruleset.add_rule(PathBeneath::new(path_fd, rights)).map_err(last_error)?;
         }
         ruleset.restrict_self().map_err(last_error)?;
         drop_privileges()?;
@@ -62,25 +74,33 @@ impl Restrictions {
     }
 }
 
-fn ruleset(
-    writes: BitFlags<AccessFs>,
+/// Creates a Landlock ruleset. Fails if the kernel does not support all of these rights and scopes.
+fn create_ruleset(
+    write_rights: BitFlags<AccessFs>,
     scopes: Option<BitFlags<Scope>>,
 ) -> Result<RulesetCreated, RulesetError> {
     let strict = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
-    scopes.into_iter().try_fold(strict.handle_access(writes)?, Ruleset::scope)?.create()
+    let mut ruleset = strict.handle_access(write_rights)?;
+    if let Some(scopes) = scopes {
+        ruleset = ruleset.scope(scopes)?;
+    }
+    ruleset.create()
 }
 
-/// Root keeps only its say over files of any owner, which the mounts still bound.
+/// Drops every capability except those that let root work on files of any owner. The mounts still
+/// limit which files those are.
 fn drop_privileges() -> io::Result<()> {
-    let over_files = CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER | CapabilitySet::CHOWN;
-    let kept = capabilities(None)?.permitted & over_files;
+    let file_capabilities =
+        CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER | CapabilitySet::CHOWN;
+    let kept = capabilities(None)?.permitted & file_capabilities;
     let inheritable = CapabilitySet::empty();
     set_capabilities(None, CapabilitySets { effective: kept, permitted: kept, inheritable })?;
-    // Without this, `exec` would give root all the rest back.
+    // Without this, `exec` would give root all the other capabilities back.
     Ok(set_no_new_privs(true)?)
 }
 
-/// Wrapping the library's own error would allocate.
+/// Replaces a library's error with the last OS error, because wrapping the library's error would
+/// allocate.
 fn last_error<E>(_: E) -> io::Error {
     io::Error::last_os_error()
 }
