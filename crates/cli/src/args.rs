@@ -133,6 +133,21 @@ pub(crate) enum Command {
     },
     /// Go on with a turn that was paused or killed
     Continue(ContinueFlags),
+    /// Show what the last turn did to files, as a diff
+    Changes {
+        /// The session, a part of its id, its file, or `last`
+        id: String,
+    },
+    /// Revert what the last turn did to files; again, the turn before
+    Undo {
+        /// The session, a part of its id, its file, or `last`
+        id: String,
+    },
+    /// Take back the last undo
+    Redo {
+        /// The session, a part of its id, its file, or `last`
+        id: String,
+    },
     /// Copy a session, and print the new one's id
     Fork {
         /// The session, a part of its id, its file, or `last`

@@ -3,7 +3,8 @@
 use std::{io, process::ExitCode};
 
 use turnstep::{
-    BuildError, ModelErrorKind, TurnError, capture::CaptureError, journal::JournalError,
+    BuildError, ModelErrorKind, TurnError, capture::CaptureError, exec::UndoError,
+    journal::JournalError,
 };
 use turnstep_config::{ConfigError, ConfigErrorKind};
 
@@ -114,6 +115,17 @@ impl From<ConfigError> for Error {
                 hint.unwrap_or_default()
             )),
             _ => Self { hint, ..Self::usage(message) },
+        }
+    }
+}
+
+impl From<UndoError> for Error {
+    fn from(error: UndoError) -> Self {
+        match error {
+            UndoError::CallRunning => {
+                Self::of(&error).hint("wait for its turn to end, or cancel it")
+            }
+            _ => Self::of(&error),
         }
     }
 }

@@ -128,7 +128,7 @@ impl<'a> Steps<'a> {
         // 2. Read the instructions, skills and plugins.
         let environments = try_join_all(turn.environments().map(|(environment, cwd)| {
             let read = move || read_project(capturer, &**environment, cwd);
-            EnvironmentSnapshot::capture(&**environment, cwd, read)
+            EnvironmentSnapshot::capture(&**environment, turn, cwd, read)
         }));
         let global_scan =
             async { Ok(instructions::read_global(sources, capturer.global_scan.clone()).await) };

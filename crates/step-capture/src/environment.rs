@@ -7,7 +7,7 @@ use std::{
 };
 
 use tokio::time::timeout;
-use turn_core::{Environment, EnvironmentError, FileChanges, Readiness};
+use turn_core::{Environment, EnvironmentError, FileChanges, Readiness, Turn};
 
 use crate::{
     CaptureError, Instructions, Plugin, Skill,
@@ -21,6 +21,8 @@ pub struct EnvironmentSnapshot {
     name: String,
     cwd: PathBuf,
     readiness: Readiness,
+    /// What the environment wants the model to know.
+    pub(crate) notes: Vec<String>,
     /// What was read in the environment, or `None` if it was not ready.
     pub(crate) files: Option<ProjectFiles>,
 }
@@ -88,6 +90,7 @@ impl EnvironmentSnapshot {
     /// snapshot.
     pub(crate) async fn capture<F: Future<Output = Result<ProjectFiles, EnvironmentError>>>(
         environment: &dyn Environment,
+        turn: &Turn,
         cwd: &Path,
         read: impl Fn() -> F,
     ) -> Result<Self, CaptureError> {
@@ -108,7 +111,14 @@ impl EnvironmentSnapshot {
             }
         }
         let readiness = check_required(environment, readiness)?;
-        Ok(Self { name: environment.name().to_owned(), cwd: cwd.to_owned(), readiness, files })
+        let notes = environment.notes(turn);
+        Ok(Self {
+            name: environment.name().to_owned(),
+            cwd: cwd.to_owned(),
+            readiness,
+            notes,
+            files,
+        })
     }
 
     pub(crate) fn scan(&self) -> Option<&Scan> {
@@ -129,6 +139,7 @@ impl EnvironmentSnapshot {
     /// pointer, because an unchanged scan is reused.
     pub(crate) fn same_as(&self, other: &Self) -> bool {
         self.readiness == other.readiness
+            && self.notes == other.notes
             && self.untracked_reason() == other.untracked_reason()
             && self.scan().map(std::ptr::from_ref) == other.scan().map(std::ptr::from_ref)
     }

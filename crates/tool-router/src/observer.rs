@@ -49,6 +49,9 @@ pub trait CallObserver: Sync {
         Ok(())
     }
 
+    /// Receives a message for the user, such as that a call's changes cannot be undone.
+    fn warn(&self, _message: String) {}
+
     /// Receives what the handler returned or panicked with, before it is masked and cut, and returns
     /// what the model should see. If that no longer contains the handler's text, the call's
     /// [result counts as withheld](Effects::withhold_result).

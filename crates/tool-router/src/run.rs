@@ -108,11 +108,19 @@ impl<'a> Run<'a> {
         let running = self.attempt(&mut attempt).instrument(span.clone());
         let outcome = AssertUnwindSafe(running).catch_unwind().await;
         let Attempt { call, has_started, note, effects } = attempt;
+        let changes = self.scope.finish_checkpoints(&call.id).await;
+        for warning in &changes.warnings {
+            self.observer.warn(warning.clone());
+        }
         if self.observer.is_paused(&call) {
             return None;
         }
         let mut effects = effects.take();
         effects.edits = self.scope.take_edits(&call.id);
+        // A tool that reports its own edits knows them better than a checkpoint does.
+        if effects.edits.is_empty() {
+            effects.edits = changes.edits;
+        }
         let is_from_the_handler = has_started && !matches!(outcome, Ok(Err(_)));
         let mut output = match outcome {
             Ok(Ok(output)) => output,
@@ -168,6 +176,12 @@ impl<'a> Run<'a> {
         let Attempt { call, has_started, .. } = attempt;
         if self.observer.is_paused(call) {
             return Err(Refusal::Paused.to_string());
+        }
+        if admitted.is_ok() && self.router.find(&call.name).is_some_and(Tool::needs_checkpoint) {
+            let taking = self.scope.take_checkpoints(&call.id);
+            for warning in turn.unless_cancelled(taking).await.map_err(cancelled)? {
+                self.observer.warn(warning);
+            }
         }
         self.observer.starting(call).map_err(not_run)?;
         turn.unless_cancelled(self.observer.stored()).await.map_err(cancelled)?.map_err(not_run)?;

@@ -26,6 +26,7 @@ struct Parts {
     is_restartable: bool,
     revision: Option<Arc<str>>,
     is_builtin: bool,
+    needs_checkpoint: bool,
     approval: Option<Approval>,
 }
 
@@ -95,6 +96,7 @@ impl Tool {
             is_restartable: false,
             revision: None,
             is_builtin: false,
+            needs_checkpoint: true,
             approval: None,
         }))
     }
@@ -128,6 +130,15 @@ impl Tool {
     #[must_use]
     pub fn builtin(mut self) -> Self {
         Arc::make_mut(&mut self.0).is_builtin = true;
+        self
+    }
+
+    /// Says that the handler itself changes no file, so its calls need no
+    /// [checkpoint](turn_core::Environment::checkpoint). Whatever changes during such a call counts
+    /// as the user's work, and is not undone.
+    #[must_use]
+    pub fn without_checkpoint(mut self) -> Self {
+        Arc::make_mut(&mut self.0).needs_checkpoint = false;
         self
     }
 
@@ -182,7 +193,7 @@ impl Tool {
     /// Whether both come from one call of a constructor and have equal modifiers.
     pub fn ptr_eq(&self, other: &Self) -> bool {
         fn modifiers(it: &Parts) -> impl PartialEq {
-            let flags = (it.concurrent, it.reads_masks, it.is_restartable);
+            let flags = (it.concurrent, it.reads_masks, it.is_restartable, it.needs_checkpoint);
             (&it.namespace, flags, &it.revision, &it.approval)
         }
         Arc::ptr_eq(&self.0, &other.0)
@@ -212,6 +223,10 @@ impl Tool {
 
     pub(crate) fn is_concurrent(&self) -> bool {
         self.0.concurrent
+    }
+
+    pub(crate) fn needs_checkpoint(&self) -> bool {
+        self.0.needs_checkpoint
     }
 
     pub(crate) fn reads_masks(&self) -> bool {

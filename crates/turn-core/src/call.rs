@@ -1,11 +1,19 @@
 //! The context that a tool call runs in, including how it asks for approval.
 
-use std::{any::Any, collections::BTreeSet, fmt, sync::Arc};
+use std::{
+    any::Any,
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+};
 
 use futures::lock::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::{ApprovalPolicy, ApprovalRequest, Decision, Extensions, FileEdit, Refusal, Turn};
+use crate::{
+    ApprovalPolicy, ApprovalRequest, CallChanges, Checkpoint, Decision, Extensions, FileEdit,
+    Refusal, Turn,
+};
 
 /// The information and services that a tool's handler has for one call. Clones are cheap.
 #[derive(Clone)]
@@ -108,7 +116,9 @@ impl CallContext {
                 return Ok(());
             }
             let decision = match (turn.permissions().approval, turn.approver()) {
-                (ApprovalPolicy::OnRequest, Some(approver)) => approver.decide(request).await,
+                (ApprovalPolicy::OnRequest, Some(approver)) => {
+                    self.scope.while_user_decides(&self.id, approver.decide(request)).await
+                }
                 _ => Decision::NobodyToAsk,
             };
             match decision {
@@ -159,6 +169,8 @@ struct SharedCallState {
     edits: Vec<(Arc<str>, FileEdit)>,
     /// The ids of the pausable calls that are waiting for approval.
     awaiting_approval: BTreeSet<Arc<str>>,
+    /// The checkpoints of each running call, keyed by its id.
+    checkpoints: BTreeMap<Arc<str>, Vec<Box<dyn Checkpoint>>>,
 }
 
 impl CallScope {
@@ -199,6 +211,48 @@ impl CallScope {
     /// Creates the context for one call.
     pub fn context(&self, call_id: &str) -> CallContext {
         CallContext { id: call_id.into(), key: None, scope: self.clone(), can_pause: false }
+    }
+
+    /// Takes a [checkpoint](crate::Environment::checkpoint) in each environment before a call runs,
+    /// and returns the warnings for the user.
+    pub async fn take_checkpoints(&self, call_id: &str) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for (environment, _) in self.turn.environments() {
+            if let Some(checkpoint) = environment.checkpoint(&self.turn).await {
+                warnings.extend(checkpoint.warning().map(str::to_owned));
+                self.state.lock().checkpoints.entry(call_id.into()).or_default().push(checkpoint);
+            }
+        }
+        warnings
+    }
+
+    /// Finishes a call's checkpoints, and returns what has changed since they were taken.
+    pub async fn finish_checkpoints(&self, call_id: &str) -> CallChanges {
+        let checkpoints = self.state.lock().checkpoints.remove(call_id);
+        let mut all = CallChanges::default();
+        for checkpoint in checkpoints.into_iter().flatten() {
+            let changes = checkpoint.finish().await;
+            all.edits.extend(changes.edits);
+            all.warnings.extend(changes.warnings);
+        }
+        all
+    }
+
+    /// Waits for a decision outside the call's checkpoints. The user may save a file while they
+    /// think, and that version must be recorded as theirs before the call can overwrite it.
+    async fn while_user_decides(
+        &self,
+        call_id: &Arc<str>,
+        decision: impl Future<Output = Decision>,
+    ) -> Decision {
+        if !self.state.lock().checkpoints.contains_key(call_id) {
+            return decision.await;
+        }
+        let edits = self.finish_checkpoints(call_id).await.edits;
+        self.state.lock().edits.extend(edits.into_iter().map(|edit| (call_id.clone(), edit)));
+        let decision = decision.await;
+        self.take_checkpoints(call_id).await;
+        decision
     }
 
     /// Removes and returns the edits that a call has reported.

@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{FileChanges, Machine};
+use crate::{Checkpoint, FileChanges, Machine, Turn};
 
 /// A file system in which the agent works, such as a local folder or a remote machine.
 #[async_trait]
@@ -67,6 +67,22 @@ pub trait Environment: Send + Sync + 'static {
     async fn changes_after(&self, time: SystemTime) -> Option<FileChanges> {
         let _ = time;
         self.changes(None).await
+    }
+
+    /// Saves the state of the files before a call of `turn` runs. Returns `None` if the environment
+    /// does not keep checkpoints, or cannot do so now.
+    ///
+    /// This is also the last moment to discover [secrets](Machine::secrets) that the call could show.
+    async fn checkpoint(&self, turn: &Turn) -> Option<Box<dyn Checkpoint>> {
+        let _ = turn;
+        None
+    }
+
+    /// Returns sentences that the model should know about this environment, such as that the user
+    /// has undone a turn. This is called for every Step, so it must be fast.
+    fn notes(&self, turn: &Turn) -> Vec<String> {
+        let _ = turn;
+        Vec::new()
     }
 
     /// Returns one finding for each probe, in order. Probes are batched so that a remote

@@ -10,9 +10,9 @@ use async_trait::async_trait;
 use serde_json::{Map, Value};
 
 use crate::{
-    ApprovalRequest, Approver, Capabilities, Decision, Delta, Environment, EnvironmentError,
-    FileChanges, Finding, Machine, Model, ModelError, Piece, Probe, Readiness, Reply, Request,
-    Secrets, ToolAppender,
+    ApprovalRequest, Approver, Capabilities, Checkpoint, Decision, Delta, Environment,
+    EnvironmentError, FileChanges, Finding, Machine, Model, ModelError, Piece, Probe, Readiness,
+    Reply, Request, Secrets, ToolAppender, Turn,
 };
 
 /// Implements the three traits for `$pointer<T>` by forwarding every method to `T`. The lint
@@ -93,6 +93,12 @@ macro_rules! forward_through {
             }
             async fn changes_after(&self, time: SystemTime) -> Option<FileChanges> {
                 T::changes_after(self, time).await
+            }
+            async fn checkpoint(&self, turn: &Turn) -> Option<Box<dyn Checkpoint>> {
+                T::checkpoint(self, turn).await
+            }
+            fn notes(&self, turn: &Turn) -> Vec<String> {
+                T::notes(self, turn)
             }
             async fn inspect(&self, probes: &[Probe]) -> Result<Vec<Finding>, EnvironmentError> {
                 T::inspect(self, probes).await

@@ -2,13 +2,16 @@
 
 use std::{
     cmp::Reverse,
+    collections::BTreeMap,
     fmt,
+    ops::Range,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
 };
 
+use parking_lot::RwLock;
 use serde_json::Value;
 
 use crate::rotating_key::RecentKeys;
@@ -21,6 +24,8 @@ pub struct Secrets {
     values: Arc<[String]>,
     /// The recent values of each rotating key, which may change at any time.
     rotating: Vec<RecentKeys>,
+    /// The lists whose secrets are masked too, including those that are added later.
+    lists: Vec<SecretList>,
     /// Whether any secret has been masked. Clones share this flag.
     has_masked: Arc<AtomicBool>,
 }
@@ -45,17 +50,19 @@ impl Secrets {
         rotating.extend(more.rotating.iter().filter(is_new).cloned());
         let latest = rotating.iter().flat_map(|keys| keys.lock().clone());
         let all: Self = self.iter().chain(more.iter()).map(str::to_owned).chain(latest).collect();
-        Self { has_masked: self.has_masked.clone(), rotating, ..all }
+        let mut lists = self.lists.clone();
+        let is_new =
+            |list: &&SecretList| !self.lists.iter().any(|known| Arc::ptr_eq(&known.0, &list.0));
+        lists.extend(more.lists.iter().filter(is_new).cloned());
+        Self { has_masked: self.has_masked.clone(), rotating, lists, ..all }
     }
 
     /// Masks every secret in `text`.
     pub fn redact(&self, text: &mut String) {
-        self.for_each_secret(|secret| {
-            if text.contains(secret) {
-                *text = text.replace(secret, Self::MASK);
-                self.note_masked();
-            }
-        });
+        let matches = self.find(text);
+        if !matches.is_empty() {
+            *text = self.mask_range(text, 0..text.len(), &matches);
+        }
     }
 
     /// Masks every secret in a JSON text.
@@ -64,8 +71,8 @@ impl Secrets {
     /// parses the JSON. If the text contains both such escapes and a secret, it is first rewritten
     /// without them.
     pub fn redact_json(&self, json: &mut String) {
-        if !(self.values.is_empty() && self.rotating.is_empty())
-            && (json.contains("\\u") || json.contains("\\/"))
+        if (json.contains("\\u") || json.contains("\\/"))
+            && !self.is_empty()
             && let Ok(plain) = serde_json::from_str::<Value>(json).map(|value| value.to_string())
             && self.appear_in(&plain)
         {
@@ -96,8 +103,25 @@ impl Secrets {
     /// Returns whether [`redact`](Self::redact) would change `text`.
     pub fn appear_in(&self, text: &str) -> bool {
         let mut appears = false;
-        self.for_each_secret(|secret| appears |= text.contains(secret));
+        self.for_each_pattern(|pattern, _| appears = appears || text.contains(pattern));
         appears
+    }
+
+    /// Returns whether some secret occurs less often in the `new` texts than in the `old` ones.
+    pub fn any_removed(&self, old: &[impl AsRef<str>], new: &[impl AsRef<str>]) -> bool {
+        fn count(texts: &[impl AsRef<str>], pattern: &str) -> usize {
+            texts.iter().map(|text| text.as_ref().matches(pattern).count()).sum()
+        }
+        let mut is_removed = false;
+        self.for_each_pattern(|pattern, _| is_removed |= count(new, pattern) < count(old, pattern));
+        is_removed
+    }
+
+    /// Returns whether there is currently nothing to mask.
+    pub fn is_empty(&self) -> bool {
+        self.values.is_empty()
+            && self.rotating.iter().all(|keys| keys.lock().is_empty())
+            && self.lists.iter().all(|list| list.0.read().is_empty())
     }
 
     /// Returns whether this value or any of its clones has masked a secret. Until that happens, an
@@ -112,7 +136,8 @@ impl Secrets {
     }
 
     /// Returns the secrets, longest first. For a [`RotatingKey`](crate::RotatingKey), this includes
-    /// only the values that it had when [`and`](Self::and) was called.
+    /// only the values that it had when [`and`](Self::and) was called. The secrets of a
+    /// [`SecretList`] are not included.
     pub fn iter(&self) -> impl Iterator<Item = &str> {
         self.values.iter().map(String::as_str)
     }
@@ -127,16 +152,121 @@ impl Secrets {
         value.len() >= Self::MIN_LENGTH && !is_placeholder(value)
     }
 
-    /// Calls `visit` with each fixed secret, and then with each recent value of the rotating keys.
-    fn for_each_secret(&self, mut visit: impl FnMut(&str)) {
+    /// Returns the secrets in `text`, in order. Secrets that overlap form one match.
+    pub(crate) fn find(&self, text: &str) -> Vec<Match> {
+        let mut matches = Vec::new();
+        self.for_each_pattern(|pattern, label_length| {
+            // `contains` is several times faster than `match_indices`, and usually finds nothing.
+            if text.contains(pattern) {
+                matches.extend(text.match_indices(pattern).map(|(start, _)| Match {
+                    start,
+                    value: start + label_length..start + pattern.len(),
+                }));
+            }
+        });
+        matches.sort_by_key(|found| found.value.start);
+        matches.dedup_by(|next, previous| {
+            let overlaps = next.value.start < previous.value.end;
+            if overlaps {
+                previous.start = previous.start.min(next.start);
+                previous.value.end = previous.value.end.max(next.value.end);
+            }
+            overlaps
+        });
+        matches
+    }
+
+    /// Returns the start of the longest suffix of `text` that more text could turn into a secret.
+    pub(crate) fn find_unfinished(&self, text: &str) -> Option<usize> {
+        let text = text.as_bytes();
+        let mut earliest = text.len();
+        self.for_each_pattern(|pattern, _| {
+            let pattern = pattern.as_bytes();
+            let mut starts = (text.len() + 1).saturating_sub(pattern.len())..earliest;
+            let begins_pattern =
+                |start: &usize| text[*start] == pattern[0] && pattern.starts_with(&text[*start..]);
+            earliest = starts.find(begins_pattern).unwrap_or(earliest);
+        });
+        (earliest < text.len()).then_some(earliest)
+    }
+
+    /// Returns `text[range]`, with a mask in place of each part of it that lies in one of `matches`.
+    pub(crate) fn mask_range(&self, text: &str, range: Range<usize>, matches: &[Match]) -> String {
+        let mut masked = String::with_capacity(range.len());
+        let mut position = range.start;
+        for Match { value, .. } in matches {
+            let hidden = value.start.max(position)..value.end.min(range.end);
+            if !hidden.is_empty() {
+                masked.push_str(&text[position..hidden.start]);
+                masked.push_str(Self::MASK);
+                position = hidden.end;
+                self.note_masked();
+            }
+        }
+        masked + &text[position..range.end]
+    }
+
+    /// Calls `visit` with each text to search for, and the length of the label that it starts with.
+    fn for_each_pattern(&self, mut visit: impl FnMut(&str, usize)) {
         for secret in self.iter() {
-            visit(secret);
+            visit(secret, 0);
         }
         for keys in &self.rotating {
             for key in keys.lock().iter() {
-                visit(key);
+                visit(key, 0);
             }
         }
+        for list in &self.lists {
+            for (pattern, label_length) in list.0.read().iter() {
+                visit(pattern, *label_length);
+            }
+        }
+    }
+}
+
+/// The place of a secret in a text.
+pub(crate) struct Match {
+    /// Where the secret's label starts. Without a label, this is where the value starts.
+    pub(crate) start: usize,
+    /// The bytes to mask.
+    pub(crate) value: Range<usize>,
+}
+
+/// Secrets that are discovered while a session runs, such as those in a project's `.env` file.
+///
+/// Clones share the list. A secret is never removed, because an old value can reappear in a diff or
+/// a log. The list holds up to 10,000 secrets, and ignores any more.
+#[derive(Clone, Default)]
+pub struct SecretList(Arc<RwLock<BTreeMap<String, usize>>>);
+
+impl SecretList {
+    const MAX_SECRETS: usize = 10_000;
+
+    /// Masks `value` wherever it appears, unless it is too short or a placeholder.
+    pub fn add(&self, value: &str) {
+        if Secrets::is_worth_masking(value) {
+            self.add_after("", value);
+        }
+    }
+
+    /// Masks `value` only where it directly follows `label`, as in `DB_PASSWORD=` and `hunter2`.
+    /// Use this for a value that could also be ordinary text.
+    pub fn add_after(&self, label: &str, value: &str) {
+        let mut patterns = self.0.write();
+        if !value.is_empty() && patterns.len() < Self::MAX_SECRETS {
+            patterns.insert(format!("{label}{value}"), label.len());
+        }
+    }
+
+    /// Returns secrets that mask the values in this list, including values that are added later.
+    pub fn secrets(&self) -> Secrets {
+        Secrets { lists: vec![self.clone()], ..Secrets::default() }
+    }
+}
+
+impl fmt::Debug for SecretList {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "SecretList({})", self.0.read().len())
     }
 }
 
@@ -144,8 +274,6 @@ impl<S: Into<String>> FromIterator<S> for Secrets {
     fn from_iter<I: IntoIterator<Item = S>>(values: I) -> Self {
         let mut values: Vec<String> = values.into_iter().map(Into::into).collect();
         values.retain(|value| Self::is_worth_masking(value));
-        // If one secret contains another, the longer one must be masked first. Otherwise the rest
-        // of it would stay visible.
         values.sort_by(|a, b| (Reverse(a.len()), a).cmp(&(Reverse(b.len()), b)));
         values.dedup();
         Self { values: values.into(), ..Self::default() }

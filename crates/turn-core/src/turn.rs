@@ -54,6 +54,13 @@ impl Turn {
         self.baseline.id
     }
 
+    /// Returns the key under which this Turn's changes to files are recorded. An agent that runs as
+    /// a tool has its caller's key, so that the user undoes both together.
+    pub fn key(&self) -> TurnKey {
+        let own = || TurnKey { session: self.baseline.session.clone(), number: self.id() };
+        self.baseline.parent_key.clone().unwrap_or_else(own)
+    }
+
     /// Returns whether both values are the same Turn, apart from what the user has granted since it
     /// was built.
     pub fn shares_baseline_with(&self, other: &Self) -> bool {
@@ -234,11 +241,22 @@ impl fmt::Debug for Turn {
 #[error("the turn was cancelled")]
 pub struct Cancelled;
 
+/// Identifies a turn among those of all sessions.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+pub struct TurnKey {
+    /// The session's id.
+    pub session: String,
+    /// The turn's number in that session.
+    pub number: u64,
+}
+
 /// Collects the settings of a [`Turn`]. Create one with [`Turn::builder`].
 #[derive(Clone, Default)]
 #[must_use]
 pub struct TurnBuilder {
     id: u64,
+    session: String,
+    parent_key: Option<TurnKey>,
     model: String,
     capabilities: Capabilities,
     environments: Vec<(Arc<dyn Environment>, PathBuf)>,
@@ -257,6 +275,11 @@ impl TurnBuilder {
     /// Sets the Turn's number.
     pub fn id(self, id: u64) -> Self {
         Self { id, ..self }
+    }
+
+    /// Sets the id of the session that the Turn belongs to.
+    pub fn session(self, id: impl Into<String>) -> Self {
+        Self { session: id.into(), ..self }
     }
 
     /// Sets the model's name and capabilities.
@@ -338,7 +361,7 @@ impl TurnBuilder {
         }
         let mut data = parent.baseline.data.clone();
         data.extend(self.data);
-        Self { data, ..self }
+        Self { data, parent_key: Some(parent.key()), ..self }
     }
 
     /// Sets the approver. Without one, every call that needs approval is refused.

@@ -12,7 +12,6 @@ use turnstep::{
 
 use crate::{
     Config, LeftOut, Review,
-    config::local,
     error::{ConfigError, Result},
     reload::Reloader,
     settings::{BuiltinTool, RemoteSandbox, ToolSearch},
@@ -62,9 +61,7 @@ impl Agent {
                 return Err(error);
             }
         }
-        let local = local(config.folder()?.tracking_files(), &config.dirs.home);
-        let local =
-            local.protecting(config.dirs.caches()).keeping_caches_in(config.dirs.own_caches());
+        let local = config.dirs.local()?;
         let local = config.secret_variables().into_iter().fold(local, Local::withholding);
         let policy = config.settings.shell_environment_policy.clone();
         let local =
@@ -140,6 +137,11 @@ impl Agent {
     #[must_use]
     pub fn withholding(self, variable: impl Into<String>) -> Self {
         Self { local: self.local.withholding(variable.into()), ..self }
+    }
+
+    /// Returns the local environment, which can [undo](Local::undo) a turn.
+    pub fn local(&self) -> &Local {
+        &self.local
     }
 
     /// The servers.

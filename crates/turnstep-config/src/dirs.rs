@@ -2,6 +2,7 @@ use std::path::{Path, PathBuf};
 
 use etcetera::BaseStrategy;
 use sha2::{Digest, Sha256};
+use turnstep::{LocalFolder, exec::Local};
 
 use crate::error::{ConfigError, Result};
 
@@ -54,8 +55,27 @@ impl Dirs {
         self.home.join("config.toml")
     }
 
+    /// Returns the working directory as an environment, with its checkpoints and caches in the home.
+    /// Use it to [undo](Local::undo) a session's turn without starting an [`Agent`](crate::Agent).
+    ///
+    /// # Errors
+    ///
+    /// Returns an error of kind [`Failed`](crate::ConfigErrorKind::Failed) if the working directory
+    /// no longer exists.
+    pub fn local(&self) -> Result<Local> {
+        Ok(guarding_home(self.folder()?.tracking_files(), &self.home)
+            .protecting(self.caches())
+            .keeping_caches_in(self.own_caches())
+            .keeping_checkpoints_in(self.home.join("checkpoints")))
+    }
+
+    pub(crate) fn folder(&self) -> Result<LocalFolder> {
+        let folder = LocalFolder::new(&self.cwd).map_err(ConfigError::failed)?.hiding(&self.home);
+        Ok(std::env::home_dir().into_iter().fold(folder, LocalFolder::with_home))
+    }
+
     /// Where every project's package caches lie. A home that has been moved takes them along.
-    pub(crate) fn caches(&self) -> PathBuf {
+    fn caches(&self) -> PathBuf {
         let is_usual = |it: PathBuf| it.canonicalize().unwrap_or(it) == self.home;
         let base = etcetera::choose_base_strategy().ok();
         let usual = base.filter(|it| is_usual(it.config_dir().join("turnstep")));
@@ -63,7 +83,7 @@ impl Dirs {
     }
 
     /// This project's folder among those.
-    pub(crate) fn own_caches(&self) -> PathBuf {
+    fn own_caches(&self) -> PathBuf {
         let digest = Sha256::digest(self.project_root().as_os_str().as_encoded_bytes());
         self.caches().join(hex::encode(&digest[..16]))
     }
@@ -77,6 +97,11 @@ impl Dirs {
     pub(crate) fn project_root(&self) -> &Path {
         self.cwd.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(&self.cwd)
     }
+}
+
+/// Returns an environment whose tools cannot reach turnstep's `home`.
+pub(crate) fn guarding_home(folder: LocalFolder, home: &Path) -> Local {
+    Local::new(folder).protecting(home).noting_unfinished_work_in(home.join("unfinished"))
 }
 
 /// `word` with a leading `~` read as a shell would: as the user's home folder.

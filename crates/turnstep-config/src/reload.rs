@@ -9,7 +9,7 @@ use turnstep::{
     mcp::{ConfigSource, Servers},
 };
 
-use crate::{Config, LeftOut, config::Loader};
+use crate::{Config, LeftOut, config::Loader, trust::ChangeSearch};
 
 /// A load may walk the whole project, so it never runs under this lock, which every Step takes.
 #[derive(Clone)]
@@ -31,7 +31,9 @@ struct State {
 impl Reloader {
     /// Gives the servers to start with, too.
     pub(crate) fn new(config: Arc<Config>, local: Local) -> (Self, Servers) {
-        let (loader, activity) = (config.loader.clone(), local.activity());
+        let mut loader = config.loader.clone();
+        loader.search = ChangeSearch::with_watcher(local.clone());
+        let activity = local.activity();
         let (servers, left_out, warnings, unseen, has_changed) = Default::default();
         let state = State {
             loader,

@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal};
 
 use turnstep::{Item, journal::Recording};
 
+use super::undo::{self, Action};
 use crate::{
     agent::{Plan, Sitting},
     args::{GlobalFlags, SessionFlags},
@@ -13,6 +14,9 @@ use crate::{
 
 const HELP: &str = "\
 /step [INPUT]       show what the model would see now
+/diff               show what the last turn did to files
+/undo               revert that; again, the turn before
+/redo               take back the last undo
 /fork [N]           go back a turn, or N, in a copy of the session
 /mcp [restart NAME] show the servers, or start one anew
 /compact            replace the history with a summary
@@ -69,6 +73,18 @@ async fn obey(line: &str, sitting: &mut Sitting<'_>) -> Result {
             sitting.set_model(name)?;
             status(DIM, &format!("the next turn uses {name}"));
         }
+        Some(("diff", "")) => {
+            undo::in_session(console.agent.local(), session.id(), Action::Show).await?
+        }
+        Some(("undo", "")) => {
+            undo::in_session(console.agent.local(), session.id(), Action::Undo).await?
+        }
+        Some(("redo", "")) => {
+            undo::in_session(console.agent.local(), session.id(), Action::Redo).await?
+        }
+        Some((command @ ("diff" | "undo" | "redo"), _)) => {
+            return Err(Error::usage(format!("/{command} takes no arguments")));
+        }
         Some(("fork", back)) => fork(sitting, back).await?,
         Some(("mcp", words)) => {
             console.signals.unless_interrupted(super::mcp::obey(&console.agent, words)).await??
@@ -97,7 +113,10 @@ async fn fork(sitting: &mut Sitting<'_>, back: &str) -> Result {
     for input in timeline[kept..].iter().flat_map(|turn| &turn.steps).flat_map(|step| &step.input) {
         status(DIM, &format!("undone: {}", brief(input, 100)));
     }
-    status(DIM, &format!("the files stay as they are, and so does the session {left}"));
+    status(
+        DIM,
+        &format!("the files stay as they are; `turnstep undo {left}` reverts their changes"),
+    );
     greet(sitting).await
 }
 

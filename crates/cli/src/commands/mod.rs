@@ -5,6 +5,7 @@ mod mcp;
 mod run;
 mod step;
 mod trust;
+mod undo;
 
 use std::io::{self, Write};
 
@@ -40,6 +41,9 @@ pub(crate) async fn run(Args { command, session: outer, global }: Args) -> Resul
             let fork = SessionFile::find(&dirs, &id)?.fork(&dirs, turns).await?;
             Ok(ui::print(ui::PLAIN, fork.id)?)
         }
+        Command::Changes { id } => undo::run(&dirs()?, &id, undo::Action::Show).await,
+        Command::Undo { id } => undo::run(&dirs()?, &id, undo::Action::Undo).await,
+        Command::Redo { id } => undo::run(&dirs()?, &id, undo::Action::Redo).await,
         Command::Demo { html } => demo::run(html).await,
         Command::DemoServer { socket } => demo::serve(&socket).await,
         Command::Confine { plan } => Ok(turnstep_config::run_confined(&plan).await?),

@@ -24,6 +24,8 @@ use super::{
 const WIDTH: usize = 160;
 /// `show --full` has the rest.
 const DIFF_LINES: usize = 60;
+/// A formatter or a generator can change any number of files.
+const MAX_COMMAND_DIFFS: usize = 5;
 
 pub(super) struct Progress {
     /// A pipe cannot take text back, so it gets only the answer, once that is final.
@@ -123,12 +125,15 @@ impl Progress {
                     screen::passing(&format!("  {}", brief(&plain(line), width)));
                 }
             }
-            Event::CallFinished { edits, is_error: false, .. } if !edits.is_empty() => {
+            // The diffs say all that a file tool's result does.
+            Event::CallFinished { name, edits, is_error: false, .. }
+                if !edits.is_empty() && ["apply_patch", "edit_file"].contains(&&*name) =>
+            {
                 for edit in &edits {
                     self.show_edit(edit);
                 }
             }
-            Event::CallFinished { id, name, output, is_error, .. } => {
+            Event::CallFinished { id, name, output, is_error, edits, .. } => {
                 let (style, mark) = if is_error { (BAD, '✗') } else { (DIM, '←') };
                 // What the sandbox has to say of a command comes last, between brackets.
                 let parts = output.strip_suffix("]\n").and_then(|it| it.rsplit_once("\n["));
@@ -140,6 +145,15 @@ impl Progress {
                 self.note(style, &format!("  {mark} {gist}"));
                 if let Some(remark) = remark {
                     self.note(WARN, &format!("    {}", brief(&plain(remark), 400)));
+                }
+                for edit in edits.iter().take(MAX_COMMAND_DIFFS) {
+                    self.show_edit(edit);
+                }
+                if edits.len() > MAX_COMMAND_DIFFS {
+                    self.note(
+                        DIM,
+                        "  ← and more files; `/diff` or `turnstep changes` shows them all",
+                    );
                 }
             }
             Event::Reasoning { .. } if self.shows_progress => screen::passing("thinking…"),

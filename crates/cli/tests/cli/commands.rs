@@ -56,6 +56,9 @@ fn help() {
       demo         Show a whole turn, with no key and no network
       run          Run one turn, and print the answer
       continue     Go on with a turn that was paused or killed
+      changes      Show what the last turn did to files, as a diff
+      undo         Revert what the last turn did to files; again, the turn before
+      redo         Take back the last undo
       fork         Copy a session, and print the new one's id
       step         Show what the model would see here; calls no model
       sessions     List the recorded sessions

@@ -271,6 +271,9 @@ fn a_conversation_takes_its_lines_from_a_pipe_too() {
     [stderr]
     session [ID]; /help lists the commands
     /step [INPUT]       show what the model would see now
+    /diff               show what the last turn did to files
+    /undo               revert that; again, the turn before
+    /redo               take back the last undo
     /fork [N]           go back a turn, or N, in a copy of the session
     /mcp [restart NAME] show the servers, or start one anew
     /compact            replace the history with a summary

@@ -24,6 +24,7 @@ fn it_shows_each_part_with_its_origin_and_needs_no_key() {
       environment local (N tokens)
         directory: [ROOT]/project
         state: ready
+        What you write to /tmp stays in the sandbox, where the user does not see it.
       permissions (N tokens)
         sandbox: workspace-write
         network: closed
@@ -57,7 +58,7 @@ fn it_shows_each_part_with_its_origin_and_needs_no_key() {
 fn json() {
     assert_snapshot!(project().run(&["step", "--json", "Use $audit"]), @r#"
     $ turnstep step --json 'Use $audit'
-    {"model":"scripted","world":[{"kind":"environment","name":"local","text":"directory: [ROOT]/project\nstate: ready","tokens":N},{"kind":"permissions","name":"","text":"sandbox: workspace-write\nnetwork: closed\napproval: nobody to ask","tokens":N},{"kind":"note","name":"date","text":"[DATE]","tokens":N},{"kind":"server","name":"bank","text":"state: ready","tokens":N},{"kind":"instructions","name":"[ROOT]/home/AGENTS.md","text":"Be brief.","tokens":N},{"kind":"instructions","name":"[ROOT]/project/AGENTS.md","text":"Indent with tabs.","tokens":N},{"kind":"skill","name":"audit","text":"Audits.\nfile: [ROOT]/project/.agents/skills/audit/SKILL.md","tokens":N},{"kind":"skill_body","name":"audit","text":"Count.","tokens":N}],"tools":[{"name":"mcp__bank__transfer","description":"Sends dollars.","schema":{"type":"object","properties":{"amount":{"type":"integer"}},"required":["amount"]},"tokens":N,"origin":"server bank"}],"recommended":[],"deferred":[],"warnings":[],"tokens":N,"not_on_offer":["MCP server `bank`: enabled_tools or disabled_tools hides crash, hang, reprice, variables","built-in tools: all but those in builtin_tools"]}
+    {"model":"scripted","world":[{"kind":"environment","name":"local","text":"directory: [ROOT]/project\nstate: ready\nWhat you write to /tmp stays in the sandbox, where the user does not see it.","tokens":N},{"kind":"permissions","name":"","text":"sandbox: workspace-write\nnetwork: closed\napproval: nobody to ask","tokens":N},{"kind":"note","name":"date","text":"[DATE]","tokens":N},{"kind":"server","name":"bank","text":"state: ready","tokens":N},{"kind":"instructions","name":"[ROOT]/home/AGENTS.md","text":"Be brief.","tokens":N},{"kind":"instructions","name":"[ROOT]/project/AGENTS.md","text":"Indent with tabs.","tokens":N},{"kind":"skill","name":"audit","text":"Audits.\nfile: [ROOT]/project/.agents/skills/audit/SKILL.md","tokens":N},{"kind":"skill_body","name":"audit","text":"Count.","tokens":N}],"tools":[{"name":"mcp__bank__transfer","description":"Sends dollars.","schema":{"type":"object","properties":{"amount":{"type":"integer"}},"required":["amount"]},"tokens":N,"origin":"server bank"}],"recommended":[],"deferred":[],"warnings":[],"tokens":N,"not_on_offer":["MCP server `bank`: enabled_tools or disabled_tools hides crash, hang, reprice, variables","built-in tools: all but those in builtin_tools"]}
     [exit 0]
     "#);
 }

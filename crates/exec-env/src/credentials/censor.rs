@@ -94,41 +94,58 @@ fn passes_a_secret(text: &str) -> bool {
         || takes_p && words(text).any(|word| word.starts_with("-p"))
 }
 
-fn is_a_secrets_flag(word: &str) -> bool {
+pub(super) fn is_a_secrets_flag(word: &str) -> bool {
     word.starts_with("--")
         && !word.starts_with("--no")
         && word.rsplit('-').next().is_some_and(names_a_secret)
 }
 
-fn words(text: &str) -> impl Iterator<Item = &str> {
+pub(super) fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| c.is_whitespace() || "\"',=[]".contains(c)).filter(|it| !it.is_empty())
 }
 
-/// `text` without the password of any URL in it. Over HTTP the user's name goes too, since tokens
-/// are given there.
+/// Returns `text` without the password of any URL in it. An HTTP URL loses its user name too, because
+/// tokens are passed there.
 pub(crate) fn without_logins(text: &str) -> String {
     let mut parts = text.split("://");
     let mut kept = parts.next().unwrap_or_default().to_owned();
     for part in parts {
-        let is_http = kept.ends_with("http") || kept.ends_with("https");
-        let url = part.split(char::is_whitespace).next().unwrap_or_default();
-        let host = url.split('/').next().unwrap_or_default();
-        // People leave slashes in passwords unescaped. What follows a host's colon is a port.
-        let port = host.rsplit_once(':').map(|(_, port)| port);
-        let is_open = port.is_some_and(|it| !it.bytes().all(|byte| byte.is_ascii_digit()));
-        // The paths of these may hold an `@`. In any other, the last one ends the login.
-        let has_paths =
-            is_http || ["docker", "file", "git", "oci", "ssh"].iter().any(|it| kept.ends_with(it));
-        let place = if has_paths { host } else { url.split('?').next().unwrap_or_default() };
-        let at = place.rfind('@').or_else(|| url.find('@').filter(|_| is_open));
+        let is_http = is_http(&kept);
+        let login = login_of(&kept, part);
         kept += "://";
-        match at.map(|at| part.split_at(at)) {
+        match login.map(|login| (login, &part[login.len()..])) {
             Some((_, rest)) if is_http => kept += &rest[1..],
             Some((login, rest)) => kept.extend([login.split(':').next().unwrap_or(login), rest]),
             None => kept += part,
         }
     }
     kept
+}
+
+/// Returns the `user:password` or `user` of each URL in `text` that has one.
+pub(super) fn logins(text: &str) -> impl Iterator<Item = &str> {
+    let parts = text.split("://");
+    parts.clone().zip(parts.skip(1)).filter_map(|(before, after)| login_of(before, after))
+}
+
+/// Returns the login of a URL, given the text `before` and `after` its `://`.
+fn login_of<'a>(before: &str, after: &'a str) -> Option<&'a str> {
+    let url = after.split(char::is_whitespace).next().unwrap_or_default();
+    let host = url.split('/').next().unwrap_or_default();
+    // People leave slashes in passwords unescaped. If what follows the colon is not a port, the
+    // login continues past the first slash.
+    let port = host.rsplit_once(':').map(|(_, port)| port);
+    let continues = port.is_some_and(|port| !port.bytes().all(|byte| byte.is_ascii_digit()));
+    // With these schemes, the path may contain an `@`. With any other, the last one ends the login.
+    let has_path = is_http(before)
+        || ["docker", "file", "git", "oci", "ssh"].iter().any(|scheme| before.ends_with(scheme));
+    let searched = if has_path { host } else { url.split('?').next().unwrap_or_default() };
+    let end = searched.rfind('@').or_else(|| url.find('@').filter(|_| continues))?;
+    Some(&url[..end])
+}
+
+fn is_http(before: &str) -> bool {
+    before.ends_with("http") || before.ends_with("https")
 }
 
 #[cfg(test)]

@@ -1,7 +1,11 @@
-//! Keeps the user's credentials from the model: where programs store them, and how they look.
+//! Keeps the user's credentials from the model. It knows where programs store them, and what they
+//! look like.
 
 mod censor;
+mod local_stores;
+mod secret_files;
 mod stores;
+mod values;
 pub(crate) mod variables;
 
 use std::path::PathBuf;
@@ -9,39 +13,37 @@ use std::path::PathBuf;
 use turn_core::{Access, FileRead, MachineError, SandboxMode};
 
 pub(crate) use self::{
-    censor::{censored, holds_a_secret, without_logins},
-    stores::{Kind, Store, in_home, on_this_machine},
+    censor::censored,
+    local_stores::{FoundStore, LocalStores},
+    secret_files::SecretFiles,
+    stores::{Kind, Store, in_home},
     variables::Variables,
 };
 
-/// Gives what the model may see of a file that was reached by way of `links`.
+/// Returns what the model may see of a file that was reached through `links`.
+///
+/// A store of secrets needs the user's approval. A file of settings is returned without its secrets.
 pub(crate) fn screen(
     file: FileRead,
     links: &[PathBuf],
     stores: &[Store],
     access: Access<'_>,
 ) -> Result<FileRead, MachineError> {
-    let names = || links.iter().chain(&file.real_path);
-    let is_in = |store: &&Store| match store.kind {
-        Kind::Secrets => names().any(|name| name.starts_with(&store.path)),
-        _ => names().any(|name| *name == store.path),
-    };
-    let applies = |store: &&Store| {
-        access.permissions.sandbox != SandboxMode::DangerFullAccess
-            && !access.cwd.starts_with(&store.path)
-    };
-    let Some(store) = stores.iter().filter(is_in).filter(applies).min_by_key(|it| it.kind) else {
+    if access.permissions.sandbox == SandboxMode::DangerFullAccess {
         return Ok(file);
-    };
+    }
+    let names = || links.iter().chain(&file.real_path);
+    let holders = stores.iter().filter(|store| names().any(|name| store.holds(name)));
+    // A user who works inside a store has asked for its files to be seen.
+    let holders = holders.filter(|store| !access.cwd.starts_with(&store.path));
+    let Some(store) = holders.min_by_key(|store| store.kind) else { return Ok(file) };
     if store.kind == Kind::Secrets {
         let path = names().last().unwrap_or(&store.path);
-        return access
-            .require(format!("This reads {path:?}, which holds credentials."))
-            .map(|()| file);
+        access.require(format!("This reads {path:?}, which holds credentials."))?;
+        return Ok(file);
     }
-    Ok(censored(&file.bytes, store.kind).map_or(file, |text| {
-        let mut shown = FileRead::from(bytes::Bytes::from(text));
-        shown.is_censored = true;
-        shown
-    }))
+    let Some(text) = censored(&file.bytes, store.kind) else { return Ok(file) };
+    let mut shown = FileRead::from(bytes::Bytes::from(text));
+    shown.is_censored = true;
+    Ok(shown)
 }

@@ -5,11 +5,29 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use crate::files::{is_within, may_be_within};
+
+/// A place where a program keeps credentials.
 #[derive(Debug, Clone)]
 pub(crate) struct Store {
     /// A file or a folder.
     pub(crate) path: PathBuf,
     pub(crate) kind: Kind,
+    is_remote: bool,
+}
+
+impl Store {
+    /// Creates a store on this machine.
+    pub(super) fn new(path: PathBuf, kind: Kind) -> Self {
+        Self { path, kind, is_remote: false }
+    }
+
+    /// Returns whether the file at `path` belongs to this store.
+    pub(super) fn holds(&self, path: &Path) -> bool {
+        let is_within = if self.is_remote { may_be_within } else { is_within };
+        // Only a store of secrets can be a folder.
+        is_within(path, &self.path) && (self.kind == Kind::Secrets || is_within(&self.path, path))
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,6 +58,34 @@ const SECRETS: &str = "
     .config/github-copilot .cursor/mcp.json .mcp-auth
     .mozilla .config/google-chrome .config/chromium
     .secrets .viminfo .bash_history .zsh_history .local/share/fish/fish_history .psql_history .mysql_history";
+
+/// Where macOS keeps the same things. These names contain spaces.
+const MACOS_SECRETS: [&str; 17] = [
+    ".bash_sessions",
+    ".zsh_sessions",
+    "Library/Application Support/Arc",
+    "Library/Application Support/BraveSoftware",
+    "Library/Application Support/Chromium",
+    "Library/Application Support/Claude/claude_desktop_config.json",
+    "Library/Application Support/doctl",
+    "Library/Application Support/Firefox",
+    "Library/Application Support/Google/Chrome",
+    "Library/Application Support/Microsoft Edge",
+    "Library/Application Support/pypoetry/auth.toml",
+    "Library/Application Support/sops",
+    "Library/Containers/com.apple.Safari",
+    "Library/Cookies",
+    "Library/Keychains",
+    "Library/Preferences/.wrangler",
+    "Library/Preferences/helm/registry",
+];
+
+const MACOS_SETTINGS: [&str; 4] = [
+    "Library/Application Support/Code/User/settings.json",
+    "Library/Application Support/go/env",
+    "Library/Application Support/pip/pip.conf",
+    "Library/Preferences/pnpm/rc",
+];
 
 const SETTINGS: &str = "
     .gitconfig .config/git/config .npmrc .yarnrc .yarnrc.yml .config/pnpm/rc .bunfig.toml
@@ -78,14 +124,16 @@ const MOVED_BY: [(&str, &str); 22] = [
     ("XDG_DATA_HOME", ".local/share"),
 ];
 
+/// Returns the stores in the home of a remote machine.
 pub(crate) fn in_home(home: &Path) -> Vec<Store> {
-    moved("", home).collect()
+    moved("", home).map(|store| Store { is_remote: true, ..store }).collect()
 }
 
-/// Those in `home`, in this process's own home, and where its variables have moved them.
-pub(crate) fn on_this_machine(home: Option<PathBuf>) -> Vec<Store> {
-    let own = env::home_dir().filter(|own| Some(own) != home.as_ref());
-    let mut stores: Vec<Store> = home.iter().chain(&own).flat_map(|home| in_home(home)).collect();
+/// Returns the stores in `home`, in this process's own home, and where variables have moved them.
+pub(super) fn on_this_machine(home: Option<&Path>) -> Vec<Store> {
+    let own_home = env::home_dir().filter(|own| Some(own.as_path()) != home);
+    let homes = home.into_iter().chain(own_home.as_deref());
+    let mut stores: Vec<Store> = homes.flat_map(|home| moved("", home)).collect();
     for (variable, usual) in MOVED_BY {
         let paths = env::var_os(variable).unwrap_or_default();
         env::split_paths(&paths).for_each(|path| stores.extend(moved(usual, &path)));
@@ -98,10 +146,12 @@ pub(crate) fn on_this_machine(home: Option<PathBuf>) -> Vec<Store> {
 fn moved<'a>(usual: &'a str, place: &'a Path) -> impl Iterator<Item = Store> + 'a {
     let named = |names: &'static str, kind| names.split_whitespace().map(move |it| (it, kind));
     let all = named(SECRETS, Kind::Secrets)
+        .chain(MACOS_SECRETS.map(|name| (name, Kind::Secrets)))
+        .chain(MACOS_SETTINGS.map(|name| (name, Kind::Settings)))
         .chain(named(SETTINGS, Kind::Settings))
         .chain(named(SCRIPTS, Kind::Script));
     all.filter_map(move |(name, kind)| {
         let rest = Path::new(name).strip_prefix(usual).ok()?;
-        Some(Store { path: place.components().chain(rest.components()).collect(), kind })
+        Some(Store::new(place.components().chain(rest.components()).collect(), kind))
     })
 }

@@ -5,13 +5,16 @@ use std::{
     env,
     ffi::{OsStr, OsString},
     fmt,
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use memchr::memmem;
-use turn_core::{Secrets, names_a_secret};
+use turn_core::{SecretList, Secrets, names_a_secret};
 
-use crate::credentials::{holds_a_secret, without_logins};
+use super::{
+    censor::{holds_a_secret, without_logins},
+    values::{add_value, find_in_variable},
+};
 
 /// What ssh, docker, kubectl and their helpers need, by how the name starts.
 const FOR_TRANSPORTS: [&str; 25] = [
@@ -50,13 +53,26 @@ const TRANSPORT_KEYS: [&str; 4] = [
     "GOOGLE_APPLICATION_CREDENTIALS",
 ];
 
+/// Nobody can type into a command, so an editor or a pager would wait until the command times out.
+const NON_INTERACTIVE: [(&str, &str); 7] = [
+    ("EDITOR", "true"),
+    ("VISUAL", "true"),
+    ("GIT_EDITOR", "true"),
+    ("GIT_SEQUENCE_EDITOR", "true"),
+    ("PAGER", "cat"),
+    ("GIT_PAGER", "cat"),
+    ("GIT_TERMINAL_PROMPT", "0"),
+];
+
 type Edit = dyn Fn(&mut BTreeMap<OsString, OsString>) + Send + Sync;
 
 #[derive(Clone, Default)]
 pub(crate) struct Variables {
     withheld: Vec<OsString>,
     secrets: Secrets,
-    pub(crate) edit: Option<Arc<Edit>>,
+    /// The secrets in this process's variables, which are searched on first use.
+    found: OnceLock<Secrets>,
+    edit: Option<Arc<Edit>>,
 }
 
 impl Variables {
@@ -70,13 +86,19 @@ impl Variables {
         self.secrets = self.secrets.and(secrets);
     }
 
+    pub(crate) fn set_edit(&mut self, edit: Arc<Edit>) {
+        self.edit = Some(edit);
+        self.found.take();
+    }
+
     pub(crate) fn secrets(&self) -> Secrets {
-        self.secrets.clone()
+        self.secrets.and(self.found.get_or_init(|| withheld_secrets(&self.for_command())))
     }
 
     /// A command may be any build or test, so it gets all that is not secret.
     pub(crate) fn for_command(&self) -> BTreeMap<OsString, OsString> {
-        let mut variables = self.unmarked().filter_map(without_secret).collect();
+        let mut variables: BTreeMap<_, _> = self.unmarked().filter_map(without_secret).collect();
+        variables.extend(NON_INTERACTIVE.map(|(name, value)| (name.into(), value.into())));
         self.edit.iter().for_each(|edit| edit(&mut variables));
         variables
     }
@@ -101,6 +123,37 @@ impl fmt::Debug for Variables {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Variables").field("withheld", &self.withheld).finish_non_exhaustive()
     }
+}
+
+/// Returns the secrets in this process's variables that are not among those `given` to commands.
+fn withheld_secrets(given: &BTreeMap<OsString, OsString>) -> Secrets {
+    let list = SecretList::default();
+    for variable in env::vars_os() {
+        let (name, value) = (variable.0.to_string_lossy(), variable.1.to_string_lossy());
+        if without_secret(variable.clone()).as_ref() == Some(&variable) {
+            // The user's policy may also withhold ordinary settings, such as paths and regions.
+            if !given.contains_key(&variable.0) && looks_like_a_token(&value) {
+                list.add(&value);
+            }
+            continue;
+        }
+        find_in_variable(&name, &value, &list);
+        if is_a_login(&upper_case(&variable.0), &value) {
+            let login = value.rsplit_once('@').unwrap_or_default().0;
+            let (user, password) = login.rsplit_once([':', '/']).unwrap_or_default();
+            add_value(&list, &login[..=user.len()], password);
+        }
+    }
+    list.secrets()
+}
+
+fn looks_like_a_token(value: &str) -> bool {
+    let has_random_part = value.split(['-', '_', '.']).any(|part| {
+        part.len() >= 12
+            && part.contains(|c: char| c.is_ascii_digit())
+            && part.contains(char::is_alphabetic)
+    });
+    has_random_part && !value.starts_with('/') && !value.contains([' ', ':'])
 }
 
 /// The names of ours that are not among those `given`.

@@ -2,6 +2,7 @@
 //! I/O.
 
 mod apply;
+pub(crate) mod diff;
 mod indent;
 mod locate;
 mod patch;

@@ -16,7 +16,11 @@ use rustix::{
     io::Errno,
 };
 
+use super::resolve;
 use crate::failure::NOT_A_FILE;
+
+/// The largest file of settings that is read. Git itself reads no larger `.git` file.
+pub(crate) const MAX_SETTINGS_BYTES: usize = 1 << 20;
 
 /// With `O_PATH`, a folder on the way need only be searchable.
 #[cfg(target_os = "linux")]
@@ -42,8 +46,9 @@ impl Folder {
     fn walk(real: &Path, makes: bool) -> io::Result<(Self, &OsStr)> {
         let (parent, name) = real.parent().zip(real.file_name()).ok_or_else(not_a_file)?;
         let flags = PASSING | OFlags::DIRECTORY | NO_LINK;
-        let mut folder = fs::open("/", flags, Mode::empty())?;
-        for step in parent.iter().skip(1) {
+        let root = root_of(parent);
+        let mut folder = fs::open(root, flags - OFlags::NOFOLLOW, Mode::empty())?;
+        for step in parent.iter().skip(root.iter().count()) {
             let enter = || fs::openat(&folder, step, flags, Mode::empty());
             folder = match enter() {
                 Err(Errno::NOENT) if makes => {
@@ -68,6 +73,15 @@ impl AsFd for Folder {
     }
 }
 
+/// Returns `/`, or `/proc/PID/root` if `path` starts with that. This link is the only one that is
+/// followed, because it leads to the files that the sandbox has mounted, and no command can change it.
+fn root_of(path: &Path) -> &Path {
+    let is_root = |above: &&Path| {
+        above.ends_with("root") && above.ancestors().nth(2) == Some(Path::new("/proc"))
+    };
+    path.ancestors().find(is_root).unwrap_or(Path::new("/"))
+}
+
 /// Opens a regular file to read it, or gives `None` if nothing is there.
 pub(crate) fn open(real: &Path) -> io::Result<Option<File>> {
     let opened = Folder::around(real).and_then(|(folder, name)| {
@@ -84,6 +98,28 @@ pub(crate) fn open(real: &Path) -> io::Result<Option<File>> {
         Err(io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Ok(None),
         _ => opened.map(Some),
     }
+}
+
+/// Opens a path that was already checked, and fails if a link has been put into it since. This needs
+/// fewer system calls than [`open`], but does not check the file's type.
+pub(crate) fn open_checked(real: &Path) -> io::Result<File> {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | NO_LINK;
+    #[cfg(target_os = "linux")]
+    match fs::openat2(fs::CWD, real, flags, Mode::empty(), fs::ResolveFlags::NO_SYMLINKS) {
+        // Old kernels and some containers lack this call.
+        Err(Errno::NOSYS | Errno::PERM) => {}
+        opened => return Ok(opened?.into()),
+    }
+    let (folder, name) = Folder::around(real)?;
+    Ok(fs::openat(folder, name, flags, Mode::empty())?.into())
+}
+
+/// Reads a file of settings, following links. If the file is too large, the result is longer than
+/// [`MAX_SETTINGS_BYTES`].
+pub(crate) fn read_small(path: &Path) -> Option<Vec<u8>> {
+    // Most such files do not exist, and this finds that out with one system call.
+    path.metadata().ok()?;
+    read_past(&open(&resolve(path).ok()?.real).ok()??, MAX_SETTINGS_BYTES).ok()
 }
 
 /// Reads one byte more than `limit`, if there is one, so that the caller can tell.

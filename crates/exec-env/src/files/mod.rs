@@ -3,6 +3,7 @@
 pub(crate) mod attributes;
 mod digest;
 pub(crate) mod folder;
+mod names;
 mod resolve;
 mod stamp;
 pub(crate) mod transaction;
@@ -11,7 +12,8 @@ pub(crate) mod unfinished;
 pub use self::stamp::FileStamp;
 pub(crate) use self::{
     digest::sha256,
-    resolve::{Resolved, links_in, resolve},
+    names::{identity, is_within, may_be_within},
+    resolve::{Resolved, links_in, resolve, resolve_with},
     stamp::LAG,
     transaction::action_of,
 };

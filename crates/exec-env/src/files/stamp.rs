@@ -6,6 +6,8 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use serde::{Deserialize, Serialize};
+
 /// How far the kernel's clock for file timestamps may lag behind the system clock: two ticks at its
 /// slowest rate.
 pub(crate) const LAG: Duration = Duration::from_millis(20);
@@ -17,7 +19,7 @@ const COARSE_LAG: Duration = Duration::from_secs(3);
 /// need not be read again.
 ///
 /// A stamp uses the file's `ctime`, which no program can set, unlike the modification time.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileStamp {
     /// The device and inode numbers.
     identity: (u64, u64),

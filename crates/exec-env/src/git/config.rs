@@ -1,8 +1,15 @@
 //! Git's config format, as `git help config` gives it.
 
-use std::{fmt, iter::Peekable, path::Path, str::Chars};
+use std::{
+    collections::BTreeMap,
+    ffi::{OsStr, OsString},
+    fmt,
+    iter::Peekable,
+    path::Path,
+    str::Chars,
+};
 
-use super::{LARGEST, read_small};
+use crate::files::folder::{MAX_SETTINGS_BYTES, read_small};
 
 /// Git ignores the case of sections and keys, so those are in lower case.
 #[derive(Debug, Clone, PartialEq)]
@@ -18,19 +25,59 @@ pub(crate) fn read(path: &Path) -> (Vec<Setting>, bool) {
     match read_small(path) {
         Some(bytes) => {
             let (settings, is_whole) = parse(&String::from_utf8_lossy(&bytes));
-            (settings, is_whole && bytes.len() <= LARGEST)
+            (settings, is_whole && bytes.len() <= MAX_SETTINGS_BYTES)
         }
         None => (Vec::new(), false),
     }
 }
 
-fn parse(text: &str) -> (Vec<Setting>, bool) {
+pub(crate) fn parse(text: &str) -> (Vec<Setting>, bool) {
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
     let mut settings = Vec::new();
     // A stray control character could mean one thing here and another to git.
     let is_plain = !text.contains(|c: char| c.is_control() && !matches!(c, '\n' | '\t'));
     let is_whole = Parser(text.chars().peekable()).all(&mut settings).is_some();
     (settings, is_whole && is_plain)
+}
+
+/// Returns `text` without the lines that hold exactly one of `settings`. Git writes each setting on
+/// a line of its own, under its section's header.
+pub(crate) fn without<'a>(text: &'a str, settings: &[&Setting]) -> String {
+    let mut header = "";
+    let is_kept = |line: &&'a str| {
+        if line.trim_start().starts_with('[') {
+            header = line;
+            return true;
+        }
+        !matches!(&parse(&format!("{header}{line}")).0[..], [only] if settings.contains(&only))
+    };
+    text.split_inclusive('\n').filter(is_kept).collect()
+}
+
+/// Adds `settings` to the end of `text`. Neighbours in the same section share its header.
+pub(crate) fn append(text: &mut String, settings: &[&Setting]) {
+    if !text.is_empty() && !text.ends_with('\n') {
+        text.push('\n');
+    }
+    for setting in settings {
+        let written = setting.to_string();
+        let (header, line) = written.split_once('\n').unwrap_or_default();
+        let last_header = text.lines().rfind(|line| line.trim_start().starts_with('['));
+        text.push_str(if last_header == Some(header) { line } else { &written });
+    }
+}
+
+/// Adds a setting to those that git reads from a command's variables, which override its files.
+pub(crate) fn set_in_variables(
+    variables: &mut BTreeMap<OsString, OsString>,
+    name: &str,
+    value: OsString,
+) {
+    let count = variables.get(OsStr::new("GIT_CONFIG_COUNT")).and_then(|count| count.to_str());
+    let index: u32 = count.and_then(|count| count.parse().ok()).unwrap_or(0);
+    variables.insert(format!("GIT_CONFIG_KEY_{index}").into(), name.into());
+    variables.insert(format!("GIT_CONFIG_VALUE_{index}").into(), value);
+    variables.insert("GIT_CONFIG_COUNT".into(), index.saturating_add(1).to_string().into());
 }
 
 struct Parser<'a>(Peekable<Chars<'a>>);

@@ -1,4 +1,4 @@
-//! Which files git would ignore.
+//! Decides which files git would ignore.
 
 use std::{
     path::{Path, PathBuf},
@@ -6,50 +6,68 @@ use std::{
 };
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
-use turn_core::{Finding, Probe};
+use turnstep_text::decode_text;
 
-use crate::local_folder::probe::Reader;
+use super::global_ignore_file;
+use crate::files::folder::read_small;
 
-const LARGEST_FILE: usize = 256 * 1024;
-
-/// The ignore files that hold in one folder, the nearest first.
+/// The ignore files that apply in one folder, as a list that starts with the nearest.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Rules(Option<Arc<(Gitignore, Rules)>>);
+pub(crate) struct Rules(Option<Arc<IgnoreFile>>);
+
+#[derive(Debug)]
+struct IgnoreFile {
+    bytes: Vec<u8>,
+    patterns: Gitignore,
+    outer: Rules,
+}
 
 impl Rules {
-    /// All that holds in `folder` but its own `.gitignore`.
+    /// Reads the rules that apply in `folder`, except for its own `.gitignore`.
     pub(crate) fn above(folder: &Path, home: Option<&Path>) -> Self {
-        let root = folder.ancestors().find(|it| it.join(".git").exists()).unwrap_or(folder);
-        let users = home.map(|home| home.join(".config/git/ignore"));
-        let general = users.into_iter().chain([root.join(".git/info/exclude")]);
-        let rules = general.fold(Self::default(), |rules, file| rules.with(root, file));
-        let between: Vec<_> =
-            folder.ancestors().skip(1).take_while(|it| it.starts_with(root)).collect();
-        between.into_iter().rev().fold(rules, |rules, folder| rules.entering(folder))
+        let root = folder.ancestors().find(|above| above.join(".git").exists()).unwrap_or(folder);
+        let general = home.map(global_ignore_file).into_iter();
+        let mut rules = Self::default();
+        for file in general.chain([root.join(".git/info/exclude")]) {
+            rules = rules.with_file(root, file, &Self::default());
+        }
+        let between = folder.ancestors().skip(1).take_while(|above| above.starts_with(root));
+        for above in between.collect::<Vec<_>>().into_iter().rev() {
+            rules = rules.entering(above, &Self::default());
+        }
+        rules
     }
 
-    pub(crate) fn entering(&self, folder: &Path) -> Self {
-        self.with(folder, folder.join(".gitignore"))
+    /// Adds the `.gitignore` of `folder`. If the result would equal `previous`, it is a clone of
+    /// that, and the patterns are not compiled again.
+    pub(crate) fn entering(&self, folder: &Path, previous: &Self) -> Self {
+        self.with_file(folder, folder.join(".gitignore"), previous)
     }
 
     pub(crate) fn ignores(&self, path: &Path, is_folder: bool) -> bool {
-        let files = std::iter::successors(self.0.as_deref(), |(_, outer)| outer.0.as_deref());
-        let mut verdicts = files.map(|(file, _)| file.matched(path, is_folder));
+        let files = std::iter::successors(self.0.as_deref(), |file| file.outer.0.as_deref());
+        let mut verdicts = files.map(|file| file.patterns.matched(path, is_folder));
         verdicts.find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore())
     }
 
-    fn with(&self, base: &Path, path: PathBuf) -> Self {
-        let probe = Probe::Read { path, limit: LARGEST_FILE, within: None };
-        let Finding::File { bytes, .. } = Reader::default().answer(&probe) else {
-            return self.clone();
-        };
+    /// Returns whether one is a clone of the other.
+    pub(crate) fn ptr_eq(&self, other: &Self) -> bool {
+        self.0.as_ref().map(Arc::as_ptr) == other.0.as_ref().map(Arc::as_ptr)
+    }
+
+    fn with_file(&self, base: &Path, path: PathBuf, previous: &Self) -> Self {
+        let Some(bytes) = read_small(&path) else { return self.clone() };
+        if previous.0.as_ref().is_some_and(|file| file.bytes == bytes && file.outer.ptr_eq(self)) {
+            return previous.clone();
+        }
         let mut builder = GitignoreBuilder::new(base);
-        for line in encoding_rs::UTF_8.decode(&bytes).0.lines() {
-            // Git too passes over a pattern that it cannot read.
+        for line in decode_text(&bytes).lines() {
+            // Git also skips a pattern that it cannot parse.
             let _ = builder.add_line(None, line);
         }
-        builder
-            .build()
-            .map_or_else(|_| self.clone(), |file| Self(Some(Arc::new((file, self.clone())))))
+        match builder.build() {
+            Ok(patterns) => Self(Some(IgnoreFile { bytes, patterns, outer: self.clone() }.into())),
+            Err(_) => self.clone(),
+        }
     }
 }

@@ -2,20 +2,16 @@
 
 pub(crate) mod config;
 mod ignore_rules;
+mod index;
 mod repository;
-
-use std::path::Path;
+mod upstream;
 
 pub(crate) use self::{
     ignore_rules::Rules,
-    repository::{Repository, has_the_parts, hooks_in},
+    index::tracked_files,
+    repository::{
+        Repository, around, global_ignore_file, has_the_parts, history_around, hooks_in,
+        settings_in, users_configs_in,
+    },
+    upstream::copy_upstreams,
 };
-use crate::files::{folder, resolve};
-
-/// The largest config or pointer file that is read. Git itself reads no larger `.git` file.
-const LARGEST: usize = 1 << 20;
-
-/// Reads a file of git's. If the file is too large, the result is longer than `LARGEST`.
-fn read_small(path: &Path) -> Option<Vec<u8>> {
-    folder::read_past(&folder::open(&resolve(path).ok()?.real).ok()??, LARGEST).ok()
-}

@@ -8,8 +8,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{config, read_small};
-use crate::files::{folder, links_in, resolve};
+use super::config::{self, Setting};
+use crate::files::{
+    folder::{self, read_small},
+    links_in, resolve,
+};
 
 /// From `git help hooks`.
 const HOOKS: &str = "applypatch-msg commit-msg fsmonitor-watchman p4-changelist p4-post-changelist \
@@ -31,6 +34,38 @@ const MARK: &str = "turnstep-made";
 /// Whether a folder in which `has` finds these names is one that git can run in.
 pub(crate) fn has_the_parts(has: impl Fn(&str) -> bool) -> bool {
     has("HEAD") && (has("objects") && has("refs") || has("commondir"))
+}
+
+/// Returns the repositories that these folders lie in, the nearest first.
+pub(crate) fn around<'a>(folders: impl IntoIterator<Item = &'a Path>) -> Vec<Repository> {
+    let above = folders.into_iter().flat_map(Path::ancestors);
+    above.filter_map(|folder| Repository::of(folder.join(".git"))).collect()
+}
+
+/// Returns the resolved folder that holds the history of the repository around `cwd`.
+pub(crate) fn history_around(cwd: &Path) -> Option<PathBuf> {
+    around([cwd]).first()?.rightful_history()
+}
+
+/// Returns the config files that git reads in `cwd`, except those that a sandboxed command made.
+pub(crate) fn users_configs_in(cwd: &Path, home: Option<&Path>) -> Vec<PathBuf> {
+    let users = around([cwd]).into_iter().filter(|repository| !repository.is_the_sandboxs());
+    let repositories = users.chain([Repository::elsewhere()]);
+    repositories.flat_map(|repository| repository.code(home).configs).collect()
+}
+
+/// Returns the settings in those files. The repository's own come before the user's global ones.
+pub(crate) fn settings_in(cwd: &Path, home: Option<&Path>) -> Vec<Setting> {
+    users_configs_in(cwd, home).iter().flat_map(|file| config::read(file).0).collect()
+}
+
+/// Returns the file of patterns that the user ignores in all repositories. It need not exist.
+pub(crate) fn global_ignore_file(home: &Path) -> PathBuf {
+    let settings = settings_in(Path::new("/"), Some(home));
+    match settings.iter().rfind(|setting| setting.name() == "core.excludesfile") {
+        Some(setting) => home.join(setting.value.strip_prefix("~/").unwrap_or(&setting.value)),
+        None => home.join(".config/git/ignore"),
+    }
 }
 
 #[derive(Debug)]

@@ -4,7 +4,7 @@ use std::{fs::File, io, os::unix::fs::FileExt, path::Path, sync::Arc};
 
 use tokio::{io::AsyncReadExt, net::unix::pipe::Receiver};
 
-use super::blocking;
+use crate::process::blocking;
 
 /// A longer log starts again.
 const LONGEST: u64 = 16 << 20;

@@ -3,82 +3,68 @@
 mod background;
 mod command;
 mod files;
+mod request;
+mod start;
+mod tasks;
+mod undo;
 
 use std::{
     collections::BTreeMap,
     ffi::OsString,
-    io,
     path::{Path, PathBuf},
     process::Command,
-    sync::{
-        Arc, OnceLock,
-        atomic::{AtomicU64, Ordering::SeqCst},
-    },
-    time::Duration,
+    sync::Arc,
+    time::{Duration, SystemTime},
 };
 
 use parking_lot::Mutex;
-use tokio::{sync::OnceCell, task::spawn_blocking, time::timeout};
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio::{sync::OnceCell, time::timeout};
 use turn_core::{
-    Access, Environment, EnvironmentError, Exit, FileChanges, FileRead, FileWrite, Finding,
-    Machine, MachineError, Permissions, Probe, Secrets, ShellCommand, async_trait,
+    Access, Checkpoint, Environment, EnvironmentError, Exit, FileChanges, FileRead, FileWrite,
+    Finding, Machine, MachineError, Permissions, Probe, Secrets, ShellCommand, Turn, async_trait,
 };
 
+use self::{request::OwnedAccess, tasks::Tasks, undo::CallCheckpoint};
 use crate::{
-    LocalFolder, credentials,
-    credentials::Variables,
-    failure::{cannot_read, cannot_write},
+    checkpoints,
+    failure::cannot_read,
     files::{transaction, unfinished::Unfinished},
-    process::Scratch,
-    sandbox::{
-        bounds::Bounds,
-        covers,
-        guard::{self as git, Guard},
-        job,
-    },
+    local_folder::LocalFolder,
+    process::blocking,
+    sandbox::{NoSandbox, Sandbox},
+    workspace::Writes,
 };
 
-const PATIENCE: Duration = Duration::from_secs(5);
+/// How long [`Local::shutdown`] waits for each of its stages.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
+
+const PRIVATE_TMP: &str =
+    "What you write to /tmp stays in the sandbox, where the user does not see it.";
 
 /// A folder on this machine, as the environment `local`, whose commands run in a sandbox.
 ///
-/// Clones share the temp folder and the background jobs. Dropping the last one ends those jobs
+/// Clones share the temporary files and the background jobs. Dropping the last one ends those jobs
 /// without waiting; [`shutdown`](Self::shutdown) waits.
 #[derive(Debug, Clone)]
 pub struct Local {
     folder: LocalFolder,
-    protected: Vec<PathBuf>,
-    pub(crate) caches: Option<PathBuf>,
-    variables: Variables,
-    pub(crate) unfinished: Unfinished,
-    pub(crate) shared: Arc<Shared>,
-}
-
-#[derive(Debug, Default)]
-pub(crate) struct Shared {
-    temp: Mutex<Option<Scratch>>,
-    enforcement: OnceLock<Result<(), NoSandbox>>,
+    sandbox: Sandbox,
+    tasks: Arc<Tasks>,
     /// Keeps two sessions from checking one file and then both replacing it.
-    writing: Arc<Mutex<()>>,
-    pub(crate) guard: Arc<Guard>,
-    pub(crate) namespaces: Arc<job::Namespaces>,
-    recovered: OnceCell<()>,
-    activity: AtomicU64,
-    tasks: TaskTracker,
-    closing: CancellationToken,
+    write_lock: Arc<Mutex<()>>,
+    first_recovery: Arc<OnceCell<()>>,
 }
-
-/// Why commands cannot be confined here. Each then needs the user's approval.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct NoSandbox(pub(crate) String);
 
 impl Local {
     /// Lets tools act on `folder`. This starts nothing and touches no file.
     pub fn new(folder: LocalFolder) -> Self {
-        let (protected, caches, variables, unfinished, shared) = Default::default();
-        Self { folder, protected, caches, variables, unfinished, shared }
+        Self {
+            sandbox: Sandbox::new(folder.workspace().clone()),
+            folder,
+            tasks: Arc::default(),
+            write_lock: Arc::default(),
+            first_recovery: Arc::default(),
+        }
     }
 
     /// Keeps sandboxed commands, the file tools and capture from reading, writing, renaming or
@@ -90,9 +76,8 @@ impl Local {
     #[must_use]
     pub fn protecting(mut self, path: impl AsRef<Path>) -> Self {
         let path = self.folder.cwd().join(path);
-        self.folder = self.folder.hiding(&path);
-        self.protected.push(path);
-        self
+        self.sandbox.protected.push(path.clone());
+        self.with_folder(|folder| folder.hiding(path))
     }
 
     /// Sets the folder for notes of edits and commands under way, which no tool can reach. If this
@@ -100,17 +85,19 @@ impl Local {
     ///
     /// The default lies in the system's temp folder, which may not outlast a restart.
     #[must_use]
-    pub fn noting_unfinished_work_in(self, folder: impl AsRef<Path>) -> Self {
-        Self { unfinished: Unfinished(self.folder.cwd().join(folder)), ..self }
+    pub fn noting_unfinished_work_in(mut self, folder: impl AsRef<Path>) -> Self {
+        self.sandbox.unfinished = Unfinished(self.cwd().join(folder));
+        self
     }
 
-    /// Gives npm, pip, uv, go and cargo caches that sandboxed commands can write, and keeps them in
-    /// `folder`. Give each project its own. The user's caches are never written, and without this
-    /// they are all there is.
+    /// Keeps what sandboxed commands write to the caches of package managers in `folder`, for later
+    /// sessions. Give each project its own folder. Without this, those writes last until shutdown.
+    ///
+    /// Either way, commands can read the user's own caches, and never change them.
     #[must_use]
-    pub fn keeping_caches_in(self, folder: impl AsRef<Path>) -> Self {
-        let caches = Some(self.folder.cwd().join(&folder));
-        Self { caches, ..self.protecting(folder) }
+    pub fn keeping_caches_in(mut self, folder: impl AsRef<Path>) -> Self {
+        self.sandbox.caches = Some(self.cwd().join(&folder));
+        self.protecting(folder)
     }
 
     /// Lets `edit` change each command's variables, after the secrets have been taken out.
@@ -119,7 +106,7 @@ impl Local {
         mut self,
         edit: impl Fn(&mut BTreeMap<OsString, OsString>) + Send + Sync + 'static,
     ) -> Self {
-        self.variables.edit = Some(Arc::new(edit));
+        self.sandbox.variables.set_edit(Arc::new(edit));
         self
     }
 
@@ -128,14 +115,14 @@ impl Local {
     /// Variables that are named like keys, tokens or passwords, or set one, are always withheld.
     #[must_use]
     pub fn withholding(mut self, name: impl Into<OsString>) -> Self {
-        self.variables.withhold(name.into());
+        self.sandbox.variables.withhold(name.into());
         self
     }
 
     /// Masks these in what tools give, and withholds each variable whose value holds one.
     #[must_use]
     pub fn with_secrets(mut self, secrets: Secrets) -> Self {
-        self.variables.add_secrets(&secrets);
+        self.sandbox.variables.add_secrets(&secrets);
         self
     }
 
@@ -143,7 +130,7 @@ impl Local {
     /// process's edit was undone. It holds for all clones.
     #[must_use]
     pub fn on_notice(self, listener: impl Fn(&str) + Send + Sync + 'static) -> Self {
-        *self.shared.guard.listener.lock() = Some(Arc::new(listener));
+        *self.sandbox.guard.listener.lock() = Some(Arc::new(listener));
         self
     }
 
@@ -155,13 +142,21 @@ impl Local {
     /// Returns [`NoSandbox`] with the reason if this is not Linux, if the `sandbox` feature is off,
     /// or if a trial command cannot be started in the sandbox.
     pub fn enforcement(&self) -> Result<(), NoSandbox> {
-        self.shared.enforcement.get_or_init(job::probe).clone()
+        self.sandbox.enforcement()
     }
 
     /// A number that grows with each command and edit, or `None` while one of them or a background
     /// job is under way. While it stays the same, no tool has written anything here.
     pub fn activity(&self) -> Option<u64> {
-        self.shared.tasks.is_empty().then(|| self.shared.activity.load(SeqCst))
+        self.tasks.activity()
+    }
+
+    /// Returns the files under `folder` that anyone has created or written since an earlier call gave
+    /// `mark`. This includes ignored files, so it can replace a walk of the folder. Start with 0.
+    ///
+    /// The first call for a folder outside the workspace blocks while it sets the watches.
+    pub fn writes_since(&self, folder: &Path, mark: u64) -> Writes {
+        self.folder.workspace().writes_since(folder, mark)
     }
 
     /// Runs `program` to its end in the sandbox that these permissions give a command, on the
@@ -187,81 +182,34 @@ impl Local {
     /// Undoes the half-made edits of killed processes, and disarms the repositories that their
     /// commands made. The first capture and each command and edit do this by themselves.
     pub async fn recover(&self) {
-        if !self.unfinished.is_empty() {
-            let (guard, unfinished) = (self.shared.guard.clone(), self.unfinished.clone());
-            let _ = blocking(move || guard.recover(&unfinished)).await;
+        if !self.sandbox.unfinished.is_empty() {
+            let sandbox = self.sandbox.clone();
+            let _ = blocking(move || sandbox.recover()).await;
         }
     }
 
-    /// Kills all that commands started, and removes the temp folder. It waits up to five seconds
-    /// for each. No clone runs a command afterwards.
+    /// Kills everything that commands started, and removes the temporary files. It waits up to five
+    /// seconds for each. No clone runs a command afterwards.
     pub async fn shutdown(&self) {
-        self.shared.closing.cancel();
-        self.shared.tasks.close();
-        let _ = timeout(PATIENCE, self.shared.tasks.wait()).await;
-        let namespaces = self.shared.namespaces.clone();
-        let _ = timeout(PATIENCE, blocking(move || namespaces.end())).await;
-        let temp = self.shared.temp.lock().take();
-        if let Some(temp) = temp {
-            let _ = timeout(PATIENCE, temp.remove()).await;
+        self.tasks.closing.cancel();
+        self.tasks.tracker.close();
+        let _ = timeout(SHUTDOWN_TIMEOUT, self.tasks.tracker.wait()).await;
+        let namespaces = self.sandbox.namespaces.clone();
+        let _ = timeout(SHUTDOWN_TIMEOUT, blocking(move || namespaces.end())).await;
+        if let Some(scratch) = self.sandbox.take_scratch() {
+            let _ = timeout(SHUTDOWN_TIMEOUT, scratch.remove()).await;
         }
     }
 
-    /// The folder that commands get as `TMPDIR`, made on first use.
-    fn temp(&self) -> io::Result<PathBuf> {
-        let mut slot = self.shared.temp.lock();
-        if let Some(temp) = slot.as_ref().filter(|temp| temp.path().is_dir()) {
-            return Ok(temp.path().to_owned());
-        }
-        Ok(slot.insert(Scratch::new()?).path().to_owned())
+    fn with_folder(mut self, change: impl FnOnce(LocalFolder) -> LocalFolder) -> Self {
+        self.folder = change(self.folder);
+        self.sandbox.workspace = self.folder.workspace().clone();
+        self
     }
 
-    /// Credentials are hidden even where no home was given to read skills from.
-    pub(crate) fn users_home(&self) -> Option<PathBuf> {
-        self.folder.home().or_else(std::env::home_dir)
-    }
-
-    fn protected(&self) -> Vec<PathBuf> {
-        self.protected.iter().chain([&self.unfinished.0]).cloned().collect()
-    }
-
-    fn bounds(&self, access: Access<'_>) -> io::Result<Bounds> {
-        let temp = self.shared.temp.lock().as_ref().map(|temp| temp.path().to_owned());
-        Bounds::new(access, self.users_home().as_deref(), temp, &self.protected())
-    }
-
-    /// The bounds with only those repositories sealed that take no search to find.
-    pub(crate) fn rough_bounds(&self, access: Access<'_>) -> io::Result<Bounds> {
-        let mut bounds = self.bounds(access)?;
-        for repository in git::around(bounds.lasting_roots().iter().map(PathBuf::as_path)) {
-            bounds.guard(&repository, self.users_home().as_deref());
-        }
-        Ok(bounds)
-    }
-
-    /// The bounds with the user's repositories sealed.
-    pub(crate) async fn guarded_bounds(&self, access: Access<'_>) -> io::Result<Bounds> {
-        // A repository that a killed command left must not pass for the user's.
-        self.recover().await;
-        let (mut bounds, guard) = (self.bounds(access)?, self.shared.guard.clone());
-        let home = self.users_home();
-        blocking(move || guard.seal(&mut bounds, home.as_ref()).map(|()| bounds)).await?
-    }
-
+    /// This must come before the first look at the files, which would see a half-made edit.
     async fn recover_once(&self) {
-        self.shared.recovered.get_or_init(|| self.recover()).await;
-    }
-}
-
-pub(crate) async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> T + Send + 'static,
-) -> io::Result<T> {
-    Ok(spawn_blocking(work).await?)
-}
-
-impl Drop for Shared {
-    fn drop(&mut self) {
-        self.closing.cancel();
+        self.first_recovery.get_or_init(|| self.recover()).await;
     }
 }
 
@@ -280,11 +228,28 @@ impl Environment for Local {
     }
 
     async fn changes(&self, since: Option<u64>) -> Option<FileChanges> {
+        self.recover_once().await;
         self.folder.changes(since).await
     }
 
-    async fn changes_after(&self, time: std::time::SystemTime) -> Option<FileChanges> {
+    async fn changes_after(&self, time: SystemTime) -> Option<FileChanges> {
+        self.recover_once().await;
         self.folder.changes_after(time).await
+    }
+
+    async fn checkpoint(&self, turn: &Turn) -> Option<Box<dyn Checkpoint>> {
+        self.recover_once().await;
+        Some(Box::new(CallCheckpoint::take(self, turn).await?))
+    }
+
+    fn notes(&self, turn: &Turn) -> Vec<String> {
+        let has_private_tmp =
+            self.sandbox.has_private_tmp(Access::new(self.cwd(), turn.permissions()));
+        let mut notes = Vec::from_iter(has_private_tmp.then(|| PRIVATE_TMP.to_owned()));
+        if let Some(store) = &self.folder.workspace().settings().store {
+            notes.extend(checkpoints::notices(store, &turn.key().session));
+        }
+        notes
     }
 
     fn machine(&self) -> Option<&dyn Machine> {
@@ -315,43 +280,40 @@ impl Machine for Local {
         access: Access<'_>,
     ) -> Result<Option<FileRead>, MachineError> {
         self.recover_once().await;
-        let (owned, protected) = (path.to_owned(), self.protected());
-        let (skills, home) = (self.home(), self.users_home());
-        let cwd = access.cwd.to_owned();
-        let reading = blocking(move || {
-            let found = files::read(&owned, limit, &protected, skills.as_deref())?;
-            Ok(found.map(|(file, links)| (file, links, covers::stores(home, &cwd))))
-        });
-        let found = reading.await.map_err(|error| cannot_read(path, error))??;
-        found
-            .map(|(file, links, stores)| credentials::screen(file, &links, &stores, access))
-            .transpose()
+        self.folder.workspace().refresh_secrets().await;
+        let sandbox = self.sandbox.clone();
+        let owned_path = path.to_owned();
+        let access = OwnedAccess::new(access);
+        let reading = blocking(move || files::read(&sandbox, &owned_path, limit, access.get()));
+        reading.await.map_err(|error| cannot_read(path, error))?
     }
 
     async fn write(&self, writes: &[FileWrite], access: Access<'_>) -> Result<(), MachineError> {
-        let bounds = self.guarded_bounds(access).await;
-        let bounds = bounds.map_err(|error| cannot_write(access.cwd, error))?;
-        let (writes, unfinished) =
-            (files::permit(writes, bounds, access)?, self.unfinished.clone());
-        let writing = self.shared.writing.clone();
+        let sandbox = self.sandbox.clone();
+        let write_lock = self.write_lock.clone();
+        let writes = writes.to_vec();
+        let access = OwnedAccess::new(access);
+        let work = self.tasks.begin();
+        let _stop_on_drop = work.stop.clone().drop_guard();
         // On a thread of its own, the batch runs to its end even if this future is dropped.
-        let committing = self.shared.tasks.spawn_blocking(move || {
-            let _alone = writing.lock();
-            transaction::commit(&writes, &unfinished)
+        let writing = self.tasks.tracker.spawn_blocking(move || {
+            let _work = work;
+            let writes = files::permit(&sandbox, &writes, access.get())?;
+            let _lock = write_lock.lock();
+            transaction::commit(&writes, &sandbox.unfinished)
         });
-        self.shared.activity.fetch_add(1, SeqCst);
-        committing.await.map_err(|error| MachineError::Unknown(error.to_string()))?
+        writing.await.map_err(|error| MachineError::Unknown(error.to_string()))?
     }
 
     fn writable_roots(&self, access: Access<'_>) -> Vec<PathBuf> {
-        self.rough_bounds(access).map(|it| it.further_roots()).unwrap_or_default()
+        self.sandbox.rough_bounds(access).map(|bounds| bounds.further_roots()).unwrap_or_default()
     }
 
     fn temp_folder(&self) -> Option<PathBuf> {
-        self.temp().ok()
+        self.sandbox.temp().ok()
     }
 
     fn secrets(&self) -> Secrets {
-        self.variables.secrets()
+        self.sandbox.variables.secrets().and(&self.folder.workspace().secrets())
     }
 }

@@ -1,102 +1,109 @@
 //! A folder on this machine, as an environment that can only be read.
 
-pub(crate) mod probe;
+mod probe;
 
 use std::{
     io,
     path::{Path, PathBuf},
     sync::Arc,
+    time::SystemTime,
 };
 
 use turn_core::{Environment, EnvironmentError, FileChanges, Finding, Probe, async_trait};
 
 use self::probe::Reader;
-use crate::watcher::tracker;
+use crate::workspace::{Settings, Workspace};
 
-/// A folder on this machine, as the environment `local`. It can be read, and runs nothing.
+/// A folder on this machine, as the environment `local`. It can be read, but runs no commands.
 ///
-/// Clones share what they have read and one watch on the files, so give many sessions clones.
+/// Clones share what they have read and one watcher, so give each session a clone.
 #[derive(Debug, Clone)]
 pub struct LocalFolder {
     name: Arc<str>,
-    cwd: PathBuf,
-    home: Option<PathBuf>,
     reader: Reader,
-    #[cfg(target_os = "linux")]
-    tracker: Option<Arc<tracker::Tracker>>,
-    is_tracking: bool,
+    workspace: Workspace,
 }
 
 impl LocalFolder {
-    /// The folder at `path`, which is resolved now. Nothing under `/proc` is ever read.
+    /// Opens the folder at `path`, which is resolved now. Nothing under `/proc` is ever read.
     ///
     /// # Errors
     ///
     /// Returns the operating system's error if `path` cannot be resolved, for example because it
     /// does not exist. Returns [`io::ErrorKind::NotADirectory`] if it is not a directory.
     pub fn new(path: impl AsRef<Path>) -> io::Result<Self> {
-        let cwd = path.as_ref().canonicalize()?;
-        if !cwd.is_dir() {
+        let path = path.as_ref().canonicalize()?;
+        if !path.is_dir() {
             return Err(io::ErrorKind::NotADirectory.into());
         }
+        let hidden: Arc<[PathBuf]> = Arc::from([PathBuf::from("/proc")]);
         Ok(Self {
             name: "local".into(),
-            cwd,
-            home: None,
-            reader: Reader::default().hiding(Arc::from([PathBuf::from("/proc")])),
-            #[cfg(target_os = "linux")]
-            tracker: None,
-            is_tracking: false,
+            reader: Reader::default().hiding(hidden.clone()),
+            workspace: Workspace::new(Settings { path, hidden, ..Settings::default() }),
         })
     }
 
-    /// Gives it another name than `local`, as a second folder of one session needs.
+    /// Replaces the name `local`. Each environment of a session needs its own name.
     #[must_use]
     pub fn named(self, name: impl Into<Arc<str>>) -> Self {
         Self { name: name.into(), ..self }
     }
 
-    /// Lets skills and plugins be read from this home folder too, even if it lies in a hidden one.
+    /// Sets the user's home folder. Its skills and plugins can be read even if it is hidden.
     #[must_use]
     pub fn with_home(mut self, home: impl Into<PathBuf>) -> Self {
         let home = home.into();
         let resolved = home.canonicalize().unwrap_or_else(|_| home.clone());
-        self.reader.shown = [".agents", ".codex/skills"].map(|root| resolved.join(root)).into();
-        Self { home: Some(home), ..self }.restarted()
+        self.reader.shown = SKILL_FOLDERS.map(|folder| resolved.join(folder)).into();
+        self.with_settings(|settings| settings.home = Some(home))
     }
 
-    /// Never reads or reports what is under `path`, whatever link leads there.
+    /// Never reads or reports what is under `path`, even through a link.
     #[must_use]
-    pub fn hiding(self, path: impl AsRef<Path>) -> Self {
-        let path = path.as_ref().canonicalize().unwrap_or_else(|_| self.cwd.join(path));
+    pub fn hiding(mut self, path: impl AsRef<Path>) -> Self {
+        let path = path.as_ref().canonicalize().unwrap_or_else(|_| self.cwd().join(path));
         if self.reader.hidden.contains(&path) {
             return self;
         }
-        let hidden = self.reader.hidden.iter().cloned().chain([path]).collect();
-        Self { reader: self.reader.hiding(hidden), ..self }.restarted()
+        let hidden: Arc<[PathBuf]> = self.reader.hidden.iter().cloned().chain([path]).collect();
+        self.reader = self.reader.hiding(hidden.clone());
+        self.with_settings(|settings| settings.hidden = hidden)
     }
 
-    /// Reports the files that change between Steps, leaving out those that git ignores.
+    /// Reports the files whose contents change between Steps, except those that git ignores and
+    /// those in dependency folders.
     ///
-    /// The watches are set by a thread in the background, from now on. This needs Linux; elsewhere,
-    /// and past 200,000 files or 50,000 folders, the model is told that files are not tracked.
+    /// A large folder is scanned in the background, starting at the first Step. Past 200,000 files,
+    /// the model is told that changes are not tracked.
     #[must_use]
     pub fn tracking_files(self) -> Self {
-        Self { is_tracking: true, ..self }.restarted()
+        self.with_settings(|settings| settings.is_tracking = true)
     }
 
-    #[cfg(target_os = "linux")]
-    fn restarted(self) -> Self {
-        let start =
-            || tracker::Tracker::start(&self.cwd, self.home.as_deref(), &self.reader.hidden);
-        Self { tracker: self.is_tracking.then(start), ..self }
+    /// Uses at most `count` of the kernel's watches, one for each folder. The default is half of
+    /// the user's limit.
+    ///
+    /// A folder without a watch is compared with the disk each time. That finds the same changes,
+    /// but more slowly. Only Linux has watches.
+    #[must_use]
+    pub fn limiting_watches(self, count: usize) -> Self {
+        self.with_settings(|settings| settings.max_watches = Some(count))
     }
 
-    #[cfg(not(target_os = "linux"))]
-    fn restarted(self) -> Self {
-        self
+    pub(crate) fn workspace(&self) -> &Workspace {
+        &self.workspace
+    }
+
+    pub(crate) fn with_settings(self, edit: impl FnOnce(&mut Settings)) -> Self {
+        let mut settings = self.workspace.settings().clone();
+        edit(&mut settings);
+        Self { workspace: Workspace::new(settings), ..self }
     }
 }
+
+/// The folders of the user's home that can be read even if all of that home is hidden.
+pub(crate) const SKILL_FOLDERS: [&str; 2] = [".agents", ".codex/skills"];
 
 #[async_trait]
 impl Environment for LocalFolder {
@@ -105,11 +112,11 @@ impl Environment for LocalFolder {
     }
 
     fn cwd(&self) -> &Path {
-        &self.cwd
+        &self.workspace.settings().path
     }
 
     fn home(&self) -> Option<PathBuf> {
-        self.home.clone()
+        self.workspace.settings().home.clone()
     }
 
     async fn inspect(&self, probes: &[Probe]) -> Result<Vec<Finding>, EnvironmentError> {
@@ -121,21 +128,11 @@ impl Environment for LocalFolder {
         findings.map_err(|error| EnvironmentError(error.to_string()))
     }
 
-    #[cfg(target_os = "linux")]
     async fn changes(&self, since: Option<u64>) -> Option<FileChanges> {
-        Some(self.tracker.as_ref()?.changes(since).await)
+        self.workspace.changes(since).await
     }
 
-    #[cfg(target_os = "linux")]
-    async fn changes_after(&self, time: std::time::SystemTime) -> Option<FileChanges> {
-        Some(self.tracker.as_ref()?.changes_after(time).await)
-    }
-
-    #[cfg(not(target_os = "linux"))]
-    async fn changes(&self, _: Option<u64>) -> Option<FileChanges> {
-        let untracked = Some("that needs Linux".to_owned());
-        let mut changes = FileChanges::default();
-        changes.untracked = untracked;
-        self.is_tracking.then_some(changes)
+    async fn changes_after(&self, time: SystemTime) -> Option<FileChanges> {
+        self.workspace.changes_after(time).await
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    fs::{self, File, Metadata},
+    fs::{self, Metadata},
     io::{self, Read},
     path::{Path, PathBuf},
     sync::{
@@ -13,10 +13,9 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use rustix::fs::{Mode, OFlags};
 use turn_core::{Finding, Probe};
 
-use crate::FileStamp;
+use crate::files::{FileStamp, folder, is_within};
 
 /// How many files are remembered.
 const MOST_CACHED: usize = 4096;
@@ -108,7 +107,7 @@ impl Reader {
         {
             return Ok(Finding::Outside);
         }
-        let file = open(&resolved)?;
+        let file = folder::open_checked(&resolved)?;
         let metadata = regular(file.metadata()?)?;
         let stamp = FileStamp::of(&metadata);
         let mut bytes = Vec::with_capacity(limit.min(metadata.len() as usize).saturating_add(1));
@@ -134,7 +133,7 @@ impl Reader {
                 .iter()
                 .any(|it| resolved.starts_with(it) && it != hidden && it.starts_with(hidden))
         };
-        if self.hidden.iter().any(|hidden| resolved.starts_with(hidden) && !is_shown_in(hidden)) {
+        if self.hidden.iter().any(|hidden| is_within(&resolved, hidden) && !is_shown_in(hidden)) {
             Err(io::Error::other("it leads to a folder that is never read"))
         } else {
             Ok(resolved)
@@ -149,20 +148,4 @@ fn regular(metadata: Metadata) -> io::Result<Metadata> {
     } else {
         Err(io::Error::other("it is not a regular file"))
     }
-}
-
-/// Opens a path that was checked, and fails if a link has been put into it since.
-fn open(resolved: &Path) -> io::Result<File> {
-    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOFOLLOW;
-    #[cfg(target_os = "linux")]
-    {
-        use rustix::{fs::ResolveFlags, io::Errno};
-        let no_links = ResolveFlags::NO_SYMLINKS;
-        match rustix::fs::openat2(rustix::fs::CWD, resolved, flags, Mode::empty(), no_links) {
-            // Old kernels and some containers lack the call.
-            Err(Errno::NOSYS | Errno::PERM) => {}
-            opened => return Ok(opened?.into()),
-        }
-    }
-    Ok(rustix::fs::open(resolved, flags, Mode::empty())?.into())
 }

@@ -1,9 +1,9 @@
 //! Matches a script against the prefixes that the user has allowed.
 
-use std::{collections::BTreeSet, env, ffi::OsStr, path::Path};
+use std::{collections::BTreeSet, path::PathBuf};
 
-use super::{Policy, script};
-use crate::files::resolve;
+use super::{Policy, View, script};
+use crate::files::{FileStamp, resolve};
 
 /// Why a script is not allowed.
 pub(crate) struct Mismatch {
@@ -13,12 +13,11 @@ pub(crate) struct Mismatch {
     pub(crate) lacking: Vec<String>,
 }
 
-/// `path` is the script's `PATH`, whose relative folders start at `cwd`.
+/// Checks that the script consists of allowed commands, none of whose programs `is_planted`.
 pub(crate) fn check(
     script: &str,
     allowed: &[String],
-    (path, cwd): (&OsStr, &Path),
-    policy: &Policy,
+    is_planted: impl Fn(&str) -> bool,
 ) -> Result<(), Mismatch> {
     let never = |why| Mismatch { why, lacking: Vec::new() };
     let commands = script::parse(script);
@@ -26,15 +25,10 @@ pub(crate) fn check(
         never("it has a `$`, a redirection to a file, an assignment or the like".into())
     })?;
 
-    let is_planted = |program: &&str| {
-        let found =
-            env::split_paths(path).map(|it| cwd.join(it).join(program)).find(|it| it.is_file());
-        let found = found.filter(|_| !program.contains('/')).and_then(|it| resolve(&it).ok());
-        found.is_some_and(|it| it.links.iter().chain([&it.real]).any(|it| policy.covers(it)))
-    };
     let programs: BTreeSet<&str> =
         commands.iter().filter_map(|command| command.words.first().copied()).collect();
-    if let Some(program) = programs.into_iter().find(is_planted) {
+    let mut found_on_path = programs.into_iter().filter(|program| !program.contains('/'));
+    if let Some(program) = found_on_path.find(|program| is_planted(program)) {
         return Err(never(format!("`{program}` is found in a writable folder")));
     }
 
@@ -50,6 +44,19 @@ pub(crate) fn check(
         why,
         lacking: lacking.filter(|it| it.len() <= MOST_OFFERED).into_iter().flatten().collect(),
     })
+}
+
+/// Returns whether a command could have written the first of these programs that exists.
+pub(super) fn is_planted(candidates: &[PathBuf], policy: &Policy, view: &View) -> bool {
+    let mut resolved = candidates.iter().filter_map(|path| Some((path, view.resolve(path).ok()?)));
+    let Some((path, found)) = resolved.find(|(_, found)| view.locate(&found.real).is_file()) else {
+        return false;
+    };
+    // The user's own program can lie under a layer. Any write to it there changes its `ctime`.
+    let changed_at = |path: PathBuf| path.metadata().ok().map(|it| FileStamp::changed_at(&it));
+    let is_the_users = resolve(path).is_ok_and(|outside| outside.real == found.real)
+        && changed_at(view.locate(&found.real)) == changed_at(found.real.clone());
+    !is_the_users || found.links.iter().chain([&found.real]).any(|entry| policy.covers(entry))
 }
 
 /// More than the user would read in one answer.

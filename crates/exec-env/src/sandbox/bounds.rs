@@ -23,6 +23,8 @@ pub(crate) struct Bounds {
     pub(crate) hidden: Vec<PathBuf>,
     /// The entries that lead to the rest, and so must stay where they are.
     pub(crate) pinned: BTreeSet<PathBuf>,
+    /// The folders that hold the history of the user's repositories. These are not resolved.
+    pub(super) histories: Vec<PathBuf>,
 }
 
 impl Bounds {
@@ -87,6 +89,7 @@ impl Bounds {
 
     /// Seals a repository of the user's, and all that git would run for it.
     pub(crate) fn guard(&mut self, repository: &Repository, home: Option<&Path>) {
+        self.histories.push(repository.common.clone());
         for path in repository.history() {
             if !(path.is_dir() && resolve(path).is_ok_and(|it| self.is_opened(&it.real))) {
                 self.seal(path);

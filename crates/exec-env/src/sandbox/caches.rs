@@ -1,117 +1,146 @@
-//! A project's own caches for package managers. Sandboxed commands never write the user's.
+//! The places where tools keep their caches. In the sandbox, each gets a [layer](super::layers).
 
 use std::{
     collections::BTreeMap,
-    ffi::{CStr, OsString},
-    fs::{self, DirBuilder, Permissions},
-    io,
-    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    env,
+    ffi::{OsStr, OsString},
     path::{Path, PathBuf},
 };
 
-use tempfile::TempDir;
-
-use super::Policy;
 use crate::files::resolve;
 
-/// Where a command finds them. The sandbox's `/dev` is our own, so no folder of the user's is needed.
-pub(crate) const MOUNTED_AT: &CStr = c"/dev/cache";
-
-/// The variable that moves a cache, its usual place in the home, and the folders in it that builds
-/// read from. Those keep their paths and what the user has fetched, under a layer that takes all
-/// writes, since a build at another path would start from nothing. Any other cache is moved.
-const CACHES: [(&str, Option<&str>, &[&str]); 8] = [
-    ("CARGO_HOME", Some(".cargo"), &["registry", "git"]),
-    ("GOPATH", Some("go"), &["pkg"]),
-    ("GOMODCACHE", None, &[""]),
-    ("GOCACHE", Some(".cache/go-build"), &[]),
-    ("npm_config_cache", Some(".npm"), &[]),
-    ("PIP_CACHE_DIR", Some(".cache/pip"), &[]),
-    ("UV_CACHE_DIR", Some(".cache/uv"), &[]),
-    ("UV_TOOL_DIR", Some(".local/share/uv/tools"), &[]),
+/// Each row has a folder's usual place in the home, the variables that move it, and the subfolders
+/// that are caches. If it names no subfolders, the whole folder is one.
+///
+/// Folders with settings or programs are left out, because a write there must not seem to work.
+const CACHES: [(&str, &[&str], &str); 20] = [
+    // This holds the caches of pip, uv, Go's builds, Yarn 1, Deno, Composer, ccache and many more.
+    (".cache", &["XDG_CACHE_HOME"], ""),
+    (".cache/go-build", &["GOCACHE"], ""),
+    (".cache/pip", &["PIP_CACHE_DIR"], ""),
+    (".cache/uv", &["UV_CACHE_DIR"], ""),
+    (".cache/yarn", &["YARN_CACHE_FOLDER"], ""),
+    (".bun/install/cache", &["BUN_INSTALL_CACHE_DIR"], ""),
+    (".cargo", &["CARGO_HOME"], "git registry"),
+    (".gradle", &["GRADLE_USER_HOME"], GRADLE),
+    (".ivy2/cache", &[], ""),
+    (".local/share/pnpm", &["PNPM_HOME"], "store"),
+    (PNPM_STORE, &PNPM_STORE_VARIABLES, ""),
+    (".local/share/uv/tools", &["UV_TOOL_DIR"], ""),
+    (".local/state/pnpm", &[], ""),
+    (".m2", &[], "repository wrapper"),
+    (".npm", &["npm_config_cache"], ""),
+    (".nuget/packages", &["NUGET_PACKAGES"], ""),
+    (".pub-cache/hosted", &[], ""),
+    (".yarn/berry", &["YARN_GLOBAL_FOLDER"], ""),
+    ("go", &["GOPATH"], "pkg"),
+    ("go/pkg/mod", &["GOMODCACHE"], ""),
 ];
 
-/// What one command gets. All paths are resolved.
-#[cfg_attr(not(all(target_os = "linux", feature = "sandbox")), expect(dead_code))]
-pub(crate) struct Caches {
-    pub(crate) moved: PathBuf,
-    pub(crate) layers: Vec<Layer>,
-    work: TempDir,
+const GRADLE: &str = ".tmp caches daemon jdks native notifications workers wrapper";
+
+const PNPM_STORE: &str = ".local/share/pnpm/store";
+/// Versions of pnpm before 11 read the second one.
+const PNPM_STORE_VARIABLES: [&str; 2] = ["pnpm_config_store_dir", "npm_config_store_dir"];
+
+/// The variables that move a part of the home which holds some of those folders.
+const BASE_FOLDERS: [(&str, &str); 4] = [
+    (".bun", "BUN_INSTALL"),
+    (".cache", "XDG_CACHE_HOME"),
+    (".local/share", "XDG_DATA_HOME"),
+    (".local/state", "XDG_STATE_HOME"),
+];
+
+type Variables = BTreeMap<OsString, OsString>;
+
+/// Where one cache is. It need not exist.
+#[derive(Debug, Clone)]
+pub(super) struct Place {
+    /// The cache's usual path in the home.
+    pub(super) usual: PathBuf,
+    /// Its resolved path on this machine.
+    pub(super) path: PathBuf,
 }
 
-#[cfg_attr(not(all(target_os = "linux", feature = "sandbox")), expect(dead_code))]
-pub(crate) struct Layer {
-    /// The user's folder.
-    pub(crate) lower: PathBuf,
-    pub(crate) upper: PathBuf,
-    /// The kernel needs one of these for each mount.
-    pub(crate) work: PathBuf,
-}
-
-impl Caches {
-    /// Prepares those in `folder`, and points `variables` at them.
-    pub(crate) fn new(
-        folder: &Path,
-        home: Option<&Path>,
-        policy: &Policy,
-        variables: &mut BTreeMap<OsString, OsString>,
-    ) -> io::Result<Self> {
-        let (moved, work) = (made(&folder.join("moved"))?, made(&folder.join("work"))?);
-        let mut caches = Self { moved, layers: Vec::new(), work: tempfile::tempdir_in(work)? };
-        let mut moves = Vec::new();
-        for (variable, usual, read_from) in CACHES {
-            let named = variables.iter().find(|(name, _)| name.eq_ignore_ascii_case(variable));
-            let named = named.and_then(|(_, value)| std::env::split_paths(value).next());
-            let place = named.filter(|it| it.is_absolute()).or_else(|| Some(home?.join(usual?)));
-            let Some(place) = place.and_then(|it| resolve(&it).ok()).map(|it| it.real) else {
-                continue;
-            };
-            if read_from.is_empty() || !place.is_dir() {
-                moves.extend((!policy.covers(&place)).then_some(variable));
-                continue;
-            }
-            for below in read_from {
-                let _ =
-                    caches.lay(&place.join(below), folder, &format!("{variable}-{below}"), policy);
-            }
+/// Returns the caches for commands with these `variables`. None of them lies inside another.
+pub(super) fn places(home: Option<&Path>, variables: &Variables) -> Vec<Place> {
+    let mut places: Vec<Place> = Vec::new();
+    for (usual, moved_by, subfolders) in CACHES {
+        let moved = moved_by.iter().find_map(|name| folder_in(variables, name));
+        // A row for a folder inside an earlier one only matters if its own variable has moved it.
+        if moved.is_none() && places.iter().any(|place| Path::new(usual).starts_with(&place.usual))
+        {
+            continue;
         }
-        for variable in moves {
-            variables.retain(|name, _| !name.eq_ignore_ascii_case(variable));
-            variables.insert(
-                variable.into(),
-                format!("{}/{variable}", MOUNTED_AT.to_string_lossy()).into(),
-            );
+        let in_base_folder = BASE_FOLDERS.iter().find_map(|(base, name)| {
+            Some(folder_in(variables, name)?.join(Path::new(usual).strip_prefix(base).ok()?))
+        });
+        let Some(folder) = moved.or(in_base_folder).or_else(|| Some(home?.join(usual))) else {
+            continue;
+        };
+        for subfolder in subfolders.split(' ') {
+            let Ok(resolved) = resolve(&folder.join(subfolder)) else { continue };
+            let usual = Path::new(usual).join(subfolder).components().collect();
+            places.retain(|place| place.usual != usual);
+            places.push(Place { usual, path: resolved.real });
         }
-        // No hard link leads from one mount to another, and uv would warn of that each time.
-        variables.entry("UV_LINK_MODE".into()).or_insert("copy".into());
-        Ok(caches)
     }
-
-    /// A folder that the user has opened to commands gets no layer.
-    fn lay(&mut self, lower: &Path, folder: &Path, name: &str, policy: &Policy) -> io::Result<()> {
-        let lower = resolve(lower)?.real;
-        let mut taken = policy.roots.iter().chain(self.layers.iter().map(|it| &it.lower));
-        if !taken.any(|other| lower.starts_with(other) || other.starts_with(&lower)) {
-            fs::create_dir_all(&lower)?;
-            let (upper, work) = (made(&folder.join(name))?, made(&self.work.path().join(name))?);
-            self.layers.push(Layer { lower, upper, work });
-        }
-        Ok(())
-    }
+    places.retain(|place| home.is_none_or(|home| !home.starts_with(&place.path)));
+    places.sort_by(|one, other| one.path.cmp(&other.path));
+    places.dedup_by(|inner, outer| inner.path.starts_with(&outer.path));
+    places
 }
 
-impl Drop for Caches {
-    /// The kernel leaves folders there that not even their owner may enter.
-    fn drop(&mut self) {
-        for layer in &self.layers {
-            for inner in ["work", "work/incompat", "work/incompat/volatile"] {
-                let _ = fs::set_permissions(layer.work.join(inner), Permissions::from_mode(0o700));
-            }
+/// Sets the variables that tools need because a layer is a mount of its own, to which no hard link
+/// can lead from the workspace.
+pub(super) fn set_variables(places: &[Place], script: &str, variables: &mut Variables) {
+    // uv would warn each time that it has to copy.
+    variables.entry("UV_LINK_MODE".into()).or_insert("copy".into());
+    // pnpm would start a second store inside the workspace, and then refuse the user's packages.
+    if let Some(store) = places.iter().find(|place| place.usual == Path::new(PNPM_STORE)) {
+        let [current, older] = PNPM_STORE_VARIABLES;
+        // npm also reads the older variable, and warns that it does not know it.
+        for name in [current].into_iter().chain(script.contains("pnpm").then_some(older)) {
+            variables.entry(name.into()).or_insert(store.path.clone().into());
         }
     }
 }
 
-fn made(folder: &Path) -> io::Result<PathBuf> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    folder.canonicalize()
+/// Returns the absolute path in a variable. Like npm, this ignores the case of its name.
+fn folder_in(variables: &Variables, name: &str) -> Option<PathBuf> {
+    let (_, value) =
+        variables.iter().find(|(other, _)| other.eq_ignore_ascii_case(OsStr::new(name)))?;
+    env::split_paths(value).next().filter(|path| path.is_absolute())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn paths_with(variables: &[(&str, &str)]) -> Vec<PathBuf> {
+        let variables = variables.iter().map(|(name, value)| (name.into(), value.into())).collect();
+        places(Some(Path::new("/nowhere")), &variables)
+            .into_iter()
+            .map(|place| place.path)
+            .collect()
+    }
+
+    #[test]
+    fn variables_move_a_cache_or_the_folder_around_it() {
+        let usual = paths_with(&[]);
+        let moved = paths_with(&[
+            ("GOCACHE", "/builds"),
+            ("GOPATH", "/go:/second"),
+            ("NPM_CONFIG_CACHE", "/npm"),
+            ("PNPM_HOME", "/pnpm"),
+            ("XDG_DATA_HOME", "/data"),
+            ("CARGO_HOME", "relative"),
+        ]);
+        let added: Vec<_> = moved.iter().filter(|path| !usual.contains(path)).collect();
+        assert_eq!(
+            added,
+            ["/builds", "/data/uv/tools", "/go/pkg", "/npm", "/pnpm/store"].map(Path::new)
+        );
+        assert_eq!(moved.len(), usual.len() + 1);
+    }
 }

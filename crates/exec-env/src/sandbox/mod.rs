@@ -1,16 +1,34 @@
 //! Decides what a command may reach, and confines it to that.
 
 mod allowed;
-pub(crate) mod bounds;
+mod bounds;
 mod caches;
-pub(crate) mod confinement;
-pub(crate) mod covers;
-pub(crate) mod guard;
-pub(crate) mod hint;
+mod config_copy;
+mod confinement;
+mod covers;
+mod guard;
+mod hint;
 #[cfg_attr(all(target_os = "linux", feature = "sandbox"), path = "linux/mod.rs")]
-pub(crate) mod job;
+#[cfg_attr(not(all(target_os = "linux", feature = "sandbox")), path = "no_sandbox.rs")]
+mod job;
+mod layers;
 mod policy;
-pub(crate) mod reach;
+mod reach;
 mod script;
+mod session;
 
-pub(crate) use self::policy::Policy;
+pub(crate) use self::{
+    bounds::Bounds,
+    confinement::{Cleanup, Confinement},
+    hint::Hints,
+    job::Job,
+    layers::View,
+    policy::Policy,
+    reach::Reach,
+    session::Sandbox,
+};
+
+/// The reason that commands cannot be confined here. Each command then needs the user's approval.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct NoSandbox(pub(crate) String);

@@ -7,6 +7,8 @@ use std::{
 
 use turn_core::{Access, MachineError, SandboxMode};
 
+use crate::files::is_within;
+
 /// Where `workspace-write` lets files be written. All paths are resolved.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Policy {
@@ -56,6 +58,6 @@ impl Policy {
     }
 
     pub(crate) fn is_sealed(&self, path: &Path) -> bool {
-        path.ancestors().any(|up| self.sealed.contains(up))
+        self.sealed.iter().any(|sealed| is_within(path, sealed))
     }
 }

@@ -2,6 +2,7 @@
 //! model asks for.
 
 use std::{
+    env,
     ffi::OsStr,
     path::{Path, PathBuf},
 };
@@ -9,10 +10,14 @@ use std::{
 use turn_core::{Access, Grant, MachineError, Permissions, SandboxMode, ShellCommand};
 
 use super::{
+    Sandbox,
     allowed::{self, Mismatch},
-    covers, guard as git,
 };
-use crate::{Local, failure::cannot_run, files::resolve};
+use crate::{
+    failure::cannot_run,
+    files::{is_within, resolve},
+    git,
+};
 
 /// The sandbox that a command runs in.
 pub(crate) struct Reach {
@@ -33,21 +38,21 @@ impl Reach {
 
     /// Gives `None` for a command that may run with no sandbox. `path` is its `PATH`.
     pub(crate) fn of(
-        local: &Local,
+        sandbox: &Sandbox,
         command: ShellCommand<'_>,
         path: &OsStr,
         access: Access<'_>,
     ) -> Result<Option<Self>, MachineError> {
-        let Permissions { sandbox, allowed_commands, .. } = access.permissions;
+        let Permissions { sandbox: mode, allowed_commands, .. } = access.permissions;
         let mut reach = Self::baseline(access.permissions);
         let asks = command.escalate || command.network || !command.writable.is_empty();
-        if *sandbox == SandboxMode::DangerFullAccess {
+        if *mode == SandboxMode::DangerFullAccess {
             return Ok(None);
         }
-        let may_widen = (asks || !allowed_commands.is_empty()) && local.enforcement().is_ok();
+        let may_widen = (asks || !allowed_commands.is_empty()) && sandbox.enforcement().is_ok();
         let history = may_widen.then(|| git::history_around(access.cwd)).flatten();
-        let prefixes = if may_widen && *sandbox == SandboxMode::WorkspaceWrite {
-            reach.match_prefixes(local, (command.script, path), access, history.as_deref())?
+        let prefixes = if may_widen && *mode == SandboxMode::WorkspaceWrite {
+            reach.match_prefixes(sandbox, (command.script, path), access, history.as_deref())?
         } else {
             Vec::new()
         };
@@ -55,7 +60,7 @@ impl Reach {
             let reason = "This command runs outside the sandbox.".to_owned();
             return require(access, reason, Vec::new(), prefixes).map(|()| None);
         } else if may_widen {
-            let wanted = reach.widen(local, command, access, history.as_deref())?;
+            let wanted = reach.widen(sandbox, command, access, history.as_deref())?;
             require_grants(access, wanted, prefixes, history.as_deref())?;
         }
         Ok(Some(reach))
@@ -64,14 +69,22 @@ impl Reach {
     /// Widens it for an allowed command. For any other, gives the prefixes that would make it one.
     fn match_prefixes(
         &mut self,
-        local: &Local,
+        sandbox: &Sandbox,
         (script, path): (&str, &OsStr),
         access: Access<'_>,
         history: Option<&Path>,
     ) -> Result<Vec<Grant>, MachineError> {
-        let policy = local.rough_bounds(access).map_err(cannot_run)?.policy;
+        let bounds = sandbox.rough_bounds(access).map_err(cannot_run)?;
+        let folders: Vec<_> =
+            env::split_paths(path).map(|folder| access.cwd.join(folder)).collect();
+        let stores = sandbox.workspace.credential_stores(access.cwd);
+        let is_planted = |program: &str| {
+            let candidates: Vec<_> = folders.iter().map(|folder| folder.join(program)).collect();
+            let view = sandbox.view_of(candidates.iter().map(PathBuf::as_path), &bounds, &stores);
+            allowed::is_planted(&candidates, &bounds.policy, &view)
+        };
         let allowed = &access.permissions.allowed_commands;
-        match allowed::check(script, allowed, (path, access.cwd), &policy) {
+        match allowed::check(script, allowed, is_planted) {
             Ok(()) => {
                 (self.has_network, self.is_allowed) = (true, true);
                 self.permissions.writable_roots.extend(history.map(Path::to_owned));
@@ -87,7 +100,7 @@ impl Reach {
     /// Widens it as the command asks, and gives what of that the user has yet to grant.
     fn widen(
         &mut self,
-        local: &Local,
+        sandbox: &Sandbox,
         command: ShellCommand<'_>,
         access: Access<'_>,
         history: Option<&Path>,
@@ -102,7 +115,7 @@ impl Reach {
         for folder in command.writable {
             // In a subfolder or a worktree, what the model means by `.git` lies elsewhere.
             let folder = history.filter(|_| *folder == access.cwd.join(".git")).unwrap_or(folder);
-            wanted.extend(self.open(local, folder, access.cwd)?.map(Grant::Folder));
+            wanted.extend(self.open(sandbox, folder, access.cwd)?.map(Grant::Folder));
         }
         Ok(wanted)
     }
@@ -110,21 +123,22 @@ impl Reach {
     /// Makes a folder writable, and gives its real path unless it was so already.
     fn open(
         &mut self,
-        local: &Local,
+        sandbox: &Sandbox,
         folder: &Path,
         cwd: &Path,
     ) -> Result<Option<PathBuf>, MachineError> {
         let real = resolve(folder).map_err(cannot_run)?.real;
         let bounds =
-            |it: &Permissions| local.rough_bounds(Access::new(cwd, it)).map_err(cannot_run);
+            |it: &Permissions| sandbox.rough_bounds(Access::new(cwd, it)).map_err(cannot_run);
         if bounds(&self.permissions)?.policy.covers(&real) {
             return Ok(None);
         }
         self.permissions.writable_roots.push(real.clone());
-        let stores = covers::stores(local.users_home(), cwd).into_iter().map(|it| it.path);
+        let stores = sandbox.workspace.credential_stores(cwd).found;
+        let stores = stores.into_iter().map(|store| store.resolved.real);
         let mut closed = stores.chain(["/dev", "/proc", "/sys"].map(PathBuf::from));
         if real.parent().is_none()
-            || closed.any(|it| real.starts_with(it))
+            || closed.any(|folder| is_within(&real, &folder))
             || !bounds(&self.permissions)?.further_roots().contains(&real)
         {
             return Err(cannot_run(format_args!(

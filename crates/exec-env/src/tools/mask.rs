@@ -10,7 +10,9 @@ use turn_core::{FileWrite, Secrets};
 /// masked, or the edit takes one away. Both may be in any of the files, since deleting one and
 /// adding another is a way to move a line.
 pub(super) fn written<'a>(writes: &'a [FileWrite], secrets: &Secrets) -> Option<&'a FileWrite> {
-    secrets.iter().next()?;
+    if secrets.is_empty() {
+        return None;
+    }
     let before: Vec<_> = writes.iter().map(|write| decode(&write.before)).collect();
     let after: Vec<_> = writes.iter().map(|write| decode(&write.after)).collect();
     let old_lines = masked_lines(&before);
@@ -21,7 +23,7 @@ pub(super) fn written<'a>(writes: &'a [FileWrite], secrets: &Secrets) -> Option<
         texts.iter().map(|text| text.matches(sought).count()).sum()
     };
     let has_more_masks = count(&after, Secrets::MASK) > count(&before, Secrets::MASK);
-    let loses_a_secret = secrets.iter().any(|it| count(&after, it) < count(&before, it));
+    let loses_a_secret = secrets.any_removed(&before, &after);
     gaining.filter(|_| loses_a_secret || has_more_masks && secrets.has_masked())
 }
 

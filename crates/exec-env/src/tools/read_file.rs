@@ -15,7 +15,9 @@ use crate::edit::is_binary;
 
 /// The tool `read_file {path, offset?, limit?}`. See [`tools`](crate::tools()) for `environments`.
 pub fn read_file(environments: &[&str]) -> Tool {
-    call_environment::tool("read_file", DESCRIPTION, environments, run).concurrent(true)
+    call_environment::tool("read_file", DESCRIPTION, environments, run)
+        .concurrent(true)
+        .without_checkpoint()
 }
 
 const DESCRIPTION: &str = "Reads a text file, a page at a time, or shows an image.";

@@ -21,8 +21,7 @@ pub fn shell(environments: &[&str]) -> Tool {
 
 const DESCRIPTION: &str = "Runs a shell command in the working directory, and gives its exit status \
     and output. Each call is a new shell with no input. A sandbox may keep it from the network, and \
-    from writing .git or anywhere but the workspace and $TMPDIR, so put scratch files in $TMPDIR \
-    and not in /tmp. A background job, such as a server started with `&`, goes on for later calls to \
+    from writing .git or anywhere but the workspace and $TMPDIR. A background job, such as a server started with `&`, goes on for later calls to \
     reach, read and stop.";
 
 const REMEDY: &str = "To allow it ahead of time, set sandbox_mode = \"danger-full-access\", or \
@@ -73,9 +72,9 @@ async fn run(
     let room = turn.capabilities().max_result_bytes().saturating_sub(300);
     let output = &Mutex::new(Output::new(room, env.secrets()));
     let report = || {
-        let news = output.lock().take_news();
-        if !news.is_empty() {
-            env.context.report(Progress::message(news));
+        let progress = output.lock().take_progress();
+        if !progress.is_empty() {
+            env.context.report(Progress::message(progress));
         }
     };
     let text = || ApprovalText {

@@ -1,320 +1,481 @@
-//! A picture of the files under one folder, kept current by inotify.
-//!
-//! An event says only where to look. What happened is found by comparing that place with the
-//! picture, so the order and kind of events do not matter.
+//! Every folder under the workspace and the other writable roots, kept current by file events.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     ffi::{OsStr, OsString},
-    fs,
-    mem::MaybeUninit,
-    os::{fd::OwnedFd, unix::ffi::OsStrExt},
+    fs, io, mem,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    sync::{Arc, atomic::Ordering::SeqCst},
-    time::SystemTime,
+    sync::Arc,
 };
 
-use rustix::{
-    fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags},
-    io::Errno,
-};
-use turn_core::{
-    FileChange::{self, Changed, Created, Deleted},
-    FileChanges,
-};
-
-use super::tracker::{FirstWalk, Log};
+use super::{Coverage, Event, Log, coverage::is_marker, events::Events};
 use crate::{
-    files::{FileStamp, LAG},
+    files::{FileStamp, identity},
     git::Rules,
 };
 
-const MOST_FILES: usize = 200_000;
-const MOST_FOLDERS: usize = 50_000;
-
-/// More than the kernel queues by default. A writer that never stops cannot hold a flush for ever.
-const MOST_EVENTS: usize = 65_536;
-
-const EVENTS: WatchFlags = WatchFlags::CREATE
-    .union(WatchFlags::DELETE)
-    .union(WatchFlags::MOVE)
-    .union(WatchFlags::MODIFY)
-    .union(WatchFlags::EXCL_UNLINK)
-    .union(WatchFlags::DONT_FOLLOW)
-    .union(WatchFlags::ONLYDIR);
+const MAX_FOLDERS: usize = 1_000_000;
 
 #[derive(Debug)]
 pub(crate) struct Tree {
-    root: PathBuf,
+    workspace: PathBuf,
+    /// The ignore rules that the workspace inherits.
+    outer_rules: Rules,
+    /// The workspace and the other roots, each with the identity that it had at the last refresh.
+    roots: HashMap<PathBuf, Option<(u64, u64)>>,
     hidden: Arc<[PathBuf]>,
-    inotify: OwnedFd,
-    /// By absolute path, so that a folder is followed at once by all that is under it.
-    folders: BTreeMap<PathBuf, Folder>,
-    watched: HashMap<i32, PathBuf>,
-    files: usize,
-    /// When the picture was last known to be right.
-    right_at: SystemTime,
+    events: Events,
+    folders: HashMap<Arc<Path>, Folder>,
+    watched: HashMap<i32, Arc<Path>>,
+    /// The folders that have no watch, and are therefore visited at every refresh.
+    polled: HashSet<Arc<Path>>,
+    /// The folders that may be or contain a repository.
+    repository_hints: BTreeSet<Arc<Path>>,
+    /// Those among them that have been visited since the last time that this was taken.
+    new_repository_hints: BTreeSet<Arc<Path>>,
+    /// The number of followed files for each coverage.
+    file_counts: [usize; 3],
+    /// Whether folders were left out because of [`MAX_FOLDERS`].
+    has_overflowed: bool,
+    stale: Stale,
+    /// The files that were created or written, in any folder. Any other event interrupts this log.
+    writes: Log<PathBuf>,
 }
 
 #[derive(Debug)]
 struct Folder {
-    watch: i32,
-    outer_rules: Rules,
+    watch: Option<i32>,
+    stamp: Option<FileStamp>,
+    /// The coverage that follows from the folder's name and its parent.
+    inherited: Coverage,
+    /// The same, or `Skipped` if the folder has a marker or too many files.
+    coverage: Coverage,
+    /// Whether it is skipped only because too many files are followed already.
+    is_over_limit: bool,
     rules: Rules,
-    files: HashSet<OsString>,
+    subfolders: BTreeSet<OsString>,
+    file_count: usize,
 }
 
-/// What to make of the files that a walk finds.
-#[derive(Clone, Copy)]
-enum Walk<'a> {
-    /// They were there all along, but for those that changed since a session first asked.
-    First(&'a FirstWalk),
-    /// They are all new.
-    NewFolder,
-    /// Those that came lately are news. So are changes to the `known`, if events were lost.
-    Again { known: &'a HashSet<PathBuf>, events_were_lost: bool },
+/// The places where files may differ from the snapshot. All paths are absolute.
+#[derive(Debug, Default)]
+pub(crate) struct Stale {
+    pub(super) entries: BTreeSet<PathBuf>,
+    /// Folders in which any entry may differ.
+    pub(super) folders: BTreeSet<PathBuf>,
+}
+
+/// Which of the folders that have no watch a refresh visits.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Scope {
+    /// Only those whose files are followed.
+    Followed,
+    /// Skipped folders too.
+    All,
+}
+
+/// The folders to visit. Parents come before their children, and skipped folders come last, so that
+/// they are the ones to go without if watches run out.
+#[derive(Default)]
+struct Queue(BTreeSet<(bool, usize, OsString)>);
+
+impl Queue {
+    fn push(&mut self, path: &Path, coverage: Coverage) {
+        self.0.insert((coverage == Coverage::Skipped, path.iter().count(), path.into()));
+    }
 }
 
 impl Tree {
-    pub(crate) fn watch(
-        root: PathBuf,
+    /// Creates a tree that is empty until its first refresh.
+    pub(crate) fn new(
+        workspace: &Path,
+        outer_rules: Rules,
         hidden: Arc<[PathBuf]>,
-        rules: Rules,
-        first: &FirstWalk,
-        log: &mut Log,
-    ) -> Result<Self, String> {
-        let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)
-            .map_err(|error| format!("inotify failed: {error}"))?;
-        let (folders, watched, right_at) = (BTreeMap::new(), HashMap::new(), SystemTime::now());
-        let mut tree =
-            Self { root: root.clone(), hidden, inotify, folders, watched, files: 0, right_at };
-        tree.walk(root, rules, Walk::First(first), log)?;
-        Ok(tree)
-    }
-
-    pub(crate) fn has_events(&mut self) -> bool {
-        let now = SystemTime::now();
-        let is_quiet = rustix::io::ioctl_fionread(&self.inotify) == Ok(0);
-        if is_quiet {
-            self.right_at = now;
-        }
-        !is_quiet
-    }
-
-    /// Logs all that has happened since the last flush.
-    pub(crate) fn flush(&mut self, log: &mut Log) -> Result<(), String> {
-        let now = SystemTime::now();
-        let Some(paths) = self.drain() else {
-            self.walk_again(&self.root.clone(), true, log)?;
-            self.right_at = now;
-            return Ok(());
+        max_watches: Option<usize>,
+    ) -> Self {
+        let mut tree = Self {
+            workspace: workspace.to_owned(),
+            outer_rules,
+            roots: HashMap::new(),
+            hidden,
+            events: Events::new(max_watches),
+            folders: HashMap::new(),
+            watched: HashMap::new(),
+            polled: HashSet::new(),
+            repository_hints: BTreeSet::new(),
+            new_repository_hints: BTreeSet::new(),
+            file_counts: [0; 3],
+            has_overflowed: false,
+            stale: Stale::default(),
+            writes: Log::default(),
         };
-        // A folder that moved keeps its watch, so its old place must be dropped before its new one
-        // is walked. And new rules must be in before the files that they are about.
-        for path in &paths {
-            let (files, watches) = self.forget(path);
-            for file in &files {
-                self.note(log, file, Deleted);
-            }
-            self.unwatch(watches);
-        }
-        for rules in paths.iter().filter(|path| path.ends_with(".gitignore")) {
-            self.walk_again(rules.parent().unwrap_or(rules), false, log)?;
-        }
-        for path in paths {
-            self.compare(path, log)?;
-        }
-        self.right_at = now;
-        Ok(())
+        tree.add_root(workspace);
+        tree
     }
 
-    /// The paths that events name, or `None` if the kernel had to drop some.
-    fn drain(&self) -> Option<BTreeSet<PathBuf>> {
-        let mut buffer = vec![MaybeUninit::uninit(); 64 * 1024];
-        let mut reader = inotify::Reader::new(&self.inotify, &mut buffer);
-        let mut paths = Some(BTreeSet::new());
-        for _ in 0..MOST_EVENTS {
-            let Ok(event) = reader.next() else { return paths };
-            if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
-                paths = None;
-            }
-            if let (Some(paths), Some(folder), Some(name)) =
-                (&mut paths, self.watched.get(&event.wd()), event.file_name())
-            {
-                paths.insert(folder.join(OsStr::from_bytes(name.to_bytes())));
-            }
+    /// Includes the folders under `root` from the next refresh on. The whole file system is too
+    /// large to include.
+    fn add_root(&mut self, root: &Path) {
+        if root.parent().is_some() && !self.roots.contains_key(root) {
+            self.roots.insert(root.to_owned(), None);
         }
-        None
     }
 
-    fn compare(&mut self, path: PathBuf, log: &mut Log) -> Result<(), String> {
-        let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Ok(()) };
-        let Some(rules) = self.folders.get(parent).map(|it| it.rules.clone()) else {
-            return Ok(());
+    /// Returns whether nothing has happened since the snapshot was last updated.
+    pub(crate) fn is_quiet(&self) -> bool {
+        self.events.is_empty()
+            && self.polled.is_empty()
+            && self.stale.is_empty()
+            && self.roots.iter().all(|(root, known)| identity(root) == *known)
+    }
+
+    /// Brings the folders up to date, and notes where files may have changed.
+    pub(crate) fn refresh(&mut self, scope: Scope) {
+        let mut queue = Queue::default();
+        match self.events.drain() {
+            Some(events) => self.apply(events, &mut queue),
+            None => self.queue_everything(&mut queue),
+        }
+        if self.has_overflowed && self.folders.len() < MAX_FOLDERS {
+            self.has_overflowed = false;
+            self.queue_everything(&mut queue);
+        }
+        // No watch reports that a folder above a root was renamed.
+        for (root, known) in &mut self.roots {
+            let now = identity(root);
+            if mem::replace(known, now) != now {
+                self.writes.interrupt();
+                queue.push(root, Coverage::Full);
+            }
+        }
+        for path in &self.polled {
+            let coverage = self.folders[path].coverage;
+            if scope == Scope::All || coverage != Coverage::Skipped {
+                queue.push(path, coverage);
+            }
+        }
+        while let Some((.., path)) = queue.0.pop_first() {
+            self.visit(Path::new(&path), &mut queue);
+        }
+    }
+
+    pub(crate) fn take_stale(&mut self) -> Stale {
+        mem::take(&mut self.stale)
+    }
+
+    /// Returns all followed folders as stale, for a snapshot that has not seen the events so far.
+    pub(crate) fn all_stale(&self) -> Stale {
+        let followed = self.folders.iter().filter(|(_, it)| it.coverage != Coverage::Skipped);
+        Stale {
+            folders: followed.map(|(path, _)| path.to_path_buf()).collect(),
+            ..Stale::default()
+        }
+    }
+
+    pub(crate) fn workspace(&self) -> &Path {
+        &self.workspace
+    }
+
+    /// Returns whether the workspace existed at the last refresh.
+    pub(crate) fn has_workspace(&self) -> bool {
+        self.folders.contains_key(&*self.workspace)
+    }
+
+    /// Returns a reason if some files that git does not ignore are not followed.
+    pub(crate) fn limit_reached(&self) -> Option<String> {
+        let has_skipped = self.file_counts[Coverage::Skipped as usize] > 0;
+        (has_skipped || self.has_overflowed).then(|| {
+            format!(
+                "there are more than {} files or {MAX_FOLDERS} folders",
+                Coverage::Full.max_files()
+            )
+        })
+    }
+
+    /// Returns the folders under `roots` that have a `.git` or a `HEAD`, or that cannot be listed.
+    /// Each comes before the folders inside it. The roots are part of the tree from now on.
+    pub(crate) fn repository_hints(&mut self, roots: &[PathBuf]) -> io::Result<Vec<PathBuf>> {
+        for root in roots {
+            self.add_root(root);
+        }
+        self.refresh(Scope::All);
+        if self.has_overflowed {
+            return Err(io::Error::other(format!(
+                "more than {MAX_FOLDERS} folders would be writable"
+            )));
+        }
+        let hints = self.repository_hints.iter().map(|folder| folder.to_path_buf());
+        Ok(hints.filter(|folder| roots.iter().any(|root| folder.starts_with(root))).collect())
+    }
+
+    /// Returns the hints that may be new since the last call, under any root.
+    pub(crate) fn take_new_repository_hints(&mut self) -> BTreeSet<Arc<Path>> {
+        mem::take(&mut self.new_repository_hints)
+    }
+
+    /// Returns the current mark, and the files under `top` that were created or written after `mark`.
+    /// There is no list if anything else may have happened.
+    pub(crate) fn writes_since(&mut self, top: &Path, mark: u64) -> (u64, Option<Vec<PathBuf>>) {
+        self.add_root(top);
+        self.refresh(Scope::Followed);
+        let (writes, is_complete) = self.writes.since(mark);
+        let is_watched =
+            self.folders.contains_key(top) && self.polled.is_empty() && !self.has_overflowed;
+        let paths = (is_complete && is_watched).then(|| writes.cloned().collect());
+        (self.writes.mark(), paths)
+    }
+
+    /// Returns the coverage of a folder, or `None` if there is no such folder.
+    pub(super) fn coverage_of_folder(&self, path: &Path) -> Option<Coverage> {
+        self.folders.get(path).map(|folder| folder.coverage)
+    }
+
+    /// Returns the coverage of an entry that is not a folder, or `None` if it is never followed.
+    pub(super) fn coverage_of_file(&self, path: &Path) -> Option<Coverage> {
+        let parent = self.folders.get(path.parent()?)?;
+        let is_excluded = path.ends_with(".git") || self.is_hidden(path);
+        (!is_excluded).then(|| parent.coverage.of_entry(&parent.rules, path, false))
+    }
+
+    fn apply(&mut self, events: Vec<Event>, queue: &mut Queue) {
+        let mut written = BTreeSet::new();
+        for Event { watch, name, is_folder, is_moved_or_removed } in events {
+            let Some(folder_path) = self.watched.get(&watch) else { continue };
+            let Some(folder) = self.folders.get(folder_path) else { continue };
+            if is_folder || is_moved_or_removed || name.is_none() {
+                self.writes.interrupt();
+            }
+            if name.as_deref().is_none_or(affects_its_folder) {
+                queue.push(folder_path, folder.coverage);
+            }
+            let Some(path) = name.map(|name| folder_path.join(name)) else { continue };
+            if is_folder {
+                queue.push(&path, folder.coverage);
+            }
+            if folder.coverage != Coverage::Skipped {
+                self.stale.entries.insert(path.clone());
+            }
+            written.insert(path);
+        }
+        for path in written {
+            self.writes.push(path);
+        }
+    }
+
+    fn queue_everything(&mut self, queue: &mut Queue) {
+        self.writes.interrupt();
+        for (path, folder) in &self.folders {
+            queue.push(path, folder.coverage);
+        }
+    }
+
+    /// Compares one folder with the disk, and queues the subfolders that this may affect.
+    fn visit(&mut self, path: &Path, queue: &mut Queue) {
+        let metadata = fs::symlink_metadata(path).ok().filter(|metadata| metadata.is_dir());
+        let context = self.context_of(path).filter(|_| !self.is_hidden(path));
+        let (Some(metadata), Some((inherited, outer_rules))) = (metadata, context) else {
+            return self.remove(path);
         };
-        let is_folder = fs::symlink_metadata(&path).ok().map(|it| it.is_dir());
-        let is_folder = is_folder.filter(|&is_folder| self.tracks(&rules, &path, is_folder));
-        let Some(Folder { files, .. }) = self.folders.get_mut(parent) else { return Ok(()) };
-        let change = match is_folder {
-            Some(false) if files.insert(name.to_owned()) => Some(Created),
-            Some(false) => Some(Changed),
-            _ => files.remove(name).then_some(Deleted),
-        };
-        self.files = self.files + usize::from(change == Some(Created))
-            - usize::from(change == Some(Deleted));
-        if let Some(change) = change {
-            self.note(log, &path, change);
+        let old = self.folders.get(path);
+        if old.is_none() && self.folders.len() >= MAX_FOLDERS {
+            self.has_overflowed = true;
+            return;
         }
-        if is_folder == Some(true) && !self.folders.contains_key(&path) {
-            self.walk(path, rules, Walk::NewFolder, log)?;
+        // The watch comes before the listing, or a file that is created between them would be missed.
+        let in_use = self.watched.len() - usize::from(old.is_some_and(|old| old.watch.is_some()));
+        let watch = self.events.watch(path, metadata.dev(), in_use);
+        let stamp = FileStamp::of(&metadata);
+        // A folder's stamp changes with its list of entries, which is all that matters in a skipped one.
+        if old.is_some_and(|old| {
+            old.coverage == Coverage::Skipped
+                && !old.is_over_limit
+                && stamp.is_some()
+                && (old.stamp, old.watch, old.inherited) == (stamp, watch, inherited)
+        }) {
+            return;
         }
-        self.check_size()
-    }
 
-    fn walk_again(
-        &mut self,
-        folder: &Path,
-        events_were_lost: bool,
-        log: &mut Log,
-    ) -> Result<(), String> {
-        let Some(rules) = self.folders.get(folder).map(|it| it.outer_rules.clone()) else {
-            return Ok(());
-        };
-        // The watches stay during the walk, so that no event is lost to it.
-        let (known, watches) = self.forget(folder);
-        self.walk(folder.to_owned(), rules, Walk::Again { known: &known, events_were_lost }, log)?;
-        self.unwatch(watches);
-        for file in known.iter().filter(|file| fs::symlink_metadata(file).is_err()) {
-            self.note(log, file, Deleted);
-        }
-        Ok(())
-    }
-
-    fn walk(
-        &mut self,
-        top: PathBuf,
-        rules: Rules,
-        walk: Walk<'_>,
-        log: &mut Log,
-    ) -> Result<(), String> {
-        let mut pending = vec![(top, rules)];
-        while let Some((path, outer_rules)) = pending.pop() {
-            // The watch comes before the listing, or a file made between the two would be missed.
-            let watch = match inotify::add_watch(&self.inotify, &path, EVENTS) {
-                Ok(watch) => watch,
-                Err(Errno::NOSPC) => {
-                    return Err("the system's limit of watches is reached".to_owned());
-                }
-                Err(_) => continue,
-            };
-            if let Walk::First(first) = walk {
-                if first.is_abandoned.load(SeqCst) {
-                    return Err(String::new());
-                }
-                // Nothing shows which file left a folder before it was watched.
-                if first.asked_at.get().is_some_and(|&at| changed_since(&path, at)) {
-                    log.push(None);
-                }
-            }
-            let (rules, mut files) = (outer_rules.entering(&path), HashSet::new());
-            for entry in fs::read_dir(&path).into_iter().flatten().flatten() {
-                let (inner, is_folder) =
-                    (entry.path(), entry.file_type().is_ok_and(|it| it.is_dir()));
-                if !self.tracks(&rules, &inner, is_folder) {
-                    continue;
-                }
-                if is_folder {
-                    pending.push((inner, rules.clone()));
-                    continue;
-                }
-                if let Some(change) = self.news_of(&inner, walk) {
-                    self.note(log, &inner, change);
-                }
-                files.insert(entry.file_name());
-                self.files += 1;
-                self.check_size()?;
-            }
-            self.watched.insert(watch, path.clone());
-            self.folders.insert(path, Folder { watch, outer_rules, rules, files });
-            self.check_size()?;
-        }
-        Ok(())
-    }
-
-    fn news_of(&self, file: &Path, walk: Walk<'_>) -> Option<FileChange> {
-        match walk {
-            Walk::NewFolder => Some(Created),
-            Walk::First(first) => change_after(file, *first.asked_at.get()?),
-            Walk::Again { known, events_were_lost } => {
-                let change = if known.contains(file) {
-                    events_were_lost.then_some(Changed)?
-                } else {
-                    Created
-                };
-                changed_since(file, self.right_at - LAG).then_some(change)
-            }
-        }
-    }
-
-    /// Drops `folder` and all under it from the picture, and gives its files and watches.
-    fn forget(&mut self, folder: &Path) -> (HashSet<PathBuf>, Vec<i32>) {
-        let under =
-            self.folders.range(folder.to_owned()..).take_while(|(it, _)| it.starts_with(folder));
-        let paths: Vec<_> = under.map(|(path, _)| path.clone()).collect();
-        let (mut files, mut watches) = (HashSet::new(), Vec::new());
-        for (path, gone) in paths.iter().filter_map(|path| self.folders.remove_entry(path)) {
-            watches.push(gone.watch);
-            self.watched.remove(&gone.watch);
-            files.extend(gone.files.iter().map(|name| path.join(name)));
-        }
-        self.files -= files.len();
-        (files, watches)
-    }
-
-    /// Removes those of `watches` that no folder has taken up again.
-    fn unwatch(&self, watches: Vec<i32>) {
-        for watch in watches.into_iter().filter(|watch| !self.watched.contains_key(watch)) {
-            let _ = inotify::remove_watch(&self.inotify, watch);
-        }
-    }
-
-    /// Goes by the files' own times. They cannot show which file has left a folder.
-    pub(crate) fn changes_after(&self, time: SystemTime, changes: &mut FileChanges) {
-        for (folder, Folder { files, .. }) in &self.folders {
-            changes.incomplete |= changed_since(folder, time);
-            changes.files.extend(files.iter().filter_map(|name| {
-                let file = folder.join(name);
-                let change = change_after(&file, time)?;
-                Some((file.strip_prefix(&self.root).ok()?.to_owned(), change))
-            }));
-        }
-    }
-
-    fn tracks(&self, rules: &Rules, path: &Path, is_folder: bool) -> bool {
-        !path.ends_with(".git")
-            && !self.hidden.iter().any(|hidden| hidden.as_os_str() == path.as_os_str())
-            && !rules.ignores(path, is_folder)
-    }
-
-    fn note(&self, log: &mut Log, path: &Path, change: FileChange) {
-        log.push(Some((path.strip_prefix(&self.root).unwrap_or(path).to_owned(), change)));
-    }
-
-    fn check_size(&self) -> Result<(), String> {
-        if self.files > MOST_FILES || self.folders.len() > MOST_FOLDERS {
-            Err(format!("there are more than {MOST_FILES} files or {MOST_FOLDERS} folders"))
+        let listing = Listing::of(path);
+        let old = self.take(path, watch);
+        let has_marker = listing.has_marker && path != self.workspace;
+        let is_over_limit = !has_marker
+            && self.file_counts[inherited as usize] + listing.file_count > inherited.max_files();
+        let coverage = if has_marker || is_over_limit { Coverage::Skipped } else { inherited };
+        let rules = if coverage == Coverage::Full && listing.has_gitignore {
+            let previous = old.as_ref().map(|old| old.rules.clone()).unwrap_or_default();
+            outer_rules.entering(path, &previous)
         } else {
-            Ok(())
+            outer_rules
+        };
+
+        // The subfolders' own watches report their changes, unless this folder was replaced, or has
+        // changed what they inherit.
+        let passes_on_the_same = old.as_ref().is_some_and(|old| {
+            watch.is_some()
+                && (old.watch, old.coverage) == (watch, coverage)
+                && old.rules.ptr_eq(&rules)
+        });
+        let no_subfolders = BTreeSet::new();
+        let known = old.as_ref().map_or(&no_subfolders, |old| &old.subfolders);
+        for name in known.union(&listing.subfolders) {
+            if !passes_on_the_same || known.contains(name) != listing.subfolders.contains(name) {
+                let subfolder = path.join(name);
+                queue.push(&subfolder, coverage.of_entry(&rules, &subfolder, true));
+            }
         }
+        if old.iter().map(|old| old.coverage).chain([coverage]).any(|it| it != Coverage::Skipped) {
+            self.stale.folders.insert(path.to_owned());
+            // The folder is also an entry of its parent, whose coverage the snapshot records.
+            self.stale.entries.insert(path.to_owned());
+        }
+        let Listing { subfolders, file_count, may_hold_repository, .. } = listing;
+        let folder = Folder {
+            watch,
+            stamp,
+            inherited,
+            coverage,
+            is_over_limit,
+            rules,
+            subfolders,
+            file_count,
+        };
+        self.insert(path, folder, may_hold_repository);
+    }
+
+    /// Returns what a folder inherits, or `None` if it lies outside the tree.
+    fn context_of(&self, path: &Path) -> Option<(Coverage, Rules)> {
+        if path == self.workspace {
+            return Some((Coverage::Full, self.outer_rules.clone()));
+        }
+        match self.folders.get(path.parent()?) {
+            Some(parent) => {
+                Some((parent.coverage.of_entry(&parent.rules, path, true), parent.rules.clone()))
+            }
+            None => self.roots.contains_key(path).then(|| (Coverage::Skipped, Rules::default())),
+        }
+    }
+
+    fn insert(&mut self, path: &Path, folder: Folder, may_hold_repository: bool) {
+        let path: Arc<Path> = path.into();
+        match folder.watch {
+            Some(watch) => _ = self.watched.insert(watch, path.clone()),
+            None => _ = self.polled.insert(path.clone()),
+        }
+        if may_hold_repository {
+            self.repository_hints.insert(path.clone());
+            self.new_repository_hints.insert(path.clone());
+        }
+        if let Some((counter, count)) = folder.counted_as() {
+            self.file_counts[counter as usize] += count;
+        }
+        if let Some((siblings, name)) = self.siblings_of(&path) {
+            siblings.insert(name);
+        }
+        self.folders.insert(path, folder);
+    }
+
+    /// Takes one folder out of the tree, and removes its watch unless that is `kept_watch`.
+    fn take(&mut self, path: &Path, kept_watch: Option<i32>) -> Option<Folder> {
+        let folder = self.folders.remove(path)?;
+        self.polled.remove(path);
+        self.repository_hints.remove(path);
+        if let Some((counter, count)) = folder.counted_as() {
+            self.file_counts[counter as usize] -= count;
+        }
+        // A folder that has moved keeps its watch, which may by now belong to its new path.
+        if let Some(watch) = folder.watch.filter(|watch| Some(*watch) != kept_watch)
+            && self.watched.get(&watch).is_some_and(|watched| **watched == *path)
+        {
+            self.watched.remove(&watch);
+            self.events.unwatch(watch);
+        }
+        Some(folder)
+    }
+
+    /// Removes a folder and all folders under it.
+    fn remove(&mut self, top: &Path) {
+        if let Some((siblings, name)) = self.siblings_of(top) {
+            siblings.remove(&name);
+        }
+        let mut pending = vec![top.to_owned()];
+        while let Some(path) = pending.pop() {
+            let Some(folder) = self.take(&path, None) else { continue };
+            pending.extend(folder.subfolders.iter().map(|name| path.join(name)));
+            // A new folder can get the inode of a deleted one, so its identity would not tell.
+            if let Some(known_identity) = self.roots.get_mut(&path) {
+                *known_identity = None;
+            }
+            if folder.coverage != Coverage::Skipped {
+                self.stale.folders.insert(path);
+            }
+        }
+    }
+
+    /// Returns the subfolders of the parent of `path`, and the name that `path` has among them.
+    fn siblings_of(&mut self, path: &Path) -> Option<(&mut BTreeSet<OsString>, OsString)> {
+        Some((&mut self.folders.get_mut(path.parent()?)?.subfolders, path.file_name()?.to_owned()))
+    }
+
+    fn is_hidden(&self, path: &Path) -> bool {
+        self.hidden.iter().any(|hidden| hidden.as_os_str() == path.as_os_str())
     }
 }
 
-fn change_after(file: &Path, moment: SystemTime) -> Option<FileChange> {
-    let metadata =
-        fs::symlink_metadata(file).ok().filter(|it| FileStamp::changed_at(it) > moment)?;
-    Some(if metadata.created().is_ok_and(|born| born > moment) { Created } else { Changed })
+impl Folder {
+    /// Returns the counter that this folder's files add to. The counter for `Skipped` holds the files
+    /// that would have full coverage if there were no limit.
+    fn counted_as(&self) -> Option<(Coverage, usize)> {
+        let is_counted = self.coverage != Coverage::Skipped
+            || self.is_over_limit && self.inherited == Coverage::Full;
+        is_counted.then_some((self.coverage, self.file_count))
+    }
 }
 
-fn changed_since(path: &Path, moment: SystemTime) -> bool {
-    fs::symlink_metadata(path).is_ok_and(|metadata| FileStamp::changed_at(&metadata) > moment)
+impl Stale {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.entries.is_empty() && self.folders.is_empty()
+    }
+}
+
+/// What the tree needs to know of a folder's entries.
+#[derive(Default)]
+struct Listing {
+    subfolders: BTreeSet<OsString>,
+    file_count: usize,
+    has_gitignore: bool,
+    has_marker: bool,
+    may_hold_repository: bool,
+}
+
+impl Listing {
+    fn of(folder: &Path) -> Self {
+        let Ok(entries) = fs::read_dir(folder) else {
+            // Git can enter a folder that cannot be listed.
+            return Self { may_hold_repository: true, ..Self::default() };
+        };
+        let mut listing = Self::default();
+        for entry in entries.flatten() {
+            let name = entry.file_name();
+            listing.has_gitignore |= name == ".gitignore";
+            listing.has_marker |= is_marker(&name);
+            listing.may_hold_repository |= hints_at_repository(&name);
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                listing.subfolders.insert(name);
+            } else {
+                listing.file_count += 1;
+            }
+        }
+        listing
+    }
+}
+
+/// Where the file system ignores case, git also accepts `.GIT`.
+fn hints_at_repository(name: &OsStr) -> bool {
+    name.eq_ignore_ascii_case(".git") || name.eq_ignore_ascii_case("HEAD")
+}
+
+/// Returns whether a change to an entry of this name means that its folder must be listed again.
+fn affects_its_folder(name: &OsStr) -> bool {
+    name == ".gitignore" || is_marker(name) || hints_at_repository(name)
 }

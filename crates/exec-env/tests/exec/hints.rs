@@ -33,7 +33,6 @@ async fn a_hint_names_the_path_or_the_network() {
         "echo >../outside/new; true",
         "cd ../outside && mkdir new",
         "printf 'error: failed to open: `%s`\\n\\nCaused by:\\n  Read-only file system' ../outside/b; false",
-        "touch /tmp/turnstep-scratch",
         "touch \"$PWD/.git/a\"; echo $?",
         "touch \"$PWD/.git/index.lock\"",
         "echo >.git/config",
@@ -52,8 +51,6 @@ async fn a_hint_names_the_path_or_the_network() {
       The sandbox keeps "/outside/new" read-only. If the task needs it, call again with its folder in `writable`.
     printf 'error: failed to open: `%s`\n\nCaused by:\n  Read-only file system' ../outside/b; false
       The sandbox keeps "/outside/b" read-only. If the task needs it, call again with its folder in `writable`.
-    touch /tmp/turnstep-scratch
-      The sandbox keeps "/tmp/turnstep-scratch" read-only. Put scratch files in $TMPDIR.
     touch "$PWD/.git/a"; echo $?
       The sandbox keeps "/the 'work' space/.git" read-only. If the task needs it, call again with that in `writable`.
     touch "$PWD/.git/index.lock"

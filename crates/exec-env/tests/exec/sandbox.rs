@@ -10,7 +10,7 @@ use std::{
 use exec_env::Local;
 use turn_core::{Access, Permissions, SandboxMode};
 
-use crate::bench::{Bench, REFUSED, Tether, assert_fails, confined, role, workspace};
+use crate::bench::{Bench, REFUSED, Tether, assert_fails, confined, role};
 
 /// Tries each command on a fresh bench, where it must fail confined and then work unconfined.
 pub(crate) async fn assert_denied(bench: impl Fn() -> Bench, commands: &[&str]) {
@@ -62,9 +62,10 @@ async fn nothing_else_can_be_written() {
 
 #[tokio::test]
 async fn a_pipe_outside_cannot_be_written() {
-    let (_folder, elsewhere) = workspace();
-    let tether = Tether::new(&elsewhere.join("pipe"));
-    assert_denied(|| plain(&[]), &[&format!("echo new >{:?}", elsewhere.join("pipe"))]).await;
+    let elsewhere = tempfile::tempdir_in("/var/tmp").unwrap();
+    let pipe = elsewhere.path().join("pipe");
+    let tether = Tether::new(&pipe);
+    assert_denied(|| plain(&[]), &[&format!("echo new >{pipe:?}")]).await;
     assert!(!tether.is_held());
 }
 

@@ -67,7 +67,7 @@ async fn nothing_rides_along_with_an_allowed_command() {
         assert!(told.contains("Read-only") && !bench.path(".git/new").exists(), "{rider}: {told}");
     }
     assert_fails(
-        bench.shell("touch -a .git/new 2>log").await,
+        bench.shell("touch -a .git/new >log").await,
         "because it has a `$`, a redirection",
     );
     assert_fails(

@@ -3,11 +3,10 @@
 use std::{collections::HashSet, mem};
 
 use serde_json::Value;
-use turn_core::{Delta, ModelError, ModelErrorKind, Native, Part, Reply, Secrets, Usage};
+use turn_core::{Delta, Masker, ModelError, ModelErrorKind, Native, Part, Reply, Secrets, Usage};
 
 use super::{
-    mask::{self, Mask},
-    stop,
+    mask, stop,
     think_tags::{Split, ThinkTags},
 };
 use crate::{
@@ -33,8 +32,8 @@ pub(crate) struct ReplyBuilder<'a> {
     on_delta: &'a mut (dyn FnMut(Delta) + Send),
     /// This is `None` for a model that never uses `<think>` tags.
     think_tags: Option<ThinkTags>,
-    text_mask: Mask,
-    reasoning_mask: Mask,
+    text_mask: Masker,
+    reasoning_mask: Masker,
     /// The number of bytes that the decoder holds.
     size: usize,
     has_shown_anything: bool,
@@ -57,8 +56,8 @@ impl<'a> ReplyBuilder<'a> {
             secrets,
             on_delta,
             think_tags: target.profile.think_tags.then(ThinkTags::default),
-            text_mask: Mask::default(),
-            reasoning_mask: Mask::default(),
+            text_mask: Masker::new(secrets.clone()),
+            reasoning_mask: Masker::new(secrets.clone()),
             size: 0,
             has_shown_anything: false,
             has_progressed: false,
@@ -121,7 +120,7 @@ impl<'a> ReplyBuilder<'a> {
     /// Passes on the next piece of the reasoning.
     pub(crate) fn show_reasoning(&mut self, piece: &str) {
         if !piece.is_empty() {
-            let text = self.reasoning_mask.push(piece, self.secrets);
+            let text = self.reasoning_mask.push(piece);
             self.send_delta(Delta::Reasoning, text);
         }
     }
@@ -215,7 +214,7 @@ impl<'a> ReplyBuilder<'a> {
     fn show_answer(&mut self, piece: &str) {
         if !piece.is_empty() {
             self.flush_reasoning();
-            let text = self.text_mask.push(piece, self.secrets);
+            let text = self.text_mask.push(piece);
             self.send_delta(Delta::Text, text);
         }
     }

@@ -26,7 +26,7 @@ pub(crate) fn tool_search() -> Tool {
     static TOOL: LazyLock<Tool> = LazyLock::new(|| {
         let description =
             "Finds tools that are not loaded yet, and loads them for your next reply.";
-        Tool::typed("tool_search", description, search).concurrent(true)
+        Tool::typed("tool_search", description, search).concurrent(true).without_checkpoint()
     });
     TOOL.clone()
 }

@@ -16,6 +16,7 @@ pub(crate) fn wait_for(runtimes: Vec<McpRuntime>) -> Tool {
     let description = "Waits for an MCP server or an environment that is still starting. \
                  What it offers is there from your next reply on.";
     Tool::typed("wait_for", description, move |args, context| wait(runtimes.clone(), args, context))
+        .without_checkpoint()
 }
 
 #[derive(Deserialize, JsonSchema)]

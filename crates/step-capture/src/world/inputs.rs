@@ -163,8 +163,8 @@ impl WorldInputs {
                 let allowed = self.turn.granted_permissions().allowed_commands;
                 if !allowed.is_empty() {
                     lines.push(format!(
-                        "allowed commands: {allowed:?}. A call with only these, and with no `$`, \
-                         redirection or assignment, gets the network and a writable .git unasked."
+                        "allowed commands: {allowed:?}. A call with only these, and with no \
+                         variable, assignment or redirection to a file, gets the network and a writable .git unasked."
                     ));
                 }
             }
@@ -268,6 +268,9 @@ fn environment_section(environment: &EnvironmentSnapshot) -> Section {
     }
     if let Some(reason) = environment.untracked_reason() {
         let _ = write!(text, "\nChanges to files are not tracked: {reason}.");
+    }
+    for note in &environment.notes {
+        let _ = write!(text, "\n{note}");
     }
     Section::new("environment", environment.name(), text)
 }

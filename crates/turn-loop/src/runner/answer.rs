@@ -68,7 +68,7 @@ impl Runner<'_> {
         let description = "Gives your answer and ends the turn. You must answer this way, and not in \
                            words. Call it alone, once all other calls have their results.";
         let spec = ToolSpec::new(FINAL_ANSWER, description, schema.wire().clone());
-        Some(Tool::dynamic(spec, |_, _| async { "Received." }))
+        Some(Tool::dynamic(spec, |_, _| async { "Received." }).without_checkpoint())
     }
 
     fn schema(&self) -> Option<&AnswerSchema> {

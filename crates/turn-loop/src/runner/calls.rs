@@ -8,13 +8,13 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tool_router::{CallObserver, Effects, Review};
 use tracing::Instrument;
 use turn_core::{
-    CallContext, Content, Delta, Model, ModelError, Part, Piece, Progress, Refusal, Reply, Request,
-    ToolCall, ToolOutput, ToolResult, async_trait,
+    CallContext, Content, Delta, Model, ModelError, Part, Piece, Refusal, Reply, Request, ToolCall,
+    ToolOutput, ToolResult, async_trait,
 };
 
-use super::{RunContext, Runner, approver::Verdict};
+use super::{RunContext, Runner, approver::Verdict, progress::ProgressEvents};
 use crate::{
-    Event, TurnError, mask,
+    TurnError, mask,
     record::{Question, Record, now},
     state::{CallStatus, FINAL_ANSWER, withheld},
 };
@@ -37,11 +37,9 @@ impl Runner<'_> {
         };
         let (errors, mut reported_errors) = unbounded_channel();
         let caller = Caller { context: Arc::downgrade(self.context), errors };
-        let events = self.context.events.clone();
-        let on_progress = move |id: &str, Progress { message, done, total, .. }| {
-            events.send(|| Event::CallProgress { id: id.to_owned(), message, done, total });
-        };
-        let observer = Observer { runner: self, caller };
+        let progress = Arc::new(ProgressEvents::new(self.context.events.clone()));
+        let observer = Observer { runner: self, caller, progress: progress.clone() };
+        let on_progress = move |id: &str, report| progress.send(id, report);
         let (_, turn) =
             sampled.run(&observer, on_progress).instrument(self.step_span.clone()).await;
         self.turn = turn;
@@ -118,6 +116,7 @@ impl Runner<'_> {
 struct Observer<'a> {
     runner: &'a Runner<'a>,
     caller: Caller,
+    progress: Arc<ProgressEvents>,
 }
 
 impl Observer<'_> {
@@ -201,6 +200,10 @@ impl CallObserver for Observer<'_> {
         stored.map_err(|_| "the session's journal cannot be written".to_owned())
     }
 
+    fn warn(&self, message: String) {
+        self.runner.context.warn(message);
+    }
+
     async fn revise(&self, call: &ToolCall, output: ToolOutput) -> ToolOutput {
         if !self.has_hooks_for(call) {
             return output;
@@ -209,6 +212,7 @@ impl CallObserver for Observer<'_> {
     }
 
     fn finished(&self, _: &ToolCall, result: &ToolResult, effects: Effects) {
+        self.progress.finish(&result.call_id);
         self.runner.commit_result(result.clone(), effects);
     }
 }

@@ -7,6 +7,7 @@ mod calls;
 mod context;
 mod hooks;
 mod models;
+mod progress;
 mod question;
 mod reply_check;
 mod request_builder;

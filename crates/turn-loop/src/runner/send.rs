@@ -6,7 +6,7 @@ use serde_json::Value;
 use step_capture::{Sampled, StepRequest};
 use tokio::time::sleep;
 use tracing::{Instrument, Span};
-use turn_core::{Cancelled, Delta, ModelError, ModelErrorKind, Part, Reply, Usage};
+use turn_core::{Cancelled, Delta, Masker, ModelError, ModelErrorKind, Part, Reply, Usage};
 
 use super::{Runner, reply_check};
 use crate::{
@@ -48,6 +48,7 @@ impl Runner<'_> {
         let mut on_delta = |delta| stream.push(delta);
         let sampling = request.sample(&mut on_delta).instrument(span.clone());
         let outcome = self.turn.unless_cancelled(sampling).await;
+        stream.flush();
         let outcome = self.unless_abandoned(outcome, &stream)?;
         trace::attempt_ended(&span, outcome.as_ref().map(Sampled::reply));
 
@@ -208,28 +209,56 @@ struct Stream<'a> {
     /// The text that the user has been shown.
     text: String,
     has_shown_anything: bool,
+    text_masker: Masker,
+    reasoning_masker: Masker,
     /// The provider's count, which is owed even if the attempt is abandoned.
     usage: Usage,
 }
 
 impl<'a> Stream<'a> {
     fn new(events: Option<&'a Events>) -> Self {
-        Self { events, text: String::new(), has_shown_anything: false, usage: Usage::default() }
+        let masker = Masker::new(events.map(|events| events.secrets.clone()).unwrap_or_default());
+        Self {
+            events,
+            text: String::new(),
+            has_shown_anything: false,
+            text_masker: masker.clone(),
+            reasoning_masker: masker,
+            usage: Usage::default(),
+        }
     }
 
     fn push(&mut self, delta: Delta) {
-        match (delta, self.events) {
-            (Delta::Usage(usage), _) => self.usage = usage,
-            (Delta::Text(text), Some(events)) => {
-                self.has_shown_anything = true;
-                self.text.push_str(&text);
-                events.send(|| Event::Text { text });
+        match delta {
+            Delta::Usage(usage) => self.usage = usage,
+            Delta::Text(piece) => {
+                let (reasoning, text) =
+                    (self.reasoning_masker.flush(), self.text_masker.push(&piece));
+                self.show(reasoning, text);
             }
-            (Delta::Reasoning(text), Some(events)) => {
-                self.has_shown_anything = true;
-                events.send(|| Event::Reasoning { text });
+            Delta::Reasoning(piece) => {
+                let reasoning = self.reasoning_masker.push(&piece);
+                self.show(reasoning, String::new());
             }
             _ => {}
+        }
+    }
+
+    /// Shows the text that was held back because it could have been the start of a secret.
+    fn flush(&mut self) {
+        let (reasoning, text) = (self.reasoning_masker.flush(), self.text_masker.flush());
+        self.show(reasoning, text);
+    }
+
+    fn show(&mut self, reasoning: String, text: String) {
+        let Some(events) = self.events else { return };
+        self.has_shown_anything |= !reasoning.is_empty() || !text.is_empty();
+        if !reasoning.is_empty() {
+            events.send(|| Event::Reasoning { text: reasoning });
+        }
+        if !text.is_empty() {
+            self.text.push_str(&text);
+            events.send(|| Event::Text { text });
         }
     }
 

@@ -185,10 +185,12 @@ impl SessionBuilder {
     pub fn into_tool(self, name: &str, description: &str) -> Result<Tool, BuildError> {
         let Self { agent, sources, history, .. } = self.validated()?;
         let tool = Arc::new(AgentTool { name: name.into(), agent, sources, history });
-        Ok(Tool::typed(name, description, move |task, context| {
+        let run = move |task, context| {
             let tool = tool.clone();
             async move { tool.run(task, context).await }
-        }))
+        };
+        // The agent's own calls take checkpoints, which leave out the time that its model thinks.
+        Ok(Tool::typed(name, description, run).without_checkpoint())
     }
 
     async fn into_driver(self) -> Result<Driver, JournalError> {

@@ -123,6 +123,7 @@ impl Driver {
             model = served;
         }
         let turn = (self.agent.turn_builder())
+            .session(self.id())
             .id(number)
             .model(model.name(), model.capabilities())
             .approver(self.agent.approver.clone())

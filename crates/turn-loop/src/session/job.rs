@@ -26,7 +26,8 @@ impl Job {
     pub(super) fn agent(&mut self, of_session: &Agent, state: &State) -> Result<Agent, TurnError> {
         let is_new_turn = !matches!(self, Self::Continue { .. });
         let mut agent = of_session.clone();
-        agent.edit_turn(|turn| turn.id(state.turn.number + u64::from(is_new_turn)));
+        let number = state.turn.number + u64::from(is_new_turn);
+        agent.edit_turn(|turn| turn.session(&state.id).id(number));
         if let Self::Prompt { edits, .. } | Self::Continue { edits, .. } = self {
             for edit in take(edits) {
                 edit(&mut agent);

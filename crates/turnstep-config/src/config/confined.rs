@@ -1,16 +1,15 @@
 //! Runs an MCP server inside the sandbox, by way of a second process that holds it there.
 
-use std::{
-    env,
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::{env, path::PathBuf, process::Command};
 
 use serde::{Deserialize, Serialize};
-use turnstep::{Exit, LocalFolder, Permissions, SandboxMode, exec::Local, mcp::Stdio};
+use turnstep::{Exit, LocalFolder, Permissions, SandboxMode, mcp::Stdio};
 
 use super::Config;
-use crate::error::{ConfigError, Result};
+use crate::{
+    dirs::guarding_home,
+    error::{ConfigError, Result},
+};
 
 /// Leads the names of the server's variables. One such as `LD_PRELOAD` must not act on its holder.
 const PREFIX: &str = "TURNSTEP_CONFINED_";
@@ -69,7 +68,10 @@ pub async fn run_confined(plan: &str) -> Result {
         .filter_map(|(name, value)| Some((name.to_str()?.strip_prefix(PREFIX)?.to_owned(), value)));
     server.args(&plan.args).current_dir(&plan.cwd).envs(own);
 
-    let local = local(LocalFolder::new(&plan.workspace).map_err(ConfigError::failed)?, &plan.home)
+    // This process looks at the workspace only once, so it needs no watches.
+    let folder =
+        LocalFolder::new(&plan.workspace).map_err(ConfigError::failed)?.limiting_watches(0);
+    let local = guarding_home(folder, &plan.home)
         .editing_variables(|all| all.retain(|name, _| !name.to_string_lossy().starts_with(PREFIX)));
     let exit = local.confine(server, &plan.permissions).await;
     local.shutdown().await;
@@ -77,8 +79,4 @@ pub async fn run_confined(plan: &str) -> Result {
         Exit::Status(0) => Ok(()),
         other => Err(ConfigError::failed(format!("it ended inside the sandbox. {other}"))),
     }
-}
-
-pub(crate) fn local(folder: LocalFolder, home: &Path) -> Local {
-    Local::new(folder).protecting(home).noting_unfinished_work_in(home.join("unfinished"))
 }

@@ -10,17 +10,16 @@ use std::{collections::BTreeMap, fmt};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use turnstep::{
-    LocalFolder, Secrets, Turn,
+    Secrets, Turn,
     capture::{Capturer, Plugin, ProjectDocs, Sources},
 };
 
-pub(crate) use self::confined::local;
 pub use self::{confined::run_confined, servers::LeftOut};
 use crate::{
     Definition, Dirs, Override,
     error::{ConfigError, Result},
     settings::{ConfigFile, Layer, Settings, merge},
-    trust::{self, Program, Stamps, TrustStore, Vetter},
+    trust::{self, ChangeSearch, Program, Stamps, TrustStore, Vetter},
 };
 
 /// The config at one moment, without what the project defines and the user has not trusted.
@@ -48,6 +47,7 @@ pub(crate) struct Loader {
     added: Vec<Layer>,
     pub(crate) plugins: Vec<Plugin>,
     confiner: Vec<String>,
+    pub(crate) search: ChangeSearch,
 }
 
 impl Config {
@@ -76,8 +76,8 @@ impl Config {
             paths.into_iter().map(ConfigFile::read).collect(),
         );
         let overrides = overrides.into_iter().map(|it| it.0).collect();
-        let (added, plugins, confiner) = Default::default();
-        let loader = Loader { dirs, home, project, overrides, added, plugins, confiner };
+        let (added, plugins, confiner, search) = Default::default();
+        let loader = Loader { dirs, home, project, overrides, added, plugins, confiner, search };
         let trouble = loader.files().find_map(ConfigFile::fatal_trouble);
         trouble.map_or_else(|| Ok(loader.load()), Err)
     }
@@ -118,7 +118,7 @@ impl Config {
     /// can no longer be resolved, or if the task that reloads the config panics or is cancelled. A
     /// broken plugin only adds a [warning](Self::warnings).
     pub async fn with_plugins(mut self) -> Result<Self> {
-        let turn = Turn::builder().environment(self.folder()?).build();
+        let turn = Turn::builder().environment(self.dirs.folder()?).build();
         let mut capturer = Capturer::new(Sources::default().project_docs(self.project_docs()));
         let step = capturer.steps(&Secrets::default()).capture(&turn, &[]).await;
         let step = step.map_err(ConfigError::failed)?;
@@ -168,13 +168,6 @@ impl Config {
     /// Whether it says which built-in tools to offer. Otherwise all are.
     pub fn names_builtin_tools(&self) -> bool {
         self.settings.builtin_tools.is_some()
-    }
-
-    pub(crate) fn folder(&self) -> Result<LocalFolder> {
-        let folder = LocalFolder::new(&self.dirs.cwd).map_err(ConfigError::failed)?;
-        Ok(std::env::home_dir()
-            .into_iter()
-            .fold(folder.hiding(&self.dirs.home), LocalFolder::with_home))
     }
 
     pub(crate) fn project_docs(&self) -> ProjectDocs {
@@ -228,7 +221,7 @@ impl Loader {
 
         // Each layer has been checked, so their sum is sound.
         let settings = Settings::deserialize(&merged).unwrap_or_default();
-        let programs = Vetter::new(&self.dirs, &settings).vet_all(&merged, &trusted);
+        let programs = Vetter::new(&self.dirs, &settings, &self.search).vet_all(&merged, &trusted);
         for program in programs.values() {
             stamps.add(program);
         }
@@ -253,7 +246,7 @@ impl Loader {
         }
         let trusted = TrustStore::new(&now.dirs).read().unwrap_or_default().here;
         let changed = program.and_then(|was| {
-            let is = Vetter::new(&now.dirs, &now.settings)
+            let is = Vetter::new(&now.dirs, &now.settings, &now.loader.search)
                 .vet(&was.definition, trusted.code.get(key))?;
             is.changed.or(is.passed_over.filter(|_| is.variables != was.variables))
         });

@@ -2,6 +2,7 @@
 
 use std::{fs::File, io::Read, path::Path};
 
+#[derive(PartialEq, Eq, Hash)]
 pub(super) struct Language {
     /// The programs that run it, without a version.
     interpreters: &'static str,

@@ -3,6 +3,7 @@
 //! Config is reloaded while the agent works, so a cloned repository, or the model itself, could
 //! otherwise write a file and have a program started outside the sandbox.
 
+mod change_search;
 mod format_1;
 mod gate;
 mod languages;
@@ -15,6 +16,7 @@ mod workspace;
 
 pub use self::gate::Definition;
 pub(crate) use self::{
+    change_search::ChangeSearch,
     gate::admit,
     program::{Program, Vetter, as_it_is},
     stamps::Stamps,

@@ -2,17 +2,16 @@
 
 use std::{
     collections::BTreeSet,
-    fs::{self, DirEntry},
+    fs,
     path::{Path, PathBuf},
 };
 
 use super::{
+    change_search::{ChangeSearch, Files, Query},
     languages::{Language, reached_from},
     launch::Launch,
-    workspace::{Moment, Workspace, changed_at},
+    workspace::{Moment, Workspace},
 };
-
-const MOST_ENTRIES: usize = 2_000_000;
 
 pub(super) struct OwnCode {
     /// The files that its command line names.
@@ -50,53 +49,17 @@ impl OwnCode {
         !self.sources.is_empty()
     }
 
-    /// A source that is not among the named, and changed after `moment`.
-    pub(super) fn source_changed_after(&self, moment: Moment) -> Option<PathBuf> {
+    /// Returns a source file that is not among the named ones, and changed after `moment`.
+    pub(super) fn source_changed_after(
+        &self,
+        moment: Moment,
+        search: &ChangeSearch,
+    ) -> Option<PathBuf> {
         self.sources.iter().find_map(|(folder, languages)| {
-            let is_source = |entry: &DirEntry| {
-                let name = entry.file_name();
-                let is_link = entry.file_type().is_ok_and(|kind| kind.is_symlink());
-                languages.iter().any(|it| it.loads(&name.to_string_lossy()))
-                    || is_link && entry.path().is_dir()
-            };
-            changed_in(folder, moment, |entry| {
-                is_source(entry) && !self.named.contains(&entry.path())
-            })
+            let files = Files::Sources { languages: languages.clone(), except: self.named.clone() };
+            search.find(Query { folder: folder.clone(), after: moment, files })
         })
     }
-}
-
-/// A file under `top` that `counts`, and changed after `moment`. A folder that cannot be searched
-/// to its end stands for such a file.
-pub(super) fn changed_in(
-    top: &Path,
-    moment: Moment,
-    counts: impl Fn(&DirEntry) -> bool,
-) -> Option<PathBuf> {
-    let is_new = |metadata: fs::Metadata| changed_at(&metadata) > moment;
-    let (mut pending, mut left) = (vec![top.to_owned()], MOST_ENTRIES);
-    while let Some(folder) = pending.pop() {
-        let Ok(entries) = fs::read_dir(&folder) else {
-            // A folder that cannot be listed may still be entered.
-            if folder.join(".").metadata().is_ok_and(is_new) {
-                return Some(folder);
-            }
-            continue;
-        };
-        for entry in entries.flatten() {
-            left -= 1;
-            if left == 0 {
-                return Some(top.to_owned());
-            } else if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                // Python is told to keep its compiled files elsewhere.
-                let is_skipped = [".git", "__pycache__"].iter().any(|it| entry.file_name() == *it);
-                pending.extend((!is_skipped).then(|| entry.path()));
-            } else if counts(&entry) && entry.metadata().is_ok_and(is_new) {
-                return Some(entry.path());
-            }
-        }
-    }
-    None
 }
 
 /// The folder that code at `path` could load from. An installed package stays among its like.

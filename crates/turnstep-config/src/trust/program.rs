@@ -17,9 +17,10 @@ use sha2::{Digest, Sha256};
 use turnstep::SandboxMode;
 
 use super::{
+    change_search::{ChangeSearch, Files, Query},
     languages::PYTHON,
     launch::Launch,
-    own_code::{OwnCode, changed_in},
+    own_code::OwnCode,
     store::{Trusted, TrustedCode},
     workspace::{Moment, Workspace, moment},
 };
@@ -42,14 +43,15 @@ pub(crate) struct Program {
 pub(crate) struct Vetter<'a> {
     dirs: &'a Dirs,
     workspace: Workspace,
+    search: &'a ChangeSearch,
     /// Without a sandbox there is none to leave, and only what the user trusted is held to.
     is_sandboxed: bool,
 }
 
 impl<'a> Vetter<'a> {
-    pub(crate) fn new(dirs: &'a Dirs, settings: &Settings) -> Self {
+    pub(crate) fn new(dirs: &'a Dirs, settings: &Settings, search: &'a ChangeSearch) -> Self {
         let is_sandboxed = settings.sandbox_mode != SandboxMode::DangerFullAccess;
-        Self { dirs, workspace: Workspace::new(dirs, settings), is_sandboxed }
+        Self { dirs, workspace: Workspace::new(dirs, settings), search, is_sandboxed }
     }
 
     /// Decides on each server, remote and provider's `auth` command of the `merged` config, by its key.
@@ -92,9 +94,14 @@ impl<'a> Vetter<'a> {
 
         let in_sources = |since: Moment| {
             let mut folders = inside.iter().filter(|_| keeps_path);
-            let on_path = folders
-                .find_map(|it| changed_in(it, since, |entry| entry.path().parent() == Some(it)));
-            on_path.or_else(|| code.source_changed_after(since))
+            let on_path = folders.find_map(|folder| {
+                self.search.find(Query {
+                    folder: folder.clone(),
+                    after: since,
+                    files: Files::Programs,
+                })
+            });
+            on_path.or_else(|| code.source_changed_after(since, self.search))
         };
         let changed = code.named.iter().find(|file| is_changed(file)).cloned();
         let changed = changed.or_else(|| in_sources(since.filter(|_| entered.is_some())?));

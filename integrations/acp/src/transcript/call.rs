@@ -80,7 +80,7 @@ impl Call {
             }
         }
         // The diffs say all that a successful edit's result does.
-        if is_error || edits.is_empty() {
+        if is_error || edits.is_empty() || self.shown.kind != ToolKind::Edit {
             content.push(fenced("", output).into());
         }
         let status = if is_error { ToolCallStatus::Failed } else { ToolCallStatus::Completed };

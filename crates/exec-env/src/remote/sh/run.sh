@@ -11,6 +11,9 @@ ts_run() {
         if command -v bash >/dev/null; then ts_shell='bash'; fi
         (
             export TURNSTEP_COMMAND="$3" TMPDIR="${TMPDIR:-/tmp}"
+            # Nobody can type into a command, so it must not wait for an editor or a pager.
+            export EDITOR=true VISUAL=true GIT_EDITOR=true GIT_SEQUENCE_EDITOR=true
+            export PAGER=cat GIT_PAGER=cat GIT_TERMINAL_PROMPT=0
             # shellcheck disable=SC2016 # The inner shell expands these.
             ts_apart sh -c 'exec 2>&1; echo $$; cd "$1" && exec "$0" -c -- "$2"' \
                 "$ts_shell" "$1" "$2"

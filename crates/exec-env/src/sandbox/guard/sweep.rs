@@ -10,16 +10,17 @@ use std::{
 
 use rustix::fs::AtFlags;
 
-use super::{Search, disarm};
+use super::{disarm, search};
 use crate::{
-    FileStamp,
     files::{
+        FileStamp,
         folder::{self, Folder},
         resolve,
         unfinished::Abandoned,
     },
     git::{Repository, hooks_in},
     sandbox::bounds::Bounds,
+    workspace::{Settings, Workspace},
 };
 
 /// The first field of a sweep's note.
@@ -61,7 +62,7 @@ impl Sweep {
     }
 
     /// Does the sweep that a process which was killed still owed.
-    pub(crate) fn recover(abandoned: Abandoned, search: &Search) -> Option<String> {
+    pub(crate) fn recover(abandoned: Abandoned) -> Option<String> {
         let Abandoned { note, fields, stage } = abandoned;
         let pairs: &[[OsString; 2]] = fields.get(1..).unwrap_or_default().as_chunks().0;
         let all = |wanted: &'static str| {
@@ -73,16 +74,20 @@ impl Sweep {
             if stage > 0 { noted_at } else { booted_at().filter(|it| Some(*it) > noted_at) };
         let [roots, pinned_links] = ["root", "link"].map(|tag| all(tag).collect());
         let (sealed, home) = (all("sealed").collect(), all("home").next());
-        let news =
-            Self { roots, temp: None, sealed, pinned_links, home, ended_at }.run(search, false);
+        let sweep = Self { roots, temp: None, sealed, pinned_links, home, ended_at };
+        // The command may have run in another project, which is walked once and not watched.
+        let path = sweep.roots.first().cloned().unwrap_or_default();
+        let workspace =
+            Workspace::new(Settings { path, max_watches: Some(0), ..Settings::default() });
+        let news = sweep.run(&workspace, false);
         note.finish();
         news
     }
 
     /// Gives what the model should know. With `adopts`, new repositories stay open to later commands.
-    pub(crate) fn run(&self, search: &Search, adopts: bool) -> Option<String> {
-        let repositories = match search.under(&self.roots) {
-            Ok(repositories) => repositories,
+    pub(crate) fn run(&self, workspace: &Workspace, adopts: bool) -> Option<String> {
+        let repositories = match workspace.repository_hints(&self.roots) {
+            Ok(hints) => search::repositories(&self.roots, &hints),
             Err(error) => return Some(format!("New repositories were not checked: {error}.")),
         };
         let mut names = Vec::new();

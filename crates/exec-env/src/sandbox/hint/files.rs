@@ -7,7 +7,7 @@ use std::{
 
 use rustix::fs::{Access, access};
 
-use super::{Obstacle, Watch};
+use super::{Hints, Obstacle};
 use crate::files::resolve;
 
 /// How many lines before a denial may name its path, as in an error with its causes.
@@ -23,18 +23,18 @@ enum Denial {
     Forbidden,
 }
 
-pub(super) fn obstacle(watch: &Watch, output: &str, has_failed: bool) -> Option<Obstacle> {
-    let may_have_failed = watch.may_have_failed(has_failed);
+pub(super) fn obstacle(hints: &Hints, output: &str, has_failed: bool) -> Option<Obstacle> {
+    let may_have_failed = hints.may_have_failed(has_failed);
     // `git stash` names neither the file nor the cause, and in git 2.39 it says nothing at all.
-    let is_silent = has_failed && output.is_empty() && stashes(&watch.script);
+    let is_silent = has_failed && output.is_empty() && stashes(&hints.script);
     if is_silent || may_have_failed && output.contains("error: could not write index") {
-        let index = watch.cwd.ancestors().map(|it| it.join(".git/index")).find(|it| it.exists());
-        if let Some(index) = index.filter(|it| watch.policy.is_sealed(it)) {
-            return judge(watch, index, Denial::ReadOnly);
+        let index = hints.cwd.ancestors().map(|it| it.join(".git/index")).find(|it| it.exists());
+        if let Some(index) = index.filter(|it| hints.policy.is_sealed(it)) {
+            return judge(hints, index, Denial::ReadOnly);
         }
     }
     // The workspace's own name may hold blanks and quotes.
-    let cwd = format!("{}/", watch.cwd.display());
+    let cwd = format!("{}/", hints.cwd.display());
     let lines: Vec<&str> = output.lines().collect();
     let denials = (0..lines.len()).rev().filter_map(|at| Some((at, denial_in(lines[at])?)));
     denials.take(MOST).find_map(|(at, denial)| {
@@ -44,9 +44,9 @@ pub(super) fn obstacle(watch: &Watch, output: &str, has_failed: bool) -> Option<
             .enumerate()
             .map(|(back, line)| paths_in(&line, back == 0))
             .find(|it| !it.is_empty())?;
-        let named = named.iter().filter(|it| may_have_failed || watch.script.contains(it.as_str()));
-        let places = named.flat_map(|path| folders(watch).map(move |folder| folder.join(path)));
-        places.into_iter().find_map(|path| judge(watch, resolve(&path).ok()?.real, denial))
+        let named = named.iter().filter(|it| may_have_failed || hints.script.contains(it.as_str()));
+        let places = named.flat_map(|path| folders(hints).map(move |folder| folder.join(path)));
+        places.into_iter().find_map(|path| judge(hints, resolve(&path).ok()?.real, denial))
     })
 }
 
@@ -84,17 +84,17 @@ fn paths_in(line: &str, is_the_denial: bool) -> Vec<String> {
 }
 
 /// Where a relative path may start.
-fn folders(watch: &Watch) -> impl Iterator<Item = PathBuf> {
+fn folders(hints: &Hints) -> impl Iterator<Item = PathBuf> {
     let moves =
-        watch.script.split("cd ").skip(1).filter_map(|it| it.split([' ', ';', '\n']).next());
-    let moves = moves.take(MOST).map(|it| watch.cwd.join(it)).filter(|it| it.is_dir());
-    [watch.cwd.clone()].into_iter().chain(moves)
+        hints.script.split("cd ").skip(1).filter_map(|it| it.split([' ', ';', '\n']).next());
+    let moves = moves.take(MOST).map(|it| hints.cwd.join(it)).filter(|it| it.is_dir());
+    [hints.cwd.clone()].into_iter().chain(moves)
 }
 
-fn judge(watch: &Watch, path: PathBuf, denial: Denial) -> Option<Obstacle> {
+fn judge(hints: &Hints, path: PathBuf, denial: Denial) -> Option<Obstacle> {
     let existing = path.ancestors().find(|it| it.exists())?;
     // What the user cannot write either is not the sandbox's doing.
-    if watch.policy.covers(&path) || access(existing, Access::WRITE_OK).is_err() {
+    if hints.policy.covers(&path) || access(existing, Access::WRITE_OK).is_err() {
         return None;
     }
     let history = path.ancestors().find(|it| it.ends_with(".git")).map(Path::to_owned);
@@ -102,12 +102,12 @@ fn judge(watch: &Watch, path: PathBuf, denial: Denial) -> Option<Obstacle> {
         Some(git) => {
             ["hooks", "config", "config.lock"].iter().any(|it| path.starts_with(git.join(it)))
         }
-        None => watch.policy.is_sealed(&path),
+        None => hints.policy.is_sealed(&path),
     };
     let is_socket = path.metadata().is_ok_and(|it| it.file_type().is_socket());
     match denial {
         Denial::Forbidden => is_socket.then_some(Obstacle::Sealed(path)),
-        Denial::Busy => watch.policy.is_sealed(&path).then_some(Obstacle::Sealed(path)),
+        Denial::Busy => hints.policy.is_sealed(&path).then_some(Obstacle::Sealed(path)),
         Denial::ReadOnly if is_code => Some(Obstacle::Sealed(path)),
         Denial::ReadOnly => Some(history.map_or(Obstacle::Closed(path), Obstacle::History)),
     }

@@ -5,6 +5,7 @@
 
 mod files;
 mod network;
+mod signing;
 
 use std::{
     collections::BTreeMap,
@@ -13,16 +14,18 @@ use std::{
 };
 
 use self::network::Attempts;
-use super::Policy;
-use super::reach::Reach;
+use super::{Confinement, Policy, Reach, Sandbox};
 
 /// How much of the end of the output is looked at.
 const KEPT: usize = 64 * 1024;
 
-/// Watches one sandboxed command.
-pub(crate) struct Watch {
+/// Collects the evidence for the hints about one sandboxed command.
+pub(crate) struct Hints {
     script: String,
     cwd: PathBuf,
+    home: Option<PathBuf>,
+    /// A hidden credential store that the script names, as in `/.ssh`.
+    hidden_store: Option<String>,
     policy: Policy,
     reach: Reach,
     attempts: Attempts,
@@ -43,25 +46,33 @@ enum Obstacle {
     History(PathBuf),
     /// A hook, a config or a socket, which no sandbox opens.
     Sealed(PathBuf),
+    /// The script names this credential store. Without a hint, the model would conclude that the
+    /// store is empty.
+    HiddenStore(String),
+    /// Git signs with this key, which the sandbox hides.
+    SigningKey(String),
 }
 
-impl Watch {
-    /// `network` is where the kernel tells of the sandbox's own, if it has been made.
+impl Hints {
     pub(crate) fn new(
-        (script, cwd): (&str, &Path),
-        (policy, reach): (Policy, Reach),
-        network: Option<PathBuf>,
+        sandbox: &Sandbox,
+        script: &str,
+        confinement: &Confinement,
+        reach: Reach,
         variables: &BTreeMap<OsString, OsString>,
     ) -> Self {
         let is_a_proxy =
             |name: &OsString| name.to_ascii_uppercase().as_encoded_bytes().ends_with(b"_PROXY");
         let proxies = variables.iter().filter(|(name, _)| is_a_proxy(name));
         let proxies = proxies.map(|(_, address)| format!("{} ", address.display())).collect();
+        let network = sandbox.namespaces.network_files();
         let attempts = network.map(|it| Attempts::counted_in(&it)).unwrap_or_default();
         Self {
             script: script.to_owned(),
-            cwd: cwd.to_owned(),
-            policy,
+            cwd: confinement.cwd.clone(),
+            home: sandbox.home(),
+            hidden_store: confinement.covers.named_in(script).map(str::to_owned),
+            policy: confinement.bounds.policy.clone(),
             reach,
             attempts,
             proxies,
@@ -80,7 +91,7 @@ impl Watch {
         }
     }
 
-    pub(crate) fn hints(
+    pub(crate) fn finish(
         &self,
         has_failed: bool,
         network: Option<PathBuf>,
@@ -90,7 +101,11 @@ impl Watch {
         let of_network = network
             .filter(|_| self.may_have_failed(has_failed))
             .and_then(|it| network::obstacle(self, &output, &it, has_failed));
-        let obstacles = files::obstacle(self, &output, has_failed).into_iter().chain(of_network);
+        // A signing program also complains of the read-only home, which is not what stops it.
+        let of_files =
+            signing::obstacle(self, &output).or_else(|| files::obstacle(self, &output, has_failed));
+        let hidden_store = self.hidden_store.clone().map(Obstacle::HiddenStore);
+        let obstacles = hidden_store.into_iter().chain(of_files).chain(of_network);
         obstacles.map(|obstacle| self.hint(&obstacle, can_ask)).collect()
     }
 
@@ -132,6 +147,13 @@ impl Watch {
                 (format!("The sandbox keeps {path:?} read-only."), "that in `writable`".to_owned())
             }
             Obstacle::Sealed(path) => (format!("No sandbox opens {path:?}."), self.escalation()),
+            Obstacle::HiddenStore(name) => (
+                format!("~{name} holds credentials, so it looks empty in the sandbox."),
+                self.escalation(),
+            ),
+            Obstacle::SigningKey(key) => {
+                (format!("Git signs with {key}, which the sandbox hides."), self.escalation())
+            }
         };
         let is_curable =
             matches!(obstacle, Obstacle::Network | Obstacle::PortOutside(_) | Obstacle::History(_));
@@ -153,7 +175,7 @@ impl Watch {
     }
 
     /// How to leave the sandbox. An allowed command never does.
-    pub(crate) fn escalation(&self) -> String {
+    fn escalation(&self) -> String {
         let unmatched =
             if self.reach.is_allowed { ", and the word `command` before it" } else { "" };
         format!("`escalate`{unmatched}")

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fs, path::Path};
 
-use super::{Obstacle, Watch};
+use super::{Hints, Obstacle};
 
 /// Parts of what programs say when a name or an address is out of reach.
 const COMPLAINTS: [&str; 10] = [
@@ -45,7 +45,7 @@ impl Attempts {
 }
 
 pub(super) fn obstacle(
-    watch: &Watch,
+    hints: &Hints,
     output: &str,
     inside: &Path,
     has_failed: bool,
@@ -60,15 +60,15 @@ pub(super) fn obstacle(
         let numbers = texts.iter().flat_map(|it| it.split(|c: char| !c.is_ascii_digit()));
         numbers.filter_map(|it| it.parse().ok()).find(|port| ports.contains(port))
     };
-    if watch.reach.has_network {
-        return named(&[&watch.script, output], &within - &outside).map(Obstacle::PortInside);
+    if hints.reach.has_network {
+        return named(&[&hints.script, output], &within - &outside).map(Obstacle::PortInside);
     }
     let (now, only_outside) = (Attempts::counted_in(inside), &outside - &within);
-    let was_refused = now.refused > watch.attempts.refused;
-    if now.astray > watch.attempts.astray {
+    let was_refused = now.refused > hints.attempts.refused;
+    if now.astray > hints.attempts.astray {
         return Some(Obstacle::Network);
     }
-    let texts = [&watch.script, output, &watch.proxies];
+    let texts = [&hints.script, output, &hints.proxies];
     named(&texts, only_outside).filter(|_| was_refused).map(Obstacle::PortOutside)
 }
 

@@ -8,11 +8,14 @@
 //! part has a `new` that prepares, and methods for the child that only make system calls.
 
 mod filter;
+mod layer_mounts;
+mod mirror;
+mod mount_calls;
 mod mounts;
 mod namespaces;
 mod reaper;
 mod restrictions;
-mod sandbox;
+mod setup;
 #[expect(unsafe_code, reason = "a fork has no safe form")]
 mod sys;
 
@@ -32,9 +35,8 @@ use tokio::{
 };
 
 pub(crate) use self::namespaces::Namespaces;
-use self::{namespaces::Holder, reaper::Reaper, sandbox::Sandbox};
-use super::confinement::Confinement;
-use crate::NoSandbox;
+use self::{namespaces::Holder, reaper::Reaper, setup::Setup};
+use super::{Confinement, NoSandbox};
 
 /// How long a reaper may take to kill what its command started.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -51,7 +53,7 @@ pub(crate) fn probe() -> Result<(), NoSandbox> {
     let confinement = Confinement { cwd: "/".into(), ..Confinement::default() };
     let mut command = Command::new("/bin/sh");
     command.env_clear().stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-    let sandbox = Sandbox::new(&confinement)?;
+    let sandbox = Setup::new(&confinement)?;
     let tried = launch(command, Some(sandbox), |mut command| command.status());
     confinement.namespaces.end();
     tried.map_err(|error| NoSandbox(error.to_string()))?.map(drop)
@@ -63,7 +65,7 @@ impl Job {
         command: Command,
         confinement: &Confinement,
     ) -> io::Result<Result<Self, NoSandbox>> {
-        match Sandbox::new(confinement) {
+        match Setup::new(confinement) {
             Ok(sandbox) => Self::start(command, Some(sandbox)),
             Err(no_sandbox) => Ok(Err(no_sandbox)),
         }
@@ -73,7 +75,7 @@ impl Job {
         Self::start(command, None)?.map_err(io::Error::other)
     }
 
-    fn start(command: Command, sandbox: Option<Sandbox>) -> io::Result<Result<Self, NoSandbox>> {
+    fn start(command: Command, sandbox: Option<Setup>) -> io::Result<Result<Self, NoSandbox>> {
         let holder = sandbox.as_ref().map(|sandbox| sandbox.holder.clone());
         match launch(command, sandbox, |command| tokio::process::Command::from(command).spawn())? {
             Ok((reaper, lifeline)) => Ok(Ok(Self {
@@ -123,7 +125,7 @@ impl Job {
 
 fn launch<T>(
     mut command: Command,
-    sandbox: Option<Sandbox>,
+    sandbox: Option<Setup>,
     spawn: impl FnOnce(Command) -> io::Result<T>,
 ) -> io::Result<Result<(T, net::UnixStream), NoSandbox>> {
     let (mut ours, theirs) = net::UnixStream::pair()?;

@@ -1,8 +1,10 @@
-//! The processes and the loopback that sandboxed commands share, so that one can reach and stop what
-//! another has left running. A shell holds them, and they end when our pipe to it closes.
+//! The namespaces that a session's commands share: processes, the loopback, and the layers' mounts.
+//!
+//! With them, one command can reach and stop what another has left running. A shell holds them open,
+//! and they end when our pipe to it closes.
 
 use std::{
-    ffi::CStr,
+    ffi::{CStr, CString},
     io::{self, BufRead, BufReader},
     os::fd::{AsFd, OwnedFd},
     path::PathBuf,
@@ -14,6 +16,7 @@ use parking_lot::Mutex;
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     fs::{self, Mode, OFlags},
+    mount::{MountPropagationFlags, mount_change},
     net::{AddressFamily, SocketType, socket},
     process::{
         DumpableBehavior, Pid, PidfdFlags, Signal, getegid, geteuid, pidfd_open, pidfd_send_signal,
@@ -22,7 +25,12 @@ use rustix::{
     thread::{ThreadNameSpaceType, UnshareFlags, move_into_thread_name_spaces},
 };
 
-use super::sys::{self, AfterFork};
+use super::{
+    layer_mounts::{self, SessionLayers},
+    mount_calls::c_strings,
+    sys::{self, AfterFork},
+};
+use crate::sandbox::layers::{Layers, MountedLayer};
 
 /// The shell's first child is process 1. Unlike a fork of ours, it has none of our memory.
 const HOLD: &str = "trap '' HUP INT TERM; exec 3<&0; read -r _ <&3 & echo $!; wait";
@@ -36,14 +44,38 @@ pub(super) struct Holder {
     shell: Mutex<Option<Child>>,
     init: OwnedFd,
     id: Pid,
+    mounted: Vec<MountedLayer>,
+    /// The layers' work folders must last as long as their mounts.
+    _layers: Layers,
 }
 
 impl Namespaces {
-    pub(super) fn holder(&self) -> io::Result<Arc<Holder>> {
+    /// Returns the mounted layers. If the namespaces are new, `plan` says which to mount.
+    pub(crate) fn layers(&self, plan: impl FnOnce() -> Layers) -> io::Result<Vec<MountedLayer>> {
+        Ok(self.holder(plan)?.mounted.clone())
+    }
+
+    /// Like [`layers`](Self::layers), but also makes them show the user's current files. A command
+    /// does that for itself.
+    pub(crate) fn refreshed_layers(
+        &self,
+        plan: impl FnOnce() -> Layers,
+    ) -> io::Result<Vec<MountedLayer>> {
+        let holder = self.holder(plan)?;
+        let overlays = holder.mounted.iter().filter(|layer| layer.is_overlay);
+        let overlays = c_strings(overlays.map(|layer| &layer.source))?;
+        // Only a process with one thread can join a mount namespace. It exits before `exec`.
+        let mut command = Command::new("/bin/sh");
+        sys::install(&mut command, Refresh { holder: holder.clone(), overlays });
+        command.status()?;
+        Ok(holder.mounted.clone())
+    }
+
+    pub(super) fn holder(&self, plan: impl FnOnce() -> Layers) -> io::Result<Arc<Holder>> {
         let mut slot = self.0.lock();
         match slot.as_ref().filter(|holder| !holder.has_ended(Some(&Timespec::default()))) {
             Some(holder) => Ok(holder.clone()),
-            None => Ok(slot.insert(Arc::new(Holder::start()?)).clone()),
+            None => Ok(slot.insert(Arc::new(Holder::start(plan())?)).clone()),
         }
     }
 
@@ -65,26 +97,33 @@ impl Namespaces {
 }
 
 impl Holder {
-    fn start() -> io::Result<Self> {
+    fn start(layers: Layers) -> io::Result<Self> {
         let mut command = Command::new("/bin/sh");
         command.args(["-c", HOLD, "turnstep-sandbox"]).env_clear().current_dir("/");
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
         let [user_map, group_map] =
             [geteuid().as_raw(), getegid().as_raw()].map(|id| format!("{id} {id} 1"));
-        sys::install(&mut command, Unshare { user_map, group_map });
+        sys::install(
+            &mut command,
+            Unshare { user_map, group_map, layers: SessionLayers::new(&layers)? },
+        );
 
         let (mut shell, mut line) = (command.spawn()?, String::new());
         let _ = shell.stdout.take().map(|output| BufReader::new(output).read_line(&mut line));
         let id = line.trim().parse().ok().and_then(Pid::from_raw).ok_or(rustix::io::Errno::SRCH);
         match id.and_then(|id| Ok((id, pidfd_open(id, PidfdFlags::empty())?))) {
-            Ok((id, init)) => Ok(Self { shell: Mutex::new(Some(shell)), init, id }),
+            Ok((id, init)) => {
+                let root = PathBuf::from(format!("/proc/{}/root", id.as_raw_nonzero()));
+                let mounted = layer_mounts::find_mounted(&layers, &root);
+                Ok(Self { shell: Mutex::new(Some(shell)), init, id, mounted, _layers: layers })
+            }
             Err(error) => shell.wait().and(Err(error.into())),
         }
     }
 
     /// Puts our next child among their processes. This and the next three can run after `fork`.
     pub(super) fn join(&self, with_loopback: bool) -> io::Result<()> {
-        let mut kinds = ThreadNameSpaceType::PROCESS_ID;
+        let mut kinds = ThreadNameSpaceType::PROCESS_ID | ThreadNameSpaceType::MOUNT;
         kinds.set(ThreadNameSpaceType::NETWORK, with_loopback);
         let join = |kinds| move_into_thread_name_spaces(self.init.as_fd(), kinds);
         Ok(join(kinds).or_else(|_| join(kinds | ThreadNameSpaceType::USER))?)
@@ -120,12 +159,13 @@ impl Drop for Holder {
 struct Unshare {
     user_map: String,
     group_map: String,
+    layers: SessionLayers,
 }
 
 impl AfterFork for Unshare {
     fn run(&mut self) -> io::Result<()> {
         setsid()?;
-        let namespaces = UnshareFlags::NEWPID | UnshareFlags::NEWNET;
+        let namespaces = UnshareFlags::NEWPID | UnshareFlags::NEWNET | UnshareFlags::NEWNS;
         // Root needs no user namespace, and in one it could not work on other users' files.
         if sys::unshare(namespaces).is_err() {
             sys::unshare(namespaces | UnshareFlags::NEWUSER)?;
@@ -135,7 +175,25 @@ impl AfterFork for Unshare {
             write(c"/proc/self/uid_map", &self.user_map)?;
             write(c"/proc/self/gid_map", &self.group_map)?;
         }
+        // The host's later mounts arrive here, but ours do not reach the host.
+        mount_change(c"/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
+        self.layers.apply();
         sys::raise_loopback(socket(AddressFamily::INET, SocketType::DGRAM, None)?.as_fd())
+    }
+}
+
+struct Refresh {
+    holder: Arc<Holder>,
+    overlays: Vec<CString>,
+}
+
+impl AfterFork for Refresh {
+    fn run(&mut self) -> io::Result<()> {
+        self.holder.join(false)?;
+        for overlay in &self.overlays {
+            layer_mounts::refresh(overlay);
+        }
+        sys::exit(true)
     }
 }
 

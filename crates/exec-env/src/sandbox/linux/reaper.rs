@@ -19,7 +19,7 @@ use rustix::{
 };
 
 use super::{
-    sandbox::{Failure, Sandbox},
+    setup::{Failure, Setup},
     sys::{self, AfterFork},
 };
 
@@ -30,7 +30,7 @@ pub(super) const FAILED: &str = "failed: ";
 pub(super) struct Reaper {
     /// The socket to turnstep. The reaper reports on it, and kills the command when it closes.
     lifeline: OwnedFd,
-    sandbox: Option<Sandbox>,
+    sandbox: Option<Setup>,
 }
 
 impl AfterFork for Reaper {
@@ -41,7 +41,7 @@ impl AfterFork for Reaper {
         // pipe that both processes share.
         sys::block_signals(true)?;
         setsid()?;
-        self.in_sandbox(Sandbox::enter)?;
+        self.in_sandbox(Setup::enter)?;
         set_child_subreaper(Some(getpid()))?;
         if let Some(command) = sys::fork()? {
             sys::close_all_but([self.lifeline.as_fd(); 2]);
@@ -52,18 +52,18 @@ impl AfterFork for Reaper {
         }
         // A new session has no terminal, so the command can neither read nor fake keystrokes.
         setsid()?;
-        self.in_sandbox(Sandbox::restrict)?;
+        self.in_sandbox(Setup::restrict)?;
         sys::block_signals(false)
     }
 }
 
 impl Reaper {
-    pub(super) fn new(lifeline: OwnedFd, sandbox: Option<Sandbox>) -> Self {
+    pub(super) fn new(lifeline: OwnedFd, sandbox: Option<Setup>) -> Self {
         Self { lifeline, sandbox }
     }
 
     /// Runs `action` on the sandbox, if there is one, and reports a failure over the lifeline.
-    fn in_sandbox(&mut self, action: fn(&mut Sandbox) -> Result<(), Failure>) -> io::Result<()> {
+    fn in_sandbox(&mut self, action: fn(&mut Setup) -> Result<(), Failure>) -> io::Result<()> {
         let Some(sandbox) = &mut self.sandbox else { return Ok(()) };
         action(sandbox).map_err(|Failure { stage, error }| {
             let _ = write(&self.lifeline, FAILED.as_bytes());

@@ -27,7 +27,7 @@ pub(super) trait AfterFork: Send + Sync + 'static {
 
 /// Makes `command` run `work` in the child, before `exec`.
 pub(super) fn install(command: &mut Command, mut work: impl AfterFork) {
-    // SAFETY: Both implementations of `AfterFork`, and everything that they call, follow the
+    // SAFETY: All implementations of `AfterFork`, and everything that they call, follow the
     // trait's rule.
     unsafe { command.pre_exec(move || work.run()) };
 }

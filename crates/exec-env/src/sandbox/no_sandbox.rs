@@ -4,8 +4,11 @@ use std::{io, os::unix::process::ExitStatusExt, path::PathBuf, process::Command,
 
 use rustix::process::test_kill_process_group;
 
-use super::confinement::Confinement;
-use crate::{NoSandbox, process::Group};
+use super::{
+    Confinement, NoSandbox,
+    layers::{Layers, MountedLayer},
+};
+use crate::process::Group;
 
 pub(crate) struct Job(Group);
 
@@ -13,6 +16,17 @@ pub(crate) struct Job(Group);
 pub(crate) struct Namespaces;
 
 impl Namespaces {
+    pub(super) fn layers(&self, _: impl FnOnce() -> Layers) -> io::Result<Vec<MountedLayer>> {
+        Ok(Vec::new())
+    }
+
+    pub(super) fn refreshed_layers(
+        &self,
+        _: impl FnOnce() -> Layers,
+    ) -> io::Result<Vec<MountedLayer>> {
+        Ok(Vec::new())
+    }
+
     pub(crate) fn network_files(&self) -> Option<PathBuf> {
         None
     }

@@ -1,4 +1,4 @@
-//! Puts the sandbox's layers on, in order. All but `new` runs after `fork`.
+//! Sets up the sandbox for one command. Everything except [`Setup::new`] runs after `fork`.
 
 use std::{fmt::Display, fs::File, io, os::fd::AsFd, sync::Arc};
 
@@ -13,9 +13,12 @@ use super::{
     restrictions::Restrictions,
     sys::{self, Arguments},
 };
-use crate::{NoSandbox, files::unfinished::Note, sandbox::confinement::Confinement};
+use crate::{
+    files::unfinished::Note,
+    sandbox::{Confinement, NoSandbox},
+};
 
-pub(super) struct Sandbox {
+pub(super) struct Setup {
     pub(super) holder: Arc<Holder>,
     arguments: Arguments,
     has_network: bool,
@@ -39,9 +42,10 @@ fn cannot<E: Display>(stage: &str) -> impl Fn(E) -> NoSandbox {
     move |error| NoSandbox(format!("cannot {stage}: {error}"))
 }
 
-impl Sandbox {
+impl Setup {
     pub(super) fn new(confinement: &Confinement) -> Result<Self, NoSandbox> {
-        let note = confinement.owed.as_ref().map(|owed| owed.note.file.try_clone()).transpose();
+        let note =
+            confinement.cleanup.as_ref().map(|cleanup| cleanup.note.file.try_clone()).transpose();
         Ok(Self {
             arguments: Arguments::find().map_err(cannot("read /proc"))?,
             has_network: confinement.has_network,
@@ -49,7 +53,10 @@ impl Sandbox {
             restrictions: Restrictions::new(confinement.has_input)
                 .map_err(cannot("restrict commands"))?,
             mounts: Mounts::new(confinement).map_err(cannot("plan the mounts"))?,
-            holder: confinement.namespaces.holder().map_err(cannot("make a user namespace"))?,
+            holder: confinement
+                .namespaces
+                .holder(Default::default)
+                .map_err(cannot("make a user namespace"))?,
         })
     }
 

@@ -1,0 +1,87 @@
+//! Shows, undoes and redoes what a turn did to files.
+
+use turnstep::{
+    FileChange,
+    exec::{Local, Restored, SkipReason, SkippedFile, TurnChanges},
+    journal::Recording,
+};
+use turnstep_config::{Dirs, SessionFile};
+
+use super::inspect::print_diff_line;
+use crate::{
+    error::{Error, Result},
+    ui::{self, DIM, PLAIN},
+};
+
+#[derive(Clone, Copy)]
+pub(super) enum Action {
+    Show,
+    Undo,
+    Redo,
+}
+
+/// A session may have been resumed in the current directory, so that is tried before the one where
+/// it began.
+pub(super) async fn run(dirs: &Dirs, id: &str, action: Action) -> Result {
+    let session = SessionFile::find(dirs, id)?;
+    if perform(&dirs.local()?.on_notice(|notice| ui::warn(notice)), &session.id, action).await? {
+        return Ok(());
+    }
+    let recording = Recording::open_start(&session.path, 1)?;
+    match recording.cwd().filter(|cwd| dirs.cwd != **cwd) {
+        Some(cwd) => in_session(&Dirs::new(&dirs.home, cwd)?.local()?, &session.id, action).await,
+        None => say_there_is_nothing(action),
+    }
+}
+
+pub(super) async fn in_session(local: &Local, session: &str, action: Action) -> Result {
+    if perform(local, session, action).await? { Ok(()) } else { say_there_is_nothing(action) }
+}
+
+/// Returns whether there was anything to do.
+async fn perform(local: &Local, session: &str, action: Action) -> Result<bool> {
+    let outcome = match action {
+        Action::Show => local.last_changes(session).await?.map(show_changes),
+        Action::Undo => local.undo(session).await?.map(|restored| show_restored("undid", restored)),
+        Action::Redo => local.redo(session).await?.map(|restored| show_restored("redid", restored)),
+    };
+    Ok(outcome.transpose()?.is_some())
+}
+
+fn say_there_is_nothing(action: Action) -> Result {
+    let message = match action {
+        Action::Show => "this session has no changes to files",
+        Action::Undo => "there is nothing to undo",
+        Action::Redo => "there is nothing to redo",
+    };
+    ui::status(DIM, message);
+    Ok(())
+}
+
+fn show_changes(TurnChanges { turn, diff, .. }: TurnChanges) -> Result {
+    let what = if diff.is_empty() { "only folders" } else { "these files" };
+    ui::status(DIM, &format!("turn {turn} changed {what}"));
+    Ok(diff.lines().try_for_each(|line| print_diff_line("", line))?)
+}
+
+fn show_restored(verb: &str, Restored { turn, files, skipped, .. }: Restored) -> Result {
+    ui::status(DIM, &format!("{verb} turn {turn}"));
+    for (path, change) in files {
+        let verb = if change == FileChange::Deleted { "removed " } else { "restored" };
+        ui::print(PLAIN, format!("{verb} {}", one_line(&path)))?;
+    }
+    for SkippedFile { path, reason, copy, .. } in &skipped {
+        ui::print(ui::WARN, format!("left     {}: {reason}", one_line(path)))?;
+        if let Some(copy) = copy {
+            ui::print(DIM, format!("         the other version is in {}", one_line(copy)))?;
+        }
+    }
+    if skipped.iter().any(|file| matches!(file.reason, SkipReason::Failed(_))) {
+        return Err(Error::failed("some files could not be restored"));
+    }
+    Ok(())
+}
+
+fn one_line(path: &std::path::Path) -> String {
+    path.display().to_string().replace('\n', "\\n")
+}

@@ -1,0 +1,159 @@
+//! Chooses the turn to show, undo or redo, and reports the outcome.
+
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
+
+use turn_core::TurnKey;
+
+use super::{
+    history::{NetChanges, Record, TurnHistory},
+    report::{Restored, SkipReason, SkippedFile, UndoError},
+    restore::restore,
+    store::{LockedStore, Store, open_private},
+};
+use crate::watcher::{Change, Version};
+
+/// How many files a notice for the model names.
+const MAX_NAMED: usize = 20;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Direction {
+    Undo,
+    Redo,
+}
+
+impl Store {
+    /// Returns the number and changes of the session's newest turn that has changes left to undo.
+    pub(crate) fn last_changes(
+        &self,
+        session: &str,
+    ) -> Result<Option<(u64, NetChanges)>, UndoError> {
+        if !self.folder.exists() {
+            return Ok(None);
+        }
+        let read = || TurnHistory::read_all(&self.lock()?.store, session);
+        Ok(last_changes(&read().map_err(|source| self.error(source))?))
+    }
+
+    /// Undoes that turn, or takes back the last undo. Returns `None` if there is nothing to do.
+    pub(crate) fn restore(
+        &self,
+        workspace: &Path,
+        session: &str,
+        direction: Direction,
+    ) -> Result<Option<Restored>, UndoError> {
+        if !workspace.is_dir() {
+            return Err(UndoError::NoWorkspace(workspace.to_owned()));
+        }
+        if !self.folder.exists() {
+            return Ok(None);
+        }
+        let failed = |source| self.error(source);
+        let mut store = self.lock().map_err(failed)?;
+        if self.running_turns().map_err(failed)?.iter().any(|turn| turn.session == session) {
+            return Err(UndoError::CallRunning);
+        }
+        store.restore(workspace, session, direction).map_err(failed)
+    }
+
+    pub(crate) fn error(&self, source: io::Error) -> UndoError {
+        UndoError::Store { path: self.folder.clone(), source }
+    }
+}
+
+impl LockedStore {
+    fn restore(
+        &mut self,
+        workspace: &Path,
+        session: &str,
+        direction: Direction,
+    ) -> io::Result<Option<Restored>> {
+        let turns = TurnHistory::read_all(&self.store, session)?;
+        let undos = turns.iter().filter_map(|turn| Some((turn.number, turn.undos.last()?)));
+        let last_undo = undos.max_by_key(|(_, undo)| undo.order);
+        let chosen = match direction {
+            Direction::Undo => last_changes(&turns),
+            Direction::Redo => {
+                last_undo.map(|(number, undo)| (number, undo.changes.iter().cloned().collect()))
+            }
+        };
+        let Some((number, to_revert)) = chosen else { return Ok(None) };
+
+        let (applied, skipped) = self.revert(workspace, to_revert)?;
+        let of_files =
+            applied.iter().filter_map(|it| Some((it.path.0.clone(), it.to_file_change()?)));
+        let restored = Restored { turn: number, files: of_files.collect(), skipped };
+        let record = match direction {
+            Direction::Undo => {
+                let order = last_undo.map_or(0, |(_, undo)| undo.order + 1);
+                Record::Undone { order, changes: applied }
+            }
+            Direction::Redo => Record::Redone,
+        };
+        self.record(&TurnKey { session: session.to_owned(), number }, &record)?;
+        if !restored.files.is_empty() {
+            self.add_notice(session, notice(&restored.files, number, direction))?;
+        }
+        Ok(Some(restored))
+    }
+
+    /// Reverts the last change to each path. Returns the changes that this made, and the files that
+    /// are not back at their first version.
+    fn revert(
+        &mut self,
+        workspace: &Path,
+        NetChanges(paths): NetChanges,
+    ) -> io::Result<(Vec<Change>, Vec<SkippedFile>)> {
+        let last = paths.values().filter_map(|changes| changes.last());
+        let mut reversed: Vec<Change> = last.cloned().map(Change::reversed).collect();
+        let mut failures = restore(workspace, &self.objects, &reversed);
+        reversed.retain(|change| !failures.contains_key(&change.path.0));
+
+        let copies = self.store.folder.join(format!("copies/{:08x}", fastrand::u32(..)));
+        let mut skipped = Vec::new();
+        for (path, changes) in &paths {
+            let (reason, not_reverted) = match failures.remove(path) {
+                Some(reason) => (reason, &changes[..]),
+                None => (SkipReason::ChangedBetweenCalls, &changes[..changes.len() - 1]),
+            };
+            // A folder that stays because it has other files in it is not worth a mention.
+            for (index, change) in not_reverted.iter().filter(|it| it.affects_a_file()).enumerate()
+            {
+                let copy =
+                    self.export(&change.before, copies.join(index.to_string()).join(path))?;
+                skipped.push(SkippedFile { path: path.clone(), reason: reason.clone(), copy });
+            }
+        }
+        Ok((reversed, skipped))
+    }
+
+    /// Writes a version's contents to `path`, if they are in the store.
+    fn export(&self, version: &Option<Version>, path: PathBuf) -> io::Result<Option<PathBuf>> {
+        let digest = version.as_ref().and_then(Version::digest);
+        let Some(contents) = digest.and_then(|digest| self.objects.read(digest).ok()) else {
+            return Ok(None);
+        };
+        open_private(&path, std::fs::File::options().write(true))?.write_all(&contents)?;
+        Ok(Some(path))
+    }
+}
+
+fn last_changes(turns: &[TurnHistory]) -> Option<(u64, NetChanges)> {
+    let mut newest_first = turns.iter().rev().map(|turn| (turn.number, turn.net_changes()));
+    newest_first.find(|(_, changes)| !changes.0.is_empty())
+}
+
+fn notice<T>(files: &BTreeMap<PathBuf, T>, turn: u64, direction: Direction) -> String {
+    let mut names: Vec<_> = files.keys().take(MAX_NAMED).map(|path| format!("{path:?}")).collect();
+    if files.len() > MAX_NAMED {
+        names.push(format!("and {} more", files.len() - MAX_NAMED));
+    }
+    let action = match direction {
+        Direction::Undo => "undid",
+        Direction::Redo => "brought back",
+    };
+    format!("The user {action} the changes that you made in turn {turn} to {}.", names.join(", "))
+}
