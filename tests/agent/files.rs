@@ -1,4 +1,5 @@
-//! Promise 10 in whole sessions: what the model knows of files goes with its history.
+//! Promises 10 and 13 in whole sessions: what the model knows of files goes with its history, and
+//! what it did to them can be undone.
 
 use std::{
     collections::BTreeSet,
@@ -91,6 +92,44 @@ fn patch(body: &str) -> Call {
 
 fn rewrite(name: &str) -> Call {
     patch(&format!("*** Add File: {name}\n+new"))
+}
+
+#[tokio::test]
+async fn promise_13_a_turns_changes_to_files_can_be_undone_and_the_users_stay() {
+    let folder = project([("by-command", "old"), ("by-tool", "old"), ("by-user", "old")]);
+    let store = tempfile::tempdir().unwrap();
+    let local =
+        Local::new(LocalFolder::new(folder.path()).unwrap()).keeping_checkpoints_in(store.path());
+    let path = |name| folder.path().join(name);
+    // An embedder's tool, like an MCP server's, writes files in a way that turnstep knows nothing of.
+    let target = path("by-tool");
+    let spec = turnstep::ToolSpec::new("write", "Writes a file.", json!({ "type": "object" }));
+    let tool = turnstep::Tool::dynamic(spec, move |_, _| {
+        write(&target, "new");
+        async { "Written." }
+    });
+    let calls =
+        [("shell", json!({ "command": "rm by-command; echo new >made" })), ("write", json!({}))];
+    let reply = calls.map(|(name, arguments)| Part::call(ToolCall::new("", name, arguments)));
+    let saved = path("by-user");
+    let model = ScriptedModel::new()
+        .then(thinking(async move { write(&saved, "the user's") }, Ok(reply.into_iter().collect())))
+        .say("Done.")
+        .say("I see.");
+    let builder = agent(&model).environment(local.clone()).tool(tool).tool(exec::shell(&[]));
+    let session =
+        started(builder.permissions(Permissions::default().sandbox(SandboxMode::DangerFullAccess)))
+            .await;
+    session.prompt("Go.").await.unwrap();
+
+    assert_eq!(local.undo(session.id()).await.unwrap().unwrap().files.len(), 3);
+    let texts = ["by-command", "by-tool", "by-user", "made"]
+        .map(|name| fs::read_to_string(path(name)).unwrap_or_default());
+    assert_eq!(texts, ["old", "old", "the user's", ""]);
+    session.prompt("Look again.").await.unwrap();
+    assert!(
+        format!("{:?}", session.history().await.unwrap()).contains("The user undid the changes")
+    );
 }
 
 #[tokio::test]

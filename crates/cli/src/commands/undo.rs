@@ -59,12 +59,13 @@ fn say_there_is_nothing(action: Action) -> Result {
 }
 
 fn show_changes(TurnChanges { turn, diff, .. }: TurnChanges) -> Result {
-    let what = if diff.is_empty() { "only folders" } else { "these files" };
-    ui::status(DIM, &format!("turn {turn} changed {what}"));
+    let what = if diff.is_empty() { "left every file as it was" } else { "changed these files" };
+    ui::status(DIM, &format!("turn {turn} {what}"));
     Ok(diff.lines().try_for_each(|line| print_diff_line("", line))?)
 }
 
-fn show_restored(verb: &str, Restored { turn, files, skipped, .. }: Restored) -> Result {
+fn show_restored(verb: &str, restored: Restored) -> Result {
+    let Restored { turn, files, skipped, intermediate_versions, .. } = restored;
     ui::status(DIM, &format!("{verb} turn {turn}"));
     for (path, change) in files {
         let verb = if change == FileChange::Deleted { "removed " } else { "restored" };
@@ -75,6 +76,9 @@ fn show_restored(verb: &str, Restored { turn, files, skipped, .. }: Restored) ->
         if let Some(copy) = copy {
             ui::print(DIM, format!("         the other version is in {}", one_line(copy)))?;
         }
+    }
+    if let Some(folder) = intermediate_versions {
+        ui::status(DIM, &format!("the versions between its calls are in {}", one_line(&folder)));
     }
     if skipped.iter().any(|file| matches!(file.reason, SkipReason::Failed(_))) {
         return Err(Error::failed("some files could not be restored"));

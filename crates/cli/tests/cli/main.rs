@@ -22,3 +22,4 @@ mod support;
 mod terminal;
 mod trust;
 mod turns;
+mod undo;

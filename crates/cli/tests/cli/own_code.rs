@@ -197,3 +197,31 @@ fn a_server_whose_module_a_command_edits_works_on_inside_the_sandbox() {
     ");
     assert!(bench.starts_the_bank() && bench.path("../outside").exists());
 }
+
+#[test]
+fn a_module_that_a_later_command_edits_is_noticed_by_any_name() {
+    for edit in [
+        "echo : >lib/module.sh",
+        "ln lib/module.sh x; echo : >x",
+        "ln lib/module.sh x; echo : >x; rm x",
+    ] {
+        let bench = Bench::new();
+        bench.write("server.sh", RUNS_THE_BANK);
+        bench.write("lib/module.sh", "");
+        bench.configure(&format!(
+            "sandbox_mode = 'workspace-write'\n{}",
+            bank_run_by("sh server.sh")
+        ));
+        let shell = |command| call("shell", json!({ "command": command }));
+        bench.model.will([
+            shell("echo 1 >notes"),
+            shell("echo 2 >notes"),
+            shell(edit),
+            say("Done."),
+        ]);
+        let run = bench.run(&["run", "Edit"]);
+        // Where there is no sandbox, the commands are refused.
+        let was_edited = bench.read("lib/module.sh") == ":\n";
+        assert_eq!(run.stderr.contains("module.sh has changed"), was_edited, "{edit}: {run}");
+    }
+}

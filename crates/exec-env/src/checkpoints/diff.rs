@@ -69,7 +69,10 @@ impl Differ {
             };
             let from = old_mode.map_or("/dev/null".to_owned(), |_| format!("a/{name}"));
             let to = new_mode.map_or("/dev/null".to_owned(), |_| format!("b/{name}"));
-            text += &diff::with_header(&from, &to, self.hunks(change));
+            let hunks = self.hunks(change);
+            if hunks.as_ref().is_none_or(|hunks| !hunks.is_empty()) {
+                text += &diff::with_header(&from, &to, hunks);
+            }
         }
         text
     }

@@ -1,12 +1,16 @@
 //! What each turn changed, and whether that has been undone.
 
-use std::{collections::BTreeMap, io, mem, path::PathBuf};
+use std::{
+    collections::{BTreeMap, HashMap},
+    io, mem,
+    path::PathBuf,
+};
 
 use serde::{Deserialize, Serialize};
 use turn_core::TurnKey;
 
 use super::store::{LockedStore, Store, list, read_lines, replace_file, to_lines};
-use crate::watcher::Change;
+use crate::watcher::{Change, Version};
 
 /// How many of the latest undos and redos the model is told about.
 const MAX_NOTICES: usize = 4;
@@ -61,6 +65,15 @@ impl TurnHistory {
 
     pub(super) fn net_changes(&self) -> NetChanges {
         self.changes.iter().cloned().collect()
+    }
+
+    /// Returns the changes that replaced a file which an earlier call of this turn had left.
+    pub(super) fn overwrites(&self) -> impl Iterator<Item = (usize, &Change)> {
+        let mut latest = HashMap::new();
+        self.changes.iter().enumerate().filter(move |(_, change)| {
+            latest.insert(&change.path.0, &change.after) == Some(&change.before)
+                && matches!(change.before, Some(Version::File { .. }))
+        })
     }
 
     fn apply(&mut self, record: Record) {

@@ -10,12 +10,13 @@
 //! | `baselines/` | for each process, the last known version of every file, and its running calls |
 //! | `sessions/` | for each session, one file per turn with its changes, undos and redos |
 //! | `secret-files` | the digests of the objects whose secrets must be masked |
-//! | `copies/` | versions that an undo or a redo could not put back, for the user to pick up |
+//! | `copies/` | versions that an undo or a redo did not put back, for the user to pick up |
 //!
 //! Objects are written first, then the turn's changes, and then the baseline. A process that is
 //! killed in between therefore finds the same changes again, and never refers to a missing object.
 
 mod baseline;
+mod copies;
 mod diff;
 mod history;
 mod objects;

@@ -24,6 +24,9 @@ pub struct Restored {
     pub files: BTreeMap<PathBuf, FileChange>,
     /// The files that were not restored, or only in part.
     pub skipped: Vec<SkippedFile>,
+    /// A folder with the versions that files had between the turn's calls, if a later call replaced
+    /// any. A save that the user made during a call may be among them.
+    pub intermediate_versions: Option<PathBuf>,
 }
 
 /// A file that an undo or a redo could not restore.

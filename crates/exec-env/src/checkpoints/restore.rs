@@ -101,7 +101,11 @@ impl Entry<'_> {
             self.keep_current(&current, &contents)?;
         }
         let new_contents = self.new_contents()?;
-        let (parent, name) = Folder::make_around(&self.path)?;
+        let (parent, name) =
+            Folder::make_around(&self.path).map_err(|error| match error.kind() {
+                io::ErrorKind::NotADirectory => SkipReason::ChangedSince,
+                _ => error.into(),
+            })?;
         if after.is_folder() {
             return Ok(fs::mkdirat(parent, name, Mode::RWXU).map_err(io::Error::from)?);
         }

@@ -2,19 +2,20 @@
 
 use std::{
     collections::BTreeMap,
-    io::{self, Write},
+    io,
     path::{Path, PathBuf},
 };
 
 use turn_core::TurnKey;
 
 use super::{
+    copies::Copies,
     history::{NetChanges, Record, TurnHistory},
     report::{Restored, SkipReason, SkippedFile, UndoError},
     restore::restore,
-    store::{LockedStore, Store, open_private},
+    store::{LockedStore, Store},
 };
-use crate::watcher::{Change, Version};
+use crate::watcher::Change;
 
 /// How many files a notice for the model names.
 const MAX_NAMED: usize = 20;
@@ -35,7 +36,8 @@ impl Store {
             return Ok(None);
         }
         let read = || TurnHistory::read_all(&self.lock()?.store, session);
-        Ok(last_changes(&read().map_err(|source| self.error(source))?))
+        let turns = read().map_err(|source| self.error(source))?;
+        Ok(last_changes(&turns).map(|(turn, changes)| (turn.number, changes)))
     }
 
     /// Undoes that turn, or takes back the last undo. Returns `None` if there is nothing to do.
@@ -72,20 +74,26 @@ impl LockedStore {
         direction: Direction,
     ) -> io::Result<Option<Restored>> {
         let turns = TurnHistory::read_all(&self.store, session)?;
-        let undos = turns.iter().filter_map(|turn| Some((turn.number, turn.undos.last()?)));
+        let undos = turns.iter().filter_map(|turn| Some((turn, turn.undos.last()?)));
         let last_undo = undos.max_by_key(|(_, undo)| undo.order);
         let chosen = match direction {
             Direction::Undo => last_changes(&turns),
             Direction::Redo => {
-                last_undo.map(|(number, undo)| (number, undo.changes.iter().cloned().collect()))
+                last_undo.map(|(turn, undo)| (turn, undo.changes.iter().cloned().collect()))
             }
         };
-        let Some((number, to_revert)) = chosen else { return Ok(None) };
+        let Some((turn, to_revert)) = chosen else { return Ok(None) };
+        let key = TurnKey { session: session.to_owned(), number: turn.number };
+        let copies = Copies::new(&self.store, &key);
 
-        let (applied, skipped) = self.revert(workspace, to_revert)?;
-        let of_files =
-            applied.iter().filter_map(|it| Some((it.path.0.clone(), it.to_file_change()?)));
-        let restored = Restored { turn: number, files: of_files.collect(), skipped };
+        let intermediate_versions = match direction {
+            Direction::Undo => copies.write_intermediate(turn)?,
+            Direction::Redo => None,
+        };
+        let (applied, skipped) = self.revert(workspace, to_revert, &copies)?;
+        let files: BTreeMap<_, _> = (applied.iter())
+            .filter_map(|change| Some((change.path.0.clone(), change.to_file_change()?)))
+            .collect();
         let record = match direction {
             Direction::Undo => {
                 let order = last_undo.map_or(0, |(_, undo)| undo.order + 1);
@@ -93,26 +101,26 @@ impl LockedStore {
             }
             Direction::Redo => Record::Redone,
         };
-        self.record(&TurnKey { session: session.to_owned(), number }, &record)?;
-        if !restored.files.is_empty() {
-            self.add_notice(session, notice(&restored.files, number, direction))?;
+        self.record(&key, &record)?;
+        if !files.is_empty() {
+            self.add_notice(session, notice(&files, turn.number, direction))?;
         }
-        Ok(Some(restored))
+        Ok(Some(Restored { turn: turn.number, files, skipped, intermediate_versions }))
     }
 
     /// Reverts the last change to each path. Returns the changes that this made, and the files that
     /// are not back at their first version.
     fn revert(
-        &mut self,
+        &self,
         workspace: &Path,
         NetChanges(paths): NetChanges,
+        copies: &Copies,
     ) -> io::Result<(Vec<Change>, Vec<SkippedFile>)> {
         let last = paths.values().filter_map(|changes| changes.last());
         let mut reversed: Vec<Change> = last.cloned().map(Change::reversed).collect();
         let mut failures = restore(workspace, &self.objects, &reversed);
         reversed.retain(|change| !failures.contains_key(&change.path.0));
 
-        let copies = self.store.folder.join(format!("copies/{:08x}", fastrand::u32(..)));
         let mut skipped = Vec::new();
         for (path, changes) in &paths {
             let (reason, not_reverted) = match failures.remove(path) {
@@ -120,30 +128,19 @@ impl LockedStore {
                 None => (SkipReason::ChangedBetweenCalls, &changes[..changes.len() - 1]),
             };
             // A folder that stays because it has other files in it is not worth a mention.
-            for (index, change) in not_reverted.iter().filter(|it| it.affects_a_file()).enumerate()
-            {
-                let copy =
-                    self.export(&change.before, copies.join(index.to_string()).join(path))?;
+            for change in not_reverted.iter().filter(|change| change.affects_a_file()) {
+                let copy = copies.write_replaced(change)?;
                 skipped.push(SkippedFile { path: path.clone(), reason: reason.clone(), copy });
             }
         }
         Ok((reversed, skipped))
     }
-
-    /// Writes a version's contents to `path`, if they are in the store.
-    fn export(&self, version: &Option<Version>, path: PathBuf) -> io::Result<Option<PathBuf>> {
-        let digest = version.as_ref().and_then(Version::digest);
-        let Some(contents) = digest.and_then(|digest| self.objects.read(digest).ok()) else {
-            return Ok(None);
-        };
-        open_private(&path, std::fs::File::options().write(true))?.write_all(&contents)?;
-        Ok(Some(path))
-    }
 }
 
-fn last_changes(turns: &[TurnHistory]) -> Option<(u64, NetChanges)> {
-    let mut newest_first = turns.iter().rev().map(|turn| (turn.number, turn.net_changes()));
-    newest_first.find(|(_, changes)| !changes.0.is_empty())
+fn last_changes(turns: &[TurnHistory]) -> Option<(&TurnHistory, NetChanges)> {
+    let mut newest_first = turns.iter().rev().map(|turn| (turn, turn.net_changes()));
+    // Even if a turn's changes cancel out, undoing it gives the user the versions in between.
+    newest_first.find(|(turn, changes)| !changes.0.is_empty() || turn.overwrites().next().is_some())
 }
 
 fn notice<T>(files: &BTreeMap<PathBuf, T>, turn: u64, direction: Direction) -> String {

@@ -15,9 +15,9 @@ use rustix::fs::OFlags;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::{io::AsyncReadExt, net::unix::pipe::Receiver, sync::watch};
-use tool_router::{EffectLog, FilesSeen, Router};
+use tool_router::{CallObserver, EffectLog, FilesSeen, Router};
 use turn_core::{
-    ApprovalRequest, Approver, CallScope, Decision, Environment, Extensions, Permissions,
+    ApprovalRequest, Approver, CallScope, Decision, Environment, Extensions, FileEdit, Permissions,
     Readiness, SandboxMode, ToolCall, ToolOutput, Turn, TurnBuilder, async_trait,
 };
 
@@ -39,6 +39,9 @@ pub(crate) struct Bench {
     pub(crate) cwd: PathBuf,
     pub(crate) seen: Mutex<FilesSeen>,
     pub(crate) user: User,
+    pub(crate) warnings: Warnings,
+    /// The edits of all calls so far.
+    pub(crate) edits: Mutex<Vec<FileEdit>>,
     pub(crate) progress: watch::Sender<Vec<String>>,
     pub(crate) local: Option<Local>,
     pub(crate) remote: Option<Remote>,
@@ -61,9 +64,22 @@ impl Bench {
     pub(crate) fn of(environment: impl Environment, scratch: TempDir) -> Self {
         let (cwd, user) = (environment.cwd().to_owned(), User::default());
         let turn = Turn::builder().environment(environment).approver(user.clone());
-        let (seen, progress, local, remote, memory) = Default::default();
+        let (seen, warnings, edits, progress, local, remote, memory) = Default::default();
         let folder = scratch.path().canonicalize().unwrap();
-        Self { turn, cwd, seen, user, progress, local, remote, memory, folder, _scratch: scratch }
+        Self {
+            turn,
+            cwd,
+            seen,
+            user,
+            warnings,
+            edits,
+            progress,
+            local,
+            remote,
+            memory,
+            folder,
+            _scratch: scratch,
+        }
     }
 
     pub(crate) fn local_with(configure: impl FnOnce(Local) -> Local) -> Self {
@@ -182,9 +198,10 @@ impl Bench {
         let scope =
             scope.on_progress(move |_, it| progress.send_modify(|all| all.extend(it.message)));
         let calls: Vec<_> = calls.iter().map(|(name, it)| ToolCall::new("id", *name, it)).collect();
-        let results = router.run(&calls, &scope, &()).await;
+        let results = router.run(&calls, &scope, &self.warnings).await;
         for effects in log.take() {
             self.seen.lock().apply(&effects);
+            self.edits.lock().extend(effects.edits);
         }
         results.into_iter().map(|result| result.output).collect()
     }
@@ -213,9 +230,28 @@ impl Bench {
         self.call("apply_patch", json!({ "input": input })).await
     }
 
+    /// Runs a script as the user would, outside the sandbox, and returns its output.
+    #[track_caller]
+    pub(crate) fn user_runs(&self, script: &str) -> String {
+        let mut shell = Command::new("sh");
+        shell.args(["-ec", script]).current_dir(&self.cwd).env("HOME", self.path("../outside"));
+        let output = shell.output().unwrap();
+        assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
     /// Waits until a command has reported this.
     pub(crate) async fn reported(&self, text: &str) {
         self.progress.subscribe().wait_for(|all| all.concat().contains(text)).await.unwrap();
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Warnings(pub(crate) Mutex<Vec<String>>);
+
+impl CallObserver for Warnings {
+    fn warn(&self, message: String) {
+        self.0.lock().push(message);
     }
 }
 

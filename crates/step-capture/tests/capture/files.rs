@@ -67,6 +67,52 @@ async fn each_change_is_told_once_and_ignored_files_never() {
 }
 
 #[tokio::test]
+async fn a_file_that_is_rewritten_with_the_same_text_has_not_changed() {
+    let mut repo = Repository::new();
+    repo.write("same.rs", "1");
+    repo.write("new.rs", "1");
+    track(&mut repo).await;
+    repo.write("same.rs", "1");
+    repo.write("new.rs", "2");
+    let news = news(&mut repo).await;
+    assert!(news.contains("new.rs") && !news.contains("same.rs"), "{news}");
+}
+
+#[tokio::test]
+async fn a_project_folder_that_is_renamed_or_replaced_is_noticed() {
+    let mut repo = Repository::new();
+    repo.write("old.rs", "1");
+    track(&mut repo).await;
+    let root = repo.folder.cwd().to_owned();
+    let mark = repo.folder.changes(None).await.unwrap().mark;
+    let elsewhere = tempfile::tempdir().unwrap();
+    fs::rename(&root, elsewhere.path().join("renamed")).unwrap();
+    let untracked = repo.folder.changes(Some(mark)).await.unwrap().untracked;
+    assert!(untracked.unwrap().contains("renamed or deleted") && !root.exists());
+
+    repo.write("new.rs", "1");
+    let files = repo.folder.changes(Some(mark)).await.unwrap().files;
+    assert_eq!(
+        files,
+        [("new.rs".into(), FileChange::Created), ("old.rs".into(), FileChange::Deleted)].into()
+    );
+}
+
+#[tokio::test]
+async fn a_change_during_the_first_scan_of_a_large_folder_is_not_missed() {
+    let repo = Repository::new();
+    for number in 0..500 {
+        repo.write(&format!("{number}/a.rs"), "1");
+    }
+    let folder = repo.folder.clone().tracking_files();
+    let mark = folder.changes(None).await.unwrap().mark;
+    repo.write("499/a.rs", "2");
+    assert!(
+        folder.changes(Some(mark)).await.unwrap().files.contains_key(&PathBuf::from("499/a.rs"))
+    );
+}
+
+#[tokio::test]
 async fn a_flood_is_summarised_even_past_the_kernels_queue() {
     let mut repo = Repository::new();
     repo.write("flood/first", "");
@@ -134,10 +180,13 @@ proptest! {
     })]
 
     #[test]
-    fn the_changes_add_up_to_what_is_on_disk(edits in prop::collection::vec(edit(), 1..40)) {
+    fn the_changes_add_up_to_what_is_on_disk(
+        edits in prop::collection::vec(edit(), 1..40),
+        max_watches in prop::sample::select(&[0, 3, 1000][..]),
+    ) {
         let runtime = tokio::runtime::Builder::new_current_thread().build()?;
         let repo = Repository::at("elsewhere");
-        let (root, folder) = (repo.folder.cwd(), repo.folder.clone().tracking_files());
+        let (root, folder) = (repo.folder.cwd(), repo.folder.clone().tracking_files().limiting_watches(max_watches));
         let (mut mark, mut known) = (runtime.block_on(folder.changes(Some(0))).unwrap().mark, BTreeMap::new());
 
         for (number, edit) in edits.into_iter().chain([Edit::Ask]).enumerate() {
