@@ -92,7 +92,7 @@ fn tracked_files(stores: &[FoundStore], cwd: &Path) -> BTreeSet<PathBuf> {
     let inside = paths.iter().copied().filter(|path| path.starts_with(cwd));
     let repositories = git::around(inside.chain([cwd]));
     let work_trees: BTreeSet<&Path> = (repositories.iter())
-        .filter(|repository| !repository.is_the_sandboxs())
+        .filter(|repository| !repository.is_made_in_sandbox())
         .filter_map(|repository| repository.entry.parent())
         .collect();
 

@@ -39,7 +39,7 @@ const DONE: usize = 2;
 const MAX_FILE_BYTES: usize = 1 << 30;
 
 /// A write whose path has been resolved.
-pub(crate) struct Write {
+pub(crate) struct ResolvedWrite {
     /// The write as it was requested.
     pub(crate) asked: FileWrite,
     /// The file that the path leads to, after following symbolic links.
@@ -50,7 +50,10 @@ pub(crate) struct Write {
 }
 
 /// Applies all of `writes` or none of them, and keeps a note in `unfinished` while it works.
-pub(crate) fn commit(writes: &[Write], unfinished: &Unfinished) -> Result<(), MachineError> {
+pub(crate) fn commit(
+    writes: &[ResolvedWrite],
+    unfinished: &Unfinished,
+) -> Result<(), MachineError> {
     let Some(first) = writes.first() else { return Ok(()) };
     let failed = |error| cannot_write(&first.asked.path, error);
     let batch = Batch::plan(writes);
@@ -104,8 +107,8 @@ struct Swap {
 }
 
 impl Batch {
-    fn plan(writes: &[Write]) -> Self {
-        let swap = |Write { asked, entry, .. }: &Write| {
+    fn plan(writes: &[ResolvedWrite]) -> Self {
+        let swap = |ResolvedWrite { asked, entry, .. }: &ResolvedWrite| {
             let temp_path = entry.with_file_name(format!(".turnstep-{:016x}", fastrand::u64(..)));
             let sha256 = sha256(asked.after.as_deref().unwrap_or_default()).into();
             let old = temp_path.with_extension("old");
@@ -157,14 +160,19 @@ impl Batch {
 
     /// Stages the new files and swaps them in. `stage` is updated at each stage that is reached, so
     /// that the caller can clean up after a failure.
-    fn apply(&self, writes: &[Write], note: &Note, stage: &mut usize) -> Result<(), MachineError> {
+    fn apply(
+        &self,
+        writes: &[ResolvedWrite],
+        note: &Note,
+        stage: &mut usize,
+    ) -> Result<(), MachineError> {
         let mut old_files = HashMap::new();
         for write in writes {
             if let Some(old) = check_unchanged(write)? {
                 old_files.insert(write.asked.path.as_path(), old);
             }
         }
-        for (Write { asked, .. }, swap) in writes.iter().zip(&self.swaps) {
+        for (ResolvedWrite { asked, .. }, swap) in writes.iter().zip(&self.swaps) {
             let Some(bytes) = &asked.after else { continue };
             // The new file takes its attributes from the file that is moved or replaced.
             let replaced = if asked.replaces_link { None } else { Some(&asked.path) };
@@ -183,7 +191,7 @@ impl Batch {
         for write in writes {
             check_unchanged(write)?;
         }
-        for (Write { asked, .. }, swap) in writes.iter().zip(&self.swaps) {
+        for (ResolvedWrite { asked, .. }, swap) in writes.iter().zip(&self.swaps) {
             swap.apply().map_err(|error| cannot_write(&asked.path, error))?;
         }
         advance(DONE)
@@ -220,7 +228,9 @@ impl Batch {
 
 /// Checks that the file has the content that the write expects, and returns the open file if it
 /// exists.
-fn check_unchanged(Write { asked, holder, .. }: &Write) -> Result<Option<File>, MachineError> {
+fn check_unchanged(
+    ResolvedWrite { asked, holder, .. }: &ResolvedWrite,
+) -> Result<Option<File>, MachineError> {
     let failed = |error: io::Error| cannot_write(&asked.path, error);
     let file = folder::open(holder).map_err(failed)?;
     let expected = asked.before.as_deref();

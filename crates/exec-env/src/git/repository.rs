@@ -44,12 +44,12 @@ pub(crate) fn around<'a>(folders: impl IntoIterator<Item = &'a Path>) -> Vec<Rep
 
 /// Returns the resolved folder that holds the history of the repository around `cwd`.
 pub(crate) fn history_around(cwd: &Path) -> Option<PathBuf> {
-    around([cwd]).first()?.rightful_history()
+    around([cwd]).first()?.verified_history()
 }
 
 /// Returns the config files that git reads in `cwd`, except those that a sandboxed command made.
 pub(crate) fn users_configs_in(cwd: &Path, home: Option<&Path>) -> Vec<PathBuf> {
-    let users = around([cwd]).into_iter().filter(|repository| !repository.is_the_sandboxs());
+    let users = around([cwd]).into_iter().filter(|repository| !repository.is_made_in_sandbox());
     let repositories = users.chain([Repository::elsewhere()]);
     repositories.flat_map(|repository| repository.code(home).configs).collect()
 }
@@ -111,7 +111,7 @@ impl Repository {
 
     /// The folder with its history, resolved. A command can write a `.git` that names any other
     /// repository, so one that lies elsewhere must name this working tree in turn.
-    pub(crate) fn rightful_history(&self) -> Option<PathBuf> {
+    pub(crate) fn verified_history(&self) -> Option<PathBuf> {
         let real = |path: &Path| path.canonicalize().ok();
         let (tree, own) = (real(self.entry.parent()?)?, real(&self.own)?);
         if own == tree.join(".git") {
@@ -167,13 +167,13 @@ impl Repository {
     }
 
     /// Whether a sandboxed command made it, and nobody else has committed to it or configured it.
-    pub(crate) fn is_the_sandboxs(&self) -> bool {
+    pub(crate) fn is_made_in_sandbox(&self) -> bool {
         read_small(&self.own.join(MARK)).is_some_and(|mark| mark == self.state().as_bytes())
     }
 
     /// Whether it is a clone in a build's folder with nothing of the user's in it, which a clean
     /// build must be able to delete.
-    pub(crate) fn is_a_builds_download(&self, roots: &[PathBuf]) -> bool {
+    pub(crate) fn is_build_dependency(&self, roots: &[PathBuf]) -> bool {
         let inner = roots
             .iter()
             .filter_map(|root| self.entry.strip_prefix(root).ok())

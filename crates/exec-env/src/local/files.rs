@@ -12,7 +12,7 @@ use turn_core::{Access, FileRead, FileWrite, MachineError};
 use crate::{
     credentials,
     failure::{cannot_read, cannot_write, check_distinct, too_large},
-    files::{FileStamp, Resolved, folder, is_within, resolve, transaction::Write},
+    files::{FileStamp, Resolved, folder, is_within, resolve, transaction::ResolvedWrite},
     git,
     local_folder::SKILL_FOLDERS,
     sandbox::{Bounds, Sandbox, View},
@@ -64,7 +64,7 @@ pub(super) fn permit(
     sandbox: &Sandbox,
     writes: &[FileWrite],
     access: Access<'_>,
-) -> Result<Vec<Write>, MachineError> {
+) -> Result<Vec<ResolvedWrite>, MachineError> {
     let mut bounds =
         sandbox.guarded_bounds(access).map_err(|error| cannot_write(access.cwd, error))?;
     let stores = sandbox.workspace.credential_stores(access.cwd);
@@ -75,12 +75,12 @@ pub(super) fn permit(
             if write.follows_link() { holder.clone() } else { entry_of(&write.path, &view)? };
         check_visible(&holder, &bounds.hidden)?;
         check_visible(entry.parent().unwrap_or(&entry), &bounds.hidden)?;
-        io::Result::Ok(Write { asked: write.clone(), holder, entry })
+        io::Result::Ok(ResolvedWrite { asked: write.clone(), holder, entry })
     };
     let resolved = writes
         .iter()
         .map(|write| resolve_write(write).map_err(|error| cannot_write(&write.path, error)));
-    let mut writes: Vec<Write> = resolved.collect::<Result<_, _>>()?;
+    let mut writes: Vec<ResolvedWrite> = resolved.collect::<Result<_, _>>()?;
 
     let entries = writes.iter().map(|write| write.entry.as_path());
     check_distinct(entries.clone())?;
@@ -92,7 +92,7 @@ pub(super) fn permit(
     seal_new_repositories(&lasting, &mut bounds);
     bounds.policy.check(lasting, access)?;
 
-    for Write { holder, entry, .. } in &mut writes {
+    for ResolvedWrite { holder, entry, .. } in &mut writes {
         *holder = view.locate(holder);
         *entry = view.locate(entry);
     }

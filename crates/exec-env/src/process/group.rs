@@ -12,7 +12,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::{Child, Command};
 
 /// A child's process group. If this is dropped, a watchdog kills the group one second later.
-pub(crate) struct Group {
+pub(crate) struct ProcessGroup {
     /// The child that was spawned.
     pub(crate) leader: Child,
     pub(crate) id: Pid,
@@ -22,10 +22,10 @@ pub(crate) struct Group {
     _lifeline: io::PipeWriter,
 }
 
-impl Group {
+impl ProcessGroup {
     /// Spawns `command` as the leader of a new process group, and starts the group's watchdog.
     pub(crate) fn spawn(mut command: Command) -> io::Result<Self> {
-        let (watchdog, mut lifeline) = survivor(include_str!("watchdog.sh"), &[])?;
+        let (watchdog, mut lifeline) = spawn_cleanup_script(include_str!("watchdog.sh"), &[])?;
         let leader = command.process_group(0).spawn()?;
         let id = leader.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
         let id = id.ok_or(io::ErrorKind::NotFound)?;
@@ -44,7 +44,10 @@ impl Group {
 /// Starts a shell script that outlives this process in order to clean up after it.
 ///
 /// The script's stdin ends when the returned pipe is dropped, or when this process dies.
-pub(crate) fn survivor(script: &str, arguments: &[&OsStr]) -> io::Result<(Child, io::PipeWriter)> {
+pub(crate) fn spawn_cleanup_script(
+    script: &str,
+    arguments: &[&OsStr],
+) -> io::Result<(Child, io::PipeWriter)> {
     // The system folders come first, because the user's `PATH` may start with a folder in the
     // workspace, where a command could have planted a program.
     let mut path = OsString::from("/usr/bin:/bin:");

@@ -5,7 +5,7 @@ mod scratch;
 
 use std::io;
 
-pub(crate) use self::{group::Group, scratch::Scratch};
+pub(crate) use self::{group::ProcessGroup, scratch::Scratch};
 
 /// Runs `work` on a thread that may block. It runs to its end even if the future is dropped.
 pub(crate) async fn blocking<T: Send + 'static>(

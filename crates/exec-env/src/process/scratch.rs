@@ -9,7 +9,7 @@ use std::{
 
 use tokio::process::Child;
 
-use super::group::survivor;
+use super::group::spawn_cleanup_script;
 
 /// Dropping this has the folder removed a second later.
 #[derive(Debug)]
@@ -23,7 +23,8 @@ impl Scratch {
     pub(crate) fn new() -> io::Result<Self> {
         let private = Permissions::from_mode(0o700);
         let folder = tempfile::Builder::new().prefix("turnstep-").permissions(private).tempdir()?;
-        let (remover, lifeline) = survivor(include_str!("scratch.sh"), &[folder.path().as_ref()])?;
+        let (remover, lifeline) =
+            spawn_cleanup_script(include_str!("scratch.sh"), &[folder.path().as_ref()])?;
         Ok(Self { path: folder.keep(), remover, lifeline })
     }
 

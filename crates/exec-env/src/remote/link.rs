@@ -18,7 +18,7 @@ use super::{
     frames::{Frame, FrameDecoder},
     script::{Script, path_bytes},
 };
-use crate::process::Group;
+use crate::process::ProcessGroup;
 
 /// The shell functions that are defined at the start of every link.
 const SHELL_FUNCTIONS: [&str; 4] = [
@@ -123,7 +123,7 @@ impl Dialer {
         command.args(arguments).env_clear().envs(self.settings.variables.for_transport());
         command.envs(self.settings.path.iter().map(|path| ("PATH", path)));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut group = Group::spawn(command)?;
+        let mut group = ProcessGroup::spawn(command)?;
         let child = &mut group.leader;
         let (Some(stdin), Some(stdout), Some(stderr)) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take())
@@ -237,7 +237,7 @@ fn shutdown_error() -> io::Error {
 
 /// Stops the transport after its link is dropped, and returns the end of what it wrote to stderr.
 async fn reap(
-    mut group: Group,
+    mut group: ProcessGroup,
     mut stderr: ChildStderr,
     mut grace_receiver: watch::Receiver<Duration>,
 ) -> String {

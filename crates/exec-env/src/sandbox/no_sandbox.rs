@@ -8,9 +8,9 @@ use super::{
     Confinement, NoSandbox,
     layers::{Layers, MountedLayer},
 };
-use crate::process::Group;
+use crate::process::ProcessGroup;
 
-pub(crate) struct Job(Group);
+pub(crate) struct Job(ProcessGroup);
 
 #[derive(Debug, Default)]
 pub(crate) struct Namespaces;
@@ -52,7 +52,7 @@ impl Job {
     }
 
     pub(crate) fn unconfined(command: Command) -> io::Result<Self> {
-        Group::spawn(command.into()).map(Self)
+        ProcessGroup::spawn(command.into()).map(Self)
     }
 
     /// Waits for the command itself.

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use tool_router::Tool;
 
 use super::{
-    call_environment::{self, CallEnvironment, MAX_FILE, Outcome},
+    call_environment::{self, CallEnvironment, MAX_FILE_BYTES, Outcome},
     draft::Draft,
 };
 use crate::edit::{self, Change};
@@ -46,8 +46,8 @@ async fn run(Arguments { input }: Arguments, env: CallEnvironment) -> Outcome {
 
 /// Parses `patch` and applies it to a draft in memory. No file is written yet.
 async fn draft_patch<'a>(patch: &str, env: &'a CallEnvironment) -> Result<Draft<'a>, String> {
-    if patch.len() > MAX_FILE {
-        return Err(format!("A patch may have {MAX_FILE} bytes at most."));
+    if patch.len() > MAX_FILE_BYTES {
+        return Err(format!("A patch may have {MAX_FILE_BYTES} bytes at most."));
     }
     let mut draft = Draft::new(env);
     for change in edit::parse(patch).map_err(|why| format!("The patch is not valid: {why}."))? {

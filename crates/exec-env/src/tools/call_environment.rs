@@ -15,10 +15,10 @@ use turn_core::{
 };
 
 /// The size in bytes of the largest file that a tool reads or writes.
-pub(super) const MAX_FILE: usize = 16 << 20;
+pub(super) const MAX_FILE_BYTES: usize = 16 << 20;
 const MAX_PATH_BYTES: usize = 4096;
-/// How many bytes of the model's text [`CallEnvironment::brief`] keeps.
-const MAX_BRIEF_BYTES: usize = 200;
+/// How many bytes of the model's text [`CallEnvironment::one_line`] keeps.
+const MAX_ONE_LINE_BYTES: usize = 200;
 
 /// Tells the user how to allow a read in advance.
 const READ_REMEDY: &str = "To allow it ahead of time, set sandbox_mode = \"danger-full-access\".";
@@ -157,7 +157,7 @@ impl CallEnvironment {
     ///
     /// A leading `~` or `$TMPDIR/` is expanded. `.` and `..` are resolved lexically, without
     /// looking at the file system.
-    pub(super) fn path(&self, written: &str) -> Result<PathBuf, String> {
+    pub(super) fn resolve_path(&self, written: &str) -> Result<PathBuf, String> {
         if written.is_empty() || written.len() > MAX_PATH_BYTES || written.contains('\0') {
             return Err(format!("A path must have 1 to {MAX_PATH_BYTES} bytes, none of them NUL."));
         }
@@ -181,31 +181,31 @@ impl CallEnvironment {
 
     /// Formats a path as the model and the user would write it: relative to the working directory
     /// if it is inside that directory.
-    pub(super) fn show(&self, path: &Path) -> String {
+    pub(super) fn display_path(&self, path: &Path) -> String {
         path.strip_prefix(&self.cwd).unwrap_or(path).display().to_string()
     }
 
-    /// Like [`show`](Self::show), but puts the environment's name first, unless this is the Turn's
-    /// first environment.
-    pub(super) fn locate(&self, path: &Path) -> String {
+    /// Like [`display_path`](Self::display_path), but puts the environment's name first, unless
+    /// this is the Turn's first environment.
+    pub(super) fn qualified_path(&self, path: &Path) -> String {
         let first = self.context.turn().environments().next();
         if first.is_some_and(|(environment, _)| Arc::ptr_eq(environment, &self.environment)) {
-            self.show(path)
+            self.display_path(path)
         } else {
-            format!("{}:{}", self.environment.name(), self.show(path))
+            format!("{}:{}", self.environment.name(), self.display_path(path))
         }
     }
 
     /// Shortens the model's text to a single line, so that it cannot be mistaken for part of the
     /// message that quotes it. Secrets are masked.
-    pub(super) fn brief(&self, text: &str) -> String {
+    pub(super) fn one_line(&self, text: &str) -> String {
         let mut text = text.to_owned();
         // Masking comes before truncation, which could otherwise leave half of a secret.
         self.secrets().redact(&mut text);
         let words =
             text.split(|character: char| character.is_whitespace() || character.is_control());
         let line = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ");
-        let (kept, cut) = line.split_at(line.floor_char_boundary(MAX_BRIEF_BYTES));
+        let (kept, cut) = line.split_at(line.floor_char_boundary(MAX_ONE_LINE_BYTES));
         if cut.is_empty() { line } else { format!("{kept}...") }
     }
 
@@ -213,13 +213,19 @@ impl CallEnvironment {
     /// `None` if the file does not exist.
     pub(super) async fn read(&self, path: &Path) -> Result<Option<FileRead>, String> {
         let text = || {
-            let detail = self.show(path);
-            let grant = format!("reading {}", self.brief(&detail));
-            ApprovalText { detail, scope: String::new(), grant, motive: None, remedy: READ_REMEDY }
+            let detail = self.display_path(path);
+            let grant = format!("reading {}", self.one_line(&detail));
+            ApprovalText {
+                detail,
+                scope: String::new(),
+                grant,
+                justification: None,
+                remedy: READ_REMEDY,
+            }
         };
         let machine = self.machine()?;
         self.with_approval(text, &mut Granted::default(), |access| {
-            machine.read(path, MAX_FILE, access)
+            machine.read(path, MAX_FILE_BYTES, access)
         })
         .await
     }
@@ -266,7 +272,7 @@ impl CallEnvironment {
         text: ApprovalText,
         reason: &str,
     ) -> Result<(), String> {
-        let ApprovalText { detail, scope, grant, motive, remedy } = text;
+        let ApprovalText { detail, scope, grant, justification, remedy } = text;
         let grant = match &request.for_turn[..] {
             [] => grant,
             grants => {
@@ -285,8 +291,8 @@ impl CallEnvironment {
             (false, _) => GRANT_REMEDY,
         };
         request.remedy = format!("{reason} {remedy}");
-        request.reason = match motive {
-            Some(motive) => format!("{reason} The model says: {motive}"),
+        request.reason = match justification {
+            Some(justification) => format!("{reason} The model says: {justification}"),
             None => reason.to_owned(),
         };
         request.grant = match self.context.turn().environments().count() {
@@ -307,7 +313,7 @@ pub(super) struct ApprovalText {
     /// Describes what a standing approval covers, in words that follow the tool's name.
     pub(super) grant: String,
     /// The model's explanation of why it asks. This does not affect what an approval covers.
-    pub(super) motive: Option<String>,
+    pub(super) justification: Option<String>,
     /// Tells the user how to allow the action in advance.
     pub(super) remedy: &'static str,
 }

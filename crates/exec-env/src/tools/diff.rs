@@ -8,7 +8,7 @@ use crate::edit::diff;
 /// Returns the whole diff, with its header.
 pub(super) fn to_approve(env: &CallEnvironment, write: &FileWrite) -> String {
     // A newline in a name could pass for more of the diff.
-    let name = env.show(&write.path).replace('\n', "\\n");
+    let name = env.display_path(&write.path).replace('\n', "\\n");
     let [from, to] = [&write.before, &write.after]
         .map(|contents| if contents.is_some() { &name } else { "/dev/null" });
     diff::with_header(from, to, hunks(env, write))
@@ -20,7 +20,7 @@ pub(super) fn done(env: &CallEnvironment, write: &FileWrite) -> FileEdit {
         (_, None) => FileChange::Deleted,
         _ => FileChange::Changed,
     };
-    diff::edit(env.locate(&write.path), change, hunks(env, write).unwrap_or_default())
+    diff::edit(env.qualified_path(&write.path), change, hunks(env, write).unwrap_or_default())
 }
 
 fn hunks(env: &CallEnvironment, FileWrite { before, after, .. }: &FileWrite) -> Option<String> {

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use turn_core::{FileWrite, Secrets, ToolOutput};
 
 use super::{
-    call_environment::{ApprovalText, CallEnvironment, Granted, MAX_FILE, Outcome},
+    call_environment::{ApprovalText, CallEnvironment, Granted, MAX_FILE_BYTES, Outcome},
     diff,
     drafted::Drafted,
     mask,
@@ -75,7 +75,7 @@ impl<'a> Draft<'a> {
     /// Moves a file. As with `mv`, a symbolic link at either end is not followed.
     pub(super) async fn rename(&mut self, from: &str, to: &str) -> Result<(), String> {
         let env = self.env;
-        if env.path(from)? == env.path(to)? {
+        if env.resolve_path(from)? == env.resolve_path(to)? {
             let exists = self.open(from).await?.write.after.is_some();
             return if exists { Ok(()) } else { Err(does_not_exist(from)) };
         }
@@ -111,11 +111,15 @@ impl<'a> Draft<'a> {
         files
             .retain(|file| is_changed(file) || file.is_written_whole && file.write.after.is_some());
         let writes: Vec<FileWrite> = files.iter().map(|file| file.write.clone()).collect();
-        if writes.iter().flat_map(|write| &write.after).any(|content| content.len() > MAX_FILE) {
-            return Err(format!("A file may have {MAX_FILE} bytes at most."));
+        if writes
+            .iter()
+            .flat_map(|write| &write.after)
+            .any(|content| content.len() > MAX_FILE_BYTES)
+        {
+            return Err(format!("A file may have {MAX_FILE_BYTES} bytes at most."));
         }
         if let Some(write) = mask::written(&writes, &env.secrets()) {
-            let name = env.show(&write.path);
+            let name = env.display_path(&write.path);
             let mask = Secrets::MASK;
             return Err(format!(
                 "No file was changed, as this would put `{mask}` in the place of a secret in \
@@ -125,11 +129,18 @@ impl<'a> Draft<'a> {
         }
         let text = || {
             let detail = writes.iter().map(|write| diff::to_approve(env, write)).collect();
-            let names: Vec<String> = writes.iter().map(|write| env.show(&write.path)).collect();
-            let grant = format!("on {}", env.brief(&names.join(", ")));
+            let names: Vec<String> =
+                writes.iter().map(|write| env.display_path(&write.path)).collect();
+            let grant = format!("on {}", env.one_line(&names.join(", ")));
             // No scope is needed: the reason names the files, so a standing approval covers only
             // those.
-            ApprovalText { detail, scope: String::new(), grant, motive: None, remedy: REMEDY }
+            ApprovalText {
+                detail,
+                scope: String::new(),
+                grant,
+                justification: None,
+                remedy: REMEDY,
+            }
         };
         let machine = env.machine()?;
         env.with_approval(text, &mut Granted::default(), |access| machine.write(&writes, access))
@@ -139,7 +150,7 @@ impl<'a> Draft<'a> {
         for file in &files {
             file.report_written(env);
             let edit = diff::done(env, &file.write);
-            summary.push(format!("{:?} {}", edit.change, env.show(&file.write.path)));
+            summary.push(format!("{:?} {}", edit.change, env.display_path(&file.write.path)));
             env.context.report_edit(edit);
         }
         Ok(ToolOutput::text(summary.join("\n")))
@@ -147,7 +158,7 @@ impl<'a> Draft<'a> {
 
     /// Returns the draft of the file `name`, and loads the file if the edit has not touched it yet.
     async fn open(&mut self, name: &str) -> Result<&mut Drafted, String> {
-        let path = self.env.path(name)?;
+        let path = self.env.resolve_path(name)?;
         if let Some(index) = self.files.iter().position(|file| file.write.path == path) {
             return Ok(&mut self.files[index]);
         }

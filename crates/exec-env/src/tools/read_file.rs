@@ -34,7 +34,7 @@ struct Arguments {
 }
 
 async fn run(Arguments { path: name, offset, limit }: Arguments, env: CallEnvironment) -> Outcome {
-    let path = env.path(&name)?;
+    let path = env.resolve_path(&name)?;
     let Some(FileRead { bytes, is_censored, .. }) = env.read(&path).await? else {
         if env.known(&path).is_some() {
             env.note_read(&path, FileView::default());

@@ -55,7 +55,7 @@ impl CallEnvironment {
 
     /// Runs one of the model's commands, and reports the known files that disappear while it runs,
     /// so that they are not later taken for files that the user deleted.
-    pub(super) async fn noting_deletions<T>(&self, command: impl Future<Output = T>) -> T {
+    pub(super) async fn run_tracking_deletions<T>(&self, command: impl Future<Output = T>) -> T {
         let known = self
             .files_seen()
             .into_iter()

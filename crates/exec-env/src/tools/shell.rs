@@ -58,8 +58,9 @@ async fn run(
     // Models that must fill in every field write a zero or nothing for those that they do not want.
     let timeout = timeout_ms.filter(|ms| *ms > 0).map_or(DEFAULT_TIMEOUT, Duration::from_millis);
     let mut command = ShellCommand::new(&script, timeout.min(MAX_TIMEOUT));
-    let escalate = escalate.filter(|motive| !motive.trim().is_empty());
-    let writable = writable.iter().flatten().filter(|it| !it.is_empty()).map(|it| env.path(it));
+    let escalate = escalate.filter(|justification| !justification.trim().is_empty());
+    let writable =
+        writable.iter().flatten().filter(|it| !it.is_empty()).map(|it| env.resolve_path(it));
     let writable = writable.collect::<Result<Vec<_>, _>>()?;
     if writable.len() > MOST_FOLDERS {
         return Err(format!("A command may ask for {MOST_FOLDERS} folders at most."));
@@ -80,8 +81,8 @@ async fn run(
     let text = || ApprovalText {
         detail: script.clone(),
         scope: script.clone(),
-        grant: format!("`{}`", env.brief(&script)),
-        motive: escalate.map(|motive| env.brief(&motive)),
+        grant: format!("`{}`", env.one_line(&script)),
+        justification: escalate.map(|justification| env.one_line(&justification)),
         remedy: REMEDY,
     };
     let mut granted = Granted::default();
@@ -95,7 +96,7 @@ async fn run(
         }
     };
     let exit = tokio::select! {
-        exit = env.noting_deletions(running) => exit,
+        exit = env.run_tracking_deletions(running) => exit,
         never = reporting => never,
     };
     let text = output.lock().finish();

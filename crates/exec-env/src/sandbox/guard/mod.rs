@@ -34,7 +34,7 @@ impl Guard {
         let roots = bounds.lasting_roots();
         let home = workspace.settings().users_home();
         for repository in search::repositories(&roots, &workspace.repository_hints(&roots)?) {
-            if !repository.is_the_sandboxs() && !repository.is_a_builds_download(&roots) {
+            if !repository.is_made_in_sandbox() && !repository.is_build_dependency(&roots) {
                 bounds.guard(&repository, home.as_deref());
             }
         }

@@ -159,7 +159,7 @@ impl Sweep {
         let config = repository.common.join("config");
         let has_own_config = self.written(&config).is_some()
             || !folder::exists(&config) && repository.history().next().is_some();
-        if !is_new || !has_own_config || repository.is_the_sandboxs() {
+        if !is_new || !has_own_config || repository.is_made_in_sandbox() {
             return None;
         }
         let mark = resolve(mark.parent()?).ok()?.real.join(mark.file_name()?);

@@ -11,7 +11,7 @@ use super::{
     mounts::Mounts,
     namespaces::Holder,
     restrictions::Restrictions,
-    sys::{self, Arguments},
+    sys::{self, ArgvRange},
 };
 use crate::{
     files::unfinished::Note,
@@ -20,7 +20,7 @@ use crate::{
 
 pub(super) struct Setup {
     pub(super) holder: Arc<Holder>,
-    arguments: Arguments,
+    arguments: ArgvRange,
     has_network: bool,
     /// The note of the sweep that is owed, which is to say when the command's last job ended.
     note: Option<File>,
@@ -47,7 +47,7 @@ impl Setup {
         let note =
             confinement.cleanup.as_ref().map(|cleanup| cleanup.note.file.try_clone()).transpose();
         Ok(Self {
-            arguments: Arguments::find().map_err(cannot("read /proc"))?,
+            arguments: ArgvRange::find().map_err(cannot("read /proc"))?,
             has_network: confinement.has_network,
             note: note.map_err(cannot("keep a note"))?,
             restrictions: Restrictions::new(confinement.has_input)

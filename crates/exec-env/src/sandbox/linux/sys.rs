@@ -1,7 +1,7 @@
 //! The crate's only `unsafe` code: the hook that runs after `fork`, and system calls that `rustix`
 //! lacks.
 //!
-//! Everything except [`install`] and [`Arguments::find`] is meant for a forked child, which has one
+//! Everything except [`install`] and [`ArgvRange::find`] is meant for a forked child, which has one
 //! thread and ends in `exec` or [`exit`]. Each of those functions is async-signal-safe.
 
 use std::{
@@ -34,12 +34,12 @@ pub(super) fn install(command: &mut Command, mut work: impl AfterFork) {
 
 /// The address range of this process's command-line arguments, which any other process can read.
 #[derive(Clone, Copy)]
-pub(super) struct Arguments {
+pub(super) struct ArgvRange {
     start: usize,
     end: usize,
 }
 
-impl Arguments {
+impl ArgvRange {
     /// Reads the range from `/proc`. Call this in the parent, before `fork`.
     pub(super) fn find() -> io::Result<Self> {
         let status = std::fs::read("/proc/self/stat")?;
