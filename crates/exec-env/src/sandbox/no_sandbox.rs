@@ -1,4 +1,5 @@
-//! A command and all that it starts, where there is no sandbox and only a process group holds them.
+//! Runs commands in builds that have no sandbox. Only a process group keeps track of a command and
+//! the processes that it starts.
 
 use std::{io, os::unix::process::ExitStatusExt, path::PathBuf, process::Command, time::Duration};
 
@@ -10,8 +11,10 @@ use super::{
 };
 use crate::process::ProcessGroup;
 
+/// A running command, together with the processes in its process group.
 pub(crate) struct Job(ProcessGroup);
 
+/// A stub with the same interface as the Linux sandbox's namespaces.
 #[derive(Debug, Default)]
 pub(crate) struct Namespaces;
 
@@ -38,6 +41,7 @@ impl Namespaces {
     pub(crate) fn end(&self) {}
 }
 
+/// Always fails, because this build cannot confine commands.
 pub(crate) fn probe() -> Result<(), NoSandbox> {
     Err(no_sandbox())
 }
@@ -55,28 +59,30 @@ impl Job {
         ProcessGroup::spawn(command.into()).map(Self)
     }
 
-    /// Waits for the command itself.
+    /// Waits for the command itself, but not for its background jobs, and returns its exit status.
     pub(crate) async fn exited(&mut self) -> io::Result<i32> {
         let status = self.0.leader.wait().await?;
         Ok(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or_default()))
     }
 
-    /// Whether background jobs have outlived the command.
+    /// Returns whether any background jobs have outlived the command.
     pub(crate) fn lingers(&self) -> bool {
         test_kill_process_group(self.0.id).is_ok()
     }
 
+    /// Returns the ID of the command's process group.
     pub(crate) fn group(&self) -> i32 {
         self.0.id.as_raw_nonzero().get()
     }
 
-    /// Waits for its background jobs too.
+    /// Waits until the command's background jobs have exited too.
     pub(crate) async fn emptied(&mut self) {
         while self.lingers() {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
     }
 
+    /// Kills the command's process group.
     pub(crate) async fn end(self) {
         self.0.kill().await;
     }

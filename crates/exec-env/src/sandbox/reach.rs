@@ -1,5 +1,5 @@
-//! How far one command may reach: the baseline, what the user has allowed ahead of time, and what the
-//! model asks for.
+//! Decides what one command may access. This combines the Turn's permissions, the commands that the
+//! user has allowed in advance, and any extra access that the model requests.
 
 use std::{
     env,
@@ -19,24 +19,29 @@ use crate::{
     git,
 };
 
-/// The sandbox that a command runs in.
+/// The access that the sandbox grants to one command.
 pub(crate) struct Reach {
     pub(crate) permissions: Permissions,
     pub(crate) has_network: bool,
-    /// Whether it is one of the allowed commands.
+    /// Whether the script consists only of commands that the user has allowed in advance.
     pub(crate) is_allowed: bool,
-    /// Why not, if it has one of their prefixes.
+    /// The reason that the script is not allowed, if it contains one of the allowed prefixes.
     pub(crate) near_miss: Option<String>,
 }
 
 impl Reach {
+    /// Returns the access that `permissions` grant to every command.
     pub(crate) fn baseline(permissions: &Permissions) -> Self {
         let is_writing = permissions.sandbox == SandboxMode::WorkspaceWrite;
         let has_network = is_writing && permissions.network_access;
         Self { permissions: permissions.clone(), has_network, is_allowed: false, near_miss: None }
     }
 
-    /// Gives `None` for a command that may run with no sandbox. `path` is its `PATH`.
+    /// Returns the access for `command`, or `None` if the command may run without a sandbox. `path`
+    /// is the command's `PATH`.
+    ///
+    /// Fails if the command needs an approval that the user has not given yet, or if it requests a
+    /// folder that can never be made writable.
     pub(crate) fn of(
         sandbox: &Sandbox,
         command: ShellCommand<'_>,
@@ -45,14 +50,15 @@ impl Reach {
     ) -> Result<Option<Self>, MachineError> {
         let Permissions { sandbox: mode, allowed_commands, .. } = access.permissions;
         let mut reach = Self::baseline(access.permissions);
-        let asks = command.escalate || command.network || !command.writable.is_empty();
+        let requests_more = command.escalate || command.network || !command.writable.is_empty();
         if *mode == SandboxMode::DangerFullAccess {
             return Ok(None);
         }
-        let may_widen = (asks || !allowed_commands.is_empty()) && sandbox.enforcement().is_ok();
+        let may_widen =
+            (requests_more || !allowed_commands.is_empty()) && sandbox.enforcement().is_ok();
         let history = may_widen.then(|| git::history_around(access.cwd)).flatten();
         let prefixes = if may_widen && *mode == SandboxMode::WorkspaceWrite {
-            reach.match_prefixes(sandbox, (command.script, path), access, history.as_deref())?
+            reach.match_prefixes(sandbox, command.script, path, access, history.as_deref())?
         } else {
             Vec::new()
         };
@@ -66,11 +72,13 @@ impl Reach {
         Ok(Some(reach))
     }
 
-    /// Widens it for an allowed command. For any other, gives the prefixes that would make it one.
+    /// If `script` is allowed, grants it the network and the repository's `history` folder.
+    /// Otherwise, returns the prefixes that the user could add to allow it.
     fn match_prefixes(
         &mut self,
         sandbox: &Sandbox,
-        (script, path): (&str, &OsStr),
+        script: &str,
+        path: &OsStr,
         access: Access<'_>,
         history: Option<&Path>,
     ) -> Result<Vec<Grant>, MachineError> {
@@ -86,18 +94,21 @@ impl Reach {
         let allowed = &access.permissions.allowed_commands;
         match allowed::check(script, allowed, is_planted) {
             Ok(()) => {
-                (self.has_network, self.is_allowed) = (true, true);
+                self.has_network = true;
+                self.is_allowed = true;
                 self.permissions.writable_roots.extend(history.map(Path::to_owned));
                 Ok(Vec::new())
             }
-            Err(Mismatch { why, lacking }) => {
-                self.near_miss = allowed.iter().any(|it| script.contains(it)).then_some(why);
-                Ok(lacking.into_iter().map(Grant::Command).collect())
+            Err(Mismatch { why, missing_prefixes }) => {
+                self.near_miss =
+                    allowed.iter().any(|prefix| script.contains(prefix)).then_some(why);
+                Ok(missing_prefixes.into_iter().map(Grant::Command).collect())
             }
         }
     }
 
-    /// Widens it as the command asks, and gives what of that the user has yet to grant.
+    /// Adds the access that `command` requests, and returns the part that the user has not granted
+    /// yet.
     fn widen(
         &mut self,
         sandbox: &Sandbox,
@@ -113,32 +124,34 @@ impl Reach {
             wanted.push(Grant::Folder(access.cwd.to_owned()));
         }
         for folder in command.writable {
-            // In a subfolder or a worktree, what the model means by `.git` lies elsewhere.
+            // In a subfolder or a worktree, the git directory that the model means by `.git` is
+            // somewhere else.
             let folder = history.filter(|_| *folder == access.cwd.join(".git")).unwrap_or(folder);
-            wanted.extend(self.open(sandbox, folder, access.cwd)?.map(Grant::Folder));
+            wanted.extend(self.make_writable(sandbox, folder, access.cwd)?.map(Grant::Folder));
         }
         Ok(wanted)
     }
 
-    /// Makes a folder writable, and gives its real path unless it was so already.
-    fn open(
+    /// Makes `folder` writable. Returns its real path, or `None` if it was already writable.
+    fn make_writable(
         &mut self,
         sandbox: &Sandbox,
         folder: &Path,
         cwd: &Path,
     ) -> Result<Option<PathBuf>, MachineError> {
         let real = resolve(folder).map_err(cannot_run)?.real;
-        let bounds =
-            |it: &Permissions| sandbox.rough_bounds(Access::new(cwd, it)).map_err(cannot_run);
+        let bounds = |permissions: &Permissions| {
+            sandbox.rough_bounds(Access::new(cwd, permissions)).map_err(cannot_run)
+        };
         if bounds(&self.permissions)?.policy.covers(&real) {
             return Ok(None);
         }
         self.permissions.writable_roots.push(real.clone());
         let stores = sandbox.workspace.credential_stores(cwd).found;
         let stores = stores.into_iter().map(|store| store.resolved.real);
-        let mut closed = stores.chain(["/dev", "/proc", "/sys"].map(PathBuf::from));
+        let mut forbidden = stores.chain(["/dev", "/proc", "/sys"].map(PathBuf::from));
         if real.parent().is_none()
-            || closed.any(|folder| is_within(&real, &folder))
+            || forbidden.any(|folder| is_within(&real, &folder))
             || !bounds(&self.permissions)?.further_roots().contains(&real)
         {
             return Err(cannot_run(format_args!(
@@ -150,22 +163,31 @@ impl Reach {
     }
 }
 
-/// For the session, `prefixes` are offered if an allowed command would have all that is wanted.
+/// Requires the user's approval for the `wanted` grants, if there are any.
+///
+/// If an allowed command would receive all of them, the user is offered `prefixes` for the rest of
+/// the session instead of the grants themselves.
 fn require_grants(
     access: Access<'_>,
     mut wanted: Vec<Grant>,
     prefixes: Vec<Grant>,
     history: Option<&Path>,
 ) -> Result<(), MachineError> {
-    let Some(words) = wanted.iter().map(Grant::to_string).reduce(|all, it| all + " and " + &it)
-    else {
+    if wanted.is_empty() {
         return Ok(());
+    }
+    let words = wanted.iter().map(Grant::to_string).collect::<Vec<_>>().join(" and ");
+    // In `read-only` mode, no grants are offered, so an approval covers only this exact command.
+    if access.permissions.sandbox != SandboxMode::WorkspaceWrite {
+        wanted.clear();
+    }
+    let is_other_folder =
+        |grant: &Grant| matches!(grant, Grant::Folder(path) if Some(&**path) != history);
+    let for_session = if prefixes.is_empty() || wanted.iter().any(is_other_folder) {
+        wanted.clone()
+    } else {
+        prefixes
     };
-    // In `read-only`, a standing approval covers only the very command.
-    wanted.retain(|_| access.permissions.sandbox == SandboxMode::WorkspaceWrite);
-    let is_beyond = |it: &Grant| matches!(it, Grant::Folder(path) if Some(&**path) != history);
-    let for_session =
-        if prefixes.is_empty() || wanted.iter().any(is_beyond) { wanted.clone() } else { prefixes };
     require(
         access,
         format!("This command stays in the sandbox, but needs {words}."),
@@ -174,6 +196,8 @@ fn require_grants(
     )
 }
 
+/// Succeeds if the user has approved `reason`. Otherwise, the error asks for approval and offers
+/// the given grants.
 fn require(
     access: Access<'_>,
     reason: String,

@@ -1,4 +1,5 @@
-//! Puts hooks and settings that run programs out of git's sight. Nothing is deleted.
+//! Moves hooks, and settings that could run programs, to files that git ignores. Nothing is
+//! deleted.
 
 use std::{
     io::{self, Write},
@@ -12,28 +13,31 @@ use crate::{
     git::config::{self, Setting, is_harmless},
 };
 
-/// Renames a hook or a pointer. Its path is resolved but for its own name.
+/// Adds `.disarmed` to the name of a hook, a config file or a pointer file such as `.git`. The
+/// parent of `path` must be resolved.
 pub(crate) fn entry(path: &Path) -> io::Result<()> {
-    let aside = folder::free_name(path, "disarmed");
-    folder::rename(path, &aside).or_else(|_| {
+    let new_path = folder::free_name(path, "disarmed");
+    folder::rename(path, &new_path).or_else(|_| {
         // The command may have made the folder read-only.
-        let (around, name) = Folder::around(path.parent().unwrap_or(path))?;
-        let mode = Mode::from_raw_mode(statat(&around, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode);
-        chmodat(&around, name, mode | Mode::RWXU, AtFlags::empty())?;
-        folder::rename(path, &aside)
+        let (parent, name) = Folder::around(path.parent().unwrap_or(path))?;
+        let mode = Mode::from_raw_mode(statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode);
+        chmodat(&parent, name, mode | Mode::RWXU, AtFlags::empty())?;
+        folder::rename(path, &new_path)
     })
 }
 
-/// Leaves only the harmless settings in a config file, and says whether it had others.
+/// Replaces a config file with a copy that has only its harmless settings. Returns `false`, and
+/// changes nothing, if the whole file is harmless.
 pub(crate) fn config(path: &Path, is_writable: impl Fn(&Path) -> bool) -> io::Result<bool> {
-    // What a link leads to could be changed later, or be a file that the sandbox hides.
+    // A link is never read, because its target could change later or be a file that the sandbox
+    // hides.
     let (settings, is_whole) =
         if path.is_symlink() { Default::default() } else { config::read(path) };
-    let stays = |setting: &&Setting| match setting.name().as_str() {
+    let is_kept = |setting: &&Setting| match setting.name().as_str() {
         "core.worktree" => is_writable(&path.with_file_name("").join(&setting.value)),
         _ => is_harmless(setting),
     };
-    let kept: Vec<String> = settings.iter().filter(stays).map(Setting::to_string).collect();
+    let kept: Vec<String> = settings.iter().filter(is_kept).map(Setting::to_string).collect();
     if is_whole && kept.len() == settings.len() {
         return Ok(false);
     }

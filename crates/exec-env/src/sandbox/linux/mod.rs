@@ -1,11 +1,13 @@
-//! A command and all that it starts, on Linux.
+//! Runs a command on Linux, and keeps track of every process that it starts.
 //!
 //! Each command has a reaper: a fork of this process that adopts the command's orphans, and kills
-//! them all once its socket to us closes. A confined command's reaper is inside the sandbox,
-//! where a command can kill it. All of the sandbox is then killed, so nothing goes unwatched.
+//! them all once its socket to this process closes. A confined command's reaper is inside the
+//! sandbox, where a command can kill it. If that happens, everything in the sandbox is killed, so
+//! that no process runs unsupervised.
 //!
-//! Between `fork` and `exec`, another thread may be holding the allocator's lock for ever. So each
-//! part has a `new` that prepares, and methods for the child that only make system calls.
+//! Code that runs between `fork` and `exec` must not allocate, because another thread may have held
+//! the allocator's lock at the time of the fork. Each part therefore has a `new` that does the
+//! preparation in the parent, and methods for the child that only make system calls.
 
 mod filter;
 mod layer_mounts;
@@ -39,28 +41,35 @@ use self::{namespaces::Holder, reaper::Reaper, setup::Setup};
 use super::{Confinement, NoSandbox};
 
 /// How long a reaper may take to kill what its command started.
-const PATIENCE: Duration = Duration::from_secs(3);
+const KILL_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// A running command, together with every process that it has started.
 pub(crate) struct Job {
     reaper: Child,
+    /// The socket to the reaper. Closing it tells the reaper to kill all of the job's processes.
     lifeline: UnixStream,
+    /// The holder of the sandbox's namespaces, if the command is confined.
     holder: Option<Arc<Holder>>,
     lingers: bool,
     group: i32,
 }
 
+/// Checks that the sandbox works on this system, by running an empty shell in it.
 pub(crate) fn probe() -> Result<(), NoSandbox> {
     let confinement = Confinement { cwd: "/".into(), ..Confinement::default() };
     let mut command = Command::new("/bin/sh");
     command.env_clear().stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     let sandbox = Setup::new(&confinement)?;
-    let tried = launch(command, Some(sandbox), |mut command| command.status());
+    let outcome = launch(command, Some(sandbox), |mut command| command.status());
     confinement.namespaces.end();
-    tried.map_err(|error| NoSandbox(error.to_string()))?.map(drop)
+    outcome.map_err(|error| NoSandbox(error.to_string()))?.map(drop)
 }
 
 impl Job {
-    /// The outer error is one that running with no sandbox would not cure.
+    /// Starts `command` in the sandbox.
+    ///
+    /// The inner error means that the sandbox is unavailable. The outer error is one that would
+    /// also occur without a sandbox.
     pub(crate) fn confined(
         command: Command,
         confinement: &Confinement,
@@ -71,6 +80,7 @@ impl Job {
         }
     }
 
+    /// Starts `command` with a reaper, but without a sandbox.
     pub(crate) fn unconfined(command: Command) -> io::Result<Self> {
         Self::start(command, None)?.map_err(io::Error::other)
     }
@@ -89,40 +99,50 @@ impl Job {
         }
     }
 
-    /// Waits for the command itself.
+    /// Waits for the command itself, but not for its background jobs, and returns its exit status.
     pub(crate) async fn exited(&mut self) -> io::Result<i32> {
         let mut report = [0; 6];
         self.lifeline.read_exact(&mut report).await?;
         let [status, is_last, group @ ..] = report;
-        (self.lingers, self.group) = (is_last == 0, i32::from_ne_bytes(group));
+        self.lingers = is_last == 0;
+        self.group = i32::from_ne_bytes(group);
         Ok(status.into())
     }
 
-    /// Whether background jobs have outlived the command.
+    /// Returns whether any background jobs have outlived the command.
     pub(crate) fn lingers(&self) -> bool {
         self.lingers
     }
 
-    /// The process group of a command that has exited, as its neighbours number it.
+    /// Returns the ID of the command's process group, as seen by other commands in the same PID
+    /// namespace. This is valid only after the command has exited.
     pub(crate) fn group(&self) -> i32 {
         self.group
     }
 
-    /// Waits for its background jobs too.
+    /// Waits until the command's background jobs have exited too.
     pub(crate) async fn emptied(&mut self) {
         let _ = self.reaper.wait().await;
     }
 
+    /// Kills the command and every process that it started, and waits for the reaper to exit.
     pub(crate) async fn end(mut self) {
         let _ = self.lifeline.shutdown().await;
-        // What forks faster than it is killed takes the whole sandbox with it. The socket closes
-        // before the reaper's mounts are taken down, which may be slow too.
-        let closed = timeout(PATIENCE, self.lifeline.read_to_end(&mut Vec::new())).await;
-        self.holder.iter().filter(|_| closed.is_err()).for_each(|holder| holder.kill());
+        // If the job forks faster than the reaper can kill it, the whole sandbox is killed. The
+        // timeout applies to the socket and not to the reaper's exit, because the socket closes
+        // before the reaper's mounts are torn down, which can also be slow.
+        let closed = timeout(KILL_TIMEOUT, self.lifeline.read_to_end(&mut Vec::new())).await;
+        if closed.is_err()
+            && let Some(holder) = &self.holder
+        {
+            holder.kill();
+        }
         let _ = self.reaper.wait().await;
     }
 }
 
+/// Spawns `command` under a reaper, and returns the result of `spawn` and the socket to the reaper.
+/// The errors are the same as for [`Job::confined`].
 fn launch<T>(
     mut command: Command,
     sandbox: Option<Setup>,
@@ -135,9 +155,11 @@ fn launch<T>(
         Ok(spawned) => return Ok(Ok((spawned, ours))),
         Err(error) => error,
     };
+    // If setting up the sandbox failed, the reaper has sent the name of the stage that failed.
     let mut stage = [0; 128];
     let count = ours.read(&mut stage).unwrap_or(0);
-    match str::from_utf8(&stage[..count]).ok().and_then(|it| it.strip_prefix(reaper::FAILED)) {
+    let message = str::from_utf8(&stage[..count]).ok();
+    match message.and_then(|message| message.strip_prefix(reaper::FAILED)) {
         Some(stage) => Ok(Err(NoSandbox(format!("cannot {stage}: {error}")))),
         None => Err(error),
     }

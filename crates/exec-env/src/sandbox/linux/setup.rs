@@ -18,18 +18,21 @@ use crate::{
     sandbox::{Confinement, NoSandbox},
 };
 
+/// Everything that the forked child needs to enter the sandbox.
 pub(super) struct Setup {
     pub(super) holder: Arc<Holder>,
     arguments: ArgvRange,
     has_network: bool,
-    /// The note of the sweep that is owed, which is to say when the command's last job ended.
+    /// The note for the pending sweep. A byte is appended to it when the command's last job ends,
+    /// so that its modification time records that moment.
     note: Option<File>,
     mounts: Mounts,
     restrictions: Restrictions,
 }
 
+/// A stage of the setup that failed.
 pub(super) struct Failure {
-    /// What could not be done, as words to follow "cannot".
+    /// What could not be done, worded to follow "cannot".
     pub(super) stage: &'static str,
     pub(super) error: io::Error,
 }
@@ -60,7 +63,8 @@ impl Setup {
         })
     }
 
-    /// Returns in a process inside. Its parent stays outside, to note its end.
+    /// Enters the sandbox. This forks, and returns only in the child, which becomes the reaper. The
+    /// parent stays outside the PID namespace to record when the child ends.
     pub(super) fn enter(&mut self) -> Result<(), Failure> {
         stage("join the namespaces", self.holder.join(!self.has_network))?;
         stage("hide our memory", self.hide())?;
@@ -70,33 +74,41 @@ impl Setup {
         stage("mount the sandbox's files", self.mounts.apply())
     }
 
-    /// Binds the command, which unlike its reaper must not be able to undo the rest.
+    /// Applies the restrictions that keep the command from undoing the sandbox. They do not apply
+    /// to its reaper.
     pub(super) fn restrict(&mut self) -> Result<(), Failure> {
         stage("restrict the command", self.restrictions.apply(self.mounts.writable()))
     }
 
-    /// The reaper has a copy of our memory, keys included. And `pkill` must not find it by our name,
-    /// or by a word of a prompt.
+    /// Hides this process's memory, name and arguments from commands.
+    ///
+    /// The reaper has a copy of its parent's memory, which includes API keys. A command's `pkill`
+    /// must also not match the reaper by the parent's name, or by a word of a prompt in its
+    /// arguments.
     fn hide(&self) -> io::Result<()> {
         self.arguments.blank();
         set_name(c"reaper")?;
         Ok(set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
     }
 
+    /// Forks, and returns in the child. The parent waits for the child and then exits.
     fn fork_inside(&self) -> io::Result<()> {
         if sys::fork()?.is_none() {
             return Ok(());
         }
         let holder = self.holder.descriptor().as_fd();
         sys::close_all_but([holder, self.note.as_ref().map_or(holder, AsFd::as_fd)]);
-        // Only a reaper that ends well has left nothing running.
-        if !matches!(wait(WaitOptions::UNTRACED), Ok(Some((_, end))) if end.exit_status() == Some(0))
-        {
+        // Only a reaper that exits successfully is known to have left nothing running. If it fails,
+        // is killed or is stopped, the whole sandbox is killed.
+        let has_succeeded = matches!(wait(WaitOptions::UNTRACED), Ok(Some((_, status))) if status.exit_status() == Some(0));
+        if !has_succeeded {
             self.holder.kill();
             let _ = wait(WaitOptions::empty());
             self.holder.has_ended(None);
         }
-        let _ = self.note.as_ref().map(|note| rustix::io::write(note, &[Note::STAGE]));
+        if let Some(note) = &self.note {
+            let _ = rustix::io::write(note, &[Note::STAGE]);
+        }
         sys::exit(true);
     }
 }
