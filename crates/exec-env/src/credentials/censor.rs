@@ -1,15 +1,18 @@
-//! Takes secrets out of settings, whatever their syntax: INI, TOML, YAML, JSON, XML or a shell's.
+//! Removes secrets from settings files in any common syntax: INI, TOML, YAML, JSON, XML or shell.
 
 use encoding_rs::UTF_8;
 use turn_core::names_a_secret;
 
 use super::Kind;
 
+/// The text of the comment that replaces a secret.
 const NOTE: &str = "a secret is left out here";
 
-/// The text of a file without its secrets, if it has any. A line that sets one becomes a comment.
+/// Returns the text of a file with its secrets removed, or `None` if it has no secrets. A line that
+/// sets a secret is replaced by a comment.
 pub(crate) fn censored(bytes: &[u8], kind: Kind) -> Option<String> {
-    let (text, mut shown) = (UTF_8.decode(bytes).0, String::new());
+    let text = UTF_8.decode(bytes).0;
+    let mut shown = String::new();
     let mut lines = text.split_inclusive('\n');
     while let Some(line) = lines.next() {
         let is_xml = line.trim_start().starts_with('<');
@@ -18,12 +21,13 @@ pub(crate) fn censored(bytes: &[u8], kind: Kind) -> Option<String> {
             shown += &without_logins(line);
             continue;
         }
-        if let Some(closer) = closer(line) {
+        // The remaining lines of a multi-line value are skipped too.
+        if let Some(closer) = closing_delimiter(line) {
             lines.find(|line| line.contains(closer));
         }
         shown += &match kind {
             _ if is_xml => format!("<!-- {NOTE} -->\n"),
-            // A shell takes no empty block.
+            // The no-op `:` keeps the enclosing block from being empty, which is a syntax error.
             Kind::Script => format!(": # {NOTE}\n"),
             _ => format!("# {NOTE}\n"),
         };
@@ -31,7 +35,8 @@ pub(crate) fn censored(bytes: &[u8], kind: Kind) -> Option<String> {
     (shown != text).then_some(shown)
 }
 
-/// The line's other tags must stay, or those around them would not match.
+/// Removes the XML elements that are named like secrets from `line`. The other tags are kept, so
+/// that the document stays well-formed.
 fn without_secret_elements(line: &str) -> String {
     let mut parts = line.split('<').peekable();
     let mut kept = parts.next().unwrap_or_default().to_owned();
@@ -45,8 +50,9 @@ fn without_secret_elements(line: &str) -> String {
     kept
 }
 
-/// What ends the value that `line` begins, if it goes on below.
-fn closer(line: &str) -> Option<&'static str> {
+/// If the value that starts on `line` continues on later lines, returns the text that ends it. An
+/// empty text means that the value is on the next line.
+fn closing_delimiter(line: &str) -> Option<&'static str> {
     let is_open = |(opener, closer): &(&str, &str)| {
         line.split_once(opener).is_some_and(|(_, rest)| !rest.contains(closer))
     };
@@ -56,52 +62,58 @@ fn closer(line: &str) -> Option<&'static str> {
     pairs.into_iter().chain(element).find(is_open).map(|(_, closer)| closer).or(next_line)
 }
 
-/// Whether `text` has a private key, or gives a value to something that is named like a secret.
+/// Returns whether `text` contains a private key, or assigns a value to a name that suggests a
+/// secret.
 pub(crate) fn holds_a_secret(text: &str) -> bool {
-    let in_name = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
-    let sets_a_secret = |(at, sign): (usize, &str)| {
-        let (before, value) = (text[..at].trim_end(), &text[at + 1..]);
+    let is_name_char = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+    let sets_a_secret = |(at, separator): (usize, &str)| {
+        let before = text[..at].trim_end();
+        let value = &text[at + 1..];
         let unquoted = before.trim_end_matches(['"', '\'']);
-        let (lead, name) = unquoted.split_at(unquoted.trim_end_matches(in_name).len());
-        let first =
+        let (lead, name) = unquoted.split_at(unquoted.trim_end_matches(is_name_char).len());
+        let first_word =
             value.trim_start().split([' ', '\r', '\n', ',', '<']).next().unwrap_or_default();
-        let is_setting = match sign {
-            // Elsewhere a colon parts the folders of a path, or a host from its port.
+        let is_setting = match separator {
+            // Any other colon separates the folders in a search path, or a host from its port.
             ":" => value.starts_with(char::is_whitespace) || unquoted != before,
             ">" => lead.ends_with('<'),
             "\"" => value.starts_with(' ') && (lead.ends_with([':', '"']) || lead.is_empty()),
             _ => true,
         };
-        // Bundler names each login after its host.
-        let is_login = name.starts_with("BUNDLE_") && name.contains("__") && !first.contains('/');
+        // Bundler names each login after its host, as in `BUNDLE_GEMS__EXAMPLE__COM`.
+        let is_login =
+            name.starts_with("BUNDLE_") && name.contains("__") && !first_word.contains('/');
         // Outside a URL, a bare `key` is most often the name of another setting.
         let is_secret = names_a_secret(name) && (name != "key" || lead.ends_with(['?', '&']));
-        let is_switch = ["true", "false"].contains(&first.trim_matches(['"', '\'']));
-        is_setting && (is_secret || is_login && sign == ":") && !is_switch
+        let is_boolean = ["true", "false"].contains(&first_word.trim_matches(['"', '\'']));
+        is_setting && (is_secret || is_login && separator == ":") && !is_boolean
     };
     text.contains("PRIVATE KEY-----")
         || text.match_indices(['=', ':', '>', '"']).any(sets_a_secret)
         || passes_a_secret(text)
 }
 
-/// Whether it gives one as an argument: after a flag, or to a command that sets variables.
+/// Returns whether `text` passes a secret as an argument, either after a flag or to a command that
+/// sets variables.
 fn passes_a_secret(text: &str) -> bool {
-    let takes_p = words(text).any(|word| ["mysql", "sshpass"].contains(&word));
-    let names_one = |word: &str| names_a_secret(word.split(':').next().unwrap_or(word));
+    let takes_password_flag = words(text).any(|word| ["mysql", "sshpass"].contains(&word));
+    let is_secret_name = |word: &str| names_a_secret(word.split(':').next().unwrap_or(word));
     words(text).any(is_a_secrets_flag)
-        || words(text).next().is_some_and(|it| ["set", "setenv", "SETUVAR"].contains(&it))
-            && words(text).any(names_one)
-        || takes_p && words(text).any(|word| word.starts_with("-p"))
+        || words(text).next().is_some_and(|command| ["set", "setenv", "SETUVAR"].contains(&command))
+            && words(text).any(is_secret_name)
+        || takes_password_flag && words(text).any(|word| word.starts_with("-p"))
 }
 
+/// Returns whether `word` is a flag that takes a secret, such as `--api-key`.
 pub(super) fn is_a_secrets_flag(word: &str) -> bool {
     word.starts_with("--")
         && !word.starts_with("--no")
         && word.rsplit('-').next().is_some_and(names_a_secret)
 }
 
+/// Splits `text` into words at whitespace, quotes, commas, equals signs and square brackets.
 pub(super) fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| c.is_whitespace() || "\"',=[]".contains(c)).filter(|it| !it.is_empty())
+    text.split(|c: char| c.is_whitespace() || "\"',=[]".contains(c)).filter(|word| !word.is_empty())
 }
 
 /// Returns `text` without the password of any URL in it. An HTTP URL loses its user name too, because
@@ -189,7 +201,7 @@ mod tests {
             let shown =
                 censored(format!("{settings}{line}\n{settings}").as_bytes(), Kind::Settings);
             let rest =
-                shown.as_ref().and_then(|it| it.strip_prefix(settings)?.strip_suffix(settings));
+                shown.as_ref().and_then(|text| text.strip_prefix(settings)?.strip_suffix(settings));
             assert!(rest.is_some_and(|rest| !rest.contains("hush")), "{line}: {shown:?}");
         }
     }

@@ -1,4 +1,4 @@
-//! The well-known places of credentials.
+//! Lists the well-known files and folders in which programs keep credentials.
 
 use std::{
     env,
@@ -17,7 +17,7 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    /// Creates a store on this machine.
+    /// Creates a local store.
     pub(super) fn new(path: PathBuf, kind: Kind) -> Self {
         Self { path, kind, is_remote: false }
     }
@@ -30,18 +30,19 @@ impl Store {
     }
 }
 
+/// What a store contains, which decides how it is protected.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Kind {
-    /// It is hidden.
+    /// A store that exists to hold secrets. It is hidden completely.
     Secrets,
-    /// Builds need it, so it is shown without its secrets.
+    /// A settings file that may contain secrets. Builds need it, so it is shown without them.
     Settings,
-    /// The same, for what a shell reads.
+    /// A file that a shell reads. Like a settings file, it is shown without its secrets.
     Script,
 }
 
-/// From the user's home, a line for each family: logins and keys, git, clouds, containers,
-/// databases, registries, agents, browsers, and what was typed into shells.
+/// The stores of secrets, relative to the user's home. They are grouped in this order: logins and
+/// keys, git, clouds, containers, databases, registries, agents, browsers, and command histories.
 const SECRETS: &str = "
     .ssh .gnupg .netrc .authinfo .password-store .local/share/keyrings .config/op .config/sops .vault-token
     .git-credentials .config/git/credentials .config/gh .config/hub .config/glab-cli
@@ -59,7 +60,8 @@ const SECRETS: &str = "
     .mozilla .config/google-chrome .config/chromium
     .secrets .viminfo .bash_history .zsh_history .local/share/fish/fish_history .psql_history .mysql_history";
 
-/// Where macOS keeps the same things. These names contain spaces.
+/// The stores of secrets that are specific to macOS. This is an array because some names contain
+/// spaces.
 const MACOS_SECRETS: [&str; 17] = [
     ".bash_sessions",
     ".zsh_sessions",
@@ -80,6 +82,7 @@ const MACOS_SECRETS: [&str; 17] = [
     "Library/Preferences/helm/registry",
 ];
 
+/// The settings files that are specific to macOS.
 const MACOS_SETTINGS: [&str; 4] = [
     "Library/Application Support/Code/User/settings.json",
     "Library/Application Support/go/env",
@@ -87,6 +90,7 @@ const MACOS_SETTINGS: [&str; 4] = [
     "Library/Preferences/pnpm/rc",
 ];
 
+/// The settings files that may contain secrets, relative to the user's home.
 const SETTINGS: &str = "
     .gitconfig .config/git/config .npmrc .yarnrc .yarnrc.yml .config/pnpm/rc .bunfig.toml
     .config/pip/pip.conf .pip/pip.conf .config/uv/uv.toml .condarc .cargo/config .cargo/config.toml
@@ -94,11 +98,12 @@ const SETTINGS: &str = "
     .config/go/env .terraformrc .curlrc .wgetrc .codex/config.toml .claude/settings.json .aider.conf.yml
     .config/Code/User/settings.json .config/fish/fish_variables";
 
+/// The shell startup files that may contain secrets, relative to the user's home.
 const SCRIPTS: &str = "
     .profile .env .envrc .aliases .exports .bashrc .bashrc.local .bash_aliases .bash_login .bash_profile
     .zshenv .zshrc .zshrc.local .zlogin .zprofile .config/fish/config.fish";
 
-/// Each variable that moves some of the above, and what it stands for.
+/// The environment variables that relocate stores, each with the default path that it replaces.
 const MOVED_BY: [(&str, &str); 22] = [
     ("AWS_CONFIG_FILE", ".aws"),
     ("AWS_SHARED_CREDENTIALS_FILE", ".aws"),
@@ -126,32 +131,35 @@ const MOVED_BY: [(&str, &str); 22] = [
 
 /// Returns the stores in the home of a remote machine.
 pub(crate) fn in_home(home: &Path) -> Vec<Store> {
-    moved("", home).map(|store| Store { is_remote: true, ..store }).collect()
+    relocated("", home).map(|store| Store { is_remote: true, ..store }).collect()
 }
 
 /// Returns the stores in `home`, in this process's own home, and where variables have moved them.
 pub(super) fn on_this_machine(home: Option<&Path>) -> Vec<Store> {
     let own_home = env::home_dir().filter(|own| Some(own.as_path()) != home);
     let homes = home.into_iter().chain(own_home.as_deref());
-    let mut stores: Vec<Store> = homes.flat_map(|home| moved("", home)).collect();
-    for (variable, usual) in MOVED_BY {
+    let mut stores: Vec<Store> = homes.flat_map(|home| relocated("", home)).collect();
+    for (variable, default_path) in MOVED_BY {
         let paths = env::var_os(variable).unwrap_or_default();
-        env::split_paths(&paths).for_each(|path| stores.extend(moved(usual, &path)));
+        for path in env::split_paths(&paths) {
+            stores.extend(relocated(default_path, &path));
+        }
     }
     stores.retain(|store| store.path.is_absolute());
     stores
 }
 
-/// The stores at or under `usual`, with `place` standing for that.
-fn moved<'a>(usual: &'a str, place: &'a Path) -> impl Iterator<Item = Store> + 'a {
-    let named = |names: &'static str, kind| names.split_whitespace().map(move |it| (it, kind));
+/// Returns the stores at or under `default_path`, with that part of their paths replaced by
+/// `location`. An empty `default_path` selects all stores.
+fn relocated<'a>(default_path: &'a str, location: &'a Path) -> impl Iterator<Item = Store> + 'a {
+    let named = |names: &'static str, kind| names.split_whitespace().map(move |name| (name, kind));
     let all = named(SECRETS, Kind::Secrets)
         .chain(MACOS_SECRETS.map(|name| (name, Kind::Secrets)))
         .chain(MACOS_SETTINGS.map(|name| (name, Kind::Settings)))
         .chain(named(SETTINGS, Kind::Settings))
         .chain(named(SCRIPTS, Kind::Script));
     all.filter_map(move |(name, kind)| {
-        let rest = Path::new(name).strip_prefix(usual).ok()?;
-        Some(Store::new(place.components().chain(rest.components()).collect(), kind))
+        let rest = Path::new(name).strip_prefix(default_path).ok()?;
+        Some(Store::new(location.components().chain(rest.components()).collect(), kind))
     })
 }

@@ -1,4 +1,4 @@
-//! Which of our environment variables a child inherits.
+//! Decides which of this process's environment variables a child process inherits.
 
 use std::{
     collections::BTreeMap,
@@ -16,8 +16,8 @@ use super::{
     values::{add_value, find_in_variable},
 };
 
-/// What ssh, docker, kubectl and their helpers need, by how the name starts.
-const FOR_TRANSPORTS: [&str; 25] = [
+/// The name prefixes of the variables that ssh, docker, kubectl and their helpers need.
+const TRANSPORT_PREFIXES: [&str; 25] = [
     "ALL_PROXY",
     "AWS_",
     "AZURE_CONFIG_",
@@ -64,11 +64,15 @@ const NON_INTERACTIVE: [(&str, &str); 7] = [
     ("GIT_TERMINAL_PROMPT", "0"),
 ];
 
+/// A function that changes a command's variables after the secrets have been removed.
 type Edit = dyn Fn(&mut BTreeMap<OsString, OsString>) + Send + Sync;
 
+/// The rules for the environment variables of child processes.
 #[derive(Clone, Default)]
 pub(crate) struct Variables {
+    /// The names of the variables that are not inherited.
     withheld: Vec<OsString>,
+    /// Known secrets. A variable that contains one of them is not inherited.
     secrets: Secrets,
     /// The secrets in this process's variables, which are searched on first use.
     found: OnceLock<Secrets>,
@@ -76,6 +80,7 @@ pub(crate) struct Variables {
 }
 
 impl Variables {
+    /// Keeps the variable `name` from child processes, and treats its value as a secret.
     pub(crate) fn withhold(&mut self, name: OsString) {
         let value = env::var(&name).ok();
         self.add_secrets(&value.into_iter().collect());
@@ -91,29 +96,36 @@ impl Variables {
         self.found.take();
     }
 
+    /// Returns the known secrets, and those in the variables that commands do not receive.
     pub(crate) fn secrets(&self) -> Secrets {
         self.secrets.and(self.found.get_or_init(|| withheld_secrets(&self.for_command())))
     }
 
-    /// A command may be any build or test, so it gets all that is not secret.
+    /// Returns the variables for a command. A command may be any build or test, so it receives
+    /// everything that is not secret.
     pub(crate) fn for_command(&self) -> BTreeMap<OsString, OsString> {
-        let mut variables: BTreeMap<_, _> = self.unmarked().filter_map(without_secret).collect();
+        let mut variables: BTreeMap<_, _> = self.inheritable().filter_map(without_secret).collect();
         variables.extend(NON_INTERACTIVE.map(|(name, value)| (name.into(), value.into())));
-        self.edit.iter().for_each(|edit| edit(&mut variables));
+        if let Some(edit) = &self.edit {
+            edit(&mut variables);
+        }
         variables
     }
 
+    /// Returns the variables for a transport such as ssh, which receives only those that it needs.
     pub(crate) fn for_transport(&self) -> impl Iterator<Item = (OsString, OsString)> {
-        self.unmarked().filter(|(name, _)| {
+        self.inheritable().filter(|(name, _)| {
             let name = upper_case(name);
-            let is_needed = FOR_TRANSPORTS.iter().any(|start| name.starts_with(start));
+            let is_needed = TRANSPORT_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
             is_needed && !names_a_secret(&name) || TRANSPORT_KEYS.contains(&name.as_str())
         })
     }
 
-    fn unmarked(&self) -> impl Iterator<Item = (OsString, OsString)> {
+    /// Returns this process's variables, except those that are withheld or contain a known secret.
+    fn inheritable(&self) -> impl Iterator<Item = (OsString, OsString)> {
         env::vars_os().filter(|(name, value)| {
-            let holds = |it: &str| memmem::find(value.as_encoded_bytes(), it.as_bytes()).is_some();
+            let holds =
+                |secret: &str| memmem::find(value.as_encoded_bytes(), secret.as_bytes()).is_some();
             !self.withheld.contains(name) && !self.secrets.iter().any(holds)
         })
     }
@@ -129,7 +141,8 @@ impl fmt::Debug for Variables {
 fn withheld_secrets(given: &BTreeMap<OsString, OsString>) -> Secrets {
     let list = SecretList::default();
     for variable in env::vars_os() {
-        let (name, value) = (variable.0.to_string_lossy(), variable.1.to_string_lossy());
+        let name = variable.0.to_string_lossy();
+        let value = variable.1.to_string_lossy();
         if without_secret(variable.clone()).as_ref() == Some(&variable) {
             // The user's policy may also withhold ordinary settings, such as paths and regions.
             if !given.contains_key(&variable.0) && looks_like_a_token(&value) {
@@ -156,17 +169,23 @@ fn looks_like_a_token(value: &str) -> bool {
     has_random_part && !value.starts_with('/') && !value.contains([' ', ':'])
 }
 
-/// The names of ours that are not among those `given`.
+/// Returns the names of this process's variables that are not among those `given` to a command.
 pub(crate) fn missing_from(given: &BTreeMap<OsString, OsString>) -> Vec<String> {
     let names = env::vars_os().map(|(name, _)| name).filter(|name| !given.contains_key(name));
     names.filter_map(|name| name.into_string().ok()).collect()
 }
 
-/// A URL keeps all but its login, as a build that lost its private index would try the public one.
+/// Returns a variable with any secret removed from its value, or `None` if the whole variable must
+/// be withheld.
+///
+/// A URL loses only its login, because a build that lost the URL of its private package index would
+/// fall back to the public one.
 pub(crate) fn without_secret((name, value): (OsString, OsString)) -> Option<(OsString, OsString)> {
-    let (upper, whole) = (upper_case(&name), value.to_string_lossy());
-    let is_options = ["FLAGS", "OPTIONS", "OPTS"].iter().any(|it| upper.ends_with(it));
-    // As in `-Xmx2g -DtrustStorePassword=…`, whose other options a build needs.
+    let upper = upper_case(&name);
+    let whole = value.to_string_lossy();
+    let is_options = ["FLAGS", "OPTIONS", "OPTS"].iter().any(|suffix| upper.ends_with(suffix));
+    // In a list such as `-Xmx2g -DtrustStorePassword=…`, only the secret option is removed, because
+    // a build needs the others.
     let is_secret_option = |word: &&str| {
         is_options
             && word.contains('=')
@@ -183,11 +202,13 @@ pub(crate) fn without_secret((name, value): (OsString, OsString)) -> Option<(OsS
     Some((name, if kept == whole { value } else { kept.into() }))
 }
 
-/// Go's `user:password@tcp(host)/db` and Oracle's `user/password@db` are no URLs.
+/// Returns whether a variable holds a connection string that has a password but is not a URL, such
+/// as Go's `user:password@tcp(host)/db` or Oracle's `user/password@db`.
 fn is_a_login(name: &str, value: &str) -> bool {
     let is_an_address =
-        ["CONN", "DATABASE", "DB", "DSN", "URI", "URL"].iter().any(|it| name.contains(it));
-    let login = value.rsplit_once('@').map(|(login, _)| login).filter(|it| !it.contains("://"));
+        ["CONN", "DATABASE", "DB", "DSN", "URI", "URL"].iter().any(|part| name.contains(part));
+    let login =
+        value.rsplit_once('@').map(|(login, _)| login).filter(|login| !login.contains("://"));
     let has_password = |login: &str| {
         login
             .split_once([':', '/'])

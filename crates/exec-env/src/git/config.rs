@@ -1,4 +1,4 @@
-//! Git's config format, as `git help config` gives it.
+//! Reads and writes git's config format, as described in `git help config`.
 
 use std::{
     collections::BTreeMap,
@@ -11,7 +11,8 @@ use std::{
 
 use crate::files::folder::{MAX_SETTINGS_BYTES, read_small};
 
-/// Git ignores the case of sections and keys, so those are in lower case.
+/// One setting in a config file. The section and the key are stored in lower case, because git
+/// ignores their case.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Setting {
     pub(crate) section: String,
@@ -20,7 +21,8 @@ pub(crate) struct Setting {
     pub(crate) value: String,
 }
 
-/// The settings up to the first mistake, and whether that is all of the file.
+/// Reads a config file. Returns the settings before the first syntax error, and whether the whole
+/// file was understood.
 pub(crate) fn read(path: &Path) -> (Vec<Setting>, bool) {
     match read_small(path) {
         Some(bytes) => {
@@ -31,12 +33,13 @@ pub(crate) fn read(path: &Path) -> (Vec<Setting>, bool) {
     }
 }
 
+/// Parses the text of a config file. The result is the same as for [`read`].
 pub(crate) fn parse(text: &str) -> (Vec<Setting>, bool) {
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
     let mut settings = Vec::new();
-    // A stray control character could mean one thing here and another to git.
+    // Git might interpret a stray control character differently from this parser.
     let is_plain = !text.contains(|c: char| c.is_control() && !matches!(c, '\n' | '\t'));
-    let is_whole = Parser(text.chars().peekable()).all(&mut settings).is_some();
+    let is_whole = Parser(text.chars().peekable()).parse_all(&mut settings).is_some();
     (settings, is_whole && is_plain)
 }
 
@@ -80,26 +83,29 @@ pub(crate) fn set_in_variables(
     variables.insert("GIT_CONFIG_COUNT".into(), index.saturating_add(1).to_string().into());
 }
 
+/// A parser whose methods return `None` on a syntax error.
 struct Parser<'a>(Peekable<Chars<'a>>);
 
 impl Parser<'_> {
-    fn all(mut self, settings: &mut Vec<Setting>) -> Option<()> {
+    fn parse_all(mut self, settings: &mut Vec<Setting>) -> Option<()> {
         let mut header = None;
         loop {
-            self.take(|c| c.is_ascii_whitespace());
+            self.take_while(|c| c.is_ascii_whitespace());
             match self.0.peek() {
                 None => return Some(()),
-                Some('#' | ';') => drop(self.take(|c| c != '\n')),
+                Some('#' | ';') => drop(self.take_while(|c| c != '\n')),
                 Some('[') => header = Some(self.header()?),
                 Some(_) => {
                     let (section, subsection) = header.clone()?;
-                    let (key, value) = (self.name(&['-'])?, self.value()?);
+                    let key = self.name(&['-'])?;
+                    let value = self.value()?;
                     settings.push(Setting { section, subsection, key, value });
                 }
             }
         }
     }
 
+    /// Parses a section header, and returns the section and the subsection.
     fn header(&mut self) -> Option<(String, Option<String>)> {
         self.0.next();
         let section = self.name(&['-', '.'])?;
@@ -109,7 +115,7 @@ impl Parser<'_> {
                 None => (section, None),
             });
         }
-        self.take(is_blank);
+        self.take_while(is_blank);
         self.0.next_if_eq(&'"')?;
         let mut subsection = String::new();
         loop {
@@ -121,17 +127,19 @@ impl Parser<'_> {
         }
     }
 
-    /// A key with no value is true.
+    /// Parses the rest of the line after a key. A key without a value means `true`.
     fn value(&mut self) -> Option<String> {
-        self.take(is_blank);
+        self.take_while(is_blank);
         if self.0.next_if_eq(&'=').is_none() {
             return self.0.peek().is_none_or(|c| *c == '\n').then(|| "true".to_owned());
         }
-        self.take(is_blank);
-        let (mut value, mut length, mut is_quoted) = (String::new(), 0, false);
+        self.take_while(is_blank);
+        let mut value = String::new();
+        let mut trimmed_length = 0;
+        let mut is_quoted = false;
         while let Some(c) = self.0.next_if(|c| *c != '\n') {
             match c {
-                '#' | ';' if !is_quoted => drop(self.take(|c| c != '\n')),
+                '#' | ';' if !is_quoted => drop(self.take_while(|c| c != '\n')),
                 '"' => is_quoted = !is_quoted,
                 '\\' => match self.0.next()? {
                     '\n' => {}
@@ -143,21 +151,22 @@ impl Parser<'_> {
                 },
                 c => value.push(c),
             }
-            // Blanks at the end do not count.
+            // Trailing whitespace is not part of the value, unless it is quoted.
             if is_quoted || !(is_blank(c) || matches!(c, '#' | ';')) {
-                length = value.len();
+                trimmed_length = value.len();
             }
         }
-        value.truncate(length);
+        value.truncate(trimmed_length);
         (!is_quoted).then_some(value)
     }
 
-    fn name(&mut self, signs: &[char]) -> Option<String> {
-        let name = self.take(|c| c.is_ascii_alphanumeric() || signs.contains(&c));
+    /// Parses a name made of letters, digits and `punctuation`, and returns it in lower case.
+    fn name(&mut self, punctuation: &[char]) -> Option<String> {
+        let name = self.take_while(|c| c.is_ascii_alphanumeric() || punctuation.contains(&c));
         (!name.is_empty()).then(|| name.to_ascii_lowercase())
     }
 
-    fn take(&mut self, is_wanted: impl Fn(char) -> bool) -> String {
+    fn take_while(&mut self, is_wanted: impl Fn(char) -> bool) -> String {
         std::iter::from_fn(|| self.0.next_if(|c| is_wanted(*c))).collect()
     }
 }
@@ -167,26 +176,29 @@ fn is_blank(c: char) -> bool {
 }
 
 impl Setting {
-    /// Its name without any subsection, as in `remote.url`.
+    /// Returns the setting's name without any subsection, as in `remote.url`.
     pub(crate) fn name(&self) -> String {
         format!("{}.{}", self.section, self.key)
     }
 }
 
-/// A section of its own, in which no value can pass for anything else.
+/// Writes the setting under its own section header. The subsection and the value are quoted, so
+/// that they cannot be read as other settings.
 impl fmt::Display for Setting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let quoted = |text: &str| {
             let escaped = text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
             format!("\"{}\"", escaped.replace(|c: char| c.is_control() && c != '\t', ""))
         };
-        let subsection = self.subsection.as_ref().map(|it| format!(" {}", quoted(it)));
-        let (section, subsection) = (&self.section, subsection.unwrap_or_default());
+        let section = &self.section;
+        let subsection = self.subsection.as_ref().map(|name| format!(" {}", quoted(name)));
+        let subsection = subsection.unwrap_or_default();
         writeln!(f, "[{section}{subsection}]\n\t{} = {}", self.key, quoted(&self.value))
     }
 }
 
-/// New ways to run a program keep being added to git, so only what is known to run none stays.
+/// The settings that are known not to run a program. This is an allowlist, because git keeps adding
+/// new ways to run programs.
 const HARMLESS: &str = "advice.* branch.* color.* commit.gpgsign commit.verbose core.autocrlf \
     core.bare core.eol core.filemode core.ignorecase core.logallrefupdates core.longpaths \
     core.precomposeunicode core.quotepath core.repositoryformatversion core.safecrlf \
@@ -198,13 +210,15 @@ const HARMLESS: &str = "advice.* branch.* color.* commit.gpgsign commit.verbose 
     remote.prune remote.push remote.pushurl remote.tagopt remote.url rerere.enabled status.* \
     submodule.active submodule.branch submodule.url tag.gpgsign user.email user.name";
 
+/// Returns whether `setting` is known not to make git run a program.
 pub(crate) fn is_harmless(setting: &Setting) -> bool {
     let names = [setting.name(), format!("{}.*", setting.section)];
-    HARMLESS.split(' ').any(|it| names.iter().any(|name| name == it)) && !is_a_helper(setting)
+    HARMLESS.split(' ').any(|harmless| names.iter().any(|name| name == harmless))
+        && !names_remote_helper(setting)
 }
 
-/// An address such as `ext::sh` names a helper to run.
-fn is_a_helper(setting: &Setting) -> bool {
+/// Returns whether the value is an address such as `ext::sh`, which makes git run a remote helper.
+fn names_remote_helper(setting: &Setting) -> bool {
     let helper = setting.value.split_once("::").map(|(helper, _)| helper);
     helper.is_some_and(|name| !name.contains(['/', '[', ' ']))
 }
