@@ -1,8 +1,9 @@
 # shellcheck shell=sh
-# Kills the process group that stdin names, once stdin ends: then our parent is gone or has let go.
+# Reads the ID of a process group from stdin, and kills that group when stdin ends. That happens
+# when the parent exits or closes the pipe.
 trap '' HUP INT TERM
 read -r group || exit
 read -r _
-# The pause lets a transport pass on that its own input has ended.
+# The pause gives a transport time to tell the remote side that its input has ended.
 sleep 1
 kill -s KILL -- "-$group"

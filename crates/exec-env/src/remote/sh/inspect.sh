@@ -1,12 +1,12 @@
 # shellcheck shell=sh
-# Each probe gives exactly one record.
+# The remote side of probes. Each probe prints exactly one record.
 
 ts_exists() {
     if [ -e "$1" ]; then ts_mark exists; else ts_mark missing; fi
 }
 
-# Gives the folder $1 resolved, and then the folders among its first entries, with a NUL before
-# each. It stops at entry number $2.
+# Prints the resolved path of the folder $1, and then the names of its subfolders, each preceded by
+# a NUL. The listing stops when it reaches entry number $2.
 ts_list() {
     if [ ! -d "$1" ]; then
         ts_mark missing
@@ -17,7 +17,7 @@ ts_list() {
             [ -e "$ts_name" ] || [ -L "$ts_name" ] || continue
             ts_left=$((ts_left - 1))
             [ "$ts_left" -gt 0 ] || break
-            # A link that cannot be followed stays in, so that its trouble gets reported.
+            # A link that cannot be followed stays in the list, so that its error is reported later.
             if [ -d "$ts_name" ] || [ ! -e "$ts_name" ]; then printf '\000%s' "$ts_name"; fi
         done
         if [ "$ts_left" -gt 0 ]; then ts_mark folder; else ts_mark 'folder cut'; fi
@@ -26,7 +26,8 @@ ts_list() {
     fi
 }
 
-# Gives the first $2 bytes of the file $1, unless $3 is a folder that it resolves outside.
+# Prints the first $2 bytes of the file $1. If $3 is not empty, the file must resolve to a path
+# inside the folder $3.
 ts_read() {
     if [ ! -e "$1" ]; then
         ts_mark missing
@@ -43,12 +44,14 @@ ts_read() {
     fi
 }
 
+# Succeeds if $1 resolves to a path inside the folder $2.
 ts_is_within() {
     cd -P "$2" && ts_resolve "$1" || return
     case ${ts_real-} in "${PWD%/}"/*) ;; *) return 1 ;; esac
 }
 
-# Gives $1 resolved. The tag says whether it is a link, when it changed, and what time it is.
+# Prints the resolved path of $1. The record's tag holds whether $1 is a link, the time of its last
+# change, and the current time.
 ts_status() {
     if ts_resolve "$1"; then printf %s "${ts_real-}"; fi
     if [ -L "$1" ]; then ts_kind='link'; else ts_kind='file'; fi

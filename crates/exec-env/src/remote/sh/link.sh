@@ -1,14 +1,15 @@
 # shellcheck shell=sh
-# What every request needs. Each runs in a subshell, with the link as its stdin and stdout.
-# Names start with ts_, so that they replace no variable that a command would inherit.
+# The functions that every request needs. Each request runs in a subshell, with the link as its
+# stdin and stdout.
+# All names start with ts_, so that they do not overwrite a variable that a command would inherit.
 
-# Ends a record, and gives it the tag $1.
+# Ends the current record with the tag $1.
 ts_mark() {
     printf '\001%s%s\n' "${ts_nonce:?}" "$1"
 }
 
-# Says what is wrong with this machine or the working directory $1, or else gives the temp folder
-# and the home.
+# Checks that the remote has the required tools and that the working directory $1 can be entered.
+# Prints the temp folder and the home folder, or the reason that a check failed.
 ts_hello() {
     for ts_tool in cat cp head mkdir mv realpath rm rmdir sha256sum tr; do
         command -v "$ts_tool" >/dev/null || ts_give_up "it has no $ts_tool"
@@ -20,13 +21,15 @@ ts_hello() {
     ts_mark home
 }
 
+# Reports the failure $1 and ends the request.
 ts_give_up() {
     printf %s "$1"
     ts_mark failed
     exit
 }
 
-# Sets ts_real to $1 with every link resolved. The dot keeps newlines at the end of a name.
+# Sets ts_real to $1 with every link resolved. The added dot keeps command substitution from
+# stripping newlines at the end of the name.
 ts_resolve() {
     ts_real=$(realpath "$1" && echo .) && ts_real=${ts_real%??}
 }

@@ -1,9 +1,10 @@
 # shellcheck shell=sh
 
-# Runs the code $2 in the folder $1, and ends its output with its status as a mark. $3 is an id.
+# Runs the script $2 in the folder $1, and ends its output with a mark that holds its exit status.
+# $3 is an ID by which the command's processes can be found.
 #
-# Meanwhile it listens on the link. An empty line says that the status has arrived. Any other line,
-# or the end of the link, says to kill the command.
+# While the command runs, this function reads from the link. An empty line acknowledges the exit
+# status. Any other line, or the end of the link, is an order to kill the command.
 ts_run() {
     exec 3<&0
     {
@@ -28,15 +29,17 @@ ts_run() {
             ts_kill "$ts_command" "$3"
             read -r ts_order <&3
         fi
-        # What background jobs write from now on must reach neither the link nor a closed pipe.
+        # Later output from background jobs is discarded. It must not reach the link, and a closed
+        # pipe would kill the jobs.
         kill "$ts_relay"
         wait
         cat <&4 >/dev/null 3<&- &
     }
 }
 
-# Becomes a command, in a process group of its own if that can be had, so that its `kill 0` spares
-# the link. Of the shells, only bash has job control without a terminal.
+# Replaces this shell with a command, in a new process group if possible, so that a `kill 0` in the
+# command does not kill the link. The fallback uses bash, because other shells have no job control
+# without a terminal.
 ts_apart() {
     if command -v setsid >/dev/null; then exec setsid "$@"; fi
     # shellcheck disable=SC2016 # The inner shell expands these.
@@ -44,14 +47,17 @@ ts_apart() {
     exec "$@"
 }
 
-# Kills process $1, its descendants, and those that have left it but still carry the id $2.
+# Kills process $1, its descendants, and any detached processes that still have the ID $2 in their
+# environment.
 ts_kill() {
-    # Without /proc there is only a process group to go by: the command's, or else the link's.
+    # Without /proc, only a process group can be killed: that of the command if it has one, and
+    # otherwise that of the link.
     [ -r /proc/self/stat ] || kill -s KILL -- "-$1" || kill -s KILL 0
     ts_doomed=' '
     ts_found=" $1"
     while [ -n "$ts_found" ]; do
-        # A stopped process starts no more, and keeps its children where we can find them.
+        # Each process is stopped first, so that it cannot fork and its children are not reparented
+        # during the search.
         for ts_pid in $ts_found; do
             kill -s STOP "$ts_pid"
             ts_doomed="$ts_doomed$ts_pid "
@@ -65,6 +71,7 @@ ts_kill() {
     for ts_pid in $ts_doomed; do kill -s KILL "$ts_pid"; done
 }
 
+# Succeeds if the process with the /proc folder $1 has a parent in ts_doomed, or has the ID $2.
 ts_belongs() {
     read -r ts_stat <"$1/stat" || return
     ts_parent=${ts_stat##*) ? }

@@ -1,9 +1,11 @@
 # shellcheck shell=sh
-# A batch of writes: check and stage each file, then rename them all or put them all back.
-# Lists are kept in numbered variables, since POSIX has no arrays and a name may hold any byte.
+# Applies a batch of writes. Each file is checked and staged, and then all of them are renamed into
+# place. If a rename fails, the earlier ones are undone.
+# Lists are kept in numbered variables, because POSIX sh has no arrays and a file name may contain
+# any separator.
 
-# Gives as much of the path $1 as exists, resolved, then a NUL and the rest. If $2 is "stop", a link
-# at its end is not followed.
+# Prints the part of the path $1 that exists, resolved, followed by a NUL and the rest of the path.
+# If $2 is "stop", a link at the end of the path is not followed.
 ts_place() {
     ts_head=$1 ts_rest=
     if [ "$2" = stop ]; then ts_go_up; fi
@@ -14,58 +16,64 @@ ts_place() {
     ts_mark place
 }
 
+# Moves the last component of ts_head to the start of ts_rest.
 ts_go_up() {
     ts_rest=/${ts_head##*/}$ts_rest
     ts_head=${ts_head%/*}
 }
 
 ts_begin() {
-    # Losing the link must not stop the batch halfway. Errors are the record's data.
+    # Signals are ignored, so that losing the link cannot stop the batch halfway. Error messages
+    # become the data of the record.
     trap '' HUP PIPE TERM
     exec 2>&1
     ts_last=-1 ts_folders=0
 }
 
-# Notes that the folder $1 is yet to be made, and so is to be removed if the batch fails.
+# Records that the batch will create the folder $1, so that it can be removed if the batch fails.
 ts_note_folder() {
     ts_folders=$((ts_folders + 1))
     eval "ts_folder_$ts_folders=\$1"
 }
 
-# Opens write number $1, which is to $2 the file $3 by way of the spare name $4.
-# $5 is the SHA-256 that the file must have, or is empty if there must be none.
+# Starts write number $1, and checks that its file has not changed. $2 is the action (create,
+# replace or remove), $3 is the file, and $4 is a temporary name next to it. $5 is the SHA-256 that
+# the file must have, or is empty if the file must not exist.
 ts_expect() {
     ts_last=$1
     eval "ts_action_$1=\$2 ts_entry_$1=\$3 ts_spare_$1=\$4"
     if [ -z "$5" ]; then
-        # A folder there is ts_swap's to report, since this very batch may have made it.
+        # A folder at this path is left for ts_swap to report, because this same batch may have
+        # created it.
         [ ! -e "$3" ] || [ -d "$3" ] || ts_end "changed $1"
     else
         { [ -f "$3" ] && [ "$(sha256sum <"$3")" = "$5  -" ]; } || ts_end "changed $1"
     fi
     if [ "$2" = replace ]; then
-        # A rename would get past a mode that forbids writing.
+        # Write permission is checked here, because a rename would replace even a read-only file.
         [ -w "$3" ] || { echo 'permission is denied' && ts_end "failed $1"; }
         cp -a "$3" "$4.old" || ts_end "failed $1"
     fi
 }
 
-# Makes $1 an empty file, with the mode and attributes of $2 if that exists.
+# Creates the empty file $1, with the mode and attributes of $2 if that file exists.
 ts_stage() {
     { mkdir -p "${1%/*}/" && { [ ! -f "$2" ] || cp -aL "$2" "$1"; } && true >"$1"; } ||
         ts_end "failed $ts_last"
 }
 
+# Appends to the file $1 the bytes that the printf format $2 encodes.
 ts_append() {
     # shellcheck disable=SC2059 # The format is the content, with its odd bytes escaped.
     printf "$2" >>"$1" || ts_end "failed $ts_last"
 }
 
-# Without this, a power cut after the rename could leave the file empty.
+# Flushes the file $1 to disk. Otherwise, a power cut after the rename could leave the file empty.
 ts_sync() {
     sync "$1" 2>/dev/null || true
 }
 
+# Applies every staged write, and undoes them all if one fails.
 ts_commit() {
     ts_done=0
     while [ "$ts_done" -le "$ts_last" ]; do
@@ -77,11 +85,13 @@ ts_commit() {
     ts_end 'done'
 }
 
+# Loads write number $1 into ts_action, ts_entry and ts_spare.
 ts_select() {
     ts_action='' ts_entry='' ts_spare=''
     eval "ts_action=\$ts_action_$1 ts_entry=\$ts_entry_$1 ts_spare=\$ts_spare_$1"
 }
 
+# Applies the selected write.
 ts_swap() {
     if [ "$ts_action" = remove ]; then
         mv -f "$ts_entry" "$ts_spare.old"
@@ -94,6 +104,7 @@ ts_swap() {
     fi
 }
 
+# Undoes the writes that were applied before write number $1 failed, and ends the batch.
 ts_undo() {
     ts_outcome="failed $1"
     while [ "$ts_done" -gt 0 ]; do
@@ -108,7 +119,8 @@ ts_undo() {
     ts_end "$ts_outcome"
 }
 
-# Removes what the batch has made on the side, and ends it with the tag $1.
+# Removes the temporary files, and the new folders of a failed batch. Ends the batch with the tag
+# $1.
 ts_end() {
     exec 2>/dev/null
     while [ "$ts_last" -ge 0 ]; do
