@@ -1,7 +1,8 @@
-//! An open folder, reached through no link.
+//! File operations that never follow a symbolic link in a path that has already been resolved.
 //!
-//! A background job can swap a link into a path after we have checked it. Going by handles makes
-//! that an error, where going by names would follow the link out of the workspace.
+//! A background job can swap a link into a path after the path has been checked. Opening each
+//! folder through its parent's descriptor turns that into an error, whereas using the whole path
+//! would follow the link out of the workspace.
 
 use std::{
     ffi::OsStr,
@@ -19,40 +20,42 @@ use rustix::{
 use super::resolve;
 use crate::failure::NOT_A_FILE;
 
-/// The largest file of settings that is read. Git itself reads no larger `.git` file.
+/// The size of the largest settings file that is read. Git applies the same limit to a `.git` file.
 pub(crate) const MAX_SETTINGS_BYTES: usize = 1 << 20;
 
-/// With `O_PATH`, a folder on the way need only be searchable.
+/// The flags for opening a folder only to pass through it. With `O_PATH`, that needs search
+/// permission but not read permission.
 #[cfg(target_os = "linux")]
-const PASSING: OFlags = OFlags::PATH;
+const TRAVERSE: OFlags = OFlags::PATH;
 #[cfg(not(target_os = "linux"))]
-const PASSING: OFlags = OFlags::RDONLY;
+const TRAVERSE: OFlags = OFlags::RDONLY;
 
-const NO_LINK: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
+const NO_FOLLOW: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
 
+/// An open folder that was reached without following a symbolic link.
 pub(crate) struct Folder(OwnedFd);
 
 impl Folder {
-    /// The folder that holds `real`, and the name that it has there.
+    /// Opens the parent folder of the resolved path `real`, and returns it with the file's name.
     pub(crate) fn around(real: &Path) -> io::Result<(Self, &OsStr)> {
         Self::walk(real, false)
     }
 
-    /// Also makes the missing folders.
+    /// Like [`around`](Self::around), but creates any missing folders.
     pub(crate) fn make_around(real: &Path) -> io::Result<(Self, &OsStr)> {
         Self::walk(real, true)
     }
 
-    fn walk(real: &Path, makes: bool) -> io::Result<(Self, &OsStr)> {
+    fn walk(real: &Path, create_missing: bool) -> io::Result<(Self, &OsStr)> {
         let (parent, name) = real.parent().zip(real.file_name()).ok_or_else(not_a_file)?;
-        let flags = PASSING | OFlags::DIRECTORY | NO_LINK;
+        let flags = TRAVERSE | OFlags::DIRECTORY | NO_FOLLOW;
         let root = root_of(parent);
         let mut folder = fs::open(root, flags - OFlags::NOFOLLOW, Mode::empty())?;
-        for step in parent.iter().skip(root.iter().count()) {
-            let enter = || fs::openat(&folder, step, flags, Mode::empty());
+        for component in parent.iter().skip(root.iter().count()) {
+            let enter = || fs::openat(&folder, component, flags, Mode::empty());
             folder = match enter() {
-                Err(Errno::NOENT) if makes => {
-                    fs::mkdirat(&folder, step, Mode::from_raw_mode(0o777))?;
+                Err(Errno::NOENT) if create_missing => {
+                    fs::mkdirat(&folder, component, Mode::from_raw_mode(0o777))?;
                     enter()?
                 }
                 entered => entered?,
@@ -61,8 +64,9 @@ impl Folder {
         Ok((Self(folder), name))
     }
 
+    /// Creates a file in this folder. Fails if the name is already taken.
     pub(crate) fn create(&self, name: &OsStr) -> io::Result<File> {
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | NO_LINK;
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | NO_FOLLOW;
         Ok(fs::openat(self, name, flags, Mode::from_raw_mode(0o666))?.into())
     }
 }
@@ -82,7 +86,7 @@ fn root_of(path: &Path) -> &Path {
     path.ancestors().find(is_root).unwrap_or(Path::new("/"))
 }
 
-/// Opens a regular file to read it, or gives `None` if nothing is there.
+/// Opens a regular file for reading. Returns `None` if the path does not exist.
 pub(crate) fn open(real: &Path) -> io::Result<Option<File>> {
     let opened = Folder::around(real).and_then(|(folder, name)| {
         // Merely opening a device can have an effect, so its type is checked before and after.
@@ -90,7 +94,7 @@ pub(crate) fn open(real: &Path) -> io::Result<Option<File>> {
         if FileType::from_raw_mode(stat.st_mode) != FileType::RegularFile {
             return Err(not_a_file());
         }
-        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | NO_LINK;
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | NO_FOLLOW;
         let file = File::from(fs::openat(&folder, name, flags, Mode::empty())?);
         if file.metadata()?.is_file() { Ok(file) } else { Err(not_a_file()) }
     });
@@ -103,7 +107,7 @@ pub(crate) fn open(real: &Path) -> io::Result<Option<File>> {
 /// Opens a path that was already checked, and fails if a link has been put into it since. This needs
 /// fewer system calls than [`open`], but does not check the file's type.
 pub(crate) fn open_checked(real: &Path) -> io::Result<File> {
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | NO_LINK;
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | NO_FOLLOW;
     #[cfg(target_os = "linux")]
     match fs::openat2(fs::CWD, real, flags, Mode::empty(), fs::ResolveFlags::NO_SYMLINKS) {
         // Old kernels and some containers lack this call.
@@ -122,19 +126,20 @@ pub(crate) fn read_small(path: &Path) -> Option<Vec<u8>> {
     read_past(&open(&resolve(path).ok()?.real).ok()??, MAX_SETTINGS_BYTES).ok()
 }
 
-/// Reads one byte more than `limit`, if there is one, so that the caller can tell.
+/// Reads up to `limit + 1` bytes, so that the caller can tell whether the file exceeds `limit`.
 pub(crate) fn read_past(file: &File, limit: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     file.take((limit as u64).saturating_add(1)).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
-/// Whether anything has this name, even a link that leads nowhere.
+/// Returns whether there is an entry at `path`, even if it is a dangling link.
 pub(crate) fn exists(path: &Path) -> bool {
     path.symlink_metadata().is_ok()
 }
 
-/// `path` with `ending` added, and a number too if that name is taken.
+/// Returns an unused path made of `path` and the extension `ending`, followed by a number if that
+/// is needed to make it unique.
 pub(crate) fn free_name(path: &Path, ending: &str) -> PathBuf {
     let plain = path.with_added_extension(ending);
     let numbered = (2..).map(|number: u64| plain.with_added_extension(number.to_string()));
@@ -142,12 +147,15 @@ pub(crate) fn free_name(path: &Path, ending: &str) -> PathBuf {
 }
 
 pub(crate) fn rename(from: &Path, to: &Path) -> io::Result<()> {
-    let ((from_folder, from), (to_folder, to)) = (Folder::around(from)?, Folder::around(to)?);
+    let (from_folder, from) = Folder::around(from)?;
+    let (to_folder, to) = Folder::around(to)?;
     Ok(fs::renameat(from_folder, from, to_folder, to)?)
 }
 
+/// Creates a hard link at `to` for the file at `from`.
 pub(crate) fn link(from: &Path, to: &Path) -> io::Result<()> {
-    let ((from_folder, from), (to_folder, to)) = (Folder::around(from)?, Folder::around(to)?);
+    let (from_folder, from) = Folder::around(from)?;
+    let (to_folder, to) = Folder::around(to)?;
     Ok(fs::linkat(from_folder, from, to_folder, to, AtFlags::empty())?)
 }
 
@@ -156,6 +164,7 @@ pub(crate) fn remove(path: &Path, flags: AtFlags) -> io::Result<()> {
     Ok(fs::unlinkat(folder, name, flags)?)
 }
 
+/// Flushes a folder's entries to disk. Unlike the other operations, this follows links.
 pub(crate) fn sync(folder: &Path) -> io::Result<()> {
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
     Ok(fs::fsync(fs::open(folder, flags, Mode::empty())?)?)

@@ -1,4 +1,4 @@
-//! The folder that commands get as `TMPDIR`, which does not outlive us however we go.
+//! The folder that commands receive as `TMPDIR`. It is removed however this process ends.
 
 use std::{
     fs::Permissions,
@@ -11,11 +11,13 @@ use tokio::process::Child;
 
 use super::group::spawn_cleanup_script;
 
-/// Dropping this has the folder removed a second later.
+/// A private temporary folder. If this is dropped, the folder is removed one second later.
 #[derive(Debug)]
 pub(crate) struct Scratch {
     path: PathBuf,
+    /// A shell that runs `scratch.sh`.
     remover: Child,
+    /// The pipe to the remover's stdin. The remover acts when it reads a line or the pipe closes.
     lifeline: io::PipeWriter,
 }
 
@@ -32,12 +34,12 @@ impl Scratch {
         &self.path
     }
 
-    /// Removes it at once. Dropping the future does not stop that.
+    /// Removes the folder immediately. Dropping the future does not cancel the removal.
     pub(crate) async fn remove(mut self) {
         let is_done = writeln!(self.lifeline).is_ok()
             && self.remover.wait().await.is_ok_and(|status| status.success());
         if !is_done {
-            // An unconfined command can have killed the remover.
+            // A command that ran outside the sandbox may have killed the remover.
             let _ = std::fs::remove_dir_all(&self.path);
         }
     }

@@ -1,4 +1,5 @@
-//! Keeps the mask that the model was shown from being written over the secret that it stands for.
+//! Keeps the model from overwriting a secret with the mask that it was shown in place of the
+//! secret.
 
 use std::{borrow::Cow, collections::HashSet, slice};
 
@@ -6,8 +7,11 @@ use bytes::Bytes;
 use encoding_rs::UTF_8;
 use turn_core::{FileWrite, Secrets};
 
-/// The file in which a new line would gain the mask, if that stands for a secret: one has been
-/// masked, or the edit takes one away. Both may be in any of the files, since deleting one and
+/// Returns the first write that adds a line containing the mask, if that mask probably replaces a
+/// secret.
+///
+/// That is the case if the edit removes a secret, or if it increases the number of masks after a
+/// secret has been masked. All the files are considered together, because deleting one file and
 /// adding another is a way to move a line.
 pub(super) fn written<'a>(writes: &'a [FileWrite], secrets: &Secrets) -> Option<&'a FileWrite> {
     if secrets.is_empty() {
@@ -16,15 +20,15 @@ pub(super) fn written<'a>(writes: &'a [FileWrite], secrets: &Secrets) -> Option<
     let before: Vec<_> = writes.iter().map(|write| decode(&write.before)).collect();
     let after: Vec<_> = writes.iter().map(|write| decode(&write.after)).collect();
     let old_lines = masked_lines(&before);
-    let gains = |text| !masked_lines(slice::from_ref(text)).is_subset(&old_lines);
-    let gaining = writes.get(after.iter().position(gains)?);
+    let adds_masked_line = |text| !masked_lines(slice::from_ref(text)).is_subset(&old_lines);
+    let suspect_write = writes.get(after.iter().position(adds_masked_line)?);
 
-    let count = |texts: &[Cow<'_, str>], sought: &str| -> usize {
-        texts.iter().map(|text| text.matches(sought).count()).sum()
+    let count = |texts: &[Cow<'_, str>], pattern: &str| -> usize {
+        texts.iter().map(|text| text.matches(pattern).count()).sum()
     };
     let has_more_masks = count(&after, Secrets::MASK) > count(&before, Secrets::MASK);
     let loses_a_secret = secrets.any_removed(&before, &after);
-    gaining.filter(|_| loses_a_secret || has_more_masks && secrets.has_masked())
+    suspect_write.filter(|_| loses_a_secret || has_more_masks && secrets.has_masked())
 }
 
 fn decode(content: &Option<Bytes>) -> Cow<'_, str> {

@@ -1,5 +1,5 @@
-//! Collects a command's output. The text is masked before it is cut, because a cut could leave half
-//! of a secret that no longer matches.
+//! Collects a command's output. Secrets are masked before the text is truncated, because truncation
+//! could leave part of a secret that would no longer be recognised.
 
 use std::mem;
 
@@ -16,9 +16,9 @@ pub(super) struct Output {
     head: String,
     tail: String,
     /// How many bytes `head` and `tail` may each hold.
-    half: usize,
+    max_part_bytes: usize,
     /// The length of all the masked output so far.
-    total: usize,
+    total_bytes: usize,
     /// The output that has not yet been reported as progress.
     progress: String,
 }
@@ -31,8 +31,8 @@ impl Output {
             masker: Masker::new(secrets),
             head: String::new(),
             tail: String::new(),
-            half: limit / 2,
-            total: 0,
+            max_part_bytes: limit / 2,
+            total_bytes: 0,
             progress: String::new(),
         }
     }
@@ -54,8 +54,8 @@ impl Output {
         let masked = self.masker.push(&text) + &self.masker.flush();
         self.append(&masked);
         self.trim_tail();
-        let Self { head, tail, total, .. } = self;
-        match *total - head.len() - tail.len() {
+        let Self { head, tail, total_bytes, .. } = self;
+        match *total_bytes - head.len() - tail.len() {
             0 => format!("{head}{tail}"),
             cut => format!("{head}\n[... {cut} bytes cut ...]\n{tail}"),
         }
@@ -69,24 +69,26 @@ impl Output {
     }
 
     fn append(&mut self, text: &str) {
-        if let Some(room) = MAX_PROGRESS_BYTES.checked_sub(self.total) {
+        if let Some(room) = MAX_PROGRESS_BYTES.checked_sub(self.total_bytes) {
             self.progress += &text[..text.floor_char_boundary(room)];
             if text.len() > room {
                 self.progress += "\n[... the rest is not shown as it comes ...]\n";
             }
         }
-        let room_in_head = self.half.saturating_sub(self.total);
+        let room_in_head = self.max_part_bytes.saturating_sub(self.total_bytes);
         let (first, rest) = text.split_at(text.floor_char_boundary(room_in_head));
         self.head += first;
         self.tail += rest;
-        self.total += text.len();
+        self.total_bytes += text.len();
         // Trimming only occasionally keeps each small chunk from moving the whole tail.
-        if self.tail.len() > 2 * self.half {
+        if self.tail.len() > 2 * self.max_part_bytes {
             self.trim_tail();
         }
     }
 
     fn trim_tail(&mut self) {
-        self.tail.drain(..self.tail.ceil_char_boundary(self.tail.len().saturating_sub(self.half)));
+        self.tail.drain(
+            ..self.tail.ceil_char_boundary(self.tail.len().saturating_sub(self.max_part_bytes)),
+        );
     }
 }

@@ -45,7 +45,8 @@ async fn run(Arguments { path: name, offset, limit }: Arguments, env: CallEnviro
     let capabilities = env.context.turn().capabilities();
     let output = match image_type(&bytes) {
         Some(media_type) if capabilities.images => {
-            let (media_type, data) = (media_type.to_owned(), BASE64_STANDARD.encode(&bytes).into());
+            let media_type = media_type.to_owned();
+            let data = BASE64_STANDARD.encode(&bytes).into();
             ToolOutput { content: vec![Content::Image { media_type, data }], is_error: false }
         }
         Some(_) => ToolOutput::text(format!("{name} is an image, which this model cannot see.")),
@@ -54,7 +55,7 @@ async fn run(Arguments { path: name, offset, limit }: Arguments, env: CallEnviro
         }
         None => {
             let mut text = UTF_8.decode(&bytes).0.into_owned();
-            // This comes before the page is cut, which could leave half of a secret.
+            // Masking comes before paging, which could otherwise leave half of a secret.
             env.secrets().redact(&mut text);
             let limit = limit.filter(|limit| *limit > 0).unwrap_or(DEFAULT_LINES);
             let room = capabilities.max_result_bytes().saturating_sub(200);
@@ -69,6 +70,7 @@ async fn run(Arguments { path: name, offset, limit }: Arguments, env: CallEnviro
     Ok(output)
 }
 
+/// Returns the media type of an image, judging by the signature at the start of `bytes`.
 fn image_type(bytes: &[u8]) -> Option<&'static str> {
     match bytes {
         [0x89, b'P', b'N', b'G', ..] => Some("image/png"),
@@ -79,14 +81,17 @@ fn image_type(bytes: &[u8]) -> Option<&'static str> {
     }
 }
 
+/// The part of a text file that one call returns.
 struct Page {
     text: String,
-    /// The lines that it shows uncut, counted from 0.
+    /// The lines that the page shows in full, counted from 0.
     lines: Range<usize>,
+    /// The number of lines in the whole file.
     total: usize,
 }
 
-/// Whole lines from number `first` on, in about `room` bytes.
+/// Returns up to `limit` lines of `text` that fit in about `room` bytes, starting at line `first`,
+/// which is counted from 1. A line is truncated only if it does not fit on a page by itself.
 fn page(text: &str, first: usize, limit: usize, room: usize) -> Result<Page, String> {
     let total = text.lines().count();
     if total == 0 {
@@ -95,7 +100,9 @@ fn page(text: &str, first: usize, limit: usize, room: usize) -> Result<Page, Str
     if first > total {
         return Err(format!("The offset is past the end: the last line is {total}."));
     }
-    let (mut page, mut start, mut last) = (String::new(), first - 1, first - 1);
+    let mut page = String::new();
+    let mut start = first - 1;
+    let mut last = first - 1;
     for line in text.lines().skip(last).take(limit) {
         if page.len() + line.len() < room {
             page += line;

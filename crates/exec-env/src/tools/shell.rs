@@ -14,7 +14,7 @@ use super::{
 /// The tool `shell {command, timeout_ms?, network?, writable?, escalate?}`. See [`tools`](crate::tools()) for
 /// `environments`.
 ///
-/// Output is reported as progress while it comes. Cancelling the Turn kills the command.
+/// Output is reported as progress as it arrives. Cancelling the Turn kills the command.
 pub fn shell(environments: &[&str]) -> Tool {
     call_environment::tool("shell", DESCRIPTION, environments, run)
 }
@@ -24,15 +24,18 @@ const DESCRIPTION: &str = "Runs a shell command in the working directory, and gi
     from writing .git or anywhere but the workspace and $TMPDIR. A background job, such as a server started with `&`, goes on for later calls to \
     reach, read and stop.";
 
+/// Tells the user how to allow commands outside the sandbox in advance.
 const REMEDY: &str = "To allow it ahead of time, set sandbox_mode = \"danger-full-access\", or \
     sandbox = \"external\" for a remote environment that is its own sandbox.";
 
-const MOST_FOLDERS: usize = 8;
+/// The maximum number of folders that one command may request in `writable`.
+const MAX_WRITABLE_FOLDERS: usize = 8;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_TIMEOUT: Duration = Duration::from_secs(3600);
-/// Linux takes no argument over 128 KiB.
-const MAX_COMMAND: usize = 120 * 1024;
-const REPORT_EVERY: Duration = Duration::from_millis(50);
+/// The command is passed as one argument, and Linux limits an argument to 128 KiB.
+const MAX_COMMAND_BYTES: usize = 120 * 1024;
+/// How often new output is reported as progress.
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(Deserialize, JsonSchema)]
 struct Arguments {
@@ -52,24 +55,29 @@ async fn run(
     Arguments { command: script, timeout_ms, network, writable, escalate }: Arguments,
     env: CallEnvironment,
 ) -> Outcome {
-    if script.len() > MAX_COMMAND || script.contains('\0') {
-        return Err(format!("A command may have {MAX_COMMAND} bytes at most, none of them NUL."));
+    if script.len() > MAX_COMMAND_BYTES || script.contains('\0') {
+        return Err(format!(
+            "A command may have {MAX_COMMAND_BYTES} bytes at most, none of them NUL."
+        ));
     }
-    // Models that must fill in every field write a zero or nothing for those that they do not want.
+    // A model that must fill in every field sends zero or an empty string for those that it does
+    // not need, so such values count as absent.
     let timeout = timeout_ms.filter(|ms| *ms > 0).map_or(DEFAULT_TIMEOUT, Duration::from_millis);
     let mut command = ShellCommand::new(&script, timeout.min(MAX_TIMEOUT));
     let escalate = escalate.filter(|justification| !justification.trim().is_empty());
+    let writable = writable.iter().flatten().filter(|folder| !folder.is_empty());
     let writable =
-        writable.iter().flatten().filter(|it| !it.is_empty()).map(|it| env.resolve_path(it));
-    let writable = writable.collect::<Result<Vec<_>, _>>()?;
-    if writable.len() > MOST_FOLDERS {
-        return Err(format!("A command may ask for {MOST_FOLDERS} folders at most."));
+        writable.map(|folder| env.resolve_path(folder)).collect::<Result<Vec<_>, _>>()?;
+    if writable.len() > MAX_WRITABLE_FOLDERS {
+        return Err(format!("A command may ask for {MAX_WRITABLE_FOLDERS} folders at most."));
     }
-    (command.escalate, command.network, command.writable) =
-        (escalate.is_some(), network == Some(true), &writable);
+    command.escalate = escalate.is_some();
+    command.network = network == Some(true);
+    command.writable = &writable;
 
-    let (machine, turn) = (env.machine()?, env.context.turn());
-    // The rest of the result needs some room too, or the router would cut the output again.
+    let machine = env.machine()?;
+    let turn = env.context.turn();
+    // Some room is left for the rest of the result, or the router would truncate the output again.
     let room = turn.capabilities().max_result_bytes().saturating_sub(300);
     let output = &Mutex::new(Output::new(room, env.secrets()));
     let report = || {
@@ -78,7 +86,7 @@ async fn run(
             env.context.report(Progress::message(progress));
         }
     };
-    let text = || ApprovalText {
+    let approval_text = || ApprovalText {
         detail: script.clone(),
         scope: script.clone(),
         grant: format!("`{}`", env.one_line(&script)),
@@ -86,12 +94,12 @@ async fn run(
         remedy: REMEDY,
     };
     let mut granted = Granted::default();
-    let running = env.with_approval(text, &mut granted, |access| async move {
+    let running = env.with_approval(approval_text, &mut granted, |access| async move {
         machine.run(command, access, &mut |bytes| output.lock().push(bytes)).await
     });
     let reporting = async {
         loop {
-            tokio::time::sleep(REPORT_EVERY).await;
+            tokio::time::sleep(PROGRESS_INTERVAL).await;
             report();
         }
     };
