@@ -11,3 +11,7 @@ struct Embedding;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/providers.md")]
 struct Providers;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/undo.md")]
+struct Undo;

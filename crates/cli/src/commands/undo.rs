@@ -50,7 +50,7 @@ async fn perform(local: &Local, session: &str, action: Action) -> Result<bool> {
 
 fn say_there_is_nothing(action: Action) -> Result {
     let message = match action {
-        Action::Show => "this session has no changes to files",
+        Action::Show => "there are no changes to show",
         Action::Undo => "there is nothing to undo",
         Action::Redo => "there is nothing to redo",
     };

@@ -47,7 +47,12 @@ fn a_conversation_shows_a_commands_diff_and_can_undo_it() {
     let bench = bench();
     bench.model.will([shell("sed -i s/one/two/ a; echo edited"), say("Done.")]);
     let mut terminal = Terminal::open(&bench, &[]);
-    terminal.expect("> ").enter("Go").expect("Exit status: 0 edited").expect("+two").expect(" out");
+    terminal
+        .expect("/help")
+        .enter("Go")
+        .expect("Exit status: 0 edited")
+        .expect("+two")
+        .expect(" out");
     terminal.enter("/diff").expect("+++ b/a").enter("/undo").expect("restored a");
     assert_eq!(bench.read("a"), "one\n");
     terminal.enter("/redo").expect("redid turn 1").enter("/redo").expect("nothing to redo");

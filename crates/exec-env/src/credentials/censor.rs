@@ -107,7 +107,7 @@ fn passes_a_secret(text: &str) -> bool {
 /// Returns whether `word` is a flag that takes a secret, such as `--api-key`.
 pub(super) fn is_a_secrets_flag(word: &str) -> bool {
     word.starts_with("--")
-        && !word.starts_with("--no")
+        && !word.starts_with("--no-")
         && word.rsplit('-').next().is_some_and(names_a_secret)
 }
 

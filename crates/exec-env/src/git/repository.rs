@@ -56,18 +56,21 @@ pub(crate) fn users_configs_in(cwd: &Path, home: Option<&Path>) -> Vec<PathBuf> 
     repositories.flat_map(|repository| repository.code(home).configs).collect()
 }
 
-/// Returns the settings in the files from [`users_configs_in`]. The repository's own settings come
-/// before the user's global ones.
+/// Returns the settings in the files from [`users_configs_in`]. The first one with a given name
+/// applies, because the repository's own come before the user's global ones.
 pub(crate) fn settings_in(cwd: &Path, home: Option<&Path>) -> Vec<Setting> {
-    users_configs_in(cwd, home).iter().flat_map(|file| config::read(file).0).collect()
+    users_configs_in(cwd, home)
+        .iter()
+        .flat_map(|file| config::read(file).0.into_iter().rev())
+        .collect()
 }
 
 /// Returns the file of patterns that the user ignores in all repositories. It need not exist.
 pub(crate) fn global_ignore_file(home: &Path) -> PathBuf {
     let settings = settings_in(Path::new("/"), Some(home));
-    match settings.iter().rfind(|setting| setting.name() == "core.excludesfile") {
+    match settings.iter().find(|setting| setting.name() == "core.excludesfile") {
         Some(setting) => home.join(setting.value.strip_prefix("~/").unwrap_or(&setting.value)),
-        None => home.join(".config/git/ignore"),
+        None => path_in("XDG_CONFIG_HOME").unwrap_or(home.join(".config")).join("git/ignore"),
     }
 }
 
@@ -263,15 +266,18 @@ pub(crate) fn hooks_in(folder: &Path) -> impl Iterator<Item = PathBuf> {
 
 /// Returns the possible paths of the global and system config files.
 fn users_configs(home: Option<&Path>) -> impl Iterator<Item = PathBuf> {
-    let path_in =
-        |variable| env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
     let config_home = path_in("XDG_CONFIG_HOME").or(home.map(|home| home.join(".config")));
     let usual = [
         home.map(|home| home.join(".gitconfig")),
         config_home.map(|folder| folder.join("git/config")),
     ];
-    let others = [path_in("GIT_CONFIG_GLOBAL"), Some("/etc/gitconfig".into())];
-    usual.into_iter().chain(others).flatten()
+    let system = [path_in("GIT_CONFIG_SYSTEM"), Some("/etc/gitconfig".into())];
+    [path_in("GIT_CONFIG_GLOBAL")].into_iter().chain(usual).chain(system).flatten()
+}
+
+/// Returns the absolute path in one of this process's variables.
+fn path_in(variable: &str) -> Option<PathBuf> {
+    env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute())
 }
 
 /// Returns the path that follows `prefix` in a pointer file such as `.git` or `commondir`. Like

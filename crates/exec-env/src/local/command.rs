@@ -143,31 +143,33 @@ async fn launch<T: Send + 'static>(
 
 /// Waits for the process and then for its background jobs, and cleans up after both.
 async fn supervise(
-    Process { mut job, mut cleanup }: Process,
+    Process { mut job, cleanup }: Process,
     work: Work,
     report: oneshot::Sender<Ended>,
 ) {
     let stop = work.stop.clone();
     let status = stop.run_until_cancelled(job.exited()).await.and_then(Result::ok);
-    if let Some(status) = status
-        && job.lingers()
-        && timeout(GRACE_PERIOD, job.emptied()).await.is_err()
-    {
-        cleanup = clean_up(cleanup, true).await;
+    let Some(status) = status else {
+        job.end().await;
+        return finish(clean_up(cleanup, true).await);
+    };
+    if job.lingers() && timeout(GRACE_PERIOD, job.emptied()).await.is_err() {
+        let cleanup = clean_up(cleanup, true).await;
         let _ = report.send(Ended { status, job_group: Some(job.group()) });
         stop.run_until_cancelled(job.emptied()).await;
         job.end().await;
-        if let Some(cleanup) = clean_up(cleanup, false).await {
-            cleanup.finish();
-        }
+        finish(clean_up(cleanup, false).await);
     } else {
+        // No process of the command is left, so the call need not wait for the sandbox's teardown.
+        finish(clean_up(cleanup, true).await);
+        let _ = report.send(Ended { status, job_group: None });
         job.end().await;
-        if let Some(cleanup) = clean_up(cleanup, true).await {
-            cleanup.finish();
-        }
-        if let Some(status) = status {
-            let _ = report.send(Ended { status, job_group: None });
-        }
+    }
+}
+
+fn finish(cleanup: Option<Cleanup>) {
+    if let Some(cleanup) = cleanup {
+        cleanup.finish();
     }
 }
 

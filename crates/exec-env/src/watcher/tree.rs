@@ -26,7 +26,8 @@ pub(crate) struct Tree {
     roots: HashMap<PathBuf, Option<(u64, u64)>>,
     hidden: Arc<[PathBuf]>,
     events: Events,
-    folders: HashMap<Arc<Path>, Folder>,
+    /// The boxes keep the table small. All of this memory makes starting a command slower.
+    folders: HashMap<Arc<Path>, Box<Folder>>,
     watched: HashMap<i32, Arc<Path>>,
     /// The folders that have no watch, and are therefore visited at every refresh.
     polled: HashSet<Arc<Path>>,
@@ -78,11 +79,11 @@ pub(crate) enum Scope {
 /// The folders to visit. Parents come before their children, and skipped folders come last, so that
 /// they are the ones to go without if watches run out.
 #[derive(Default)]
-struct Queue(BTreeSet<(bool, usize, OsString)>);
+struct Queue(BTreeSet<(bool, OsString)>);
 
 impl Queue {
     fn push(&mut self, path: &Path, coverage: Coverage) {
-        self.0.insert((coverage == Coverage::Skipped, path.iter().count(), path.into()));
+        self.0.insert((coverage == Coverage::Skipped, path.into()));
     }
 }
 
@@ -155,7 +156,7 @@ impl Tree {
                 queue.push(path, coverage);
             }
         }
-        while let Some((.., path)) = queue.0.pop_first() {
+        while let Some((_, path)) = queue.0.pop_first() {
             self.visit(Path::new(&path), &mut queue);
         }
     }
@@ -372,11 +373,11 @@ impl Tree {
         if let Some((siblings, name)) = self.siblings_of(&path) {
             siblings.insert(name);
         }
-        self.folders.insert(path, folder);
+        self.folders.insert(path, Box::new(folder));
     }
 
     /// Takes one folder out of the tree, and removes its watch unless that is `kept_watch`.
-    fn take(&mut self, path: &Path, kept_watch: Option<i32>) -> Option<Folder> {
+    fn take(&mut self, path: &Path, kept_watch: Option<i32>) -> Option<Box<Folder>> {
         let folder = self.folders.remove(path)?;
         self.polled.remove(path);
         self.repository_hints.remove(path);

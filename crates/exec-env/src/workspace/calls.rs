@@ -29,8 +29,8 @@ impl Workspace {
     /// Saves the current files as the user's, and starts a call.
     pub(crate) async fn start_call(&self, turn: TurnKey) -> io::Result<RunningCall> {
         let workspace = self.clone();
-        // The call is created on the other thread, so that it also ends if this future is dropped.
-        self.with_state(move |state| {
+        // The call is created along with its count, so that it also ends if this future is dropped.
+        self.when_current(move |state| {
             let store = workspace.settings().store.as_ref();
             state.running_turns.entry(turn.clone()).or_default().call_count += 1;
             let problem = store.and_then(|store| {
@@ -62,10 +62,9 @@ impl Workspace {
 impl RunningCall {
     /// Ends the call. Returns what has changed, and warnings about changes that cannot be undone.
     pub(crate) async fn finish(mut self) -> (NetChanges, Vec<String>) {
-        match self.turn.take() {
-            Some(turn) => finish(self.workspace.clone(), turn).await.unwrap_or_default(),
-            None => Default::default(),
-        }
+        let workspace = self.workspace.clone();
+        let ending = workspace.when_current(move |state| Some(end_call(state, self.turn.take()?)));
+        ending.await.ok().flatten().unwrap_or_default()
     }
 }
 
@@ -73,32 +72,25 @@ impl Drop for RunningCall {
     /// Without a runtime, the call stays unfinished in the store, as if this process had been killed.
     fn drop(&mut self) {
         if let Some((turn, runtime)) = self.turn.take().zip(Handle::try_current().ok()) {
-            drop(runtime.spawn(finish(self.workspace.clone(), turn)));
+            let workspace = self.workspace.clone();
+            runtime
+                .spawn(async move { workspace.when_current(|state| end_call(state, turn)).await });
         }
     }
 }
 
-/// The work runs as a task, so that dropping the future cannot leave the turn running for ever.
-fn finish(
-    workspace: Workspace,
-    turn: TurnKey,
-) -> impl Future<Output = io::Result<(NetChanges, Vec<String>)>> {
-    let store = workspace.settings().store.clone();
-    let end_call = move |state: &mut State| {
-        let running = state.running_turns.entry(turn.clone()).or_default();
-        let changes: NetChanges = mem::take(&mut running.unreported).into_iter().collect();
-        running.call_count = running.call_count.saturating_sub(1);
-        if running.call_count == 0 {
-            state.running_turns.remove(&turn);
-        }
-        let Some(store) = store else { return Default::default() };
-        let problem = save_running_turns(state, &store);
-        let problem = problem.filter(|warning| is_first_time(state, &turn, warning));
-        let not_kept = name_files_not_kept(state, &turn, &changes);
-        (changes, problem.into_iter().chain(not_kept).collect())
-    };
-    let task = tokio::spawn(async move { workspace.with_state(end_call).await });
-    async { task.await? }
+fn end_call(state: &mut State, turn: TurnKey) -> (NetChanges, Vec<String>) {
+    let running = state.running_turns.entry(turn.clone()).or_default();
+    let changes: NetChanges = mem::take(&mut running.unreported).into_iter().collect();
+    running.call_count = running.call_count.saturating_sub(1);
+    if running.call_count == 0 {
+        state.running_turns.remove(&turn);
+    }
+    let Some(store) = state.settings.store.clone() else { return Default::default() };
+    let problem = save_running_turns(state, &store);
+    let problem = problem.filter(|warning| is_first_time(state, &turn, warning));
+    let not_kept = name_files_not_kept(state, &turn, &changes);
+    (changes, problem.into_iter().chain(not_kept).collect())
 }
 
 /// Returns a warning if that fails.

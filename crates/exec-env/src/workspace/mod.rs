@@ -176,15 +176,16 @@ impl Workspace {
         scan.is_ok()
     }
 
-    /// Brings the state up to date and calls `read`. If nothing has happened, no thread is needed.
+    /// Brings the state up to date and calls `work`, which must be quick. If nothing has happened,
+    /// no other thread is needed.
     async fn when_current<T: Send + 'static>(
         &self,
-        read: impl FnOnce(&State) -> T + Send + 'static,
+        work: impl FnOnce(&mut State) -> T + Send + 'static,
     ) -> io::Result<T> {
-        if let Some(state) = self.0.state.lock().await.as_ref().filter(|state| state.is_current()) {
-            return Ok(read(state));
+        if let Some(state) = self.0.state.lock().await.as_mut().filter(|state| state.is_current()) {
+            return Ok(work(state));
         }
-        self.with_state(|state| read(state)).await
+        self.with_state(work).await
     }
 
     /// Brings the state up to date and calls `work`, on a thread that may block.

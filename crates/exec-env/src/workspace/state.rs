@@ -25,7 +25,7 @@ const MAX_SNAPSHOT_BYTES: u64 = 1 << 30;
 /// Every method may block.
 #[derive(Debug)]
 pub(super) struct State {
-    settings: Settings,
+    pub(super) settings: Settings,
     secrets: Arc<SecretFiles>,
     tree: Tree,
     /// This is `None` until the first scan.
@@ -65,9 +65,12 @@ impl State {
         }
     }
 
-    /// Returns whether [`sync`](Self::sync) has nothing to do. This does not block.
+    /// Returns whether [`sync`](Self::sync) has nothing to do, and the store is up to date. This does
+    /// not block.
     pub(super) fn is_current(&self) -> bool {
         self.snapshot.as_ref().is_some_and(|snapshot| !snapshot.needs_polling())
+            && (self.settings.store.is_none()
+                || self.recorder.as_ref().is_some_and(|it| !it.has_lost_its_store()))
             && self.tree.is_quiet()
             && self.secrets.are_current()
     }

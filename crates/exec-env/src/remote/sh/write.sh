@@ -112,8 +112,10 @@ ts_undo() {
         ts_select "$ts_done"
         if [ "$ts_action" = create ]; then
             rm -f "$ts_entry"
-        else
-            mv -f "$ts_spare.old" "$ts_entry"
+        elif ! mv -f "$ts_spare.old" "$ts_entry"; then
+            # This is the only copy of the old file, so ts_end must not find it.
+            mv -f "$ts_spare.old" "$ts_spare.orig"
+            false
         fi || ts_outcome=unknown
     done
     ts_end "$ts_outcome"
