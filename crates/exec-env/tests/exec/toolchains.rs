@@ -70,7 +70,7 @@ async fn tmux_keeps_its_server_from_one_command_to_the_next() {
     let Some(bench) = with_own_home().await else { return };
     // Before Landlock's ninth version, the sandbox allows no Unix sockets at all.
     if bench.shell("python3 -c 'import socket; socket.socket(socket.AF_UNIX)'").await.is_ok() {
-        bench.shell("tmux new-session -d -s work 'sleep 100'").await.unwrap();
+        bench.shell("tmux new-session -d -s work sleep 100").await.unwrap();
         assert!(bench.shell("tmux list-sessions").await.unwrap().starts_with("work:"));
     }
 }
