@@ -108,19 +108,12 @@ impl<'a> Run<'a> {
         let running = self.attempt(&mut attempt).instrument(span.clone());
         let outcome = AssertUnwindSafe(running).catch_unwind().await;
         let Attempt { call, has_started, note, effects } = attempt;
-        let changes = self.scope.finish_checkpoints(&call.id).await;
-        for warning in &changes.warnings {
-            self.observer.warn(warning.clone());
-        }
         if self.observer.is_paused(&call) {
+            self.finish_checkpoints(&call).await;
             return None;
         }
         let mut effects = effects.take();
         effects.edits = self.scope.take_edits(&call.id);
-        // A tool that reports its own edits knows them better than a checkpoint does.
-        if effects.edits.is_empty() {
-            effects.edits = changes.edits;
-        }
         let is_from_the_handler = has_started && !matches!(outcome, Ok(Err(_)));
         let mut output = match outcome {
             Ok(Ok(output)) => output,
@@ -137,6 +130,12 @@ impl<'a> Run<'a> {
             output = self.revise(&call, output, &mut effects).instrument(span.clone()).await;
             output.content.extend(note.map(Content::text));
         }
+        // This comes after the observer's revision, so that a hook's formatting is undone with the call.
+        let observed_edits = self.finish_checkpoints(&call).await;
+        // A tool that reports its own edits knows them better than a checkpoint does.
+        if effects.edits.is_empty() {
+            effects.edits = observed_edits;
+        }
         images::fit_all(&mut output, &self.router.capabilities, self.scope.turn()).await;
         let was_cut = fit(&mut output, &self.router.capabilities, &self.router.secrets);
         if was_cut {
@@ -151,6 +150,15 @@ impl<'a> Run<'a> {
         self.log.push(&effects);
         self.observer.finished(written, &result, effects);
         Some(result)
+    }
+
+    /// Passes on the checkpoints' warnings, and returns the edits that they saw.
+    async fn finish_checkpoints(self, call: &ToolCall) -> Vec<turn_core::FileEdit> {
+        let changes = self.scope.finish_checkpoints(&call.id).await;
+        for warning in changes.warnings {
+            self.observer.warn(warning);
+        }
+        changes.edits
     }
 
     /// Lets the observer change the output. What the handler's text would have told the model counts

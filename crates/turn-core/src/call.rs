@@ -171,6 +171,8 @@ struct SharedCallState {
     awaiting_approval: BTreeSet<Arc<str>>,
     /// The checkpoints of each running call, keyed by its id.
     checkpoints: BTreeMap<Arc<str>, Vec<Box<dyn Checkpoint>>>,
+    /// What each call's checkpoints saw before it asked for approval.
+    earlier_changes: BTreeMap<Arc<str>, CallChanges>,
 }
 
 impl CallScope {
@@ -229,7 +231,7 @@ impl CallScope {
     /// Finishes a call's checkpoints, and returns what has changed since they were taken.
     pub async fn finish_checkpoints(&self, call_id: &str) -> CallChanges {
         let checkpoints = self.state.lock().checkpoints.remove(call_id);
-        let mut all = CallChanges::default();
+        let mut all = self.state.lock().earlier_changes.remove(call_id).unwrap_or_default();
         for checkpoint in checkpoints.into_iter().flatten() {
             let changes = checkpoint.finish().await;
             all.edits.extend(changes.edits);
@@ -248,10 +250,17 @@ impl CallScope {
         if !self.state.lock().checkpoints.contains_key(call_id) {
             return decision.await;
         }
-        let edits = self.finish_checkpoints(call_id).await.edits;
-        self.state.lock().edits.extend(edits.into_iter().map(|edit| (call_id.clone(), edit)));
+        let changes = self.finish_checkpoints(call_id).await;
+        self.state.lock().earlier_changes.insert(call_id.clone(), changes);
         let decision = decision.await;
-        self.take_checkpoints(call_id).await;
+        let warnings = self.take_checkpoints(call_id).await;
+        self.state
+            .lock()
+            .earlier_changes
+            .entry(call_id.clone())
+            .or_default()
+            .warnings
+            .extend(warnings);
         decision
     }
 

@@ -25,14 +25,27 @@ pub fn names_a_secret(name: impl AsRef<str>) -> bool {
     let is_harmless = name == "PWD"
         || name.starts_with("GIT_CONFIG_KEY_")
         || has_any_word(&["TOKENS"]) && has_any_word(&QUANTITY_WORDS);
-    let is_login =
-        name.ends_with("AUTH") || SECRET_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+    let is_login = name.ends_with("AUTH")
+        || name.ends_with("_SALT")
+        || SECRET_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
     !is_harmless && (has_any_word(&SECRET_WORDS) || words.iter().any(has_secret_suffix) || is_login)
 }
 
 /// Words that indicate a secret only when they are a whole word of the name.
-const SECRET_WORDS: [&str; 11] =
-    ["AUTHORIZATION", "BEARER", "COOKIE", "CREDS", "JWT", "KEY", "KEYS", "PAT", "PSK", "PW", "PWD"];
+const SECRET_WORDS: [&str; 12] = [
+    "AUTHORIZATION",
+    "BEARER",
+    "COOKIE",
+    "CREDS",
+    "JWT",
+    "KEY",
+    "KEYS",
+    "MNEMONIC",
+    "PAT",
+    "PSK",
+    "PW",
+    "PWD",
+];
 
 /// Words that indicate a secret even in the plural, or at the end of a longer word.
 const SECRET_SUFFIXES: [&str; 16] = [

@@ -111,7 +111,7 @@ async fn fork(sitting: &mut Sitting<'_>, back: &str) -> Result {
     let fork = sitting.file.fork(sitting.console.agent.config().dirs(), Some(kept)).await?;
     sitting.move_to(fork).await?;
     for input in timeline[kept..].iter().flat_map(|turn| &turn.steps).flat_map(|step| &step.input) {
-        status(DIM, &format!("undone: {}", brief(input, 100)));
+        status(DIM, &format!("left out: {}", brief(input, 100)));
     }
     status(
         DIM,

@@ -29,7 +29,11 @@ pub(super) async fn run(dirs: &Dirs, id: &str, action: Action) -> Result {
     }
     let recording = Recording::open_start(&session.path, 1)?;
     match recording.cwd().filter(|cwd| dirs.cwd != **cwd) {
-        Some(cwd) => in_session(&Dirs::new(&dirs.home, cwd)?.local()?, &session.id, action).await,
+        Some(cwd) => {
+            let hint = "if you have moved that folder, move it back first";
+            let dirs = Dirs::new(&dirs.home, cwd).map_err(|error| Error::from(error).hint(hint))?;
+            in_session(&dirs.local()?, &session.id, action).await
+        }
         None => say_there_is_nothing(action),
     }
 }
@@ -51,8 +55,8 @@ async fn perform(local: &Local, session: &str, action: Action) -> Result<bool> {
 fn say_there_is_nothing(action: Action) -> Result {
     let message = match action {
         Action::Show => "there are no changes to show",
-        Action::Undo => "there is nothing to undo",
-        Action::Redo => "there is nothing to redo",
+        Action::Undo => "this session has nothing to undo",
+        Action::Redo => "this session has nothing to redo",
     };
     ui::status(DIM, message);
     Ok(())
@@ -81,7 +85,8 @@ fn show_restored(verb: &str, restored: Restored) -> Result {
         ui::status(DIM, &format!("the versions between its calls are in {}", one_line(&folder)));
     }
     if skipped.iter().any(|file| matches!(file.reason, SkipReason::Failed(_))) {
-        return Err(Error::failed("some files could not be restored"));
+        let error = Error::failed("some files could not be restored");
+        return Err(error.hint("after a first failure, the next undo tries those files once more"));
     }
     Ok(())
 }

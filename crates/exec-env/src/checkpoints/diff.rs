@@ -69,9 +69,17 @@ impl Differ {
             };
             let from = old_mode.map_or("/dev/null".to_owned(), |_| format!("a/{name}"));
             let to = new_mode.map_or("/dev/null".to_owned(), |_| format!("b/{name}"));
-            let hunks = self.hunks(change);
-            if hunks.as_ref().is_none_or(|hunks| !hunks.is_empty()) {
-                text += &diff::with_header(&from, &to, hunks);
+            let [old, new] = [&change.before, &change.after].map(|it| it.as_ref()?.digest());
+            match self.hunks(change) {
+                Some(hunks) if hunks.is_empty() => {
+                    if old.zip(new).is_some_and(|(old, new)| old != new) {
+                        let _ = writeln!(
+                            text,
+                            "Files {from} and {to} differ only in masked secrets or their encoding"
+                        );
+                    }
+                }
+                hunks => text += &diff::with_header(&from, &to, hunks),
             }
         }
         text
@@ -87,7 +95,7 @@ impl Differ {
             Some(Version::File { sha256, .. }) => self.objects.read(*sha256).ok(),
             Some(Version::Link { target }) => Some(target.0.as_os_str().as_bytes().to_vec()),
             Some(Version::Unread { .. }) => None,
-            Some(Version::Folder { .. }) | None => Some(Vec::new()),
+            Some(Version::Folder { .. } | Version::BuildFolder) | None => Some(Vec::new()),
         }
     }
 }
@@ -97,6 +105,7 @@ fn git_mode(version: &Option<Version>) -> Option<u32> {
         Version::File { mode, .. } => Some(0o100_000 | mode),
         Version::Unread { .. } => Some(0o100_644),
         Version::Link { .. } => Some(0o120_000),
+        Version::BuildFolder => Some(0o40_000),
         Version::Folder { .. } => None,
     }
 }

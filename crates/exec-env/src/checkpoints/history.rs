@@ -1,8 +1,8 @@
 //! What each turn changed, and whether that has been undone.
 
 use std::{
-    collections::{BTreeMap, HashMap},
-    io, mem,
+    collections::{BTreeMap, BTreeSet, HashMap},
+    io,
     path::PathBuf,
 };
 
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use turn_core::TurnKey;
 
 use super::store::{LockedStore, Store, list, read_lines, replace_file, to_lines};
-use crate::watcher::{Change, Version};
+use crate::watcher::{Change, StoredPath, Version};
 
 /// How many of the latest undos and redos the model is told about.
 const MAX_NOTICES: usize = 4;
@@ -22,7 +22,13 @@ pub(super) enum Record {
     /// These changes happened while a call was running.
     Changed(Vec<Change>),
     /// The user undid the turn, which made these changes. `order` sorts a session's undos.
-    Undone { order: u64, changes: Vec<Change> },
+    Undone {
+        order: u64,
+        changes: Vec<Change>,
+        /// The paths that could not be written. The next undo tries them again.
+        #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+        failed: BTreeSet<StoredPath>,
+    },
     /// The user took back the turn's last undo.
     Redone,
 }
@@ -42,8 +48,9 @@ pub(super) struct Undo {
     pub(super) order: u64,
     /// What the undo did to the files.
     pub(super) changes: Vec<Change>,
-    /// The turn's changes before the undo.
+    /// The turn's changes that it dealt with.
     undone: Vec<Change>,
+    pub(super) has_failures: bool,
 }
 
 impl TurnHistory {
@@ -79,8 +86,10 @@ impl TurnHistory {
     fn apply(&mut self, record: Record) {
         match record {
             Record::Changed(changes) => self.changes.extend(changes),
-            Record::Undone { order, changes } => {
-                self.undos.push(Undo { order, changes, undone: mem::take(&mut self.changes) });
+            Record::Undone { order, changes, failed } => {
+                let undone =
+                    self.changes.extract_if(.., |change| !failed.contains(&change.path)).collect();
+                self.undos.push(Undo { order, changes, undone, has_failures: !failed.is_empty() });
             }
             Record::Redone => {
                 let undone = self.undos.pop().map(|undo| undo.undone).unwrap_or_default();

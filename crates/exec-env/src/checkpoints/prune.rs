@@ -46,15 +46,18 @@ impl LockedStore {
                 needed.add(self.objects.files_of(digest)?);
             }
         }
+        // Once a turn does not fit, everything of that age goes too.
+        let mut max_age = MAX_AGE;
         let sessions = list(&self.store.folder.join("sessions"))?;
         for (index, (path, age)) in newest_first(files_in(&sessions)?).into_iter().enumerate() {
             let mut files = vec![path.clone()];
             for digest in digests_in(&path)? {
                 files.extend(self.objects.files_of(digest)?);
             }
-            let fits = index == 0 || !needed.is_full && needed.bytes_with(&files) <= max_bytes;
-            needed.is_full |= !fits;
-            if fits && age < MAX_AGE {
+            if index > 0 && needed.bytes_with(&files) > max_bytes {
+                max_age = max_age.min(age);
+            }
+            if age < max_age {
                 needed.add(files);
             } else {
                 fs::remove_file(path)?;
@@ -70,11 +73,12 @@ impl LockedStore {
             }
         }
         for (path, age) in newest_first(list(&self.store.folder.join("copies"))?) {
-            if age >= MAX_AGE {
+            if age >= max_age {
                 fs::remove_dir_all(path)?;
             }
         }
-        self.usage.bytes = needed.bytes;
+        // If the newest turn alone is too large, pruning again at once would not help.
+        self.usage.bytes = needed.bytes.min(max_bytes);
         Ok(())
     }
 }
@@ -83,8 +87,6 @@ impl LockedStore {
 struct NeededFiles {
     paths: HashSet<PathBuf>,
     bytes: u64,
-    /// Whether a turn did not fit. Older turns are then dropped too, even if they are small.
-    is_full: bool,
 }
 
 impl NeededFiles {

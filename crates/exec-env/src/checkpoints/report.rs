@@ -53,7 +53,7 @@ pub enum SkipReason {
     #[error("it also changed between the agent's calls, and that version stays")]
     ChangedBetweenCalls,
     /// One of its versions is not in the store.
-    #[error("it is too large to keep, unreadable, or holds credentials")]
+    #[error("no copy was kept, as of any build folder, very large file or credential store")]
     NotKept,
     /// Reading or writing failed.
     #[error("{0}")]

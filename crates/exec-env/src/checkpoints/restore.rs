@@ -65,7 +65,7 @@ impl Entry<'_> {
     fn unlock_folder(&self) -> Result<(), SkipReason> {
         if let Some(Version::Folder { mode }) = self.before
             && mode & 0o700 != 0o700
-            && self.current()?.0 == *self.before
+            && read_version(&self.path)?.0 == *self.before
         {
             set_mode_of_folder(&self.path, mode | 0o700)?;
         }
@@ -77,7 +77,7 @@ impl Entry<'_> {
         if !self.needs_removal() {
             return Ok(());
         }
-        let (current, contents) = self.current()?;
+        let (current, contents) = read_version(&self.path)?;
         if current.is_none() || is_same(&current, self.after) {
             return Ok(());
         }
@@ -93,14 +93,14 @@ impl Entry<'_> {
 
     fn write(&self) -> Result<(), SkipReason> {
         let Some(after) = self.after else { return Ok(()) };
-        let (current, contents) = self.current()?;
+        let (current, contents) = read_version(&self.path)?;
         if is_same(&current, self.after) {
             return Ok(());
         }
+        let new_contents = self.new_contents()?;
         if current.is_some() || !self.needs_removal() {
             self.keep_current(&current, &contents)?;
         }
-        let new_contents = self.new_contents()?;
         let (parent, name) =
             Folder::make_around(&self.path).map_err(|error| match error.kind() {
                 io::ErrorKind::NotADirectory => SkipReason::ChangedSince,
@@ -144,12 +144,12 @@ impl Entry<'_> {
     }
 
     fn check_still(&self, version: &Option<Version>) -> Result<(), SkipReason> {
-        if self.current()?.0 == *version { Ok(()) } else { Err(SkipReason::ChangedSince) }
+        if read_version(&self.path)?.0 == *version { Ok(()) } else { Err(SkipReason::ChangedSince) }
     }
 
     fn new_contents(&self) -> Result<Vec<u8>, SkipReason> {
         match self.after {
-            Some(Version::Unread { .. }) => Err(SkipReason::NotKept),
+            Some(Version::Unread { .. } | Version::BuildFolder) => Err(SkipReason::NotKept),
             Some(Version::File { sha256, .. }) => self.objects.read(*sha256).map_err(|error| {
                 SkipReason::Failed(format!("its stored copy cannot be read: {error}"))
             }),
@@ -172,38 +172,42 @@ impl Entry<'_> {
                 file.write_all(contents)?;
                 file.sync_all()
             }
-            Version::Unread { .. } | Version::Folder { .. } => Ok(()),
+            Version::Unread { .. } | Version::Folder { .. } | Version::BuildFolder => Ok(()),
         }
     }
+}
 
-    /// Returns the version that is at the path now, and its contents if it is a file. If a link has
-    /// replaced a folder on the way, nothing is there.
-    fn current(&self) -> Result<(Option<Version>, Vec<u8>), SkipReason> {
-        let found = Folder::around(&self.path).and_then(|(parent, name)| {
-            Ok((fs::statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW)?, parent, name))
-        });
-        let (stat, parent, name) = match found.as_ref().map_err(io::Error::kind) {
-            Err(io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
-                return Ok((None, Vec::new()));
-            }
-            _ => found?,
-        };
-        let version = match FileType::from_raw_mode(stat.st_mode) {
-            FileType::Directory => {
-                Version::Folder { mode: Mode::from_raw_mode(stat.st_mode).bits() as _ }
-            }
-            FileType::Symlink => {
-                let target = fs::readlinkat(parent, name, Vec::new()).map_err(io::Error::from)?;
-                Version::Link { target: StoredPath(OsString::from_vec(target.into_bytes()).into()) }
-            }
-            FileType::RegularFile => {
-                let file = folder::open(&self.path)?.ok_or(SkipReason::ChangedSince)?;
-                return Ok(read_file(&file)?);
-            }
-            _ => return Err(SkipReason::ChangedSince),
-        };
-        Ok((Some(version), Vec::new()))
-    }
+pub(super) fn has_version(path: &Path, version: &Option<Version>) -> bool {
+    read_version(path).is_ok_and(|(current, _)| current == *version)
+}
+
+/// Returns the version that is at `path` now, and its contents if it is a file. If a link has
+/// replaced a folder on the way, nothing is there.
+fn read_version(path: &Path) -> Result<(Option<Version>, Vec<u8>), SkipReason> {
+    let found = Folder::around(path).and_then(|(parent, name)| {
+        Ok((fs::statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW)?, parent, name))
+    });
+    let (stat, parent, name) = match found.as_ref().map_err(io::Error::kind) {
+        Err(io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+            return Ok((None, Vec::new()));
+        }
+        _ => found?,
+    };
+    let version = match FileType::from_raw_mode(stat.st_mode) {
+        FileType::Directory => {
+            Version::Folder { mode: Mode::from_raw_mode(stat.st_mode).bits() as _ }
+        }
+        FileType::Symlink => {
+            let target = fs::readlinkat(parent, name, Vec::new()).map_err(io::Error::from)?;
+            Version::Link { target: StoredPath(OsString::from_vec(target.into_bytes()).into()) }
+        }
+        FileType::RegularFile => {
+            let file = folder::open(path)?.ok_or(SkipReason::ChangedSince)?;
+            return Ok(read_file(&file)?);
+        }
+        _ => return Err(SkipReason::ChangedSince),
+    };
+    Ok((Some(version), Vec::new()))
 }
 
 fn read_file(file: &File) -> io::Result<(Option<Version>, Vec<u8>)> {

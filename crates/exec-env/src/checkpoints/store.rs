@@ -1,11 +1,12 @@
 //! The folder that holds one workspace's checkpoints.
 
 use std::{
-    fs::{self, DirBuilder, File},
+    fs::{self, DirBuilder, File, TryLockError},
     io::{self, BufRead, BufReader, Write},
     os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt},
     path::{Path, PathBuf},
-    time::SystemTime,
+    thread,
+    time::{Duration, Instant, SystemTime},
 };
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -14,6 +15,8 @@ use super::objects::Objects;
 use crate::{files::sha256, watcher::Digest};
 
 const FORMAT: &str = "1";
+
+const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The location of a store, which need not exist yet.
 #[derive(Debug, Clone)]
@@ -49,7 +52,7 @@ impl Store {
     pub(crate) fn lock(&self) -> io::Result<LockedStore> {
         let path = self.folder.join("usage");
         let usage_file = open_private(&path, File::options().read(true).write(true))?;
-        usage_file.lock()?;
+        wait_for_lock(&usage_file)?;
         self.check_format()?;
         let usage = Usage::read(&self.folder);
         Ok(LockedStore { store: self.clone(), objects: self.objects(), usage, usage_file })
@@ -93,8 +96,9 @@ impl LockedStore {
     ) -> io::Result<()> {
         let written = self.objects.write(digest, contents)?;
         self.usage.bytes += written;
-        if has_secrets && written > 0 {
-            self.append(&self.store.folder.join("secret-files"), [digest])?;
+        let index = self.store.folder.join("secret-files");
+        if has_secrets && !read_lines::<Digest>(&index)?.contains(&digest) {
+            self.append(&index, [digest])?;
         }
         Ok(())
     }
@@ -126,6 +130,22 @@ impl Usage {
     pub(super) fn read(store: &Path) -> Self {
         let bytes = fs::read(store.join("usage")).unwrap_or_default();
         serde_json::from_slice(&bytes).unwrap_or_default()
+    }
+}
+
+/// The other process may have been suspended, so the wait has a limit.
+fn wait_for_lock(file: &File) -> io::Result<()> {
+    let deadline = Instant::now() + LOCK_TIMEOUT;
+    loop {
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
+                thread::sleep(Duration::from_millis(2));
+            }
+            Err(TryLockError::WouldBlock) => {
+                return Err(io::Error::other("another process keeps it locked"));
+            }
+            outcome => return Ok(outcome?),
+        }
     }
 }
 

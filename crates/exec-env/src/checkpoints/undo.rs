@@ -1,7 +1,7 @@
 //! Chooses the turn to show, undo or redo, and reports the outcome.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     io,
     path::{Path, PathBuf},
 };
@@ -12,10 +12,10 @@ use super::{
     copies::Copies,
     history::{NetChanges, Record, TurnHistory},
     report::{Restored, SkipReason, SkippedFile, UndoError},
-    restore::restore,
+    restore::{has_version, restore},
     store::{LockedStore, Store},
 };
-use crate::watcher::Change;
+use crate::watcher::{Change, StoredPath};
 
 /// How many files a notice for the model names.
 const MAX_NAMED: usize = 20;
@@ -90,14 +90,21 @@ impl LockedStore {
             Direction::Undo => copies.write_intermediate(turn)?,
             Direction::Redo => None,
         };
+        let already_done = already_reverted(workspace, &to_revert);
         let (applied, skipped) = self.revert(workspace, to_revert, &copies)?;
         let files: BTreeMap<_, _> = (applied.iter())
+            .filter(|change| !already_done.contains(&change.path.0))
             .filter_map(|change| Some((change.path.0.clone(), change.to_file_change()?)))
             .collect();
         let record = match direction {
             Direction::Undo => {
                 let order = last_undo.map_or(0, |(_, undo)| undo.order + 1);
-                Record::Undone { order, changes: applied }
+                // A file gets one more try. A lasting failure must not block the turns before.
+                let is_retry = turn.undos.last().is_some_and(|undo| undo.has_failures);
+                let failed =
+                    skipped.iter().filter(|file| matches!(file.reason, SkipReason::Failed(_)));
+                let failed = failed.filter(|_| !is_retry).map(|file| StoredPath(file.path.clone()));
+                Record::Undone { order, changes: applied, failed: failed.collect() }
             }
             Direction::Redo => Record::Redone,
         };
@@ -135,6 +142,13 @@ impl LockedStore {
         }
         Ok((reversed, skipped))
     }
+}
+
+/// Returns the paths that already have the version which reverting would give them.
+fn already_reverted(workspace: &Path, NetChanges(paths): &NetChanges) -> BTreeSet<PathBuf> {
+    let last = paths.values().filter_map(|changes| changes.last());
+    let done = last.filter(|change| has_version(&workspace.join(&change.path.0), &change.before));
+    done.map(|change| change.path.0.clone()).collect()
 }
 
 fn last_changes(turns: &[TurnHistory]) -> Option<(&TurnHistory, NetChanges)> {

@@ -20,21 +20,42 @@ const PLACEHOLDER_WORDS: &str = "a access admin api app change changeme default 
     please postgres prod production redis replace root sample secret sk some staging test testing \
     this todo token true undefined unused value yes your";
 
+/// A name that ends in `KEY` and has none of these words may well name a column or a cache entry, as
+/// `PARTITION_KEY` does.
+const WORDS_OF_REAL_KEYS: [&str; 8] =
+    ["ACCESS", "API", "AUTH", "CRYPT", "MASTER", "PRIVATE", "SECRET", "SIGN"];
+
 /// Adds the secrets in `text` to `list`.
 pub(crate) fn find_secrets(text: &str, list: &SecretList) {
-    let mut lines = text.lines().filter(|line| line.len() <= MAX_LINE_BYTES);
+    let lines = text.split(['\n', '\r']).filter(|line| !line.is_empty());
+    // A long line is usually minified JSON, whose parts can be searched one by one.
+    let mut lines = lines.flat_map(|line| line.split(|c| c == ',' && line.len() > MAX_LINE_BYTES));
+    let mut previous_word = "";
     while let Some(line) = lines.next() {
-        find_in_line(line, list);
+        if line.len() > MAX_LINE_BYTES {
+            continue;
+        }
+        find_in_line(line, previous_word, list);
+        previous_word = words(line).last().unwrap_or_default();
         if let Some(end) = continues_until(line) {
             for line in lines.by_ref() {
-                let body = line.split(end).next().unwrap_or_default().trim();
-                add_value(list, "", body);
+                add_value(list, "", line.split(end).next().unwrap_or_default());
                 if line.contains(end) {
                     break;
                 }
             }
         }
     }
+}
+
+/// Returns whether `value` is a single word with a long random part.
+pub(super) fn looks_like_a_token(value: &str) -> bool {
+    let has_random_part = value.split(['-', '_', '.']).any(|part| {
+        part.len() >= 12
+            && part.contains(|c: char| c.is_ascii_digit())
+            && part.contains(char::is_alphabetic)
+    });
+    has_random_part && value.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
 }
 
 /// Adds the value of a variable that is withheld from commands, or the secrets inside that value.
@@ -52,26 +73,55 @@ pub(crate) fn find_in_variable(name: &str, value: &str, list: &SecretList) {
 /// A value that could be ordinary text, such as `hunter2`, is masked only after `label`, which is
 /// the text that precedes it in its setting.
 pub(crate) fn add_value(list: &SecretList, label: &str, value: &str) {
-    if is_placeholder(value) {
+    let value = value.trim();
+    // The first line of a private key is public, and programs that parse keys contain it.
+    if is_placeholder(value)
+        || value.starts_with("-----") && value.ends_with("-----") && value.len() < 50
+    {
         return;
     }
-    let is_one_word = value.chars().all(char::is_alphabetic) || value.chars().all(char::is_numeric);
-    let could_be_ordinary = value.len() < Secrets::MIN_LENGTH || is_one_word && value.len() < 16;
-    if !could_be_ordinary {
+    if !could_be_ordinary(label, value) {
         list.add(value);
     } else if !label.is_empty() {
         list.add_after(label, value);
     }
 }
 
-fn find_in_line(line: &str, list: &SecretList) {
+/// Returns whether `value` could also be a word, a number or an identifier in the project's source.
+fn could_be_ordinary(label: &str, value: &str) -> bool {
+    let is_word = |part: &str| part.len() <= 2 || part.chars().all(char::is_alphabetic);
+    let parts = || value.split(['-', '_', '.', '/', ':']);
+    let is_identifier = parts().all(is_word);
+    let name = label.trim_end_matches(|c: char| !c.is_alphabetic()).to_ascii_uppercase();
+    let may_be_no_secret =
+        name.ends_with("KEY") && !WORDS_OF_REAL_KEYS.iter().any(|word| name.contains(word));
+    value.len() < Secrets::MIN_LENGTH
+        || value.len() < 16 && (is_identifier || value.chars().all(char::is_numeric))
+        || may_be_no_secret && is_identifier && parts().all(|part| part.len() < 16)
+}
+
+/// `previous_word` is the end of the line before, where formatted JSON puts an argument's flag.
+fn find_in_line(line: &str, previous_word: &str, list: &SecretList) {
     for (label, value) in assignments(line) {
         add_value(list, label, value);
-        // A private key on one line has `\n` in place of its line breaks, and a header such as
-        // `Bearer X` may be shown without its first word.
-        for part in value.split("\\n").filter(|part| !part.starts_with("-----")) {
-            add_value(list, "", part.strip_prefix("Bearer ").unwrap_or(part));
+        // A private key on one line has `\n` in place of its line breaks, a header such as
+        // `Bearer X` may be shown without its first word, and a shell's `${NAME:-X}` has a default.
+        let after_scheme = value.trim().split_once(char::is_whitespace);
+        let after_scheme =
+            after_scheme.filter(|(scheme, _)| ["Basic", "Bearer", "token"].contains(scheme));
+        let default =
+            value.strip_prefix("${").and_then(|rest| rest.strip_suffix('}')?.split_once(":-"));
+        let lines = value.split("\\n").filter(|part| part.len() < value.len());
+        for part in lines.chain(after_scheme.or(default).map(|(_, rest)| rest)) {
+            add_value(list, "", part);
         }
+    }
+    // Some files hold nothing but a token, and some services take theirs as a part of the URL.
+    let url_paths = words(line).filter_map(|word| word.split_once("://")?.1.split_once('/'));
+    let segments = url_paths.flat_map(|(_, path)| path.split(['/', '?', '&']));
+    let segments = segments.filter(|segment| segment.len() >= 20 && !segment.contains('.'));
+    for token in segments.chain([line.trim()]).filter(|word| looks_like_a_token(word)) {
+        add_value(list, "", token);
     }
     for login in logins(line) {
         match login.split_once(':') {
@@ -82,7 +132,8 @@ fn find_in_line(line: &str, list: &SecretList) {
             None => add_token_given_as_user(list, login),
         }
     }
-    let words: Vec<&str> = words(line).collect();
+    let flag = Some(previous_word).filter(|word| is_a_secrets_flag(word));
+    let words: Vec<&str> = flag.into_iter().chain(words(line)).collect();
     let sets_variables = words.first().is_some_and(|word| ["set", "setenv"].contains(word));
     for &[name, value] in words.array_windows() {
         // A `.netrc` has `password X`. The same words in a comment are only a sentence.
@@ -166,8 +217,10 @@ fn holds_the_secret_itself(name: &str) -> bool {
     let last_word = name.rsplit(['_', '-', '.']).next().unwrap_or(name);
     let is_descriptive =
         DESCRIPTIVE_WORDS.split(' ').any(|word| word.eq_ignore_ascii_case(last_word));
-    // Whoever knows the URL of a webhook can call it.
-    names_a_secret(name) && (!is_descriptive || name.to_ascii_uppercase().contains("WEBHOOK"))
+    // Whoever knows the URL of a webhook can call it, and an authorization header is the login itself.
+    let upper = name.to_ascii_uppercase();
+    names_a_secret(name)
+        && (!is_descriptive || upper.contains("WEBHOOK") || upper.ends_with("AUTHORIZATION_HEADER"))
 }
 
 /// Returns whether `value` stands in for a secret: a dummy, a template, a reference or a path.
@@ -226,6 +279,14 @@ mod tests {
             "machine git.test login me password @",
             "db:5432:app:me:@",
             "set -gx GH_TOKEN @",
+            "\"args\": [\n  \"--api-key\",\n  \"@\"\n]",
+            "\"Authorization\": \" Bearer\u{a0}@ \"",
+            "AUTHORIZATION_HEADER=Bearer @",
+            "PORT=1\rAPI_KEY=@\rDEBUG=1",
+            "API_TOKEN=${API_TOKEN:-@}",
+            "NONCE_SALT=@",
+            "RPC_URL=https://rpc.test/v2/@",
+            "@",
         ];
         let secret = "hush-0123456789abcdef";
         for form in forms {
@@ -240,6 +301,19 @@ mod tests {
         let shown = masked(settings, &format!("{settings}\nsunflowers hunter2"));
         let expected = "DB_PASSWORD=\"[redacted]\"\nURL=postgres://app:[redacted]@db/app";
         assert_eq!(shown, format!("{expected}\nsunflowers hunter2"));
+    }
+
+    #[test]
+    fn identifiers_and_the_public_part_of_a_key_stay_readable_in_source() {
+        let settings = "PARTITION_KEY=customer_id\nS3_KEY=uploads/avatars/original\nCACHE_KEY=user-profile-v2\n\
+            PRIVATE_KEY=\"-----BEGIN PRIVATE KEY-----\nMIIEvQIBADANBgkqhkiG9w0B\n-----END PRIVATE KEY-----\"";
+        let source =
+            "customer_id uploads/avatars/original user-profile-v2 -----BEGIN PRIVATE KEY-----";
+        assert_eq!(masked(settings, source), source);
+        assert_eq!(
+            masked("SECRET_KEY=correct-horse-battery", "correct-horse-battery"),
+            "[redacted]"
+        );
     }
 
     #[test]

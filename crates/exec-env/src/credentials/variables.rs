@@ -13,7 +13,7 @@ use turn_core::{SecretList, Secrets, names_a_secret};
 
 use super::{
     censor::{holds_a_secret, without_logins},
-    values::{add_value, find_in_variable},
+    values::{add_value, find_in_variable, looks_like_a_token},
 };
 
 /// The name prefixes of the variables that ssh, docker, kubectl and their helpers need.
@@ -158,15 +158,6 @@ fn withheld_secrets(given: &BTreeMap<OsString, OsString>) -> Secrets {
         }
     }
     list.secrets()
-}
-
-fn looks_like_a_token(value: &str) -> bool {
-    let has_random_part = value.split(['-', '_', '.']).any(|part| {
-        part.len() >= 12
-            && part.contains(|c: char| c.is_ascii_digit())
-            && part.contains(char::is_alphabetic)
-    });
-    has_random_part && !value.starts_with('/') && !value.contains([' ', ':'])
 }
 
 /// Returns the names of this process's variables that are not among those `given` to a command.

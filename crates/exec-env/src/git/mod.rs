@@ -8,7 +8,7 @@ mod upstream;
 
 pub(crate) use self::{
     ignore_rules::Rules,
-    index::tracked_files,
+    index::{stored_versions, tracked_files},
     repository::{
         Repository, around, global_ignore_file, has_the_parts, history_around, hooks_in,
         settings_in, users_configs_in,

@@ -60,6 +60,8 @@ pub(super) fn command(
                 return Ok((Process { job, cleanup }, Report { output, hints, notes }));
             }
             Err(NoSandbox(reason)) => {
+                // If no command can be confined, the model is no longer told that /tmp is private.
+                let _ = sandbox.enforcement();
                 access.require(format!("This command runs with no sandbox: {reason}."))?;
             }
         }

@@ -4,6 +4,7 @@ use std::{
     collections::BTreeMap,
     env,
     ffi::{OsStr, OsString},
+    fs,
     path::{Path, PathBuf},
 };
 
@@ -39,6 +40,8 @@ const CACHES: [(&str, &[&str], &str); 20] = [
 
 const GRADLE: &str = ".tmp caches daemon jdks native notifications workers wrapper";
 
+const JAVA: [&str; 3] = [".gradle", ".ivy2", ".m2"];
+
 const PNPM_STORE: &str = ".local/share/pnpm/store";
 /// Versions of pnpm before 11 read the second one.
 const PNPM_STORE_VARIABLES: [&str; 2] = ["pnpm_config_store_dir", "npm_config_store_dir"];
@@ -63,7 +66,11 @@ pub(super) struct Place {
 }
 
 /// Returns the caches for commands with these `variables`. None of them lies inside another.
-pub(super) fn places(home: Option<&Path>, variables: &Variables) -> Vec<Place> {
+pub(super) fn places(
+    home: Option<&Path>,
+    account_home: Option<&Path>,
+    variables: &Variables,
+) -> Vec<Place> {
     let mut places: Vec<Place> = Vec::new();
     for (usual, moved_by, subfolders) in CACHES {
         let moved = moved_by.iter().find_map(|name| folder_in(variables, name));
@@ -85,10 +92,29 @@ pub(super) fn places(home: Option<&Path>, variables: &Variables) -> Vec<Place> {
             places.push(Place { usual, path: resolved.real });
         }
     }
+    // Java ignores `HOME`, and containers often set that to another folder than the account's.
+    if let Some((home, account_home)) = home.zip(account_home).filter(|(one, other)| one != other) {
+        let of_java =
+            places.iter().filter(|place| JAVA.iter().any(|it| place.usual.starts_with(it)));
+        let in_home = of_java.filter(|place| place.path == home.join(&place.usual));
+        let in_account = in_home.filter_map(|Place { usual, .. }| {
+            let path = resolve(&account_home.join(usual)).ok()?.real;
+            Some(Place { usual: Path::new("account").join(usual), path })
+        });
+        places.extend(in_account.collect::<Vec<_>>());
+    }
     places.retain(|place| home.is_none_or(|home| !home.starts_with(&place.path)));
     places.sort_by(|one, other| one.path.cmp(&other.path));
     places.dedup_by(|inner, outer| inner.path.starts_with(&outer.path));
     places
+}
+
+/// Returns the home folder of this user's account, if `/etc/passwd` has it.
+pub(super) fn account_home() -> Option<PathBuf> {
+    let user_id = rustix::process::geteuid().as_raw().to_string();
+    let accounts = fs::read_to_string("/etc/passwd").ok()?;
+    let mut entries = accounts.lines().map(|line| line.split(':').collect::<Vec<_>>());
+    Some(entries.find(|fields| fields.get(2) == Some(&&*user_id))?.get(5)?.into())
 }
 
 /// Sets the variables that tools need because a layer is a mount of its own, to which no hard link
@@ -119,10 +145,25 @@ mod tests {
 
     fn paths_with(variables: &[(&str, &str)]) -> Vec<PathBuf> {
         let variables = variables.iter().map(|(name, value)| (name.into(), value.into())).collect();
-        places(Some(Path::new("/nowhere")), &variables)
+        places(Some(Path::new("/nowhere")), None, &variables)
             .into_iter()
             .map(|place| place.path)
             .collect()
+    }
+
+    #[test]
+    fn java_also_gets_its_caches_in_the_accounts_home() {
+        let all = places(
+            Some(Path::new("/home-variable")),
+            Some(Path::new("/account")),
+            &Variables::new(),
+        );
+        let has = |path: &str| all.iter().any(|place| place.path == Path::new(path));
+        assert!(
+            has("/account/.m2/repository")
+                && has("/home-variable/.m2/repository")
+                && !has("/account/.npm")
+        );
     }
 
     #[test]

@@ -59,7 +59,8 @@ impl Covers {
     /// Keeps git from committing a cover as if it were the user's file.
     ///
     /// The covers in the work tree are added to git's ignore patterns, in a file under `scratch`. A
-    /// command can override those, so if it can commit, blank files are made unreadable as well.
+    /// command can override those, so if it can commit, they are made unreadable as well, except for
+    /// the configs that git itself needs.
     pub(super) fn keep_out_of_commits(
         &mut self,
         cwd: &Path,
@@ -85,10 +86,12 @@ impl Covers {
         git::config::set_in_variables(variables, "core.excludesFile", file.into());
 
         if git::history_around(cwd).is_some_and(|history| bounds.is_opened(&history)) {
-            let blanks = self.files.extract_if(.., |path, cover| {
-                path.starts_with(work_tree) && matches!(cover, Cover::Text(text) if text.is_empty())
-            });
-            self.hidden.extend(blanks.map(|(path, _)| path));
+            let configs = git::users_configs_in(cwd, home).into_iter();
+            let configs: Vec<_> = configs.filter_map(|path| path.canonicalize().ok()).collect();
+            let covered = self
+                .files
+                .extract_if(.., |path, _| path.starts_with(work_tree) && !configs.contains(path));
+            self.hidden.extend(covered.map(|(path, _)| path));
         }
         Ok(())
     }

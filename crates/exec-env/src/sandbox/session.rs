@@ -67,6 +67,7 @@ impl Sandbox {
         let mut roots = access.permissions.writable_paths(access.cwd, self.home().as_deref());
         roots.push(access.cwd.to_owned());
         cfg!(all(target_os = "linux", feature = "sandbox"))
+            && self.enforcement.get().is_none_or(Result::is_ok)
             && access.permissions.sandbox == SandboxMode::WorkspaceWrite
             && !roots.iter().any(|root| Path::new(layers::TMP).starts_with(root))
     }
@@ -152,7 +153,10 @@ impl Sandbox {
     }
 
     pub(super) fn cache_places(&self) -> &[caches::Place] {
-        let find = || caches::places(self.home().as_deref(), &self.variables.for_command());
+        let find = || {
+            let (home, variables) = (self.home(), self.variables.for_command());
+            caches::places(home.as_deref(), caches::account_home().as_deref(), &variables)
+        };
         self.cache_places.get_or_init(find)
     }
 

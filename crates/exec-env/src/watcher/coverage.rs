@@ -13,7 +13,7 @@ const ALWAYS_SKIPPED: &str = ".cache .dart_tool .git .gradle .hg .jj .m2 .mypy_c
     .tox .turbo .venv __pycache__ node_modules";
 
 /// Folders that hold dependencies or build output if git ignores them. Otherwise they may hold source.
-const SKIPPED_IF_IGNORED: &str = ".build .output .stack-work .yarn .zig-cache _build _deps _site bin \
+const SKIPPED_IF_IGNORED: &str = ".build .output .stack-work .yarn .zig-cache _build _deps _site \
     bower_components build coverage deps DerivedData dist dist-newstyle obj out Pods target vendor \
     venv zig-out";
 

@@ -165,21 +165,13 @@ impl Snapshot {
             {
                 newly_followed.push(path.clone());
             }
-            let is_only_new_to_us = match (&old, &found) {
+            let was_there_before = match (&old, &found) {
                 (None, _) => newly_followed.iter().any(|folder| path.starts_with(folder)),
                 (Some(old), Some((metadata, _))) => old.version == Version::unread(metadata),
                 (Some(_), None) => false,
             };
-            let [before, after] =
-                [&old, &new].map(|entry| entry.as_ref().map(|it| it.version.clone()));
-            // Bringing back a build folder without its files would not help anyone.
-            let is_skipped =
-                old.iter().chain(&new).all(|entry| entry.coverage == Coverage::Skipped);
-            let change = (before != after && !is_only_new_to_us && !is_skipped).then(|| Change {
-                path: StoredPath(path.clone()),
-                before,
-                after,
-            });
+            let change =
+                change_between(&path, old.as_ref(), new.as_ref()).filter(|_| !was_there_before);
             let is_reported = old.iter().chain(&new).any(|entry| entry.coverage == Coverage::Full);
 
             // An entry in a folder that is now skipped has just been compared for the last time.
@@ -281,6 +273,16 @@ impl Entry {
     fn bytes_read(&self) -> u64 {
         if let Version::File { size, .. } = self.version { size } else { 0 }
     }
+}
+
+fn change_between(path: &Path, old: Option<&Entry>, new: Option<&Entry>) -> Option<Change> {
+    let [mut before, after] = [old, new].map(|entry| entry.map(|entry| entry.version.clone()));
+    if old.iter().chain(&new).all(|entry| entry.coverage == Coverage::Skipped) {
+        // A build folder cannot be restored, but undo should say that it is gone.
+        before = old.filter(|_| new.is_none()).map(|_| Version::BuildFolder);
+        before.as_ref()?;
+    }
+    (before != after).then(|| Change { path: StoredPath(path.to_owned()), before, after })
 }
 
 /// An entry that is on the disk.

@@ -35,7 +35,7 @@ pub(crate) struct Tree {
     repository_hints: BTreeSet<Arc<Path>>,
     /// Those among them that have been visited since the last time that this was taken.
     new_repository_hints: BTreeSet<Arc<Path>>,
-    /// The number of followed files for each coverage.
+    /// The number of followed files for each coverage. See [`Folder::counted_as`].
     file_counts: [usize; 3],
     /// Whether folders were left out because of [`MAX_FOLDERS`].
     has_overflowed: bool,
@@ -299,10 +299,12 @@ impl Tree {
 
         let listing = Listing::of(path);
         let old = self.take(path, watch);
-        let has_marker = listing.has_marker && path != self.workspace;
-        let is_over_limit = !has_marker
+        // A folder that also has ordinary files is more than what its marker says.
+        let is_marked = listing.has_marker && !listing.has_ordinary_file && path != self.workspace;
+        let is_excluded = is_marked || listing.has_failed;
+        let is_over_limit = !is_excluded
             && self.file_counts[inherited as usize] + listing.file_count > inherited.max_files();
-        let coverage = if has_marker || is_over_limit { Coverage::Skipped } else { inherited };
+        let coverage = if is_excluded || is_over_limit { Coverage::Skipped } else { inherited };
         let rules = if coverage == Coverage::Full && listing.has_gitignore {
             let previous = old.as_ref().map(|old| old.rules.clone()).unwrap_or_default();
             outer_rules.entering(path, &previous)
@@ -312,7 +314,7 @@ impl Tree {
 
         // The subfolders' own watches report their changes, unless this folder was replaced, or has
         // changed what they inherit.
-        let passes_on_the_same = old.as_ref().is_some_and(|old| {
+        let subfolders_are_unaffected = old.as_ref().is_some_and(|old| {
             watch.is_some()
                 && (old.watch, old.coverage) == (watch, coverage)
                 && old.rules.ptr_eq(&rules)
@@ -320,7 +322,9 @@ impl Tree {
         let no_subfolders = BTreeSet::new();
         let known = old.as_ref().map_or(&no_subfolders, |old| &old.subfolders);
         for name in known.union(&listing.subfolders) {
-            if !passes_on_the_same || known.contains(name) != listing.subfolders.contains(name) {
+            if !subfolders_are_unaffected
+                || known.contains(name) != listing.subfolders.contains(name)
+            {
                 let subfolder = path.join(name);
                 queue.push(&subfolder, coverage.of_entry(&rules, &subfolder, true));
             }
@@ -446,6 +450,8 @@ struct Listing {
     file_count: usize,
     has_gitignore: bool,
     has_marker: bool,
+    has_ordinary_file: bool,
+    has_failed: bool,
     may_hold_repository: bool,
 }
 
@@ -453,7 +459,7 @@ impl Listing {
     fn of(folder: &Path) -> Self {
         let Ok(entries) = fs::read_dir(folder) else {
             // Git can enter a folder that cannot be listed.
-            return Self { may_hold_repository: true, ..Self::default() };
+            return Self { has_failed: true, may_hold_repository: true, ..Self::default() };
         };
         let mut listing = Self::default();
         for entry in entries.flatten() {
@@ -465,6 +471,9 @@ impl Listing {
                 listing.subfolders.insert(name);
             } else {
                 listing.file_count += 1;
+                listing.has_ordinary_file |= entry.file_type().is_ok_and(|kind| kind.is_file())
+                    && !is_marker(&name)
+                    && !name.as_encoded_bytes().starts_with(b".");
             }
         }
         listing

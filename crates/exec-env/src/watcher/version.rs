@@ -34,6 +34,8 @@ pub(crate) enum Version {
     Folder {
         mode: u32,
     },
+    /// A dependency or build folder that a change has deleted. Its files were not followed.
+    BuildFolder,
 }
 
 impl Version {
@@ -58,7 +60,7 @@ impl Version {
     pub(crate) fn size(&self) -> u64 {
         match self {
             Self::File { size, .. } | Self::Unread { size, .. } => *size,
-            Self::Link { .. } | Self::Folder { .. } => 0,
+            Self::Link { .. } | Self::Folder { .. } | Self::BuildFolder => 0,
         }
     }
 

@@ -8,6 +8,7 @@ use turn_core::TurnKey;
 use super::{Workspace, state::State};
 use crate::{
     checkpoints::{NetChanges, Store, UndoError},
+    process::blocking,
     watcher::Version,
 };
 
@@ -52,9 +53,14 @@ impl Workspace {
             let recovery = self.with_state(move |state| state.recover_calls(&own_store)).await;
             recovery.flatten().map_err(|source| store.error(source))?;
         }
-        for contents in store.secret_files() {
-            self.0.secrets.add_contents(&contents);
-        }
+        let secrets = self.0.secrets.clone();
+        let own_store = store.clone();
+        let reading = blocking(move || {
+            for contents in own_store.secret_files() {
+                secrets.add_contents(&contents);
+            }
+        });
+        reading.await.map_err(|source| store.error(source))?;
         Ok(store)
     }
 }

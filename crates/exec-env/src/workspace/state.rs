@@ -5,7 +5,7 @@ use std::{
     io,
     path::{Path, PathBuf},
     sync::Arc,
-    time::SystemTime,
+    time::{Duration, Instant, SystemTime},
 };
 
 use turn_core::{FileChanges, TurnKey};
@@ -15,7 +15,7 @@ use crate::{
     checkpoints::{LockedStore, Recorder, Store},
     credentials::SecretFiles,
     files::LAG,
-    git::{Repository, Rules},
+    git::{self, Repository, Rules},
     watcher::{Change, ChangeLog, Scope, Snapshot, Stale, Tree, Update},
 };
 
@@ -35,6 +35,8 @@ pub(super) struct State {
     missed: FileChanges,
     /// This is `None` if there is no store, or if the store cannot be written.
     recorder: Option<Recorder>,
+    /// The last failure to start one, and when to try again.
+    recorder_failure: Option<(String, Instant)>,
     pub(super) running_turns: BTreeMap<TurnKey, RunningTurn>,
     /// The warnings that each turn has had, so that it gets none twice.
     pub(super) warnings_given: BTreeSet<(TurnKey, String)>,
@@ -60,13 +62,14 @@ impl State {
             log: ChangeLog::default(),
             missed: FileChanges::default(),
             recorder: None,
+            recorder_failure: None,
             running_turns: BTreeMap::new(),
             warnings_given: BTreeSet::new(),
         }
     }
 
-    /// Returns whether [`sync`](Self::sync) has nothing to do, and the store is up to date. This does
-    /// not block.
+    /// Returns whether [`sync`](Self::sync) has nothing to do, and the store is up to date. This
+    /// takes only a few `stat` calls.
     pub(super) fn is_current(&self) -> bool {
         self.snapshot.as_ref().is_some_and(|snapshot| !snapshot.needs_polling())
             && (self.settings.store.is_none()
@@ -174,12 +177,33 @@ impl State {
         }
         let Settings { path: workspace, .. } = &self.settings;
         let paths = self.snapshot.iter().flat_map(Snapshot::entries).map(|(path, _)| path);
-        let secret_files = paths.filter(|path| SecretFiles::is_usual_name(path));
-        self.secrets.extend(secret_files.map(|path| workspace.join(path)));
+        let secret_files: Vec<_> = paths.filter(|path| SecretFiles::is_usual_name(path)).collect();
+        // `git diff` would show the old values of those that are tracked.
+        let is_in_users_repository =
+            || git::around([&**workspace]).first().is_some_and(|it| !it.is_made_in_sandbox());
+        if !secret_files.is_empty() && is_in_users_repository() {
+            self.secrets.add_contents(&git::stored_versions(workspace, &secret_files));
+        }
+        self.secrets.extend(secret_files.iter().map(|path| workspace.join(path)));
         self.secrets.find_stores(self.settings.users_home().as_deref(), workspace);
     }
 
+    /// An attempt may read the whole workspace before it fails, so a slow failure is followed by a pause
+    /// of about nine times its length.
     fn start_recorder(&mut self, store: &Store) -> io::Result<Recorder> {
+        let started = Instant::now();
+        if let Some((reason, _)) =
+            self.recorder_failure.as_ref().filter(|(_, retry)| started < *retry)
+        {
+            return Err(io::Error::other(reason.clone()));
+        }
+        self.try_start_recorder(store).inspect_err(|error| {
+            let pause = (9 * started.elapsed()).saturating_sub(Duration::from_secs(1));
+            self.recorder_failure = Some((error.to_string(), Instant::now() + pause));
+        })
+    }
+
+    fn try_start_recorder(&mut self, store: &Store) -> io::Result<Recorder> {
         if !self.tree.has_workspace() {
             return Err(io::Error::other(self.untracked_reason().unwrap_or_default()));
         }

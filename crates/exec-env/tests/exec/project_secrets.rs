@@ -120,7 +120,16 @@ async fn untracked_stores_in_a_home_that_is_a_repository_are_never_committed() {
     }
     bench.put("notes", "text");
     bench.user.answers(|| Decision::AllowOnce);
-    let script = format!("git add -f .netrc; git add -A && {COMMIT}");
+    let script = format!("git add -f .netrc; git add -f .npmrc; git add -A && {COMMIT}");
     bench.call("shell", json!({ "command": script, "writable": [".git"] })).await.unwrap();
     assert_eq!(bench.user_runs("git ls-files"), "notes\n");
+}
+
+#[tokio::test]
+#[ignore = "needs git"]
+async fn a_committed_value_that_was_replaced_before_the_session_is_masked() {
+    let bench = Bench::local().await;
+    bench.put(".env", format!("TOKEN={KEY}\n"));
+    bench.user_runs(&format!("git init -q; git add -A; {COMMIT}; echo TOKEN= >.env"));
+    assert!(bench.shell("git diff").await.unwrap().contains("-TOKEN=[redacted]"));
 }

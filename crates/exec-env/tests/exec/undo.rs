@@ -310,9 +310,46 @@ async fn a_damaged_copy_never_replaces_a_file() {
     bench.shell("echo new >a").await.unwrap();
     let (object, _) =
         tree(&bench.path("../store")).into_iter().find(|(_, it)| it.1 == "the old text").unwrap();
-    fs::write(object, "other bytes!").unwrap();
+    fs::write(&object, "other bytes!").unwrap();
     assert!(matches!(skipped(&bench.undo().await.unwrap())[..], [("a", SkipReason::Failed(_))]));
     assert_eq!(bench.text("a"), "new\n");
+
+    // The next undo tries the same file again, and does not go on to an earlier turn.
+    fs::write(object, "the old text").unwrap();
+    assert_eq!(bench.undo().await.unwrap().skipped, []);
+    assert_eq!(bench.text("a"), "the old text");
+}
+
+#[tokio::test]
+async fn a_turn_that_only_deleted_a_build_folder_is_not_passed_over() {
+    let mut bench = bench();
+    bench.put("node_modules/a", "");
+    bench.shell("echo good >a").await.unwrap();
+    bench.start_turn(2);
+    bench.shell("rm -r node_modules").await.unwrap();
+    assert_eq!(skipped(&bench.undo().await.unwrap()), [("node_modules", &SkipReason::NotKept)]);
+    assert_eq!(bench.text("a"), "good\n");
+}
+
+#[tokio::test]
+async fn source_stays_covered_beside_a_marker_and_in_a_folder_that_could_not_be_listed() {
+    let bench = bench();
+    for name in ["src/pyvenv.cfg", "src/main.py", "locked/data"] {
+        bench.put(name, "old");
+    }
+    bench.user_runs("chmod 0 locked");
+    bench.shell("rm src/main.py; chmod 755 locked").await.unwrap();
+    bench.undo().await.unwrap();
+    bench.user_runs("chmod 755 locked");
+    assert_eq!([bench.text("src/main.py"), bench.text("locked/data")], ["old"; 2]);
+}
+
+#[tokio::test]
+async fn a_file_that_is_back_already_is_not_listed() {
+    let bench = bench();
+    bench.shell("touch a b").await.unwrap();
+    bench.user_runs("rm a");
+    assert_eq!(bench.undo().await.unwrap().files, [("b".into(), FileChange::Deleted)].into());
 }
 
 #[tokio::test]

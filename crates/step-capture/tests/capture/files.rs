@@ -102,7 +102,7 @@ async fn a_project_folder_that_is_renamed_or_replaced_is_noticed() {
 async fn a_change_during_the_first_scan_of_a_large_folder_is_not_missed() {
     let repo = Repository::new();
     for number in 0..500 {
-        repo.write(&format!("{number}/a.rs"), "1");
+        repo.write(format!("{number}/a.rs"), "1");
     }
     let folder = repo.folder.clone().tracking_files();
     let mark = folder.changes(None).await.unwrap().mark;

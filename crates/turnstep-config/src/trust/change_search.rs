@@ -10,6 +10,7 @@ use std::{
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::Arc,
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
@@ -21,6 +22,9 @@ use super::{
 };
 
 const MAX_ENTRIES: usize = 2_000_000;
+
+/// A write through a memory map has no event until the file is closed, so answers are not kept for ever.
+const MAX_ANSWER_AGE: Duration = Duration::from_secs(30);
 
 /// Clones share their answers. Without a watcher, every search walks.
 #[derive(Clone, Default)]
@@ -45,11 +49,12 @@ pub(super) enum Files {
     Sources { languages: Vec<&'static Language>, except: BTreeSet<PathBuf> },
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 struct Answer {
     changed: Option<PathBuf>,
     /// The watcher's mark when this answer was last known to be right.
     mark: u64,
+    walked_at: Instant,
 }
 
 impl ChangeSearch {
@@ -61,14 +66,19 @@ impl ChangeSearch {
     pub(super) fn find(&self, query: Query) -> Option<PathBuf> {
         let Some(watcher) = &self.watcher else { return query.walk() };
         let earlier = self.answers.lock().get(&query).cloned();
+        let earlier = earlier.filter(|answer| answer.walked_at.elapsed() < MAX_ANSWER_AGE);
         let writes = watcher.writes_since(&query.folder, earlier.as_ref().map_or(0, |it| it.mark));
         let are_harmless =
             |files: Vec<PathBuf>| files.iter().all(|file| query.is_unaffected_by(file));
-        let changed = match earlier {
-            Some(earlier) if writes.files.is_some_and(are_harmless) => earlier.changed,
-            _ => query.walk(),
+        let (changed, walked_at) = match earlier {
+            Some(earlier) if writes.files.is_some_and(are_harmless) => {
+                (earlier.changed, earlier.walked_at)
+            }
+            _ => (query.walk(), Instant::now()),
         };
-        self.answers.lock().insert(query, Answer { changed: changed.clone(), mark: writes.mark });
+        self.answers
+            .lock()
+            .insert(query, Answer { changed: changed.clone(), mark: writes.mark, walked_at });
         changed
     }
 }
