@@ -13,8 +13,8 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use turnstep::{
-    Decision, LocalFolder, Part, Permissions, Ruling, SandboxMode, Session, SessionBuilder,
-    ToolCall, ToolOutput,
+    CheckedCall, Decision, Hook, LocalFolder, Part, Permissions, Ruling, SandboxMode, Session,
+    SessionBuilder, ToolCall, ToolOutput, Turn,
     exec::{self, EditTool, Local},
     journal::MemoryJournal,
     testing::ScriptedModel,
@@ -130,6 +130,40 @@ async fn promise_13_a_turns_changes_to_files_can_be_undone_and_the_users_stay() 
     assert!(
         format!("{:?}", session.history().await.unwrap()).contains("The user undid the changes")
     );
+}
+
+#[tokio::test]
+async fn what_a_hook_writes_after_a_call_is_undone_with_it() {
+    struct Formatter(PathBuf);
+
+    #[turnstep::async_trait]
+    impl Hook for Formatter {
+        async fn after_call(
+            &self,
+            _: &CheckedCall,
+            _: &ToolOutput,
+            _: &Turn,
+        ) -> Ruling<ToolOutput> {
+            write(&self.0, "formatted");
+            Ruling::Allow
+        }
+    }
+
+    let folder = project([("a", "old")]);
+    let store = tempfile::tempdir().unwrap();
+    let local =
+        Local::new(LocalFolder::new(folder.path()).unwrap()).keeping_checkpoints_in(store.path());
+    let call = Part::call(ToolCall::new("", "shell", json!({ "command": "echo new >a" })));
+    let model = ScriptedModel::new()
+        .then(thinking(async {}, Ok([call].into_iter().collect())))
+        .say("Done.");
+    let builder = agent(&model).environment(local.clone()).tool(exec::shell(&[]));
+    let builder =
+        builder.permissions(Permissions::default().sandbox(SandboxMode::DangerFullAccess));
+    let session = started(builder.hook(Formatter(folder.path().join("a")))).await;
+    session.prompt("Go.").await.unwrap();
+    local.undo(session.id()).await.unwrap();
+    assert_eq!(fs::read_to_string(folder.path().join("a")).unwrap(), "old");
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 
 mod binding;
 mod capture;
+mod commands;
 mod resume;
 mod screenshots;
 mod sessions;
@@ -16,6 +17,11 @@ fn main() {
         ["child", "launch", folder] => capture::launch_once(folder),
         ["child", "resume", file] => resume::once(file),
         ["child", "screenshots", file] => screenshots::once(file),
+        ["child", "commands", folder] => commands::once(folder),
+        ["files"] => {
+            capture::by_files();
+            commands::by_files();
+        }
         ["screenshots"] => screenshots::stored_and_resumed(),
         ["child", "sessions", count, folder, ref journals @ ..] => {
             sessions::once(count.parse().unwrap(), folder, journals.first().map(Path::new))
@@ -24,6 +30,7 @@ fn main() {
             println!("{:58} {:>12} {:>12} {:>7}", "", "small", "large", "ratio");
             capture::by_tools();
             capture::by_files();
+            commands::by_files();
             binding::under_swaps();
             resume::by_steps();
             screenshots::stored_and_resumed();
