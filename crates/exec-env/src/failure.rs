@@ -1,4 +1,4 @@
-//! Error messages that every kind of machine shares.
+//! Error messages, and parts of messages, that several modules share.
 
 use std::{collections::HashSet, fmt::Display, path::Path};
 
@@ -47,4 +47,15 @@ pub(crate) fn check_distinct<'a>(
         Some(path) => Err(cannot_write(path, "two paths of this edit lead to it")),
         None => Ok(()),
     }
+}
+
+pub(crate) const WORKSPACE_IS_GONE: &str = "the working directory has been renamed or deleted";
+
+/// Joins the first `max` of `names` with commas, and counts the rest.
+pub(crate) fn list_names(mut names: Vec<String>, max: usize) -> String {
+    if names.len() > max {
+        let unlisted = names.len() - max;
+        names.splice(max.., [format!("and {unlisted} more")]);
+    }
+    names.join(", ")
 }

@@ -53,7 +53,9 @@ pub enum SkipReason {
     #[error("it also changed between the agent's calls, and that version stays")]
     ChangedBetweenCalls,
     /// One of its versions is not in the store.
-    #[error("no copy was kept, as of any build folder, very large file or credential store")]
+    #[error(
+        "turnstep keeps no copy of build folders, credentials, or very large or unreadable files"
+    )]
     NotKept,
     /// Reading or writing failed.
     #[error("{0}")]

@@ -81,6 +81,7 @@ impl Entry<'_> {
         if current.is_none() || is_same(&current, self.after) {
             return Ok(());
         }
+        // Nothing is removed unless its replacement can be read.
         self.new_contents()?;
         self.keep_current(&current, &contents)?;
         self.check_still(&current)?;
@@ -109,7 +110,7 @@ impl Entry<'_> {
         if after.is_folder() {
             return Ok(fs::mkdirat(parent, name, Mode::RWXU).map_err(io::Error::from)?);
         }
-        let staged = self.path.with_file_name(format!(".turnstep-{:016x}", fastrand::u64(..)));
+        let staged = folder::temp_name_beside(&self.path);
         let replace = || {
             self.stage(&staged, after, &new_contents)?;
             // Syncing takes long enough for someone to save the file meanwhile.
@@ -167,7 +168,7 @@ impl Entry<'_> {
                 if let Ok(Some(replaced)) = folder::open(&self.path) {
                     attributes::copy(&replaced, &file)?;
                 }
-                // The file belongs to this user now, so it must not run with its owner's rights.
+                // The setuid and setgid bits are dropped, because the file may have a new owner.
                 file.set_permissions(Permissions::from_mode(mode & 0o777))?;
                 file.write_all(contents)?;
                 file.sync_all()

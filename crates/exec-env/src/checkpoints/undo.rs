@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use turn_core::TurnKey;
+use turn_core::{FileChange, TurnKey};
 
 use super::{
     copies::Copies,
@@ -15,7 +15,10 @@ use super::{
     restore::{has_version, restore},
     store::{LockedStore, Store},
 };
-use crate::watcher::{Change, StoredPath};
+use crate::{
+    failure::list_names,
+    watcher::{Change, StoredPath},
+};
 
 /// How many files a notice for the model names.
 const MAX_NAMED: usize = 20;
@@ -157,14 +160,11 @@ fn last_changes(turns: &[TurnHistory]) -> Option<(&TurnHistory, NetChanges)> {
     newest_first.find(|(turn, changes)| !changes.0.is_empty() || turn.overwrites().next().is_some())
 }
 
-fn notice<T>(files: &BTreeMap<PathBuf, T>, turn: u64, direction: Direction) -> String {
-    let mut names: Vec<_> = files.keys().take(MAX_NAMED).map(|path| format!("{path:?}")).collect();
-    if files.len() > MAX_NAMED {
-        names.push(format!("and {} more", files.len() - MAX_NAMED));
-    }
+fn notice(files: &BTreeMap<PathBuf, FileChange>, turn: u64, direction: Direction) -> String {
+    let names = list_names(files.keys().map(|path| format!("{path:?}")).collect(), MAX_NAMED);
     let action = match direction {
         Direction::Undo => "undid",
         Direction::Redo => "brought back",
     };
-    format!("The user {action} the changes that you made in turn {turn} to {}.", names.join(", "))
+    format!("The user {action} the changes that you made in turn {turn} to {names}.")
 }

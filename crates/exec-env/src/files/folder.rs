@@ -146,6 +146,11 @@ pub(crate) fn free_name(path: &Path, ending: &str) -> PathBuf {
     [plain.clone()].into_iter().chain(numbered).find(|name| !exists(name)).unwrap_or_default()
 }
 
+/// Returns a random name in the folder of `path`, for a file that will be renamed to `path`.
+pub(crate) fn temp_name_beside(path: &Path) -> PathBuf {
+    path.with_file_name(format!(".turnstep-{:016x}", fastrand::u64(..)))
+}
+
 pub(crate) fn rename(from: &Path, to: &Path) -> io::Result<()> {
     let (from_folder, from) = Folder::around(from)?;
     let (to_folder, to) = Folder::around(to)?;

@@ -109,7 +109,7 @@ struct Swap {
 impl Batch {
     fn plan(writes: &[ResolvedWrite]) -> Self {
         let swap = |ResolvedWrite { asked, entry, .. }: &ResolvedWrite| {
-            let temp_path = entry.with_file_name(format!(".turnstep-{:016x}", fastrand::u64(..)));
+            let temp_path = folder::temp_name_beside(entry);
             let sha256 = sha256(asked.after.as_deref().unwrap_or_default()).into();
             let old = temp_path.with_extension("old");
             Swap {

@@ -13,7 +13,7 @@ use turn_core::{Access, MachineError, ShellCommand};
 
 use crate::{
     credentials::variables::without_secret,
-    failure::cannot_run,
+    failure::{WORKSPACE_IS_GONE, cannot_run},
     sandbox::{Cleanup, Confinement, Hints, Job, NoSandbox, Reach, Sandbox},
 };
 
@@ -41,7 +41,7 @@ pub(super) fn command(
     access: Access<'_>,
 ) -> Result<(Process, Report), MachineError> {
     if !access.cwd.is_dir() {
-        return Err(cannot_run("the working directory has been renamed or deleted"));
+        return Err(cannot_run(WORKSPACE_IS_GONE));
     }
     let temp = sandbox.temp().map_err(cannot_run)?;
     let notes = Vec::from_iter(sandbox.namespaces.were_lost().then(|| JOBS_WERE_LOST.to_owned()));
@@ -60,7 +60,7 @@ pub(super) fn command(
                 return Ok((Process { job, cleanup }, Report { output, hints, notes }));
             }
             Err(NoSandbox(reason)) => {
-                // If no command can be confined, the model is no longer told that /tmp is private.
+                // This probe is remembered. If it fails too, later Steps stop saying that /tmp is private.
                 let _ = sandbox.enforcement();
                 access.require(format!("This command runs with no sandbox: {reason}."))?;
             }

@@ -71,12 +71,7 @@ impl Confinement {
         let (mut confinement, stores) = Self::new(sandbox, cwd, reach)?;
         let Self { bounds, covers, cleanup, .. } = &mut confinement;
         let home = sandbox.home();
-        covers.keep_out_of_commits(
-            cwd,
-            bounds,
-            (home.as_deref(), &sandbox.scratch()?),
-            variables,
-        )?;
+        covers.keep_out_of_commits(cwd, bounds, home.as_deref(), &sandbox.scratch()?, variables)?;
         if let Some(cleanup) = cleanup {
             cleanup.config_copy = ConfigCopy::new(script, cwd, bounds, covers);
             caches::set_variables(sandbox.cache_places(), script, variables);

@@ -65,7 +65,8 @@ impl Covers {
         &mut self,
         cwd: &Path,
         bounds: &Bounds,
-        (home, scratch): (Option<&Path>, &Path),
+        home: Option<&Path>,
+        scratch: &Path,
         variables: &mut BTreeMap<OsString, OsString>,
     ) -> io::Result<()> {
         let repositories = git::around([cwd]);

@@ -19,11 +19,17 @@ use super::{
 };
 use crate::{
     credentials::{LocalStores, Variables},
+    failure::WORKSPACE_IS_GONE,
     files::{resolve, unfinished::Unfinished},
     git,
     process::Scratch,
     workspace::Workspace,
 };
+
+/// The subfolder of the scratch folder that commands get as `TMPDIR`.
+const TEMP_FOLDER: &str = "tmp";
+/// The subfolder that takes the writes to layers, and is hidden from commands.
+const LAYERS_FOLDER: &str = "layers";
 
 /// The sandbox's settings and state. Clones share the state. Most methods block.
 #[derive(Debug, Clone)]
@@ -78,11 +84,11 @@ impl Sandbox {
 
     /// Returns the folder that commands get as `TMPDIR`, which is created on first use.
     pub(crate) fn temp(&self) -> io::Result<PathBuf> {
-        let temp = self.scratch()?.join("tmp");
+        let temp = self.scratch()?.join(TEMP_FOLDER);
         fs::create_dir_all(&temp).map(|()| temp)
     }
 
-    /// Returns a folder that lasts for the session. Commands can write only its `tmp`.
+    /// Returns a folder that lasts for the session. Commands can write only its [`TEMP_FOLDER`].
     pub(super) fn scratch(&self) -> io::Result<PathBuf> {
         let mut slot = self.scratch.lock();
         if let Some(scratch) = slot.as_ref().filter(|scratch| scratch.path().is_dir()) {
@@ -105,8 +111,8 @@ impl Sandbox {
         let scratch = self.scratch.lock().as_ref().map(|scratch| scratch.path().to_owned());
         let mut protected = self.protected.clone();
         protected.push(self.unfinished.0.clone());
-        protected.extend(scratch.as_ref().map(|scratch| scratch.join("layers")));
-        let temp = scratch.map(|scratch| scratch.join("tmp"));
+        protected.extend(scratch.as_ref().map(|scratch| scratch.join(LAYERS_FOLDER)));
+        let temp = scratch.map(|scratch| scratch.join(TEMP_FOLDER));
         Bounds::new(access, self.home().as_deref(), temp, &protected)
     }
 
@@ -122,7 +128,7 @@ impl Sandbox {
     /// Returns the bounds with all of the user's repositories sealed.
     pub(crate) fn guarded_bounds(&self, access: Access<'_>) -> io::Result<Bounds> {
         if !access.cwd.is_dir() {
-            return Err(io::Error::other("the working directory has been renamed or deleted"));
+            return Err(io::Error::other(WORKSPACE_IS_GONE));
         }
         // A repository that a killed command left must not pass for the user's.
         self.recover();
@@ -164,7 +170,7 @@ impl Sandbox {
     /// created stays read-only.
     pub(super) fn plan_layers(&self) -> Layers {
         let mut layers = Layers::default();
-        let Ok(for_session) = self.scratch().map(|scratch| scratch.join("layers")) else {
+        let Ok(for_session) = self.scratch().map(|scratch| scratch.join(LAYERS_FOLDER)) else {
             return layers;
         };
         let _ = layers.add_tmp(&for_session);

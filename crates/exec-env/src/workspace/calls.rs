@@ -1,4 +1,4 @@
-//! Marks the start and end of each call, and undoes what happened in between.
+//! Marks the start and end of each call, so that the changes in between count as its work.
 
 use std::{io, mem};
 
@@ -8,6 +8,7 @@ use turn_core::TurnKey;
 use super::{Workspace, state::State};
 use crate::{
     checkpoints::{NetChanges, Store, UndoError},
+    failure::list_names,
     process::blocking,
     watcher::Version,
 };
@@ -114,15 +115,12 @@ fn name_files_not_kept(state: &mut State, turn: &TurnKey, changes: &NetChanges) 
         is_unread(&change.before) || change.before.is_some() && is_unread(&change.after)
     });
     let names = not_kept.map(|change| format!("{:?}", change.path.0));
-    let mut names: Vec<_> = names.filter(|name| is_first_time(state, turn, name)).collect();
-    if names.len() > MAX_NAMED {
-        names.splice(MAX_NAMED.., [format!("and {} more", names.len() - MAX_NAMED)]);
-    }
+    let names: Vec<_> = names.filter(|name| is_first_time(state, turn, name)).collect();
     (!names.is_empty()).then(|| {
         format!(
             "Undo cannot restore these files, because they are too large to keep, unreadable, or \
              hold credentials: {}.",
-            names.join(", ")
+            list_names(names, MAX_NAMED)
         )
     })
 }

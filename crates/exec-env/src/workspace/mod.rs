@@ -10,7 +10,10 @@ mod state;
 use std::{
     fs, io,
     path::{Path, PathBuf},
-    sync::{Arc, Once, OnceLock},
+    sync::{
+        Arc, Once,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
     time::SystemTime,
 };
 
@@ -28,8 +31,9 @@ use crate::{
 /// The mark of a reader that asked before the first scan was done.
 const BEFORE_FIRST_SCAN: u64 = u64::MAX;
 
-/// A workspace with up to this many entries is scanned in a few milliseconds.
-const SMALL_WORKSPACE: usize = 200;
+/// A workspace with up to this many entries and bytes is scanned in a few milliseconds.
+const MAX_SMALL_ENTRIES: usize = 200;
+const MAX_SMALL_BYTES: u64 = 1 << 20;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Settings {
@@ -64,8 +68,8 @@ struct Shared {
     settings: Settings,
     /// This is `None` until the first use.
     state: Arc<Mutex<Option<State>>>,
-    /// Is set when the first scan is done.
-    has_scanned: OnceLock<()>,
+    /// Whether the first scan is done. This can be read while a scan holds the lock on `state`.
+    has_scanned: AtomicBool,
     secrets: Arc<SecretFiles>,
     first_secrets: Once,
 }
@@ -82,7 +86,7 @@ impl Workspace {
         Self(Arc::new(Shared {
             settings,
             state: Arc::default(),
-            has_scanned: OnceLock::new(),
+            has_scanned: AtomicBool::new(false),
             secrets: Arc::default(),
             first_secrets: Once::new(),
         }))
@@ -145,7 +149,8 @@ impl Workspace {
         self.initialized(&mut state).repository_hints(roots)
     }
 
-    /// This never waits for a scan, and gives no list instead.
+    /// Returns the files that were written after `mark`. During a scan, it returns no list rather than
+    /// wait.
     pub(crate) fn writes_since(&self, top: &Path, mark: u64) -> Writes {
         let mut slot = self.0.state.try_lock().ok();
         match slot.as_mut().and_then(|slot| slot.as_mut()) {
@@ -159,7 +164,7 @@ impl Workspace {
 
     /// Starts the first scan on a thread if the workspace is large. Returns whether it is running.
     fn scans_in_background(&self) -> bool {
-        if self.0.has_scanned.get().is_some() {
+        if self.0.has_scanned.load(SeqCst) {
             return false;
         }
         let Ok(mut slot) = self.0.state.clone().try_lock_owned() else { return true };
@@ -171,7 +176,7 @@ impl Workspace {
         // Unlike a blocking task, a thread does not keep the runtime from shutting down.
         let scan = std::thread::Builder::new().name("turnstep-scan".to_owned()).spawn(move || {
             workspace.initialized(&mut slot).sync_for_reader_at(asked_at);
-            workspace.0.has_scanned.get_or_init(|| ());
+            workspace.0.has_scanned.store(true, SeqCst);
         });
         scan.is_ok()
     }
@@ -198,7 +203,7 @@ impl Workspace {
         blocking(move || {
             let state = workspace.initialized(&mut slot);
             state.sync();
-            workspace.0.has_scanned.get_or_init(|| ());
+            workspace.0.has_scanned.store(true, SeqCst);
             work(state)
         })
         .await
@@ -210,7 +215,6 @@ impl Workspace {
 }
 
 fn is_small(workspace: &Path) -> bool {
-    const MAX_BYTES: u64 = 1 << 20;
     let mut pending = vec![workspace.to_owned()];
     let (mut count, mut bytes) = (0, 0);
     while let Some(folder) = pending.pop() {
@@ -222,7 +226,7 @@ fn is_small(workspace: &Path) -> bool {
             } else {
                 bytes += metadata.len();
             }
-            if count > SMALL_WORKSPACE || bytes > MAX_BYTES {
+            if count > MAX_SMALL_ENTRIES || bytes > MAX_SMALL_BYTES {
                 return false;
             }
         }

@@ -14,6 +14,7 @@ use super::{BEFORE_FIRST_SCAN, Settings, keeper::Keeper};
 use crate::{
     checkpoints::{LockedStore, Recorder, Store},
     credentials::SecretFiles,
+    failure::WORKSPACE_IS_GONE,
     files::LAG,
     git::{self, Repository, Rules},
     watcher::{Change, ChangeLog, Scope, Snapshot, Stale, Tree, Update},
@@ -136,7 +137,7 @@ impl State {
         } else if self.settings.path.parent().is_none() {
             Some("the working directory is the whole file system".to_owned())
         } else {
-            Some("the working directory has been renamed or deleted".to_owned())
+            Some(WORKSPACE_IS_GONE.to_owned())
         }
     }
 
@@ -189,7 +190,7 @@ impl State {
     }
 
     /// An attempt may read the whole workspace before it fails, so a slow failure is followed by a pause
-    /// of about nine times its length.
+    /// of nine times its length, less a second. A quick failure can be retried at once.
     fn start_recorder(&mut self, store: &Store) -> io::Result<Recorder> {
         let started = Instant::now();
         if let Some((reason, _)) =

@@ -13,6 +13,7 @@ use rustix::fs::AtFlags;
 
 use super::{disarm, search};
 use crate::{
+    failure::list_names,
     files::{
         FileStamp,
         folder::{self, Folder},
@@ -118,15 +119,11 @@ impl Sweep {
                 let _ = self.adopt(repository);
             }
         }
-        if names.len() > MAX_LISTED_FILES {
-            let unlisted = names.len() - MAX_LISTED_FILES;
-            names.splice(MAX_LISTED_FILES.., [format!("and {unlisted} more")]);
-        }
         (!names.is_empty()).then(|| {
             format!(
                 "Git could run these hooks or settings, which appeared while a sandboxed command \
                  ran, so they were moved to files that end in `.disarmed`: {}.",
-                names.join(", ")
+                list_names(names, MAX_LISTED_FILES)
             )
         })
     }
