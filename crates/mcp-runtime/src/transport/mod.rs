@@ -14,10 +14,7 @@ mod stdio;
 pub(crate) mod task_support;
 mod unread;
 
-use std::{
-    os::fd::AsFd,
-    sync::{Arc, atomic::Ordering::SeqCst},
-};
+use std::sync::{Arc, atomic::Ordering::SeqCst};
 
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -35,7 +32,7 @@ use self::{
     lines::Lines,
     negotiate::{PROBE_PATIENCE, agree, explain},
     observed::Probe,
-    stdio::deaf::Ear,
+    stdio::deaf::InputMonitor,
     unread::Incoming,
 };
 use crate::{
@@ -55,8 +52,7 @@ pub(crate) async fn dial(
         Transport::Stdio(stdio) => {
             let (child, output, input) = Process::spawn(stdio, &tasks.tracker)?;
             *process = Some(child);
-            let ear = Ear::new(input.as_fd().try_clone_to_owned().ok());
-            over_streams(config, output, (input, ear), era).await
+            over_streams(config, output, InputMonitor::attach(input), era).await
         }
         #[cfg(feature = "http")]
         Transport::Http(http) => http::dial(config, http, tasks, era).await,
@@ -66,7 +62,7 @@ pub(crate) async fn dial(
             over_streams(
                 config,
                 unread::Unread::of(output, is_readable),
-                (input, Ear::new(None)),
+                (InputMonitor::default(), input),
                 era,
             )
             .await
@@ -77,7 +73,7 @@ pub(crate) async fn dial(
 async fn over_streams(
     config: &ServerConfig,
     (unread, output): Incoming<impl AsyncRead + Send + Unpin + 'static>,
-    (input, mut ear): (impl AsyncWrite + Send + Unpin + 'static, Ear),
+    (mut monitor, input): (InputMonitor, impl AsyncWrite + Send + Unpin + 'static),
     era: Era,
 ) -> Result<Dialed, StartError> {
     let transport = Lines::new(output, input);
@@ -88,14 +84,14 @@ async fn over_streams(
     let freshness = Arc::new(Freshness::new(unread));
     let agreed = tokio::select! {
         agreed = agree(transport, era, freshness, Some(probe)) => agreed,
-        () = ear.goes_deaf(&is_silent, patience / 2) => {
+        () = monitor.goes_deaf(&is_silent, patience / 2) => {
             return Err(StartError { kind: StartErrorKind::Deaf, reason: "it gave no answer".to_owned() });
         }
     };
     agreed.map_err(|error| {
         let error = explain(config, &error);
         let kind = match expired.load(SeqCst) {
-            true if ear.has_read_in_time && is_silent.load(SeqCst) => StartErrorKind::Deaf,
+            true if monitor.has_read_in_time && is_silent.load(SeqCst) => StartErrorKind::Deaf,
             true => StartErrorKind::Rushed,
             // An older one may exit on the probe, however long it took to read it.
             false if is_silent.load(SeqCst) => StartErrorKind::Deaf,

@@ -5,42 +5,119 @@
 
 use std::{
     future::pending,
-    os::fd::OwnedFd,
-    sync::atomic::{AtomicBool, Ordering::SeqCst},
+    os::fd::{AsFd, OwnedFd},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
+    },
     time::Duration,
 };
 
 use rustix::io::ioctl_fionread;
-use tokio::time::sleep;
+use tokio::{io::AsyncWrite, time::sleep};
+use tokio_util::io::InspectWriter;
 
-const LOOK_EVERY: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// Our end of a server's input, if that is a pipe.
-pub(crate) struct Ear {
-    input: Option<OwnedFd>,
+/// Watches the pipe to a server's input, to learn whether the server reads from it.
+///
+/// The default monitor is for an input that is not a pipe, and never sees a read.
+#[derive(Default)]
+pub(crate) struct InputMonitor {
+    pipe: Option<OwnedFd>,
+    bytes_written: Arc<AtomicU64>,
     /// Whether the server read the probe before anything followed it.
     pub(crate) has_read_in_time: bool,
 }
 
-impl Ear {
-    pub(crate) fn new(input: Option<OwnedFd>) -> Self {
-        Self { input, has_read_in_time: false }
+impl InputMonitor {
+    /// Returns a monitor of `pipe`, and the writer to use in the pipe's place.
+    pub(crate) fn attach<W: AsyncWrite + AsFd>(pipe: W) -> (Self, impl AsyncWrite + use<W>) {
+        let monitor = Self { pipe: pipe.as_fd().try_clone_to_owned().ok(), ..Self::default() };
+        let bytes_written = monitor.bytes_written.clone();
+        let writer = InspectWriter::new(pipe, move |bytes| {
+            bytes_written.fetch_add(bytes.len() as u64, SeqCst);
+        });
+        (monitor, writer)
     }
 
     /// Ends once the server has read from its input, and `is_silent` has then held for `patience`.
     pub(crate) async fn goes_deaf(&mut self, is_silent: &AtomicBool, patience: Duration) {
-        let Some(input) = &self.input else { return pending().await };
-        let (mut most_unread, mut has_read) = (0, false);
-        while !(has_read && is_silent.load(SeqCst)) {
-            sleep(LOOK_EVERY).await;
-            let Ok(unread) = ioctl_fionread(input) else { return pending().await };
-            has_read |= unread == 0 || unread < most_unread;
-            most_unread = most_unread.max(unread);
-            self.has_read_in_time |= has_read && !is_silent.load(SeqCst);
+        loop {
+            sleep(POLL_INTERVAL).await;
+            if !self.has_read() {
+                continue;
+            }
+            if is_silent.load(SeqCst) {
+                break;
+            }
+            self.has_read_in_time = true;
         }
         sleep(patience).await;
         if !is_silent.load(SeqCst) {
             pending().await
         }
+    }
+
+    /// Returns whether the pipe holds fewer bytes than were written to it.
+    ///
+    /// An empty pipe alone proves nothing: on a busy machine, the probe may not have been written yet.
+    fn has_read(&self) -> bool {
+        let Some(pipe) = &self.pipe else { return false };
+        // The count is loaded first, so that a concurrent write cannot look like a read.
+        let written = self.bytes_written.load(SeqCst);
+        ioctl_fionread(pipe).is_ok_and(|unread| unread < written)
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::pin::pin;
+
+    use tokio::{
+        io::{AsyncReadExt, AsyncWriteExt},
+        net::unix::pipe::pipe,
+        time::timeout,
+    };
+
+    use super::*;
+
+    /// Runs `monitor` for a minute of paused time, and returns whether it found the server deaf.
+    async fn finds_deaf(monitor: &mut InputMonitor, is_silent: bool) -> bool {
+        let is_silent = AtomicBool::new(is_silent);
+        let goes_deaf = monitor.goes_deaf(&is_silent, Duration::from_secs(1));
+        timeout(Duration::from_secs(60), goes_deaf).await.is_ok()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_server_is_deaf_only_once_it_has_read_something() {
+        let (input, mut server) = pipe().unwrap();
+        let (mut monitor, input) = InputMonitor::attach(input);
+        let mut input = pin!(input);
+
+        assert!(!finds_deaf(&mut monitor, true).await, "nothing was written");
+        input.write_all(b"probe\n").await.unwrap();
+        assert!(!finds_deaf(&mut monitor, true).await, "nothing was read");
+
+        // The pipe now holds more than before, although the server has read the probe.
+        server.read_exact(&mut [0; 6]).await.unwrap();
+        input.write_all(b"initialize\n").await.unwrap();
+        assert!(finds_deaf(&mut monitor, true).await);
+        assert!(!monitor.has_read_in_time);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_probe_that_is_written_late_does_not_count_as_read() {
+        let (input, mut server) = pipe().unwrap();
+        let (mut monitor, input) = InputMonitor::attach(input);
+        let mut input = pin!(input);
+
+        assert!(!finds_deaf(&mut monitor, false).await);
+        assert!(!monitor.has_read_in_time);
+
+        input.write_all(b"probe\n").await.unwrap();
+        server.read_exact(&mut [0; 6]).await.unwrap();
+        assert!(!finds_deaf(&mut monitor, false).await);
+        assert!(monitor.has_read_in_time);
     }
 }
