@@ -13,7 +13,7 @@ use crate::{
     ui::{self, DIM, PLAIN},
 };
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Action {
     Show,
     Undo,
@@ -46,8 +46,8 @@ pub(super) async fn in_session(local: &Local, session: &str, action: Action) -> 
 async fn perform(local: &Local, session: &str, action: Action) -> Result<bool> {
     let outcome = match action {
         Action::Show => local.last_changes(session).await?.map(show_changes),
-        Action::Undo => local.undo(session).await?.map(|restored| show_restored("undid", restored)),
-        Action::Redo => local.redo(session).await?.map(|restored| show_restored("redid", restored)),
+        Action::Undo => local.undo(session).await?.map(|restored| show_restored(action, restored)),
+        Action::Redo => local.redo(session).await?.map(|restored| show_restored(action, restored)),
     };
     Ok(outcome.transpose()?.is_some())
 }
@@ -68,8 +68,9 @@ fn show_changes(TurnChanges { turn, diff, .. }: TurnChanges) -> Result {
     Ok(diff.lines().try_for_each(|line| print_diff_line("", line))?)
 }
 
-fn show_restored(verb: &str, restored: Restored) -> Result {
+fn show_restored(action: Action, restored: Restored) -> Result {
     let Restored { turn, files, skipped, intermediate_versions, .. } = restored;
+    let verb = if action == Action::Redo { "redid" } else { "undid" };
     ui::status(DIM, &format!("{verb} turn {turn}"));
     for (path, change) in files {
         let verb = if change == FileChange::Deleted { "removed " } else { "restored" };
@@ -86,7 +87,8 @@ fn show_restored(verb: &str, restored: Restored) -> Result {
     }
     if skipped.iter().any(|file| matches!(file.reason, SkipReason::Failed(_))) {
         let error = Error::failed("some files could not be restored");
-        return Err(error.hint("after a first failure, the next undo tries those files once more"));
+        let hint = "after a first failure, the next undo tries those files once more";
+        return Err(if action == Action::Undo { error.hint(hint) } else { error });
     }
     Ok(())
 }

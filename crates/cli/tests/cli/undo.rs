@@ -96,6 +96,23 @@ fn after_a_kill_undo_restores_the_files_and_redo_brings_back_a_later_save() {
 }
 
 #[test]
+fn only_a_failed_undo_suggests_another_undo() {
+    let bench = bench();
+    bench.model.will([shell("echo two >a"), say("Done.")]);
+    bench.run(&["run", "Go"]).ok();
+    bench.run(&["undo", "last"]).ok();
+    for store in std::fs::read_dir(bench.path("../home/checkpoints")).unwrap() {
+        std::fs::remove_dir_all(store.unwrap().path().join("objects")).unwrap();
+    }
+
+    let redo = bench.run(&["redo", "last"]).to_string();
+    assert!(redo.contains("could not be restored") && !redo.contains("hint"), "{redo}");
+    bench.write("a", "two\n");
+    let undo = bench.run(&["undo", "last"]).to_string();
+    assert!(undo.contains("the next undo tries those files"), "{undo}");
+}
+
+#[test]
 fn a_store_that_cannot_be_written_is_announced_before_the_call_starts() {
     let bench = bench();
     bench.write("../home/checkpoints", "");
