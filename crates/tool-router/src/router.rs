@@ -37,6 +37,13 @@ impl Router {
     /// and harms no other.
     pub fn new(tools: impl IntoIterator<Item = Tool>, capabilities: &Capabilities) -> Self {
         let mut tools: Vec<Tool> = tools.into_iter().collect();
+        let companions: Vec<Tool> = tools.iter().filter_map(Tool::companion).cloned().collect();
+        tools.extend(companions);
+        Self::of_exactly(tools, capabilities)
+    }
+
+    /// Like [`new`](Self::new), but adds no companions.
+    fn of_exactly(mut tools: Vec<Tool>, capabilities: &Capabilities) -> Self {
         tools.sort_unstable_by(|a, b| precedence(a).cmp(&precedence(b)));
 
         let mut dropped = Vec::new();
@@ -93,7 +100,8 @@ impl Router {
     #[must_use]
     pub fn restricted_to(&self, recorded: &Contracts) -> Self {
         let holds = |tool: &&Tool| recorded.get(tool.name()) == Some(&tool.contract_id());
-        let mut router = Self::new(self.tools.iter().filter(holds).cloned(), &self.capabilities);
+        let tools = self.tools.iter().filter(holds).cloned().collect();
+        let mut router = Self::of_exactly(tools, &self.capabilities);
         let lost = recorded.keys().filter(|name| router.find(name).is_none()).map(|name| {
             let reason = match self.find(name) {
                 Some(_) => {

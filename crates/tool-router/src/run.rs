@@ -195,6 +195,11 @@ impl<'a> Run<'a> {
         turn.unless_cancelled(self.observer.stored()).await.map_err(cancelled)?.map_err(not_run)?;
 
         let work = admitted?;
+        let tool = self.router.find(&call.name);
+        if tool.is_some_and(Tool::handles_cancellation) && !turn.cancellation().is_cancelled() {
+            *has_started = true;
+            return Ok(work.await);
+        }
         let work = async {
             *has_started = true;
             work.await

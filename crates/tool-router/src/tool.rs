@@ -27,6 +27,8 @@ struct Parts {
     revision: Option<Arc<str>>,
     is_builtin: bool,
     needs_checkpoint: bool,
+    handles_cancellation: bool,
+    companion: Option<Tool>,
     approval: Option<Approval>,
 }
 
@@ -97,6 +99,8 @@ impl Tool {
             revision: None,
             is_builtin: false,
             needs_checkpoint: true,
+            handles_cancellation: false,
+            companion: None,
             approval: None,
         }))
     }
@@ -140,6 +144,28 @@ impl Tool {
     pub fn without_checkpoint(mut self) -> Self {
         Arc::make_mut(&mut self.0).needs_checkpoint = false;
         self
+    }
+
+    /// Lets the handler finish after the Turn is cancelled, instead of being dropped, so that it can
+    /// return what it has so far. The handler must watch the Turn's
+    /// [token](turn_core::Turn::cancellation) and return promptly, because the turn waits for it.
+    #[must_use]
+    pub fn handling_cancellation(mut self) -> Self {
+        Arc::make_mut(&mut self.0).handles_cancellation = true;
+        self
+    }
+
+    /// Makes every router that offers this tool also offer `companion`. Use this if the tool's
+    /// results tell the model to call another tool.
+    #[must_use]
+    pub fn with_companion(mut self, companion: Self) -> Self {
+        Arc::make_mut(&mut self.0).companion = Some(companion);
+        self
+    }
+
+    /// Returns the tool that is [offered together with](Self::with_companion) this one.
+    pub fn companion(&self) -> Option<&Self> {
+        self.0.companion.as_ref()
     }
 
     /// Asks the user about each call, after its arguments are checked and before it runs.
@@ -194,7 +220,8 @@ impl Tool {
     pub fn ptr_eq(&self, other: &Self) -> bool {
         fn modifiers(it: &Parts) -> impl PartialEq {
             let flags = (it.concurrent, it.reads_masks, it.is_restartable, it.needs_checkpoint);
-            (&it.namespace, flags, &it.revision, &it.approval)
+            let companion = it.companion.as_ref().map(|tool| Arc::as_ptr(&tool.0));
+            (&it.namespace, flags, it.handles_cancellation, companion, &it.revision, &it.approval)
         }
         Arc::ptr_eq(&self.0, &other.0)
             || Arc::ptr_eq(&self.0.contract, &other.0.contract)
@@ -227,6 +254,10 @@ impl Tool {
 
     pub(crate) fn needs_checkpoint(&self) -> bool {
         self.0.needs_checkpoint
+    }
+
+    pub(crate) fn handles_cancellation(&self) -> bool {
+        self.0.handles_cancellation
     }
 
     pub(crate) fn reads_masks(&self) -> bool {
