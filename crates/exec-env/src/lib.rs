@@ -6,6 +6,7 @@ mod edit;
 mod failure;
 mod files;
 mod git;
+mod jobs;
 mod local;
 mod local_folder;
 mod process;

@@ -49,7 +49,7 @@ struct SourceData {
     environments: Vec<EnvironmentSnapshot>,
     global_scan: Option<Arc<CachedScan>>,
     catalog: Catalog,
-    /// The sections from the world sources, and the Turn's own instructions.
+    /// The sections from the world sources, and those for the Turn's instructions and jobs.
     extra_sections: Vec<Section>,
     /// The values that the world sources stored for the Step's calls.
     extensions: Extensions,

@@ -7,7 +7,7 @@ use std::{
 };
 
 use tokio::time::timeout;
-use turn_core::{Environment, EnvironmentError, FileChanges, Readiness, Turn};
+use turn_core::{Environment, EnvironmentError, FileChanges, Machine, Readiness, Turn};
 
 use crate::{
     CaptureError, Instructions, Plugin, Skill,
@@ -111,7 +111,9 @@ impl EnvironmentSnapshot {
             }
         }
         let readiness = check_required(environment, readiness)?;
-        let notes = environment.notes(turn);
+        let system = environment.machine().and_then(Machine::system);
+        let mut notes = Vec::from_iter(system.map(|system| format!("system: {system}")));
+        notes.extend(environment.notes(turn));
         Ok(Self {
             name: environment.name().to_owned(),
             cwd: cwd.to_owned(),

@@ -21,6 +21,8 @@ pub struct Sources {
     pub(crate) runtimes: Vec<McpRuntime>,
     /// The embedder's own tools, each with the condition for offering it.
     tools: Vec<(Tool, Condition)>,
+    /// The tool that is offered whenever any other is.
+    pub(crate) with_any_tool: Option<Tool>,
     /// The sources that are asked for more tools before each request.
     tool_sources: Vec<Arc<dyn ToolSource>>,
     /// The sources of the embedder's own world sections, each with its section's name.
@@ -49,6 +51,7 @@ impl Default for Sources {
         Self {
             runtimes: Vec::new(),
             tools: Vec::new(),
+            with_any_tool: None,
             tool_sources: Vec::new(),
             world_sources: Vec::new(),
             on_plugins: None,
@@ -72,6 +75,13 @@ impl Sources {
     pub fn tool_if(mut self, condition: fn(&Turn) -> bool, tool: Tool) -> Self {
         self.tools.push((tool, condition));
         self
+    }
+
+    /// Offers `tool` in every Step that offers any other tool, and never defers it. An agent loop
+    /// offers [`read_result`](tool_router::read_result) in this way. Adding it only once a result is
+    /// long would change the tool list, and so void the provider's cache.
+    pub fn with_any_tool(self, tool: Tool) -> Self {
+        Self { with_any_tool: Some(tool), ..self }
     }
 
     /// Offers the tools of the servers in `runtime`.
@@ -181,6 +191,10 @@ impl Sources {
         }
         if let Some(text) = turn.instructions() {
             sections.push(Section::new("instructions", "this turn", text));
+        }
+        for job in turn.jobs().list() {
+            let text = format!("command: {}\nstate: {}", job.command, job.state());
+            sections.push(Section::new("job", job.id.to_string(), text));
         }
         let mut extensions = Extensions::default();
         for store in stores {

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use turn_core::{CallContext, FileEdit};
 
-use crate::{FileSeen, FilesSeen};
+use crate::{FileSeen, FilesSeen, WholeResult};
 
 /// What a call changed in the session, besides adding its result to the history.
 ///
@@ -28,6 +28,10 @@ pub struct Effects {
     /// The deferred tools that the result announces, which the next Step offers.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tools_loaded: Vec<String>,
+    /// Where the result's whole text is kept, if the model was shown only a part of it. The router
+    /// sets this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub whole_result: Option<WholeResult>,
 }
 
 impl Effects {
@@ -42,6 +46,7 @@ impl Effects {
     pub fn withhold_result(&mut self) {
         self.files_read.clear();
         self.tools_loaded.clear();
+        self.whole_result = None;
     }
 }
 

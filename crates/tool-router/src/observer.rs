@@ -1,5 +1,7 @@
 //! The hooks through which a loop takes part in each call.
 
+use std::sync::Arc;
+
 use turn_core::{CallContext, ToolCall, ToolOutput, ToolResult, async_trait};
 
 use crate::Effects;
@@ -57,6 +59,13 @@ pub trait CallObserver: Sync {
     /// [result counts as withheld](Effects::withhold_result).
     async fn revise(&self, _call: &ToolCall, output: ToolOutput) -> ToolOutput {
         output
+    }
+
+    /// Receives the masked text of a result that is too long to show. To let the model
+    /// [read the rest](crate::read_result), keep the text and return a key for it. The key comes back
+    /// in the call's [effects](Effects::whole_result).
+    fn keep_whole_text(&self, _text: Arc<String>) -> Option<u64> {
+        None
     }
 
     /// Called once for every call that gets a result, whether or not it ran.

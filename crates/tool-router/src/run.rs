@@ -1,3 +1,5 @@
+//! Runs the calls of one reply.
+
 use std::{any::Any, borrow::Cow, panic::AssertUnwindSafe};
 
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
@@ -5,8 +7,14 @@ use tracing::{Instrument, Span, field::Empty, info_span};
 use turn_core::{CallScope, Content, Refusal, ToolCall, ToolOutput, ToolResult};
 
 use crate::{
-    Approval, CallObserver, EffectLog, Effects, FilesSeen, Review, Router, Tool, arguments,
-    effects::Reported, fit::fit, images, mask, text, tool::Work, unknown,
+    Approval, CallObserver, EffectLog, Effects, FilesSeen, Review, Router, Tool, WholeResult,
+    arguments,
+    effects::Reported,
+    images, mask,
+    results::{self, LongText, MAX_RESULT_BYTES, READ_RESULT},
+    text,
+    tool::Work,
+    unknown,
 };
 
 const MAX_AT_ONCE: usize = 16;
@@ -137,9 +145,11 @@ impl<'a> Run<'a> {
             effects.edits = observed_edits;
         }
         images::fit_all(&mut output, &self.router.capabilities, self.scope.turn()).await;
-        let was_cut = fit(&mut output, &self.router.capabilities, &self.router.secrets);
-        if was_cut {
-            effects.files_read.clear();
+        results::mask_text(&mut output, &self.router.secrets);
+        let room = self.router.capabilities.max_result_bytes();
+        if let Some(long) = results::take_long_text(&mut output, room) {
+            let view = self.keep_and_shorten(&call, long, room, &mut effects);
+            output.content.insert(0, Content::text(view));
         }
         if output.is_error {
             span.record("error.type", if has_started { "tool_error" } else { "not_run" });
@@ -150,6 +160,30 @@ impl<'a> Run<'a> {
         self.log.push(&effects);
         self.observer.finished(written, &result, effects);
         Some(result)
+    }
+
+    /// Passes a long text to the observer to keep, and returns the part that the model is shown.
+    fn keep_and_shorten(
+        self,
+        call: &ToolCall,
+        long: LongText,
+        room: usize,
+        effects: &mut Effects,
+    ) -> String {
+        if !long.is_whole {
+            let (name, limit) = (&call.name, MAX_RESULT_BYTES >> 20);
+            self.observer.warn(format!(
+                "a result of `{name}` is past the limit of {limit} MiB, so its middle is lost"
+            ));
+        }
+        effects.files_read.clear();
+        let key = self.observer.keep_whole_text(long.text.clone());
+        effects.whole_result = key.map(|key| WholeResult { key, bytes: long.text.len() });
+        if key.is_some() && self.router.find(READ_RESULT).is_some() {
+            long.view(&call.id, room)
+        } else {
+            text::cut(&long.text, room).into_owned()
+        }
     }
 
     /// Passes on the checkpoints' warnings, and returns the edits that they saw.
@@ -215,6 +249,9 @@ impl<'a> Run<'a> {
 
     /// Does everything that comes before any side effect: validation, review and approval.
     async fn admit(self, attempt: &mut Attempt<'_>) -> Result<Work, String> {
+        if self.scope.has_unfinished_call() {
+            return Err(not_run("an earlier call of this reply has not finished its work"));
+        }
         let call = &mut attempt.call;
         let tool = self.router.find(&call.name);
         let tool = tool.ok_or_else(|| not_run(unknown::explain(self.router, &call.name)))?;

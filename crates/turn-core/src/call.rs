@@ -9,6 +9,7 @@ use std::{
 
 use futures::lock::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     ApprovalPolicy, ApprovalRequest, CallChanges, Checkpoint, Decision, Extensions, FileEdit,
@@ -22,6 +23,8 @@ pub struct CallContext {
     key: Option<Arc<str>>,
     scope: CallScope,
     can_pause: bool,
+    /// Is cancelled once the user has sent a steer.
+    steer: Option<CancellationToken>,
 }
 
 impl CallContext {
@@ -98,6 +101,29 @@ impl CallContext {
         Self { can_pause: true, ..self }
     }
 
+    /// Returns this context with the token that an agent loop cancels when the user sends a steer.
+    #[must_use]
+    pub fn with_steer_signal(self, signal: CancellationToken) -> Self {
+        Self { steer: Some(signal), ..self }
+    }
+
+    /// Returns whether the user has sent a steer. The model receives it only after this call, so a
+    /// handler that is merely waiting should return.
+    pub fn is_steered(&self) -> bool {
+        self.steer.as_ref().is_some_and(CancellationToken::is_cancelled)
+    }
+
+    /// Declares that the call returns before its work is done. The later calls of the same reply
+    /// may depend on that work, so they are not run.
+    pub fn leave_unfinished(&self) {
+        self.scope.state.lock().has_unfinished_call = true;
+    }
+
+    /// Returns whether this call has needed the user's approval, and has received it.
+    pub fn was_approved(&self) -> bool {
+        self.scope.state.lock().approved.contains(&self.id)
+    }
+
     /// Asks the user for approval, unless they have already allowed the same subject for this turn.
     ///
     /// # Errors
@@ -137,7 +163,11 @@ impl CallContext {
             self.scope.state.lock().awaiting_approval.insert(self.id.clone());
         }
         let answer = self.turn().unless_cancelled(ask).await.unwrap_or(Err(Refusal::Cancelled));
-        self.scope.state.lock().awaiting_approval.remove(&self.id);
+        let mut state = self.scope.state.lock();
+        state.awaiting_approval.remove(&self.id);
+        if answer.is_ok() {
+            state.approved.insert(self.id.clone());
+        }
         answer
     }
 }
@@ -169,6 +199,10 @@ struct SharedCallState {
     edits: Vec<(Arc<str>, FileEdit)>,
     /// The ids of the pausable calls that are waiting for approval.
     awaiting_approval: BTreeSet<Arc<str>>,
+    /// The ids of the calls that have received an approval.
+    approved: BTreeSet<Arc<str>>,
+    /// Whether a call has returned before its work was done.
+    has_unfinished_call: bool,
     /// The checkpoints of each running call, keyed by its id.
     checkpoints: BTreeMap<Arc<str>, Vec<Box<dyn Checkpoint>>>,
     /// What each call's checkpoints saw before it asked for approval.
@@ -212,7 +246,13 @@ impl CallScope {
 
     /// Creates the context for one call.
     pub fn context(&self, call_id: &str) -> CallContext {
-        CallContext { id: call_id.into(), key: None, scope: self.clone(), can_pause: false }
+        CallContext {
+            id: call_id.into(),
+            key: None,
+            scope: self.clone(),
+            can_pause: false,
+            steer: None,
+        }
     }
 
     /// Takes a [checkpoint](crate::Environment::checkpoint) in each environment before a call runs,
@@ -278,6 +318,11 @@ impl CallScope {
     /// waiting when its future was dropped. Such a call has had no side effects.
     pub fn is_asking(&self, call_id: &str) -> bool {
         self.state.lock().awaiting_approval.contains(call_id)
+    }
+
+    /// Returns whether a call has [left its work unfinished](CallContext::leave_unfinished).
+    pub fn has_unfinished_call(&self) -> bool {
+        self.state.lock().has_unfinished_call
     }
 
     /// Returns the Turn for later Steps. It has the same baseline, plus what the user granted

@@ -28,6 +28,10 @@ pub struct Capabilities {
     /// no later than at 90 % of the [input limit](Self::input_limit).
     #[serde(default)]
     pub auto_compact_token_limit: Option<usize>,
+    /// The most tokens of one tool result that the model is shown. It can read the rest of a longer
+    /// result with `read_result`. See [`max_result_bytes`](Self::max_result_bytes).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool_output_token_limit: Option<usize>,
     /// The maximum number of tools in one request, if there is a limit.
     pub max_tools: Option<usize>,
     /// Whether the model can see images.
@@ -65,12 +69,15 @@ impl Capabilities {
         if attachment.is_pdf() { self.pdfs } else { self.images }
     }
 
-    /// Returns the maximum size of the text in one tool result: 40 KiB or a quarter of the context
-    /// window, whichever is smaller.
+    /// Returns how much of one tool result's text the model is shown.
+    ///
+    /// That is the [`tool_output_token_limit`](Self::tool_output_token_limit), which is 40 KiB by
+    /// default and at least 1 KiB. It is never more than a quarter of the context window.
     pub fn max_result_bytes(&self) -> usize {
-        const MAX_RESULT_BYTES: usize = 40 * 1024;
-        let quarter_of_window = (self.context_window / 4).saturating_mul(Self::BYTES_PER_TOKEN);
-        quarter_of_window.min(MAX_RESULT_BYTES)
+        const DEFAULT_TOKENS: usize = 10 * 1024;
+        const MIN_TOKENS: usize = 256;
+        let tokens = self.tool_output_token_limit.unwrap_or(DEFAULT_TOKENS).max(MIN_TOKENS);
+        tokens.min(self.context_window / 4).saturating_mul(Self::BYTES_PER_TOKEN)
     }
 }
 
@@ -82,6 +89,7 @@ impl Default for Capabilities {
             max_input_tokens: None,
             max_output_tokens: 32_000,
             auto_compact_token_limit: None,
+            tool_output_token_limit: None,
             max_tools: None,
             images: true,
             pdfs: true,

@@ -1,15 +1,14 @@
 //! The trait through which tools run commands, and read and write files.
 
 use std::{
-    fmt,
     path::{Path, PathBuf},
-    time::{Duration, SystemTime},
+    time::SystemTime,
 };
 
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use crate::{Grant, Permissions, Secrets};
+use crate::{Grant, Permissions, Process, ProcessListener, Secrets, ShellCommand};
 
 /// The part of an [`Environment`](crate::Environment) that tools act on. All paths are absolute.
 ///
@@ -17,19 +16,18 @@ use crate::{Grant, Permissions, Secrets};
 /// leads.
 #[async_trait]
 pub trait Machine: Send + Sync {
-    /// Runs a command with its stdin closed, and passes its stdout and stderr to `on_output` as one
-    /// stream. Dropping the future kills the command.
+    /// Starts a command, and reports its output and its end to `listener`. If the future is dropped,
+    /// the command is killed. Afterwards it runs until it ends, is stopped, or the machine shuts down.
     ///
     /// # Errors
     ///
-    /// Fails if the command needs approval, is not permitted or cannot be started, or if its
-    /// outcome is unknown. A non-zero status or a timeout is an [`Exit`], not an error.
-    async fn run(
+    /// Fails if the command needs approval, is not permitted or cannot be started.
+    async fn start(
         &self,
         command: ShellCommand<'_>,
         access: Access<'_>,
-        on_output: &mut (dyn for<'a> FnMut(&'a [u8]) + Send),
-    ) -> Result<Exit, MachineError>;
+        listener: ProcessListener,
+    ) -> Result<Box<dyn Process>, MachineError>;
 
     /// Reads a regular file. Returns `None` if the path does not exist.
     ///
@@ -57,6 +55,12 @@ pub trait Machine: Send + Sync {
     /// written on this machine. The model is shown this list.
     fn writable_roots(&self, access: Access<'_>) -> Vec<PathBuf> {
         access.permissions.writable_roots.clone()
+    }
+
+    /// Describes the operating system and the shell for the model, as in "Linux, with bash". This is
+    /// called for every Step, so it must be fast.
+    fn system(&self) -> Option<String> {
+        None
     }
 
     /// Returns the folder that commands receive as `TMPDIR`, if there is one.
@@ -108,49 +112,6 @@ impl<'a> Access<'a> {
             Ok(())
         } else {
             Err(MachineError::NeedsApproval(reason))
-        }
-    }
-}
-
-/// A command for a [`Machine`].
-#[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
-pub struct ShellCommand<'a> {
-    /// The shell script to run.
-    pub script: &'a str,
-    /// How long the command may run.
-    pub timeout: Duration,
-    /// Whether the command asks to run outside the sandbox.
-    pub escalate: bool,
-    /// Whether the command asks for network access, with the rest of the sandbox still in force.
-    pub network: bool,
-    /// Extra folders that the command asks to write, with the rest of the sandbox still in force.
-    pub writable: &'a [PathBuf],
-}
-
-impl<'a> ShellCommand<'a> {
-    /// Creates a command that runs in the sandbox and asks for no extra permissions.
-    pub fn new(script: &'a str, timeout: Duration) -> Self {
-        Self { script, timeout, escalate: false, network: false, writable: &[] }
-    }
-}
-
-/// How a command ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Exit {
-    /// The command exited with this status. As in a shell, a command that was killed by a signal
-    /// has the status 128 plus the signal's number.
-    Status(i32),
-    /// The command ran out of time and was killed.
-    TimedOut,
-}
-
-impl fmt::Display for Exit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Status(status) => write!(f, "Exit status: {status}"),
-            Self::TimedOut => write!(f, "The command timed out and was killed."),
         }
     }
 }

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     ApprovalPolicy, ApprovalRequest, Approver, Budget, Capabilities, Environment, Extensions,
-    Grant, Permissions, SandboxMode, Secrets,
+    Grant, Jobs, Permissions, SandboxMode, Secrets,
 };
 
 /// The settings that the user agreed to, which are fixed from their input until the final answer.
@@ -115,7 +115,7 @@ impl Turn {
             match grant {
                 Grant::Folder(path) => permissions.writable_roots.push(path.clone()),
                 Grant::Command(prefix) => permissions.allowed_commands.push(prefix.clone()),
-                Grant::Network => {}
+                Grant::Network | Grant::Tool { .. } => {}
             }
         }
         permissions
@@ -176,6 +176,11 @@ impl Turn {
         self.baseline.data.get()
     }
 
+    /// Returns the commands of this and earlier turns that have outlived their calls.
+    pub fn jobs(&self) -> &Jobs {
+        &self.baseline.jobs
+    }
+
     /// Returns the token that cancels the Turn. Cancelling it interrupts everything that the Turn
     /// is waiting for.
     pub fn cancellation(&self) -> &CancellationToken {
@@ -201,7 +206,9 @@ impl Turn {
 
     /// Returns whether the user has already approved the subject of `request` for this turn.
     pub(crate) fn is_approved(&self, request: &ApprovalRequest) -> bool {
+        let covers_request = |grant: &Grant| matches!(grant, Grant::Tool { subject, .. } if *subject == request.subject);
         self.approvals.contains_key(&request.subject)
+            || self.session_grants().iter().any(covers_request)
     }
 
     /// Returns a successor in which `request` is approved for the rest of the turn.
@@ -268,6 +275,7 @@ pub struct TurnBuilder {
     has_operator_input: bool,
     approver: Option<Arc<dyn Approver>>,
     data: Extensions,
+    jobs: Jobs,
     cancellation: CancellationToken,
 }
 
@@ -361,7 +369,7 @@ impl TurnBuilder {
         }
         let mut data = parent.baseline.data.clone();
         data.extend(self.data);
-        Self { data, parent_key: Some(parent.key()), ..self }
+        Self { data, parent_key: Some(parent.key()), jobs: Jobs::default(), ..self }
     }
 
     /// Sets the approver. Without one, every call that needs approval is refused.
@@ -375,6 +383,12 @@ impl TurnBuilder {
         self
     }
 
+    /// Sets the list that the Turn's jobs are added to. Pass the same list to all turns of a session,
+    /// so that a later turn can use the jobs of an earlier one. Clones of a builder share its list.
+    pub fn jobs(self, jobs: Jobs) -> Self {
+        Self { jobs, ..self }
+    }
+
     /// Sets the token that cancels the Turn.
     pub fn cancellation(self, cancellation: CancellationToken) -> Self {
         Self { cancellation, ..self }
@@ -384,11 +398,10 @@ impl TurnBuilder {
     pub fn build(self) -> Turn {
         // A session grant was made to widen an earlier turn's sandbox. It must not widen the
         // sandbox of a read-only turn.
-        let for_session = if self.permissions.sandbox == SandboxMode::ReadOnly {
-            BTreeSet::new()
-        } else {
-            self.session_grants.clone()
-        };
+        let mut for_session = self.session_grants.clone();
+        if self.permissions.sandbox == SandboxMode::ReadOnly {
+            for_session.retain(|grant| matches!(grant, Grant::Tool { .. }));
+        }
         let sandbox_grants = Arc::new(SandboxGrants { for_turn: BTreeSet::new(), for_session });
         Turn { baseline: Arc::new(self), approvals: Arc::default(), sandbox_grants }
     }

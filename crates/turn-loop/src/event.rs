@@ -96,6 +96,10 @@ pub enum Event {
         name: String,
         /// The text that the model receives.
         output: String,
+        /// The size of the whole text, if `output` is only its start and its end. The model can read the
+        /// rest.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        whole_bytes: Option<usize>,
         /// Whether it failed or was refused.
         is_error: bool,
         /// What the call did to files.
@@ -197,6 +201,7 @@ impl Event {
                     id: result.call_id.clone(),
                     name: call.written.name.clone(),
                     output: result.output.to_text(),
+                    whole_bytes: effects.whole_result.map(|whole| whole.bytes),
                     is_error: result.output.is_error,
                     edits: effects.edits.clone(),
                 })
@@ -214,6 +219,7 @@ impl Event {
             | Record::Asked { .. }
             | Record::Decided { .. }
             | Record::Deferred { .. }
+            | Record::WholeText { .. }
             | Record::Child { .. }
             | Record::ChildPaused { .. }
             | Record::Held { .. } => None,

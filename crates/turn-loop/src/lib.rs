@@ -17,6 +17,7 @@ mod settings;
 mod state;
 mod trace;
 mod typed;
+mod whole_texts;
 
 pub use error::{BuildError, TooLate, TurnError};
 pub use event::Event;

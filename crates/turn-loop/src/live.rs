@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use crate::{
     Event,
@@ -11,6 +12,7 @@ use crate::{
     mask,
     record::Record,
     state::State,
+    whole_texts::WholeTexts,
 };
 
 /// Committing a record is the only way to change either the state or the journal, so the two cannot
@@ -19,6 +21,10 @@ pub(crate) struct LiveState {
     /// This lock also keeps the journal's records in the order that they were applied in.
     state: Mutex<Arc<State>>,
     store: Store,
+    /// A session that runs as a tool uses its parent's instead.
+    whole_texts: Arc<WholeTexts>,
+    /// Is notified of each steer.
+    steers: Notify,
     #[cfg(test)]
     pub(crate) trace: Mutex<Vec<crate::state::tests::Observed>>,
 }
@@ -38,9 +44,15 @@ impl LiveState {
         Self {
             state: Mutex::new(Arc::new(state)),
             store,
+            whole_texts: Arc::new(WholeTexts::new(None)),
+            steers: Notify::new(),
             #[cfg(test)]
             trace: Mutex::default(),
         }
+    }
+
+    pub(crate) fn with_whole_texts(self, whole_texts: Arc<WholeTexts>) -> Self {
+        Self { whole_texts, ..self }
     }
 
     pub(crate) fn is_recorded(&self) -> bool {
@@ -55,6 +67,40 @@ impl LiveState {
     /// Masks `record`, applies it, sends its event, and starts to store it. A failure to store it is
     /// reported by [`stored`](Self::stored), which is awaited before every request and every call.
     pub(crate) fn commit(&self, record: Record, events: &Events) {
+        self.commit_at_next_index(record, events);
+    }
+
+    /// Commits the whole text of a long result, which is masked already, and returns its key.
+    pub(crate) fn commit_whole_text(&self, text: Arc<String>) -> u64 {
+        if let Store::Parent { parent, .. } = &self.store {
+            return parent.commit_whole_text(text);
+        }
+        let index =
+            self.commit_at_next_index(Record::WholeText { text: text.clone() }, &Events::unread());
+        self.whole_texts.add(index, &text);
+        index
+    }
+
+    pub(crate) fn whole_texts(&self) -> &WholeTexts {
+        match &self.store {
+            Store::Parent { parent, .. } => parent.whole_texts(),
+            Store::Nowhere | Store::Journal(_) => &self.whole_texts,
+        }
+    }
+
+    /// Waits until there is input that no request has carried yet.
+    pub(crate) async fn steered(&self) {
+        loop {
+            let next_steer = self.steers.notified();
+            if self.state().input.has_unsent() {
+                return;
+            }
+            next_steer.await;
+        }
+    }
+
+    /// Commits `record`, and returns its index among this session's records.
+    fn commit_at_next_index(&self, record: Record, events: &Events) -> u64 {
         let record = mask::record(record, &events.secrets);
         let mut state = self.state.lock();
         self.apply(&mut state, &record);
@@ -71,6 +117,7 @@ impl LiveState {
                 parent.commit(Record::Child { id: call_id.clone(), record: record.into() }, events);
             }
         }
+        state.record_count - 1
     }
 
     /// Commits a steer unless the journal refuses it at once, and returns whether it did. Nobody can
@@ -81,6 +128,7 @@ impl LiveState {
             self.writer().is_none_or(|writer| writer.try_append(journal::Record(record.clone())));
         if is_accepted {
             self.apply(&mut state, record);
+            self.steers.notify_waiters();
         }
         is_accepted
     }

@@ -23,6 +23,7 @@ pub(crate) fn record(record: Record, secrets: &Secrets) -> Record {
         | Compacted { .. }
         | Call { .. }
         | Child { .. }
+        | WholeText { .. }
         | Held { .. }
         | Result { .. } => record,
         _ => data(record, secrets),

@@ -1,9 +1,9 @@
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use tokio::task::spawn_blocking;
 use tokio_postgres::types::ToSql;
 use turn_core::async_trait;
-use turn_loop::journal::{Journal, JournalError, Record, Records};
+use turn_loop::journal::{Journal, JournalError, Record, RecordReader, Records};
 
 use crate::{Note, Store, StoreError};
 
@@ -137,6 +137,36 @@ impl Journal for PostgresJournal {
 
     fn linger(&self) -> Duration {
         LINGER
+    }
+
+    fn reader(&self) -> Option<Arc<dyn RecordReader>> {
+        Some(Arc::new(Reader { store: self.store.clone(), id: self.id.clone() }))
+    }
+}
+
+struct Reader {
+    store: Store,
+    id: String,
+}
+
+#[async_trait]
+impl RecordReader for Reader {
+    async fn read(&self, index: u64) -> Result<Option<Record>, JournalError> {
+        // A row holds the records of one append, and PostgreSQL counts an array's elements from 1.
+        let query = "
+            SELECT records[$2 - (records_end - cardinality(records)) + 1] FROM (
+                SELECT records, records_end FROM turnstep_appends
+                WHERE session = $1 AND records_end > $2 ORDER BY notes_end, records_end LIMIT 1
+            ) AS append";
+        let index = i64::try_from(index).unwrap_or(i64::MAX);
+        let Some(row) = self.store.query(query, &[&self.id, &index]).await?.pop() else {
+            return Ok(None);
+        };
+        let decode = move || {
+            let json = row.try_get(0).map_err(JournalError::store)?;
+            Record::from_json(json).map(Some).map_err(JournalError::store)
+        };
+        spawn_blocking(decode).await.map_err(JournalError::store)?
     }
 }
 

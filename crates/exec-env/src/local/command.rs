@@ -1,92 +1,66 @@
-//! Follows one local command, from its start to the end of its last background job.
+//! Runs one local command, and reports its output and its end to a listener.
 
-use std::{pin::pin, process::Command, time::Duration};
+use std::{pin::pin, process::Command};
 
-use tokio::{
-    io::AsyncReadExt,
-    net::unix::pipe::Receiver,
-    sync::oneshot,
-    time::{sleep, timeout},
-};
-use tokio_util::sync::{CancellationToken, DropGuard};
-use turn_core::{Access, Exit, MachineError, SandboxMode, ShellCommand};
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+use turn_core::{Access, Exit, MachineError, ProcessEvent, ProcessListener, ShellCommand};
 
 use super::{
     Local,
-    background::{self, Place},
     request::{OwnedAccess, OwnedCommand},
-    start::{self, Process, Report},
-    tasks::{TIME_TO_DIE, Work},
+    start::{self, Report},
+    supervise::{Exited, Supervised, launch},
 };
 use crate::{
     credentials::variables::missing_from,
-    failure::cannot_run,
-    process::blocking,
-    sandbox::{Cleanup, Sandbox},
+    process::{Controls, Input, Streams},
+    sandbox::{Hints, Sandbox},
 };
 
 const BUFFER_BYTES: usize = 64 * 1024;
+/// How much output is still read once a command has ended. No pipe or terminal holds more, but a
+/// background process may keep writing for ever.
+const MAX_PENDING_BYTES: usize = 1 << 20;
 
-/// A process that ends this soon after its command, as git's maintenance does, is not a background job.
-const GRACE_PERIOD: Duration = Duration::from_millis(100);
+const NO_NETWORK: &str = "It has no network, so only your other commands can reach its ports.";
 
-pub(super) async fn run(
+pub(super) async fn start(
     local: &Local,
     command: ShellCommand<'_>,
     access: Access<'_>,
-    report_output: &mut (dyn FnMut(&[u8]) + Send),
-) -> Result<Exit, MachineError> {
+    listener: ProcessListener,
+) -> Result<Controls, MachineError> {
     let variables = local.sandbox.variables.for_command();
-    let withheld = missing_from(&variables);
+    let withheld_variables = missing_from(&variables);
     let owned_command = OwnedCommand::new(command);
     let owned_access = OwnedAccess::new(access);
     let start = move |sandbox: &Sandbox| {
         start::command(sandbox, owned_command.get(), &variables, owned_access.get())
     };
-    let (running, Report { mut output, mut hints, mut notes }) = launch(local, start).await?;
-    let Running { number, stop, stop_on_drop, ended } = running;
+    let (supervised, report) = launch(local, start).await?;
+    let Supervised { stop, stop_on_drop, exited } = supervised;
+    let Report { streams, hints, notes, is_privileged } = report;
 
-    let mut named_variable = None;
-    let on_output = |bytes: &[u8]| {
-        named_variable =
-            named_variable.or_else(|| withheld.iter().find(|name| has_word(bytes, name)));
-        if let Some(hints) = &mut hints {
-            hints.read(bytes);
+    let (mut controls, input) = Controls::new(stop.clone());
+    controls.is_privileged = is_privileged;
+    controls.note = hints.as_ref().is_some_and(|hints| !hints.has_network()).then_some(NO_NETWORK);
+    let notes = Notes {
+        sandbox: local.sandbox.clone(),
+        can_ask: access.can_ask,
+        from_start: notes,
+        hints,
+        withheld_variables,
+        named_variable: None,
+    };
+    local.tasks.tracker.spawn(async move {
+        tokio::select! {
+            () = report_events(&streams, exited, &stop, notes, listener) => {}
+            () = type_input(&streams, input) => {}
         }
-        report_output(bytes);
-    };
-    let (exit, job_group) = follow(&mut output, ended, command.timeout, &stop, on_output).await;
-
-    let has_failed = exit != Ok(Exit::Status(0));
-    if let Some(hints) = &hints {
-        notes.extend(hints.finish(
-            has_failed,
-            local.sandbox.namespaces.network_files(),
-            access.can_ask,
-        ));
-    }
-    if let Some(name) = named_variable.filter(|_| has_failed) {
-        notes.push(format!(
-            "Commands are not given ${name}. The user can set it in `shell_environment_policy`."
-        ));
-    }
-    notes.extend(local.sandbox.guard.take_news(access.can_ask));
-    let place = match &hints {
-        Some(hints) if hints.has_network() => Place::InReach,
-        Some(_) => Place::OnOwnLoopback,
-        None if access.permissions.sandbox == SandboxMode::DangerFullAccess => Place::InReach,
-        None => Place::OutsideTheSandbox,
-    };
-    let begin_log =
-        |group| background::begin(&local.sandbox.temp().ok()?, number, group, place).ok();
-    let (log, job_note) = job_group.and_then(begin_log).unzip();
-    for note in notes.into_iter().chain(job_note) {
-        report_output(format!("\n[{note}]\n").as_bytes());
-    }
-
+    });
     stop_on_drop.disarm();
-    local.tasks.tracker.spawn(stop.run_until_cancelled_owned(background::copy(output, log)));
-    exit
+    Ok(controls)
 }
 
 /// Runs a program to its end in a sandbox of its own.
@@ -97,116 +71,111 @@ pub(super) async fn confine(
 ) -> Result<Exit, MachineError> {
     let access = OwnedAccess::new(access);
     let start = move |sandbox: &Sandbox| Ok((start::program(sandbox, program, access.get())?, ()));
-    let (running, ()) = launch(local, start).await?;
-    running.ended.await.map(|ended| Exit::Status(ended.status)).map_err(|_| killed())
+    let (supervised, ()) = launch(local, start).await?;
+    supervised.exited.await.map(|exited| Exit::Status(exited.status)).map_err(|_| killed())
 }
 
-/// A process under supervision.
-struct Running {
-    number: u64,
-    /// Kills the process and its background jobs.
-    stop: CancellationToken,
-    stop_on_drop: DropGuard,
-    ended: oneshot::Receiver<Ended>,
-}
-
-struct Ended {
-    status: i32,
-    /// The command's process group, if a background job has outlived the command.
-    job_group: Option<i32>,
-}
-
-/// Calls `start` on a thread that may block. The process is supervised from that thread on, so it is
-/// killed and cleaned up after even if this future is dropped.
-async fn launch<T: Send + 'static>(
-    local: &Local,
-    start: impl FnOnce(&Sandbox) -> Result<(Process, T), MachineError> + Send + 'static,
-) -> Result<(Running, T), MachineError> {
-    if local.tasks.closing.is_cancelled() {
-        return Err(cannot_run("its environment has shut down"));
-    }
-    let work = local.tasks.begin();
-    let (report, ended) = oneshot::channel();
-    let stop = work.stop.clone();
-    let running =
-        Running { number: work.number, stop_on_drop: stop.clone().drop_guard(), stop, ended };
-    let sandbox = local.sandbox.clone();
-    let tracker = local.tasks.tracker.clone();
-    let starting = local.tasks.tracker.spawn_blocking(move || {
-        let (process, extra) = start(&sandbox)?;
-        tracker.spawn(supervise(process, work, report));
-        Ok(extra)
-    });
-    let extra = starting.await.map_err(|error| MachineError::Unknown(error.to_string()))??;
-    Ok((running, extra))
-}
-
-/// Waits for the process and then for its background jobs, and cleans up after both.
-async fn supervise(
-    Process { mut job, cleanup }: Process,
-    work: Work,
-    report: oneshot::Sender<Ended>,
-) {
-    let stop = work.stop.clone();
-    let status = stop.run_until_cancelled(job.exited()).await.and_then(Result::ok);
-    let Some(status) = status else {
-        job.end().await;
-        return finish(clean_up(cleanup, true).await);
-    };
-    if job.lingers() && timeout(GRACE_PERIOD, job.emptied()).await.is_err() {
-        let cleanup = clean_up(cleanup, true).await;
-        let _ = report.send(Ended { status, job_group: Some(job.group()) });
-        stop.run_until_cancelled(job.emptied()).await;
-        job.end().await;
-        finish(clean_up(cleanup, false).await);
-    } else {
-        // No process of the command is left, so the call need not wait for the sandbox's teardown.
-        finish(clean_up(cleanup, true).await);
-        let _ = report.send(Ended { status, job_group: None });
-        job.end().await;
-    }
-}
-
-fn finish(cleanup: Option<Cleanup>) {
-    if let Some(cleanup) = cleanup {
-        cleanup.finish();
-    }
-}
-
-async fn clean_up(cleanup: Option<Cleanup>, adopts: bool) -> Option<Cleanup> {
-    let mut cleanup = cleanup?;
-    let running = blocking(move || {
-        cleanup.run(adopts);
-        cleanup
-    });
-    running.await.ok()
-}
-
-/// Passes on the output until the command ends. Also returns the group of any job that it leaves.
-async fn follow(
-    output: &mut Receiver,
-    mut ended: oneshot::Receiver<Ended>,
-    time_limit: Duration,
+async fn report_events(
+    streams: &Streams,
+    exited: oneshot::Receiver<Exited>,
     stop: &CancellationToken,
-    mut on_output: impl FnMut(&[u8]),
-) -> (Result<Exit, MachineError>, Option<i32>) {
-    let mut buffer = vec![0; BUFFER_BYTES];
-    let mut deadline = pin!(sleep(time_limit));
-    let (ended, otherwise) = loop {
-        tokio::select! {
-            ended = &mut ended => break (ended.ok(), Err(killed())),
-            () = &mut deadline => {
-                stop.cancel();
-                break (timeout(TIME_TO_DIE, ended).await.ok().and_then(Result::ok), Ok(Exit::TimedOut));
-            }
-            Ok(count @ 1..) = output.read(&mut buffer) => on_output(&buffer[..count]),
-        }
+    mut notes: Notes,
+    mut listener: ProcessListener,
+) {
+    let on_output = |bytes: &[u8]| {
+        notes.read(bytes);
+        listener(ProcessEvent::Output(bytes));
     };
-    // A background job may write for ever, so only what is in the pipe by now is taken.
-    buffer.resize(rustix::io::ioctl_fionread(&*output).unwrap_or(0) as usize, 0);
-    let count = rustix::io::read(&*output, &mut buffer).unwrap_or(0);
-    on_output(&buffer[..count]);
-    ended.map_or((otherwise, None), |ended| (Ok(Exit::Status(ended.status)), ended.job_group))
+    let (exit, background) = match read_until(streams, exited, on_output).await {
+        Ok(Exited { status, background }) => (Ok(Exit::Status(status)), background),
+        Err(_) if stop.is_cancelled() => (Ok(Exit::Stopped), None),
+        Err(_) => (Err(killed()), None),
+    };
+    for note in notes.finish(exit != Ok(Exit::Status(0))) {
+        listener(ProcessEvent::Note(note));
+    }
+    listener(ProcessEvent::Exited { exit, has_background: background.is_some() });
+
+    if let Some(background) = background {
+        let on_output = |bytes: &[u8]| listener(ProcessEvent::Output(bytes));
+        let exit = read_until(streams, background, on_output).await;
+        listener(ProcessEvent::BackgroundEnded(exit.unwrap_or(Exit::Unknown)));
+    }
+    // Without a reaper, a process that has left the group is not tracked. A closed pipe would kill it.
+    let mut buffer = [0; 4096];
+    stop.run_until_cancelled(async { while streams.read(&mut buffer).await.is_some() {} }).await;
+}
+
+/// Passes on the output until `end` is ready, and then whatever had been written by that time.
+async fn read_until<T>(
+    streams: &Streams,
+    end: impl Future<Output = T>,
+    mut on_output: impl FnMut(&[u8]),
+) -> T {
+    let mut buffer = vec![0; BUFFER_BYTES];
+    let mut end = pin!(end);
+    let outcome = loop {
+        tokio::select! {
+            outcome = &mut end => break outcome,
+            Some(bytes) = streams.read(&mut buffer) => on_output(bytes),
+        }
+        // Reading a stream that is always ready would otherwise starve the runtime's other tasks.
+        tokio::task::yield_now().await;
+    };
+    let mut pending_bytes = 0;
+    while pending_bytes < MAX_PENDING_BYTES
+        && let Some(bytes) = streams.try_read(&mut buffer)
+    {
+        pending_bytes += bytes.len();
+        on_output(bytes);
+    }
+    outcome
+}
+
+/// Types the input into the command's terminal. This never returns.
+async fn type_input(streams: &Streams, mut input: Input) {
+    while let Some(bytes) = input.recv().await
+        && streams.write_all(&bytes).await.is_ok()
+    {}
+    std::future::pending().await
+}
+
+/// Collects what the model should know to understand a command's outcome.
+struct Notes {
+    sandbox: Sandbox,
+    can_ask: bool,
+    from_start: Vec<String>,
+    /// This is `None` outside the sandbox.
+    hints: Option<Hints>,
+    withheld_variables: Vec<String>,
+    /// The first of those variables that the output has named.
+    named_variable: Option<String>,
+}
+
+impl Notes {
+    fn read(&mut self, output: &[u8]) {
+        if self.named_variable.is_none() {
+            let mut names = self.withheld_variables.iter();
+            self.named_variable = names.find(|name| has_word(output, name)).cloned();
+        }
+        if let Some(hints) = &mut self.hints {
+            hints.read(output);
+        }
+    }
+
+    fn finish(self, has_failed: bool) -> Vec<String> {
+        let Self { sandbox, can_ask, from_start: mut notes, hints, named_variable, .. } = self;
+        if let Some(hints) = hints {
+            notes.extend(hints.finish(has_failed, sandbox.namespaces.network_files(), can_ask));
+        }
+        if let Some(name) = named_variable.filter(|_| has_failed) {
+            notes.push(format!(
+                "Commands are not given ${name}. The user can set it in `shell_environment_policy`."
+            ));
+        }
+        notes.extend(sandbox.guard.take_news(can_ask));
+        notes
+    }
 }
 
 fn has_word(text: &[u8], word: &str) -> bool {

@@ -1,15 +1,16 @@
 //! This machine, as an environment.
 
-mod background;
 mod command;
 mod files;
 mod request;
 mod start;
+mod supervise;
 mod tasks;
 mod undo;
 
 use std::{
     collections::BTreeMap,
+    env,
     ffi::OsString,
     path::{Path, PathBuf},
     process::Command,
@@ -21,7 +22,8 @@ use parking_lot::Mutex;
 use tokio::{sync::OnceCell, time::timeout};
 use turn_core::{
     Access, Checkpoint, Environment, EnvironmentError, Exit, FileChanges, FileRead, FileWrite,
-    Finding, Machine, MachineError, Permissions, Probe, Secrets, ShellCommand, Turn, async_trait,
+    Finding, Machine, MachineError, Permissions, Probe, Process, ProcessListener, Secrets,
+    ShellCommand, Turn, async_trait,
 };
 
 use self::{request::OwnedAccess, tasks::Tasks, undo::CallCheckpoint};
@@ -264,13 +266,13 @@ impl Environment for Local {
 
 #[async_trait]
 impl Machine for Local {
-    async fn run(
+    async fn start(
         &self,
         command: ShellCommand<'_>,
         access: Access<'_>,
-        on_output: &mut (dyn for<'a> FnMut(&'a [u8]) + Send),
-    ) -> Result<Exit, MachineError> {
-        command::run(self, command, access, on_output).await
+        listener: ProcessListener,
+    ) -> Result<Box<dyn Process>, MachineError> {
+        Ok(Box::new(command::start(self, command, access, listener).await?))
     }
 
     async fn read(
@@ -307,6 +309,11 @@ impl Machine for Local {
 
     fn writable_roots(&self, access: Access<'_>) -> Vec<PathBuf> {
         self.sandbox.rough_bounds(access).map(|bounds| bounds.further_roots()).unwrap_or_default()
+    }
+
+    fn system(&self) -> Option<String> {
+        let shell = start::shell_path().rsplit('/').next()?;
+        Some(format!("{} {}, {shell}", env::consts::OS, env::consts::ARCH))
     }
 
     fn temp_folder(&self) -> Option<PathBuf> {

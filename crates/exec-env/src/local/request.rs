@@ -41,7 +41,8 @@ pub(super) struct OwnedCommand {
 
 impl OwnedCommand {
     pub(super) fn new(command: ShellCommand<'_>) -> Self {
-        let mut rest = ShellCommand::new("", command.timeout);
+        let mut rest = ShellCommand::new("");
+        rest.tty = command.tty;
         rest.escalate = command.escalate;
         rest.network = command.network;
         Self { script: command.script.to_owned(), writable: command.writable.to_vec(), rest }

@@ -13,7 +13,7 @@ use tokio_util::{
 };
 
 /// How long to wait for a killed command to die. One that runs as another user cannot be killed.
-pub(super) const TIME_TO_DIE: Duration = Duration::from_secs(2);
+const TIME_TO_DIE: Duration = Duration::from_secs(2);
 
 /// Dropping this stops all commands and jobs.
 #[derive(Debug, Default)]
@@ -33,7 +33,6 @@ struct Signals {
 
 /// One command or edit. It counts as done when this is dropped.
 pub(super) struct Work {
-    pub(super) number: u64,
     /// Is cancelled when the caller gives up on the work.
     pub(super) stop: CancellationToken,
     _done: DropGuard,
@@ -46,7 +45,8 @@ impl Tasks {
         let mut unfinished = self.unfinished.lock();
         unfinished.retain(|signals| !signals.done.is_cancelled());
         unfinished.push(Signals { stop: stop.clone(), done: done.clone() });
-        Work { number: self.count.fetch_add(1, SeqCst) + 1, stop, _done: done.drop_guard() }
+        self.count.fetch_add(1, SeqCst);
+        Work { stop, _done: done.drop_guard() }
     }
 
     /// Waits for the work that was given up on, which may still be writing files.

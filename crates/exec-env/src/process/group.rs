@@ -11,6 +11,8 @@ use std::{
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::{Child, Command};
 
+use super::{Stdin, session};
+
 /// A child's process group. If this is dropped, a watchdog kills the group one second later.
 pub(crate) struct ProcessGroup {
     /// The child that was spawned.
@@ -24,9 +26,14 @@ pub(crate) struct ProcessGroup {
 
 impl ProcessGroup {
     /// Spawns `command` as the leader of a new process group, and starts the group's watchdog.
-    pub(crate) fn spawn(mut command: Command) -> io::Result<Self> {
+    pub(crate) fn spawn(mut command: Command, stdin: Stdin) -> io::Result<Self> {
         let (watchdog, mut lifeline) = spawn_cleanup_script(include_str!("watchdog.sh"), &[])?;
-        let leader = command.process_group(0).spawn()?;
+        if stdin == Stdin::Terminal {
+            session::start_with_terminal(&mut command);
+        } else {
+            command.process_group(0);
+        }
+        let leader = command.spawn()?;
         let id = leader.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
         let id = id.ok_or(io::ErrorKind::NotFound)?;
         writeln!(lifeline, "{}", id.as_raw_nonzero())?;

@@ -1,11 +1,21 @@
-//! Child processes and temporary folders that are cleaned up even if this process is killed.
+//! Child processes, their streams and their temporary folders. All are cleaned up even if this process
+//! is killed.
 
+mod controls;
 mod group;
 mod scratch;
+#[expect(unsafe_code, reason = "a child can start a session only between fork and exec")]
+mod session;
+mod streams;
 
 use std::io;
 
-pub(crate) use self::{group::ProcessGroup, scratch::Scratch};
+pub(crate) use self::{
+    controls::{Controls, Input},
+    group::ProcessGroup,
+    scratch::Scratch,
+    streams::{Stdin, Streams, TERMINAL_COLUMNS, TERMINAL_ROWS},
+};
 
 /// Runs `work` on a thread that may block. It runs to its end even if the future is dropped.
 pub(crate) async fn blocking<T: Send + 'static>(

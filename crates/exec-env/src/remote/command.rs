@@ -3,83 +3,149 @@
 use std::{io, path::Path, time::Duration};
 
 use tokio::time::timeout;
-use turn_core::{Exit, MachineError, ShellCommand};
+use tokio_util::sync::CancellationToken;
+use turn_core::{Exit, MachineError, ProcessEvent, ProcessListener, ShellCommand};
 
 use super::{
+    Remote,
     frames::Frame,
     link::Link,
-    script::{Script, path_bytes},
-    workers::Workers,
+    script::{Script, path_bytes, printf_format},
 };
+use crate::process::{Controls, Input, TERMINAL_COLUMNS, TERMINAL_ROWS};
 
-/// How long a call waits for a command that has timed out to be killed. The same limit applies to
-/// the wait for the end of the reply.
-const STOP_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long the remote has to confirm that it has killed a command, or that its link is free again.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
+/// If a command's output stays open this long after its exit, a background process holds it.
+const GRACE_PERIOD: Duration = Duration::from_secs(1);
 
-/// Runs `command` in `cwd` over a worker link, and passes its output to `on_output`.
-///
-/// Returns [`MachineError::Unknown`] if the link is lost, or if the command times out and the
-/// remote does not confirm that it was killed.
-pub(super) async fn run(
-    workers: &Workers,
+/// Starts `command` in `cwd`, on a link that it keeps until its last process has closed its output.
+pub(super) async fn start(
+    remote: &Remote,
     command: ShellCommand<'_>,
     cwd: &Path,
-    on_output: &mut (dyn FnMut(&[u8]) + Send),
-) -> Result<Exit, MachineError> {
-    let mut script = Script::default();
+    listener: ProcessListener,
+) -> Result<Controls, MachineError> {
     let id = format!("{:032x}", fastrand::u128(..));
-    script.call("ts_run", &[path_bytes(cwd), command.script.as_bytes(), id.as_bytes()]);
+    let size = format!("rows {TERMINAL_ROWS} cols {TERMINAL_COLUMNS}");
+    let terminal_size = if command.tty { size.as_bytes() } else { b"" };
+    let mut script = Script::default();
+    script.call(
+        "ts_run",
+        &[path_bytes(cwd), command.script.as_bytes(), id.as_bytes(), terminal_size],
+    );
 
-    let mut worker = workers.take().await?;
-    let link = &mut worker.link;
-    let running = async {
-        link.send(&script.request()).await?;
-        while !matches!(link.receive().await?, Frame::Mark(_)) {}
-        forward_output(link, on_output).await
-    };
-    let exit = match timeout(command.timeout, running).await {
-        Ok(Ok(status)) => Exit::Status(status),
-        Ok(Err(error)) => return Err(MachineError::Unknown(worker.link.close(error).await)),
-        Err(_) => {
-            let stopping = async {
-                link.send(b"stop\n").await?;
-                forward_output(link, on_output).await
-            };
-            let Ok(Ok(_)) = timeout(STOP_TIMEOUT, stopping).await else {
-                let why = "the command timed out, and may still be running";
-                return Err(MachineError::Unknown(why.to_owned()));
-            };
-            Exit::TimedOut
+    let workers = remote.workers.clone();
+    let link = workers.take().await?.link;
+    let stop = CancellationToken::new();
+    let (controls, input) = Controls::new(stop.clone());
+    let running = RunningCommand { link, input, stop, listener, is_closed: false };
+    remote.dialer.tasks.spawn(async move {
+        if let Some(link) = running.run(&script).await {
+            workers.give_back(link);
         }
-    };
-    // An empty line tells the remote that the status has arrived. The link can be reused only after
-    // the rest of the reply has been read.
-    let releasing = async {
-        link.send(b"\n").await?;
-        while !matches!(link.receive().await?, Frame::Mark(tag) if tag == "end") {}
-        io::Result::Ok(())
-    };
-    if let Ok(Ok(())) = timeout(STOP_TIMEOUT, releasing).await {
-        workers.give_back(worker);
-    }
-    Ok(exit)
+    });
+    Ok(controls)
 }
 
-/// Passes the command's output to `on_output` until the exit status arrives, and returns the
-/// status.
-async fn forward_output(
-    link: &mut Link,
-    on_output: &mut (dyn FnMut(&[u8]) + Send),
-) -> io::Result<i32> {
-    loop {
-        match link.receive().await? {
-            Frame::Data(bytes) => on_output(&bytes),
-            // After a very short timeout, the mark that starts the reply may not have been read
-            // yet.
-            Frame::Mark(tag) if tag == "begin" => {}
-            Frame::Mark(tag) => {
-                return tag.parse().map_err(|_| io::Error::other("its shell gave no status"));
+struct RunningCommand {
+    link: Link,
+    input: Input,
+    stop: CancellationToken,
+    listener: ProcessListener,
+    /// Whether every process has closed the command's output.
+    is_closed: bool,
+}
+
+impl RunningCommand {
+    /// Follows the command to its end. Returns the link if it can be used again.
+    async fn run(mut self, script: &Script) -> Option<Link> {
+        let exit = match self.run_to_exit(script).await {
+            Ok(exit) => exit,
+            Err(error) => {
+                let exit = Err(MachineError::Unknown(self.link.close(error).await));
+                (self.listener)(ProcessEvent::Exited { exit, has_background: false });
+                return None;
+            }
+        };
+        let has_background = timeout(GRACE_PERIOD, self.next_mark()).await.is_err();
+        (self.listener)(ProcessEvent::Exited { exit: Ok(exit), has_background });
+        if has_background {
+            let stopped = self.next_mark_or_stop().await.is_ok_and(|(_, was_stopped)| was_stopped);
+            let exit = if stopped { Exit::Stopped } else { Exit::Unknown };
+            (self.listener)(ProcessEvent::BackgroundEnded(exit));
+        }
+        let is_free =
+            self.is_closed && matches!(timeout(REPLY_TIMEOUT, self.release()).await, Ok(Ok(())));
+        is_free.then_some(self.link)
+    }
+
+    async fn run_to_exit(&mut self, script: &Script) -> io::Result<Exit> {
+        self.link.send(&script.request()).await?;
+        // The shell reads ahead until it has begun, and would take an order for a part of the script.
+        let begun = self.stop.run_until_cancelled(skip_to_mark(&mut self.link, "begin")).await;
+        // The link is closed after an error, and that kills the command too.
+        begun.ok_or_else(|| io::Error::other("the command was stopped as it started"))??;
+
+        let (tag, was_stopped) = self.next_mark_or_stop().await?;
+        let status = tag.parse().map_err(|_| io::Error::other("its shell gave no status"))?;
+        // If the link is lost now, the next read notices, and the status is still true.
+        let _ = self.link.send(b"exited\n").await;
+        Ok(if was_stopped { Exit::Stopped } else { Exit::Status(status) })
+    }
+
+    /// Waits for the next mark, and meanwhile passes on input and the order to stop. Returns the
+    /// mark's tag, and whether that order was sent.
+    async fn next_mark_or_stop(&mut self) -> io::Result<(String, bool)> {
+        loop {
+            tokio::select! {
+                frame = self.link.receive() => {
+                    if let Some(tag) = self.handle(frame?) {
+                        return Ok((tag, false));
+                    }
+                }
+                Some(input) = self.input.recv() => {
+                    self.link.send(&[b"input ", &*printf_format(&input, b""), b"\n"].concat()).await?;
+                }
+                () = self.stop.cancelled() => break,
+            }
+        }
+        self.link.send(b"stop\n").await?;
+        let no_reply = |_| io::Error::other("it did not confirm that the command was killed");
+        Ok((timeout(REPLY_TIMEOUT, self.next_mark()).await.map_err(no_reply)??, true))
+    }
+
+    async fn next_mark(&mut self) -> io::Result<String> {
+        loop {
+            let frame = self.link.receive().await?;
+            if let Some(tag) = self.handle(frame) {
+                return Ok(tag);
             }
         }
     }
+
+    /// Reports output to the listener, and returns the tag of a mark.
+    fn handle(&mut self, frame: Frame) -> Option<String> {
+        match frame {
+            Frame::Data(bytes) => {
+                (self.listener)(ProcessEvent::Output(&bytes));
+                None
+            }
+            Frame::Mark(tag) => {
+                self.is_closed |= tag == "closed";
+                Some(tag)
+            }
+        }
+    }
+
+    /// Ends the request, so that the link can take another.
+    async fn release(&mut self) -> io::Result<()> {
+        self.link.send(b"release\n").await?;
+        skip_to_mark(&mut self.link, "end").await
+    }
+}
+
+async fn skip_to_mark(link: &mut Link, wanted: &str) -> io::Result<()> {
+    while !matches!(link.receive().await?, Frame::Mark(tag) if tag == wanted) {}
+    Ok(())
 }

@@ -37,6 +37,7 @@ struct State {
     readiness: Readiness,
     home: Option<PathBuf>,
     temp: Option<PathBuf>,
+    system: Option<String>,
     /// How many retries had been requested when the last failed attempt began.
     retries_handled: u64,
 }
@@ -47,8 +48,13 @@ type Request = (Script, oneshot::Sender<Result<Vec<Record>, String>>);
 impl Control {
     /// Spawns the supervisor, which runs until the remote shuts down.
     pub(super) fn start(dialer: Arc<Dialer>, workers: Arc<Workers>) -> Self {
-        let state =
-            State { readiness: Readiness::Starting, home: None, temp: None, retries_handled: 0 };
+        let state = State {
+            readiness: Readiness::Starting,
+            home: None,
+            temp: None,
+            system: None,
+            retries_handled: 0,
+        };
         let (state, watcher) = watch::channel(state);
         let (retry_requests, retry_inbox) = watch::channel(0);
         let (requests, inbox) = mpsc::channel(64);
@@ -73,6 +79,10 @@ impl Control {
 
     pub(super) fn temp(&self) -> Option<PathBuf> {
         self.state.borrow().temp.clone()
+    }
+
+    pub(super) fn system(&self) -> Option<String> {
+        self.state.borrow().system.clone()
     }
 
     /// If the remote has failed, requests a new attempt to connect and waits for it.
@@ -190,6 +200,7 @@ impl Supervisor {
             state.readiness = Readiness::Ready;
             state.home = link.home.take();
             state.temp = link.temp.take();
+            state.system = link.system.take();
         });
         loop {
             let (script, reply) = tokio::select! {

@@ -18,7 +18,7 @@ use super::{
     frames::{Frame, FrameDecoder},
     script::{Script, path_bytes},
 };
-use crate::process::ProcessGroup;
+use crate::process::{ProcessGroup, Stdin};
 
 /// The shell functions that are defined at the start of every link.
 const SHELL_FUNCTIONS: [&str; 4] = [
@@ -34,6 +34,9 @@ const MAX_REPLY_BYTES: usize = 64 << 20;
 const GRACE_PERIOD: Duration = Duration::from_secs(2);
 /// How much of the end of a transport's stderr is kept to explain why it stopped.
 const MAX_STDERR_BYTES: usize = 16 * 1024;
+
+/// How much of a remote's description of its system is kept.
+const MAX_SYSTEM_BYTES: usize = 80;
 
 /// Opens the links to one remote.
 #[derive(Debug)]
@@ -54,6 +57,8 @@ pub(super) struct Link {
     pub(super) home: Option<PathBuf>,
     /// The remote's temp folder.
     pub(super) temp: Option<PathBuf>,
+    /// The remote's operating system and shell.
+    pub(super) system: Option<String>,
     stdin: ChildStdin,
     stdout: ChildStdout,
     decoder: FrameDecoder,
@@ -104,6 +109,10 @@ impl Dialer {
             Some(Record { tag, data }) if tag == "home" => {
                 link.home = Some(path_from_bytes(data)).filter(|home| home.is_absolute());
                 link.temp = records.pop().map(|temp| cwd.join(path_from_bytes(temp.data)));
+                link.system = records.pop().map(|system| {
+                    let first_bytes = system.data.get(..MAX_SYSTEM_BYTES).unwrap_or(&system.data);
+                    String::from_utf8_lossy(first_bytes).replace('\n', " ").to_lowercase()
+                });
                 link.grace_period.send_replace(GRACE_PERIOD);
                 Ok(link)
             }
@@ -123,7 +132,7 @@ impl Dialer {
         command.args(arguments).env_clear().envs(self.settings.variables.for_transport());
         command.envs(self.settings.path.iter().map(|path| ("PATH", path)));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut group = ProcessGroup::spawn(command)?;
+        let mut group = ProcessGroup::spawn(command, Stdin::Given)?;
         let child = &mut group.leader;
         let (Some(stdin), Some(stdout), Some(stderr)) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take())
@@ -143,7 +152,17 @@ impl Dialer {
         });
         let decoder = FrameDecoder::new(nonce);
         let closing = self.closing.clone();
-        Ok(Link { home: None, temp: None, stdin, stdout, decoder, closing, grace_period, reaper })
+        Ok(Link {
+            home: None,
+            temp: None,
+            system: None,
+            stdin,
+            stdout,
+            decoder,
+            closing,
+            grace_period,
+            reaper,
+        })
     }
 }
 

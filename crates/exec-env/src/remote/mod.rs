@@ -18,8 +18,8 @@ use std::{
 
 use tokio_util::sync::DropGuard;
 use turn_core::{
-    Access, Environment, EnvironmentError, Exit, FileRead, FileWrite, Finding, Machine,
-    MachineError, Probe, Readiness, SandboxMode, Secrets, ShellCommand, async_trait,
+    Access, Environment, EnvironmentError, FileRead, FileWrite, Finding, Machine, MachineError,
+    Probe, Process, ProcessListener, Readiness, SandboxMode, Secrets, ShellCommand, async_trait,
 };
 
 pub use self::builder::RemoteBuilder;
@@ -123,12 +123,12 @@ impl Environment for Remote {
 
 #[async_trait]
 impl Machine for Remote {
-    async fn run(
+    async fn start(
         &self,
         command: ShellCommand<'_>,
         access: Access<'_>,
-        on_output: &mut (dyn for<'a> FnMut(&'a [u8]) + Send),
-    ) -> Result<Exit, MachineError> {
+        listener: ProcessListener,
+    ) -> Result<Box<dyn Process>, MachineError> {
         let (mode, name) = (access.permissions.sandbox, self.name());
         // A remote that is itself a sandbox protects everything outside it, but it does not enforce
         // read-only mode.
@@ -139,7 +139,9 @@ impl Machine for Remote {
             access
                 .require(format!("This command runs in {name}, where {mode} is not enforced."))?;
         }
-        command::run(&self.workers, command, access.cwd, on_output).await
+        let mut controls = command::start(self, command, access.cwd, listener).await?;
+        controls.is_privileged = !is_mode_enforced;
+        Ok(Box::new(controls))
     }
 
     async fn read(
@@ -170,6 +172,10 @@ impl Machine for Remote {
 
     fn writable_roots(&self, _: Access<'_>) -> Vec<PathBuf> {
         Vec::new()
+    }
+
+    fn system(&self) -> Option<String> {
+        self.control.system()
     }
 
     fn temp_folder(&self) -> Option<PathBuf> {

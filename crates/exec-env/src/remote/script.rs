@@ -33,19 +33,7 @@ impl Script {
     /// strings.
     pub(super) fn append(&mut self, file: &[u8], bytes: &[u8]) {
         for chunk in bytes.chunks(CHUNK_BYTES) {
-            let mut format = Vec::with_capacity(chunk.len());
-            for &byte in chunk {
-                match byte {
-                    b'\n' | b' '..=b'~' if !br"\%'-".contains(&byte) => format.push(byte),
-                    _ => format.extend([
-                        b'\\',
-                        b'0' + (byte >> 6),
-                        octal_digit(byte >> 3),
-                        octal_digit(byte),
-                    ]),
-                }
-            }
-            self.call("ts_append", &[file, &format]);
+            self.call("ts_append", &[file, &printf_format(chunk, b" \n")]);
         }
     }
 
@@ -54,6 +42,20 @@ impl Script {
     pub(super) fn request(&self) -> Vec<u8> {
         [b"{ ts_mark begin; (:\n", &*self.0, b") 2>/dev/null; ts_mark end; }\n"].concat()
     }
+}
+
+/// Returns a format for which `printf` prints `bytes`. It consists of visible ASCII characters and of
+/// the bytes in `kept`.
+pub(super) fn printf_format(bytes: &[u8], kept: &[u8]) -> Vec<u8> {
+    let mut format = Vec::with_capacity(bytes.len());
+    for &byte in bytes {
+        if kept.contains(&byte) || byte.is_ascii_graphic() && !br"\%'-".contains(&byte) {
+            format.push(byte);
+        } else {
+            format.extend([b'\\', b'0' + (byte >> 6), octal_digit(byte >> 3), octal_digit(byte)]);
+        }
+    }
+    format
 }
 
 /// Returns the ASCII digit for the lowest three bits.

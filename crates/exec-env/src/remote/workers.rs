@@ -13,8 +13,8 @@ use super::{
     script::Script,
 };
 
-/// The maximum number of links in use. By default, sshd starts to refuse connections when ten are
-/// logging in at once.
+/// The maximum number of links in use, apart from those of running commands. By default, sshd starts
+/// to refuse connections when ten are logging in at once.
 const MAX_LINKS: usize = 8;
 /// How long an idle link has to show that it still works.
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
@@ -57,11 +57,11 @@ impl Workers {
         Ok(Worker { link, _permit })
     }
 
-    /// Returns a link to the pool, or closes it if the remote is shutting down.
-    pub(super) fn give_back(&self, worker: Worker<'_>) {
+    /// Returns a link to the pool, or closes it if the pool is full or the remote is shutting down.
+    pub(super) fn give_back(&self, link: Link) {
         let mut idle = self.idle.lock();
-        if !self.dialer.closing.is_cancelled() {
-            idle.push(worker.link);
+        if !self.dialer.closing.is_cancelled() && idle.len() < MAX_LINKS {
+            idle.push(link);
         }
     }
 
@@ -81,7 +81,7 @@ impl Workers {
         let mut worker = self.take().await?;
         match worker.link.exchange(&script.request(), FILE_TIMEOUT).await {
             Ok(records) => {
-                self.give_back(worker);
+                self.give_back(worker.link);
                 Ok(records)
             }
             Err(error) => Err(on_link_lost(worker.link.close(error).await)),

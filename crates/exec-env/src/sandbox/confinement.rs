@@ -18,11 +18,11 @@ use super::{
     config_copy::ConfigCopy,
     covers::Covers,
     guard::Sweep,
-    job::{Job, Namespaces},
     layers::View,
+    platform::{Namespaces, ProcessTree},
     reach::Reach,
 };
-use crate::{credentials::LocalStores, files::unfinished::Note, git};
+use crate::{credentials::LocalStores, files::unfinished::Note, git, process::Stdin};
 
 /// Without a network, npm would keep trying for over a minute. pip says what is wrong only when it
 /// retries.
@@ -44,8 +44,7 @@ pub(crate) struct Confinement {
     pub(super) namespaces: Arc<Namespaces>,
     pub(super) cwd: PathBuf,
     pub(super) has_network: bool,
-    /// Whether the program keeps the stdin that it is given.
-    pub(super) has_input: bool,
+    pub(super) stdin: Stdin,
     /// This is `None` if the program can write nothing.
     pub(super) cleanup: Option<Cleanup>,
 }
@@ -90,7 +89,7 @@ impl Confinement {
         Ok(confinement)
     }
 
-    /// Prepares to run a program in `start_in`, with its stdin and with namespaces of its own.
+    /// Prepares to run a program in `start_in`, with namespaces of its own.
     pub(crate) fn for_program(
         sandbox: &Sandbox,
         access: Access<'_>,
@@ -98,7 +97,7 @@ impl Confinement {
     ) -> io::Result<Self> {
         let (confinement, _) =
             Self::new(sandbox, access.cwd, &Reach::baseline(access.permissions))?;
-        Ok(Self { has_input: true, cwd: start_in.to_owned(), ..confinement })
+        Ok(Self { cwd: start_in.to_owned(), ..confinement })
     }
 
     fn new(sandbox: &Sandbox, cwd: &Path, reach: &Reach) -> io::Result<(Self, LocalStores)> {
@@ -131,13 +130,15 @@ impl Confinement {
     pub(crate) fn start(
         mut self,
         command: Command,
-    ) -> io::Result<Result<(Job, Option<Cleanup>), NoSandbox>> {
-        let started = Job::confined(command, &self);
+        stdin: Stdin,
+    ) -> io::Result<Result<(ProcessTree, Option<Cleanup>), NoSandbox>> {
+        self.stdin = stdin;
+        let started = ProcessTree::confined(command, &self);
         let mut cleanup = self.cleanup.take();
         if let Some(needless) = cleanup.take_if(|_| !matches!(started, Ok(Ok(_)))) {
             needless.finish();
         }
-        Ok(started?.map(|job| (job, cleanup)))
+        Ok(started?.map(|tree| (tree, cleanup)))
     }
 }
 

@@ -8,10 +8,10 @@ mod confinement;
 mod covers;
 mod guard;
 mod hint;
+mod layers;
 #[cfg_attr(all(target_os = "linux", feature = "sandbox"), path = "linux/mod.rs")]
 #[cfg_attr(not(all(target_os = "linux", feature = "sandbox")), path = "no_sandbox.rs")]
-mod job;
-mod layers;
+mod platform;
 mod policy;
 mod reach;
 mod script;
@@ -21,8 +21,8 @@ pub(crate) use self::{
     bounds::Bounds,
     confinement::{Cleanup, Confinement},
     hint::Hints,
-    job::Job,
     layers::View,
+    platform::ProcessTree,
     policy::Policy,
     reach::Reach,
     session::Sandbox,

@@ -9,10 +9,10 @@ use super::{
     Confinement, NoSandbox,
     layers::{Layers, MountedLayer},
 };
-use crate::process::ProcessGroup;
+use crate::process::{ProcessGroup, Stdin};
 
 /// A running command, together with the processes in its process group.
-pub(crate) struct Job(ProcessGroup);
+pub(crate) struct ProcessTree(ProcessGroup);
 
 /// A stub with the same interface as the Linux sandbox's namespaces.
 #[derive(Debug, Default)]
@@ -50,13 +50,13 @@ fn no_sandbox() -> NoSandbox {
     NoSandbox("the sandbox needs Linux, and a build with the `sandbox` feature".to_owned())
 }
 
-impl Job {
+impl ProcessTree {
     pub(crate) fn confined(_: Command, _: &Confinement) -> io::Result<Result<Self, NoSandbox>> {
         Ok(Err(no_sandbox()))
     }
 
-    pub(crate) fn unconfined(command: Command) -> io::Result<Self> {
-        ProcessGroup::spawn(command.into()).map(Self)
+    pub(crate) fn unconfined(command: Command, stdin: Stdin) -> io::Result<Self> {
+        ProcessGroup::spawn(command.into(), stdin).map(Self)
     }
 
     /// Waits for the command itself, but not for its background jobs, and returns its exit status.
@@ -70,16 +70,13 @@ impl Job {
         test_kill_process_group(self.0.id).is_ok()
     }
 
-    /// Returns the ID of the command's process group.
-    pub(crate) fn group(&self) -> i32 {
-        self.0.id.as_raw_nonzero().get()
-    }
-
-    /// Waits until the command's background jobs have exited too.
-    pub(crate) async fn emptied(&mut self) {
+    /// Waits until the command's background processes have exited too. They are not our children, so
+    /// their status is not known.
+    pub(crate) async fn emptied(&mut self) -> Option<i32> {
         while self.lingers() {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
+        None
     }
 
     /// Kills the command's process group.

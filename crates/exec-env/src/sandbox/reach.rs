@@ -37,6 +37,13 @@ impl Reach {
         Self { permissions: permissions.clone(), has_network, is_allowed: false, near_miss: None }
     }
 
+    /// Returns whether this is more than `permissions` grant to every command.
+    pub(crate) fn exceeds(&self, permissions: &Permissions) -> bool {
+        self.is_allowed
+            || self.permissions != *permissions
+            || self.has_network != Self::baseline(permissions).has_network
+    }
+
     /// Returns the access for `command`, or `None` if the command may run without a sandbox. `path`
     /// is the command's `PATH`.
     ///

@@ -14,8 +14,8 @@ use super::{
     bounds::Bounds,
     caches,
     guard::Guard,
-    job::{self, Namespaces},
     layers::{self, Layers, View},
+    platform::{self, Namespaces},
 };
 use crate::{
     credentials::{LocalStores, Variables},
@@ -65,7 +65,7 @@ impl Sandbox {
     }
 
     pub(crate) fn enforcement(&self) -> Result<(), NoSandbox> {
-        self.enforcement.get_or_init(job::probe).clone()
+        self.enforcement.get_or_init(platform::probe).clone()
     }
 
     /// Returns whether commands are expected to see a layer over `/tmp`. This does not block.

@@ -10,8 +10,8 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use turn_core::{
-    Access, Environment, EnvironmentError, Exit, FileChange, FileChanges, FileRead, FileWrite,
-    Finding, Machine, MachineError, Probe, Readiness, ShellCommand, async_trait,
+    Access, Environment, EnvironmentError, FileChange, FileChanges, FileRead, FileWrite, Finding,
+    Machine, MachineError, Probe, Process, ProcessListener, Readiness, ShellCommand, async_trait,
 };
 
 use crate::{
@@ -213,12 +213,12 @@ impl Environment for InMemory {
 
 #[async_trait]
 impl Machine for InMemory {
-    async fn run(
+    async fn start(
         &self,
         _: ShellCommand<'_>,
         _: Access<'_>,
-        _: &mut (dyn for<'a> FnMut(&'a [u8]) + Send),
-    ) -> Result<Exit, MachineError> {
+        _: ProcessListener,
+    ) -> Result<Box<dyn Process>, MachineError> {
         Err(cannot_run("this environment has no shell"))
     }
 

@@ -1,28 +1,35 @@
-use std::time::Duration;
+//! The `shell` tool, which starts a command and waits for it.
 
-use parking_lot::Mutex;
+use std::{sync::Arc, time::Duration};
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tool_router::Tool;
-use turn_core::{Exit, Progress, ShellCommand, ToolOutput};
+use turn_core::{CallContext, Exit, Jobs, Refusal, ShellCommand, ToolOutput};
 
 use super::{
     call_environment::{self, ApprovalText, CallEnvironment, Granted, Outcome},
-    output::Output,
+    job::{MAX_WAIT, WAIT_FOR_EXIT, job},
+    job_result::JobResult,
 };
+use crate::jobs::{Origin, Recorder, ShellJob, Status, Until, WaitEnd};
 
-/// The tool `shell {command, timeout_ms?, network?, writable?, escalate?}`. See [`tools`](crate::tools()) for
-/// `environments`.
+/// Returns the tool `shell {command, timeout_ms?, tty?, network?, writable?, escalate?}`. See
+/// [`tools`](crate::tools()) for the meaning of `environments`.
 ///
-/// Output is reported as progress as it arrives. Cancelling the Turn kills the command.
+/// A command that outlives its call is added to the Turn's [jobs](turn_core::Turn::jobs). The model
+/// continues it with the tool `job`, which a router offers together with this one.
+///
+/// Output is reported as progress as it arrives. Cancelling the Turn kills the command, and the result
+/// holds what it had printed.
 pub fn shell(environments: &[&str]) -> Tool {
-    call_environment::tool("shell", DESCRIPTION, environments, run)
+    let shell = call_environment::tool("shell", DESCRIPTION, environments, run);
+    shell.handling_cancellation().with_companion(job())
 }
 
-const DESCRIPTION: &str = "Runs a shell command in the working directory, and gives its exit status \
-    and output. Each call is a new shell with no input. A sandbox may keep it from the network, and \
-    from writing .git or anywhere but the workspace and $TMPDIR. A background job, such as a server started with `&`, goes on for later calls to \
-    reach, read and stop.";
+const DESCRIPTION: &str = "Runs a command in a new shell in the working directory. A sandbox may \
+    block the network, and writes to .git or outside the workspace and $TMPDIR. A command that is \
+    started with `&`, or takes over 2 minutes, continues as a job.";
 
 /// Tells the user how to allow commands outside the sandbox in advance.
 const REMEDY: &str = "To allow it ahead of time, set sandbox_mode = \"danger-full-access\", or \
@@ -30,31 +37,39 @@ const REMEDY: &str = "To allow it ahead of time, set sandbox_mode = \"danger-ful
 
 /// The maximum number of folders that one command may request in `writable`.
 const MAX_WRITABLE_FOLDERS: usize = 8;
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
-const MAX_TIMEOUT: Duration = Duration::from_secs(3600);
 /// The command is passed as one argument, and Linux limits an argument to 128 KiB.
 const MAX_COMMAND_BYTES: usize = 120 * 1024;
-/// How often new output is reported as progress.
-const PROGRESS_INTERVAL: Duration = Duration::from_millis(50);
+/// How long a call waits for a command in a terminal that prints nothing, or never pauses.
+const WAIT_IN_TERMINAL: Duration = Duration::from_secs(5);
 
 #[derive(Deserialize, JsonSchema)]
 struct Arguments {
-    /// The command, for bash where there is one.
     command: String,
-    /// When to kill it. The default is 120000, and the most is 3600000.
+    /// Waits this long instead, and then kills it.
     timeout_ms: Option<u64>,
-    /// True if it needs the network and the sandbox has none. This needs approval.
+    /// Runs it as a job in a terminal, for a prompt, debugger, REPL or server. Returns once it is quiet.
+    tty: Option<bool>,
+    /// Asks the user for network access.
     network: Option<bool>,
-    /// Further folders that it must write, such as .git for a commit. This needs approval.
+    /// Asks the user for more folders to write, such as .git for a commit.
     writable: Option<Vec<String>>,
-    /// Only if neither is enough and it must run with no sandbox: why. This needs approval.
+    /// Asks the user to run it with no sandbox, if neither is enough. Say why.
     escalate: Option<String>,
 }
 
-async fn run(
-    Arguments { command: script, timeout_ms, network, writable, escalate }: Arguments,
-    env: CallEnvironment,
-) -> Outcome {
+async fn run(arguments: Arguments, env: CallEnvironment) -> Outcome {
+    let call = &env.context;
+    let running = async {
+        let starting = call.turn().unless_cancelled(start(&arguments, &env));
+        let job = starting.await.map_err(|_| Refusal::Cancelled.to_string())??;
+        Ok(wait(job, arguments.timeout_ms, call).await)
+    };
+    env.run_tracking_deletions(running).await
+}
+
+/// Starts the command, and asks for the user's approval first if that is needed.
+async fn start(arguments: &Arguments, env: &CallEnvironment) -> Result<ShellJob, String> {
+    let Arguments { command: script, tty, network, writable, escalate, .. } = arguments;
     if script.len() > MAX_COMMAND_BYTES || script.contains('\0') {
         return Err(format!(
             "A command may have {MAX_COMMAND_BYTES} bytes at most, none of them NUL."
@@ -62,60 +77,126 @@ async fn run(
     }
     // A model that must fill in every field sends zero or an empty string for those that it does
     // not need, so such values count as absent.
-    let timeout = timeout_ms.filter(|ms| *ms > 0).map_or(DEFAULT_TIMEOUT, Duration::from_millis);
-    let mut command = ShellCommand::new(&script, timeout.min(MAX_TIMEOUT));
-    let escalate = escalate.filter(|justification| !justification.trim().is_empty());
+    let escalate = escalate.as_ref().filter(|justification| !justification.trim().is_empty());
     let writable = writable.iter().flatten().filter(|folder| !folder.is_empty());
     let writable =
         writable.map(|folder| env.resolve_path(folder)).collect::<Result<Vec<_>, _>>()?;
     if writable.len() > MAX_WRITABLE_FOLDERS {
         return Err(format!("A command may ask for {MAX_WRITABLE_FOLDERS} folders at most."));
     }
+    let mut command = ShellCommand::new(script);
+    command.tty = *tty == Some(true);
     command.escalate = escalate.is_some();
-    command.network = network == Some(true);
+    command.network = *network == Some(true);
     command.writable = &writable;
 
-    let machine = env.machine()?;
-    let turn = env.context.turn();
-    // Some room is left for the rest of the result, or the router would truncate the output again.
-    let room = turn.capabilities().max_result_bytes().saturating_sub(300);
-    let output = &Mutex::new(Output::new(room, env.secrets()));
-    let report = || {
-        let progress = output.lock().take_progress();
-        if !progress.is_empty() {
-            env.context.report(Progress::message(progress));
-        }
-    };
     let approval_text = || ApprovalText {
         detail: script.clone(),
         scope: script.clone(),
-        grant: format!("`{}`", env.one_line(&script)),
-        justification: escalate.map(|justification| env.one_line(&justification)),
+        grant: format!("`{}`", env.one_line(script)),
+        justification: escalate.map(|justification| env.one_line(justification)),
         remedy: REMEDY,
     };
-    let mut granted = Granted::default();
-    let running = env.with_approval(approval_text, &mut granted, |access| async move {
-        machine.run(command, access, &mut |bytes| output.lock().push(bytes)).await
-    });
-    let reporting = async {
-        loop {
-            tokio::time::sleep(PROGRESS_INTERVAL).await;
-            report();
-        }
+    let machine = env.machine()?;
+    let recorder = Recorder::new(env.secrets());
+    let start = |access| machine.start(command, access, recorder.listener());
+    let process = env.with_approval(approval_text, &mut Granted::default(), start).await?;
+    let origin = Origin {
+        environment: env.environment.name().to_owned(),
+        cwd: env.cwd.clone(),
+        permissions: env.access().permissions.clone(),
+        was_approved: env.context.was_approved(),
     };
-    let exit = tokio::select! {
-        exit = env.run_tracking_deletions(running) => exit,
-        never = reporting => never,
-    };
-    let text = output.lock().finish();
-    report();
+    Ok(ShellJob {
+        command: env.one_line(script),
+        has_terminal: command.tty,
+        origin,
+        process,
+        recorder,
+    })
+}
 
-    let is_success = exit == Ok(Exit::Status(0));
-    let headline = match exit {
-        Ok(exit) => exit.to_string(),
-        Err(error) if text.is_empty() => return Err(error),
-        Err(error) => error,
+/// Waits for the command. If it is still running afterwards, it is killed or continues as a job.
+async fn wait(job: ShellJob, timeout_ms: Option<u64>, call: &CallContext) -> ToolOutput {
+    let timeout = timeout_ms.filter(|ms| *ms > 0).map(|ms| Duration::from_millis(ms).min(MAX_WAIT));
+    let (until, limit) = if job.has_terminal {
+        (Until::Output, WAIT_IN_TERMINAL)
+    } else {
+        (Until::Exit, timeout.unwrap_or(WAIT_FOR_EXIT))
     };
-    let result = format!("{headline}\n{text}");
-    if is_success { Ok(ToolOutput::text(result)) } else { Err(result) }
+    let wait_end = job.wait(until, limit, call).await;
+    let seconds = limit.as_secs_f64();
+    match wait_end {
+        WaitEnd::Cancelled => {
+            kill(&job, "Killed, because the turn was cancelled.".into(), call).await.into_output()
+        }
+        WaitEnd::TimeUp if until == Until::Exit && timeout.is_some() => {
+            let headline = format!("Timed out after {seconds} s, and was killed.");
+            let mut result = kill(&job, headline, call).await;
+            result.add_note(
+                "To wait longer, pass a larger timeout_ms. Without one, a slow command continues \
+                 as a job.",
+            );
+            result.into_output()
+        }
+        WaitEnd::TimeUp if until == Until::Exit => {
+            let note =
+                format!("It has run for {seconds} s. Call job to wait longer, or to stop it.");
+            finish(job, Some(note), call).await.into_output()
+        }
+        WaitEnd::Steered => {
+            let note =
+                "The user has sent a message. Call job to wait for the command, or to stop it.";
+            finish(job, Some(note.to_owned()), call).await.into_output()
+        }
+        WaitEnd::Ready | WaitEnd::TimeUp => finish(job, None, call).await.into_output(),
+    }
+}
+
+/// Kills the command. The result has the given `headline`, unless the command ends in some other way.
+async fn kill(job: &ShellJob, headline: String, call: &CallContext) -> JobResult {
+    job.stop_and_wait(call).await;
+    let update = job.take_update(call);
+    let was_killed = matches!(update.status, Status::Ended(Ok(Exit::Stopped)));
+    let is_dying =
+        matches!(update.status, Status::Running) && call.turn().cancellation().is_cancelled();
+    let mut result = JobResult::new(update, None);
+    if was_killed || is_dying {
+        result.headline = headline;
+        result.is_error = true;
+    }
+    result
+}
+
+/// Returns the command's result, and adds it to the Turn's jobs if any of its processes is running.
+/// `interruption` explains why the call has not waited for the command to finish.
+async fn finish(job: ShellJob, interruption: Option<String>, call: &CallContext) -> JobResult {
+    let job = Arc::new(job);
+    if job.recorder.state().final_exit().is_some() {
+        return JobResult::new(job.take_update(call), None);
+    }
+    let Some(id) = call.turn().jobs().add(job.clone()) else {
+        let mut result = kill(&job, "The command was killed.".to_owned(), call).await;
+        let limit = Jobs::MAX_RUNNING;
+        result
+            .add_note(format!("It was stopped, because {limit} jobs are running. Stop one first."));
+        return result;
+    };
+
+    let update = job.take_update(call);
+    let note = match update.status {
+        Status::Running => {
+            if interruption.is_some() {
+                call.leave_unfinished();
+            }
+            interruption
+        }
+        Status::Detached(_) => Some(format!("Its background processes continue as job {id}.")),
+        Status::Ended(_) => return JobResult::new(update, Some(id)),
+    };
+    let mut result = JobResult::new(update, Some(id));
+    for note in note.into_iter().chain(job.process.note().map(str::to_owned)) {
+        result.add_note(note);
+    }
+    result
 }

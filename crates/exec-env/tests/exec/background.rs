@@ -17,22 +17,15 @@ async fn serve(bench: &Bench) -> String {
     bench.shell(&format!("mkfifo ready; {server} 3>tether & read -r _ <ready")).await.unwrap()
 }
 
-fn between<'a>(text: &'a str, before: &str, after: &str) -> &'a str {
-    text.split_once(before).unwrap().1.split_once(after).unwrap().0
-}
-
 #[tokio::test]
 async fn a_server_can_be_reached_read_and_stopped() {
     let Some(bench) = confined(plain(&[])).await else { return };
     let (tether, client) = (Tether::new(&bench.path("tether")), connect(&format!("tcp {ADDRESS}")));
-    let told = serve(&bench).await;
+    assert!(serve(&bench).await.contains("only your other commands can reach its ports"));
     bench.shell(&client).await.unwrap();
 
-    let log = between(&told, "goes to ", ",");
-    bench.shell(&format!("until grep -q served {log}; do :; done")).await.unwrap();
-    assert!(bench.read(log).await.unwrap().contains("served"));
-
-    bench.shell(between(&told, "`", "`")).await.unwrap();
+    assert!(bench.call("job", json!({ "id": 1 })).await.unwrap().contains("served"));
+    bench.call("job", json!({ "id": 1, "stop": true })).await.unwrap();
     tether.released().await;
     bench.shell(&client).await.unwrap_err();
 }
@@ -43,7 +36,7 @@ async fn a_later_time_out_leaves_it_running_and_another_sandbox_cannot_reach_it(
     let (tether, client) = (Tether::new(&bench.path("tether")), connect(&format!("tcp {ADDRESS}")));
     serve(&bench).await;
     let slow = json!({ "command": "sleep 600", "timeout_ms": 50 });
-    assert_fails(bench.call("shell", slow).await, "timed out");
+    assert_fails(bench.call("shell", slow).await, "Timed out");
     bench.shell(&client).await.unwrap();
     assert!(tether.is_held());
     plain(&[]).shell(&client).await.unwrap_err();
@@ -61,9 +54,7 @@ async fn a_job_does_not_go_on_once_its_reaper_is_killed_or_stopped() {
         bench.shell("exec 3>tether; sleep 600 & echo $PPID >reaper").await.unwrap();
         bench.shell(&format!("kill -s {signal} $(cat reaper); sleep 600")).await.unwrap_err();
         tether.released().await;
-        assert!(
-            bench.shell("echo again").await.unwrap().starts_with("again\n\n[All background jobs")
-        );
+        assert!(bench.shell("echo again").await.unwrap().starts_with("again\n\n[All jobs"));
         assert_eq!(bench.shell("echo again").await.unwrap(), "again\n");
     }
 }
@@ -77,18 +68,4 @@ async fn commands_learn_nothing_of_us_or_of_each_others_memory() {
     for closed in ["$(cat job)/environ", "$(cat job)/root/etc/passwd", "1/root/etc/passwd"] {
         assert_fails(bench.shell(&format!("cat /proc/{closed}")).await, "Permission denied");
     }
-}
-
-#[tokio::test]
-async fn a_jobs_log_is_not_written_through_a_link_and_does_not_grow_for_ever() {
-    let Some(bench) = confined(plain(&["../outside/a"])).await else { return };
-    let _gate = Tether::new(&bench.path("gate"));
-    let job = "exec 4<>gate; { read -r _ <&4; head -c 20000000 /dev/zero; echo end; } &";
-    let planted = format!("ln -s \"$PWD/../outside/a\" $TMPDIR/job-1.log; {job}");
-    assert_eq!(bench.shell(&planted).await.unwrap(), "");
-    let log = between(&bench.shell(job).await.unwrap(), "goes to ", ",").to_owned();
-    let wait = format!("printf '\\n\\n' >gate; until tail -c 4 {log} | grep -q end; do :; done");
-    let length = bench.shell(&format!("{wait}; wc -c <{log}")).await.unwrap();
-    assert!(length.trim().parse::<usize>().unwrap() < 4 << 20, "{length}");
-    assert_eq!(bench.text("../outside/a"), "old\n");
 }

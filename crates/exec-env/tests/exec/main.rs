@@ -17,6 +17,7 @@ mod formats;
 mod git;
 mod hints;
 mod inspect;
+mod jobs;
 mod processes;
 mod project_secrets;
 mod properties;

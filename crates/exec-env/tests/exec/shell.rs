@@ -10,10 +10,11 @@ contract! {
     a_command_gives_its_status_and_both_streams,
     each_command_starts_afresh_with_no_input,
     long_output_keeps_both_ends,
+    output_is_what_a_terminal_would_show,
     endless_output_times_out,
     a_command_that_kills_its_group_kills_only_its_own,
     a_time_out_kills_what_the_command_started,
-    cancelling_kills_the_command,
+    cancelling_kills_the_command_and_keeps_its_output,
     a_background_job_neither_holds_the_call_nor_joins_the_next,
 }
 
@@ -36,19 +37,29 @@ async fn each_command_starts_afresh_with_no_input(bench: Bench) {
 }
 
 async fn long_output_keeps_both_ends(bench: Bench) {
-    let output = bench.shell("echo first; yes é | head -n 1000000; echo last").await.unwrap();
+    let script = json!({ "command": "echo first; yes é | head -n 1000000; echo last" });
+    let output = bench.call("shell", script).await.unwrap();
     let (head, rest) = output.split_once("\n[... ").unwrap();
     let (cut, tail) = rest.split_once(" bytes cut ...]\n").unwrap();
-    assert!(head.starts_with("first\né\n") && tail.ends_with("é\nlast\n"));
-    assert_eq!(head.len() + cut.parse::<usize>().unwrap() + tail.len(), 3_000_011);
+    assert!(head.starts_with("Exit status: 0\nfirst\né\n") && tail.ends_with("é\nlast\n"));
+    assert_eq!(head.len() + cut.parse::<usize>().unwrap() + tail.len(), 3_000_026);
 
     let reported = bench.progress.borrow().concat();
     assert!(reported.ends_with("not shown as it comes ...]\n") && reported.len() < (1 << 20) + 99);
 }
 
+async fn output_is_what_a_terminal_would_show(bench: Bench) {
+    let script =
+        r"for n in $(seq 1500); do printf '\r%d/1500' $n; done; printf '\n\033[31mred\033[0m\n'";
+    assert_eq!(bench.shell(script).await.unwrap(), "1500/1500\nred\n");
+    let reported = bench.progress.borrow().concat();
+    assert!(reported.ends_with("1500/1500\nred\n") && reported.len() < 30, "{reported:?}");
+}
+
 async fn endless_output_times_out(bench: Bench) {
     let output = bench.call("shell", json!({ "command": "yes", "timeout_ms": 100 })).await;
-    assert_fails(output, "The command timed out and was killed.");
+    assert_fails(output.clone(), "Timed out after 0.1 s, and was killed.");
+    assert_fails(output, "pass a larger timeout_ms");
     assert_eq!(bench.shell("echo next").await.unwrap(), "next\n");
 }
 
@@ -59,7 +70,7 @@ async fn a_time_out_kills_what_the_command_started(bench: Bench) {
     // On a slow machine, the time may be up before the command has got far enough.
     for timeout in (0..).map(|round| 50 << round) {
         let output = bench.call("shell", json!({ "command": HANG, "timeout_ms": timeout })).await;
-        if output.unwrap_err() == "The command timed out and was killed.\nup\n" {
+        if output.unwrap_err().contains("and was killed.\nup\n") {
             break;
         }
         assert!(timeout < 60_000);
@@ -67,7 +78,7 @@ async fn a_time_out_kills_what_the_command_started(bench: Bench) {
     assert_eq!(tether.released().await, "");
 }
 
-async fn cancelling_kills_the_command(mut bench: Bench) {
+async fn cancelling_kills_the_command_and_keeps_its_output(mut bench: Bench) {
     let (tether, token) = (Tether::new(&bench.path("tether")), CancellationToken::new());
     bench.turn = bench.turn.cancellation(token.clone());
     let (output, ()) = tokio::join!(bench.shell(HANG), async {
@@ -75,7 +86,7 @@ async fn cancelling_kills_the_command(mut bench: Bench) {
         assert!(tether.is_held());
         token.cancel();
     });
-    assert_fails(output, "cancelled");
+    assert_eq!(output.unwrap_err(), "Killed, because the turn was cancelled.\nup\n");
     tether.released().await;
 }
 

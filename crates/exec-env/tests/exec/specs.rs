@@ -21,12 +21,12 @@ fn signatures(edit: EditTool, environments: &[&str]) -> String {
 #[test]
 fn the_tools_have_their_fixed_names() {
     insta::assert_snapshot!(signatures(EditTool::ApplyPatch, &["local"]), @"
-    shell {command, escalate?, network?, timeout_ms?, writable?}
+    shell {command, escalate?, network?, timeout_ms?, tty?, writable?}
     read_file {limit?, offset?, path}
     apply_patch {input}
     ");
     insta::assert_snapshot!(signatures(EditTool::EditFile, &["local", "box"]), @"
-    shell {command, environment?, escalate?, network?, timeout_ms?, writable?}
+    shell {command, environment?, escalate?, network?, timeout_ms?, tty?, writable?}
     read_file {environment?, limit?, offset?, path}
     edit_file {environment?, new, old, path}
     ");

@@ -1,11 +1,11 @@
 //! Random mixes of commands, edits, saves, kills and undos never lose a version that the user saved.
 
-use std::{collections::BTreeSet, fs, time::Duration};
+use std::{collections::BTreeSet, fs};
 
 use exec_env::{Local, LocalFolder, Restored};
 use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
 use tokio::runtime::Runtime;
-use turn_core::{Access, Environment, Machine, SandboxMode, ShellCommand};
+use turn_core::{Access, Environment, Machine, ProcessEvent, SandboxMode, ShellCommand};
 
 use crate::{
     bench::{Bench, workspace},
@@ -141,9 +141,16 @@ impl World {
         let turn = self.bench.turn.clone().build();
         self.runtime.block_on(async {
             let checkpoint = local.checkpoint(&turn).await.unwrap();
-            let command = ShellCommand::new(script, Duration::from_secs(60));
+            let command = ShellCommand::new(script);
             let access = Access::new(&self.bench.cwd, turn.permissions());
-            local.run(command, access, &mut |_| {}).await.unwrap();
+            let (exits, mut exited) = tokio::sync::mpsc::unbounded_channel();
+            let listener = Box::new(move |event: ProcessEvent<'_>| {
+                if let ProcessEvent::Exited { exit, .. } = event {
+                    exits.send(exit).unwrap();
+                }
+            });
+            local.start(command, access, listener).await.unwrap();
+            exited.recv().await.unwrap().unwrap();
             checkpoint
         })
     }

@@ -67,8 +67,12 @@ impl Selection {
         let own = capturer.sources.own_tools(turn);
         let (mut offered, mut deferrable) =
             if own.len() > MAX_ALWAYS_OFFERED { (Vec::new(), own) } else { (own, Vec::new()) };
-        offered.extend(extra_tool.cloned());
         deferrable.extend(catalog.tools().filter(|tool| turn.offers(tool.name())).cloned());
+        if !offered.is_empty() || !deferrable.is_empty() {
+            let tool = capturer.sources.with_any_tool.as_ref();
+            offered.extend(tool.filter(|tool| turn.offers(tool.name())).cloned());
+        }
+        offered.extend(extra_tool.cloned());
         let searchable = Arc::new(Searchable::new(deferrable, &capturer.sources.index_cache));
 
         let mut memory = Memory::clone(&capturer.memory);
@@ -77,7 +81,8 @@ impl Selection {
             offered.push(wait_for(capturer.sources.runtimes.clone()));
         }
         // One more slot is reserved for `tool_search`.
-        let budget = ToolBudget::new(offered.len() + 1, turn.capabilities());
+        let companions = offered.iter().filter_map(Tool::companion).count();
+        let budget = ToolBudget::new(offered.len() + companions + 1, turn.capabilities());
         let should_defer = capturer.sources.tool_search && !budget.fits_all(&searchable);
         let next = LastSearchable { specs: searchable.specs().clone(), was_deferred: should_defer };
         let last = std::mem::replace(&mut capturer.last_searchable, next);

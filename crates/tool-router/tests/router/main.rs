@@ -7,6 +7,7 @@ mod as_meant;
 mod images;
 mod names;
 mod outputs;
+mod results;
 mod running;
 mod schemas;
 mod search;

@@ -83,6 +83,13 @@ impl<J: Journal, F: AsyncFn(&str) -> Result<J, JournalError>> Store<F> {
             let taken = Some(journal.append_some(rest).await?).filter(|it| *it > 0);
             rest = taken.and_then(|it| rest.get(it..)).ok_or("`append_some` gave a wrong count")?;
         }
+        if let Some(reader) = journal.reader() {
+            let mut found = Vec::new();
+            for index in 0..=records.len() as u64 {
+                found.extend(reader.read(index).await?);
+            }
+            same(&found, records).map_err(|error| format!("with its reader, {error}"))?;
+        }
         journal.sync().await?;
         drop(journal);
 
@@ -128,13 +135,23 @@ fn same(found: &[Record], expected: &[Record]) -> Checked {
 }
 
 fn input(text: &str) -> Record {
-    Record(record::Record::Input { text: text.to_owned(), attachments: Vec::new(), replaces: None })
+    Record(record::Record::Input {
+        text: text.to_owned(),
+        attachments: Vec::new(),
+        quote_start: None,
+        replaces: None,
+    })
 }
 
 fn image() -> Record {
     let data: String = std::iter::repeat_with(fastrand::alphanumeric).take(24_000).collect();
     let attachments = vec![Attachment::new("large.png", "image/png", data.repeat(1_000))];
-    Record(record::Record::Input { text: String::new(), attachments, replaces: None })
+    Record(record::Record::Input {
+        text: String::new(),
+        attachments,
+        quote_start: None,
+        replaces: None,
+    })
 }
 
 fn awkward() -> Vec<Record> {

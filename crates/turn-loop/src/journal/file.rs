@@ -3,16 +3,17 @@
 use std::{
     fs::{DirBuilder, File, TryLockError},
     io::{self, BufReader, Read, Seek, SeekFrom, Write},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt},
     path::{Path, PathBuf},
     sync::Arc,
 };
 
+use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 use turn_core::async_trait;
 
 use super::{
-    Journal, JournalError, Record, Records,
+    Journal, JournalError, Record, RecordReader, Records,
     lines::{End, Lines},
 };
 use crate::{
@@ -34,6 +35,8 @@ pub struct FileJournal {
     path: PathBuf,
     file: Arc<File>,
     end: End,
+    /// The end of each line so far.
+    line_ends: Arc<Mutex<Vec<End>>>,
     /// Whether part of a line may follow `end`.
     is_torn: bool,
     /// Whether the folder's entry for the file is known to be on the disk.
@@ -68,13 +71,17 @@ impl FileJournal {
             TryLockError::Error(source) => failed(source),
         })?;
         let mut lines = Lines::new(BufReader::with_capacity(READ_AT_ONCE, &file), &path);
-        while lines.advance()? {}
+        let mut line_ends = Vec::new();
+        while lines.advance()? {
+            line_ends.push(lines.end);
+        }
         let Lines { end, has_holes, .. } = lines;
         let is_torn = file.metadata().map_err(failed)?.len() > end.byte;
         let mut journal = Self {
             path,
             file: Arc::new(file),
             end,
+            line_ends: Arc::new(Mutex::new(line_ends)),
             is_torn,
             is_folder_synced: false,
             line: Vec::new(),
@@ -123,6 +130,7 @@ impl FileJournal {
         for record in records {
             self.end = self.end.encode(&Record(record), &mut self.line)?;
             (&*self.file).write_all(&self.line)?;
+            self.line_ends.lock().push(self.end);
         }
         Ok(())
     }
@@ -140,6 +148,7 @@ impl FileJournal {
             spawn_blocking(move || (&*file).write_all(&line)).await??;
         }
         self.end = end;
+        self.line_ends.lock().push(end);
         self.is_torn = false;
         self.line.clear();
         self.line.shrink_to(KEPT_BUFFER);
@@ -170,6 +179,15 @@ impl Journal for FileJournal {
         self.write(record).await.map_err(|source| self.failed(source))
     }
 
+    fn reader(&self) -> Option<Arc<dyn RecordReader>> {
+        let Self { path, file, line_ends, .. } = self;
+        Some(Arc::new(LineReader {
+            path: path.clone(),
+            file: file.clone(),
+            line_ends: line_ends.clone(),
+        }))
+    }
+
     async fn sync(&mut self) -> Result<(), JournalError> {
         let file = self.file.clone();
         // A file is safe only once its folder's entry for it is. The process that created the file may
@@ -193,15 +211,50 @@ struct Stored {
 }
 
 impl Records for Stored {
-    /// Reading moves the file's position, but appends still go to its end.
     fn read(&self) -> Box<dyn Iterator<Item = Result<Record, JournalError>> + '_> {
-        if let Err(source) = (&*self.file).rewind() {
-            return Box::new(
-                [Err(JournalError::Io { path: self.path.clone(), source })].into_iter(),
-            );
-        }
-        let file = BufReader::with_capacity(READ_AT_ONCE, (&*self.file).take(self.length));
+        let section = Section { file: &self.file, position: 0 };
+        let file = BufReader::with_capacity(READ_AT_ONCE, section.take(self.length));
         Box::new(Lines::new(file, &self.path))
+    }
+}
+
+#[derive(Clone)]
+struct LineReader {
+    path: PathBuf,
+    file: Arc<File>,
+    line_ends: Arc<Mutex<Vec<End>>>,
+}
+
+impl LineReader {
+    fn read_line(&self, index: usize) -> Result<Option<Record>, JournalError> {
+        let end_of = |index| self.line_ends.lock().get(index).copied();
+        let Some(end): Option<End> = end_of(index) else { return Ok(None) };
+        let start = index.checked_sub(1).and_then(end_of).unwrap_or_default();
+        let section = Section { file: &self.file, position: start.byte };
+        let line = BufReader::with_capacity(READ_AT_ONCE, section.take(end.byte - start.byte));
+        Lines::after(line, &self.path, index, start).next().transpose()
+    }
+}
+
+#[async_trait]
+impl RecordReader for LineReader {
+    async fn read(&self, index: u64) -> Result<Option<Record>, JournalError> {
+        let (reader, index) = (self.clone(), usize::try_from(index).unwrap_or(usize::MAX));
+        spawn_blocking(move || reader.read_line(index)).await.map_err(JournalError::store)?
+    }
+}
+
+/// Reads a file from a position of its own, so that several readers can share the file.
+struct Section<'a> {
+    file: &'a File,
+    position: u64,
+}
+
+impl Read for Section<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.file.read_at(buffer, self.position)?;
+        self.position += count as u64;
+        Ok(count)
     }
 }
 

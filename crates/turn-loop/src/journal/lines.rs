@@ -80,6 +80,11 @@ impl<'a, R: BufRead> Lines<'a, R> {
         }
     }
 
+    /// Reads a file from the line after `end`, which is the end of the line with this number.
+    pub(super) fn after(file: R, path: &'a Path, line_number: usize, end: End) -> Self {
+        Self { line_number, end, ..Self::new(file, path) }
+    }
+
     /// Moves to the next complete line and checks its checksum. Returns whether there was one.
     pub(super) fn advance(&mut self) -> Result<bool, JournalError> {
         let path = self.path;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use turn_core::async_trait;
 
-use super::{Journal, JournalError, Record, Recording};
+use super::{Journal, JournalError, Record, RecordReader, Recording};
 
 /// A journal in memory.
 ///
@@ -47,5 +47,16 @@ impl Journal for MemoryJournal {
         records.push(record.clone());
         self.known = self.known.and(Some(records.len()));
         Ok(())
+    }
+
+    fn reader(&self) -> Option<Arc<dyn RecordReader>> {
+        Some(Arc::new(self.clone()))
+    }
+}
+
+#[async_trait]
+impl RecordReader for MemoryJournal {
+    async fn read(&self, index: u64) -> Result<Option<Record>, JournalError> {
+        Ok(usize::try_from(index).ok().and_then(|index| self.records.lock().get(index).cloned()))
     }
 }

@@ -15,7 +15,7 @@ mod resume;
 mod timeline;
 mod writer;
 
-use std::{error::Error, io, path::PathBuf, time::Duration};
+use std::{error::Error, io, path::PathBuf, sync::Arc, time::Duration};
 
 use turn_core::async_trait;
 
@@ -79,6 +79,14 @@ pub trait Journal: Send + 'static {
         Duration::ZERO
     }
 
+    /// Returns a reader for single records, if the store has one. This is called once, after loading.
+    ///
+    /// A session reads the whole text of a long result through it. Without a reader, the session keeps
+    /// the newest 64 MiB of those texts in memory, and the model cannot read older ones.
+    fn reader(&self) -> Option<Arc<dyn RecordReader>> {
+        None
+    }
+
     /// Makes all records so far survive a power cut. This is called when a turn ends or pauses, and
     /// before each call of a reply that has waited for approval.
     async fn sync(&mut self) -> Result<(), JournalError> {
@@ -109,9 +117,21 @@ impl<J: Journal + ?Sized> Journal for Box<J> {
         J::linger(self)
     }
 
+    fn reader(&self) -> Option<Arc<dyn RecordReader>> {
+        J::reader(self)
+    }
+
     async fn sync(&mut self) -> Result<(), JournalError> {
         J::sync(self).await
     }
+}
+
+/// Reads single records of a [`Journal`], while a session keeps appending to it.
+#[async_trait]
+pub trait RecordReader: Send + Sync {
+    /// Returns the record at `index`, counted from 0, or `None` if there are not that many. This must
+    /// find every record whose append has returned.
+    async fn read(&self, index: u64) -> Result<Option<Record>, JournalError>;
 }
 
 /// The records that a [`Journal`] held when it was opened.

@@ -9,6 +9,7 @@ use crate::{
     journal,
     record::Record,
     state::{Phase, State},
+    whole_texts::WholeTexts,
 };
 
 /// The requests that a session carries on from. A new session's are empty.
@@ -26,13 +27,19 @@ pub(crate) struct LastRequests {
 ///
 /// Most of an old session's images have left its history. So a first pass loads no image and finds out
 /// which ones are still in use, and a second pass loads only those.
-pub(crate) fn resume(records: &dyn Records) -> Result<(State, LastRequests), JournalError> {
+pub(crate) fn resume(
+    records: &dyn Records,
+    whole_texts: &WholeTexts,
+) -> Result<(State, LastRequests), JournalError> {
     let mut wanted_images = HashSet::new();
     loop {
         let mut fold = Fold::default();
         let mut placeholders = Vec::new();
         for record in records.read() {
             let journal::Record(mut record) = record?;
+            if let Record::WholeText { text } = &record {
+                whole_texts.add(fold.state.record_count, text);
+            }
             for image in images_in(&mut record) {
                 let placeholder = Arc::<str>::from("");
                 if !wanted_images.contains(&placeholders.len()) {

@@ -87,6 +87,9 @@ pub(crate) enum Record {
         text: String,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         attachments: Vec<Attachment>,
+        /// The offset in `text` at which quoted material begins, in which nothing counts as a mention.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        quote_start: Option<usize>,
         /// The number of an identical input that a killed turn left unanswered.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         replaces: Option<u64>,
@@ -174,6 +177,9 @@ pub(crate) enum Record {
     Child { id: String, record: Box<Record> },
     /// The work inside the call with this id has stopped, and a later process can continue it.
     ChildPaused { id: String },
+    /// The whole text of a result that is too long to show. The result's effects hold this record's
+    /// index. It is never nested in a `Child`, so that the state need not hold it.
+    WholeText { text: Arc<String> },
     /// A call has run, but a hook wants the user to approve its result before the model sees it.
     Held {
         result: ToolResult,

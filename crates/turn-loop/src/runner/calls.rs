@@ -1,16 +1,22 @@
 //! Runs a reply's calls, and records each one before it starts and when it finishes.
 
-use std::sync::{Arc, Weak};
+use std::{
+    pin::pin,
+    sync::{Arc, Weak},
+};
 
+use futures::future::{Either, select};
 use sha2::{Digest, Sha256};
 use step_capture::Sampled;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
-use tool_router::{CallObserver, Effects, Review};
+use tool_router::{CallObserver, Effects, ResultStore, Review};
 use tracing::Instrument;
 use turn_core::{
-    CallContext, Content, Delta, Model, ModelError, Part, Piece, Refusal, Reply, Request, ToolCall,
-    ToolOutput, ToolResult, async_trait,
+    CallContext, CancellationToken, Content, Delta, Model, ModelError, Part, Piece, Refusal, Reply,
+    Request, ToolCall, ToolOutput, ToolResult, async_trait,
 };
+
+use turnstep_text::error_chain;
 
 use super::{RunContext, Runner, approver::Verdict, progress::ProgressEvents};
 use crate::{
@@ -29,6 +35,20 @@ pub(crate) struct Caller {
     pub(crate) errors: UnboundedSender<TurnError>,
 }
 
+#[async_trait]
+impl ResultStore for Caller {
+    async fn read(&self, call_id: &str) -> Result<Arc<String>, String> {
+        let context = self.context.upgrade().ok_or("The turn is over.")?;
+        let key = context.state().whole_texts.get(call_id).copied().ok_or(
+            "No long result has that call_id. Use the one that the note in the result gives.",
+        )?;
+        match context.live.whole_texts().read(key).await {
+            Ok(text) => text.ok_or_else(|| "That result is no longer kept.".to_owned()),
+            Err(error) => Err(format!("The result cannot be read: {}.", error_chain(&error))),
+        }
+    }
+}
+
 impl Runner<'_> {
     pub(super) async fn run_calls(&mut self) -> Result<(), TurnError> {
         let sampled = match self.sampled.take() {
@@ -38,10 +58,21 @@ impl Runner<'_> {
         let (errors, mut reported_errors) = unbounded_channel();
         let caller = Caller { context: Arc::downgrade(self.context), errors };
         let progress = Arc::new(ProgressEvents::new(self.context.events.clone()));
-        let observer = Observer { runner: self, caller, progress: progress.clone() };
+        let steer = CancellationToken::new();
+        let observer =
+            Observer { runner: self, caller, progress: progress.clone(), steer: steer.clone() };
         let on_progress = move |id: &str, report| progress.send(id, report);
-        let (_, turn) =
-            sampled.run(&observer, on_progress).instrument(self.step_span.clone()).await;
+        let (_, turn) = {
+            let running =
+                pin!(sampled.run(&observer, on_progress).instrument(self.step_span.clone()));
+            match select(running, pin!(self.context.live.steered())).await {
+                Either::Left((outcome, _)) => outcome,
+                Either::Right(((), running)) => {
+                    steer.cancel();
+                    running.await
+                }
+            }
+        };
         self.turn = turn;
         if self.turn.cancellation().is_cancelled() {
             return Err(TurnError::Cancelled);
@@ -117,6 +148,8 @@ struct Observer<'a> {
     runner: &'a Runner<'a>,
     caller: Caller,
     progress: Arc<ProgressEvents>,
+    /// Is cancelled once the user has sent a steer.
+    steer: CancellationToken,
 }
 
 impl Observer<'_> {
@@ -167,7 +200,9 @@ impl CallObserver for Observer<'_> {
             context.ancestry().zip(ids).map(|(turn, id)| turn.state().call_identity(id));
         let key =
             hex::encode(&identities.fold(Sha256::new(), Sha256::chain_update).finalize()[..16]);
-        call_context.with_key(key).with_extension(self.caller.clone())
+        let results: Arc<dyn ResultStore> = Arc::new(self.caller.clone());
+        let call_context = call_context.with_key(key).with_steer_signal(self.steer.clone());
+        call_context.with_extension(self.caller.clone()).with_extension(results)
     }
 
     fn is_paused(&self, call: &ToolCall) -> bool {
@@ -209,6 +244,10 @@ impl CallObserver for Observer<'_> {
             return output;
         }
         Box::pin(self.runner.after_call(call, output)).await
+    }
+
+    fn keep_whole_text(&self, text: Arc<String>) -> Option<u64> {
+        Some(self.runner.context.live.commit_whole_text(text))
     }
 
     fn finished(&self, _: &ToolCall, result: &ToolResult, effects: Effects) {

@@ -28,7 +28,7 @@ impl Runner<'_> {
             let input: Vec<Input> = state.input.ready().cloned().collect();
             // A killed turn's input must not require a server. A broken one would fail every turn.
             let own = input.iter().filter(|input| input.turn == state.turn.number);
-            let own_texts: Vec<String> = own.map(|input| input.text.clone()).collect();
+            let own_texts: Vec<String> = own.map(|input| input.own_words().to_owned()).collect();
             (input, own_texts, state.last_step.number + 1)
         };
         self.step_span = info_span!("step", turnstep.step = number as i64);

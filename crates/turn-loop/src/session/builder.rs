@@ -6,7 +6,7 @@ use mcp_runtime::McpRuntime;
 use step_capture::Sources;
 use tokio::{sync::mpsc, task::spawn_blocking};
 use tool_router::Tool;
-use turn_core::{Approver, Budget, Environment, Item, Model, Permissions};
+use turn_core::{Approver, Budget, Environment, Item, Jobs, Model, Permissions};
 
 use super::{
     Session,
@@ -21,6 +21,7 @@ use crate::{
     live::{LiveState, Store},
     replay::Player,
     state::{State, answer_every_call},
+    whole_texts::WholeTexts,
 };
 
 /// The settings of a [`Session`] that has not started yet.
@@ -120,6 +121,13 @@ impl SessionBuilder {
         self
     }
 
+    /// Sets the list of the commands that outlive their calls. Use this to show the list, or to pass it
+    /// on to the session that replaces this one. By default, a session has a list of its own.
+    pub fn jobs(mut self, jobs: Jobs) -> Self {
+        self.agent.edit_turn(|turn| turn.jobs(jobs));
+        self
+    }
+
     /// Sets how many Steps a turn may take. The default is 1,000.
     pub fn max_steps(mut self, max_steps: usize) -> Self {
         self.agent.settings.max_steps = max_steps;
@@ -207,14 +215,18 @@ impl SessionBuilder {
             Some(journal) => journal.load_lazily().await?,
             None => Box::new(Vec::new()),
         };
+        let whole_texts = Arc::new(WholeTexts::new(journal.as_ref().and_then(Journal::reader)));
         let is_new = records.read().next().is_none();
         let (state, requests) = if is_new {
             (State::default(), LastRequests::default())
         } else {
-            spawn_blocking(move || resume(&*records)).await.map_err(JournalError::store)??
+            let whole_texts = whole_texts.clone();
+            spawn_blocking(move || resume(&*records, &whole_texts))
+                .await
+                .map_err(JournalError::store)??
         };
-        let live =
-            LiveState::new(state, journal.map(Writer::new).map_or(Store::Nowhere, Store::Journal));
+        let store = journal.map(Writer::new).map_or(Store::Nowhere, Store::Journal);
+        let live = LiveState::new(state, store).with_whole_texts(whole_texts);
         if is_new {
             live.commit(first_record(id, &agent, history), &Events::unread());
         }

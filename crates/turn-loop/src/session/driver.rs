@@ -140,6 +140,7 @@ pub(super) fn first_record(id: String, agent: &Agent, history: Vec<Item>) -> Rec
 
 /// Returns a capturer that carries on from the state's last Step.
 pub(super) fn capturer_for(sources: Sources, state: &State) -> Capturer {
+    let sources = sources.with_any_tool(tool_router::read_result());
     let capturer = match state.last_step.captured_at() {
         Some(time) => Capturer::resume(sources, state.last_step.memory.clone(), time),
         None => Capturer::new(sources),

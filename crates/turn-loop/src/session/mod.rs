@@ -65,8 +65,8 @@ impl Session {
     /// If the previous turn was paused or killed, it can no longer be continued, and the model is told
     /// that its open calls were not run.
     pub fn prompt<T>(&self, prompt: impl Into<Prompt<T>>) -> TurnHandle<T> {
-        let Prompt { text, files, edits, read } = prompt.into();
-        self.start(Job::Prompt { edits, files }, Inbox::new(vec![text]), read)
+        let Prompt { text, quote, files, edits, read } = prompt.into();
+        self.start(Job::Prompt { edits, files }, Inbox::with_quote(text, &quote), read)
     }
 
     /// Continues the last turn, which was paused or whose process was killed.

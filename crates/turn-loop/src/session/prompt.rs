@@ -13,6 +13,7 @@ use crate::{Typed, agent::Agent, typed::Read};
 #[must_use]
 pub struct Prompt<T = ()> {
     pub(super) text: String,
+    pub(super) quote: String,
     pub(super) files: Files,
     pub(super) edits: Vec<Edit>,
     pub(super) read: Read<T>,
@@ -26,13 +27,19 @@ pub(super) type Edit = Box<dyn FnOnce(&mut Agent) + Send>;
 impl Prompt {
     /// Creates a prompt that changes no setting.
     pub fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), files: Vec::new(), edits: Vec::new(), read: |_| Ok(()) }
+        Self {
+            text: text.into(),
+            quote: String::new(),
+            files: Vec::new(),
+            edits: Vec::new(),
+            read: |_| Ok(()),
+        }
     }
 
     /// Asks for an answer of type `T`, which is returned as [`Answer::value`](crate::Answer::value).
     pub fn answer<T: DeserializeOwned + 'static>(self, typed: Typed<T>) -> Prompt<T> {
-        let Self { text, files, edits, .. } = self.edit(|agent| agent.expect_answer(typed));
-        Prompt { text, files, edits, read: Typed::<T>::read }
+        let Self { text, quote, files, edits, .. } = self.edit(|agent| agent.expect_answer(typed));
+        Prompt { text, quote, files, edits, read: Typed::<T>::read }
     }
 }
 
@@ -42,6 +49,13 @@ impl<T> Prompt<T> {
     /// cannot be shown.
     pub fn attach(mut self, name: impl Into<String>, bytes: impl Into<Vec<u8>>) -> Self {
         self.files.push((name.into(), bytes.into()));
+        self
+    }
+
+    /// Appends text that the operator did not write, such as a diff or a log. Nothing in it counts as a
+    /// [mention](Self::operator_input).
+    pub fn quote(mut self, text: &str) -> Self {
+        self.quote += text;
         self
     }
 

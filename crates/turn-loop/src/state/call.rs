@@ -10,6 +10,8 @@
 //! The turn pauses when no unfinished call can go on in this process. `runner/question.rs` says how to
 //! add a new kind of wait, which needs no change here.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 use tool_router::Effects;
 use turn_core::{Refusal, Secrets, ToolCall, ToolOutput, ToolResult};
@@ -290,6 +292,12 @@ impl State {
     pub(super) fn finish_call(&mut self, result: &ToolResult, effects: &Effects, at: u64) {
         self.history.set_result(&result.call_id, result.output.clone());
         self.set_effects(&result.call_id, effects.clone());
+        if let Some(whole) = effects.whole_result {
+            Arc::make_mut(&mut self.whole_texts).insert(result.call_id.clone(), whole.key);
+        } else if self.whole_texts.contains_key(&result.call_id) {
+            // After a compaction, a call may have the id of an earlier one.
+            Arc::make_mut(&mut self.whole_texts).remove(&result.call_id);
+        }
         self.update_call(&result.call_id, |call| {
             let duration_ms = call.started_at.map_or(0, |start| at.saturating_sub(start));
             call.status = CallStatus::Finished { duration_ms };

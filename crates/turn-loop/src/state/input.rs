@@ -23,6 +23,8 @@ pub(crate) struct Input {
     pub(crate) turn: u64,
     pub(crate) text: String,
     pub(crate) attachments: Vec<Attachment>,
+    /// The offset in the original text at which quoted material begins.
+    quote_start: Option<usize>,
     /// The text as the user wrote it, if a hook has replaced it.
     original: Option<String>,
     stage: Stage,
@@ -41,6 +43,15 @@ impl Input {
     /// Returns the item that holds its files, which comes just before its text in the history.
     pub(crate) fn files(&self) -> Option<Item> {
         (!self.attachments.is_empty()).then(|| Item::Attachments(self.attachments.clone()))
+    }
+
+    /// Returns the text without its quoted material. If a hook has changed the text, that is the part
+    /// before both the quote and the hook's first change.
+    pub(crate) fn own_words(&self) -> &str {
+        let Some(quote_start) = self.quote_start else { return &self.text };
+        let original = self.original.as_ref().unwrap_or(&self.text);
+        let unchanged = self.text.bytes().zip(original.bytes()).take_while(|(new, old)| new == old);
+        &self.text[..self.text.floor_char_boundary(unchanged.take(quote_start).count())]
     }
 
     pub(super) fn to_screen(&self, id: String) -> Next {
@@ -119,7 +130,13 @@ impl State {
         self.own_inputs().filter(|input| input.stage == Stage::Sent).count()
     }
 
-    pub(super) fn add_input(&mut self, text: &str, files: &[Attachment], replaces: Option<u64>) {
+    pub(super) fn add_input(
+        &mut self,
+        text: &str,
+        files: &[Attachment],
+        quote_start: Option<usize>,
+        replaces: Option<u64>,
+    ) {
         if let Some(number) = replaces {
             self.remove_input(number);
         }
@@ -129,6 +146,7 @@ impl State {
             turn: self.turn.number,
             text: text.to_owned(),
             attachments: files.to_vec(),
+            quote_start,
             original: None,
             stage: Stage::Unscreened,
         });

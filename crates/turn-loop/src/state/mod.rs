@@ -27,7 +27,7 @@ pub(crate) mod tests;
 mod tokens;
 mod turn;
 
-use std::borrow::Borrow;
+use std::{borrow::Borrow, collections::BTreeMap, sync::Arc};
 
 use step_capture::WorldMarker;
 use tool_router::{Effects, FilesSeen};
@@ -58,6 +58,8 @@ pub(crate) struct State {
     pub(crate) marker: Option<WorldMarker>,
     /// How many of the first turns are copies of another session's.
     pub(crate) forked_turns: u64,
+    /// How many records have been applied.
+    pub(crate) record_count: u64,
 
     /// The conversation. Every call in it has a result, if only one that says why there is none yet.
     pub(crate) history: History,
@@ -72,6 +74,8 @@ pub(crate) struct State {
     files: FilesSeen,
     /// The effects of that reply's calls, by call id, in the order that the calls finished.
     effects: Vec<(String, Effects)>,
+    /// The index of the record that holds the whole text of each long result, by call id.
+    pub(crate) whole_texts: Arc<BTreeMap<String, u64>>,
 
     /// The latest turn.
     pub(crate) turn: TurnState,
@@ -87,6 +91,7 @@ pub(crate) struct State {
 
 impl State {
     pub(crate) fn apply(&mut self, record: &Record) {
+        self.record_count += 1;
         self.turn.count_spending(record);
         match record {
             Record::Session { id, history, fork, .. } => {
@@ -111,8 +116,8 @@ impl State {
                 self.turn.end(error.as_deref(), *was_cancelled);
             }
 
-            Record::Input { text, attachments, replaces } => {
-                self.add_input(text, attachments, *replaces);
+            Record::Input { text, attachments, quote_start, replaces } => {
+                self.add_input(text, attachments, *quote_start, *replaces);
             }
             Record::Ruled(outcome) => self.apply_ruling(outcome),
             Record::Answered { text } => self.turn.accept_answer(text.as_deref()),
@@ -140,6 +145,7 @@ impl State {
                 self.update_call(id, |call| call.nested.push(Record::clone(record)));
             }
             Record::ChildPaused { id } => self.update_call(id, Call::wait_for_child),
+            Record::WholeText { .. } => {}
             Record::Held { result, effects, reason } => self.hold_result(result, effects, reason),
             Record::Result { result, effects, at } => self.finish_call(result, effects, *at),
         }

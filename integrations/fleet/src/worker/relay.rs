@@ -1,12 +1,12 @@
 //! The journal that a session has on a worker. It hands each write to the task that serves the
 //! request, which adds the events. So until that task listens, no request is sent and no call runs.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use tokio::sync::{mpsc, oneshot};
 use turnstep::{
     async_trait,
-    journal::{Journal, JournalError, Record, Records},
+    journal::{Journal, JournalError, Record, RecordReader, Records},
 };
 
 /// The records, and whom to tell that they are stored.
@@ -14,6 +14,7 @@ pub(super) type Write = (Vec<Record>, oneshot::Sender<()>);
 
 pub(super) struct Relay {
     pub(super) loaded: Option<Box<dyn Records>>,
+    pub(super) reader: Option<Arc<dyn RecordReader>>,
     pub(super) linger: Duration,
     pub(super) writes: mpsc::UnboundedSender<Write>,
 }
@@ -41,5 +42,9 @@ impl Journal for Relay {
 
     fn linger(&self) -> Duration {
         self.linger
+    }
+
+    fn reader(&self) -> Option<Arc<dyn RecordReader>> {
+        self.reader.clone()
     }
 }

@@ -157,8 +157,9 @@ impl Attempt<'_> {
         let builder = (shared.build)(Assignment { id: job.session.clone(), terms });
         let builder = stop.run_until_cancelled(builder).await.ok_or(Stopped::HandedOver)?;
         let builder = builder.map_err(Stopped::Unfit)?.id(&job.session).approver(Decision::Pause);
+        let reader = feed.journal.reader();
         let session =
-            builder.journal(Relay { loaded: Some(records), linger, writes: relay }).build();
+            builder.journal(Relay { loaded: Some(records), reader, linger, writes: relay }).build();
         let session = session.await.map_err(Stopped::unfit)?;
         let (store, interruptions) = (&shared.store, Interruptions::new(shared, job));
         Running { store, job, stop, session, writes, feed, interruptions }.start(request).await

@@ -39,19 +39,19 @@ use tokio::{
 pub(crate) use self::namespaces::Namespaces;
 use self::{namespaces::Holder, reaper::Reaper, setup::Setup};
 use super::{Confinement, NoSandbox};
+use crate::process::Stdin;
 
 /// How long a reaper may take to kill what its command started.
 const KILL_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A running command, together with every process that it has started.
-pub(crate) struct Job {
+pub(crate) struct ProcessTree {
     reaper: Child,
     /// The socket to the reaper. Closing it tells the reaper to kill all of the job's processes.
     lifeline: UnixStream,
     /// The holder of the sandbox's namespaces, if the command is confined.
     holder: Option<Arc<Holder>>,
     lingers: bool,
-    group: i32,
 }
 
 /// Checks that the sandbox works on this system, by running an empty shell in it.
@@ -60,12 +60,12 @@ pub(crate) fn probe() -> Result<(), NoSandbox> {
     let mut command = Command::new("/bin/sh");
     command.env_clear().stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     let sandbox = Setup::new(&confinement)?;
-    let outcome = launch(command, Some(sandbox), |mut command| command.status());
+    let outcome = launch(command, Some(sandbox), Stdin::Closed, |mut command| command.status());
     confinement.namespaces.end();
     outcome.map_err(|error| NoSandbox(error.to_string()))?.map(drop)
 }
 
-impl Job {
+impl ProcessTree {
     /// Starts `command` in the sandbox.
     ///
     /// The inner error means that the sandbox is unavailable. The outer error is one that would
@@ -75,37 +75,37 @@ impl Job {
         confinement: &Confinement,
     ) -> io::Result<Result<Self, NoSandbox>> {
         match Setup::new(confinement) {
-            Ok(sandbox) => Self::start(command, Some(sandbox)),
+            Ok(sandbox) => Self::start(command, Some(sandbox), confinement.stdin),
             Err(no_sandbox) => Ok(Err(no_sandbox)),
         }
     }
 
     /// Starts `command` with a reaper, but without a sandbox.
-    pub(crate) fn unconfined(command: Command) -> io::Result<Self> {
-        Self::start(command, None)?.map_err(io::Error::other)
+    pub(crate) fn unconfined(command: Command, stdin: Stdin) -> io::Result<Self> {
+        Self::start(command, None, stdin)?.map_err(io::Error::other)
     }
 
-    fn start(command: Command, sandbox: Option<Setup>) -> io::Result<Result<Self, NoSandbox>> {
+    fn start(
+        command: Command,
+        sandbox: Option<Setup>,
+        stdin: Stdin,
+    ) -> io::Result<Result<Self, NoSandbox>> {
         let holder = sandbox.as_ref().map(|sandbox| sandbox.holder.clone());
-        match launch(command, sandbox, |command| tokio::process::Command::from(command).spawn())? {
-            Ok((reaper, lifeline)) => Ok(Ok(Self {
-                reaper,
-                lifeline: lifeline.try_into()?,
-                holder,
-                lingers: true,
-                group: 0,
-            })),
+        let spawn = |command| tokio::process::Command::from(command).spawn();
+        match launch(command, sandbox, stdin, spawn)? {
+            Ok((reaper, lifeline)) => {
+                Ok(Ok(Self { reaper, lifeline: lifeline.try_into()?, holder, lingers: true }))
+            }
             Err(no_sandbox) => Ok(Err(no_sandbox)),
         }
     }
 
     /// Waits for the command itself, but not for its background jobs, and returns its exit status.
     pub(crate) async fn exited(&mut self) -> io::Result<i32> {
-        let mut report = [0; 6];
+        let mut report = [0; 2];
         self.lifeline.read_exact(&mut report).await?;
-        let [status, is_last, group @ ..] = report;
+        let [status, is_last] = report;
         self.lingers = is_last == 0;
-        self.group = i32::from_ne_bytes(group);
         Ok(status.into())
     }
 
@@ -114,15 +114,10 @@ impl Job {
         self.lingers
     }
 
-    /// Returns the ID of the command's process group, as seen by other commands in the same PID
-    /// namespace. This is valid only after the command has exited.
-    pub(crate) fn group(&self) -> i32 {
-        self.group
-    }
-
-    /// Waits until the command's background jobs have exited too.
-    pub(crate) async fn emptied(&mut self) {
-        let _ = self.reaper.wait().await;
+    /// Waits until the command's background processes have exited too. Returns the status of the
+    /// first one that failed, or else 0.
+    pub(crate) async fn emptied(&mut self) -> Option<i32> {
+        self.lifeline.read_u8().await.ok().map(i32::from)
     }
 
     /// Kills the command and every process that it started, and waits for the reaper to exit.
@@ -142,15 +137,16 @@ impl Job {
 }
 
 /// Spawns `command` under a reaper, and returns the result of `spawn` and the socket to the reaper.
-/// The errors are the same as for [`Job::confined`].
+/// The errors are the same as for [`ProcessTree::confined`].
 fn launch<T>(
     mut command: Command,
     sandbox: Option<Setup>,
+    stdin: Stdin,
     spawn: impl FnOnce(Command) -> io::Result<T>,
 ) -> io::Result<Result<(T, net::UnixStream), NoSandbox>> {
     let (mut ours, theirs) = net::UnixStream::pair()?;
     ours.set_nonblocking(true)?;
-    sys::install(&mut command, Reaper::new(theirs.into(), sandbox));
+    sys::install(&mut command, Reaper::new(theirs.into(), sandbox, stdin));
     let error = match spawn(command) {
         Ok(spawned) => return Ok(Ok((spawned, ours))),
         Err(error) => error,

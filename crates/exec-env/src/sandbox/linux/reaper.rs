@@ -13,8 +13,8 @@ use rustix::{
     fs::{self, Mode, OFlags},
     io::{read, write},
     process::{
-        Pid, Signal, WaitOptions, getpid, kill_process, kill_process_group, set_child_subreaper,
-        setsid, wait,
+        Pid, Signal, WaitOptions, getpid, ioctl_tiocsctty, kill_process, kill_process_group,
+        set_child_subreaper, setsid, wait,
     },
 };
 
@@ -22,6 +22,7 @@ use super::{
     setup::{Failure, Setup},
     sys::{self, AfterFork},
 };
+use crate::process::Stdin;
 
 /// The prefix of the message that names the stage of the sandbox's setup that failed. The message
 /// is sent over the lifeline, because `spawn` passes on only an error's number.
@@ -31,6 +32,7 @@ pub(super) struct Reaper {
     /// The socket to turnstep. The reaper reports on it, and kills the command when it closes.
     lifeline: OwnedFd,
     sandbox: Option<Setup>,
+    stdin: Stdin,
 }
 
 impl AfterFork for Reaper {
@@ -47,19 +49,23 @@ impl AfterFork for Reaper {
             sys::close_all_but([self.lifeline.as_fd(); 2]);
             let _ = self.supervise(command);
             kill_descendants();
-            let (_, no_children_left) = reap(command);
+            let no_children_left = reap(|_, _| {});
             sys::exit(no_children_left);
         }
-        // A new session has no terminal, so the command can neither read nor fake keystrokes.
+        // A new session does not have the user's terminal, so the command can neither read nor fake
+        // keystrokes there.
         setsid()?;
+        if self.stdin == Stdin::Terminal {
+            ioctl_tiocsctty(rustix::stdio::stdin())?;
+        }
         self.in_sandbox(Setup::restrict)?;
         sys::block_signals(false)
     }
 }
 
 impl Reaper {
-    pub(super) fn new(lifeline: OwnedFd, sandbox: Option<Setup>) -> Self {
-        Self { lifeline, sandbox }
+    pub(super) fn new(lifeline: OwnedFd, sandbox: Option<Setup>, stdin: Stdin) -> Self {
+        Self { lifeline, sandbox, stdin }
     }
 
     /// Runs `action` on the sandbox, if there is one, and reports a failure over the lifeline.
@@ -72,17 +78,28 @@ impl Reaper {
         })
     }
 
-    /// Reaps children until none is left or the lifeline closes. When the command exits, reports
-    /// its status, whether no children are left, and its process ID.
+    /// Reaps children until none is left or the lifeline closes.
+    ///
+    /// When the command exits, this reports its status and whether no children are left. If some
+    /// are, it later reports the status of the first of them that fails, or else 0.
     fn supervise(&self, command: Pid) -> io::Result<()> {
         let signals = sys::child_signals()?;
         let mut is_running = true;
+        let mut background_status = 0;
         loop {
-            let (status, no_children_left) = reap(command);
-            if let Some(status) = status {
+            let mut command_status = None;
+            let no_children_left = reap(|child, status| {
+                if is_running && child == command {
+                    command_status = Some(status);
+                } else if !is_running && background_status == 0 {
+                    background_status = status;
+                }
+            });
+            if let Some(status) = command_status {
                 is_running = false;
-                let [a, b, c, d] = command.as_raw_nonzero().get().to_ne_bytes();
-                write(&self.lifeline, &[status, no_children_left.into(), a, b, c, d])?;
+                write(&self.lifeline, &[status, no_children_left.into()])?;
+            } else if no_children_left {
+                write(&self.lifeline, &[background_status])?;
             }
             if no_children_left {
                 return Ok(());
@@ -101,18 +118,17 @@ impl Reaper {
     }
 }
 
-/// Reaps every child that has exited. Returns the command's status if the command was one of them,
-/// and whether no children are left.
-fn reap(command: Pid) -> (Option<u8>, bool) {
-    let mut command_status = None;
+/// Reaps every child that has exited, and passes its ID and status to `on_exit`. Returns whether no
+/// children are left.
+fn reap(mut on_exit: impl FnMut(Pid, u8)) -> bool {
     loop {
         match wait(WaitOptions::NOHANG) {
-            Ok(Some((pid, status))) if pid == command => {
+            Ok(Some((child, status))) => {
                 let signal = status.terminating_signal().map(|signal| 128 + signal);
-                command_status = status.exit_status().or(signal).map(|status| status as u8);
+                on_exit(child, status.exit_status().or(signal).unwrap_or_default() as u8);
             }
-            Ok(Some(_)) => {}
-            other => return (command_status, other.is_err()),
+            Ok(None) => return false,
+            Err(_) => return true,
         }
     }
 }

@@ -19,6 +19,7 @@ use rustix::{
 use seccompiler::BpfProgram;
 
 use super::{filter, sys};
+use crate::process::Stdin;
 
 pub(super) struct Restrictions {
     /// The Landlock ruleset, until [`apply`](Self::apply) consumes it.
@@ -26,12 +27,11 @@ pub(super) struct Restrictions {
     /// The kinds of write that the ruleset restricts on this kernel.
     write_rights: BitFlags<AccessFs>,
     filter: BpfProgram,
-    /// Whether the command keeps its stdin. Otherwise its stdin is `/dev/null`.
-    has_input: bool,
+    stdin: Stdin,
 }
 
 impl Restrictions {
-    pub(super) fn new(has_input: bool) -> io::Result<Self> {
+    pub(super) fn new(stdin: Stdin) -> io::Result<Self> {
         // Version 2 is the minimum, because the first version of Landlock forbids all renames
         // between folders, which breaks builds.
         let basic = AccessFs::from_write(ABI::V2);
@@ -48,7 +48,7 @@ impl Restrictions {
         // create any.
         let filter = filter::compile(write_rights.contains(AccessFs::ResolveUnix));
         let filter = filter.map_err(io::Error::other)?;
-        Ok(Self { ruleset: Some(ruleset), write_rights, filter, has_input })
+        Ok(Self { ruleset: Some(ruleset), write_rights, filter, stdin })
     }
 
     /// Restricts the current process, so that it can write only under the `writable` paths and to
@@ -57,7 +57,7 @@ impl Restrictions {
         // `/dev/null` is opened again, because the inherited one is on the host's mount, where root
         // could change its mode.
         let null = open(c"/dev/null", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
-        sys::pass_on_only_stdio((!self.has_input).then(|| null.as_fd()))?;
+        sys::pass_on_only_stdio((self.stdin == Stdin::Closed).then(|| null.as_fd()))?;
 
         let mut ruleset = self.ruleset.take().ok_or(Errno::BADF)?;
         let devices = (c"/dev", self.write_rights & (AccessFs::WriteFile | AccessFs::IoctlDev));
@@ -67,6 +67,11 @@ impl Restrictions {
                 rights &= AccessFs::from_file(ABI::V9);
             }
             ruleset = ruleset.add_rule(PathBeneath::new(path_fd, rights)).map_err(last_error)?;
+        }
+        if self.stdin == Stdin::Terminal {
+            // The terminal is in the host's `/dev`, so `/dev/stderr` needs a rule of its own.
+            let rule = PathBeneath::new(rustix::stdio::stdin(), devices.1);
+            ruleset = ruleset.add_rule(rule).map_err(last_error)?;
         }
         ruleset.restrict_self().map_err(last_error)?;
         drop_privileges()?;

@@ -53,7 +53,7 @@ impl Setup {
             arguments: ArgvRange::find().map_err(cannot("read /proc"))?,
             has_network: confinement.has_network,
             note: note.map_err(cannot("keep a note"))?,
-            restrictions: Restrictions::new(confinement.has_input)
+            restrictions: Restrictions::new(confinement.stdin)
                 .map_err(cannot("restrict commands"))?,
             mounts: Mounts::new(confinement).map_err(cannot("plan the mounts"))?,
             holder: confinement
