@@ -134,7 +134,7 @@ async fn check_a_restless_session(seed: u64, model: (Wire, &str)) {
             .iter()
             .map(|it| (it.name.to_string(), it.description.to_string()));
         assert_eq!(body.tools(), of_the_router.collect(), "request {step}");
-        assert_eq!(body.tools(), world.state.lock().offered[place], "request {step}");
+        assert_eq!(body.bank_tools(), world.state.lock().offered[place], "request {step}");
         assert_eq!(recording.request(step).unwrap(), body.0.as_bytes());
     }
     assert_eq!(misses(&recording), vec![None; bodies.len()]);
@@ -218,7 +218,9 @@ async fn a_change_that_got_no_reply_or_a_silent_one_moves_behind_what_follows() 
         }
         let bodies = model.bodies();
         assert!(
-            bodies[1..].iter().all(|it| it.tools() == [(TRANSFER.into(), "cents".into())].into())
+            bodies[1..]
+                .iter()
+                .all(|it| it.bank_tools() == [(TRANSFER.into(), "cents".into())].into())
         );
         assert!(bodies[2].extends(&bodies[0]) && bodies[3].extends(&bodies[2]));
         assert!(bodies[3].0.contains("SEALED"));
@@ -255,7 +257,7 @@ async fn a_gateway_that_refuses_the_form_does_so_once_in_a_session() {
 
         let (refused, accepted): (Vec<_>, Vec<_>) = model.bodies().into_iter().partition(appends);
         assert_eq!((refused.len(), accepted.len()), (refusals, 3));
-        assert_eq!(accepted[2].tools(), [(TRANSFER.into(), "euros".into())].into());
+        assert_eq!(accepted[2].bank_tools(), [(TRANSFER.into(), "euros".into())].into());
         assert!(!accepted[1].0.contains("SEALED") && !accepted[1].0.contains("defer_loading"));
         let lost =
             "from now on, each change to the tools rewrites the prompt and loses its cache: no";

@@ -216,7 +216,7 @@ async fn an_overflow_compacts_from_a_request_that_shrinks_until_it_fits() {
 
     let sizes: Vec<_> =
         model.requests()[4..10].iter().map(|request| request.bytes.len() / 1000).collect();
-    assert_eq!(sizes, [32, 25, 16, 8, 4, 2]);
+    assert_eq!(sizes, [33, 25, 16, 8, 4, 2]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -74,6 +74,7 @@ async fn the_model_sees_what_is_starting_and_can_wait_for_it() {
     <world kind="tools">
     added: mcp__bank__balance
     added: mcp__bank__transfer
+    added: read_result
     </world>
 
     <world kind="environment" name="box" change="changed">

@@ -150,4 +150,9 @@ impl Body {
         assert!(self.0.matches("cache_control").count() <= 4);
         tools
     }
+
+    /// Returns those of the [`tools`](Self::tools) that come from the bank.
+    pub(crate) fn bank_tools(&self) -> BTreeMap<String, String> {
+        self.tools().into_iter().filter(|(name, _)| name.starts_with("mcp__bank")).collect()
+    }
 }

@@ -209,7 +209,7 @@ async fn a_model_without_vision_still_gets_the_text() {
     let session = started(with_tools(&model)).await;
     session.prompt("Go.").await.unwrap();
     // The model changes once the history holds both an old image and a new one.
-    model.refuses(Rejected, |it| images(it) > 0 && it.matches("call_id").count() == 2);
+    model.refuses(Rejected, |it| images(it) > 0 && it.matches(r#""call_id":""#).count() == 2);
     assert_eq!(session.prompt("More.").await.unwrap().text, "Two.");
     insta::assert_snapshot!(results(&model.last_request())[0], @"
     A page.

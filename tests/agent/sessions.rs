@@ -3,7 +3,7 @@
 use std::future::{pending, ready};
 
 use turnstep::{
-    Capabilities, Item, McpRuntime, Native, Part, Prompt, Reply, ToolCall,
+    Capabilities, Item, McpRuntime, Native, Part, Prompt, Reply, Ruling, ToolCall,
     testing::{InMemory, ScriptedModel},
 };
 
@@ -31,7 +31,7 @@ async fn a_turn_as_events() {
     {"type":"call_progress","id":"call00000","message":"half","done":null,"total":null}
     {"type":"call_finished","id":"call00000","name":"report","output":"whole","is_error":false}
     {"type":"call_started","id":"call00001","name":"nothing","arguments":"{\"amount\":500}"}
-    {"type":"call_finished","id":"call00001","name":"nothing","output":"The call was not run: there is no tool named `nothing`. The tools are `report`.","is_error":true}
+    {"type":"call_finished","id":"call00001","name":"nothing","output":"The call was not run: there is no tool named `nothing`. The tools are `read_result`, `report`.","is_error":true}
     {"type":"step_started","step":2,"input":[],"changes":[]}
     {"type":"text","text":"Don"}
     {"type":"withdrawn"}
@@ -232,6 +232,29 @@ async fn only_the_operators_mention_requires_a_server_and_only_in_its_own_turn()
     session.prompt(Prompt::new("Ask @bank.").operator_input()).await.unwrap_err();
     session.prompt("Ask @bank for an $audit.").await.unwrap();
     assert!(!model.requests()[0].world()[0].contains("Count it all."));
+}
+
+#[tokio::test(start_paused = true)]
+async fn quoted_text_holds_no_mentions_even_after_masking_or_a_hook() {
+    let key = "sk-a-key-that-is-far-longer-than-its-mask";
+    let model = ScriptedModel::new().with_secrets([key].into_iter().collect()).say("").say("");
+    let bank = bank("dollars");
+    bank.on_start(|| async { false });
+    let skill = |body| format!("---\ndescription: A.\n---\n{body}");
+    let files = InMemory::new()
+        .with_file(".agents/skills/audit/SKILL.md", skill("Count it all."))
+        .with_file(".agents/skills/ship/SKILL.md", skill("Ship it now."));
+    let hook = Rules { input: |text| Ruling::Replace(text.replace("Please ", "")), ..ALLOW };
+    let runtime = serving(bank.config().required(false)).await;
+    let builder = agent(&model).environment(files).mcp(runtime).operator_input().hook(hook);
+    let session = started(builder).await;
+
+    session.prompt(Prompt::new(format!("$audit {key}")).quote(" $ship @bank")).await.unwrap();
+    session.prompt(Prompt::new("Please look.").quote(" $ship")).await.unwrap();
+    let request = model.requests().pop().unwrap();
+    assert_eq!(said(&request.items), ["$audit [redacted] $ship @bank", "look. $ship"]);
+    let world = request.world().concat();
+    assert!(world.contains("Count it all.") && !world.contains("Ship it now."), "{world}");
 }
 
 #[tokio::test(start_paused = true)]

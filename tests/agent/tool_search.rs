@@ -50,7 +50,7 @@ async fn tools_that_fit_the_input_are_loaded_and_stay_loaded() {
     let requests = model.requests();
     for request in &requests {
         let names: Vec<_> = request.tools.iter().map(|tool| &*tool.name).collect();
-        assert_eq!(names, ["mcp__bank__getWeatherForecast", "own", "tool_search"]);
+        assert_eq!(names, ["mcp__bank__getWeatherForecast", "own", "read_result", "tool_search"]);
     }
     insta::assert_snapshot!(format!("{}\n{}", requests[0].world()[0], results(&requests[1])[0]), @r#"
     The runtime writes these world blocks. A later block replaces an earlier one of the same kind and name.
@@ -92,7 +92,7 @@ async fn with_search_off_every_tool_is_offered() {
     let builder =
         agent(&model).sources(|it| it.tool_search(false)).mcp(serving(store(99).config()).await);
     started(builder).await.prompt("Go.").await.unwrap();
-    assert_eq!(model.requests()[0].tools.len(), 100);
+    assert_eq!(model.requests()[0].tools.len(), 100 + 1, "read_result is offered too");
 }
 
 #[tokio::test(start_paused = true)]

@@ -36,7 +36,7 @@ async fn a_model_an_effort_and_a_subset_of_the_tools_hold_for_one_turn() {
         (names(first), first.effort.as_deref()),
         (vec!["look".into(), BALANCE.into()], Some("high"))
     );
-    assert_eq!((names(next).len(), &next.effort), (5, &None));
+    assert_eq!((names(next).len(), &next.effort), (6, &None));
     assert_eq!((effects.all().len(), bank.log().calls.len()), (0, 1));
     assert_eq!(
         warnings(&events),

@@ -154,3 +154,15 @@ async fn the_model_and_the_user_are_told_when_a_result_is_past_the_limit() {
         ["a result of `builds` is past the limit of 20 MiB, so its middle is lost"]
     );
 }
+
+#[tokio::test]
+async fn a_version_5_journal_with_a_long_result_opens_and_can_be_read() {
+    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/journal-v5-long-result.jsonl");
+    let recording = Recording::open(fixture).unwrap();
+    assert_eq!(recording.verify().unwrap(), 2);
+
+    let model = ScriptedModel::new().reply(read(json!({ "pattern": "^build 100 " }))).say("Found.");
+    let journal = journal_of(recording.records()).await;
+    started(with_builds(&model).journal(journal)).await.prompt("Find.").await.unwrap();
+    assert!(last_results(&model)[0].contains(": build 100 is ok-200\n"));
+}

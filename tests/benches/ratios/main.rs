@@ -4,6 +4,7 @@
 mod binding;
 mod capture;
 mod commands;
+mod results;
 mod resume;
 mod screenshots;
 mod sessions;
@@ -18,6 +19,8 @@ fn main() {
         ["child", "resume", file] => resume::once(file),
         ["child", "screenshots", file] => screenshots::once(file),
         ["child", "commands", folder] => commands::once(folder),
+        ["child", "results", bytes] => results::once(bytes.parse().unwrap()),
+        ["results"] => results::by_size(),
         ["files"] => {
             capture::by_files();
             commands::by_files();
@@ -31,6 +34,7 @@ fn main() {
             capture::by_tools();
             capture::by_files();
             commands::by_files();
+            results::by_size();
             binding::under_swaps();
             resume::by_steps();
             screenshots::stored_and_resumed();

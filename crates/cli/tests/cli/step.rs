@@ -24,6 +24,7 @@ fn it_shows_each_part_with_its_origin_and_needs_no_key() {
       environment local (N tokens)
         directory: [ROOT]/project
         state: ready
+        system: [SYSTEM]
         What you write to /tmp stays in the sandbox, where the user does not see it.
       permissions (N tokens)
         sandbox: workspace-write
@@ -45,6 +46,8 @@ fn it_shows_each_part_with_its_origin_and_needs_no_key() {
     Tools, about N tokens
       mcp__bank__transfer (N tokens, server bank)
         Sends dollars.
+      read_result (N tokens, built in)
+        Reads or searches a result that was too long to show.
 
     Not on offer, and why
       MCP server `bank`: enabled_tools or disabled_tools hides crash, hang, reprice, variables
@@ -58,7 +61,7 @@ fn it_shows_each_part_with_its_origin_and_needs_no_key() {
 fn json() {
     assert_snapshot!(project().run(&["step", "--json", "Use $audit"]), @r#"
     $ turnstep step --json 'Use $audit'
-    {"model":"scripted","world":[{"kind":"environment","name":"local","text":"directory: [ROOT]/project\nstate: ready\nWhat you write to /tmp stays in the sandbox, where the user does not see it.","tokens":N},{"kind":"permissions","name":"","text":"sandbox: workspace-write\nnetwork: closed\napproval: nobody to ask","tokens":N},{"kind":"note","name":"date","text":"[DATE]","tokens":N},{"kind":"server","name":"bank","text":"state: ready","tokens":N},{"kind":"instructions","name":"[ROOT]/home/AGENTS.md","text":"Be brief.","tokens":N},{"kind":"instructions","name":"[ROOT]/project/AGENTS.md","text":"Indent with tabs.","tokens":N},{"kind":"skill","name":"audit","text":"Audits.\nfile: [ROOT]/project/.agents/skills/audit/SKILL.md","tokens":N},{"kind":"skill_body","name":"audit","text":"Count.","tokens":N}],"tools":[{"name":"mcp__bank__transfer","description":"Sends dollars.","schema":{"type":"object","properties":{"amount":{"type":"integer"}},"required":["amount"]},"tokens":N,"origin":"server bank"}],"recommended":[],"deferred":[],"warnings":[],"tokens":N,"not_on_offer":["MCP server `bank`: enabled_tools or disabled_tools hides crash, hang, reprice, variables","built-in tools: all but those in builtin_tools"]}
+    {"model":"scripted","world":[{"kind":"environment","name":"local","text":"directory: [ROOT]/project\nstate: ready\nsystem: [SYSTEM]\nWhat you write to /tmp stays in the sandbox, where the user does not see it.","tokens":N},{"kind":"permissions","name":"","text":"sandbox: workspace-write\nnetwork: closed\napproval: nobody to ask","tokens":N},{"kind":"note","name":"date","text":"[DATE]","tokens":N},{"kind":"server","name":"bank","text":"state: ready","tokens":N},{"kind":"instructions","name":"[ROOT]/home/AGENTS.md","text":"Be brief.","tokens":N},{"kind":"instructions","name":"[ROOT]/project/AGENTS.md","text":"Indent with tabs.","tokens":N},{"kind":"skill","name":"audit","text":"Audits.\nfile: [ROOT]/project/.agents/skills/audit/SKILL.md","tokens":N},{"kind":"skill_body","name":"audit","text":"Count.","tokens":N}],"tools":[{"name":"mcp__bank__transfer","description":"Sends dollars.","schema":{"type":"object","properties":{"amount":{"type":"integer"}},"required":["amount"]},"tokens":N,"origin":"server bank"},{"name":"read_result","description":"Reads or searches a result that was too long to show.","schema":{"type":"object","properties":{"call_id":{"type":"string"},"offset":{"type":["integer","null"],"format":"uint","minimum":0,"description":"The byte to start at."},"pattern":{"type":["string","null"],"description":"A regular expression. Returns the lines that match."}},"required":["call_id"]},"tokens":N,"origin":"built in"}],"recommended":[],"deferred":[],"warnings":[],"tokens":N,"not_on_offer":["MCP server `bank`: enabled_tools or disabled_tools hides crash, hang, reprice, variables","built-in tools: all but those in builtin_tools"]}
     [exit 0]
     "#);
 }

@@ -1,4 +1,6 @@
-//! Commands that outlive their calls: terminals, background processes, and what a steer interrupts.
+//! Commands that outlive their calls: terminals, background processes and slow commands.
+
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use turn_core::{CancellationToken, Decision, Exit, Jobs, Permissions, SandboxMode};
@@ -205,6 +207,24 @@ async fn a_slow_command_continues_as_a_job_and_holds_back_the_calls_after_it() {
     bench.user_runs("echo >gate");
     assert_eq!(bench.job(json!({})).await.unwrap(), "Exit status: 0\ndone\n");
     assert_eq!(bench.text("next"), "(missing)");
+}
+
+#[tokio::test]
+async fn time_during_which_this_process_was_suspended_does_not_count() {
+    let bench = Bench::local().await;
+    let _gate = Tether::new(&bench.path("gate"));
+    let command = "exec 3<>gate; echo begun; read -r _ <&3";
+    let call = bench.call("shell", json!({ "command": command, "timeout_ms": 60_000 }));
+    let (output, ()) = tokio::join!(call, async {
+        bench.reported("begun").await;
+        // One jump of the clock is what a process sees when it continues after SIGSTOP.
+        tokio::time::pause();
+        tokio::time::advance(Duration::from_secs(600)).await;
+        tokio::time::resume();
+        tokio::task::yield_now().await;
+        bench.user_runs("echo >gate");
+    });
+    assert_eq!(output.unwrap(), "Exit status: 0\nbegun\n");
 }
 
 #[tokio::test]

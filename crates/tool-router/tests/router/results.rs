@@ -79,14 +79,32 @@ fn numbered_lines() -> String {
 #[test]
 fn the_view_has_whole_lines_and_says_how_to_read_the_rest() {
     let shown = Shown::new(&numbered_lines());
-    assert_snapshot!(shown.view.replace('-', ""), @"");
+    assert_snapshot!(shown.view.replace('-', ""), @r#"
+    line 000 
+    line 001 
+    line 002 
+    line 003 
+    line 004 
+    line 005 
+    [... Bytes 420 to 69580 are not shown. Call read_result with call_id "c1", and offset 420 or a pattern. ...]
+    line 994 
+    line 995 
+    line 996 
+    line 997 
+    line 998 
+    line 999
+    "#);
     assert!(shown.read(420, "").starts_with("line 006 "));
 }
 
 #[test]
 fn a_search_returns_every_matching_line_across_its_pages() {
     let shown = Shown::new(&numbered_lines());
-    assert_snapshot!(shown.read(0, r"^line 5[01]0 -+$").replace('-', ""), @"");
+    assert_snapshot!(shown.read(0, r"^line 5[01]0 -+$").replace('-', ""), @"
+    35000: line 500 
+    35700: line 510 
+    [There are no more matches. Each number is an offset.]
+    ");
     assert_eq!(shown.read(0, "absent"), "No line matches.");
     assert!(shown.read(0, "(").starts_with("The pattern cannot be used"));
     assert!(shown.read(70_000, "").starts_with("The offset is past the end."));

@@ -106,6 +106,8 @@ async fn what_is_long_is_folded_and_what_is_cut_says_so() {
 
     let document = parse(&page(&journal.recording()));
     let folds = texts(&document, ".more > summary");
+    // The first fold is in the schema of `read_result`.
+    let folds = &folds[1..];
     assert_eq!(folds, ["24 more lines", "14 more lines", "1 more line"]);
     assert_eq!(texts(&document, ".user .text")[0].replace(&folds[0], ""), lines);
     assert_eq!(texts(&document, ".model .text")[0].replace(&folds[2], ""), wide);

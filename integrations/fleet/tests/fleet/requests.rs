@@ -317,3 +317,20 @@ async fn tables_of_version_1_give_their_events_and_serve_their_requests() {
     );
     assert_eq!(desk.heard(), ["Pay.", "Now.", "Look.", "More."]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and Temporal"]
+async fn a_long_result_can_be_read_in_its_own_turn_and_on_another_worker() {
+    let (_engines, fleet) = Engines::start().await;
+    let find = json!({ "call_id": "list", "pattern": "^row 4500$" });
+    let model = ScriptedModel::new().reply(calling(["list"])).call("read_result", find.clone());
+    let desk = Desk::new(model.say("One.").call("read_result", find).say("Two."));
+    for _ in 0..2 {
+        let worker = desk.serve(&fleet);
+        ending_of(fleet.session("s").prompt("Go.").await.unwrap()).await;
+        let found = desk.model.requests().pop().unwrap().last_results()[0].output.to_text();
+        assert!(found.contains(": row 4500\n"), "{found}");
+        worker.stopped().await;
+    }
+    assert_eq!(desk.model.requests().len(), 5);
+}

@@ -9,7 +9,8 @@ use turnstep::{
 };
 use turnstep_fleet::{Events, Fleet, FleetError, Followed, Sending, Worker};
 
-/// An agent with three tools. `pay` needs approval, and `slow` waits until it is let go.
+/// An agent with four tools. `pay` needs approval, `slow` waits until it is let go, and `list` has a
+/// long result.
 #[derive(Clone)]
 pub(crate) struct Desk {
     pub(crate) model: ScriptedModel,
@@ -40,7 +41,10 @@ impl Desk {
             })
         };
         let pay = tool("pay").needs_approval(Approval::new());
-        Session::builder(self.model.clone()).tool(tool("look")).tool(tool("slow")).tool(pay)
+        let rows = || (0..9000).map(|number| format!("row {number}\n")).collect::<String>();
+        let list = Tool::typed("list", "Lists the rows.", move |(), _| ready(rows()));
+        let builder = Session::builder(self.model.clone()).tool(tool("look")).tool(tool("slow"));
+        builder.tool(pay).tool(list)
     }
 
     pub(crate) fn worker(&self, fleet: &Fleet) -> Worker {
