@@ -1,3 +1,5 @@
+//! The command line: its commands, flags and help texts.
+
 use std::{num::NonZeroUsize, path::PathBuf};
 
 use clap::{
@@ -5,12 +7,12 @@ use clap::{
     error::{ContextKind, ContextValue, ErrorKind},
 };
 
-const EVERYWHERE: &str = "Everywhere";
-const OVERRIDES: &str = "overrides";
+const GLOBAL_HEADING: &str = "Global options";
+const OVERRIDES_ID: &str = "overrides";
 
 /// An agent in which what the model saw and what gets executed never drift apart.
 ///
-/// With no command, it holds a conversation in the terminal.
+/// With no command, it starts a conversation in the terminal.
 #[derive(Parser)]
 #[command(name = "turnstep", version)]
 pub(crate) struct Args {
@@ -23,23 +25,29 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    /// Reads the command line. It ends the process if that is wrong, or only asks for help.
-    pub(crate) fn read() -> Self {
-        let matches = Self::grammar().try_get_matches().unwrap_or_else(|it| with_tip(it).exit());
+    /// Parses the command line. This exits the process if it is invalid, or if it only asks for help.
+    pub(crate) fn from_command_line() -> Self {
+        let matches = Self::clap_command()
+            .try_get_matches()
+            .unwrap_or_else(|error| add_run_tip(error).exit());
         let mut args = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-        let levels = std::iter::successors(Some(&matches), |level| Some(level.subcommand()?.1));
-        let overrides = levels.filter_map(|level| level.get_many::<String>(OVERRIDES));
-        args.global.overrides = overrides.flatten().cloned().collect();
+        let mut level = Some(&matches);
+        while let Some(matches) = level {
+            let overrides = matches.get_many::<String>(OVERRIDES_ID).unwrap_or_default();
+            args.global.overrides.extend(overrides.cloned());
+            level = matches.subcommand().map(|(_, matches)| matches);
+        }
         args
     }
 
-    pub(crate) fn grammar() -> clap::Command {
-        with_overrides(Self::command())
+    /// Returns the whole definition of the command line, including `-c`.
+    pub(crate) fn clap_command() -> clap::Command {
+        add_override_flag(Self::command())
     }
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = EVERYWHERE)]
+#[command(next_help_heading = GLOBAL_HEADING)]
 pub(crate) struct GlobalFlags {
     /// Work in this directory
     #[arg(short = 'C', value_name = "DIR", global = true)]
@@ -50,21 +58,21 @@ pub(crate) struct GlobalFlags {
     /// Use this provider: a built-in one, such as anthropic, gemini or ollama, or your own
     #[arg(long, global = true)]
     pub(crate) provider: Option<String>,
-    /// Each `-c`, in order.
+    /// The value of each `-c`, in order.
     #[arg(skip)]
     pub(crate) overrides: Vec<String>,
 }
 
 #[derive(clap::Args, Default, PartialEq)]
 pub(crate) struct SessionFlags {
-    /// Go on with a session; `last` is this directory's newest
+    /// Resume a session; `last` is the newest one in this directory
     #[arg(long, value_name = "ID")]
     pub(crate) resume: Option<String>,
     /// Give up on a turn after this many steps [default: 1000]
     #[arg(long, value_name = "N")]
     pub(crate) max_steps: Option<NonZeroUsize>,
     /// Give up on a turn once it has cost this many US dollars
-    #[arg(long, value_name = "USD", value_parser = dollars, allow_negative_numbers = true)]
+    #[arg(long, value_name = "USD", value_parser = parse_dollars, allow_negative_numbers = true)]
     pub(crate) max_cost: Option<f64>,
 }
 
@@ -77,17 +85,17 @@ pub(crate) struct Format {
 
 #[derive(clap::Args, Clone, Copy)]
 pub(crate) struct TurnFlags {
-    /// Print one event a line
+    /// Print each event as a line of JSON
     #[arg(long)]
     pub(crate) json: bool,
-    /// When a call needs approval, stop with exit code 3; `continue` goes on
+    /// When a call needs approval, pause the turn and exit with code 3
     #[arg(long)]
     pub(crate) pause: bool,
 }
 
 #[derive(clap::Args)]
 pub(crate) struct RunFlags {
-    /// What to do; piped text is added to it, and `-` reads it all from stdin
+    /// The task; piped text is added to it, and `-` reads the whole prompt from stdin
     pub(crate) prompt: String,
     /// Attach an image or a PDF; may be repeated
     #[arg(short = 'i', long = "image", value_name = "FILE")]
@@ -101,7 +109,7 @@ pub(crate) struct RunFlags {
 
 #[derive(clap::Args)]
 pub(crate) struct ContinueFlags {
-    /// The session, a part of its id, its file, or `last`
+    /// The session's id, a unique part of it, its file, or `last`
     pub(crate) id: String,
     /// Run this call; may be repeated
     #[arg(long, value_name = "CALL")]
@@ -109,7 +117,7 @@ pub(crate) struct ContinueFlags {
     /// Refuse this call; may be repeated
     #[arg(long, value_name = "CALL")]
     pub(crate) deny: Vec<String>,
-    /// Tell the model why
+    /// Tell the model why the call was refused
     #[arg(long, value_name = "TEXT", requires = "deny")]
     pub(crate) reason: Option<String>,
     #[command(flatten)]
@@ -131,34 +139,34 @@ pub(crate) enum Command {
         #[command(flatten)]
         session: SessionFlags,
     },
-    /// Go on with a turn that was paused or killed
+    /// Continue a turn that was paused or killed
     Continue(ContinueFlags),
     /// Show what the last turn did to files, as a diff
     Changes {
-        /// The session, a part of its id, its file, or `last`
+        /// The session's id, a unique part of it, its file, or `last`
         id: String,
     },
-    /// Revert what the last turn did to files; again, the turn before
+    /// Revert what the last turn did to files; repeat to go further back
     Undo {
-        /// The session, a part of its id, its file, or `last`
+        /// The session's id, a unique part of it, its file, or `last`
         id: String,
     },
-    /// Take back the last undo
+    /// Reapply the changes that the last undo reverted
     Redo {
-        /// The session, a part of its id, its file, or `last`
+        /// The session's id, a unique part of it, its file, or `last`
         id: String,
     },
     /// Copy a session, and print the new one's id
     Fork {
-        /// The session, a part of its id, its file, or `last`
+        /// The session's id, a unique part of it, its file, or `last`
         id: String,
         /// Copy only the first N turns
         #[arg(long, value_name = "N")]
         turns: Option<usize>,
     },
-    /// Show what the model would see here; calls no model
+    /// Show what the model would see here, without calling it
     Step {
-        /// The input to capture it for
+        /// The prompt to capture the step for
         prompt: Option<String>,
         #[command(flatten)]
         format: Format,
@@ -167,7 +175,7 @@ pub(crate) enum Command {
     Sessions(Format),
     /// Show a session's turns and steps
     Show {
-        /// The session, a part of its id, its file, or `last`
+        /// The session's id, a unique part of it, its file, or `last`
         id: String,
         /// Print the exact bytes that were sent in this step
         #[arg(long, value_name = "N")]
@@ -183,7 +191,7 @@ pub(crate) enum Command {
     },
     /// Show what changed between two steps of a session
     Diff {
-        /// The session, a part of its id, its file, or `last`
+        /// The session's id, a unique part of it, its file, or `last`
         id: String,
         /// The first step, counted from 1
         a: u64,
@@ -194,14 +202,14 @@ pub(crate) enum Command {
     },
     /// Rebuild every request of a session from its journal, and check it
     Replay {
-        /// The session, a part of its id, its file, or `last`
+        /// The session's id, a unique part of it, its file, or `last`
         id: String,
         #[command(flatten)]
         format: Format,
     },
     /// List MCP servers, or log in to one
     #[command(subcommand)]
-    Mcp(Mcp),
+    Mcp(McpCommand),
     /// Review and trust the servers and settings that this project defines
     Trust {
         /// Trust them without asking
@@ -210,25 +218,25 @@ pub(crate) enum Command {
     },
     /// Print a JSON Schema
     Schema {
-        /// Of what
+        /// The schema to print
         #[arg(value_name = "WHAT")]
-        of: Schema,
+        kind: SchemaKind,
     },
     /// Print completions for a shell
     Completions {
         /// The shell
         shell: clap_complete::Shell,
     },
-    /// The demo's MCP server
+    /// Run the demo's MCP server
     #[command(hide = true)]
     DemoServer { socket: PathBuf },
-    /// Holds an MCP server inside the sandbox
+    /// Run an MCP server inside the sandbox
     #[command(hide = true)]
     Confine { plan: String },
 }
 
 #[derive(Subcommand)]
-pub(crate) enum Mcp {
+pub(crate) enum McpCommand {
     /// Start each server, and show its state, protocol, tools and last error
     List(Format),
     /// Log in to an HTTP server with OAuth
@@ -244,34 +252,37 @@ pub(crate) enum Mcp {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-pub(crate) enum Schema {
+pub(crate) enum SchemaKind {
     /// config.toml
     Config,
     /// A line of `run --json`
     Events,
 }
 
-fn dollars(text: &str) -> Result<f64, &'static str> {
-    let dollars = text.trim_start_matches('$').parse().ok();
-    dollars.filter(|it| (1e-9..=1e9).contains(it)).ok_or("expected an amount above 0, such as 0.50")
+fn parse_dollars(text: &str) -> Result<f64, &'static str> {
+    match text.trim_start_matches('$').parse() {
+        Ok(dollars) if (1e-9..=1e9).contains(&dollars) => Ok(dollars),
+        _ => Err("expected an amount above 0, such as 0.50"),
+    }
 }
 
-/// Each level gets its own `-c`. Of a global one, clap would drop those before the command as soon
-/// as one came after it.
-fn with_overrides(command: clap::Command) -> clap::Command {
-    let overrides = Arg::new(OVERRIDES)
+/// Adds `-c` to `command` and to each of its subcommands. It cannot be a global flag, because clap
+/// would then drop the values before a subcommand whenever there is one after it.
+fn add_override_flag(command: clap::Command) -> clap::Command {
+    let flag = Arg::new(OVERRIDES_ID)
         .short('c')
         .value_name("KEY=VALUE")
         .action(ArgAction::Append)
         .help("Override a key of the config, such as -c sandbox_mode=read-only")
-        .help_heading(EVERYWHERE);
-    command.arg(overrides).mut_subcommands(with_overrides)
+        .help_heading(GLOBAL_HEADING);
+    command.arg(flag).mut_subcommands(add_override_flag)
 }
 
-/// Other agents take a prompt with no command, so people try that here.
-fn with_tip(mut error: clap::Error) -> clap::Error {
-    let is_far_off = error.get(ContextKind::SuggestedSubcommand).is_none();
-    if error.kind() == ErrorKind::InvalidSubcommand && is_far_off {
+/// Suggests `turnstep run` for an unknown command that resembles no real one. Other agents accept a
+/// prompt in that position, so people try it here too.
+fn add_run_tip(mut error: clap::Error) -> clap::Error {
+    let has_suggestion = error.get(ContextKind::SuggestedSubcommand).is_some();
+    if error.kind() == ErrorKind::InvalidSubcommand && !has_suggestion {
         let tip = "to give the agent a task, use: turnstep run \"PROMPT\"";
         error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
     }

@@ -1,22 +1,31 @@
-//! The `turnstep` command: flags and rendering.
+//! The `turnstep` command, which adds only flags and rendering to the libraries.
 
-mod agent;
 mod args;
 mod commands;
+mod config;
 mod error;
+mod session;
 mod ui;
 
 use std::process::ExitCode;
 
+use crate::{args::Args, error::Result};
+
 fn main() -> ExitCode {
-    let args = args::Args::read();
-    // A Step takes less time than a hop between threads would add to it.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let outcome = runtime.map_err(error::Error::from).and_then(|runtime| {
-        let outcome = runtime.block_on(commands::run(args));
-        // A thread may still be waiting for the keyboard.
-        runtime.shutdown_background();
-        outcome
-    });
-    outcome.map_or_else(error::Error::report, |()| ExitCode::SUCCESS)
+    match run(Args::from_command_line()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            error.print();
+            error.exit_code()
+        }
+    }
+}
+
+fn run(args: Args) -> Result {
+    // One thread is faster here, because handing work to another takes longer than a Step does.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(commands::run(args));
+    // A normal shutdown would wait for the thread that may still be reading the keyboard.
+    runtime.shutdown_background();
+    outcome
 }

@@ -55,6 +55,11 @@ impl Dirs {
         self.home.join("config.toml")
     }
 
+    /// Returns the file that keeps the lines typed in conversations.
+    pub fn input_history_file(&self) -> PathBuf {
+        self.home.join("history.jsonl")
+    }
+
     /// Returns the working directory as an environment, with its checkpoints and caches in the home.
     /// Use it to [undo](Local::undo) a session's turn without starting an [`Agent`](crate::Agent).
     ///

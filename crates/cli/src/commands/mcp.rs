@@ -1,3 +1,5 @@
+//! `turnstep mcp` and `/mcp`: lists and restarts MCP servers, and logs in to them.
+
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -13,8 +15,9 @@ use crate::{
     ui::{self, BOLD, DIM, PLAIN, Signals, WARN, print},
 };
 
+/// One server in the list. This is also the JSON of `mcp list --json`.
 #[derive(Default, Serialize)]
-struct Row {
+struct ServerRow {
     name: String,
     state: String,
     protocol: Option<String>,
@@ -25,70 +28,66 @@ struct Row {
 
 pub(super) async fn list(config: Config, format: Format) -> Result {
     config.warnings().iter().for_each(ui::warn);
-    let servers = config.servers().0;
+    let (servers, _) = config.servers();
     for server in servers.values() {
-        ui::mask_from_now_on(&server.secrets());
+        ui::mask_secrets(&server.secrets());
     }
     let mut signals = Signals::listen()?;
     let runtime = McpRuntime::builder().servers(servers).start().await;
-    let outcome = signals.unless_interrupted(started(&runtime)).await;
+    let outcome = signals.unless_interrupted(wait_until_started(&runtime)).await;
     let servers = runtime.servers();
     runtime.shutdown().await;
     outcome.and_then(|()| show(&servers, &config, format))
 }
 
-/// The conversation's `/mcp`.
-pub(super) async fn obey(agent: &Agent, words: &str) -> Result {
-    match words.split_once(' ') {
-        Some(("restart", name)) if agent.mcp().restart(name.trim()).await => {
-            started(agent.mcp()).await
+/// Runs `/mcp` or `/mcp restart NAME`.
+pub(super) async fn slash_command(agent: &Agent, arguments: &str) -> Result {
+    if let Some(name) = arguments.strip_prefix("restart ") {
+        let name = name.trim();
+        if !agent.mcp().restart(name).await {
+            let error = Error::usage(format!("no MCP server `{name}` is running"));
+            return Err(error.hint("/mcp lists them"));
         }
-        Some(("restart", name)) => {
-            return Err(
-                Error::usage(format!("no MCP server `{name}` is running")).hint("/mcp lists them")
-            );
-        }
-        None if words.is_empty() => {}
-        _ => return Err(Error::usage("write it as /mcp, or as /mcp restart NAME")),
+        wait_until_started(agent.mcp()).await;
+    } else if !arguments.is_empty() {
+        return Err(Error::usage("write it as /mcp, or as /mcp restart NAME"));
     }
     show(&agent.mcp().servers(), &agent.config_now(), Format { json: false })
 }
 
-async fn started(runtime: &McpRuntime) {
-    runtime.wait_until(|all| all.iter().all(|it| it.state() != ServerState::Starting)).await;
-    // Some servers add tools right after they start. A failure shows in the states.
+async fn wait_until_started(runtime: &McpRuntime) {
+    let has_started = |server: &Arc<Server>| server.state() != ServerState::Starting;
+    runtime.wait_until(|servers| servers.iter().all(has_started)).await;
+    // Binding picks up the tools that some servers add right after they start. Its error can be
+    // ignored, because each server's state shows the failure.
     let _ = runtime.bind().await;
 }
 
 fn show(servers: &[Arc<Server>], config: &Config, format: Format) -> Result {
-    let mut rows: Vec<_> = servers.iter().map(|server| Row::of(server)).collect();
-    rows.extend(config.servers().1.into_iter().map(|(name, why)| {
-        let (state, last_error) = match why {
+    let mut rows: Vec<_> = servers.iter().map(|server| ServerRow::new(server)).collect();
+    let (_, left_out) = config.servers();
+    for (name, reason) in left_out {
+        let (state, last_error) = match reason {
             LeftOut::Untrusted => ("not trusted", None),
             LeftOut::Broken(error) => ("failed", Some(error.message)),
             LeftOut::Disabled => ("disabled", None),
         };
-        Row { name, state: state.into(), last_error, ..Row::default() }
-    }));
+        rows.push(ServerRow { name, state: state.into(), last_error, ..ServerRow::default() });
+    }
     rows.sort_by(|a, b| a.name.cmp(&b.name));
 
     if format.json {
         return Ok(ui::print_json(&rows)?);
     }
     if rows.is_empty() {
-        ui::status(
-            DIM,
-            &format!(
-                "no servers; add [mcp_servers.NAME] to {}",
-                config.dirs().config_file().display()
-            ),
-        );
+        let file = config.dirs().config_file();
+        ui::status(DIM, &format!("no servers; add [mcp_servers.NAME] to {}", file.display()));
     }
-    rows.iter().try_for_each(Row::show)
+    rows.iter().try_for_each(ServerRow::show)
 }
 
-impl Row {
-    fn of(server: &Server) -> Self {
+impl ServerRow {
+    fn new(server: &Server) -> Self {
         Self {
             name: server.name().to_owned(),
             state: server.state().to_string(),
@@ -100,13 +99,14 @@ impl Row {
     }
 
     fn show(&self) -> Result {
-        let protocol = self.protocol.as_ref().map(|it| format!(", MCP {it}")).unwrap_or_default();
+        let protocol =
+            self.protocol.as_ref().map(|version| format!(", MCP {version}")).unwrap_or_default();
         print(BOLD, format!("{}: {}{protocol}", self.name, self.state))?;
         if self.protocol.is_some() {
             print(PLAIN, format!("  tools ({}): {}", self.tools.len(), self.tools.join(", ")))?;
         }
-        for trouble in self.last_error.iter().chain(&self.warnings) {
-            print(WARN, format!("  {}", trouble.replace('\n', "\n    ")))?;
+        for problem in self.last_error.iter().chain(&self.warnings) {
+            print(WARN, format!("  {}", problem.replace('\n', "\n    ")))?;
         }
         if self.state == ServerState::NeedsLogin.to_string() {
             print(PLAIN, format!("  run: turnstep mcp login {}", self.name))?;
@@ -116,25 +116,32 @@ impl Row {
 }
 
 pub(super) async fn login(config: &Config, name: &str) -> Result {
-    let failed =
-        |error| Error::of(&error).hint("check the server's `url`, or use `bearer_token_env_var`");
-    let login = Login::start(&http(config, name)?).await.map_err(failed)?;
+    let failed = |error| {
+        Error::with_causes(&error).hint("check the server's `url`, or use `bearer_token_env_var`")
+    };
+    let login = Login::start(&http_server(config, name)?).await.map_err(failed)?;
     ui::status(PLAIN, &format!("To log in to `{name}`, open this in a browser:"));
     print(PLAIN, login.url())?;
-    login.finish().await.map_err(|error| Error::of(&error).hint("run the command again"))?;
+    login
+        .finish()
+        .await
+        .map_err(|error| Error::with_causes(&error).hint("run the command again"))?;
     ui::status(PLAIN, "Logged in.");
     Ok(())
 }
 
 pub(super) async fn logout(config: &Config, name: &str) -> Result {
-    let was_in = http(config, name)?.logout().await.map_err(|error| Error::of(&error))?;
-    ui::status(PLAIN, if was_in { "Logged out." } else { "There was no login to forget." });
+    let was_logged_in =
+        http_server(config, name)?.logout().await.map_err(|error| Error::with_causes(&error))?;
+    ui::status(PLAIN, if was_logged_in { "Logged out." } else { "There was no login to forget." });
     Ok(())
 }
 
-fn http(config: &Config, name: &str) -> Result<Http> {
+/// Returns the settings of the HTTP server with this name.
+fn http_server(config: &Config, name: &str) -> Result<Http> {
     let Some(server) = config.server_named(name) else {
-        if config.servers().1.contains(&(name.to_owned(), LeftOut::Untrusted)) {
+        let (_, left_out) = config.servers();
+        if left_out.contains(&(name.to_owned(), LeftOut::Untrusted)) {
             return Err(Error::usage(format!("the MCP server `{name}` is not trusted"))
                 .hint("review it with `turnstep trust`"));
         }

@@ -1,4 +1,4 @@
-//! One turn: a new one, or the rest of one that stopped.
+//! `turnstep run` and `turnstep continue`: runs a new turn, or the rest of one that stopped.
 
 use std::{fs::File, io::Read, path::Path};
 
@@ -7,73 +7,87 @@ use turnstep::{Continuation, Prompt, Session, TurnHandle, Typed};
 use turnstep_text::parse_json;
 
 use crate::{
-    agent::{Plan, Sitting},
     args::{ContinueFlags, GlobalFlags, RunFlags, SessionFlags, TurnFlags},
     error::{Error, Result},
-    ui::{self, Line, Mode},
+    session::{OpenSession, PreparedSession},
+    ui::{self, JsonLine, Mode},
 };
 
-/// More than the libraries take of an attachment or a schema, so that they say what the limit is.
-const MOST_READ: u64 = 64 << 20;
+/// How much of an attachment or a schema is read. The libraries accept less than this, so a file that
+/// is too large gets their error, which states the real limit.
+const MAX_FILE_BYTES: u64 = 64 << 20;
 
 pub(super) async fn run(global: &GlobalFlags, session: &SessionFlags, flags: RunFlags) -> Result {
-    let plan = Plan::new(global, session)?;
-    let typed = flags.output_schema.as_deref().map(typed_by).transpose()?;
-    let files: Vec<_> = flags.attachments.iter().map(|it| read(it)).collect::<Result<_>>()?;
+    let prepared = PreparedSession::new(global, session)?;
+    let schema = flags.output_schema.as_deref().map(read_schema).transpose()?;
+    // The files are read first, so that a wrong path is reported without waiting for stdin.
+    let mut attachments = Vec::new();
+    for path in &flags.attachments {
+        let name = path.file_name().unwrap_or_default().display().to_string();
+        attachments.push((name, read_file(path)?));
+    }
     let text = ui::prompt_with_stdin(flags.prompt).await?;
     if text.trim().is_empty() {
         return Err(Error::usage("the prompt is empty")
             .hint("say what to do: turnstep run \"Fix the tests\""));
     }
-    let names = flags.attachments.iter().map(|it| it.file_name().unwrap_or_default().display());
-    let prompt = names
-        .zip(files)
-        .fold(Prompt::new(text), |it, (name, bytes)| it.attach(name.to_string(), bytes));
-    match typed {
-        Some(typed) => follow(plan, flags.turn, true, |it| it.prompt(prompt.answer(typed))).await,
-        None => follow(plan, flags.turn, false, |it| it.prompt(prompt)).await,
+
+    let mut prompt = Prompt::new(text);
+    for (name, bytes) in attachments {
+        prompt = prompt.attach(name, bytes);
+    }
+    match schema {
+        Some(schema) => {
+            let start = |session: &Session| session.prompt(prompt.answer(schema));
+            run_turn(prepared, flags.turn, Mode::TypedAnswer, start).await
+        }
+        None => {
+            run_turn(prepared, flags.turn, Mode::Answer, |session| session.prompt(prompt)).await
+        }
     }
 }
 
-pub(super) async fn go_on(global: &GlobalFlags, flags: ContinueFlags) -> Result {
+pub(super) async fn continue_turn(global: &GlobalFlags, flags: ContinueFlags) -> Result {
     let session = SessionFlags { resume: Some(flags.id), ..SessionFlags::default() };
-    let (plan, settings) = Plan::continuing(global, &session)?;
-    let reason = flags.reason.unwrap_or_default();
-    let continuation = flags.approve.iter().fold(Continuation::new(), Continuation::approve);
-    let continuation = flags.deny.iter().fold(continuation, |it, id| it.deny(id, &reason));
-    follow(plan, flags.turn, settings.answer_schema.is_some(), |it| it.continue_turn(continuation))
-        .await
+    let (prepared, settings) = PreparedSession::for_open_turn(global, &session)?;
+    let mut continuation = Continuation::new();
+    for id in &flags.approve {
+        continuation = continuation.approve(id);
+    }
+    for id in &flags.deny {
+        continuation = continuation.deny(id, flags.reason.as_deref().unwrap_or_default());
+    }
+    let mode = if settings.answer_schema.is_some() { Mode::TypedAnswer } else { Mode::Answer };
+    run_turn(prepared, flags.turn, mode, |session| session.continue_turn(continuation)).await
 }
 
-async fn follow<T: 'static>(
-    plan: Plan<'_>,
+/// Shows the turn that `start` begins. `--json` overrides `mode`.
+async fn run_turn<T: 'static>(
+    prepared: PreparedSession<'_>,
     TurnFlags { json, pause }: TurnFlags,
-    is_typed: bool,
+    mode: Mode,
     start: impl FnOnce(&Session) -> TurnHandle<T>,
 ) -> Result {
-    let mode = match json {
-        true => Mode::Json,
-        false if is_typed => Mode::Value,
-        false => Mode::Answer,
-    };
-    let running = plan.run(mode, pause, async |Sitting { session, console, .. }| {
+    let mode = if json { Mode::Json } else { mode };
+    let work = async |OpenSession { session, console, .. }: &mut OpenSession<'_>| {
         if json {
-            ui::print_json(&Line::Session { id: session.id().to_owned() })?;
+            ui::print_json(&JsonLine::Session { id: session.id().to_owned() })?;
         }
-        console.follow(start(session)).await.map_err(|error| error.in_session(session.id()))
-    });
-    running.await
+        console.follow(start(session)).await.map_err(|error| error.with_session_id(session.id()))
+    };
+    prepared.pausing(pause).run(mode, work).await
 }
 
-fn typed_by(path: &Path) -> Result<Typed<Value>> {
-    let schema = parse_json(&read(path)?).map_err(|error| error.to_string());
-    let typed = schema.and_then(|it| Typed::from_schema(it).map_err(|error| error.to_string()));
-    typed.map_err(|why| Error::usage(format!("{}: {why}", path.display())))
+fn read_schema(path: &Path) -> Result<Typed<Value>> {
+    let invalid = |reason: String| Error::usage(format!("{}: {reason}", path.display()));
+    let schema = parse_json(&read_file(path)?).map_err(|error| invalid(error.to_string()))?;
+    Typed::from_schema(schema).map_err(|error| invalid(error.to_string()))
 }
 
-fn read(path: &Path) -> Result<Vec<u8>> {
+fn read_file(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(MOST_READ).read_to_end(&mut bytes));
-    read.map(|_| bytes)
-        .map_err(|why| Error::usage(format!("{} cannot be read: {why}", path.display())))
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes))
+        .map_err(|error| Error::usage(format!("{} cannot be read: {error}", path.display())))?;
+    Ok(bytes)
 }

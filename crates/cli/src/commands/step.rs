@@ -1,29 +1,33 @@
-//! Shows a Step: each part, where it came from and roughly what it costs.
+//! `turnstep step` and `/step`: shows each part of a Step, its origin and its estimated tokens.
 
 use serde_json::json;
 use turnstep::{Capabilities, Decision, Step, ToolSpec, capture::Section};
 use turnstep_config::{Agent, Config, LeftOut, as_coding_agent};
 
 use crate::{
-    agent,
     args::{Format, GlobalFlags},
+    config,
     error::Result,
-    ui::{self, ACCENT, BOLD, DIM, PLAIN, Signals, WARN, brief, print},
+    ui::{self, ACCENT, BOLD, DIM, PLAIN, Signals, WARN, one_line, print},
 };
 
+const MAX_DESCRIPTION_CHARS: usize = 94;
+
 pub(super) async fn run(global: &GlobalFlags, prompt: Option<&str>, format: Format) -> Result {
-    let (config, mut signals) = (agent::config(global)?, Signals::listen()?);
+    let config = config::load(global)?;
+    let mut signals = Signals::listen()?;
     let agent = Agent::start(config).await?.on_notice(|notice| ui::warn(notice));
     let showing = async {
-        // The model is told whether anybody can be asked.
-        let approver = if ui::has_a_user() { Decision::Refuse } else { Decision::NobodyToAsk };
+        // No call runs, but the Step says whether the user can be asked, so the approver must match.
+        let approver = if ui::is_interactive() { Decision::Refuse } else { Decision::NobodyToAsk };
         let session = as_coding_agent(agent.preview_session()?).approver(approver).build().await?;
-        let (step, notices) = (session.preview(prompt).await, agent.take_warnings());
+        let step = session.preview(prompt).await;
+        let warnings = agent.take_warnings();
         let config = &agent.config_now();
-        ui::mask_from_now_on(&config.secrets());
-        notices.iter().for_each(ui::warn);
+        ui::mask_secrets(&config.secrets());
+        warnings.iter().for_each(ui::warn);
         let step = step?;
-        if format.json { show_json(&step, config, notices) } else { show(&step, config) }
+        if format.json { show_json(&step, config, warnings) } else { show(&step, config) }
     };
     let outcome = signals.unless_interrupted(showing).await.flatten();
     agent.shutdown().await;
@@ -31,15 +35,29 @@ pub(super) async fn run(global: &GlobalFlags, prompt: Option<&str>, format: Form
 }
 
 pub(super) fn show(step: &Step, config: &Config) -> Result {
-    let (world, tools) = costs(step);
     let (model, window) = (step.turn().model(), step.turn().capabilities().context_window);
     print(BOLD, format!("Model {model}, with a window of {window} tokens"))?;
+    show_world(step)?;
+    show_tools(step)?;
 
-    print(BOLD, format!("\nWorld, about {world} tokens"))?;
+    let reasons = missing_tools(step, config);
+    if !reasons.is_empty() {
+        print(BOLD, "\nNot on offer, and why")?;
+    }
+    for reason in reasons {
+        print(WARN, format!("  {reason}"))?;
+    }
+    Ok(())
+}
+
+fn show_world(step: &Step) -> Result {
+    print(BOLD, format!("\nWorld, about {} tokens", world_tokens(step)))?;
     for section in step.world().sections().iter() {
         let title = format!("{} {}", section.kind, section.name);
-        print(ACCENT, format!("  {} ({} tokens)", title.trim_end(), section_cost(section)))?;
-        section.text.lines().try_for_each(|line| print(PLAIN, format!("    {line}").trim_end()))?;
+        print(ACCENT, format!("  {} ({} tokens)", title.trim_end(), section_tokens(section)))?;
+        for line in section.text.lines() {
+            print(PLAIN, format!("    {line}").trim_end())?;
+        }
     }
     for environment in step.environments() {
         for root in environment.capability_roots() {
@@ -49,34 +67,30 @@ pub(super) fn show(step: &Step, config: &Config) -> Result {
             print(DIM, format!("  plugin {}: {}", plugin.name, plugin.folder.display()))?;
         }
     }
-
-    print(BOLD, format!("\nTools, about {tools} tokens"))?;
-    for tool in step.tools().iter() {
-        let why = if step.recommendations().iter().any(|it| **it == *tool.name) {
-            ", recommended"
-        } else {
-            ""
-        };
-        print(
-            ACCENT,
-            format!("  {} ({} tokens, {}{why})", tool.name, tool_cost(tool), origin(tool)),
-        )?;
-        print(PLAIN, format!("    {}", brief(&tool.description, 94)).trim_end())?;
-    }
-    let missing = missing(step, config);
-    if !missing.is_empty() {
-        print(BOLD, "\nNot on offer, and why")?;
-    }
-    Ok(missing.iter().try_for_each(|line| print(WARN, format!("  {line}")))?)
+    Ok(())
 }
 
-/// The answers to "why can't the model see my tool?".
-fn missing(step: &Step, config: &Config) -> Vec<String> {
+fn show_tools(step: &Step) -> Result {
+    print(BOLD, format!("\nTools, about {} tokens", all_tool_tokens(step)))?;
+    for tool in step.tools().iter() {
+        let is_recommended = step.recommendations().iter().any(|name| **name == *tool.name);
+        let note = if is_recommended { ", recommended" } else { "" };
+        let details = format!("{} tokens, {}{note}", tool_tokens(tool), origin(tool));
+        print(ACCENT, format!("  {} ({details})", tool.name))?;
+        let description = one_line(&tool.description, MAX_DESCRIPTION_CHARS);
+        print(PLAIN, format!("    {description}").trim_end())?;
+    }
+    Ok(())
+}
+
+/// Returns one line for each reason that the model is not offered a tool.
+fn missing_tools(step: &Step, config: &Config) -> Vec<String> {
     let mut lines = step.not_on_offer();
     if config.names_builtin_tools() {
         lines.push("built-in tools: all but those in builtin_tools".to_owned());
     }
-    lines.extend(config.servers().1.into_iter().map(|(name, why)| match why {
+    let (_, left_out) = config.servers();
+    lines.extend(left_out.into_iter().map(|(name, reason)| match reason {
         LeftOut::Untrusted => format!("MCP server `{name}`: not trusted"),
         LeftOut::Broken(error) => format!("MCP server `{name}`: {error}"),
         LeftOut::Disabled => format!("MCP server `{name}`: enabled = false"),
@@ -85,17 +99,18 @@ fn missing(step: &Step, config: &Config) -> Vec<String> {
 }
 
 fn show_json(step: &Step, config: &Config, mut warnings: Vec<String>) -> Result {
-    let (mut json, (world, tools)) = (json!(step), costs(step));
-    for (place, section) in step.world().sections().iter().enumerate() {
-        json["world"][place]["tokens"] = section_cost(section).into();
+    let mut json = json!(step);
+    for (index, section) in step.world().sections().iter().enumerate() {
+        json["world"][index]["tokens"] = section_tokens(section).into();
     }
-    for (place, tool) in step.tools().iter().enumerate() {
-        json["tools"][place]["tokens"] = tool_cost(tool).into();
-        json["tools"][place]["origin"] = origin(tool).into();
+    for (index, tool) in step.tools().iter().enumerate() {
+        json["tools"][index]["tokens"] = tool_tokens(tool).into();
+        json["tools"][index]["origin"] = origin(tool).into();
     }
     warnings.extend_from_slice(step.warnings());
-    (json["tokens"], json["warnings"]) = ((world + tools).into(), warnings.into());
-    json["not_on_offer"] = missing(step, config).into();
+    json["tokens"] = (world_tokens(step) + all_tool_tokens(step)).into();
+    json["warnings"] = warnings.into();
+    json["not_on_offer"] = missing_tools(step, config).into();
     Ok(ui::print_json(&json)?)
 }
 
@@ -106,17 +121,18 @@ fn origin(tool: &ToolSpec) -> String {
     }
 }
 
-fn costs(step: &Step) -> (usize, usize) {
-    (
-        step.world().sections().iter().map(section_cost).sum(),
-        step.tools().iter().map(tool_cost).sum(),
-    )
+fn world_tokens(step: &Step) -> usize {
+    step.world().sections().iter().map(section_tokens).sum()
 }
 
-fn section_cost(section: &Section) -> usize {
+fn all_tool_tokens(step: &Step) -> usize {
+    step.tools().iter().map(tool_tokens).sum()
+}
+
+fn section_tokens(section: &Section) -> usize {
     section.to_string().len().div_ceil(Capabilities::BYTES_PER_TOKEN)
 }
 
-fn tool_cost(tool: &ToolSpec) -> usize {
+fn tool_tokens(tool: &ToolSpec) -> usize {
     json!(tool).to_string().len().div_ceil(Capabilities::BYTES_PER_TOKEN)
 }

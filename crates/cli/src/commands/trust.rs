@@ -1,3 +1,5 @@
+//! `turnstep trust`: shows what the project's config would be allowed to do, and asks the user.
+
 use std::io::{self, IsTerminal, Write};
 
 use turnstep_config::{Config, Definition, Review};
@@ -8,24 +10,28 @@ use crate::{
 };
 
 pub(super) fn run(config: &Config, yes: bool) -> Result {
-    let other_trouble =
-        config.warnings().into_iter().filter(|warning| !warning.ends_with("`turnstep trust`"));
-    other_trouble.for_each(ui::warn);
+    for warning in config.warnings() {
+        // A warning that only suggests this command would be noise here.
+        if !warning.ends_with("`turnstep trust`") {
+            ui::warn(warning);
+        }
+    }
     let review = Review::of(config);
     if review.definitions.is_empty() && review.programs.is_empty() {
         return Ok(print(PLAIN, "There is nothing to trust here.")?);
     }
     for definition in &review.definitions {
         show(definition)?;
-        let mut files = review.files(&definition.key);
-        files.try_for_each(|file| print(DIM, format!("  with {file} as it is now")))?;
+        for file in review.files(&definition.key) {
+            print(DIM, format!("  with {file} as it is now"))?;
+        }
     }
     for (key, file) in &review.programs {
         print(BOLD, key.escape_debug().to_string())?;
         print(PLAIN, "  It would run this project's code outside the sandbox, as that is now.")?;
         print(DIM, format!("  {} has changed, and other files may have too", file.display()))?;
     }
-    if !yes && !agrees()? {
+    if !yes && !confirm()? {
         return Err(
             Error::failed("nothing was trusted").hint("the project's definitions stay left out")
         );
@@ -46,15 +52,18 @@ fn show(definition: &Definition) -> Result {
     print(BOLD, format!("{} in {}", definition.key.escape_debug(), definition.origin))?;
     print(PLAIN, format!("  It would {effect}:"))?;
     match definition.value.as_object() {
-        Some(fields) => fields.iter().try_for_each(|(key, value)| {
-            print(PLAIN, format!("    {} = {value}", key.escape_debug()))
-        })?,
+        Some(fields) => {
+            for (key, value) in fields {
+                print(PLAIN, format!("    {} = {value}", key.escape_debug()))?;
+            }
+        }
         None => print(PLAIN, format!("    {}", definition.value))?,
     }
     Ok(())
 }
 
-fn agrees() -> Result<bool> {
+/// Asks the user, and returns whether the answer was yes.
+fn confirm() -> Result<bool> {
     if !io::stdin().is_terminal() {
         return Err(Error::usage("there is no terminal to ask in")
             .hint("to trust all of the above, add --yes"));

@@ -1,4 +1,6 @@
-//! Shows, undoes and redoes what a turn did to files.
+//! `changes`, `undo` and `redo`: shows, reverts and reapplies what a turn did to files.
+
+use std::path::Path;
 
 use turnstep::{
     FileChange,
@@ -7,7 +9,6 @@ use turnstep::{
 };
 use turnstep_config::{Dirs, SessionFile};
 
-use super::inspect::print_diff_line;
 use crate::{
     error::{Error, Result},
     ui::{self, DIM, PLAIN},
@@ -20,8 +21,8 @@ pub(super) enum Action {
     Redo,
 }
 
-/// A session may have been resumed in the current directory, so that is tried before the one where
-/// it began.
+/// Performs `action` in the current directory, because the session may have been resumed there. If
+/// there is nothing to do, this tries the directory in which the session began.
 pub(super) async fn run(dirs: &Dirs, id: &str, action: Action) -> Result {
     let session = SessionFile::find(dirs, id)?;
     if perform(&dirs.local()?.on_notice(|notice| ui::warn(notice)), &session.id, action).await? {
@@ -32,17 +33,18 @@ pub(super) async fn run(dirs: &Dirs, id: &str, action: Action) -> Result {
         Some(cwd) => {
             let hint = "if you have moved that folder, move it back first";
             let dirs = Dirs::new(&dirs.home, cwd).map_err(|error| Error::from(error).hint(hint))?;
-            in_session(&dirs.local()?, &session.id, action).await
+            run_in(&dirs.local()?, &session.id, action).await
         }
-        None => say_there_is_nothing(action),
+        None => report_nothing_to_do(action),
     }
 }
 
-pub(super) async fn in_session(local: &Local, session: &str, action: Action) -> Result {
-    if perform(local, session, action).await? { Ok(()) } else { say_there_is_nothing(action) }
+/// Performs `action` in the directory of `local`.
+pub(super) async fn run_in(local: &Local, session: &str, action: Action) -> Result {
+    if perform(local, session, action).await? { Ok(()) } else { report_nothing_to_do(action) }
 }
 
-/// Returns whether there was anything to do.
+/// Performs `action` and shows its outcome. Returns whether there was anything to do.
 async fn perform(local: &Local, session: &str, action: Action) -> Result<bool> {
     let outcome = match action {
         Action::Show => local.last_changes(session).await?.map(show_changes),
@@ -52,7 +54,7 @@ async fn perform(local: &Local, session: &str, action: Action) -> Result<bool> {
     Ok(outcome.transpose()?.is_some())
 }
 
-fn say_there_is_nothing(action: Action) -> Result {
+fn report_nothing_to_do(action: Action) -> Result {
     let message = match action {
         Action::Show => "there are no changes to show",
         Action::Undo => "this session has nothing to undo",
@@ -65,7 +67,7 @@ fn say_there_is_nothing(action: Action) -> Result {
 fn show_changes(TurnChanges { turn, diff, .. }: TurnChanges) -> Result {
     let what = if diff.is_empty() { "left every file as it was" } else { "changed these files" };
     ui::status(DIM, &format!("turn {turn} {what}"));
-    Ok(diff.lines().try_for_each(|line| print_diff_line("", line))?)
+    Ok(ui::print_diff("", &diff)?)
 }
 
 fn show_restored(action: Action, restored: Restored) -> Result {
@@ -74,16 +76,19 @@ fn show_restored(action: Action, restored: Restored) -> Result {
     ui::status(DIM, &format!("{verb} turn {turn}"));
     for (path, change) in files {
         let verb = if change == FileChange::Deleted { "removed " } else { "restored" };
-        ui::print(PLAIN, format!("{verb} {}", one_line(&path)))?;
+        ui::print(PLAIN, format!("{verb} {}", display_path(&path)))?;
     }
     for SkippedFile { path, reason, copy, .. } in &skipped {
-        ui::print(ui::WARN, format!("left     {}: {reason}", one_line(path)))?;
+        ui::print(ui::WARN, format!("left     {}: {reason}", display_path(path)))?;
         if let Some(copy) = copy {
-            ui::print(DIM, format!("         the other version is in {}", one_line(copy)))?;
+            ui::print(DIM, format!("         the other version is in {}", display_path(copy)))?;
         }
     }
     if let Some(folder) = intermediate_versions {
-        ui::status(DIM, &format!("the versions between its calls are in {}", one_line(&folder)));
+        ui::status(
+            DIM,
+            &format!("the versions between its calls are in {}", display_path(&folder)),
+        );
     }
     if skipped.iter().any(|file| matches!(file.reason, SkipReason::Failed(_))) {
         let error = Error::failed("some files could not be restored");
@@ -93,6 +98,7 @@ fn show_restored(action: Action, restored: Restored) -> Result {
     Ok(())
 }
 
-fn one_line(path: &std::path::Path) -> String {
+/// Formats a path so that it stays on one line.
+fn display_path(path: &Path) -> String {
     path.display().to_string().replace('\n', "\\n")
 }

@@ -1,4 +1,4 @@
-//! Events on their way to stdout and stderr.
+//! Writes a group of events at once, either for a person or as JSON lines.
 
 use std::io::{self, IsTerminal, Write};
 
@@ -8,16 +8,17 @@ use serde::Serialize;
 use turnstep::Event;
 
 use super::{
-    progress::{Progress, what_the_user_must_know},
-    push_json,
-    screen::has_room,
+    output::append_json_line,
+    progress::{Progress, warning_for},
+    screen::is_writable,
     warn,
 };
 
 /// One line of `turnstep run --json`.
 #[derive(Serialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
-pub(crate) enum Line {
+#[schemars(rename = "Line")]
+pub(crate) enum JsonLine {
     /// The first line.
     Session {
         /// The id to resume or show it by.
@@ -27,44 +28,54 @@ pub(crate) enum Line {
     Event(Event),
 }
 
+/// Output that has not been written yet.
 #[derive(Default)]
 pub(super) struct Batch {
-    for_a_person: Vec<Event>,
-    warnings: Vec<String>,
+    /// The events for a [`Progress`] to show.
+    events: Vec<Event>,
+    /// The lines for stdout, if the output is JSON.
     json: Vec<u8>,
+    /// The warnings for stderr, if the output is JSON.
+    warnings: Vec<String>,
 }
 
 impl Batch {
     pub(super) fn new(events: Vec<Event>, as_json: bool) -> io::Result<Self> {
-        let mut batch = Self::default();
         if !as_json {
-            return Ok(Self { for_a_person: events, ..batch });
+            return Ok(Self { events, ..Self::default() });
         }
+        let mut batch = Self::default();
         for event in events {
-            batch.warnings.extend(what_the_user_must_know(&event));
-            push_json(&Line::Event(event), &mut batch.json)?;
+            batch.warnings.extend(warning_for(&event));
+            append_json_line(&JsonLine::Event(event), &mut batch.json)?;
         }
         Ok(batch)
     }
 
-    /// Shows what needs no wait, and gives the rest. A pipe that has room takes `PIPE_BUF` bytes at
-    /// once, which a terminal does not promise.
-    pub(super) fn show_at_once(mut self) -> io::Result<Option<Self>> {
+    /// Writes as much as possible without blocking, and returns the rest.
+    ///
+    /// A writable pipe accepts `PIPE_BUF` bytes without blocking. A terminal makes no such promise, so
+    /// nothing is written to one.
+    pub(super) fn write_without_blocking(mut self) -> io::Result<Option<Self>> {
         let stdout = io::stdout();
-        if !self.for_a_person.is_empty() || !self.warnings.is_empty() || stdout.is_terminal() {
+        if !self.events.is_empty() || !self.warnings.is_empty() || stdout.is_terminal() {
             return Ok(Some(self));
         }
         let mut rest = &self.json[..];
-        while !rest.is_empty() && has_room(&stdout) {
-            rest = &rest[rustix::io::write(&stdout, &rest[..rest.len().min(PIPE_BUF)])?..];
+        while !rest.is_empty() && is_writable(&stdout) {
+            let written = rustix::io::write(&stdout, &rest[..rest.len().min(PIPE_BUF)])?;
+            rest = &rest[written..];
         }
         self.json = rest.to_vec();
         Ok((!self.json.is_empty()).then_some(self))
     }
 
-    pub(super) fn show(self, progress: Option<&mut Progress>) -> io::Result<()> {
+    /// Writes everything, and blocks if the reader is slow.
+    pub(super) fn write(self, progress: Option<&mut Progress>) -> io::Result<()> {
         if let Some(progress) = progress {
-            self.for_a_person.into_iter().try_for_each(|event| progress.show(event))?;
+            for event in self.events {
+                progress.show(event)?;
+            }
         }
         self.warnings.into_iter().for_each(warn);
         io::stdout().write_all(&self.json)

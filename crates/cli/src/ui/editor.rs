@@ -1,4 +1,4 @@
-//! Typed lines, with line editing and a history. The editor blocks, so it runs on another thread.
+//! Reads typed lines with rustyline, which blocks and therefore runs on another thread.
 
 use std::{
     borrow::Cow,
@@ -20,110 +20,191 @@ use tokio::{
 };
 
 use super::{
-    modes::{Modes, can_edit},
-    screen,
+    history::{self, InputHistory},
+    screen::{self, EditorLine},
+    terminal::{TerminalModes, can_edit},
+    warn,
 };
 use crate::error::{Error, Result};
 
-type Inner = rustyline::Editor<Watcher, DefaultHistory>;
+type Rustyline = rustyline::Editor<LineTracker, DefaultHistory>;
 
-pub(super) enum Typed {
+/// How the user closed the editor.
+pub(super) enum Input {
     Line(String),
+    /// The user pressed Ctrl-C.
     Interrupt,
-    End,
+    /// The user pressed Ctrl-D, or stdin ended.
+    Eof,
 }
 
 pub(super) struct Editor {
-    /// The one with the history. A question gets its own, so nothing that was typed ahead answers it.
-    idle: Option<Inner>,
-    reading: Option<JoinHandle<(rustyline::Result<String>, Option<Inner>)>>,
-    /// There are none until it is first opened on a terminal.
-    modes: Option<Modes>,
-    /// Whether keys are kept for it while it is closed.
-    catches_keys: bool,
+    /// The instance that reads the conversation's lines, while it is not reading. Each question gets a
+    /// new instance, so that keys which were typed ahead cannot answer it.
+    idle: Option<Rustyline>,
+    /// The thread that is reading a line, while the editor is open.
+    reading: Option<JoinHandle<Reading>>,
+    /// This is `None` until the editor is first opened on a terminal.
+    modes: Option<TerminalModes>,
+    /// Whether keys that are pressed while the editor is closed are kept for it.
+    allows_type_ahead: bool,
+    /// Where lines are saved. This becomes `None` after a failure, so the user is warned only once.
+    history: Option<InputHistory>,
+}
+
+/// What the reading thread returns.
+struct Reading {
+    line: rustyline::Result<String>,
+    /// The instance to use for the next line. This is `None` if it read the answer to a question.
+    reusable: Option<Rustyline>,
 }
 
 impl Editor {
-    pub(super) fn new(catches_keys: bool) -> Self {
-        Self { idle: None, reading: None, modes: None, catches_keys }
+    pub(super) fn new(allows_type_ahead: bool, history: Option<InputHistory>) -> Self {
+        Self { idle: None, reading: None, modes: None, allows_type_ahead, history }
     }
 
     pub(super) fn is_open(&self) -> bool {
         self.reading.is_some()
     }
 
-    /// Starts to read a line of the conversation, or the answer to a `question`.
-    pub(super) fn open(&mut self, question: Option<&str>) {
-        self.modes = self.modes.take().or_else(|| Modes::take_over(self.catches_keys));
-        let (is_terminal, is_kept) = (io::stdin().is_terminal(), question.is_none());
-        let prompt = question.unwrap_or(if is_terminal { "> " } else { "" }).to_owned();
+    /// Starts to read a line of the conversation.
+    pub(super) fn open(&mut self) -> Result {
+        let rustyline = match self.idle.take() {
+            Some(rustyline) => rustyline,
+            None => {
+                let entries = self.use_history(InputHistory::load).unwrap_or_default();
+                new_rustyline(entries).map_err(unreadable)?
+            }
+        };
+        let prompt = if io::stdin().is_terminal() { "> " } else { "" };
+        self.start_reading(rustyline, prompt, true);
+        Ok(())
+    }
+
+    /// Starts to read the answer to a question. The answer is not added to the history.
+    pub(super) fn open_for_answer(&mut self, prompt: &'static str) -> Result {
+        self.start_reading(new_rustyline(Vec::new()).map_err(unreadable)?, prompt, false);
+        Ok(())
+    }
+
+    /// Waits until the user closes the editor, or forever if it is not open. This is cancel safe.
+    pub(super) async fn input(&mut self) -> Result<Input> {
+        let Some(reading) = &mut self.reading else { return pending().await };
+        let Reading { line, reusable } = reading.await.map_err(io::Error::from)?;
+        self.reading = None;
+        if let Some(modes) = &self.modes {
+            modes.apply();
+        }
+        if let Some(rustyline) = reusable {
+            self.idle = Some(rustyline);
+            if let Ok(line) = &line {
+                self.use_history(|history| history.add(line));
+            }
+        }
+        match line {
+            Ok(line) => Ok(Input::Line(line.trim().to_owned())),
+            Err(ReadlineError::Interrupted) => Ok(Input::Interrupt),
+            Err(ReadlineError::Eof) => Ok(Input::Eof),
+            Err(error) => Err(unreadable(error)),
+        }
+    }
+
+    fn start_reading(&mut self, mut rustyline: Rustyline, prompt: &'static str, is_reusable: bool) {
+        if self.modes.is_none() {
+            self.modes = TerminalModes::save(self.allows_type_ahead);
+        }
         screen::end_line();
-        screen::typing(can_edit().then(|| (prompt.clone(), String::new())));
-        let idle = self.idle.take_if(|_| is_kept);
+        let empty_line = EditorLine { before_cursor: prompt.into(), after_cursor: String::new() };
+        screen::set_editor_line(can_edit().then_some(empty_line));
+        rustyline.set_helper(Some(LineTracker { prompt }));
         self.reading = Some(spawn_blocking(move || {
-            let behavior = if is_terminal { Behavior::PreferTerm } else { Behavior::Stdio };
-            let config = Config::builder().behavior(behavior).color_mode(ColorMode::Forced);
-            let config = config.auto_add_history(true).build();
-            let (line, editor) = match idle.map_or_else(|| Inner::with_config(config), Ok) {
-                Ok(mut editor) => {
-                    editor.set_helper(Some(Watcher(prompt.clone())));
-                    (editor.readline(&prompt), Some(editor))
-                }
-                Err(error) => (Err(error), None),
-            };
-            screen::typing(None);
-            (line, editor.filter(|_| is_kept))
+            let line = rustyline.readline(prompt);
+            screen::set_editor_line(None);
+            Reading { line, reusable: is_reusable.then_some(rustyline) }
         }));
     }
 
-    /// Waits for the open line. Dropping the future loses nothing.
-    pub(super) async fn typed(&mut self) -> Result<Typed> {
-        let Some(reading) = &mut self.reading else { return pending().await };
-        let (line, editor) = reading.await.map_err(io::Error::from)?;
-        (self.reading, self.idle) = (None, editor.or(self.idle.take()));
-        self.modes.iter().for_each(Modes::set);
-        match line {
-            Ok(line) => Ok(Typed::Line(line.trim().to_owned())),
-            Err(ReadlineError::Interrupted) => Ok(Typed::Interrupt),
-            Err(ReadlineError::Eof) => Ok(Typed::End),
-            Err(error) => Err(Error::failed(format!("the input cannot be read: {error}"))
-                .hint("`turnstep run -` takes a whole prompt from stdin")),
+    /// Runs `action` on the history, if there is one. A failure turns the history off for this run.
+    fn use_history<T>(&mut self, action: impl FnOnce(&InputHistory) -> io::Result<T>) -> Option<T> {
+        let history = self.history.as_ref()?;
+        match action(history) {
+            Ok(output) => Some(output),
+            Err(error) => {
+                let path = history.path().display();
+                warn(format!("this run's input will not be saved to {path}: {error}"));
+                self.history = None;
+                None
+            }
         }
     }
 }
 
-/// Waits until something has been typed, and leaves it to be read.
-pub(super) async fn key() -> io::Result<()> {
-    // A new registration is ready only for what is there now.
-    Receiver::from_owned_fd_unchecked(io::stdin().as_fd().try_clone_to_owned()?)?.readable().await
+/// Waits until a key has been pressed, and leaves it unread.
+pub(super) async fn wait_for_key() -> io::Result<()> {
+    // Stdin is registered again each time, so that readiness from an earlier key cannot linger.
+    let stdin = io::stdin().as_fd().try_clone_to_owned()?;
+    Receiver::from_owned_fd_unchecked(stdin)?.readable().await
 }
 
-/// Drops what has been typed and not read.
+/// Discards the keys that have been pressed but not read.
 pub(super) fn discard_keys() {
     let _ = tcflush(io::stdin(), QueueSelector::IFlush);
 }
 
-/// Tells the screen of each change to the line after this prompt.
-struct Watcher(String);
+fn new_rustyline(history_entries: Vec<String>) -> rustyline::Result<Rustyline> {
+    let behavior = if io::stdin().is_terminal() { Behavior::PreferTerm } else { Behavior::Stdio };
+    let config = Config::builder()
+        .behavior(behavior)
+        // Rustyline calls the `LineTracker` only if colours are on.
+        .color_mode(ColorMode::Forced)
+        .auto_add_history(true)
+        .max_history_size(history::MAX_ENTRIES)?;
+    let mut rustyline = Rustyline::with_config(config.build())?;
+    for entry in history_entries {
+        rustyline.add_history_entry(entry)?;
+    }
+    Ok(rustyline)
+}
 
-impl Highlighter for Watcher {
+fn unreadable(error: ReadlineError) -> Error {
+    Error::failed(format!("the input cannot be read: {error}"))
+        .hint("`turnstep run -` takes a whole prompt from stdin")
+}
+
+/// Reports each change of the line to the screen. Rustyline has no hook for that, so this acts as a
+/// highlighter that changes nothing.
+struct LineTracker {
+    prompt: &'static str,
+}
+
+impl LineTracker {
+    fn report(&self, line: &str, cursor: usize) {
+        let (before, after) = line.split_at_checked(cursor).unwrap_or((line, ""));
+        screen::set_editor_line(Some(EditorLine {
+            before_cursor: format!("{}{before}", self.prompt),
+            after_cursor: after.to_owned(),
+        }));
+    }
+}
+
+impl Highlighter for LineTracker {
     fn highlight<'l>(&self, line: &'l str, cursor: usize) -> Cow<'l, str> {
-        self.highlight_char(line, cursor, CmdKind::Other);
+        self.report(line, cursor);
         line.into()
     }
 
     fn highlight_char(&self, line: &str, cursor: usize, _: CmdKind) -> bool {
-        let (before, after) = line.split_at_checked(cursor).unwrap_or((line, ""));
-        screen::typing(Some((format!("{}{before}", self.0), after.to_owned())));
+        self.report(line, cursor);
         false
     }
 }
 
-impl rustyline::Helper for Watcher {}
-impl rustyline::validate::Validator for Watcher {}
-impl rustyline::completion::Completer for Watcher {
+impl rustyline::Helper for LineTracker {}
+impl rustyline::validate::Validator for LineTracker {}
+impl rustyline::completion::Completer for LineTracker {
     type Candidate = String;
 }
-impl rustyline::hint::Hinter for Watcher {
+impl rustyline::hint::Hinter for LineTracker {
     type Hint = String;
 }

@@ -1,148 +1,186 @@
-//! Decides whom each typed line is for: a question, the running turn or the next.
+//! Routes each typed line to an open question, the running turn or the next turn.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::collections::VecDeque;
 
-use tokio::sync::{Mutex, mpsc};
+use tokio::sync::mpsc::UnboundedReceiver;
 use turnstep::{TooLate, TurnControl};
 
 use super::{
-    DIM, brief,
-    editor::{self, Editor, Typed},
-    has_a_user,
-    questions::{Ask, User},
+    DIM,
+    editor::{self, Editor, Input},
+    history::InputHistory,
+    one_line,
+    questions::Question,
     status,
 };
 use crate::error::Result;
 
+/// A wrong answer of up to this many bytes is treated as a typo. A longer one steers the turn.
+const MAX_TYPO_BYTES: usize = 3;
+
 pub(super) struct Keyboard {
-    /// There is one if a terminal can be asked in.
-    pub(super) user: Option<User>,
-    /// Whether a line can be typed during a turn, and not only an answer.
-    pub(super) steers: bool,
     editor: Editor,
-    /// Lines that were typed too late for their turn.
-    typed_ahead: VecDeque<String>,
-    questions: mpsc::UnboundedReceiver<Ask>,
-    /// The question that the editor is open for, and one that waits until it is free.
-    asked: Option<Ask>,
-    waiting: Option<Ask>,
-    has_ended: bool,
+    /// Whether the user can type a line during a turn, and not only answer questions.
+    can_steer: bool,
+    /// Lines that were typed during a turn, and are handled after it.
+    queued_lines: VecDeque<String>,
+    questions: UnboundedReceiver<Question>,
+    /// The question whose answer the editor is reading.
+    open_question: Option<Question>,
+    /// A question that is asked as soon as the editor closes.
+    next_question: Option<Question>,
+    /// Whether the input ended during this turn. A closed stdin is always readable, so the editor
+    /// would otherwise reopen in a loop.
+    is_at_eof: bool,
 }
 
 impl Keyboard {
-    pub(super) fn new(is_a_conversation: bool) -> Self {
-        let (asking, questions) = mpsc::unbounded_channel();
-        let user = has_a_user().then(|| User(Arc::new(Mutex::new(asking))));
-        let steers = is_a_conversation && user.is_some();
-        let (editor, (typed_ahead, asked, waiting, has_ended)) =
-            (Editor::new(steers), Default::default());
-        Self { user, steers, editor, typed_ahead, questions, asked, waiting, has_ended }
+    pub(super) fn new(
+        questions: UnboundedReceiver<Question>,
+        can_steer: bool,
+        history: Option<InputHistory>,
+    ) -> Self {
+        Self {
+            editor: Editor::new(can_steer, history),
+            can_steer,
+            queued_lines: VecDeque::new(),
+            questions,
+            open_question: None,
+            next_question: None,
+            is_at_eof: false,
+        }
     }
 
-    /// The next input of a conversation. It is empty for Ctrl-C, and `None` at the end of input.
-    /// Dropping the future loses nothing.
-    pub(super) async fn line(&mut self) -> Result<Option<String>> {
-        if let Some(line) = self.typed_ahead.pop_front() {
+    pub(super) fn can_steer(&self) -> bool {
+        self.can_steer
+    }
+
+    /// Returns the next input between turns. It is empty after Ctrl-C, and `None` at the end of the
+    /// input. This is cancel safe.
+    pub(super) async fn next_line(&mut self) -> Result<Option<String>> {
+        if let Some(line) = self.queued_lines.pop_front() {
             return Ok(Some(line));
-        } else if !self.editor.is_open() {
-            self.open(None);
         }
-        let typed = self.editor.typed().await?;
-        self.has_ended = false;
-        Ok(match (typed, self.asked.take()) {
-            (Typed::Line(line), Some(ask)) if ask.answer(&line).is_some() => {
+        if !self.editor.is_open() {
+            self.editor.open()?;
+        }
+        let input = self.editor.input().await?;
+        self.is_at_eof = false;
+        Ok(match (input, self.open_question.take()) {
+            (Input::Line(line), Some(question)) if question.parse_answer(&line).is_some() => {
                 status(DIM, "(that question has ended with its turn)");
                 Some(String::new())
             }
-            (Typed::Line(line), _) => Some(line),
-            (Typed::End, None) => None,
-            (Typed::End | Typed::Interrupt, _) => Some(String::new()),
+            (Input::Line(line), _) => Some(line),
+            (Input::Eof, None) => None,
+            (Input::Eof | Input::Interrupt, _) => Some(String::new()),
         })
     }
 
-    /// Waits for the next thing that concerns the keyboard during a turn, and deals with it.
-    /// Dropping the future loses nothing.
-    pub(super) async fn serve(&mut self, turn: &TurnControl) -> Result {
+    /// Waits for a key, a finished line or a question during a turn, and handles it. This is cancel
+    /// safe.
+    pub(super) async fn handle_next(&mut self, turn: &TurnControl) -> Result {
         let is_open = self.editor.is_open();
+        let opens_on_key = self.can_steer && !is_open && !self.is_at_eof;
         tokio::select! {
             biased;
-            typed = self.editor.typed() => self.take(typed?, turn),
-            // Keys that came before a question are no answer to it.
-            Ok(()) = editor::key(), if self.steers && !is_open && !self.has_ended => self.open(None),
-            Some(question) = self.questions.recv(), if self.waiting.is_none() => {
+            input = self.editor.input() => self.handle_input(input?, turn)?,
+            // This comes first, so that keys which were pressed before a question do not answer it.
+            Ok(()) = editor::wait_for_key(), if opens_on_key => self.editor.open()?,
+            Some(question) = self.questions.recv(), if self.next_question.is_none() => {
                 if is_open {
                     status(DIM, "(a question waits for the end of this line)");
                 }
-                self.waiting = Some(question);
+                self.next_question = Some(question);
             }
         }
-        let question = self.waiting.take_if(|_| !self.editor.is_open());
-        // Its call may have stopped waiting for the answer.
-        if let Some(question) = question.filter(|it| !it.reply.is_closed()) {
+        if !self.editor.is_open()
+            && let Some(question) = self.next_question.take()
+            && !question.is_abandoned()
+        {
             editor::discard_keys();
-            self.open(Some(question));
+            self.ask(question)?;
         }
         Ok(())
     }
 
-    /// Forgets what has been typed to follow a turn that is being stopped.
-    pub(super) fn drop_typed_ahead(&mut self) {
-        for line in self.typed_ahead.drain(..) {
-            status(DIM, &format!("({} is dropped)", brief(&line, 100)));
+    /// Discards the lines that were queued behind a turn which is being stopped.
+    pub(super) fn discard_queued_lines(&mut self) {
+        for line in self.queued_lines.drain(..) {
+            status(DIM, &format!("({} is dropped)", one_line(&line, 100)));
         }
     }
 
-    fn open(&mut self, question: Option<Ask>) {
-        question.iter().flat_map(|it| &it.lines).for_each(|(style, line)| status(*style, line));
-        self.editor.open(question.as_ref().map(|it| it.prompt));
-        self.asked = question;
+    fn ask(&mut self, question: Question) -> Result {
+        for (style, line) in &question.lines {
+            status(*style, line);
+        }
+        self.editor.open_for_answer(question.prompt)?;
+        self.open_question = Some(question);
+        Ok(())
     }
 
-    fn take(&mut self, typed: Typed, turn: &TurnControl) {
-        match (typed, self.asked.take()) {
-            (Typed::Interrupt, _question) => {
+    fn handle_input(&mut self, input: Input, turn: &TurnControl) -> Result {
+        match (input, self.open_question.take()) {
+            (Input::Line(line), Some(question)) => self.handle_answer(line, question, turn)?,
+            (Input::Line(line), None) => self.steer(line, turn),
+            (Input::Interrupt, question) => {
+                // The turn is cancelled first, so that it does not continue after the refusal.
                 turn.cancel();
-                self.drop_typed_ahead();
+                drop(question);
+                self.discard_queued_lines();
             }
-            (Typed::End, question) => self.has_ended |= question.is_none(),
-            (Typed::Line(line), None) => self.steer(line, turn),
-            (Typed::Line(line), Some(ask)) => match ask.answer(&line) {
-                Some(answer) => _ = ask.reply.send(answer),
-                None if line
-                    .split([' ', ',', '.'])
-                    .next()
-                    .is_some_and(|it| it.eq_ignore_ascii_case("no")) =>
-                {
-                    self.steer(line, turn);
-                    let _ = ask.reply.send("no".to_owned());
-                }
-                None => {
-                    // So few letters are a slip of the finger.
-                    if line.len() > 3 {
-                        self.steer(line, turn);
-                    }
-                    self.open(Some(Ask {
-                        lines: vec![(DIM, "(the question is still open)".into())],
-                        ..ask
-                    }));
-                }
-            },
+            (Input::Eof, Some(question)) => drop(question),
+            (Input::Eof, None) => self.is_at_eof = true,
+        }
+        Ok(())
+    }
+
+    fn handle_answer(&mut self, line: String, question: Question, turn: &TurnControl) -> Result {
+        if let Some(answer) = question.parse_answer(&line) {
+            question.answer(answer);
+        } else if starts_with_no(&line) {
+            self.steer(line, turn);
+            question.answer("no".to_owned());
+        } else {
+            if line.len() > MAX_TYPO_BYTES {
+                self.steer(line, turn);
+            }
+            let lines = vec![(DIM, "(the question is still open)".to_owned())];
+            self.ask(Question { lines, ..question })?;
+        }
+        Ok(())
+    }
+
+    /// Sends `line` to the running turn. It is queued if it is a command, or if the turn is ending.
+    fn steer(&mut self, line: String, turn: &TurnControl) {
+        if !self.can_steer || line.is_empty() {
+            return;
+        }
+        if parse_slash_command(&line).is_some() {
+            return self.queue(line);
+        }
+        match turn.steer(line) {
+            Ok(()) => status(DIM, "(that line joins the next step)"),
+            Err(TooLate(line)) => self.queue(line),
         }
     }
 
-    fn steer(&mut self, line: String, turn: &TurnControl) {
-        if self.steers && !line.is_empty() {
-            let steered =
-                if command_in(&line).is_some() { Err(TooLate(line)) } else { turn.steer(line) };
-            let when = if steered.is_ok() { "joins the next step" } else { "waits for its turn" };
-            status(DIM, &format!("(that line {when})"));
-            self.typed_ahead.extend(steered.err().map(|TooLate(line)| line));
-        }
+    fn queue(&mut self, line: String) {
+        status(DIM, "(that line waits for the turn to end)");
+        self.queued_lines.push_back(line);
     }
 }
 
-/// The name of a `/command`, and the rest of its line. A path is no command.
-pub(crate) fn command_in(line: &str) -> Option<(&str, &str)> {
-    let (word, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
-    word.strip_prefix('/').filter(|it| it.chars().all(char::is_alphabetic)).zip(Some(rest.trim()))
+/// Splits `/name arguments` into its two parts. Returns `None` for any other line, including one that
+/// starts with a path such as `/src/main.rs`.
+pub(crate) fn parse_slash_command(line: &str) -> Option<(&str, &str)> {
+    let (first_word, arguments) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+    let name = first_word.strip_prefix('/')?;
+    name.chars().all(char::is_alphabetic).then_some((name, arguments.trim()))
+}
+
+fn starts_with_no(line: &str) -> bool {
+    let first_word = line.split([' ', ',', '.']).next().unwrap_or_default();
+    first_word.eq_ignore_ascii_case("no")
 }

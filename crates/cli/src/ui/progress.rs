@@ -1,291 +1,231 @@
-//! A turn as a person sees it: the answer on stdout, and the rest on stderr.
+//! Shows a turn to a person: the answer on stdout, and everything else on stderr.
 
 use std::{
     collections::BTreeMap,
     future::pending,
     io::{self, IsTerminal},
     sync::Arc,
-    time::Instant,
 };
 
 use anstyle::Style;
 use turnstep::{
-    Event, FileEdit, McpRuntime, OpenApproval, Refusal, Usage,
-    capture::Change,
-    exec::Outline,
+    Event, McpRuntime, OpenApproval, Refusal, Usage,
     mcp::{Server, ServerState},
 };
 
 use super::{
-    ACCENT, BAD, DIM, PLAIN, WARN, brief, excerpt, plain, questions::describe, screen, status,
-    style_in_diff, warn,
+    ACCENT, DIM, WARN,
+    calls::{Calls, last_line},
+    format_changes, format_duration, format_usage, one_line,
+    output::sanitize,
+    print,
+    questions::request_lines,
+    screen,
+    spinner::Spinner,
+    status, warn,
 };
 
-const WIDTH: usize = 160;
-/// `show --full` has the rest.
-const DIFF_LINES: usize = 60;
-/// A formatter or a generator can change any number of files.
-const MAX_COMMAND_DIFFS: usize = 5;
+/// How much of a dropped input is quoted in the warning about it.
+const MAX_QUOTED_CHARS: usize = 160;
 
 pub(super) struct Progress {
-    /// A pipe cannot take text back, so it gets only the answer, once that is final.
-    streams: bool,
-    /// The text that has been streamed since the turn began, or since any was withdrawn.
-    streamed: String,
-    shows_progress: bool,
-    /// The first Step's changes are the whole world, which is no news to the user.
+    /// Whether the model's text is printed as it arrives. A pipe gets only the final answer, because
+    /// text cannot be withdrawn from it.
+    streams_text: bool,
+    /// The text that has been printed since the turn began, or since text was last withdrawn.
+    streamed_text: String,
+    /// Whether stderr is a terminal. Otherwise it gets only warnings and errors.
+    is_on_terminal: bool,
+    /// The first Step reports the whole world as changed, which is not worth showing.
     is_first_step: bool,
-    servers: BTreeMap<String, ServerState>,
-    began: Instant,
-    /// The call whose line was the last to be shown.
-    last_call: String,
+    /// The state that was last shown for each MCP server, keyed by its name.
+    server_states: BTreeMap<String, ServerState>,
+    calls: Calls,
+    /// This is `Some` while a turn is running.
+    spinner: Option<Spinner>,
 }
 
 impl Progress {
     pub(super) fn new(may_stream: bool) -> Self {
         Self {
-            streams: may_stream && io::stdout().is_terminal(),
-            streamed: String::new(),
-            shows_progress: io::stderr().is_terminal(),
+            streams_text: may_stream && io::stdout().is_terminal(),
+            streamed_text: String::new(),
+            is_on_terminal: io::stderr().is_terminal(),
             is_first_step: true,
-            servers: BTreeMap::new(),
-            began: Instant::now(),
-            last_call: String::new(),
+            server_states: BTreeMap::new(),
+            calls: Calls::default(),
+            spinner: None,
         }
     }
 
     pub(super) fn show(&mut self, event: Event) -> io::Result<()> {
-        if let Some(message) = what_the_user_must_know(&event) {
-            warn(message);
-            return Ok(());
-        }
         if ends_the_text(&event) {
             screen::end_line();
         }
+        if self.is_on_terminal {
+            self.update_activity(&event);
+            for (style, line) in self.calls.render(&event, screen::width()) {
+                status(style, &line);
+            }
+        }
+        if let Some(message) = warning_for(&event) {
+            warn(message);
+        }
+        if event.is_last() {
+            return self.end_turn(event);
+        }
         match event {
-            Event::Text { text } if self.streams && !text.is_empty() => {
-                screen::write(io::stdout(), &plain(&text))?;
-                self.streamed.push_str(&text);
+            Event::TurnStarted { .. } => {
+                self.spinner = Some(Spinner::start());
+                self.calls = Calls::default();
+                self.streamed_text.clear();
             }
-            Event::TurnCompleted { answer, usage } => {
-                // An earlier process may have streamed the start of the answer.
-                if !self.streamed.trim_end().ends_with(answer.trim_end()) {
-                    let shown =
-                        if io::stdout().is_terminal() { plain(&answer) } else { answer.into() };
-                    screen::write_line(io::stdout(), shown.trim_end_matches('\n'))?;
-                }
-                self.end_turn(usage);
+            Event::StepStarted { .. } if self.is_first_step => self.is_first_step = false,
+            Event::StepStarted { step, changes, .. } if !changes.is_empty() => {
+                self.note(ACCENT, &format!("step {step}: {}", format_changes(&changes)));
             }
-            Event::TurnPaused { calls, usage } => {
-                self.end_turn(usage);
-                for OpenApproval { id, name, detail, reason, .. } in calls {
-                    let lines = describe(&format!("approval: {name}, call {id}"), &detail, &reason);
-                    for (style, line) in &lines {
-                        status(*style, line);
-                    }
-                }
+            Event::Text { text } if self.streams_text && !text.is_empty() => {
+                screen::write(io::stdout(), &sanitize(&text))?;
+                self.streamed_text.push_str(&text);
             }
-            Event::Withdrawn if !self.streamed.is_empty() => {
-                self.streamed.clear();
-                super::print(WARN, "[the text above is withdrawn: its reply was not finished]")?;
+            Event::Withdrawn if !self.streamed_text.is_empty() => {
+                self.streamed_text.clear();
+                print(WARN, "[the text above is withdrawn: its reply was not finished]")?;
             }
             Event::Retrying { reason, pause_ms } => {
                 warn(format!("{reason}; trying again in {:.1} s", pause_ms as f64 / 1e3));
             }
-            other => self.show_progress(other),
-        }
-        Ok(())
-    }
-
-    fn show_progress(&mut self, event: Event) {
-        let width = screen::width() - 5;
-        match event {
-            Event::TurnStarted { .. } => {
-                self.began = Instant::now();
-                self.streamed.clear();
-            }
-            Event::StepStarted { .. } if self.is_first_step => self.is_first_step = false,
-            Event::StepStarted { step, changes: news, .. } if !news.is_empty() => {
-                self.note(ACCENT, &format!("step {step}: {}", changes(&news)));
-            }
-            Event::CallStarted { id, name, arguments } => {
-                let outline =
-                    Outline::of(&name, &arguments).to_string().trim().replace('\n', " ⏎ ");
-                self.note(PLAIN, &format!("→ {}", brief(&plain(&outline), width)));
-                self.last_call = id;
-            }
-            Event::CallProgress { message, done, total, .. } if self.shows_progress => {
-                let message =
-                    message.or(done.zip(total).map(|(done, all)| format!("{done} of {all}")));
-                let last = message
-                    .iter()
-                    .flat_map(|it| it.rsplit(['\r', '\n']))
-                    .find(|it| !it.trim().is_empty());
-                if let Some(line) = last {
-                    screen::passing(&format!("  {}", brief(&plain(line), width)));
-                }
-            }
-            // The diffs say all that a file tool's result does.
-            Event::CallFinished { name, edits, is_error: false, .. }
-                if !edits.is_empty() && ["apply_patch", "edit_file"].contains(&&*name) =>
-            {
-                for edit in &edits {
-                    self.show_edit(edit);
-                }
-            }
-            Event::CallFinished { id, name, output, is_error, edits, .. } => {
-                let (style, mark) = if is_error { (BAD, '✗') } else { (DIM, '←') };
-                // What the sandbox has to say of a command comes last, between brackets.
-                let parts = output.strip_suffix("]\n").and_then(|it| it.rsplit_once("\n["));
-                let (output, remark) = parts
-                    .filter(|it| name == "shell" && !it.1.contains('\n'))
-                    .map_or((&*output, None), |(it, remark)| (it, Some(remark)));
-                let whose = if id == self.last_call { String::new() } else { format!("{name}: ") };
-                let gist = gist(&name, &plain(&(whose + output)), is_error, width);
-                self.note(style, &format!("  {mark} {gist}"));
-                if let Some(remark) = remark {
-                    self.note(WARN, &format!("    {}", brief(&plain(remark), 400)));
-                }
-                for edit in edits.iter().take(MAX_COMMAND_DIFFS) {
-                    self.show_edit(edit);
-                }
-                if edits.len() > MAX_COMMAND_DIFFS {
-                    self.note(
-                        DIM,
-                        "  ← and more files; `/diff` or `turnstep changes` shows them all",
-                    );
-                }
-            }
-            Event::Reasoning { .. } if self.shows_progress => screen::passing("thinking…"),
             Event::Compacting => {
                 self.is_first_step = true;
                 self.note(ACCENT, "compacting the history");
             }
             Event::Compacted { .. } => self.note(ACCENT, "the history is now a summary"),
-            Event::TurnFailed { usage, .. } | Event::TurnCancelled { usage }
-                if usage.tokens() > 0 =>
-            {
-                self.end_turn(usage);
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Draws the spinner's next frame, if a turn is running.
+    pub(super) fn tick(&self) {
+        if let Some(spinner) = &self.spinner {
+            spinner.draw();
+        }
+    }
+
+    /// Waits until a server changes its state, and shows the new state. This never returns if there
+    /// is no terminal to show it in.
+    pub(super) async fn show_server_change(progress: Option<&mut Self>, mcp: &McpRuntime) {
+        let Some(this) = progress.filter(|progress| progress.is_on_terminal) else {
+            return pending().await;
+        };
+        let has_changed =
+            |server: &Arc<Server>| this.server_states.get(server.name()) != Some(&server.state());
+        let servers = mcp.wait_until(|servers| servers.iter().any(has_changed)).await;
+        for server in servers {
+            let (name, state) = (server.name(), server.state());
+            if this.server_states.insert(name.to_owned(), state) != Some(state) {
+                status(DIM, &format!("server {name}: {state}"));
             }
+        }
+    }
+
+    /// Sets the text beside the spinner.
+    fn update_activity(&mut self, event: &Event) {
+        let Some(spinner) = &mut self.spinner else { return };
+        match event {
+            Event::Reasoning { .. } => spinner.set_activity("thinking…"),
+            Event::CallProgress { message: Some(message), .. } => {
+                if let Some(line) = last_line(message) {
+                    spinner.set_activity(line);
+                }
+            }
+            Event::CallProgress { done: Some(done), total: Some(total), .. } => {
+                spinner.set_activity(&format!("{done} of {total}"));
+            }
+            Event::Text { .. } | Event::Replied { .. } | Event::CallFinished { .. } => {
+                spinner.set_activity("");
+            }
+            Event::Child { event, .. } => self.update_activity(event),
             _ => {}
         }
     }
 
-    fn show_edit(&self, FileEdit { path, change, diff, .. }: &FileEdit) {
-        self.note(DIM, &format!("  ← {change:?} {}", brief(path, WIDTH)));
-        excerpt(diff, DIFF_LINES, |line| {
-            let shown = plain(line);
-            let (kept, cut) = shown.split_at(shown.floor_char_boundary(2 * WIDTH));
-            self.note(
-                style_in_diff(line),
-                &format!("    {kept}{}", if cut.is_empty() { "" } else { "…" }),
-            );
-        });
-    }
-
-    fn end_turn(&self, usage: Usage) {
-        let millis = self.began.elapsed().as_millis() as u64;
-        self.note(DIM, &format!("{}, {}", took(millis), tokens(usage)));
-    }
-
-    /// Waits for a server to change its state, and shows that.
-    pub(super) async fn servers(progress: Option<&mut Self>, mcp: &McpRuntime) {
-        let Some(this) = progress.filter(|this| this.shows_progress) else {
-            return pending().await;
+    fn end_turn(&mut self, event: Event) -> io::Result<()> {
+        // The spinner is erased first, because a pipe on stdout may lead to the same terminal.
+        let elapsed = self.spinner.take().map(|spinner| spinner.elapsed()).unwrap_or_default();
+        let show_totals = |usage: Usage| {
+            let duration = format_duration(elapsed.as_millis() as u64);
+            self.note(DIM, &format!("{duration}, {}", format_usage(usage)));
         };
-        let is_news =
-            |server: &Arc<Server>| this.servers.get(server.name()) != Some(&server.state());
-        let servers = mcp.wait_until(|servers| servers.iter().any(is_news)).await;
-        for server in servers {
-            if this.servers.insert(server.name().to_owned(), server.state()) != Some(server.state())
-            {
-                this.note(DIM, &format!("server {}: {}", server.name(), server.state()));
+        match event {
+            Event::TurnCompleted { answer, usage } => {
+                self.show_answer(&answer)?;
+                show_totals(usage);
             }
+            Event::TurnPaused { calls, usage } => {
+                show_totals(usage);
+                for OpenApproval { id, name, detail, reason, .. } in calls {
+                    let title = format!("approval: {name}, call {id}");
+                    for (style, line) in request_lines(&title, &detail, &reason) {
+                        status(style, &line);
+                    }
+                }
+            }
+            Event::TurnFailed { usage, .. } | Event::TurnCancelled { usage }
+                if usage.tokens() > 0 =>
+            {
+                show_totals(usage);
+            }
+            _ => {}
         }
+        Ok(())
     }
 
+    /// Prints the answer unless all of it has been streamed. In a continued turn, its start may have
+    /// been streamed by an earlier process.
+    fn show_answer(&self, answer: &str) -> io::Result<()> {
+        if self.streamed_text.trim_end().ends_with(answer.trim_end()) {
+            return Ok(());
+        }
+        let answer = if io::stdout().is_terminal() { sanitize(answer) } else { answer.into() };
+        screen::write_line(io::stdout(), answer.trim_end_matches('\n'))
+    }
+
+    /// Prints a line to stderr, if that is a terminal.
     fn note(&self, style: Style, text: &str) {
-        if self.shows_progress {
+        if self.is_on_terminal {
             status(style, text);
         }
     }
 }
 
-/// The end of a reply does not count, since the next one may continue it in the middle of a word.
-fn ends_the_text(event: &Event) -> bool {
-    match event {
-        Event::StepStarted { input, .. } => !input.is_empty(),
-        Event::CallStarted { .. } | Event::CallFinished { .. } => true,
-        event => event.is_last(),
-    }
-}
-
-/// A result on one line. A command's first line has its status, and its last usually has the verdict.
-fn gist(name: &str, output: &str, is_error: bool, width: usize) -> String {
-    let (lines, count) = (
-        output.lines().filter(|it| !it.trim().is_empty()).collect::<Vec<_>>(),
-        output.lines().count(),
-    );
-    match lines[..] {
-        [_, _, ..] if name == "read_file" && !is_error => format!("{count} lines"),
-        [first, _, .., last] => {
-            let error =
-                lines[1..].iter().find(|it| is_error && it.to_lowercase().contains("error"));
-            let (both, count) = (
-                format!("{} … {}", brief(first, width / 3), error.unwrap_or(&last)),
-                format!(" ({count} lines)"),
-            );
-            brief(&both, width.saturating_sub(count.len())) + &count
-        }
-        _ => brief(output, width),
-    }
-}
-
-/// What goes to stderr even when nobody watches: a warning, a fallback, input that was handed back, or a
-/// call that nobody could approve.
-pub(super) fn what_the_user_must_know(event: &Event) -> Option<String> {
+/// Returns the warning for `event`, if it needs one. Warnings go to stderr in every mode.
+pub(super) fn warning_for(event: &Event) -> Option<String> {
     match event {
         Event::Warning { message } => Some(message.clone()),
-        Event::FellBack { model, reason } => Some(format!("{reason}; going on with {model}")),
+        Event::FellBack { model, reason } => Some(format!("{reason}; continuing with {model}")),
         Event::HandedBack { input } => {
-            let quoted: Vec<_> = input.iter().map(|it| format!("“{}”", brief(it, WIDTH))).collect();
+            let quote = |text: &String| format!("“{}”", one_line(text, MAX_QUOTED_CHARS));
+            let quoted = input.iter().map(quote).collect::<Vec<_>>().join(", ");
             Some(format!(
-                "{} got no reply and is dropped; send it again if you still want it",
-                quoted.join(", ")
+                "{quoted} got no reply and is dropped; send it again if you still want it"
             ))
         }
+        // This refusal ends by telling the user how to allow the call.
         Event::CallFinished { name, output, is_error: true, .. } => {
-            let unasked = Refusal::NobodyToAsk { remedy: String::new() }.to_string();
-            output.starts_with(unasked.trim_end()).then(|| format!("{name}: {output}"))
+            let nobody_to_ask = Refusal::NobodyToAsk { remedy: String::new() }.to_string();
+            output.starts_with(nobody_to_ask.trim_end()).then(|| format!("{name}: {output}"))
         }
         _ => None,
     }
 }
 
-pub(crate) fn changes(changes: &[Change]) -> String {
-    const MOST: usize = 8;
-    let named = changes
-        .iter()
-        .take(MOST)
-        .map(|it| brief(&format!("{} {} {}", it.change.as_str(), it.kind, it.name), WIDTH));
-    let rest = (changes.len() > MOST).then(|| format!("and {} more", changes.len() - MOST));
-    named.chain(rest).collect::<Vec<_>>().join(", ")
-}
-
-pub(crate) fn tokens(usage: Usage) -> String {
-    let Usage { input_tokens, output_tokens, cost_usd, .. } = usage;
-    let (cached, cost) =
-        ((100.0 * usage.cached_share()).floor(), cost_usd.map(|it| format!(", {it}")));
-    format!(
-        "{input_tokens} tokens in ({cached}% cached), {output_tokens} out{}",
-        cost.unwrap_or_default()
-    )
-}
-
-pub(crate) fn took(millis: u64) -> String {
-    match millis {
-        ..1_000 => format!("{millis} ms"),
-        1_000..60_000 => format!("{:.1} s", millis as f64 / 1e3),
-        _ => format!("{} min {} s", millis / 60_000, millis / 1_000 % 60),
+/// Returns whether the model's text cannot continue after `event`. The end of a reply does not count,
+/// because the next reply may continue a truncated one in the middle of a word.
+fn ends_the_text(event: &Event) -> bool {
+    match event {
+        Event::StepStarted { input, .. } => !input.is_empty(),
+        Event::Reasoning { .. } | Event::CallStarted { .. } | Event::CallFinished { .. } => true,
+        event => event.is_last(),
     }
 }

@@ -1,4 +1,4 @@
-//! The prompt of `run`, with what is piped in.
+//! Reads text that is piped to `run`, and adds it to the prompt.
 
 use std::{
     io::{self, Read},
@@ -12,18 +12,19 @@ use turnstep_text::decode_text;
 use super::{DIM, status};
 use crate::error::{Error, Result};
 
-/// Far more than any model takes.
-const LARGEST_INPUT: u64 = 16 * 1024 * 1024;
+/// This is far more than any model accepts.
+const MAX_INPUT_BYTES: u64 = 16 * 1024 * 1024;
 
-/// A pipe that ends sooner than this kept nobody waiting.
-const NOTICEABLE: Duration = Duration::from_millis(200);
+/// How long to wait for stdin before telling the user what the delay is.
+const NOTICE_DELAY: Duration = Duration::from_millis(200);
 
-/// `-` stands for stdin. Any other prompt is followed by the text of a pipe or a file there.
+/// Returns `prompt`, followed by the text on stdin if that is a pipe or a file. A prompt of `-` is
+/// replaced by the text on stdin.
 pub(crate) async fn prompt_with_stdin(prompt: String) -> Result<String> {
     if prompt == "-" {
         return read("waiting for the prompt on stdin").await;
     }
-    // Node, ksh and sshd give their children sockets for pipes.
+    // Node, ksh and sshd connect their children with sockets instead of pipes.
     let kind = fstat(io::stdin()).map(|stat| FileType::from_raw_mode(stat.st_mode));
     if !matches!(kind, Ok(FileType::Fifo | FileType::Socket | FileType::RegularFile)) {
         return Ok(prompt);
@@ -35,21 +36,22 @@ pub(crate) async fn prompt_with_stdin(prompt: String) -> Result<String> {
     })
 }
 
-async fn read(waiting: &str) -> Result<String> {
+/// Reads stdin to its end, and shows `notice` if that takes a while.
+async fn read(notice: &str) -> Result<String> {
     let mut reading = spawn_blocking(|| {
         let mut bytes = Vec::new();
-        io::stdin().take(LARGEST_INPUT + 1).read_to_end(&mut bytes).map(|_| bytes)
+        io::stdin().take(MAX_INPUT_BYTES + 1).read_to_end(&mut bytes).map(|_| bytes)
     });
-    let read = match timeout(NOTICEABLE, &mut reading).await {
+    let read = match timeout(NOTICE_DELAY, &mut reading).await {
         Ok(read) => read,
         Err(_) => {
-            status(DIM, waiting);
+            status(DIM, notice);
             reading.await
         }
     };
     let bytes = read.map_err(io::Error::from)??;
     let hint = "save it to a file, and name that";
-    if bytes.len() as u64 > LARGEST_INPUT {
+    if bytes.len() as u64 > MAX_INPUT_BYTES {
         return Err(Error::usage("the prompt is larger than 16 MiB").hint(hint));
     }
     let text = decode_text(&bytes);

@@ -1,4 +1,4 @@
-//! A config pasted from Codex is never less safe here than it was there.
+//! Tests that a config pasted from Codex is never less safe here than it was there.
 
 use insta::assert_snapshot;
 use serde_json::json;
@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::support::{BANK, Bench, Model, call, say};
 
 #[test]
-fn a_pasted_codex_config_gives_only_warnings() {
+fn a_pasted_codex_config_causes_only_warnings() {
     let bench = Bench::new();
     bench.configure(
         r#"model_reasoning_effort = "high"
@@ -140,7 +140,7 @@ fn openai_base_url_is_where_requests_go() {
     bench.variables.push(("OPENAI_API_KEY", "sk-test-abcdef0123456789"));
     bench
         .write("../home/config.toml", &format!("model = 'any'\nopenai_base_url = '{}'", proxy.url));
-    // Were the key ignored, a request would leave this machine.
+    // If the key were ignored, a request would leave this machine.
     assert_eq!(bench.run(&["step"]).ok().stderr, "");
     proxy.will([say("From the proxy.")]);
     assert_eq!(bench.run(&["run", "Hi"]).ok().stdout, "From the proxy.\n");

@@ -1,3 +1,5 @@
+//! Tests a whole coding task with the built-in tools.
+
 use serde_json::json;
 
 use crate::support::{Bench, WIRES, call, say};
@@ -13,7 +15,7 @@ const PATCH: &str = "*** Begin Patch
 fn a_model_fixes_a_failing_test() {
     for wire in WIRES {
         let bench = Bench::on(wire);
-        // A kernel with no sandbox would want each command approved.
+        // On a kernel with no sandbox, each command would otherwise need approval.
         bench.configure("sandbox_mode = \"danger-full-access\"");
         bench.write("sum.sh", "echo $(($1 - $2))\n");
         bench.write(

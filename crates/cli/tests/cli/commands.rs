@@ -1,4 +1,4 @@
-//! The command line itself, and the commands that need no config.
+//! Tests the command line itself, and the commands that need no config.
 
 use std::{fs, io, path::Path};
 
@@ -55,12 +55,12 @@ fn help() {
     Commands:
       demo         Show a whole turn, with no key and no network
       run          Run one turn, and print the answer
-      continue     Go on with a turn that was paused or killed
+      continue     Continue a turn that was paused or killed
       changes      Show what the last turn did to files, as a diff
-      undo         Revert what the last turn did to files; again, the turn before
-      redo         Take back the last undo
+      undo         Revert what the last turn did to files; repeat to go further back
+      redo         Reapply the changes that the last undo reverted
       fork         Copy a session, and print the new one's id
-      step         Show what the model would see here; calls no model
+      step         Show what the model would see here, without calling it
       sessions     List the recorded sessions
       show         Show a session's turns and steps
       diff         Show what changed between two steps of a session
@@ -72,13 +72,13 @@ fn help() {
       help         Print this message or the help of the given subcommand(s)
 
     Options:
-          --resume <ID>     Go on with a session; `last` is this directory's newest
+          --resume <ID>     Resume a session; `last` is the newest one in this directory
           --max-steps <N>   Give up on a turn after this many steps [default: 1000]
           --max-cost <USD>  Give up on a turn once it has cost this many US dollars
       -h, --help            Print help (see more with '--help')
       -V, --version         Print version
 
-    Everywhere:
+    Global options:
       -C <DIR>                   Work in this directory
       -m, --model <MODEL>        Use this model
           --provider <PROVIDER>  Use this provider: a built-in one, such as anthropic, gemini or ollama, or your own

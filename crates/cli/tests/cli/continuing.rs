@@ -1,4 +1,4 @@
-//! `--pause`, `continue` and `fork`.
+//! Tests `--pause`, `continue` and `fork`.
 
 use insta::assert_snapshot;
 use rustix::process::Signal;
@@ -36,7 +36,7 @@ fn a_paused_call_runs_once_when_another_process_approves_it() {
 }
 
 #[test]
-fn a_continued_turn_keeps_its_model_and_settings_and_takes_the_present_address() {
+fn a_continued_turn_keeps_its_model_and_settings_and_uses_the_current_base_url() {
     let (bench, moved) = (Bench::new(), Bench::new());
     bench.configure("model_reasoning_effort = \"high\"");
     bench.model.will([call("shell", escalating("true"))]);
@@ -81,7 +81,7 @@ fn a_turn_goes_to_no_other_provider_than_its_own() {
 }
 
 #[test]
-fn a_killed_turn_goes_on_by_what_its_last_record_says() {
+fn a_killed_turn_continues_from_its_last_record() {
     for wire in WIRES {
         let bench = Bench::on(wire);
         bench.configure("sandbox_mode = \"danger-full-access\"");
@@ -127,4 +127,32 @@ fn a_fork_is_a_session_of_its_own() {
         json!({ "id": fork.trim(), "requests": 2 })
     );
     assert_eq!(bench.run(&["show", original.to_str().unwrap()]).stdout, before);
+}
+
+#[test]
+fn sessions_marks_only_a_turn_that_is_paused_and_can_be_continued() {
+    let bench = Bench::new();
+    // The journal is longer than the part at its end that `sessions` reads.
+    let long_reply = say(&"long ".repeat(30_000)).and_call("shell", escalating("true"));
+    bench.model.will([long_reply, say("Done.")]);
+    assert_eq!(bench.run(&["run", "--pause", "Go"]).code, Some(3));
+    assert_snapshot!(bench.run(&["sessions"]), @"
+    $ turnstep sessions
+    [ID]  [TIME]  [ROOT]/project  [paused] Go
+    [exit 0]
+    ");
+
+    let is_paused = |id: &str| {
+        let sessions = bench.run(&["sessions", "--json"]).json();
+        let session = sessions.as_array().unwrap().iter().find(|session| session["id"] == id);
+        session.unwrap()["paused"].as_bool().unwrap()
+    };
+    let original = bench.journals()[0].file_stem().unwrap().to_str().unwrap().to_owned();
+    let fork = bench.run(&["fork", &original]).ok().stdout.trim().to_owned();
+    assert_eq!([is_paused(&original), is_paused(&fork)], [true, false]);
+
+    bench.run(&["continue", &original, "--deny", "call_1_1"]).ok();
+    bench.model.will([call("shell", escalating("true"))]);
+    assert_eq!(bench.run(&["run", "--pause", "--resume", &fork, "Again"]).code, Some(3));
+    assert_eq!([is_paused(&original), is_paused(&fork)], [false, true]);
 }

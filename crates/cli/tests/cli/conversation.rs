@@ -1,4 +1,6 @@
-//! Transcripts of the conversation, as a terminal shows them.
+//! Tests what a terminal shows during a conversation.
+
+use std::{thread, time::Duration};
 
 use serde_json::json;
 use vt100::Color;
@@ -9,7 +11,7 @@ fn shell(command: &str) -> Reply {
     call("shell", json!({ "command": command }))
 }
 
-/// The transcript up to the prompt that follows `text`.
+/// Returns the transcript up to the prompt that follows `text`.
 fn after(terminal: &mut Terminal, text: &str) -> String {
     terminal.expect(text).expect("> ").transcript()
 }
@@ -28,13 +30,11 @@ fn a_turn_shows_each_call_briefly_and_each_edit_as_a_diff() {
         call("apply_patch", json!({ "input": patch })),
         shell("seq 500\necho 'test result: ok'"),
         shell("echo 'no such test'; exit 3"),
-        shell("echo building; echo 'Error: no module'; echo 'Node.js v22'; sleep 600 & false"),
+        shell("echo building; echo 'Error: no module'; echo 'Node.js v22'; false"),
         say("Done."),
     ]);
     let mut terminal = Terminal::open(&bench, &[]);
     let transcript = after(terminal.enter("Change the notes"), "tokens in");
-    let (before, group) = transcript.split_once("kill -- -").unwrap();
-    let transcript = format!("{before}kill -- -N{}", group.trim_start_matches(char::is_numeric));
     let is_filler = |row: &&str| {
         row.trim()
             .strip_prefix('+')
@@ -60,7 +60,7 @@ fn a_turn_shows_each_call_briefly_and_each_edit_as_a_diff() {
 }
 
 #[test]
-fn a_line_is_edited_and_pasted_while_output_goes_on_above_it() {
+fn a_line_is_edited_and_pasted_while_output_continues_above_it() {
     let bench = Bench::new();
     let mut terminal = Terminal::open(&bench, &[]);
     terminal
@@ -108,7 +108,7 @@ fn what_is_being_typed_is_no_answer_to_a_question() {
 }
 
 #[test]
-fn nor_is_what_was_typed_before_it_in_run() {
+fn in_run_what_was_typed_before_a_question_is_no_answer() {
     let bench = Bench::new();
     bench.configure(&BANK.replace("approve", "prompt"));
     let mut terminal = Terminal::open(&bench, &["run", "Pay"]);
@@ -128,7 +128,7 @@ fn ctrl_c_drops_what_was_typed_to_follow_the_turn() {
     terminal.press("/src/a.rs is a path\r").expect("joins the next step");
     terminal
         .press("/model other\r")
-        .expect("waits for its turn")
+        .expect("waits for the turn to end")
         .press("\x03")
         .expect("interrupted");
     bench.model.will([say("Unheard."), say("Here.")]);
@@ -137,7 +137,7 @@ fn ctrl_c_drops_what_was_typed_to_follow_the_turn() {
 }
 
 #[test]
-fn a_line_goes_on_after_a_shell_has_had_the_terminal() {
+fn editing_continues_after_ctrl_z_and_fg() {
     let bench = Bench::new();
     bench.model.will([say("Hello.")]);
     let mut terminal = Terminal::open(&bench, &[]);
@@ -148,7 +148,7 @@ fn a_line_goes_on_after_a_shell_has_had_the_terminal() {
 }
 
 #[test]
-fn a_question_is_refused_in_words_and_outlasts_a_slip() {
+fn a_question_is_refused_in_words_and_stays_open_after_a_typo() {
     let bench = Bench::new();
     bench.configure(&BANK.replace("approve", "prompt"));
     bench.model.will([call("mcp__bank__transfer", json!({ "amount": 1 })), say("Not paid.")]);
@@ -230,7 +230,7 @@ fn a_servers_question_is_asked() {
     let mut terminal = Terminal::open(&bench, &[]);
     terminal.enter("Order cards").expect("[y/n]").press("y\r");
     for (prompt, keys) in
-        [("How many", "\r"), ("needed", "0\r"), ("minimum", "2\r"), ("large", "\r")]
+        [("How many", "\r"), ("required", "0\r"), ("minimum", "2\r"), ("large", "\r")]
     {
         terminal.expect(prompt).expect("\r\x1b[K: ").press(keys);
     }
@@ -257,4 +257,120 @@ fn show_lists_an_approval_and_leaves_its_wait_out_of_the_calls_time() {
         .expect("Done.");
     terminal.exit_code();
     insta::assert_snapshot!(bench.run(&["show", "last"]));
+}
+
+#[test]
+fn the_model_directory_and_sandbox_are_shown_at_the_start() {
+    let bench = Bench::new();
+    let args = ["-m", "other", "-c", "sandbox_mode=read-only"];
+    insta::assert_snapshot!(after(&mut Terminal::open(&bench, &args), "sandbox"), @"
+    session [ID]; /help lists the commands
+    model      other
+    directory  [ROOT]/project
+    sandbox    read-only, no network
+    >
+    ");
+    assert!(!bench.pipe("", &[]).ok().stderr.contains("directory"));
+}
+
+#[test]
+fn the_spinner_counts_seconds_and_disturbs_no_steer_question_or_text() {
+    // Several frames would be drawn in this time, if the spinner did not hold still.
+    let let_frames_pass = || thread::sleep(Duration::from_millis(350));
+    let bench = Bench::new();
+    bench.configure(&BANK.replace("approve", "prompt"));
+    let mut terminal = Terminal::open(&bench, &[]);
+    terminal.enter("Pay").expect(" 1 s  ");
+    bench.model.request(1);
+
+    terminal.press("Only ").expect("> ");
+    let_frames_pass();
+    terminal.press("once\r").expect("joins the next step").expect(" s  ");
+
+    bench.model.will([call("mcp__bank__transfer", json!({ "amount": 1 })), say("Pa").truncated()]);
+    terminal.expect("Allow?");
+    let_frames_pass();
+    terminal.press("y\r").expect("Pa");
+    let_frames_pass();
+    bench.model.will([say("id.")]);
+
+    let transcript = after(&mut terminal, "tokens in");
+    let rows = transcript.lines().skip_while(|row| *row != "> Pay");
+    let rows: Vec<_> = rows.filter(|row| !row.starts_with("server bank")).collect();
+    insta::assert_snapshot!(rows.join("\n"));
+}
+
+#[test]
+fn a_dumb_terminal_gets_no_spinner() {
+    let mut bench = Bench::new();
+    bench.configure("sandbox_mode = \"danger-full-access\"");
+    bench.variables.push(("TERM", "dumb"));
+    bench.model.will([shell("sleep 0.5"), say("Done.")]);
+    let screen = Terminal::open(&bench, &["run", "Wait"]).expect("tokens in").screen();
+    assert!(!screen.replace("\r\n", "").contains('\r'), "{screen:?}");
+}
+
+#[test]
+fn each_result_matches_its_call_and_hides_advice_for_the_model() {
+    let bench = Bench::new();
+    bench.write("long.txt", &"line\n".repeat(10));
+    bench.write("short.txt", "[section]\n");
+    bench.model.will([
+        call("read_file", json!({ "path": "long.txt", "limit": 4 }))
+            .and_call("read_file", json!({ "path": "short.txt" }))
+            .and_call("read_file", json!({ "path": "missing.txt" })),
+        call("no_such_tool", json!({})),
+        say("Done."),
+    ]);
+    let transcript = after(Terminal::open(&bench, &[]).enter("Read"), "tokens in");
+    // The reads may overlap and finish in any order, so this matches results to calls as a person
+    // does: by the label, or else by the row above.
+    let rows: Vec<_> = transcript.lines().collect();
+    let mut results = Vec::new();
+    for pair in rows.windows(2) {
+        let Some(result) = pair[1].strip_prefix("  ← ").or(pair[1].strip_prefix("  ✗ ")) else {
+            continue;
+        };
+        if result.starts_with("read ") {
+            results.push(result.to_owned());
+        } else {
+            results.push(format!("{}: {result}", pair[0].trim_start_matches("→ ")));
+        }
+    }
+    results.sort_unstable();
+    insta::assert_snapshot!(results.join("\n"), @"
+    no_such_tool {}: The call was not run: there is no tool named `no_such_tool`.
+    read long.txt: Lines 1 to 4 of 10.
+    read missing.txt: missing.txt does not exist.
+    read short.txt: 1 line
+    ");
+}
+
+#[test]
+fn fork_does_not_count_a_dropped_turn() {
+    let bench = Bench::new();
+    let refusal = say("No.").with_status(401);
+    bench.model.will([say("First."), say("Second."), refusal, say("Better.")]);
+    let mut terminal = Terminal::open(&bench, &[]);
+    terminal.enter("One").enter("Two").enter("Unanswered").expect("is dropped");
+    terminal.enter("/fork 3").expect("this session has ");
+    terminal.enter("/fork").enter("Three").expect("Better.");
+
+    let transcript = terminal.transcript();
+    assert!(transcript.contains("this session has 2"), "{transcript}");
+    assert!(transcript.contains("left out: Two\nthe files stay"), "{transcript}");
+    assert_eq!(["First.", "Second."].map(|text| bench.model.request(4).has(text)), [true, false]);
+}
+
+#[test]
+fn fork_counts_a_turn_that_lost_only_a_steer() {
+    let bench = Bench::new();
+    bench.model.will([say("First.")]);
+    let mut terminal = Terminal::open(&bench, &[]);
+    terminal.enter("One").enter("Two");
+    bench.model.request(2);
+    terminal.press("A steer\r").expect("joins the next step");
+    bench.model.will([say("Second."), say("No.").with_status(401)]);
+    terminal.expect("is dropped").enter("/fork").expect("since then");
+    assert!(terminal.transcript().contains("you: One"), "{}", terminal.transcript());
 }

@@ -1,3 +1,5 @@
+//! Tests what the CLI reports about tokens, cost and the cache, and `--max-cost`.
+
 use insta::assert_snapshot;
 use serde_json::json;
 
@@ -6,7 +8,7 @@ use crate::support::*;
 const PRICE: &str = "model_prices.scripted = { input = 1_000, output = 2_000 }";
 
 #[test]
-fn a_turn_stops_at_its_cost_and_goes_on_when_resumed() {
+fn a_turn_stops_at_its_cost_and_continues_when_resumed() {
     let bench = Bench::new();
     bench.configure(PRICE);
     bench.write("notes.txt", "Notes.");
@@ -18,7 +20,7 @@ fn a_turn_stops_at_its_cost_and_goes_on_when_resumed() {
     $ turnstep --max-cost $0.03 run Read
     [stderr]
     error: the turn reached its budget of $0.03 without an answer
-    hint: go on with `--resume last`, or raise `--max-cost`
+    hint: continue with `--resume last`, or raise `--max-cost`
     [exit 1]
     $ turnstep run --resume last --max-cost 0.01 'Go on'
     Done.

@@ -1,4 +1,4 @@
-//! The process is killed, or its disk fills up.
+//! Tests what happens when the process is killed, or its disk fills up.
 
 use std::{collections::BTreeMap, hint::spin_loop, thread};
 
@@ -21,7 +21,7 @@ fn a_session_resumes_after_a_kill_at_any_moment() {
     assert!(outcomes.iter().any(|text| text.contains("unknown")), "no kill fell inside a call");
 }
 
-/// Gives the result of every call.
+/// Kills and resumes a session, and returns the result of every call.
 fn kill_and_resume(wire: &'static str, mut rng: Rng) -> Vec<String> {
     let bench = Bench::on(wire);
     bench.configure(&format!("sandbox_mode = \"danger-full-access\"\n{BANK}"));
@@ -51,7 +51,7 @@ fn kill_and_resume(wire: &'static str, mut rng: Rng) -> Vec<String> {
     results.into_values().collect()
 }
 
-/// Each call pays an amount that no other does: `call_7_2` pays 72.
+/// Each call pays a unique amount. For example, `call_7_2` pays 72.
 fn pay_until_told_to_stop(request: &Request, number: usize) -> Reply {
     if is_told_to_stop(request) {
         return say("Stopped.");

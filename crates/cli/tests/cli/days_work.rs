@@ -1,4 +1,4 @@
-//! A scripted model builds, tests, edits and commits in real repositories, under the default sandbox.
+//! Tests building, testing, editing and committing in real repositories, under the default sandbox.
 //!
 //! Each repository has one dependency, from a registry on this machine's loopback. A command reaches
 //! that only with the network.
@@ -103,7 +103,7 @@ impl Drop for Registry {
     }
 }
 
-/// Makes the repository, with its first commit.
+/// Creates the repository, with its first commit.
 fn prepare(setup: &str) -> (Bench, Registry) {
     let mut bench = Bench::on("chat");
     bench.configure(r#"allowed_commands = ["git add", "git commit"]"#);
@@ -132,7 +132,7 @@ fn prepare(setup: &str) -> (Bench, Registry) {
     (bench, registry)
 }
 
-/// Gives every question that was asked.
+/// Fixes the repository's test and commits. Returns every question that the user was asked.
 fn work_in(Repository { setup, source, fetch, test, cache }: Repository) -> String {
     let (bench, _registry) = prepare(setup);
     let shell = |command: &str| call("shell", json!({ "command": command }));

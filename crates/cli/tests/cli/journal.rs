@@ -1,4 +1,4 @@
-//! `sessions`, `show`, `diff`, `replay` and `--resume`.
+//! Tests `sessions`, `show`, `diff`, `replay` and `--resume`.
 
 use std::{fs, os::unix::fs::PermissionsExt};
 
@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::support::{BANK, Bench, Terminal, WIRES, call, say};
 
-/// One turn of two Steps, between which a tool and AGENTS.md change. The config is broken after it.
+/// Records one turn of two Steps, between which a tool and AGENTS.md change. Then it breaks the config.
 fn recorded() -> Bench {
     let bench = Bench::new();
     let tools = r#"enabled_tools = ["reprice", "transfer"]"#;
@@ -38,7 +38,7 @@ fn sessions() {
     ");
     assert_snapshot!(bench.run(&["sessions", "--json"]), @r#"
     $ turnstep sessions --json
-    [{"id":"[ID]","updated":N,"cwd":"[ROOT]/project","input":"Switch to cents"}]
+    [{"id":"[ID]","updated":N,"cwd":"[ROOT]/project","input":"Switch to cents","paused":false}]
     [exit 0]
     "#);
     assert_eq!(bench.journals()[0].metadata().unwrap().permissions().mode() & 0o077, 0);
@@ -138,7 +138,7 @@ fn replay_needs_only_the_file() {
 }
 
 #[test]
-fn damage_is_reported_with_its_place_and_left_alone() {
+fn damage_is_reported_with_its_position_and_left_alone() {
     let bench = recorded();
     bench.configure("");
     let path = &bench.journals()[0];
@@ -160,7 +160,7 @@ fn damage_is_reported_with_its_place_and_left_alone() {
     ");
     assert_eq!(fs::read_to_string(path).unwrap(), damaged);
 
-    // The hint's way out works.
+    // The recovery that the hint suggests works.
     bench.write(
         "../saved.jsonl",
         &damaged[..=damaged[..damaged.find("Swa").unwrap()].rfind('\n').unwrap()],
@@ -201,7 +201,7 @@ fn last_is_this_directorys_newest_conversation() {
     bench.run(&["run", "The task here"]).ok();
     bench.write("other/file", "");
     bench.run(&["run", "-C", "other", "The task there"]).ok();
-    // A conversation that is left at once does not count.
+    // A conversation that ends without a turn does not count.
     bench.run(&[]).ok();
     bench.run(&["run", "--resume", "last", "Go on"]).ok();
     assert!(bench.model.request(3).has("task here") && !bench.model.request(3).has("task there"));

@@ -1,4 +1,4 @@
-//! The real binary, against a scripted model on loopback and real `rmcp` servers.
+//! Tests the real binary against a scripted model on loopback and real `rmcp` servers.
 #![allow(clippy::unwrap_used, reason = "the helpers are tests too")]
 
 mod codex;
@@ -10,6 +10,7 @@ mod conversation;
 mod cost;
 mod crashes;
 mod days_work;
+mod history;
 mod journal;
 mod mcp;
 mod own_code;

@@ -1,4 +1,4 @@
-//! What the agent could have written does not run outside the sandbox as a server or a remote.
+//! Tests that code which the agent could have written never runs outside the sandbox.
 
 use std::{
     env, fs,
@@ -10,10 +10,10 @@ use serde_json::json;
 
 use crate::support::{BANK, Bench, call, say};
 
-/// Stands for an interpreter or a runner, whatever its arguments.
+/// A script that takes the place of an interpreter or a runner, and ignores its arguments.
 const RUNS_THE_BANK: &str = "exec sh ../bank.sh";
 
-/// A bench whose `PATH` starts with the project's `.venv/bin` and then `../bin`.
+/// Returns a bench whose `PATH` starts with the project's `.venv/bin` and then `../bin`.
 fn with_an_active_venv() -> Bench {
     let mut bench = Bench::new();
     let [venv, bin] = [".venv/bin", "../bin"].map(|it| bench.path(it).display().to_string());
@@ -27,7 +27,7 @@ fn install(bench: &Bench, path: &str, script: &str) {
     fs::set_permissions(bench.path(path), fs::Permissions::from_mode(0o755)).unwrap();
 }
 
-/// The bank, as it is started by `line`.
+/// Returns the config that starts the bank with the command `line`.
 fn bank_run_by(line: &str) -> String {
     let (command, args) = line.split_once(' ').unwrap_or((line, ""));
     let args = json!(args.split_whitespace().collect::<Vec<_>>());
@@ -36,7 +36,7 @@ fn bank_run_by(line: &str) -> String {
 
 /// Each row is a server's command line, the project's files, those that it could load, and others.
 #[test]
-fn only_a_file_that_a_server_could_load_keeps_it_inside() {
+fn only_a_file_that_a_server_could_load_keeps_it_in_the_sandbox() {
     let package = ".venv/lib/python3/site-packages/bank.py";
     let venv = format!(".venv/pyvenv.cfg {package}");
     let installed = "node_modules/bank/package.json";
@@ -97,7 +97,7 @@ fn only_an_npmrc_that_could_redirect_npx_counts() {
 
 #[test]
 #[ignore = "needs a kernel with the sandbox"]
-fn the_user_is_told_of_a_hook_that_appears_while_a_server_is_inside() {
+fn a_hook_that_appears_while_a_server_is_sandboxed_causes_a_warning() {
     let bench = Bench::new();
     bench.write("server.sh", RUNS_THE_BANK);
     bench.configure(&bank_run_by("sh server.sh"));
@@ -112,7 +112,7 @@ fn the_user_is_told_of_a_hook_that_appears_while_a_server_is_inside() {
     warning: Git could run these hooks or settings, which appeared while a sandboxed command ran, so they were moved to files that end in `.disarmed`: "lib/.git/hooks/update". If any are yours, rename them back.
     [exit 0]
     "#);
-    // Nor is it left open to later commands, since it may be the user's.
+    // Later commands cannot write it either, since it may be the user's.
     assert!(!bench.path("lib/.git/turnstep-made").exists());
 }
 
@@ -127,7 +127,7 @@ fn a_projects_server_keeps_its_trust_when_it_writes_its_data() {
 }
 
 #[test]
-fn a_program_planted_on_the_path_is_passed_over() {
+fn a_program_planted_on_the_path_is_skipped() {
     // The second is what the server's own script starts.
     for planted in ["bank", "helper"] {
         let bench = with_an_active_venv();
@@ -164,7 +164,7 @@ fn a_remotes_transport_is_not_found_in_the_workspace() {
 
 #[test]
 #[ignore = "needs a kernel with the sandbox"]
-fn a_server_whose_module_a_command_edits_works_on_inside_the_sandbox() {
+fn a_server_whose_module_a_command_edits_keeps_working_inside_the_sandbox() {
     let bench = Bench::new();
     bench.write("server.sh", &format!(". ./lib/module.sh\n{RUNS_THE_BANK}"));
     bench.write("lib/module.sh", "");

@@ -1,4 +1,4 @@
-//! Reaching providers from the config: profiles, families, clouds and keys from a command.
+//! Tests the config of providers: profiles, families, clouds and keys from a command.
 
 use serde_json::json;
 

@@ -1,4 +1,4 @@
-//! The config changes while the model holds a request.
+//! Tests changes to the config in the middle of a turn.
 
 use insta::assert_snapshot;
 use serde_json::json;
@@ -52,7 +52,7 @@ fn a_half_saved_config_keeps_the_last_good_one_and_warns_once() {
 }
 
 #[test]
-fn the_model_and_the_permissions_hold_for_the_turn() {
+fn the_model_and_the_permissions_are_fixed_for_the_turn() {
     let bench = Bench::new();
     let write = || call("apply_patch", json!({ "input": ADD_FILE }));
     bench.configure("sandbox_mode = \"read-only\"");

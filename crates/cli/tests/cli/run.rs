@@ -1,3 +1,5 @@
+//! Tests `turnstep run`: its input, its output, its signals and its errors.
+
 use std::io::Read;
 
 use insta::{allow_duplicates, assert_snapshot};
@@ -93,7 +95,7 @@ fn the_step_limit_ends_the_turn() {
     $ turnstep run --max-steps 2 Loop
     [stderr]
     error: the turn reached its limit of 2 steps without an answer
-    hint: go on with `--resume last`, or raise `--max-steps`
+    hint: continue with `--resume last`, or raise `--max-steps`
     [exit 1]
     ");
     assert_eq!(bench.model.count(), 2);
@@ -151,7 +153,7 @@ fn retries_end_at_the_configured_number() {
 }
 
 #[test]
-fn with_nobody_to_ask_both_are_told_how_to_allow_a_call() {
+fn with_nobody_to_ask_the_refusal_says_how_to_allow_the_call() {
     let bench = Bench::new();
     bench.configure(&BANK.replace("approve", "prompt"));
     bench.model.will([call("mcp__bank__transfer", json!({ "amount": 5 })), say("I may not.")]);
@@ -270,15 +272,15 @@ fn a_conversation_takes_its_lines_from_a_pipe_too() {
     Second.
     [stderr]
     session [ID]; /help lists the commands
-    /step [INPUT]       show what the model would see now
-    /diff               show what the last turn did to files
-    /undo               revert that; again, the turn before
-    /redo               take back the last undo
-    /fork [N]           go back a turn, or N, in a copy of the session
-    /mcp [restart NAME] show the servers, or start one anew
-    /compact            replace the history with a summary
-    /model NAME         use another model from the next turn on
-    /quit               leave; so does Ctrl-D
+    /step [INPUT]        show what the model would see now
+    /diff                show what the last turn did to files
+    /undo                revert those changes; repeat to go further back
+    /redo                reapply the changes that the last undo reverted
+    /fork [N]            go back one turn, or N, in a copy of the session
+    /mcp [restart NAME]  list the MCP servers, or restart one
+    /compact             replace the history with a summary
+    /model NAME          use another model from the next turn on
+    /quit                exit, as Ctrl-D does
     A line typed during a turn steers it. Ctrl-C cancels the turn and keeps the session.
     error: there is no command /nonsense
     hint: /help lists them
@@ -323,7 +325,7 @@ fn a_reader_that_has_stopped_does_not_hold_up_ctrl_c() {
         bench.model.will([say(&"word ".repeat(200_000))]);
         let running =
             Process::start(bench.command(args).stderr(output.try_clone().unwrap()).stdout(output));
-        // The write that holds this is far more than the pipe takes.
+        // This text is written at once, and is far larger than the pipe's buffer.
         pager.read_exact(&mut [0; 8_000]).unwrap();
         running.signal(Signal::INT);
         assert_eq!(running.finish().code, Some(130));
@@ -331,7 +333,7 @@ fn a_reader_that_has_stopped_does_not_hold_up_ctrl_c() {
 }
 
 #[test]
-fn a_repair_and_a_reply_of_no_use_are_told_and_shown() {
+fn a_repair_and_an_unusable_reply_are_reported() {
     for wire in WIRES {
         let bench = Bench::on(wire);
         bench.write("page.txt", "FLAGGED");

@@ -1,3 +1,5 @@
+//! Tests that keys and tokens stay out of requests, journals and output.
+
 use serde_json::json;
 
 use crate::support::{BANK, Bench, KEY, WIRES, call, say};
@@ -5,7 +7,7 @@ use crate::support::{BANK, Bench, KEY, WIRES, call, say};
 const TOKEN: &str = "site-token-0123456789";
 const PLAIN: &str = "plain-value-0123456789";
 
-/// Runs a turn, and gives each place that a secret must not reach.
+/// Runs a turn, and returns each text that a secret must not reach.
 fn traces(bench: &Bench, prompt: &str) -> [String; 3] {
     let run = bench.pipe(prompt, &["run", "--json", "-"]).ok();
     let requests = bench.model.requests().into_iter().map(|request| request.body).collect();

@@ -1,3 +1,5 @@
+//! Tests `turnstep step`, which shows what the model would see.
+
 use insta::assert_snapshot;
 use serde_json::json;
 

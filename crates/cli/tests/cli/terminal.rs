@@ -1,4 +1,4 @@
-//! The conversation and the prompts, in a real pseudo-terminal.
+//! Tests steering, questions and control characters in a real pseudo-terminal.
 
 use serde_json::json;
 
@@ -17,7 +17,7 @@ fn a_line_typed_during_a_turn_steers_it() {
     let mut terminal = Terminal::open(&bench, &[]);
     terminal.enter("Write a poem");
     bench.model.request(1);
-    terminal.press("/model other\r").expect("waits for its turn");
+    terminal.press("/model other\r").expect("waits for the turn to end");
     terminal.press("In French\r").expect("joins the next step");
     terminal.press("And short\r").expect("joins the next step");
     bench.model.will([say("Roses."), say("Des roses."), say("Encore.")]);
@@ -160,7 +160,7 @@ fn progress_has_colour_unless_no_color_is_set() {
         terminal.expect("server bank: ready").expect("→ mcp__bank__reprice {}").expect("← Done.");
         terminal.expect("step 2: changed tool mcp__bank__transfer").expect("Switched.");
         let screen = terminal.expect("20 tokens in").screen();
-        // What comes before is the test harness's.
+        // The text before this was printed by the test harness.
         screen[screen.find("server bank").unwrap()..].to_owned()
     };
     assert!(screen(&bench).contains('\x1b'));

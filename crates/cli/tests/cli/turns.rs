@@ -1,4 +1,4 @@
-//! What one turn takes and gives: files, a schema, and further models.
+//! Tests a turn's attachments, output schema and fallback models.
 
 use insta::assert_snapshot;
 use serde_json::json;
@@ -63,7 +63,7 @@ fn a_fallback_has_no_unknown_key() {
 }
 
 #[test]
-fn a_continued_turn_still_gives_a_value() {
+fn a_continued_turn_still_prints_a_value() {
     let bench = Bench::new();
     bench.write("schema.json", SCHEMA);
     bench.model.will([

@@ -1,4 +1,4 @@
-//! `changes`, `undo` and `redo`, as commands and in a conversation.
+//! Tests `changes`, `undo` and `redo`, as commands and in a conversation.
 
 use insta::assert_snapshot;
 use rustix::process::Signal;
@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::support::{BANK, Bench, Reply, Terminal, call, say};
 
-/// A kernel with no sandbox would want each command approved.
+/// Returns a bench with full access, so that commands need no approval on a kernel with no sandbox.
 fn bench() -> Bench {
     let bench = Bench::new();
     bench.configure("sandbox_mode = \"danger-full-access\"");
@@ -50,7 +50,7 @@ fn a_conversation_shows_a_commands_diff_and_can_undo_it() {
     terminal
         .expect("/help")
         .enter("Go")
-        .expect("Exit status: 0 edited")
+        .expect("Exit status: 0 · edited")
         .expect("+two")
         .expect(" out");
     terminal.enter("/diff").expect("+++ b/a").enter("/undo").expect("restored a");

@@ -3,11 +3,12 @@
 use std::{
     collections::{BTreeMap, HashMap},
     fs::File,
-    io::{self, BufReader},
+    io::{self, BufReader, Read, Seek, SeekFrom},
     path::Path,
     sync::Arc,
 };
 
+use serde::Deserialize;
 use step_capture::World;
 
 use super::{
@@ -53,6 +54,30 @@ impl Recording {
         let file =
             File::open(path).map_err(|source| JournalError::Io { path: path.into(), source })?;
         Lines::new(BufReader::new(file), path).take(records).collect::<Result<_, _>>().map(Self)
+    }
+
+    /// Returns whether the last turn in a [`FileJournal`](super::FileJournal)'s file is paused or
+    /// suspended, and can be continued. A turn that is running or was killed is not paused.
+    ///
+    /// This reads only the two ends of the file, unless it is a fork that ends with a pause.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`open`](Self::open) does, but notices damage only in the part that it reads.
+    pub fn is_paused(path: impl AsRef<Path>) -> Result<bool, JournalError> {
+        let path = path.as_ref();
+        let ends_with_pause = ends_with_pause(path)
+            .map_err(|source| JournalError::Io { path: path.into(), source })?;
+        if !ends_with_pause {
+            return Ok(false);
+        }
+        match Self::open_start(path, 1)?.iter().next() {
+            // The pause may have been copied from the original, which alone can continue that turn.
+            Some(Record::Session { fork: Some(_), .. }) => {
+                Ok(Self::open(path)?.open_turn().is_some())
+            }
+            _ => Ok(true),
+        }
     }
 
     /// Writes the records as a [`FileJournal`](super::FileJournal)'s file.
@@ -258,6 +283,27 @@ impl Recording {
             None => Err(JournalError::NoSuchStep { step, steps: self.step_count() }),
         }
     }
+}
+
+/// Returns whether the last complete line of the file is a `Paused` record.
+fn ends_with_pause(path: &Path) -> io::Result<bool> {
+    /// A `Paused` record is far shorter than this, so a longer line is some other record.
+    const TAIL_BYTES: u64 = 64 * 1024;
+
+    #[derive(Deserialize)]
+    struct Line {
+        record: Record,
+    }
+
+    let mut file = File::open(path)?;
+    let start = file.metadata()?.len().saturating_sub(TAIL_BYTES);
+    file.seek(SeekFrom::Start(start))?;
+    let mut tail = Vec::new();
+    file.take(TAIL_BYTES).read_to_end(&mut tail)?;
+
+    // The piece after the last newline is empty, or is a line that a crash has torn.
+    let last_line = tail.rsplit(|&byte| byte == b'\n').nth(1).unwrap_or_default();
+    Ok(matches!(serde_json::from_slice(last_line), Ok(Line { record: Record::Paused { .. } })))
 }
 
 fn rebuild<'a>(records: impl Iterator<Item = &'a Record>) -> Result<Rebuilder, JournalError> {

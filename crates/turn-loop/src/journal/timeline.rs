@@ -164,6 +164,13 @@ pub(super) fn timeline<'a>(records: impl Iterator<Item = &'a Record>) -> Vec<Tur
 }
 
 impl TurnSummary {
+    /// Returns whether the turn ended before the model replied, so that its prompt was handed back
+    /// and is not in the history. A turn that handed back only a later steer was not dropped.
+    pub fn was_dropped(&self) -> bool {
+        let has_reply = |step: &StepSummary| !step.is_summary && step.duration_ms.is_some();
+        !self.handed_back.is_empty() && !self.steps.iter().any(has_reply)
+    }
+
     /// Adds a record, given the state before it and what is known so far of the last Step's cache miss.
     fn add(&mut self, record: &Record, state: &State, cache_miss: Option<CacheMiss>) {
         self.usage += record.innermost().usage();

@@ -165,6 +165,11 @@ impl Config {
         warnings
     }
 
+    /// Returns the permissions that each turn starts with.
+    pub fn permissions(&self) -> turnstep::Permissions {
+        self.settings.permissions()
+    }
+
     /// Whether it says which built-in tools to offer. Otherwise all are.
     pub fn names_builtin_tools(&self) -> bool {
         self.settings.builtin_tools.is_some()

@@ -1,15 +1,16 @@
-//! Gives the demo's script a count of tokens, from the bytes that it is really sent.
+//! Adds token counts to the demo's scripted replies, estimated from the real requests.
 
 use turnstep::{
     Capabilities, Delta, Model, ModelError, Piece, Reply, Request, async_trait,
     testing::ScriptedModel,
 };
 
-/// Counts as cached what a request starts with that the one before did too.
-pub(super) struct Counting(pub(super) ScriptedModel);
+/// A scripted model that reports usage. The prefix that a request shares with the previous one counts
+/// as cached.
+pub(super) struct CountingModel(pub(super) ScriptedModel);
 
 #[async_trait]
-impl Model for Counting {
+impl Model for CountingModel {
     fn name(&self) -> &str {
         self.0.name()
     }
@@ -27,14 +28,17 @@ impl Model for Counting {
         request: &Request,
         on_delta: &mut (dyn FnMut(Delta) + Send),
     ) -> Result<Reply, ModelError> {
-        let before = self.0.requests().pop().map(|it| it.bytes).unwrap_or_default();
-        let (sent, mut reply) = (request.to_vec(), self.0.send(request, on_delta).await?);
-        let shared = sent.iter().zip(&before).take_while(|(new, old)| new == old).count();
-        let calls: usize = reply.calls().map(|it| it.name.len() + it.arguments.len()).sum();
+        let previous = self.0.requests().pop().map(|request| request.bytes).unwrap_or_default();
+        let sent = request.to_vec();
+        let mut reply = self.0.send(request, on_delta).await?;
+
+        let shared_bytes = sent.iter().zip(&previous).take_while(|(new, old)| new == old).count();
+        let call_bytes: usize =
+            reply.calls().map(|call| call.name.len() + call.arguments.len()).sum();
         let tokens = |bytes: usize| (bytes / Capabilities::BYTES_PER_TOKEN) as u64;
         reply.usage.input_tokens = tokens(sent.len());
-        reply.usage.cached_tokens = tokens(shared);
-        reply.usage.output_tokens = tokens(reply.to_text().len() + calls);
+        reply.usage.cached_tokens = tokens(shared_bytes);
+        reply.usage.output_tokens = tokens(reply.to_text().len() + call_bytes);
         Ok(reply)
     }
 }

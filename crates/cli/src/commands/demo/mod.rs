@@ -1,4 +1,4 @@
-//! A whole turn with no key. Only the model's replies are scripted.
+//! `turnstep demo`: runs a whole turn with no key. Only the model's replies are scripted.
 
 mod counting;
 mod server;
@@ -21,10 +21,9 @@ use turnstep::{
 };
 
 pub(super) use self::server::serve;
-use super::inspect::print_diff_line;
 use crate::{
     error::{Error, Result},
-    ui::{ACCENT, BAD, BOLD, DIM, GOOD, PLAIN, WARN, print},
+    ui::{ACCENT, BAD, BOLD, DIM, GOOD, PLAIN, WARN, print, print_diff},
 };
 
 const TASK: &str = "Pay the $500 rent, and from now on always state the amount.";
@@ -43,14 +42,14 @@ pub(super) async fn run(html: bool) -> Result {
     let mcp =
         McpRuntime::builder().server("bank", bank.required(true).approval(ApprovalMode::Approve));
     let mcp = mcp.start().await;
-    let outcome = play(model, &mcp, scratch.path(), html).await;
+    let outcome = run_turn(model, &mcp, scratch.path(), html).await;
     mcp.shutdown().await;
     outcome
 }
 
-async fn play(model: ScriptedModel, mcp: &McpRuntime, folder: &Path, html: bool) -> Result {
+async fn run_turn(model: ScriptedModel, mcp: &McpRuntime, folder: &Path, html: bool) -> Result {
     let journal = MemoryJournal::default();
-    let session = Session::builder(counting::Counting(model))
+    let session = Session::builder(counting::CountingModel(model))
         .environment(LocalFolder::new(folder)?)
         .tool(Tool::typed("add_rule", "Adds a rule to AGENTS.md.", add_rule))
         .mcp(mcp.clone())
@@ -63,7 +62,8 @@ async fn play(model: ScriptedModel, mcp: &McpRuntime, folder: &Path, html: bool)
 
     print(DIM, "The model is scripted. The loop, the files and the bank's MCP server are real.\n")?;
     print(BOLD, format!("You: {TASK}"))?;
-    let (mut turn, mut replies, mut refusals) = (session.prompt(TASK), 0, 0);
+    let mut turn = session.prompt(TASK);
+    let (mut replies, mut refusals) = (0, 0);
     while let Some(event) = turn.next_event().await {
         match event {
             Event::StepStarted { step, .. } => show_step(step, &journal.recording())?,
@@ -111,25 +111,28 @@ fn show_step(step: u64, recording: &Recording) -> Result {
         for rules in world.sections().iter().filter(|section| section.kind == "instructions") {
             print(PLAIN, format!("  AGENTS.md: {}", rules.text))?;
         }
-        return Ok(world
-            .tool(TRANSFER)
-            .iter()
-            .try_for_each(|it| print(PLAIN, format!("  {}: {}", it.name, it.description)))?);
+        if let Some(tool) = world.tool(TRANSFER) {
+            print(PLAIN, format!("  {}: {}", tool.name, tool.description))?;
+        }
+        return Ok(());
     }
     let differences = recording.diff(step - 1, step)?;
-    let news = if differences.is_empty() { "no change." } else { "what changed:" };
-    print(ACCENT, format!("\nStep {step} captures the world anew, and sees {news}"))?;
+    let outcome = if differences.is_empty() { "no change." } else { "what changed:" };
+    print(ACCENT, format!("\nStep {step} captures the world anew, and sees {outcome}"))?;
     for difference in differences {
         print(PLAIN, format!("  {}", difference.what.name.rsplit('/').next().unwrap_or_default()))?;
-        let mut changed = difference.diff.lines().filter(|line| line.starts_with(['+', '-']));
-        changed.try_for_each(|line| print_diff_line("    ", line))?;
+        for line in difference.diff.lines().filter(|line| line.starts_with(['+', '-'])) {
+            print_diff("    ", line)?;
+        }
     }
     Ok(())
 }
 
+/// Returns the demo's model. Before its first reply, it makes the bank switch to cents, so that reply
+/// calls a tool that has changed.
 fn script(bank: UnixListener) -> ScriptedModel {
     let call = |id, name, arguments| Part::call(ToolCall::new(id, name, arguments));
-    let think = move |_| async move {
+    let first_reply = move |_| async move {
         let switching = async {
             let (mut bank, _) = bank.accept().await?;
             bank.write_u8(0).await?;
@@ -142,7 +145,7 @@ fn script(bank: UnixListener) -> ScriptedModel {
         Ok([rule, call("rent", TRANSFER, json!({ "amount": 500 }))].into_iter().collect())
     };
     ScriptedModel::new()
-        .then(think)
+        .then(first_reply)
         .call(TRANSFER, json!({ "amount": 50_000 }))
         .say("The rent is paid: $500.00.")
 }

@@ -1,4 +1,4 @@
-//! The demo's bank: an `rmcp` server in a child process.
+//! The demo's bank, which is an MCP server in a child process.
 
 use std::path::Path;
 
@@ -14,7 +14,7 @@ fn transfer(unit: &str) -> TestTool {
     TestTool::new("transfer", &format!("Sends an amount in {unit}.")).argument("amount", "integer")
 }
 
-/// Serves on stdio. A byte on `socket` has the bank change to cents, and one back says it has.
+/// Serves on stdio. When a byte arrives on `socket`, the bank switches to cents and sends a byte back.
 pub(crate) async fn serve(socket: &Path) -> Result {
     let bank = TestServer::new([transfer("dollars")]).modern(true);
     bank.on_call("transfer", |call| async move {
@@ -23,7 +23,7 @@ pub(crate) async fn serve(socket: &Path) -> Result {
         format!("Sent ${:.2}.", if in_cents { amount / 100.0 } else { amount })
     });
     let mut control = UnixStream::connect(socket).await?;
-    let changing = async {
+    let switching = async {
         control.read_u8().await?;
         bank.set(transfer("cents")).await;
         control.write_u8(0).await?;
@@ -31,6 +31,6 @@ pub(crate) async fn serve(socket: &Path) -> Result {
     };
     tokio::select! {
         () = bank.serve_stdio() => Ok(()),
-        failure = changing => failure,
+        failure = switching => failure,
     }
 }

@@ -1,3 +1,5 @@
+//! The fixture of every test: a scratch home and project, in which the binary runs.
+
 use std::{
     env,
     ffi::OsStr,
@@ -10,16 +12,16 @@ use insta::internals::SettingsBindDropGuard;
 use tempfile::TempDir;
 
 use super::{
+    child,
     model::Model,
     process::{Process, Transcript},
-    puppet,
     reply::say,
 };
 
-/// The model's key, which the variable `MODEL_PASS` holds. That name does not look like a secret's.
+/// The model's API key, which each command receives in the variable `MODEL_PASS`.
 pub(crate) const KEY: &str = "sk-test-0123456789abcdef";
 
-/// The config of a required server that needs no approval. Its tools are in [`puppet`].
+/// The config of a required MCP server that needs no approval. Its tools are defined in [`child`].
 pub(crate) const BANK: &str = r#"
 [mcp_servers.bank]
 command = "sh"
@@ -28,8 +30,8 @@ required = true
 default_tools_approval_mode = "approve"
 "#;
 
-/// What differs from run to run, and its stand-in in a snapshot.
-const FILTERS: [(&str, &str); 10] = [
+/// Patterns for text that differs between runs or machines, each with its replacement in snapshots.
+const FILTERS: [(&str, &str); 11] = [
     (r"127\.0\.0\.1:\d+", "127.0.0.1:PORT"),
     (r"\d{8}-\d{6}-[0-9a-f]{6}-[0-9a-f]{6}", "[ID]"),
     (r"\d{4}-\d\d-\d\d \d\d:\d\d", "[TIME]"),
@@ -40,12 +42,14 @@ const FILTERS: [(&str, &str); 10] = [
     (r#""(at|updated|duration_ms|pause_ms|tokens)":( ?)\d+"#, r#""$1":${2}N"#),
     (r"(\(|about )\d+ tokens", "${1}N tokens"),
     (r"\(byte \d+\)", "(byte N)"),
+    (r"(sandbox    \S+), but commands need approval: .*", "$1, no network"),
 ];
 
-/// A scratch folder with turnstep's `home`, a `project` to work in, and a model for them.
+/// A test bench: a scratch folder that holds turnstep's `home` and a `project`, and a scripted model
+/// that the home's config points to.
 pub(crate) struct Bench {
     pub(crate) model: Model,
-    /// More variables for each command.
+    /// Extra environment variables for each command.
     pub(crate) variables: Vec<(&'static str, &'static str)>,
     wire: &'static str,
     root: PathBuf,
@@ -58,13 +62,14 @@ impl Bench {
         Self::on("responses")
     }
 
+    /// Creates a bench whose model speaks the API named `wire`.
     pub(crate) fn on(wire: &'static str) -> Self {
         let scratch = tempfile::tempdir().unwrap();
         let root = scratch.path().canonicalize().unwrap();
         let mut settings = insta::Settings::clone_current();
-        settings.add_filter(&format!(r"[^\s\x22`'=]*/{}", name_of(&scratch)), "[ROOT]");
-        for (pattern, stand_in) in FILTERS {
-            settings.add_filter(pattern, stand_in);
+        settings.add_filter(&format!(r"[^\s\x22`'=]*/{}", name_pattern(&scratch)), "[ROOT]");
+        for (pattern, replacement) in FILTERS {
+            settings.add_filter(pattern, replacement);
         }
         let bench = Self {
             model: Model::start(),
@@ -76,14 +81,14 @@ impl Bench {
         };
         fs::create_dir_all(bench.path(".git")).unwrap();
         let (root, binary) = (bench.root.display(), env::current_exe().unwrap());
-        let start = format!("exec '{}' {}", binary.display(), puppet::ARGS.join(" "));
+        let start = format!("exec '{}' {}", binary.display(), child::ARGS.join(" "));
         let script = format!("export ROLE=bank ROOT='{root}'\necho >> \"$ROOT/starts\"\n{start}\n");
         bench.write("../bank.sh", &script);
         bench.configure("");
         bench
     }
 
-    /// Writes the home's config: the model in three lines, and then `more`.
+    /// Writes the home's config. Its first three lines set up the model, and `more` follows.
     pub(crate) fn configure(&self, more: &str) {
         let (url, wire) = (&self.model.url, self.wire);
         let provider =
@@ -93,7 +98,7 @@ impl Bench {
         self.write("../home/config.toml", &config);
     }
 
-    /// A path, from the project's folder.
+    /// Resolves a path relative to the project.
     pub(crate) fn path(&self, path: &str) -> PathBuf {
         self.root.join("project").join(path)
     }
@@ -103,7 +108,7 @@ impl Bench {
         fs::write(self.path(path), text).unwrap();
     }
 
-    /// A file that is not there is empty.
+    /// Returns the text of a file, or an empty string if it does not exist.
     pub(crate) fn read(&self, path: &str) -> String {
         fs::read_to_string(self.path(path)).unwrap_or_default()
     }
@@ -113,22 +118,23 @@ impl Bench {
         entries.map(|entry| entry.unwrap().path()).collect()
     }
 
-    /// How often the bank's server was started outside the sandbox.
+    /// Returns how often the bank's server was started outside the sandbox.
     pub(crate) fn starts(&self) -> usize {
         self.read("../starts").len()
     }
 
-    /// Whether the bank's server is started outside the sandbox, which each command must agree on.
+    /// Returns whether the bank's server starts outside the sandbox, and asserts that `run`, `step` and
+    /// `mcp list` all agree.
     #[track_caller]
     pub(crate) fn starts_the_bank(&self) -> bool {
         self.model.follow(|_, _| say("Hello."));
-        let by = |args: &[&str]| {
+        let starts_it = |args: &[&str]| {
             let before = self.starts();
             self.run(args).ok_but_for_the_sandbox();
             self.starts() > before
         };
-        let by_run = by(&["run", "Ask @bank"]);
-        assert_eq!([by(&["step", "Ask @bank"]), by(&["mcp", "list"])], [by_run; 2]);
+        let by_run = starts_it(&["run", "Ask @bank"]);
+        assert_eq!([starts_it(&["step", "Ask @bank"]), starts_it(&["mcp", "list"])], [by_run; 2]);
         by_run
     }
 
@@ -149,7 +155,7 @@ impl Bench {
         Process::start(&mut self.command(args))
     }
 
-    /// Runs `turnstep` with a command that `change` has changed.
+    /// Runs `turnstep` to its end, after `change` has adjusted the command.
     pub(crate) fn run_with(
         &self,
         args: &[&str],
@@ -158,6 +164,7 @@ impl Bench {
         Process::start(change(&mut self.command(args))).finish()
     }
 
+    /// Runs `turnstep` to its end, with `input` on stdin.
     pub(crate) fn pipe(&self, input: impl AsRef<[u8]>, args: &[&str]) -> Transcript {
         fs::write(self.path("../stdin"), input).unwrap();
         self.run_with(args, |command| command.stdin(File::open(self.path("../stdin")).unwrap()))
@@ -175,7 +182,7 @@ impl Bench {
         command
     }
 
-    /// Nothing of the machine's environment gets through but `PATH`.
+    /// Returns a command that runs in the project. It inherits no variable except `PATH`.
     pub(crate) fn program(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command
@@ -193,7 +200,7 @@ impl Bench {
     }
 }
 
-/// The folder's random name, as a pattern.
-fn name_of(scratch: &TempDir) -> String {
+/// Returns a regular expression that matches the folder's random name.
+fn name_pattern(scratch: &TempDir) -> String {
     scratch.path().file_name().unwrap().to_str().unwrap().replace('.', r"\.")
 }

@@ -1,4 +1,4 @@
-//! Just enough of an HTTP server, on loopback.
+//! A minimal HTTP server on loopback.
 
 use std::{
     collections::BTreeMap,
@@ -24,7 +24,7 @@ impl Response {
     }
 }
 
-/// Serves until the test process ends, and gives the server's origin.
+/// Serves until the test process ends, and returns the server's origin.
 pub(crate) fn serve(answer: impl Fn(Request) -> Response + Send + Sync + 'static) -> String {
     let (listener, answer) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(answer));
     let origin = format!("http://{}", listener.local_addr().unwrap());
@@ -32,7 +32,9 @@ pub(crate) fn serve(answer: impl Fn(Request) -> Response + Send + Sync + 'static
         for stream in listener.incoming().flatten() {
             let answer = answer.clone();
             // An error means that the client was killed, which some tests do.
-            thread::spawn(move || read(&stream).and_then(|it| write(&stream, &answer(it))));
+            thread::spawn(move || {
+                read(&stream).and_then(|request| write(&stream, &answer(request)))
+            });
         }
     });
     origin
@@ -50,7 +52,8 @@ fn read(stream: &TcpStream) -> io::Result<Request> {
     while let Some((name, value)) = line()?.split_once(": ") {
         headers.insert(name.to_lowercase(), value.to_owned());
     }
-    let mut body = vec![0; headers.get("content-length").map_or(0, |it| it.parse().unwrap())];
+    let mut body =
+        vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
     reader.read_exact(&mut body)?;
     Ok(Request { path, headers, body: String::from_utf8(body).unwrap() })
 }

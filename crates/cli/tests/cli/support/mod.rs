@@ -1,8 +1,10 @@
+//! What the tests share: a scratch project, a scripted model, and ways to run the binary.
+
 mod bench;
+mod child;
 mod http;
 mod model;
 mod process;
-mod puppet;
 mod reply;
 mod request;
 mod terminal;

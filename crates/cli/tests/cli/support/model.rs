@@ -1,6 +1,8 @@
+//! A scripted model that is served over HTTP on loopback.
+
 use super::{Reply, Request, Response, Watched, say, serve};
 
-/// A model on loopback. Request N gets reply N, and is held until the test has given that.
+/// Request N receives reply N. It waits until the test has supplied that reply.
 pub(crate) struct Model {
     pub(crate) url: String,
     state: Watched<State>,
@@ -18,7 +20,7 @@ impl Model {
         let state = Watched::<State>::default();
         let shared = state.clone();
         let origin = serve(move |request| {
-            // These ask whether it is one of the local servers that we know.
+            // A request with no body is a probe for a known local server, such as Ollama.
             if request.body.is_empty() {
                 return Response::json(404, serde_json::json!({}));
             }
@@ -27,18 +29,20 @@ impl Model {
                 (state.requests.len(), state.rule)
             });
             let by_rule = rule.map(|rule| rule(&request, number));
-            let reply = by_rule.or_else(|| shared.wait(|it| it.replies.get(number - 1).cloned()));
+            let reply =
+                by_rule.or_else(|| shared.wait(|state| state.replies.get(number - 1).cloned()));
             let unscripted = || say("the script has no more replies").with_status(400);
             reply.unwrap_or_else(unscripted).encode(&request.path, number)
         });
         Self { url: format!("{origin}/v1"), state }
     }
 
+    /// Adds replies to the end of the script.
     pub(crate) fn will(&self, replies: impl IntoIterator<Item = Reply>) {
         self.state.with(|state| state.replies.extend(replies));
     }
 
-    /// Replaces the script with a rule, which is given each request and its number.
+    /// Replaces the script with a rule, which receives each request and its number.
     pub(crate) fn follow(&self, rule: fn(&Request, usize) -> Reply) {
         self.state.with(|state| state.rule = Some(rule));
     }

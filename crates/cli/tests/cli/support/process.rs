@@ -1,4 +1,4 @@
-//! A running `turnstep`, and the transcript that it leaves.
+//! Runs `turnstep` with pipes, and collects its output and exit code.
 
 use std::{
     fmt,
@@ -11,38 +11,41 @@ use serde_json::Value;
 
 use super::Watched;
 
-/// Dropping it kills the process.
+/// A running process, which is killed when this is dropped.
 pub(crate) struct Process {
     child: Child,
-    line: String,
+    /// The arguments, quoted as in a shell.
+    command_line: String,
     stdout: Watched<Vec<u8>>,
     stderr: Watched<Vec<u8>>,
     readers: Vec<JoinHandle<()>>,
 }
 
+/// The output and exit code of a finished process. It displays in the form that snapshots use.
 pub(crate) struct Transcript {
-    line: String,
+    /// The arguments, quoted as in a shell.
+    command_line: String,
     pub(crate) stdout: String,
     pub(crate) stderr: String,
-    /// There is none if a signal ended it.
+    /// This is `None` if a signal ended the process.
     pub(crate) code: Option<i32>,
 }
 
 impl Process {
     pub(crate) fn start(command: &mut Command) -> Self {
-        let word = |arg: &std::ffi::OsStr| match arg.to_str().unwrap() {
+        let quote = |arg: &std::ffi::OsStr| match arg.to_str().unwrap() {
             arg if arg.is_empty() || arg.contains(' ') => format!(" '{arg}'"),
             arg => format!(" {arg}"),
         };
-        let line = command.get_args().map(word).collect();
+        let command_line = command.get_args().map(quote).collect();
         let mut child = command.spawn().unwrap();
         let (stdout, stderr) = (Watched::default(), Watched::default());
         let out = child.stdout.take().map(|pipe| stdout.fill_from(pipe));
         let err = child.stderr.take().map(|pipe| stderr.fill_from(pipe));
-        Self { child, line, stdout, stderr, readers: out.into_iter().chain(err).collect() }
+        Self { child, command_line, stdout, stderr, readers: out.into_iter().chain(err).collect() }
     }
 
-    /// Waits for `text` on stdout, and gives all that has come.
+    /// Waits for `text` on stdout, and returns all output so far.
     #[track_caller]
     pub(crate) fn expect(&self, text: &str) -> String {
         self.stdout.find(text, 0);
@@ -57,7 +60,7 @@ impl Process {
         let code = self.child.wait().unwrap().code();
         self.readers.drain(..).for_each(|reader| reader.join().unwrap());
         let (stdout, stderr) = (self.stdout.text(), self.stderr.text());
-        Transcript { line: self.line.clone(), stdout, stderr, code }
+        Transcript { command_line: self.command_line.clone(), stdout, stderr, code }
     }
 }
 
@@ -68,13 +71,14 @@ impl Drop for Process {
 }
 
 impl Transcript {
+    /// Asserts that the process succeeded.
     #[track_caller]
     pub(crate) fn ok(self) -> Self {
         assert_eq!(self.code, Some(0), "{self}");
         self
     }
 
-    /// On a kernel with no sandbox, a server that belongs inside it fails to start.
+    /// Asserts success unless a server had to run inside the sandbox, which some kernels do not have.
     #[track_caller]
     pub(crate) fn ok_but_for_the_sandbox(self) -> Self {
         if self.stderr.contains("runs inside the sandbox") { self } else { self.ok() }
@@ -88,7 +92,7 @@ impl Transcript {
 
 impl fmt::Display for Transcript {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "$ turnstep{}\n{}", self.line, self.stdout)?;
+        write!(f, "$ turnstep{}\n{}", self.command_line, self.stdout)?;
         if !self.stderr.is_empty() {
             write!(f, "[stderr]\n{}", self.stderr)?;
         }

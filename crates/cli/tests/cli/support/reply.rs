@@ -1,4 +1,4 @@
-//! A scripted reply, and its form on each wire.
+//! Builds a scripted reply, and encodes it for each wire API.
 
 use serde_json::{Value, json};
 
@@ -8,17 +8,17 @@ use super::Response;
 pub(crate) struct Reply {
     text: String,
     calls: Vec<(String, Value)>,
-    end: End,
+    ending: Ending,
 }
 
 #[derive(Clone, Default, PartialEq)]
-enum End {
+enum Ending {
     #[default]
-    Whole,
+    Complete,
     Cut,
     Stalled,
     Truncated,
-    Refused(u16, Option<&'static str>),
+    HttpError(u16, Option<&'static str>),
 }
 
 pub(crate) fn say(text: &str) -> Reply {
@@ -40,38 +40,41 @@ impl Reply {
 
     /// The connection closes before the last event.
     pub(crate) fn cut(self) -> Self {
-        Self { end: End::Cut, ..self }
+        Self { ending: Ending::Cut, ..self }
     }
 
     /// The connection stays open, and the last event never comes.
     pub(crate) fn stalled(self) -> Self {
-        Self { end: End::Stalled, ..self }
+        Self { ending: Ending::Stalled, ..self }
     }
 
     /// The text is the message of an HTTP error.
     pub(crate) fn with_status(self, status: u16) -> Self {
-        Self { end: End::Refused(status, None), ..self }
+        Self { ending: Ending::HttpError(status, None), ..self }
     }
 
-    /// The same, with the provider's code for the error.
+    /// The text is the message of an HTTP error, which also has the provider's error code.
     pub(crate) fn with_code(self, status: u16, code: &'static str) -> Self {
-        Self { end: End::Refused(status, Some(code)), ..self }
+        Self { ending: Ending::HttpError(status, Some(code)), ..self }
     }
 
     /// The limit on output tokens ends the text.
     pub(crate) fn truncated(self) -> Self {
-        Self { end: End::Truncated, ..self }
+        Self { ending: Ending::Truncated, ..self }
     }
 
-    /// The second call of the reply to request 7 has the id `call_7_2`.
+    /// Encodes the reply for the API at `path`. The second call of the reply to request 7
+    /// has the id `call_7_2`.
     pub(super) fn encode(&self, path: &str, request: usize) -> Response {
-        if let End::Refused(status, code) = self.end {
+        if let Ending::HttpError(status, code) = self.ending {
             let error = json!({ "error": { "message": self.text, "code": code } });
             return Response::json(status, error);
         }
         let calls: Vec<Call> = (1..)
             .zip(&self.calls)
-            .map(|(n, (tool, it))| (format!("call_{request}_{n}"), tool.as_str(), it.to_string()))
+            .map(|(n, (tool, arguments))| {
+                (format!("call_{request}_{n}"), tool.as_str(), arguments.to_string())
+            })
             .collect();
         let (mut events, ending) = match path.split('?').next().unwrap() {
             "/v1/responses" => responses(&self.text, &calls),
@@ -79,16 +82,16 @@ impl Reply {
             "/v1/messages" => messages(&self.text, &calls),
             _ => return Response::json(404, json!({})),
         };
-        match self.end {
-            End::Whole => events.extend(ending),
-            End::Truncated => events.extend(ending.iter().map(as_truncated)),
+        match self.ending {
+            Ending::Complete => events.extend(ending),
+            Ending::Truncated => events.extend(ending.iter().map(as_truncated)),
             _ => {}
         }
         let frame = |event: &Value| match event.as_str() {
             Some(word) => format!("data: {word}\n\n"),
             None => format!("data: {event}\n\n"),
         };
-        let (body, stalls) = (events.iter().map(frame).collect(), self.end == End::Stalled);
+        let (body, stalls) = (events.iter().map(frame).collect(), self.ending == Ending::Stalled);
         Response { status: 200, content_type: "text/event-stream", body, stalls }
     }
 }
@@ -115,9 +118,10 @@ fn responses(text: &str, calls: &[Call]) -> Events {
         let content = json!([{ "type": "output_text", "text": text }]);
         output.push(json!({ "type": "message", "role": "assistant", "content": content }));
     }
-    for (id, name, it) in calls {
-        output
-            .push(json!({ "type": "function_call", "call_id": id, "name": name, "arguments": it }));
+    for (id, name, arguments) in calls {
+        output.push(
+            json!({ "type": "function_call", "call_id": id, "name": name, "arguments": arguments }),
+        );
     }
     for (index, item) in output.iter().enumerate() {
         events.push(
@@ -146,13 +150,13 @@ fn chat(text: &str, calls: &[Call]) -> Events {
 }
 
 fn messages(text: &str, calls: &[Call]) -> Events {
-    let words =
+    let text_block =
         (json!({ "type": "text", "text": "" }), json!({ "type": "text_delta", "text": text }));
-    let calls_blocks = calls.iter().map(|(id, name, arguments)| {
+    let call_blocks = calls.iter().map(|(id, name, arguments)| {
         let block = json!({ "type": "tool_use", "id": id, "name": name, "input": {} });
         (block, json!({ "type": "input_json_delta", "partial_json": arguments }))
     });
-    let blocks = (!text.is_empty()).then_some(words).into_iter().chain(calls_blocks);
+    let blocks = (!text.is_empty()).then_some(text_block).into_iter().chain(call_blocks);
     let message = json!({ "role": "assistant", "usage": { "input_tokens": 10 } });
     let mut events = vec![json!({ "type": "message_start", "message": message })];
     for (index, (block, delta)) in blocks.enumerate() {

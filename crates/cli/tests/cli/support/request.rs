@@ -1,4 +1,4 @@
-//! What a loopback server received, read in the same way for each wire.
+//! A request that the scripted model received, with accessors that work for every wire API.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -16,7 +16,7 @@ pub(crate) struct Request {
 /// One piece of a request's history.
 #[derive(Debug)]
 pub(crate) enum Entry {
-    Words(String),
+    Text(String),
     Call { id: String },
     Result { id: String, text: String },
 }
@@ -31,20 +31,20 @@ impl Request {
     }
 
     pub(crate) fn offers(&self, tool: &str) -> bool {
-        let is_it = |spec: &Value| spec.get("function").unwrap_or(spec)["name"] == tool;
-        self.json()["tools"].as_array().is_some_and(|specs| specs.iter().any(is_it))
+        let is_match = |spec: &Value| spec.get("function").unwrap_or(spec)["name"] == tool;
+        self.json()["tools"].as_array().is_some_and(|specs| specs.iter().any(is_match))
     }
 
-    /// The text of each call's result, in order.
+    /// Returns the text of each call's result, in order.
     pub(crate) fn results(&self) -> Vec<String> {
         let text = |entry| if let Entry::Result { text, .. } = entry { Some(text) } else { None };
         self.history().into_iter().filter_map(text).collect()
     }
 
-    /// What follows the last result, which is where a Step says what has changed.
+    /// Returns the text after the last result, which is where a Step says what has changed.
     pub(crate) fn news(&self) -> String {
-        let words = |entry| if let Entry::Words(text) = entry { Some(text) } else { None };
-        self.history().into_iter().rev().map_while(words).collect()
+        let text = |entry| if let Entry::Text(text) = entry { Some(text) } else { None };
+        self.history().into_iter().rev().map_while(text).collect()
     }
 
     pub(crate) fn history(&self) -> Vec<Entry> {
@@ -53,20 +53,21 @@ impl Request {
         entries
     }
 
-    /// Providers reject a call without exactly one result right after it, and an id used twice.
+    /// Asserts what providers demand: each call has exactly one result right after it, and no id is used
+    /// twice.
     #[track_caller]
     pub(crate) fn assert_well_formed(&self) {
         let (mut open, mut seen) = (VecDeque::new(), BTreeSet::new());
         for entry in self.history() {
-            let is_in_place = match entry {
-                Entry::Words(_) => open.is_empty(),
+            let is_in_order = match entry {
+                Entry::Text(_) => open.is_empty(),
                 Entry::Call { id } => {
                     open.push_back(id.clone());
                     seen.insert(id)
                 }
                 Entry::Result { id, .. } => open.pop_front() == Some(id),
             };
-            assert!(is_in_place, "{:#?}", self.history());
+            assert!(is_in_order, "{:#?}", self.history());
         }
         assert!(open.is_empty(), "{open:?} have no result");
         if self.path.ends_with("/messages") {
@@ -92,10 +93,10 @@ fn collect(item: &Value, entries: &mut Vec<Entry>) {
             let text = text(output);
             let (text, news) = text.split_at(text.find("\n\n<world ").unwrap_or(text.len()));
             entries.push(Entry::Result { id, text: text.to_owned() });
-            entries.extend((!news.is_empty()).then(|| Entry::Words(news.trim_start().to_owned())));
+            entries.extend((!news.is_empty()).then(|| Entry::Text(news.trim_start().to_owned())));
         }
         (_, Some(Value::Array(blocks))) => blocks.iter().for_each(|it| collect(it, entries)),
-        (_, content) => entries.push(Entry::Words(text(content.unwrap_or(item)))),
+        (_, content) => entries.push(Entry::Text(text(content.unwrap_or(item)))),
     }
     item["tool_calls"].as_array().into_iter().flatten().for_each(|it| collect(it, entries));
 }

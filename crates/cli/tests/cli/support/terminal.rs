@@ -1,3 +1,5 @@
+//! Runs the binary in a real pseudo-terminal, types keys into it and reads its screen.
+
 use std::{fs::File, io::Write};
 
 use rustix::{
@@ -7,37 +9,39 @@ use rustix::{
     termios::{LocalModes, OptionalActions, Winsize, tcsetwinsize},
 };
 
-use super::{Bench, Watched, process::Process, puppet};
+use super::{Bench, Watched, child, process::Process};
 
 const COLUMNS: u16 = 200;
 
-/// `turnstep` in a real pseudo-terminal.
+/// A running `turnstep` and its pseudo-terminal.
 pub(crate) struct Terminal {
     process: Process,
-    keys: File,
+    /// The master side of the pseudo-terminal.
+    master: File,
+    /// Every byte that has reached the terminal.
     screen: Watched<Vec<u8>>,
-    /// How much of the screen `expect` has passed.
+    /// The offset in `screen` at which the last expected text ends.
     seen: usize,
 }
 
 impl Terminal {
     pub(crate) fn open(bench: &Bench, args: &[&str]) -> Self {
-        let keys = File::from(openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap());
-        fcntl_setfd(&keys, FdFlags::CLOEXEC).unwrap();
-        grantpt(&keys).and_then(|()| unlockpt(&keys)).unwrap();
+        let master = File::from(openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap());
+        fcntl_setfd(&master, FdFlags::CLOEXEC).unwrap();
+        grantpt(&master).and_then(|()| unlockpt(&master)).unwrap();
         let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let name = ptsname(&keys, Vec::new()).unwrap();
-        let inside = rustix::fs::open(name, flags, Mode::empty()).unwrap();
-        tcsetwinsize(&inside, Winsize { ws_row: 50, ws_col: COLUMNS, ws_xpixel: 0, ws_ypixel: 0 })
+        let name = ptsname(&master, Vec::new()).unwrap();
+        let slave = rustix::fs::open(name, flags, Mode::empty()).unwrap();
+        tcsetwinsize(&slave, Winsize { ws_row: 50, ws_col: COLUMNS, ws_xpixel: 0, ws_ypixel: 0 })
             .unwrap();
 
         let mut command = bench.program(std::env::current_exe().unwrap());
-        command.args(puppet::ARGS).env("ROLE", "login-shell").env("WORDS", args.join("\n"));
-        let end = || inside.try_clone().unwrap();
-        let process = Process::start(command.stdin(end()).stdout(end()).stderr(end()));
+        command.args(child::ARGS).env("ROLE", "login-shell").env("TURNSTEP_ARGS", args.join("\n"));
+        let stream = || slave.try_clone().unwrap();
+        let process = Process::start(command.stdin(stream()).stdout(stream()).stderr(stream()));
         let screen = Watched::default();
-        screen.fill_from(keys.try_clone().unwrap());
-        Self { process, keys, screen, seen: 0 }
+        screen.fill_from(master.try_clone().unwrap());
+        Self { process, master, screen, seen: 0 }
     }
 
     /// Waits for `text` to appear after what was last expected.
@@ -48,7 +52,7 @@ impl Terminal {
     }
 
     pub(crate) fn press(&mut self, keys: &str) -> &mut Self {
-        self.keys.write_all(keys.as_bytes()).unwrap();
+        self.master.write_all(keys.as_bytes()).unwrap();
         self
     }
 
@@ -58,23 +62,23 @@ impl Terminal {
         self.expect("> ").press(line).press("\r").expect("\n")
     }
 
-    /// Every byte that has reached the terminal.
+    /// Returns everything that has reached the terminal, including escape codes.
     pub(crate) fn screen(&self) -> String {
         self.screen.text()
     }
 
-    /// What a person sees, down to the row that `expect` last waited for.
+    /// Returns what a person saw at the moment when the last expected text appeared.
     pub(crate) fn transcript(&self) -> String {
         let screen = self.rendered();
         let rows = screen.screen().contents();
-        // What comes before is the test harness's.
+        // The rows before this were printed by the test harness.
         rows[rows.find("session ").unwrap_or(0)..]
             .lines()
             .map(|row| format!("{}\n", row.trim_end()))
             .collect()
     }
 
-    /// The colour of the first row that starts with `text`, after its indent.
+    /// Returns the colour of the first row that starts with `text`, after its indent.
     pub(crate) fn colour_of(&self, text: &str) -> vt100::Color {
         let screen = self.rendered();
         let mut rows = (0..).zip(screen.screen().rows(0, COLUMNS));
@@ -96,17 +100,17 @@ impl Terminal {
         self.press(&if is_marked { format!("\x1b[200~{keys}\x1b[201~") } else { keys })
     }
 
-    /// Whether the terminal is as a shell expects to find it.
+    /// Returns whether the terminal's modes are as a shell expects them.
     pub(crate) fn is_restored(&self) -> bool {
-        let modes = rustix::termios::tcgetattr(&self.keys).unwrap().local_modes;
+        let modes = rustix::termios::tcgetattr(&self.master).unwrap().local_modes;
         modes.contains(LocalModes::ICANON | LocalModes::ECHO)
     }
 
     /// Does what a shell does between Ctrl-Z and `fg`.
     pub(crate) fn suspend_and_resume(&mut self) -> &mut Self {
-        let mut modes = rustix::termios::tcgetattr(&self.keys).unwrap();
+        let mut modes = rustix::termios::tcgetattr(&self.master).unwrap();
         modes.local_modes |= LocalModes::ICANON | LocalModes::ECHO | LocalModes::ISIG;
-        rustix::termios::tcsetattr(&self.keys, OptionalActions::Now, &modes).unwrap();
+        rustix::termios::tcsetattr(&self.master, OptionalActions::Now, &modes).unwrap();
         self.process.signal(rustix::process::Signal::CONT);
         self
     }

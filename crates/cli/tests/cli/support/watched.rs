@@ -1,4 +1,4 @@
-//! Waits for events. The time limit only turns a hang into a failure.
+//! Lets a test wait for something to happen on another thread, without sleeping.
 
 use std::{
     io::Read,
@@ -9,11 +9,18 @@ use std::{
 
 use parking_lot::{Condvar, Mutex};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+/// This limit only turns a hang into a failure. No passing test waits for it.
+const TIMEOUT: Duration = Duration::from_secs(60);
 
-/// A value that other threads change. Clones share it.
+/// A value that is shared between threads, and whose changes can be waited for. Clones share it.
 #[derive(Default)]
-pub(crate) struct Watched<T>(Arc<(Mutex<T>, Condvar)>);
+pub(crate) struct Watched<T>(Arc<Shared<T>>);
+
+#[derive(Default)]
+struct Shared<T> {
+    value: Mutex<T>,
+    changed: Condvar,
+}
 
 impl<T> Clone for Watched<T> {
     fn clone(&self) -> Self {
@@ -22,18 +29,20 @@ impl<T> Clone for Watched<T> {
 }
 
 impl<T> Watched<T> {
+    /// Runs `change` on the value, and wakes the threads that wait for it.
     pub(crate) fn with<R>(&self, change: impl FnOnce(&mut T) -> R) -> R {
-        let output = change(&mut self.0.0.lock());
-        self.0.1.notify_all();
+        let output = change(&mut self.0.value.lock());
+        self.0.changed.notify_all();
         output
     }
 
-    /// Waits until `find` finds something, and gives `None` if it never does.
+    /// Waits until `find` returns `Some`. Returns `None` after the timeout.
     pub(crate) fn wait<R>(&self, mut find: impl FnMut(&T) -> Option<R>) -> Option<R> {
-        let (mut value, end) = (self.0.0.lock(), Instant::now() + PATIENCE);
+        let deadline = Instant::now() + TIMEOUT;
+        let mut value = self.0.value.lock();
         loop {
             let found = find(&value);
-            if found.is_some() || self.0.1.wait_until(&mut value, end).timed_out() {
+            if found.is_some() || self.0.changed.wait_until(&mut value, deadline).timed_out() {
                 return found;
             }
         }
@@ -41,7 +50,7 @@ impl<T> Watched<T> {
 }
 
 impl Watched<Vec<u8>> {
-    /// Collects all that `source` gives.
+    /// Starts a thread that appends everything it reads from `source`.
     pub(super) fn fill_from(&self, mut source: impl Read + Send + 'static) -> JoinHandle<()> {
         let (this, mut buffer) = (self.clone(), [0; 4096]);
         thread::spawn(move || {
@@ -51,13 +60,13 @@ impl Watched<Vec<u8>> {
         })
     }
 
-    /// Waits for `text` at or after the offset `from`, and gives the offset of its end.
+    /// Waits for `text` at or after the offset `from`, and returns the offset of its end.
     #[track_caller]
     pub(super) fn find(&self, text: &str, from: usize) -> usize {
-        let is_it = |window: &[u8]| window == text.as_bytes();
-        let found = self.wait(|bytes| bytes[from..].windows(text.len()).position(is_it));
-        let Some(place) = found else { panic!("`{text}` never came after:\n{}", self.text()) };
-        from + place + text.len()
+        let is_match = |window: &[u8]| window == text.as_bytes();
+        let found = self.wait(|bytes| bytes[from..].windows(text.len()).position(is_match));
+        let Some(index) = found else { panic!("`{text}` never came after:\n{}", self.text()) };
+        from + index + text.len()
     }
 
     pub(super) fn text(&self) -> String {
@@ -65,12 +74,12 @@ impl Watched<Vec<u8>> {
     }
 }
 
-/// Waits for something that gives no signal, such as a file's growth.
+/// Polls for something that cannot be waited for, such as the growth of a file.
 #[track_caller]
 pub(crate) fn spin_until(mut has_happened: impl FnMut() -> bool) {
-    let end = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while !has_happened() {
-        assert!(Instant::now() < end, "it never happened");
+        assert!(Instant::now() < deadline, "it never happened");
         thread::yield_now();
     }
 }

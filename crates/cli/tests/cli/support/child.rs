@@ -1,4 +1,4 @@
-//! This test binary as a child process, in the role that a variable names.
+//! Lets the test binary run as a child process, in the role that the variable `ROLE` names.
 
 use std::{
     env,
@@ -13,31 +13,33 @@ use std::{
 use serde_json::json;
 use turnstep::testing::{TestServer, TestTool};
 
-pub(super) const ARGS: [&str; 3] = ["--exact", "support::puppet::play", "--ignored"];
+/// The arguments that make the test binary run only [`main`].
+pub(super) const ARGS: [&str; 3] = ["--exact", "support::child::main", "--ignored"];
 
 #[tokio::test]
-#[ignore = "this is no test, but the child process of others"]
-async fn play() {
+#[ignore = "not a test; other tests run it as a child process"]
+async fn main() {
     match env::var("ROLE").as_deref() {
-        Ok("bank") => bank(Path::new(&env::var("ROOT").unwrap())).await,
-        Ok("login-shell") => take_the_terminal(&env::var("WORDS").unwrap()),
+        Ok("bank") => serve_bank(Path::new(&env::var("ROOT").unwrap())).await,
+        Ok("login-shell") => exec_in_terminal(&env::var("TURNSTEP_ARGS").unwrap()),
         _ => return,
     }
     process::exit(0);
 }
 
-/// Ctrl-C reaches only a process that controls the terminal, and safe code cannot arrange that
-/// between `fork` and `exec`.
-fn take_the_terminal(words: &str) {
+/// Makes stdin the controlling terminal, and then becomes `turnstep`. Ctrl-C needs a controlling
+/// terminal, and safe code cannot set one between `fork` and `exec`.
+fn exec_in_terminal(args: &str) {
     rustix::process::setsid().unwrap();
     rustix::process::ioctl_tiocsctty(io::stdin()).unwrap();
-    let error = Command::new(env!("CARGO_BIN_EXE_turnstep")).args(words.lines()).exec();
+    let error = Command::new(env!("CARGO_BIN_EXE_turnstep")).args(args.lines()).exec();
     panic!("{error}");
 }
 
-/// It holds a shared lock on `alive`, and writes each amount that it sends to `ledger`.
-async fn bank(root: &Path) {
-    // Inside the sandbox it can write neither.
+/// Runs the bank's MCP server. It holds a shared lock on the file `alive`, and appends each amount that
+/// it transfers to the file `ledger`.
+async fn serve_bank(root: &Path) {
+    // Inside the sandbox, the server cannot write either file.
     let alive = File::create(root.join("alive"));
     if let Ok(alive) = &alive {
         alive.lock_shared().unwrap();
@@ -51,7 +53,8 @@ async fn bank(root: &Path) {
         TestTool::new("reprice", "Switches to cents."),
         TestTool::new("variables", "Shows its environment."),
     ]);
-    // A server of the older kind is started a second time, after it has failed the first greeting.
+    // A server with an older protocol fails the first handshake and is started again, which would
+    // confuse the tests that count its starts.
     let server = server.modern(true);
     let ledger = root.join("ledger");
     server.on_call("transfer", move |call| {
@@ -88,7 +91,7 @@ async fn bank(root: &Path) {
             "Done."
         }
     });
-    // The test harness may have left a line open.
+    // The test harness may have printed an unfinished line.
     io::stdout().write_all(b"\n").unwrap();
     server.serve_stdio().await;
 }
