@@ -3,7 +3,7 @@
 use std::{mem, sync::Arc};
 
 use turnstep::{
-    Budget, Decision, HttpModel, Model, Session, TurnError,
+    Budget, Decision, HttpModel, Jobs, Model, Session, TurnError,
     journal::{Recording, TurnSettings},
 };
 use turnstep_config::{Config, SessionFile, as_coding_agent};
@@ -39,6 +39,7 @@ struct SessionOptions<'a> {
     flags: &'a SessionFlags,
     /// Whether a call that needs approval pauses the turn.
     pauses: bool,
+    jobs: Jobs,
 }
 
 impl<'a> PreparedSession<'a> {
@@ -55,7 +56,13 @@ impl<'a> PreparedSession<'a> {
             Some(id) => SessionFile::find(config.dirs(), id)?,
             None => SessionFile::new(config.dirs()),
         };
-        let options = SessionOptions { model, fallbacks: Vec::new(), flags, pauses: false };
+        let options = SessionOptions {
+            model,
+            fallbacks: Vec::new(),
+            flags,
+            pauses: false,
+            jobs: Jobs::default(),
+        };
         Ok(Self { config, options, file })
     }
 
@@ -72,7 +79,8 @@ impl<'a> PreparedSession<'a> {
         let mut models = config.models_of(&settings.models);
         let model = models.next().unwrap_or_else(|| config.model())?;
         let fallbacks = models.flatten().collect();
-        let options = SessionOptions { model, fallbacks, flags, pauses: false };
+        let options =
+            SessionOptions { model, fallbacks, flags, pauses: false, jobs: Jobs::default() };
         Ok((Self { config, options, file }, settings))
     }
 
@@ -122,7 +130,11 @@ impl OpenSession<'_> {
         self.options.model.name()
     }
 
-    /// Closes this session and opens the one in `file`. Servers and background jobs keep running.
+    pub(crate) fn jobs(&self) -> &Jobs {
+        &self.options.jobs
+    }
+
+    /// Closes this session and opens the one in `file`. Servers and jobs keep running.
     pub(crate) async fn switch_to(&mut self, file: SessionFile) -> Result {
         let session = self.options.build(&file, self.console).await?;
         *self.file = file;
@@ -140,7 +152,8 @@ impl SessionOptions<'_> {
                 path.display()
             ));
         }
-        let builder = as_coding_agent(console.agent.session(self.model.clone())?);
+        let builder =
+            as_coding_agent(console.agent.session(self.model.clone())?).jobs(self.jobs.clone());
         let mut builder = console.add_approver(builder).id(&file.id).journal(journal);
         if self.pauses {
             builder = builder.approver(Decision::Pause);

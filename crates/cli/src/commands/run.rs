@@ -26,13 +26,13 @@ pub(super) async fn run(global: &GlobalFlags, session: &SessionFlags, flags: Run
         let name = path.file_name().unwrap_or_default().display().to_string();
         attachments.push((name, read_file(path)?));
     }
-    let text = ui::prompt_with_stdin(flags.prompt).await?;
-    if text.trim().is_empty() {
+    let (typed, piped) = ui::prompt_with_stdin(flags.prompt).await?;
+    if typed.trim().is_empty() && piped.trim().is_empty() {
         return Err(Error::usage("the prompt is empty")
             .hint("say what to do: turnstep run \"Fix the tests\""));
     }
 
-    let mut prompt = Prompt::new(text);
+    let mut prompt = Prompt::new(typed).quote(&piped);
     for (name, bytes) in attachments {
         prompt = prompt.attach(name, bytes);
     }

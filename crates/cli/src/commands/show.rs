@@ -123,6 +123,7 @@ fn show_call(summary: &CallSummary, is_full: bool) -> io::Result<()> {
     match output {
         Some(output) => {
             let (style, label) = if *is_error { (BAD, "failed") } else { (DIM, "result") };
+            let output = summary.whole_output.as_deref().filter(|_| is_full).unwrap_or(output);
             let duration = format_duration(duration_ms.unwrap_or(0));
             print_row(style, label, &format!("{} ({duration})", fit(output, is_full)))?;
         }

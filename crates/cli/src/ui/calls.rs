@@ -16,6 +16,8 @@ use super::{
 const MAX_DIFF_LINES: usize = 60;
 const MAX_DIFF_LINE_BYTES: usize = 320;
 const MAX_PATH_CHARS: usize = 160;
+/// How much of an unfinished line of progress is kept. No terminal shows more on one row.
+const MAX_OPEN_LINE_BYTES: usize = 1024;
 
 /// How many diffs follow the result of a command, which can change any number of files.
 const MAX_COMMAND_DIFFS: usize = 5;
@@ -37,6 +39,8 @@ pub(super) struct Calls {
 
 struct RunningCall {
     outline: Outline,
+    /// The start of the line that its progress has not finished yet.
+    open_line: String,
     /// The last line of its progress that was not blank.
     last_line: Option<String>,
     /// The first line of its progress that mentions an error.
@@ -62,7 +66,12 @@ impl Calls {
             Event::CallStarted { id, name, arguments } => {
                 let outline = Outline::of(name, arguments);
                 let line = format!("→ {}", one_line(&title(&outline), text_width));
-                let call = RunningCall { outline, last_line: None, first_error: None };
+                let call = RunningCall {
+                    outline,
+                    open_line: String::new(),
+                    last_line: None,
+                    first_error: None,
+                };
                 self.running.insert(path_of(id), call);
                 self.newest = Some(path_of(id));
                 vec![(PLAIN, line)]
@@ -73,8 +82,9 @@ impl Calls {
                 }
                 Vec::new()
             }
-            Event::CallFinished { id, name, output, is_error, edits, .. } => {
-                let result = CallResult { id, name, output, is_error: *is_error, edits };
+            Event::CallFinished { id, name, output, whole_bytes, is_error, edits } => {
+                let (whole_bytes, is_error) = (*whole_bytes, *is_error);
+                let result = CallResult { id, name, output, whole_bytes, is_error, edits };
                 self.finish(path_of(id), &result, text_width)
             }
             Event::Child { id, event } => {
@@ -108,6 +118,12 @@ impl Calls {
         let (style, mark) = if result.is_error { (BAD, '✗') } else { (DIM, '←') };
 
         let mut lines = vec![(style, format!("  {mark} {label}{summary}"))];
+        if let Some(whole_bytes) = result.whole_bytes {
+            let [shown, whole] =
+                [result.output.len(), whole_bytes].map(|bytes| bytes.div_ceil(1000));
+            let note = format!("    the model sees {shown} of {whole} kB, and can read the rest");
+            lines.push((DIM, note));
+        }
         lines.extend(result.edits.iter().take(MAX_COMMAND_DIFFS).flat_map(diff_lines));
         if result.edits.len() > MAX_COMMAND_DIFFS {
             let note = "  ← and more files; `/diff` or `turnstep changes` shows them all";
@@ -119,8 +135,16 @@ impl Calls {
 
 impl RunningCall {
     fn add_progress(&mut self, message: &str) {
+        // A line may arrive in several pieces.
+        let message = &(std::mem::take(&mut self.open_line) + message);
+        let open_line = message.rsplit('\n').next().unwrap_or_default();
+        open_line[..open_line.floor_char_boundary(MAX_OPEN_LINE_BYTES)]
+            .clone_into(&mut self.open_line);
+
         if self.first_error.is_none() {
-            let error = message.lines().find(|line| line.to_ascii_lowercase().contains("error"));
+            let mut finished_lines =
+                message.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+            let error = finished_lines.find(|line| line.to_ascii_lowercase().contains("error"));
             self.first_error = error.map(str::to_owned);
         }
         if let Some(line) = last_line(message) {
@@ -142,6 +166,8 @@ struct CallResult<'a> {
     name: &'a str,
     /// The text that the model receives.
     output: &'a str,
+    /// The size of the whole text, if `output` is only a part of it.
+    whole_bytes: Option<usize>,
     is_error: bool,
     edits: &'a [FileEdit],
 }
@@ -240,7 +266,8 @@ mod tests {
     fn finished(id: &str, name: &str, result: Result<&str, &str>) -> Event {
         let (Ok(output) | Err(output)) = result;
         let (id, name, output) = (id.into(), name.into(), output.into());
-        Event::CallFinished { id, name, output, is_error: result.is_err(), edits: Vec::new() }
+        let is_error = result.is_err();
+        Event::CallFinished { id, name, output, whole_bytes: None, is_error, edits: Vec::new() }
     }
 
     #[test]
@@ -250,7 +277,8 @@ mod tests {
             started("1", "shell", command("make")),
             started("2", "shell", command("make test")),
             printed("1", "built\n"),
-            printed("2", "error: no rule\nstopping\n"),
+            printed("2", "error: no"),
+            printed("2", " rule\nstopping\n"),
             finished("2", "shell", Err("Exit status: 2\nerror: no rule\nstopping\nCall again.")),
             finished("1", "shell", Ok("Still running as job 2.\nbuilt\nUse `job` to wait.")),
             started("3", "search", json!({})),

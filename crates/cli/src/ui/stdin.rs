@@ -18,22 +18,24 @@ const MAX_INPUT_BYTES: u64 = 16 * 1024 * 1024;
 /// How long to wait for stdin before telling the user what the delay is.
 const NOTICE_DELAY: Duration = Duration::from_millis(200);
 
-/// Returns `prompt`, followed by the text on stdin if that is a pipe or a file. A prompt of `-` is
-/// replaced by the text on stdin.
-pub(crate) async fn prompt_with_stdin(prompt: String) -> Result<String> {
+/// Returns the part of the prompt that the user has typed, and the part that comes from stdin.
+///
+/// Stdin is read if it is a pipe or a file. A prompt of `-` stands for the text on stdin alone.
+pub(crate) async fn prompt_with_stdin(prompt: String) -> Result<(String, String)> {
     if prompt == "-" {
-        return read("waiting for the prompt on stdin").await;
+        return Ok((String::new(), read("waiting for the prompt on stdin").await?));
     }
     // Node, ksh and sshd connect their children with sockets instead of pipes.
     let kind = fstat(io::stdin()).map(|stat| FileType::from_raw_mode(stat.st_mode));
     if !matches!(kind, Ok(FileType::Fifo | FileType::Socket | FileType::RegularFile)) {
-        return Ok(prompt);
+        return Ok((prompt, String::new()));
     }
     let text = read("waiting for stdin to end; to send none, add `< /dev/null`").await?;
-    Ok(match text.trim() {
-        "" => prompt,
-        _ => format!("{prompt}\n\n<stdin>\n{}\n</stdin>", text.trim_end_matches('\n')),
-    })
+    let piped = match text.trim() {
+        "" => String::new(),
+        _ => format!("\n\n<stdin>\n{}\n</stdin>", text.trim_end_matches('\n')),
+    };
+    Ok((prompt, piped))
 }
 
 /// Reads stdin to its end, and shows `notice` if that takes a while.

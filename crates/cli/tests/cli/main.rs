@@ -11,6 +11,7 @@ mod cost;
 mod crashes;
 mod days_work;
 mod history;
+mod jobs;
 mod journal;
 mod mcp;
 mod own_code;

@@ -62,6 +62,18 @@ fn json_is_one_event_a_line_and_fits_its_schema() {
 }
 
 #[test]
+fn piped_text_holds_no_mentions() {
+    let bench = Bench::new();
+    bench.write(".agents/skills/ship/SKILL.md", "---\ndescription: Ships.\n---\nShip it now.\n");
+    bench.model.follow(|_, _| say("Done."));
+    for prompt in ["Review this.", "-", "Use $ship."] {
+        bench.pipe("+echo $ship\n", &["run", prompt]).ok();
+    }
+    let is_loaded = [1, 2, 3].map(|number| bench.model.request(number).has("Ship it now."));
+    assert_eq!(is_loaded, [false, false, true]);
+}
+
+#[test]
 fn a_dash_reads_the_prompt_from_stdin() {
     let bench = Bench::new();
     bench.model.will([say("Hello.")]);
@@ -277,6 +289,7 @@ fn a_conversation_takes_its_lines_from_a_pipe_too() {
     /undo                revert those changes; repeat to go further back
     /redo                reapply the changes that the last undo reverted
     /fork [N]            go back one turn, or N, in a copy of the session
+    /jobs [stop ID]      list the commands that are still running, or stop one
     /mcp [restart NAME]  list the MCP servers, or restart one
     /compact             replace the history with a summary
     /model NAME          use another model from the next turn on

@@ -1,7 +1,7 @@
 //! A session as turns, Steps and calls, for display. These types are the JSON of `turnstep show`, and
 //! the loop never reads them.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use serde::Serialize;
 use step_capture::Change;
@@ -104,6 +104,10 @@ pub struct CallSummary {
     pub duration_ms: Option<u64>,
     /// The text of its result, if one was recorded.
     pub output: Option<String>,
+    /// The whole text, if `output` is only the part that the model was shown. This is not available
+    /// for the calls of an agent that runs as a tool.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub whole_output: Option<Arc<String>>,
     /// Whether it failed or was refused.
     pub is_error: bool,
     /// Whether the call or its result was left waiting for approval.
@@ -139,7 +143,11 @@ pub struct ApprovalSummary {
 pub(super) fn timeline<'a>(records: impl Iterator<Item = &'a Record>) -> Vec<TurnSummary> {
     let (mut state, mut cache) = (State::default(), CacheTracker::default());
     let mut turns: Vec<TurnSummary> = Vec::new();
+    let mut whole_texts = HashMap::new();
     for record in records {
+        if let Record::WholeText { text } = record {
+            whole_texts.insert(state.record_count, text);
+        }
         if let Record::Turn { model, settings, at } = record {
             let (model, settings) = (model.clone(), settings.clone());
             turns.push(TurnSummary { model, settings, at: *at, ..TurnSummary::default() });
@@ -147,6 +155,13 @@ pub(super) fn timeline<'a>(records: impl Iterator<Item = &'a Record>) -> Vec<Tur
         let cache_miss = cache.follow(record, &state);
         if let Some(turn) = turns.last_mut() {
             turn.add(record, &state, cache_miss);
+            if let Record::Result { result, effects, .. } = record
+                && let Some(text) = effects.whole_result.and_then(|it| whole_texts.remove(&it.key))
+                && let Some(step) = turn.steps.last_mut()
+                && let Some(call) = step.calls.iter_mut().find(|it| it.call.id == result.call_id)
+            {
+                call.whole_output = Some(text.clone());
+            }
         }
         state.apply(record);
     }
@@ -247,6 +262,7 @@ impl CallSummary {
             at: None,
             duration_ms: None,
             output: None,
+            whole_output: None,
             is_error: false,
             was_left_waiting: false,
             edits: Vec::new(),

@@ -110,7 +110,7 @@ impl Transcript {
                 let call = self.calls.get_mut(&format!("{within}{id}"));
                 call.zip(news).map(|(call, news)| call.progressed(&news)).into_iter().collect()
             }
-            Event::CallFinished { id, name, output, is_error, edits } => {
+            Event::CallFinished { id, name, output, is_error, edits, .. } => {
                 let id = format!("{within}{id}");
                 let (announcement, _) = self.call(&id, &name, "");
                 let call = self.calls.remove(&id);

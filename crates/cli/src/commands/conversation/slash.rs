@@ -2,7 +2,7 @@
 
 use turnstep::journal::Recording;
 
-use super::greeting;
+use super::{greeting, jobs};
 use crate::{
     commands::{
         mcp, step,
@@ -19,6 +19,7 @@ const HELP: &str = "\
 /undo                revert those changes; repeat to go further back
 /redo                reapply the changes that the last undo reverted
 /fork [N]            go back one turn, or N, in a copy of the session
+/jobs [stop ID]      list the commands that are still running, or stop one
 /mcp [restart NAME]  list the MCP servers, or restart one
 /compact             replace the history with a summary
 /model NAME          use another model from the next turn on
@@ -42,6 +43,7 @@ pub(super) async fn run(line: &str, open: &mut OpenSession<'_>) -> Result<bool> 
         "undo" => file_changes(open, Action::Undo).await?,
         "redo" => file_changes(open, Action::Redo).await?,
         "fork" => fork(open, arguments).await?,
+        "jobs" => jobs::slash_command(open.jobs(), arguments)?,
         "mcp" => {
             let running = mcp::slash_command(&open.console.agent, arguments);
             open.console.signals.unless_interrupted(running).await??;

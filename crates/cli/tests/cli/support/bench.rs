@@ -31,7 +31,7 @@ default_tools_approval_mode = "approve"
 "#;
 
 /// Patterns for text that differs between runs or machines, each with its replacement in snapshots.
-const FILTERS: [(&str, &str); 11] = [
+const FILTERS: [(&str, &str); 12] = [
     (r"127\.0\.0\.1:\d+", "127.0.0.1:PORT"),
     (r"\d{8}-\d{6}-[0-9a-f]{6}-[0-9a-f]{6}", "[ID]"),
     (r"\d{4}-\d\d-\d\d \d\d:\d\d", "[TIME]"),
@@ -41,6 +41,7 @@ const FILTERS: [(&str, &str); 11] = [
     (r"\d+ ms\b|\d+\.\d s\b", "N ms"),
     (r#""(at|updated|duration_ms|pause_ms|tokens)":( ?)\d+"#, r#""$1":${2}N"#),
     (r"(\(|about )\d+ tokens", "${1}N tokens"),
+    (r"system: \w+ \w+, \w+", "system: [SYSTEM]"),
     (r"\(byte \d+\)", "(byte N)"),
     (r"(sandbox    \S+), but commands need approval: .*", "$1, no network"),
 ];
