@@ -14,7 +14,7 @@ use tool_router::{Router, Tool};
 use turn_core::{CallContext, CallScope, ToolCall, Turn, async_trait};
 
 /// A server that is never content must not keep its user logging in.
-const MOST_LOGINS: usize = 3;
+const MAX_LOGINS: usize = 3;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Box<dyn Error>> {
@@ -30,7 +30,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
         http = http.oauth_client(id, context["client_secret"].as_str().map(str::to_owned));
     }
     let config = ServerConfig::from(http.clone()).required(true).approval(ApprovalMode::Approve);
-    let runtime = McpRuntime::builder().server("suite", config).elicitor(Agreeable).start().await;
+    let runtime =
+        McpRuntime::builder().server("suite", config).elicitor(AcceptingUser).start().await;
 
     let outcome = work(&runtime, &http, &context).await;
     runtime.shutdown().await;
@@ -47,7 +48,7 @@ async fn work(runtime: &McpRuntime, http: &Http, context: &Value) -> Result<(), 
         if !http.wants_login() {
             return Ok(binding.map(drop)?);
         }
-        if logins == MOST_LOGINS {
+        if logins == MAX_LOGINS {
             return Err("the server still wants a login".into());
         }
         logins += 1;
@@ -104,10 +105,10 @@ fn fill(schema: &Value) -> Map<String, Value> {
 }
 
 /// A user who accepts every form, and fills in no more than they must.
-struct Agreeable;
+struct AcceptingUser;
 
 #[async_trait]
-impl Elicitor for Agreeable {
+impl Elicitor for AcceptingUser {
     async fn answer(&self, question: Question, _: &CallContext) -> Answer {
         Answer::Accept(fill(&question.schema))
     }

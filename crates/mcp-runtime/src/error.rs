@@ -21,32 +21,32 @@ pub(crate) struct StartError {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum StartErrorKind {
     /// Another attempt may well work.
-    Passing,
+    Transient,
     /// The probe was not answered in time, and the handshake that followed it failed.
-    Rushed,
+    ProbeTimedOut,
     /// The server has read the probe, and answers nothing.
-    Deaf,
+    Unresponsive,
     /// Someone has to fix something first, such as the command's name.
-    Lasting,
+    Permanent,
     /// The server wants a token that we do not have.
     #[cfg_attr(not(feature = "http"), expect(dead_code))]
     NeedsLogin,
 }
 
 impl StartError {
-    pub(crate) fn passing(reason: impl Into<String>) -> Self {
-        Self { kind: StartErrorKind::Passing, reason: reason.into() }
+    pub(crate) fn transient(reason: impl Into<String>) -> Self {
+        Self { kind: StartErrorKind::Transient, reason: reason.into() }
     }
 
-    pub(crate) fn lasting(reason: impl Into<String>) -> Self {
-        Self { kind: StartErrorKind::Lasting, reason: reason.into() }
+    pub(crate) fn permanent(reason: impl Into<String>) -> Self {
+        Self { kind: StartErrorKind::Permanent, reason: reason.into() }
     }
 }
 
 /// Why a request failed, in words that are free of the library's type names.
-pub(crate) struct Fault {
+pub(crate) struct RequestError {
     pub(crate) kind: StartErrorKind,
-    pub(crate) fate: Fate,
+    pub(crate) outcome: RequestOutcome,
     /// Whether the connection is of no more use.
     pub(crate) is_fatal: bool,
     pub(crate) reason: String,
@@ -54,18 +54,18 @@ pub(crate) struct Fault {
 
 /// What became of a request that failed.
 #[derive(Clone, Copy)]
-pub(crate) enum Fate {
+pub(crate) enum RequestOutcome {
     /// It was turned away before it reached a tool.
     #[cfg_attr(not(feature = "http"), expect(dead_code))]
     NotRun,
     /// The server answered it with an error.
-    Answered,
+    ErrorResponse,
     /// It may have run.
     Unknown,
 }
 
-impl From<Fault> for StartError {
-    fn from(Fault { kind, reason, .. }: Fault) -> Self {
+impl From<RequestError> for StartError {
+    fn from(RequestError { kind, reason, .. }: RequestError) -> Self {
         Self { kind, reason }
     }
 }
@@ -73,11 +73,11 @@ impl From<Fault> for StartError {
 /// The innermost error. The outer ones add little, and may show a URL that holds a token.
 pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
     let causes = std::iter::successors(Some(error), |&error| error.source());
-    clip(&causes.last().unwrap_or(error).to_string())
+    truncate_message(&causes.last().unwrap_or(error).to_string())
 }
 
 /// Bounds a server's words before they go into a message.
-pub(crate) fn clip(text: &str) -> String {
+pub(crate) fn truncate_message(text: &str) -> String {
     const LIMIT: usize = 2048;
     if text.len() <= LIMIT {
         return text.to_owned();

@@ -13,10 +13,10 @@ use webpki_root_certs::TLS_SERVER_ROOT_CERTS;
 pub(crate) type HttpError = StreamableHttpError<reqwest::Error>;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const MOST_REDIRECTS: usize = 5;
+const MAX_REDIRECTS: usize = 5;
 
 /// How many connections stay open after a burst of calls.
-const MOST_IDLE: usize = 32;
+const MAX_IDLE: usize = 32;
 
 pub(crate) fn build(url: &Url) -> reqwest::Result<Client> {
     install_tls_provider();
@@ -24,7 +24,7 @@ pub(crate) fn build(url: &Url) -> reqwest::Result<Client> {
         let builder = Client::builder()
             .user_agent(concat!("turnstep/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(CONNECT_TIMEOUT)
-            .pool_max_idle_per_host(MOST_IDLE)
+            .pool_max_idle_per_host(MAX_IDLE)
             .redirect(Policy::custom(redirect))
             .retry(reqwest::retry::never());
         if is_loopback(url) { builder.no_proxy() } else { builder }
@@ -61,7 +61,7 @@ fn redirect(attempt: Attempt<'_>) -> Action {
     let keeps_body =
         matches!(attempt.status(), StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT);
     let stays = attempt.previous().iter().all(|url| url.origin() == attempt.url().origin());
-    if keeps_body && stays && attempt.previous().len() <= MOST_REDIRECTS {
+    if keeps_body && stays && attempt.previous().len() <= MAX_REDIRECTS {
         attempt.follow()
     } else {
         attempt.stop()

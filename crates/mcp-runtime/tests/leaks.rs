@@ -1,8 +1,8 @@
 //! What reloads leave behind. It counts for the whole process, so it has a test binary to itself.
 #![allow(clippy::unwrap_used)]
 
-#[path = "runtime/puppet.rs"]
-mod puppet;
+#[path = "runtime/child.rs"]
+mod child;
 
 use std::{fs, time::Duration};
 
@@ -18,13 +18,13 @@ async fn two_hundred_reloads_leave_no_process_task_or_descriptor() {
     let runtime = McpRuntime::builder().start().await;
     // The first child may make `tokio` open descriptors that it keeps.
     tokio::process::Command::new("sh").args(["-c", ":"]).status().await.unwrap();
-    let before = Census::take();
+    let before = ResourceCounts::take();
     assert!(!before.has_children);
 
     for round in 0..200 {
-        let stdio = puppet::shell(r#""$@"; :"#).env("ROUND", round.to_string());
+        let stdio = child::shell(r#""$@"; :"#).env("ROUND", round.to_string());
         let stdio = if round % 2 == 0 { stdio } else { stdio.env("MODERN", "1") };
-        runtime.configure(Servers::from([("bank".to_owned(), puppet::config(stdio))])).await;
+        runtime.configure(Servers::from([("bank".to_owned(), child::config(stdio))])).await;
         // Some are replaced in the middle of their start.
         if round % 5 == 0 {
             tokio::task::yield_now().await;
@@ -35,21 +35,21 @@ async fn two_hundred_reloads_leave_no_process_task_or_descriptor() {
     // A shutdown would also end what a reload had failed to.
     runtime.configure(Servers::new()).await;
     let deadline = Instant::now() + Duration::from_secs(30);
-    while Census::take() != before && Instant::now() < deadline {
+    while ResourceCounts::take() != before && Instant::now() < deadline {
         sleep(Duration::from_millis(10)).await;
     }
-    assert_eq!(Census::take(), before);
+    assert_eq!(ResourceCounts::take(), before);
 }
 
 #[derive(Debug, PartialEq)]
-struct Census {
+struct ResourceCounts {
     /// Zombies count too.
     has_children: bool,
     tasks: usize,
     descriptors: usize,
 }
 
-impl Census {
+impl ResourceCounts {
     fn take() -> Self {
         let only_look = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         Self {

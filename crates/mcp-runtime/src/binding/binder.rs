@@ -11,7 +11,7 @@ use super::{
 use crate::{
     error::Unavailable,
     life_cycle::{McpRuntime, Revision, Server, ServerState},
-    transport::Patience,
+    transport::ListingLimit,
 };
 
 /// Takes the bindings of one turn, and remembers its [rules](TurnRules).
@@ -20,7 +20,7 @@ pub struct Binder {
     runtimes: Vec<McpRuntime>,
     rules: TurnRules,
     /// The names that one runtime requires, and so does any other that has them.
-    required_by_one: BTreeSet<Arc<str>>,
+    required_in_any_runtime: BTreeSet<Arc<str>>,
     last: WeakBinding,
 }
 
@@ -103,18 +103,18 @@ impl Binder {
         if revisions.len() > 1 {
             let servers = revisions.iter().flat_map(|revision| &revision.servers);
             let required = servers.filter(|(_, server)| server.config().required);
-            self.required_by_one = required.map(|(name, _)| name.clone()).collect();
+            self.required_in_any_runtime = required.map(|(name, _)| name.clone()).collect();
         }
-        if !revisions.iter().all(|revision| self.is_settled(revision)) {
+        if !revisions.iter().all(|revision| self.is_ready(revision)) {
             if self.last.upgrade().is_some_and(|last| last.is_replaced_in(&revisions)) {
                 release();
             }
             // They would keep a replaced server running too.
             revisions.clear();
-            let settling = self.runtimes.iter().map(|runtime| self.settle(runtime));
+            let settling = self.runtimes.iter().map(|runtime| self.wait_until_ready(runtime));
             revisions = try_join_all(settling).await?;
         }
-        if let Some(binding) = self.last.upgrade().filter(|last| last.is_of(&revisions)) {
+        if let Some(binding) = self.last.upgrade().filter(|last| last.has_revisions(&revisions)) {
             return Ok(binding);
         }
         for (name, server) in revisions.iter().flat_map(|revision| &revision.servers) {
@@ -132,23 +132,26 @@ impl Binder {
     }
 
     /// Whether there is nothing to wait for, as is usual.
-    fn is_settled(&self, revision: &Revision) -> bool {
+    fn is_ready(&self, revision: &Revision) -> bool {
         let mut servers = revision.servers.values();
-        servers.all(|server| server.is_current() && matches!(self.wait_for(server), Ok(Wait::No)))
+        servers
+            .all(|server| server.is_current() && matches!(self.wait_needed(server), Ok(Wait::No)))
     }
 
-    async fn settle(&self, runtime: &McpRuntime) -> Result<Arc<Revision>, Unavailable> {
-        self.give_another_chance(runtime);
-        let mut revision = self.await_servers(runtime).await?;
+    async fn wait_until_ready(&self, runtime: &McpRuntime) -> Result<Arc<Revision>, Unavailable> {
+        self.retry_failed_servers(runtime);
+        let mut revision = self.wait_for_servers(runtime).await?;
         // A server that comes up during one round may have announced a change already.
         for _ in 0..2 {
             let connections = revision.servers.values().filter_map(|it| it.connection.as_ref());
-            let behind: Vec<_> =
+            let outdated: Vec<_> =
                 connections.filter(|it| it.link.freshness.is_worth_waiting_for()).collect();
-            join_all(behind.iter().map(|connection| connection.link.catch_up(Patience::BINDING)))
-                .await;
+            join_all(
+                outdated.iter().map(|connection| connection.link.catch_up(ListingLimit::BINDING)),
+            )
+            .await;
             // A listing is published before it counts as done, so this revision has them all.
-            let next = self.await_servers(runtime).await?;
+            let next = self.wait_for_servers(runtime).await?;
             let settled = next.servers.iter().all(|(name, server)| {
                 let before = revision.servers.get(name).and_then(|it| it.connection.as_ref());
                 server.connection.as_ref().map(Arc::as_ptr) == before.map(Arc::as_ptr)
@@ -162,12 +165,12 @@ impl Binder {
     }
 
     /// An old failure is no reason to fail a new request for that server without trying.
-    fn give_another_chance(&self, runtime: &McpRuntime) {
+    fn retry_failed_servers(&self, runtime: &McpRuntime) {
         for server in runtime.0.revisions.current.load().servers.values() {
-            if server.given_up && self.requires(server) {
+            if server.has_given_up && self.requires(server) {
                 // Both happen in one update, so that the supervisor's report sees both or neither.
                 runtime.0.revisions.update(&server.definition, |server| {
-                    if std::mem::take(&mut server.given_up) {
+                    if std::mem::take(&mut server.has_given_up) {
                         server.definition.retry_now.notify_one();
                     }
                 });
@@ -176,13 +179,13 @@ impl Binder {
     }
 
     /// Waits for the required servers, and for the optional ones that are within their grace.
-    async fn await_servers(&self, runtime: &McpRuntime) -> Result<Arc<Revision>, Unavailable> {
+    async fn wait_for_servers(&self, runtime: &McpRuntime) -> Result<Arc<Revision>, Unavailable> {
         loop {
             let published = runtime.0.revisions.published.notified();
             let revision = runtime.0.revisions.current.load_full();
             let mut longest = Wait::No;
             for server in revision.servers.values() {
-                longest = longest.max(self.wait_for(server)?);
+                longest = longest.max(self.wait_needed(server)?);
             }
             if longest == Wait::No {
                 return Ok(revision);
@@ -195,27 +198,29 @@ impl Binder {
         }
     }
 
-    fn wait_for(&self, server: &Server) -> Result<Wait, Unavailable> {
+    fn wait_needed(&self, server: &Server) -> Result<Wait, Unavailable> {
         Ok(match server.state {
             // Its supervisor is about to publish the loss.
-            ServerState::Ready | ServerState::Stale if server.freshness.is_lost() => Wait::ForNews,
+            ServerState::Ready | ServerState::Stale if server.freshness.is_lost() => {
+                Wait::ForUpdate
+            }
             ServerState::Ready | ServerState::Stale => Wait::No,
             _ if !self.requires(server) => match server.grace {
                 Some(deadline) if Instant::now() < deadline => Wait::Until(deadline),
                 _ => Wait::No,
             },
-            _ if server.given_up => {
+            _ if server.has_given_up => {
                 let reason = server.last_error.clone().unwrap_or_default();
                 return Err(Unavailable { server: server.name().to_owned(), reason });
             }
-            _ => Wait::ForNews,
+            _ => Wait::ForUpdate,
         })
     }
 
     fn requires(&self, server: &Server) -> bool {
         server.config().required
             || self.rules.required.contains(server.name())
-            || self.required_by_one.contains(server.name())
+            || self.required_in_any_runtime.contains(server.name())
     }
 }
 
@@ -223,5 +228,5 @@ impl Binder {
 enum Wait {
     No,
     Until(Instant),
-    ForNews,
+    ForUpdate,
 }

@@ -18,11 +18,11 @@ use crate::{
 /// Its tools call the very connections that listed them, and keep those open for as long as they
 /// live. A call is refused, unsent, if its contract is known to have changed since.
 #[derive(Clone, Default)]
-pub struct Binding(Arc<Frozen>);
+pub struct Binding(Arc<Inner>);
 
 /// Taking a binding costs the same however many tools there are: they are gathered on first use.
 #[derive(Default)]
-struct Frozen {
+struct Inner {
     revisions: Vec<Arc<Revision>>,
     modes: Arc<Modes>,
     servers: OnceLock<Vec<Arc<Server>>>,
@@ -34,12 +34,7 @@ pub(crate) type Modes = BTreeMap<Arc<str>, Vec<Approvals>>;
 
 impl Binding {
     pub(crate) fn new(revisions: Vec<Arc<Revision>>, modes: Arc<Modes>) -> Self {
-        Self(Arc::new(Frozen {
-            revisions,
-            modes,
-            servers: OnceLock::new(),
-            tools: OnceLock::new(),
-        }))
+        Self(Arc::new(Inner { revisions, modes, servers: OnceLock::new(), tools: OnceLock::new() }))
     }
 
     /// Every configured server, in any state, sorted by name.
@@ -73,8 +68,9 @@ impl Binding {
                 resources::tools(self.servers().iter().filter_map(|it| it.connection.clone()));
             for server in self.servers() {
                 let modes = self.0.modes.get(server.name()).map_or(&[][..], Vec::as_slice);
-                tools
-                    .extend(server.catalog.entries.iter().map(|entry| gated(server, entry, modes)));
+                tools.extend(
+                    server.catalog.entries.iter().map(|entry| with_approval(server, entry, modes)),
+                );
             }
             tools
         })
@@ -95,7 +91,7 @@ impl Binding {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
-    pub(crate) fn is_of(&self, revisions: &[Arc<Revision>]) -> bool {
+    pub(crate) fn has_revisions(&self, revisions: &[Arc<Revision>]) -> bool {
         self.0.revisions.iter().map(Arc::as_ptr).eq(revisions.iter().map(Arc::as_ptr))
     }
 
@@ -112,9 +108,9 @@ impl Binding {
 }
 
 /// The tool, needing approval if any of `modes` asks for it.
-fn gated(server: &Server, entry: &Entry, modes: &[Approvals]) -> Tool {
+fn with_approval(server: &Server, entry: &Entry, modes: &[Approvals]) -> Tool {
     let name = &*entry.tool.spec().name;
-    if !modes.iter().any(|mode| mode.asks(name, entry.hints)) {
+    if !modes.iter().any(|mode| mode.requires_approval(name, entry.hints)) {
         return entry.tool.clone();
     }
     let subject = format!("{} {:02x?}", server.definition.id, entry.fingerprint);
@@ -138,7 +134,7 @@ impl fmt::Debug for Binding {
 
 /// Finds a binding again without keeping its connections open.
 #[derive(Debug, Default)]
-pub(crate) struct WeakBinding(Weak<Frozen>);
+pub(crate) struct WeakBinding(Weak<Inner>);
 
 impl WeakBinding {
     pub(crate) fn upgrade(&self) -> Option<Binding> {

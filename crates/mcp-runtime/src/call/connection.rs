@@ -17,13 +17,13 @@ use tokio_util::{sync::DropGuard, task::TaskTracker};
 use super::elicitation::Elicitor;
 use crate::{
     config::ServerConfig,
-    transport::{Caller, Callers, Freshness, Patience, SendPermit, SendQueue},
+    transport::{Freshness, InFlightCall, InFlightCalls, ListingLimit, SendPermit, SendQueue},
 };
 
 /// A hold on one connection. Revisions and tools share it, and the last to go closes it.
 pub(crate) struct Connection {
     pub(crate) link: Arc<Link>,
-    pub(crate) _open: DropGuard,
+    pub(crate) _close_on_drop: DropGuard,
 }
 
 /// One connection to a server. Holding this does not keep it open.
@@ -34,12 +34,12 @@ pub(crate) struct Link {
     pub(crate) peer: Peer<RoleClient>,
     pub(crate) info: Arc<ServerPeerInfo>,
     pub(crate) freshness: Arc<Freshness>,
-    pub(crate) callers: Arc<Callers>,
+    pub(crate) in_flight: Arc<InFlightCalls>,
     pub(crate) send_queue: SendQueue,
     /// Whether notices and results share one stream, and so keep their order.
-    pub(crate) ordered: bool,
+    pub(crate) is_ordered: bool,
     /// Whether the server has said that it will announce changes.
-    pub(crate) announces: AtomicBool,
+    pub(crate) announces_changes: AtomicBool,
     pub(crate) was_used: AtomicBool,
     /// Cancellations on their way out, which must leave before the connection closes.
     pub(crate) cancellations: TaskTracker,
@@ -52,9 +52,9 @@ impl Link {
     }
 
     /// Waits for the listings that are due, and says whether they came in time.
-    pub(crate) async fn catch_up(&self, patience: Patience) -> bool {
+    pub(crate) async fn catch_up(&self, limit: ListingLimit) -> bool {
         // A listing has a time-out of its own. This one ends a wait on a server that has stuck.
-        timeout(2 * self.config.startup_timeout, self.freshness.catch_up(patience)).await.is_ok()
+        timeout(2 * self.config.startup_timeout, self.freshness.catch_up(limit)).await.is_ok()
     }
 
     /// Waits until a request may be written, for as long as a call may take from `since`.
@@ -68,27 +68,27 @@ impl Link {
     pub(crate) async fn request(
         &self,
         mut request: ClientRequest,
-        caller: Option<&Caller>,
+        call: Option<&InFlightCall>,
     ) -> Result<ServerResult, ServiceError> {
-        if let Some(caller) = caller {
+        if let Some(call) = call {
             self.was_used.store(true, SeqCst);
-            caller.sign(&mut request);
+            call.tag(&mut request);
         }
         let options = PeerRequestOptions::no_options();
         let handle = self.peer.send_cancellable_request(request, options).await?;
-        let mut pending = Pending { handle: None, cancellations: &self.cancellations };
+        let mut pending = CancelOnDrop { handle: None, cancellations: &self.cancellations };
         let response = (&mut pending.handle.insert(handle).rx).await;
         pending.handle = None;
         response.unwrap_or(Err(ServiceError::TransportClosed))
     }
 }
 
-struct Pending<'a> {
+struct CancelOnDrop<'a> {
     handle: Option<RequestHandle<RoleClient>>,
     cancellations: &'a TaskTracker,
 }
 
-impl Drop for Pending<'_> {
+impl Drop for CancelOnDrop<'_> {
     fn drop(&mut self) {
         if let (Some(handle), Ok(runtime)) = (self.handle.take(), Handle::try_current()) {
             let reason = "the client no longer waits for this".to_owned();

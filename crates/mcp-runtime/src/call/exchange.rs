@@ -11,12 +11,12 @@ use turn_core::CallContext;
 
 use super::{connection::Link, elicitation::elicit};
 use crate::{
-    error::{Fate, Fault},
-    transport::{SendPermit, fault},
+    error::{RequestError, RequestOutcome},
+    transport::{SendPermit, request_error},
 };
 
 /// How often a server may send one request back for more input.
-const MOST_ROUNDS: usize = 16;
+const MAX_ROUNDS: usize = 16;
 
 /// The pause before repeating a request that came back with no question, only state.
 const POLL: Duration = Duration::from_millis(100);
@@ -25,9 +25,9 @@ const POLL: Duration = Duration::from_millis(100);
 pub(crate) type Continuation = (Option<InputResponses>, Option<String>);
 
 /// Why there is no result, in words for the model.
-pub(crate) struct Failure {
+pub(crate) struct CallError {
     pub(crate) message: String,
-    pub(crate) may_mean_a_change: bool,
+    pub(crate) may_indicate_change: bool,
 }
 
 /// `admit` runs before each sending. A request is repeated only when the server asks for that.
@@ -36,14 +36,14 @@ pub(crate) async fn exchange<Admitted: Future<Output = Result<SendPermit, String
     context: &CallContext,
     admit: impl Fn() -> Admitted,
     request: impl Fn(Continuation) -> ClientRequest,
-) -> Result<ServerResult, Failure> {
+) -> Result<ServerResult, CallError> {
     let mut continuation = (None, None);
-    for round in 0..MOST_ROUNDS {
+    for round in 0..MAX_ROUNDS {
         let what = if round == 0 { "was not sent" } else { "was not completed" };
-        let refused = |reason| Failure::new(format!("The call {what}: {reason}"));
+        let refused = |reason| CallError::new(format!("The call {what}: {reason}"));
         let permit = admit().await.map_err(refused)?;
         // The box keeps the calls that wait for a permit small.
-        let sending = Box::pin(send(link, context, permit.give_to(request(continuation))));
+        let sending = Box::pin(send(link, context, permit.attach_to(request(continuation))));
         let wanted = match sending.await? {
             ServerResult::InputRequiredResult(wanted) => wanted,
             result => return Ok(result),
@@ -51,7 +51,7 @@ pub(crate) async fn exchange<Admitted: Future<Output = Result<SendPermit, String
         let mut answers = InputResponses::new();
         for (key, question) in wanted.input_requests.unwrap_or_default() {
             let InputRequest::Elicitation(question) = question else {
-                return Err(Failure::unfinished(link, "asked for input that we do not offer"));
+                return Err(CallError::unfinished(link, "asked for input that we do not offer"));
             };
             let answer =
                 elicit((&link.name, link.elicitor.as_deref()), question.params, context).await;
@@ -62,7 +62,7 @@ pub(crate) async fn exchange<Admitted: Future<Output = Result<SendPermit, String
         }
         continuation = (Some(answers).filter(|it| !it.is_empty()), wanted.request_state);
     }
-    Err(Failure::unfinished(link, "kept asking for more input"))
+    Err(CallError::unfinished(link, "kept asking for more input"))
 }
 
 /// Sends once, and meanwhile answers the questions that older servers ask as requests.
@@ -70,18 +70,18 @@ async fn send(
     link: &Link,
     context: &CallContext,
     request: ClientRequest,
-) -> Result<ServerResult, Failure> {
+) -> Result<ServerResult, CallError> {
     let limit = link.config.tool_timeout;
     let mut deadline = Instant::now() + limit;
-    let (caller, mut questions) = link.callers.enter(context.clone());
-    let mut response = pin!(link.request(request, Some(&caller)));
+    let (call, mut questions) = link.in_flight.register(context.clone());
+    let mut response = pin!(link.request(request, Some(&call)));
     let response = loop {
         let (question, mut reply) = tokio::select! {
             biased;
             response = &mut response => break response,
             Some(asked) = questions.recv() => asked,
             () = sleep_until(deadline) => {
-                return Err(Failure::unknown(link, &format!("no answer came within {limit:?}")));
+                return Err(CallError::unknown(link, &format!("no answer came within {limit:?}")));
             }
         };
         let asked_at = Instant::now();
@@ -92,23 +92,24 @@ async fn send(
         }
         deadline += asked_at.elapsed();
     };
-    response.map_err(|error| Failure::of(link, &error))
+    response.map_err(|error| CallError::from_service_error(link, &error))
 }
 
-impl Failure {
+impl CallError {
     fn new(message: String) -> Self {
-        Self { message, may_mean_a_change: false }
+        Self { message, may_indicate_change: false }
     }
 
-    fn of(link: &Link, error: &ServiceError) -> Self {
-        let (server, Fault { fate, reason, .. }) = (&link.name, fault::of(&link.config, error));
-        match (fate, error) {
-            (Fate::NotRun, _) => {
+    fn from_service_error(link: &Link, error: &ServiceError) -> Self {
+        let (server, RequestError { outcome, reason, .. }) =
+            (&link.name, request_error::classify(&link.config, error));
+        match (outcome, error) {
+            (RequestOutcome::NotRun, _) => {
                 Self::new(format!("The call was not run by the MCP server `{server}`: {reason}."))
             }
-            (Fate::Answered, ServiceError::McpError(error)) => Self {
+            (RequestOutcome::ErrorResponse, ServiceError::McpError(error)) => Self {
                 message: format!("The MCP server `{server}` answered with an error: {reason}"),
-                may_mean_a_change: [ErrorCode::INVALID_PARAMS, ErrorCode::METHOD_NOT_FOUND]
+                may_indicate_change: [ErrorCode::INVALID_PARAMS, ErrorCode::METHOD_NOT_FOUND]
                     .contains(&error.code),
             },
             (_, ServiceError::ResponseTooLarge { max_line_length }) => Self::new(format!(

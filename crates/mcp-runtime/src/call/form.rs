@@ -43,15 +43,15 @@ impl Field {
         let schema = &self.schema;
         let (value, size, [least, most]) = match schema["type"].as_str().unwrap_or_default() {
             "array" => {
-                let items = text.split(',').map(|it| scalar(&schema["items"], it.trim()));
+                let items = text.split(',').map(|it| parse_scalar(&schema["items"], it.trim()));
                 let items = items.collect::<Result<Vec<_>, _>>()?;
                 (items.clone().into(), Some(items.len() as f64), ["minItems", "maxItems"])
             }
             "integer" | "number" => {
-                (scalar(schema, text)?, text.parse().ok(), ["minimum", "maximum"])
+                (parse_scalar(schema, text)?, text.parse().ok(), ["minimum", "maximum"])
             }
             _ => (
-                scalar(schema, text)?,
+                parse_scalar(schema, text)?,
                 Some(text.chars().count() as f64),
                 ["minLength", "maxLength"],
             ),
@@ -64,7 +64,7 @@ impl Field {
     }
 }
 
-fn scalar(schema: &Value, text: &str) -> Result<Value, String> {
+fn parse_scalar(schema: &Value, text: &str) -> Result<Value, String> {
     let (choices, lower) = (choices(schema), text.to_lowercase());
     let value = match schema["type"].as_str().unwrap_or_default() {
         _ if !choices.is_empty() => {
@@ -77,23 +77,23 @@ fn scalar(schema: &Value, text: &str) -> Result<Value, String> {
         "number" => text.parse().ok().map(Value::Number),
         _ => Some(text.into()),
     };
-    value.ok_or_else(|| format!("it takes {}", takes(schema)))
+    value.ok_or_else(|| format!("it takes {}", describe_input(schema)))
 }
 
 /// Each value with its title.
 fn choices(schema: &Value) -> Vec<(&str, &str)> {
     let list = |key: &str| schema[key].as_array().into_iter().flatten();
-    let bare = list("enum").enumerate().map(|(place, it)| (it, &schema["enumNames"][place]));
+    let bare = list("enum").enumerate().map(|(index, it)| (it, &schema["enumNames"][index]));
     let titled = list("oneOf").chain(list("anyOf")).map(|it| (&it["const"], &it["title"]));
     let both = bare.chain(titled).filter_map(|(it, title)| Some((it.as_str()?, title.as_str())));
     both.map(|(value, title)| (value, title.unwrap_or(value))).collect()
 }
 
-fn takes(schema: &Value) -> String {
+fn describe_input(schema: &Value) -> String {
     let titles: Vec<_> = choices(schema).into_iter().map(|(_, title)| title).collect();
     match schema["type"].as_str().unwrap_or_default() {
         _ if !titles.is_empty() => titles.join(" | "),
-        "array" => format!("a list of {}", takes(&schema["items"])),
+        "array" => format!("a list of {}", describe_input(&schema["items"])),
         "boolean" => "yes | no".to_owned(),
         "integer" => "a whole number".to_owned(),
         "number" => "a number".to_owned(),
@@ -103,9 +103,10 @@ fn takes(schema: &Value) -> String {
 
 fn label(name: &str, schema: &Value) -> String {
     let title = schema["title"].as_str().unwrap_or(name);
-    let about = schema["description"].as_str().map(|it| format!(": {it}")).unwrap_or_default();
+    let description =
+        schema["description"].as_str().map(|it| format!(": {it}")).unwrap_or_default();
     let default = schema.get("default").map(|it| format!("; by default {it}")).unwrap_or_default();
-    format!("{title}{about} ({}{default})", takes(schema))
+    format!("{title}{description} ({}{default})", describe_input(schema))
 }
 
 #[cfg(test)]
@@ -115,7 +116,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn text_is_read_as_its_field_takes_it() {
+    fn text_is_parsed_by_the_type_of_its_field() {
         let titled = json!([{ "const": "r", "title": "Red" }, { "const": "g", "title": "Green" }]);
         let cases = [
             (json!({ "type": "string", "maxLength": 2 }), "éé", json!("éé"), "abc"),

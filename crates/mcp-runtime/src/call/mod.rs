@@ -10,7 +10,7 @@ mod target;
 
 pub(crate) use self::{
     connection::{Connection, Link},
-    target::Target,
+    target::CallTarget,
 };
 pub use self::{
     elicitation::{Answer, Elicitor, Question},

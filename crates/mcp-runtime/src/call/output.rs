@@ -4,7 +4,7 @@ use rmcp::model::{CallToolResult, ContentBlock, ResourceContents, ServerResult};
 use serde_json::Value;
 use turn_core::{Content, ToolOutput};
 
-pub(crate) fn of_call(result: ServerResult) -> ToolOutput {
+pub(crate) fn convert_result(result: ServerResult) -> ToolOutput {
     let result = match result {
         ServerResult::CallToolResult(result) => result,
         ServerResult::EmptyResult(_) | ServerResult::TaskAckResult(_) => CallToolResult::default(),
@@ -25,7 +25,7 @@ pub(crate) fn of_call(result: ServerResult) -> ToolOutput {
     ToolOutput { content, is_error: result.is_error == Some(true) }
 }
 
-pub(crate) fn of_resource(resource: ResourceContents) -> Vec<Content> {
+pub(crate) fn convert_resource(resource: ResourceContents) -> Vec<Content> {
     match resource {
         ResourceContents::TextResourceContents { uri, text, .. } => {
             vec![Content::text(format!("[resource {uri}]\n{text}"))]
@@ -50,7 +50,7 @@ fn of_block(block: ContentBlock) -> Vec<Content> {
             Content::Image { media_type: it.mime_type, data: it.data.into() }
         }
         ContentBlock::Audio(block) => unshown(&block.mime_type, &block.data),
-        ContentBlock::Resource(block) => return of_resource(block.resource),
+        ContentBlock::Resource(block) => return convert_resource(block.resource),
         ContentBlock::ResourceLink(link) => {
             let about = link.description.map(|text| format!(". {text}")).unwrap_or_default();
             Content::text(format!("[link to resource {}: {}{about}]", link.uri, link.name))

@@ -21,28 +21,29 @@ use super::{
 
 /// Gives no tools if no server has resources.
 pub(crate) fn tools(connections: impl Iterator<Item = Arc<Connection>>) -> Vec<Tool> {
-    let holders: BTreeMap<_, _> = connections
+    let servers: BTreeMap<_, _> = connections
         .filter(|connection| connection.link.info.capabilities.resources.is_some())
         .map(|connection| (connection.link.name.to_string(), connection))
         .collect();
-    if holders.is_empty() {
+    if servers.is_empty() {
         return Vec::new();
     }
-    let names = serde_json::to_string(&holders.keys().collect::<Vec<_>>()).unwrap_or_default();
-    let (lister, reader) = (Holders(Arc::new(holders.clone())), Holders(Arc::new(holders)));
-    let about = format!("Lists the resources of an MCP server, one of {names}.");
-    let list = Tool::typed("list_mcp_resources", about, move |args, context| {
+    let names = serde_json::to_string(&servers.keys().collect::<Vec<_>>()).unwrap_or_default();
+    let (lister, reader) =
+        (ResourceServers(Arc::new(servers.clone())), ResourceServers(Arc::new(servers)));
+    let description = format!("Lists the resources of an MCP server, one of {names}.");
+    let list = Tool::typed("list_mcp_resources", description, move |args, context| {
         lister.clone().list(args, context)
     });
-    let about = "Reads a resource of an MCP server.";
-    let read = Tool::typed("read_mcp_resource", about, move |args, context| {
+    let description = "Reads a resource of an MCP server.";
+    let read = Tool::typed("read_mcp_resource", description, move |args, context| {
         reader.clone().read(args, context)
     });
     vec![list.concurrent(true), read.concurrent(true)]
 }
 
 #[derive(Deserialize, JsonSchema)]
-struct List {
+struct ListArguments {
     /// The server's name.
     server: String,
     /// The `nextCursor` of the page before.
@@ -53,7 +54,7 @@ struct List {
 }
 
 #[derive(Deserialize, JsonSchema)]
-struct Read {
+struct ReadArguments {
     /// The server's name.
     server: String,
     /// The resource's URI.
@@ -61,10 +62,10 @@ struct Read {
 }
 
 #[derive(Clone)]
-struct Holders(Arc<BTreeMap<String, Arc<Connection>>>);
+struct ResourceServers(Arc<BTreeMap<String, Arc<Connection>>>);
 
-impl Holders {
-    async fn list(self, args: List, context: CallContext) -> Result<String, String> {
+impl ResourceServers {
+    async fn list(self, args: ListArguments, context: CallContext) -> Result<String, String> {
         let request = |_| {
             let page = PaginatedRequestParams::default().with_cursor(args.cursor.clone());
             if args.templates {
@@ -73,7 +74,7 @@ impl Holders {
                 ListResourcesRequest::with_param(page).into()
             }
         };
-        let (cursor, entries) = match self.ask(&args.server, &context, request).await? {
+        let (cursor, entries) = match self.send(&args.server, &context, request).await? {
             ServerResult::ListResourcesResult(page) => (page.next_cursor, json!(page.resources)),
             ServerResult::ListResourceTemplatesResult(page) => {
                 (page.next_cursor, json!(page.resource_templates))
@@ -83,22 +84,23 @@ impl Holders {
         Ok(json!({ "nextCursor": cursor, "resources": entries }).to_string())
     }
 
-    async fn read(self, args: Read, context: CallContext) -> Result<ToolOutput, String> {
+    async fn read(self, args: ReadArguments, context: CallContext) -> Result<ToolOutput, String> {
         let request = |continuation: Continuation| {
             let mut params = ReadResourceRequestParams::new(args.uri.clone());
             (params.input_responses, params.request_state) = continuation;
             ReadResourceRequest::new(params).into()
         };
-        match self.ask(&args.server, &context, request).await? {
+        match self.send(&args.server, &context, request).await? {
             ServerResult::ReadResourceResult(read) => {
-                let content = read.contents.into_iter().flat_map(output::of_resource).collect();
+                let content =
+                    read.contents.into_iter().flat_map(output::convert_resource).collect();
                 Ok(ToolOutput { content, is_error: false })
             }
             _ => Err("The server's answer is not a resource.".to_owned()),
         }
     }
 
-    async fn ask(
+    async fn send(
         &self,
         server: &str,
         context: &CallContext,
@@ -108,14 +110,14 @@ impl Holders {
             let names: Vec<_> = self.0.keys().collect();
             return Err(format!("No such server has resources. These do: {names:?}."));
         };
-        let admit = || async {
+        let acquire_permit = || async {
             let permit = link.queue(Instant::now()).await?;
             let ended = || format!("the connection to the MCP server `{server}` has ended.");
             (!link.freshness.is_lost()).then_some(permit).ok_or_else(ended)
         };
-        exchange(link, context, admit, request).await.map_err(|failure| {
+        exchange(link, context, acquire_permit, request).await.map_err(|failure| {
             // Over HTTP, it takes a listing to find out that the session is gone.
-            link.freshness.announce();
+            link.freshness.invalidate();
             link.config.redacted(failure.message)
         })
     }

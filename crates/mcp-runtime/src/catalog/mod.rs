@@ -10,7 +10,7 @@ use tool_router::Tool;
 use self::contract::Contract;
 pub(crate) use self::listing::{ListError, Listing, list};
 use crate::{
-    call::{Connection, Target},
+    call::{CallTarget, Connection},
     config::Hints,
     transport::Fingerprint,
 };
@@ -46,7 +46,7 @@ impl Catalog {
             }
             let Contract { spec, fingerprint, hints, .. } = contract;
             let name = spec.name.clone();
-            let target = Arc::new(Target { connection: connection.clone(), name, fingerprint });
+            let target = Arc::new(CallTarget { connection: connection.clone(), name, fingerprint });
             let tool = Tool::dynamic(spec, move |args, context| target.clone().call(args, context))
                 .namespace(namespace.as_str())
                 .revision(hex::encode(fingerprint))
@@ -63,8 +63,8 @@ impl Catalog {
     }
 
     fn find(&self, contract: &Contract) -> Option<&Entry> {
-        let place =
+        let index =
             self.entries.binary_search_by(|it| it.tool.spec().name.cmp(&contract.spec.name));
-        self.entries.get(place.ok()?).filter(|entry| entry.fingerprint == contract.fingerprint)
+        self.entries.get(index.ok()?).filter(|entry| entry.fingerprint == contract.fingerprint)
     }
 }

@@ -36,7 +36,7 @@ pub(crate) struct Hints {
 }
 
 impl Approvals {
-    pub(crate) fn asks(&self, tool: &str, hints: Hints) -> bool {
+    pub(crate) fn requires_approval(&self, tool: &str, hints: Hints) -> bool {
         match self.tools.get(tool).unwrap_or(&self.default) {
             ApprovalMode::Prompt => true,
             ApprovalMode::Approve => false,

@@ -29,7 +29,7 @@ pub struct ServerConfig {
     pub(crate) required: bool,
     pub(crate) startup_timeout: Duration,
     /// For how long a server that has never run may keep failing before a binding gives up.
-    pub(crate) first_start_patience: Duration,
+    pub(crate) first_start_retry_window: Duration,
     pub(crate) tool_timeout: Duration,
     pub(crate) parallel_calls: bool,
     pub(crate) approval: Approvals,
@@ -38,7 +38,7 @@ pub struct ServerConfig {
 }
 
 /// No wait is longer than this, which keeps deadlines from overflowing.
-const LONGEST_WAIT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 impl ServerConfig {
     /// A child process that runs `command` with `args`. See [`Stdio`] for more settings.
@@ -51,7 +51,7 @@ impl ServerConfig {
             transport,
             required: false,
             startup_timeout: Duration::from_secs(30),
-            first_start_patience: Duration::from_secs(4),
+            first_start_retry_window: Duration::from_secs(4),
             tool_timeout: Duration::from_secs(300),
             parallel_calls: false,
             approval: Approvals::default(),
@@ -69,13 +69,13 @@ impl ServerConfig {
     /// this is set, a server that has never run and keeps exiting is given up on within 4 s, as it
     /// is most likely misconfigured.
     pub fn startup_timeout(self, timeout: Duration) -> Self {
-        let startup_timeout = timeout.min(LONGEST_WAIT);
-        Self { startup_timeout, first_start_patience: startup_timeout, ..self }
+        let startup_timeout = timeout.min(MAX_TIMEOUT);
+        Self { startup_timeout, first_start_retry_window: startup_timeout, ..self }
     }
 
     /// Sets how long a call may take, not counting the user's time. The default is 300 s.
     pub fn tool_timeout(self, timeout: Duration) -> Self {
-        Self { tool_timeout: timeout.min(LONGEST_WAIT), ..self }
+        Self { tool_timeout: timeout.min(MAX_TIMEOUT), ..self }
     }
 
     /// Lets all of the server's tools run beside other calls, not only the read-only ones.
@@ -137,7 +137,7 @@ impl ServerConfig {
         text
     }
 
-    pub(crate) fn offers(&self, tool: &str) -> bool {
+    pub(crate) fn allows_tool(&self, tool: &str) -> bool {
         let names_it = |names: &Vec<String>| names.iter().any(|name| name == tool);
         self.enabled_tools.as_ref().is_none_or(names_it) && !names_it(&self.disabled_tools)
     }

@@ -46,9 +46,11 @@ impl Stdio {
 
     pub(super) fn secrets(&self) -> Secrets {
         // These say where a secret is or which is meant, and masking them would damage plain text.
-        const POINTERS: [&str; 7] = ["_DIR", "_FILE", "_ID", "_NAME", "_PATH", "_URI", "_URL"];
+        const NON_SECRET_SUFFIXES: [&str; 7] =
+            ["_DIR", "_FILE", "_ID", "_NAME", "_PATH", "_URI", "_URL"];
         let is_secret = |name: &str| {
-            names_a_secret(name) && !POINTERS.iter().any(|it| name.to_uppercase().ends_with(it))
+            names_a_secret(name)
+                && !NON_SECRET_SUFFIXES.iter().any(|it| name.to_uppercase().ends_with(it))
         };
         let own =
             self.env.iter().filter(|(name, _)| is_secret(name)).map(|(_, value)| value.clone());

@@ -15,8 +15,8 @@ use url::Url;
 const VERSION: u32 = 1;
 
 /// Longer than any process that is alive holds a lock.
-const LOCK_PATIENCE: Duration = Duration::from_secs(90);
-const LOCK_POLL: Duration = Duration::from_millis(20);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(90);
+const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// A folder of logins, which any number of processes may share.
 ///
@@ -108,12 +108,12 @@ impl Entry {
         fs::set_permissions(&self.dir, Permissions::from_mode(0o700))?;
         let path = self.path.with_extension("lock");
         let file = File::options().create(true).append(true).mode(0o600).open(path)?;
-        let deadline = Instant::now() + LOCK_PATIENCE;
+        let deadline = Instant::now() + LOCK_TIMEOUT;
         // A thread that blocked on the lock could not be cancelled.
         loop {
             match file.try_lock() {
                 Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
-                    sleep(LOCK_POLL).await
+                    sleep(LOCK_POLL_INTERVAL).await
                 }
                 Err(error) => return Err(error.into()),
                 Ok(()) => return Ok(Locked { entry: self, file }),

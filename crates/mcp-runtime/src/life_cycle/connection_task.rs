@@ -17,24 +17,24 @@ use tokio_util::sync::CancellationToken;
 use super::{
     context::Context,
     server::{Server, ServerState},
-    start::{Listening, Opened, listen},
+    start::{StartedServer, SubscriptionState, listen},
 };
 use crate::{
     call::{Connection, Link},
     catalog::{Catalog, ListError, Listing, list},
-    transport::{Latest, Process},
+    transport::{LastListing, Process},
 };
 
 /// The least time between two listings that nobody waits for.
-const PACE: Duration = Duration::from_millis(100);
+const MIN_LISTING_INTERVAL: Duration = Duration::from_millis(100);
 
 /// How long each part of a goodbye may take: cancellations, then the transport's own.
-const GOODBYE: Duration = Duration::from_millis(200);
+const CLOSE_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// A connection that ends sooner than this, unused, counts as a failed start.
-pub(crate) const STEADY: Duration = Duration::from_secs(5);
+pub(crate) const STABLE_UPTIME: Duration = Duration::from_secs(5);
 
-pub(crate) const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+pub(crate) const MAX_RETRY_DELAY: Duration = Duration::from_secs(30);
 
 pub(crate) struct ConnectionTask {
     context: Context,
@@ -47,37 +47,38 @@ pub(crate) struct ConnectionTask {
 
 impl ConnectionTask {
     /// Publishes the server as ready, and keeps it in the background.
-    pub(crate) fn spawn(context: &Context, opened: Opened) -> Ending {
-        let Opened { link, listing, subscription, mut service, process, .. } = opened;
+    pub(crate) fn spawn(context: &Context, started_server: StartedServer) -> ConnectionMonitor {
+        let StartedServer { link, listing, subscription, mut service, process, .. } =
+            started_server;
         let released = context.tasks.shutdown.child_token();
         let mut task = Self::publish_first(context, &link, listing, &released);
-        let (tell, reason) = oneshot::channel();
-        let ending = Ending { link: link.clone(), reason };
+        let (reason_sender, reason) = oneshot::channel();
+        let monitor = ConnectionMonitor { link: link.clone(), reason };
 
         context.tasks.tracker.spawn(async move {
             let broken = tokio::select! {
                 () = released.cancelled() => None,
-                () = link.freshness.lost() => None,
+                () = link.freshness.wait_until_lost() => None,
                 () = keep_listening(&link, subscription) => None,
                 reason = task.keep_listing() => Some(reason),
             };
-            link.freshness.lose();
-            let mut tell = Some(tell);
-            if let Some(reason) = broken.filter(|_| !link.ordered) {
+            link.freshness.mark_lost();
+            let mut reason_sender = Some(reason_sender);
+            if let Some(reason) = broken.filter(|_| !link.is_ordered) {
                 // Over HTTP, calls that are under way may yet succeed.
-                tell.take().map(|tell| tell.send(reason));
+                reason_sender.take().map(|reason_sender| reason_sender.send(reason));
                 released.cancelled().await;
             }
             link.cancellations.close();
-            let _ = timeout(GOODBYE, link.cancellations.wait()).await;
-            let _ = service.close_with_timeout(GOODBYE).await;
+            let _ = timeout(CLOSE_TIMEOUT, link.cancellations.wait()).await;
+            let _ = service.close_with_timeout(CLOSE_TIMEOUT).await;
             let reason = match process {
                 Some(process) => process.stop(Process::GRACE).await.to_string(),
                 None => "the connection closed".to_owned(),
             };
-            tell.map(|tell| tell.send(reason));
+            reason_sender.map(|reason_sender| reason_sender.send(reason));
         });
-        ending
+        monitor
     }
 
     fn publish_first(
@@ -86,9 +87,9 @@ impl ConnectionTask {
         listing: Listing,
         released: &CancellationToken,
     ) -> Self {
-        let _open = released.clone().drop_guard();
-        let connection = Arc::new(Connection { link: link.clone(), _open });
-        let (mark, latest) = (listing.mark, listing.latest());
+        let _close_on_drop = released.clone().drop_guard();
+        let connection = Arc::new(Connection { link: link.clone(), _close_on_drop });
+        let (change_count, last_listing) = (listing.change_count, listing.summary());
         let catalog = Arc::new(Catalog::new(listing, &connection, None));
         let task = Self {
             context: context.clone(),
@@ -97,11 +98,11 @@ impl ConnectionTask {
             catalog: Arc::downgrade(&catalog),
             is_stale: false,
         };
-        link.freshness.cover(mark, latest);
+        link.freshness.record_listing(change_count, last_listing);
         context.update(|server| {
             server.state = ServerState::Ready;
             server.freshness = link.freshness.clone();
-            server.given_up = false;
+            server.has_given_up = false;
             server.connection = Some(connection);
             server.catalog = catalog;
         });
@@ -111,34 +112,41 @@ impl ConnectionTask {
     /// Lists whenever a notice is not covered, until the connection breaks. Gives the reason.
     async fn keep_listing(&mut self) -> String {
         let freshness = self.link.freshness.clone();
-        let mut retries = pauses();
+        let mut retries = backoff();
         loop {
             if !self.is_stale {
-                freshness.behind().await;
-                retries = pauses();
+                freshness.wait_until_outdated().await;
+                retries = backoff();
             }
-            let (mark, began) = (freshness.mark(), Instant::now());
+            let (change_count, began) = (freshness.change_count(), Instant::now());
             let limit = self.link.config.startup_timeout;
             match timeout(limit, list(&self.link)).await {
                 Ok(Ok(listing)) => self.publish(listing),
                 Ok(Err(ListError::Broken(error))) => return error.reason,
                 Ok(Err(ListError::Refused(reason))) => {
-                    self.fail(mark, reason, began.elapsed() > PACE)
+                    self.fail(change_count, reason, began.elapsed() > MIN_LISTING_INTERVAL)
                 }
-                Err(_) => self.fail(mark, format!("it gave no answer within {limit:?}"), true),
+                Err(_) => {
+                    self.fail(change_count, format!("it gave no answer within {limit:?}"), true)
+                }
             }
-            let pause = if self.is_stale { retries.next().unwrap_or(PACE) } else { PACE };
+            let delay = if self.is_stale {
+                retries.next().unwrap_or(MIN_LISTING_INTERVAL)
+            } else {
+                MIN_LISTING_INTERVAL
+            };
             tokio::select! {
-                () = sleep(pause) => {}
-                () = freshness.wanted() => {}
+                () = sleep(delay) => {}
+                () = freshness.wait_until_requested() => {}
             }
         }
     }
 
     fn publish(&mut self, listing: Listing) {
-        let (covered, previous) = ((listing.mark, listing.latest()), self.catalog.upgrade());
-        let is_news = self.is_stale || previous.as_ref().is_none_or(|it| !it.matches(&listing));
-        let edit = self.connection.upgrade().filter(|_| is_news).map(|connection| {
+        let (covered, previous) =
+            ((listing.change_count, listing.summary()), self.catalog.upgrade());
+        let has_changed = self.is_stale || previous.as_ref().is_none_or(|it| !it.matches(&listing));
+        let edit = self.connection.upgrade().filter(|_| has_changed).map(|connection| {
             let catalog = Arc::new(Catalog::new(listing, &connection, previous.as_deref()));
             (self.catalog, self.is_stale) = (Arc::downgrade(&catalog), false);
             |server: &mut Server| (server.state, server.catalog) = (ServerState::Ready, catalog)
@@ -146,7 +154,7 @@ impl ConnectionTask {
         self.context.end_listing(&self.link.freshness, covered, edit);
     }
 
-    fn fail(&mut self, mark: u64, reason: String, was_slow: bool) {
+    fn fail(&mut self, change_count: u64, reason: String, was_slow: bool) {
         let reason = self.link.config.redacted(format!("listing its tools failed: {reason}"));
         let error = Some(reason.clone());
         let edit =
@@ -154,46 +162,46 @@ impl ConnectionTask {
         let edit = (!std::mem::replace(&mut self.is_stale, true)).then_some(edit);
         self.context.end_listing(
             &self.link.freshness,
-            (mark, Latest::Failed { reason, was_slow }),
+            (change_count, LastListing::Failed { reason, was_slow }),
             edit,
         );
     }
 }
 
 /// Subscribes again whenever the subscription ends. It never returns.
-async fn keep_listening(link: &Link, mut listening: Listening) {
-    let mut retries = pauses();
+async fn keep_listening(link: &Link, mut listening: SubscriptionState) {
+    let mut retries = backoff();
     loop {
         match listening {
-            Listening::Never => return std::future::pending().await,
-            Listening::NotYet => {}
-            Listening::Now(mut subscription) => {
+            SubscriptionState::Unsupported => return std::future::pending().await,
+            SubscriptionState::Retry => {}
+            SubscriptionState::Active(mut subscription) => {
                 let since = Instant::now();
                 while let Ok(Some(_)) = subscription.next().await {}
                 // Proxies cut long streams as a matter of course, which is no reason to back off.
-                if since.elapsed() >= STEADY {
-                    retries = pauses();
+                if since.elapsed() >= STABLE_UPTIME {
+                    retries = backoff();
                 }
-                link.announces.store(false, SeqCst);
-                link.freshness.announce();
+                link.announces_changes.store(false, SeqCst);
+                link.freshness.invalidate();
             }
         }
-        sleep(retries.next().unwrap_or(PACE)).await;
+        sleep(retries.next().unwrap_or(MIN_LISTING_INTERVAL)).await;
         listening = listen(link).await;
         // What changed while nobody listened was not announced.
-        link.freshness.announce();
+        link.freshness.invalidate();
     }
 }
 
 /// Lets the supervisor see a connection end.
-pub(crate) struct Ending {
+pub(crate) struct ConnectionMonitor {
     link: Arc<Link>,
     reason: oneshot::Receiver<String>,
 }
 
-impl Ending {
-    pub(crate) async fn lost(self) -> Self {
-        self.link.freshness.lost().await;
+impl ConnectionMonitor {
+    pub(crate) async fn wait_until_lost(self) -> Self {
+        self.link.freshness.wait_until_lost().await;
         self
     }
 
@@ -208,10 +216,10 @@ impl Ending {
 }
 
 /// Pauses that double from 100 ms up to a cap, without end.
-pub(crate) fn pauses() -> ExponentialBackoff {
+pub(crate) fn backoff() -> ExponentialBackoff {
     ExponentialBuilder::new()
         .with_min_delay(Duration::from_millis(100))
-        .with_max_delay(LONGEST_PAUSE)
+        .with_max_delay(MAX_RETRY_DELAY)
         .without_max_times()
         .build()
 }

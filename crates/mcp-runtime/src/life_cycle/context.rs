@@ -13,7 +13,7 @@ use crate::{
     call::Elicitor,
     config::ServerConfig,
     sync::Tasks,
-    transport::{Freshness, Latest},
+    transport::{Freshness, LastListing},
 };
 
 /// What one server's tasks know of their runtime. It does not keep the runtime alive.
@@ -43,7 +43,7 @@ impl Context {
     pub(crate) fn end_listing(
         &self,
         freshness: &Freshness,
-        (mark, latest): (u64, Latest),
+        (change_count, last_listing): (u64, LastListing),
         edit: Option<impl FnOnce(&mut Server)>,
     ) {
         if let Some(edit) = edit {
@@ -53,13 +53,13 @@ impl Context {
                 }
             });
         }
-        freshness.cover(mark, latest);
+        freshness.record_listing(change_count, last_listing);
     }
 
     /// Asks the config's source first, which may no longer allow this program: a restart can come
     /// between two bindings.
-    pub(super) async fn is_still_wanted(&self) -> bool {
+    pub(super) async fn is_still_configured(&self) -> bool {
         (self.poll_source)().await;
-        self.revisions.upgrade().is_some_and(|revisions| revisions.holds(&self.definition))
+        self.revisions.upgrade().is_some_and(|revisions| revisions.contains(&self.definition))
     }
 }

@@ -50,7 +50,7 @@ impl Revisions {
     }
 
     /// Whether `definition` is in use. It waits for a revision that is just bringing it.
-    pub(super) fn holds(&self, definition: &Definition) -> bool {
+    pub(super) fn contains(&self, definition: &Definition) -> bool {
         let (_writer, revision) = (self.writer.lock(), self.current.load());
         revision.servers.get(&definition.name).is_some_and(|it| it.definition.id == definition.id)
     }

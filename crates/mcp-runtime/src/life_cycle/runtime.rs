@@ -50,15 +50,15 @@ impl McpRuntime {
     /// that name.
     pub async fn restart(&self, name: &str) -> bool {
         self.reload().await;
-        let (mut supervisors, mut is_there) = (self.0.supervisors.lock(), false);
+        let (mut supervisors, mut exists) = (self.0.supervisors.lock(), false);
         self.0.revisions.publish(|next| {
             let all = next.servers.iter().map(|(name, it)| (name.to_string(), it.config().clone()));
             let (servers, warning) = (all.collect(), next.config_warning.clone());
-            is_there = next.servers.remove(name).is_some();
+            exists = next.servers.remove(name).is_some();
             self.apply(servers, next, &mut supervisors);
             next.config_warning = warning;
         });
-        is_there
+        exists
     }
 
     /// The servers as last known, without waiting for any. For display.
@@ -102,7 +102,7 @@ impl McpRuntime {
         self.0.polls.fetch_add(1, SeqCst);
         let polling = spawn_blocking(move || {
             // This keeps a second caller from binding before the change is in.
-            let _alone = self.0.polling.lock();
+            let _guard = self.0.polling.lock();
             source.poll().into_iter().for_each(|polled| self.reconfigure(polled));
             self.0.polls.fetch_sub(1, SeqCst);
         });

@@ -27,7 +27,7 @@ pub struct Server {
     /// Until when a binding waits for it though it is optional.
     pub(crate) grace: Option<Instant>,
     /// Whether a binding that requires it should fail rather than wait.
-    pub(crate) given_up: bool,
+    pub(crate) has_given_up: bool,
     /// How many edits of its definition's server this one holds.
     pub(crate) edits: u64,
 }
@@ -64,7 +64,7 @@ impl Server {
             freshness: Arc::default(),
             catalog: Arc::default(),
             grace: Some(grace),
-            given_up: false,
+            has_given_up: false,
             edits: 0,
         }
     }

@@ -21,127 +21,147 @@ use crate::{
     config::Transport,
     error::{
         StartError,
-        StartErrorKind::{Deaf, Passing, Rushed},
+        StartErrorKind::{ProbeTimedOut, Transient, Unresponsive},
     },
-    transport::{self, Client, Dialed, Era, Process, SendQueue},
+    transport::{self, Client, Connected, Process, ProtocolEra, SendQueue},
 };
 
 /// How long a server may take to acknowledge a subscription before we go on without one.
-const LISTEN_PATIENCE: Duration = Duration::from_secs(5);
+const SUBSCRIBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A server that is up.
-pub(crate) struct Opened {
+pub(crate) struct StartedServer {
     pub(crate) link: Arc<Link>,
     pub(crate) listing: Listing,
-    pub(crate) subscription: Listening,
+    pub(crate) subscription: SubscriptionState,
     pub(crate) service: RunningService<RoleClient, Client>,
     pub(crate) process: Option<Process>,
 }
 
 /// Goes by what is `known`, and leaves there what the next attempt should go by.
-pub(crate) async fn connect(
+pub(crate) async fn start_server(
     context: &Context,
-    known: &mut Era,
+    known_era: &mut ProtocolEra,
     deadline: Instant,
-) -> Result<Opened, StartError> {
-    let (mut era, mut process) = (std::mem::take(known), None);
+) -> Result<StartedServer, StartError> {
+    let (mut era, mut process) = (std::mem::take(known_era), None);
     let attempt = async {
-        let mut seemed_deaf = false;
-        let dialed = loop {
-            let error = match dial(context, era, &mut process).await {
-                Ok(dialed) => break dialed,
+        let mut seemed_unresponsive = false;
+        let connected = loop {
+            let error = match connect(context, era, &mut process).await {
+                Ok(connected) => break connected,
                 Err(error) => error,
             };
             era = match (era, error.kind) {
                 // Some older servers answer the probe by exiting or with an HTTP error, or go deaf.
-                (Era::Unknown, Passing) | (Era::Unknown | Era::Doubted, Deaf) => Era::Legacy,
+                (ProtocolEra::Unknown, Transient)
+                | (ProtocolEra::Unknown | ProtocolEra::Unconfirmed, Unresponsive) => {
+                    ProtocolEra::Legacy
+                }
                 // It was slow, and exited when `initialize` followed the probe. Both kinds can do that.
-                (Era::Unknown, Rushed) => Era::Doubted,
+                (ProtocolEra::Unknown, ProbeTimedOut) => ProtocolEra::Unconfirmed,
                 // Behind a relay that reads at once, as `docker run` does, a slow newer one seems deaf.
-                (Era::Legacy, Passing) if seemed_deaf => Era::Modern,
+                (ProtocolEra::Legacy, Transient) if seemed_unresponsive => ProtocolEra::Modern,
                 _ => return Err(error),
             };
-            seemed_deaf |= error.kind == Deaf;
+            seemed_unresponsive |= error.kind == Unresponsive;
             // If time runs out, the next attempt need not learn this again.
-            *known = if seemed_deaf || era == Era::Doubted { era } else { Era::Unknown };
+            *known_era = if seemed_unresponsive || era == ProtocolEra::Unconfirmed {
+                era
+            } else {
+                ProtocolEra::Unknown
+            };
         };
-        open(context, dialed).await
+        finish_start(context, connected).await
     };
     let mut error = match timeout_at(deadline, attempt).await {
-        Ok(Ok(opened)) => {
-            *known = if opened.link.is_modern() { Era::Modern } else { Era::Legacy };
-            return Ok(Opened { process, ..opened });
+        Ok(Ok(started_server)) => {
+            *known_era = if started_server.link.is_modern() {
+                ProtocolEra::Modern
+            } else {
+                ProtocolEra::Legacy
+            };
+            return Ok(StartedServer { process, ..started_server });
         }
         Ok(Err(error)) => error,
         Err(_) => {
             let limit = context.config().startup_timeout;
-            StartError::passing(format!("it did not start within {limit:?}"))
+            StartError::transient(format!("it did not start within {limit:?}"))
         }
     };
     if let Some(process) = process {
-        error.reason = format!("{}; {}", error.reason, process.stop(Process::MOMENT).await);
+        error.reason = format!("{}; {}", error.reason, process.stop(Process::SHORT_GRACE).await);
     }
     Err(error)
 }
 
-async fn dial(
+async fn connect(
     context: &Context,
-    era: Era,
+    era: ProtocolEra,
     process: &mut Option<Process>,
-) -> Result<Dialed, StartError> {
-    if matches!(context.config().transport, Transport::Stdio(_)) && !context.is_still_wanted().await
+) -> Result<Connected, StartError> {
+    if matches!(context.config().transport, Transport::Stdio(_))
+        && !context.is_still_configured().await
     {
-        return Err(StartError::lasting("it is no longer configured"));
+        return Err(StartError::permanent("it is no longer configured"));
     }
     // The last one may still hold a port or a lock.
     OptionFuture::from(process.take().map(|last| last.stop(Duration::ZERO))).await;
-    transport::dial(context.config(), &context.tasks, era, process).await
+    transport::connect(context.config(), &context.tasks, era, process).await
 }
 
-async fn open(context: &Context, dialed: Dialed) -> Result<Opened, StartError> {
-    let Dialed { service, freshness, ordered } = dialed;
-    let info = service.peer_info().ok_or(StartError::passing("it did not say what it is"))?;
-    let promises = info.capabilities.tools.as_ref().is_some_and(|it| it.list_changed == Some(true));
+async fn finish_start(
+    context: &Context,
+    connected: Connected,
+) -> Result<StartedServer, StartError> {
+    let Connected { service, freshness, is_ordered } = connected;
+    let info = service.peer_info().ok_or(StartError::transient("it did not say what it is"))?;
+    let supports_notifications =
+        info.capabilities.tools.as_ref().is_some_and(|it| it.list_changed == Some(true));
     let link = Arc::new(Link {
         name: context.definition.name.clone(),
         config: context.definition.config.clone(),
         elicitor: context.elicitor.clone(),
         peer: service.peer().clone(),
-        callers: service.service().callers.clone(),
-        announces: (promises && info.protocol_version.has_initialize()).into(),
+        in_flight: service.service().in_flight.clone(),
+        announces_changes: (supports_notifications && info.protocol_version.has_initialize())
+            .into(),
         was_used: false.into(),
         cancellations: TaskTracker::new(),
-        send_queue: SendQueue::new(ordered),
+        send_queue: SendQueue::new(is_ordered),
         info,
         freshness,
-        ordered,
+        is_ordered,
     });
     // Listening comes before listing, or a change between the two would go unseen.
-    let subscription =
-        if promises && link.is_modern() { listen(&link).await } else { Listening::Never };
+    let subscription = if supports_notifications && link.is_modern() {
+        listen(&link).await
+    } else {
+        SubscriptionState::Unsupported
+    };
     let listing = list(&link).await.map_err(|error| error.into_start_error())?;
-    Ok(Opened { link, listing, subscription, service, process: None })
+    Ok(StartedServer { link, listing, subscription, service, process: None })
 }
 
 /// The state of the subscription through which a 2026-07-28 server announces changes.
-pub(crate) enum Listening {
-    Now(Box<Subscription>),
+pub(crate) enum SubscriptionState {
+    Active(Box<Subscription>),
     /// The request failed, and is worth repeating.
-    NotYet,
+    Retry,
     /// The server has none to give.
-    Never,
+    Unsupported,
 }
 
-pub(crate) async fn listen(link: &Link) -> Listening {
+pub(crate) async fn listen(link: &Link) -> SubscriptionState {
     let mut filter = SubscriptionFilter::default();
     filter.tools_list_changed = Some(true);
-    let patience = LISTEN_PATIENCE.min(link.config.startup_timeout / 3);
-    match timeout(patience, link.peer.listen(filter)).await {
+    let limit = SUBSCRIBE_TIMEOUT.min(link.config.startup_timeout / 3);
+    match timeout(limit, link.peer.listen(filter)).await {
         Ok(Ok(granted)) if granted.acknowledged().tools_list_changed == Some(true) => {
-            link.announces.store(true, SeqCst);
-            Listening::Now(Box::new(granted))
+            link.announces_changes.store(true, SeqCst);
+            SubscriptionState::Active(Box::new(granted))
         }
-        Ok(Ok(_) | Err(ServiceError::McpError(_))) => Listening::Never,
-        _ => Listening::NotYet,
+        Ok(Ok(_) | Err(ServiceError::McpError(_))) => SubscriptionState::Unsupported,
+        _ => SubscriptionState::Retry,
     }
 }

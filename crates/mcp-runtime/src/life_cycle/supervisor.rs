@@ -7,58 +7,65 @@ use futures::FutureExt;
 use tokio::time::{Instant, sleep};
 
 use super::{
-    connection_task::{ConnectionTask, LONGEST_PAUSE, STEADY, pauses},
+    connection_task::{ConnectionTask, MAX_RETRY_DELAY, STABLE_UPTIME, backoff},
     context::Context,
     server::ServerState,
-    start::connect,
+    start::start_server,
 };
 use crate::{
     error::{StartError, StartErrorKind},
-    transport::Era,
+    transport::ProtocolEra,
 };
 
 /// An attempt that fails within this time is cheap to repeat.
-const BRIEF: Duration = Duration::from_secs(1);
+const QUICK_FAILURE: Duration = Duration::from_secs(1);
 
 /// Keeps the server connected until this future is dropped.
 pub(crate) async fn supervise(context: Context) {
     let timeout = context.config().startup_timeout;
-    let mut outage = Outage::begin(timeout, context.config().first_start_patience);
-    let (mut era, mut has_run) = (Era::Unknown, false);
+    let mut outage = Outage::begin(timeout, context.config().first_start_retry_window);
+    let (mut era, mut has_run) = (ProtocolEra::Unknown, false);
     loop {
         let began = Instant::now();
-        let error = match connect(&context, &mut era, outage.attempt_deadline()).await {
+        let error = match start_server(&context, &mut era, outage.attempt_deadline()).await {
             Err(error) => error,
-            Ok(opened) => {
+            Ok(started_server) => {
                 let started = Instant::now();
-                let ending = ConnectionTask::spawn(&context, opened).lost().await;
-                let in_a_loop = has_run && !ending.was_used() && started.elapsed() < STEADY;
+                let monitor =
+                    ConnectionTask::spawn(&context, started_server).wait_until_lost().await;
+                let is_crash_loop =
+                    has_run && !monitor.was_used() && started.elapsed() < STABLE_UPTIME;
                 has_run = true;
                 context.update(|server| {
                     server.state = ServerState::Starting;
-                    server.grace = (!in_a_loop).then(|| Instant::now() + context.grace);
+                    server.grace = (!is_crash_loop).then(|| Instant::now() + context.grace);
                 });
-                let reason = ending.reason().await;
-                if !in_a_loop {
+                let reason = monitor.reason().await;
+                if !is_crash_loop {
                     context.update(|server| {
                         server.last_error = Some(context.config().redacted(reason))
                     });
                     outage = Outage::begin(timeout, timeout);
                     continue;
                 }
-                StartError::passing(reason)
+                StartError::transient(reason)
             }
         };
-        let pause = outage.next_pause();
-        report(&context, error, outage.is_hopeless_after(pause), began.elapsed() < BRIEF);
+        let delay = outage.next_delay();
+        publish_failure(
+            &context,
+            error,
+            outage.is_out_of_time_after(delay),
+            began.elapsed() < QUICK_FAILURE,
+        );
         tokio::select! {
-            () = sleep(pause) => {}
+            () = sleep(delay) => {}
             () = context.definition.retry_now.notified() => {}
         }
     }
 }
 
-fn report(context: &Context, error: StartError, out_of_time: bool, was_brief: bool) {
+fn publish_failure(context: &Context, error: StartError, out_of_time: bool, was_quick: bool) {
     context.update(|server| {
         server.state = match error.kind {
             StartErrorKind::NeedsLogin => ServerState::NeedsLogin,
@@ -67,11 +74,12 @@ fn report(context: &Context, error: StartError, out_of_time: bool, was_brief: bo
         // A binding that came during this attempt may follow a fix, such as a login, that the
         // attempt was too early for. It gets another, unless that would double a long wait.
         let retry_now = &context.definition.retry_now;
-        let is_owed = was_brief && retry_now.notified().now_or_never().is_some();
-        if is_owed {
+        let must_retry = was_quick && retry_now.notified().now_or_never().is_some();
+        if must_retry {
             retry_now.notify_one();
         }
-        server.given_up = !is_owed && (out_of_time || error.kind != StartErrorKind::Passing);
+        server.has_given_up =
+            !must_retry && (out_of_time || error.kind != StartErrorKind::Transient);
         server.grace = None;
         server.last_error = Some(context.config().redacted(error.reason));
     });
@@ -82,28 +90,28 @@ struct Outage {
     since: Instant,
     timeout: Duration,
     /// For how long failed attempts are no reason to give up.
-    patience: Duration,
-    pauses: ExponentialBackoff,
+    retry_window: Duration,
+    backoff: ExponentialBackoff,
 }
 
 impl Outage {
-    fn begin(timeout: Duration, patience: Duration) -> Self {
-        Self { since: Instant::now(), timeout, patience, pauses: pauses() }
+    fn begin(timeout: Duration, retry_window: Duration) -> Self {
+        Self { since: Instant::now(), timeout, retry_window, backoff: backoff() }
     }
 
     /// Bindings wait no longer than the time-out. Attempts after that get a whole one each.
     fn attempt_deadline(&self) -> Instant {
-        let waited_for = self.since.elapsed() < self.patience.min(self.timeout);
-        (if waited_for { self.since } else { Instant::now() }) + self.timeout
+        let is_awaited = self.since.elapsed() < self.retry_window.min(self.timeout);
+        (if is_awaited { self.since } else { Instant::now() }) + self.timeout
     }
 
-    fn next_pause(&mut self) -> Duration {
-        let pause = self.pauses.next().unwrap_or(LONGEST_PAUSE);
+    fn next_delay(&mut self) -> Duration {
+        let delay = self.backoff.next().unwrap_or(MAX_RETRY_DELAY);
         // While a binding may be waiting, the pauses stay short enough for several attempts.
-        if self.since.elapsed() < self.patience { pause.min(self.timeout / 8) } else { pause }
+        if self.since.elapsed() < self.retry_window { delay.min(self.timeout / 8) } else { delay }
     }
 
-    fn is_hopeless_after(&self, pause: Duration) -> bool {
-        self.since.elapsed() + 2 * pause >= self.patience.min(self.timeout)
+    fn is_out_of_time_after(&self, delay: Duration) -> bool {
+        self.since.elapsed() + 2 * delay >= self.retry_window.min(self.timeout)
     }
 }

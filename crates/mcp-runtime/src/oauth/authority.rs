@@ -15,10 +15,10 @@ use crate::{
 };
 
 /// How many seconds before its end a token is replaced, unless it lives less than twice as long.
-const MARGIN: u64 = 30;
+const REFRESH_MARGIN_SECS: u64 = 30;
 
 impl Grant {
-    pub(super) fn is_due(&self) -> bool {
+    pub(super) fn needs_refresh(&self) -> bool {
         self.refresh_token.is_some() && self.refresh_at.is_some_and(|at| at <= now())
     }
 
@@ -30,7 +30,7 @@ impl Grant {
     ) -> Result<Self, AuthError> {
         let mut authority = Authority::discover(url, self.found_by.clone()).await?;
         let client = configured.filter(|it| it.id == self.client.id).unwrap_or(&self.client);
-        authority.introduce(client, url.as_str())?;
+        authority.configure_client(client, url.as_str())?;
         let token = json!({
             "token_type": "bearer",
             "access_token": self.access_token,
@@ -48,7 +48,7 @@ impl Grant {
 /// A server's authorization server.
 pub(super) struct Authority {
     pub(super) manager: AuthorizationManager,
-    pub(super) found: AuthorizationMetadataResolution,
+    pub(super) resolution: AuthorizationMetadataResolution,
     found_by: Option<String>,
     /// `rmcp` works on these, so that only we write the file, and under its lock.
     credentials: InMemoryCredentialStore,
@@ -59,25 +59,31 @@ impl Authority {
         install_tls_provider();
         // Its own client keeps a public server from steering our requests to private addresses.
         let mut manager = AuthorizationManager::new(url.clone()).await?;
-        let found = manager.resolve_metadata_from_challenge(challenge.as_deref()).await?;
-        for endpoint in [&found.metadata.authorization_endpoint, &found.metadata.token_endpoint] {
+        let resolution = manager.resolve_metadata_from_challenge(challenge.as_deref()).await?;
+        for endpoint in
+            [&resolution.metadata.authorization_endpoint, &resolution.metadata.token_endpoint]
+        {
             let url = Url::parse(endpoint)?;
             if !(url.scheme() == "https" || url.scheme() == "http" && is_loopback(&url)) {
                 return Err(AuthError::MetadataError("an endpoint does not use HTTPS".to_owned()));
             }
         }
         let credentials = InMemoryCredentialStore::new();
-        manager.set_metadata(found.metadata.clone());
+        manager.set_metadata(resolution.metadata.clone());
         manager.set_credential_store(credentials.clone());
-        Ok(Self { manager, found, found_by: challenge, credentials })
+        Ok(Self { manager, resolution, found_by: challenge, credentials })
     }
 
     /// The name under which `rmcp` records it in a grant.
     pub(super) fn issuer(&self) -> &str {
-        self.found.metadata.issuer.as_ref().unwrap_or(&self.found.metadata.token_endpoint)
+        self.resolution.metadata.issuer.as_ref().unwrap_or(&self.resolution.metadata.token_endpoint)
     }
 
-    pub(super) fn introduce(&mut self, client: &Client, redirect: &str) -> Result<(), AuthError> {
+    pub(super) fn configure_client(
+        &mut self,
+        client: &Client,
+        redirect: &str,
+    ) -> Result<(), AuthError> {
         let mut config = OAuthClientConfig::new(&client.id, redirect);
         config.client_secret.clone_from(&client.secret);
         self.manager.configure_client(config)
@@ -92,7 +98,8 @@ impl Authority {
         Ok(Grant {
             access_token: text("access_token").ok_or(AuthError::AuthorizationRequired)?,
             refresh_token: text("refresh_token"),
-            refresh_at: lifetime.map(|it| now().saturating_add(it - MARGIN.min(it / 2))),
+            refresh_at: lifetime
+                .map(|it| now().saturating_add(it - REFRESH_MARGIN_SECS.min(it / 2))),
             scopes: stored.granted_scopes,
             issuer: stored.issuer,
             client,

@@ -12,12 +12,12 @@ use tokio::{
 use url::Url;
 
 use super::error::LoginError;
-use crate::error::clip;
+use crate::error::truncate_message;
 
 /// Browsers open connections that they never use, so several are served at once, each for a while.
-const MOST_VISITS: usize = 32;
-const VISIT_PATIENCE: Duration = Duration::from_secs(10);
-const MOST_BYTES: u64 = 64 * 1024;
+const MAX_CONNECTIONS: usize = 32;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_BYTES: u64 = 64 * 1024;
 
 pub(super) struct Callback {
     listener: TcpListener,
@@ -40,20 +40,20 @@ impl Callback {
 
     /// Waits for the visit that carries the `state` of `request`. Any web page can send the browser
     /// here, so other visits are turned away and do not end the wait.
-    pub(super) async fn answer_to(
+    pub(super) async fn wait_for_response(
         self,
         request: &str,
     ) -> Result<AuthorizationCallback, LoginError> {
         let state = Url::parse(request).ok().and_then(|url| parameter(&url, "state"));
         let state = state.ok_or(LoginError::Exchange("the request has no state".to_owned()))?;
-        let visits = stream::poll_fn(|context| self.listener.poll_accept(context).map(Some));
-        let visits = visits.map(async |visit| {
-            let (socket, _) = visit.map_err(LoginError::Listen)?;
-            Ok(timeout(VISIT_PATIENCE, self.serve(socket, &state)).await.ok().flatten())
+        let requests = stream::poll_fn(|context| self.listener.poll_accept(context).map(Some));
+        let requests = requests.map(async |accepted| {
+            let (socket, _) = accepted.map_err(LoginError::Listen)?;
+            Ok(timeout(REQUEST_TIMEOUT, self.serve(socket, &state)).await.ok().flatten())
         });
-        let mut visits = pin!(visits.buffer_unordered(MOST_VISITS));
+        let mut requests = pin!(requests.buffer_unordered(MAX_CONNECTIONS));
         let url = loop {
-            match visits.next().await {
+            match requests.next().await {
                 Some(Ok(Some(url))) => break url,
                 Some(Err(error)) => return Err(error),
                 _ => {}
@@ -61,7 +61,9 @@ impl Callback {
         };
         if let Some(error) = parameter(&url, "error") {
             let reason = parameter(&url, "error_description").unwrap_or(error);
-            return Err(LoginError::Denied(clip(&reason.replace(char::is_control, " "))));
+            return Err(LoginError::Denied(truncate_message(
+                &reason.replace(char::is_control, " "),
+            )));
         }
         AuthorizationCallback::from_redirect_url(url.as_str())
             .map_err(|error| LoginError::Exchange(error.to_string()))
@@ -69,7 +71,7 @@ impl Callback {
 
     /// Answers one visit, and gives its URL if it is the one that we wait for.
     async fn serve(&self, mut socket: TcpStream, state: &str) -> Option<Url> {
-        let mut lines = BufReader::new((&mut socket).take(MOST_BYTES)).lines();
+        let mut lines = BufReader::new((&mut socket).take(MAX_BYTES)).lines();
         let first = lines.next_line().await.ok()??;
         // Closing a socket with unread headers would reset it before the page is shown.
         while !lines.next_line().await.ok()??.is_empty() {}

@@ -10,7 +10,7 @@ use crate::{
         Http,
         token_store::{Client, Entry, Record},
     },
-    error::clip,
+    error::truncate_message,
 };
 
 /// One OAuth login to an HTTP server, from the URL for the user's browser to the stored token.
@@ -30,7 +30,7 @@ use crate::{
 #[must_use]
 pub struct Login {
     url: String,
-    patience: Duration,
+    browser_timeout: Duration,
     callback: Callback,
     authority: Authority,
     client: Client,
@@ -56,12 +56,12 @@ impl Login {
             return Err(LoginError::Config("it has a token of its own".to_owned()));
         }
         let (entry, secrets) = (http.entry().map_err(LoginError::Config)?, http.secrets());
-        let undiscovered = |error| LoginError::Discovery(words(&error, &secrets));
+        let discovery_error = |error| LoginError::Discovery(describe(&error, &secrets));
         // A file that cannot be read is what a new login mends.
         let record = entry.read().unwrap_or_default();
         let callback = Callback::listen(http.oauth.callback_port).await?;
         let authority = Authority::discover(&entry.url, record.challenge.clone()).await;
-        let mut authority = authority.map_err(undiscovered)?;
+        let mut authority = authority.map_err(discovery_error)?;
 
         let scopes = scopes(http, &authority, &entry, &record).await;
         let scopes: Vec<_> = scopes.iter().map(String::as_str).collect();
@@ -69,11 +69,12 @@ impl Login {
             Some(client) => client,
             None => register(&mut authority, callback.url(), &scopes, &secrets).await?,
         };
-        authority.introduce(&client, callback.url()).map_err(undiscovered)?;
-        let url = authority.manager.get_authorization_url(&scopes).await.map_err(undiscovered)?;
+        authority.configure_client(&client, callback.url()).map_err(discovery_error)?;
+        let url =
+            authority.manager.get_authorization_url(&scopes).await.map_err(discovery_error)?;
         client.secret.take_if(|_| http.oauth.client.is_some());
-        let patience = Duration::from_secs(300);
-        Ok(Self { url, patience, callback, authority, client, entry, secrets })
+        let browser_timeout = Duration::from_secs(300);
+        Ok(Self { url, browser_timeout, callback, authority, client, entry, secrets })
     }
 
     /// The page that the user has to open, in a browser on this machine.
@@ -82,8 +83,8 @@ impl Login {
     }
 
     /// Sets how long [`finish`](Self::finish) waits for the browser. The default is 5 minutes.
-    pub fn timeout(self, patience: Duration) -> Self {
-        Self { patience, ..self }
+    pub fn timeout(self, browser_timeout: Duration) -> Self {
+        Self { browser_timeout, ..self }
     }
 
     /// Waits for the browser, gets the token and stores it. Runtimes that share the store use it
@@ -99,15 +100,15 @@ impl Login {
     ///   be exchanged for a token.
     /// - Returns [`LoginError::Store`] if the token cannot be saved.
     pub async fn finish(self) -> Result<(), LoginError> {
-        let Self { url, patience, callback, authority, client, entry, secrets } = self;
-        let refused = |error| LoginError::Exchange(words(&error, &secrets));
-        let answer = timeout(patience, callback.answer_to(&url)).await;
+        let Self { url, browser_timeout, callback, authority, client, entry, secrets } = self;
+        let exchange_error = |error| LoginError::Exchange(describe(&error, &secrets));
+        let answer = timeout(browser_timeout, callback.wait_for_response(&url)).await;
         let answer = answer.map_err(|_| LoginError::TimedOut)??;
         let (manager, issuer) = (&authority.manager, answer.issuer.as_deref());
         let exchange =
             manager.exchange_code_for_token_with_issuer(&answer.code, &answer.csrf_token, issuer);
-        exchange.await.map_err(refused)?;
-        let grant = authority.grant(client).await.map_err(refused)?;
+        exchange.await.map_err(exchange_error)?;
+        let grant = authority.grant(client).await.map_err(exchange_error)?;
         Ok(entry.lock().await?.write(&Record { grant: Some(grant), challenge: None }).await?)
     }
 }
@@ -137,7 +138,7 @@ async fn scopes(
         scopes.extend(record.grant.iter().flat_map(|grant| grant.scopes.clone()));
     }
     // Some servers give a refresh token only for this scope. Alone, it would displace their default.
-    let mut supported = authority.found.metadata.scopes_supported.iter().flatten();
+    let mut supported = authority.resolution.metadata.scopes_supported.iter().flatten();
     if !scopes.is_empty() && supported.any(|scope| scope == OFFLINE) {
         scopes.insert(OFFLINE.to_owned());
     }
@@ -159,9 +160,10 @@ fn known_client(
         }
         return Ok(Some(client.clone()));
     }
-    let fields = &authority.found.metadata.additional_fields;
-    let takes_urls = fields.get("client_id_metadata_document_supported") == Some(&true.into());
-    let url = http.oauth.client_metadata_url.clone().filter(|_| takes_urls);
+    let fields = &authority.resolution.metadata.additional_fields;
+    let supports_metadata_urls =
+        fields.get("client_id_metadata_document_supported") == Some(&true.into());
+    let url = http.oauth.client_metadata_url.clone().filter(|_| supports_metadata_urls);
     Ok(url.map(|id| Client { id, secret: None }))
 }
 
@@ -173,15 +175,15 @@ async fn register(
 ) -> Result<Client, LoginError> {
     match authority.manager.register_client("turnstep", redirect, scopes).await {
         Ok(config) => Ok(Client { id: config.client_id, secret: config.client_secret }),
-        Err(error) if authority.found.source.is_discovered() => {
-            Err(LoginError::Registration(words(&error, secrets)))
+        Err(error) if authority.resolution.source.is_discovered() => {
+            Err(LoginError::Registration(describe(&error, secrets)))
         }
         // The endpoint was a guess, as for servers from before such metadata.
         Err(_) => Err(LoginError::Discovery("the server publishes no OAuth metadata".to_owned())),
     }
 }
 
-fn words(error: &AuthError, secrets: &Secrets) -> String {
+fn describe(error: &AuthError, secrets: &Secrets) -> String {
     let mut text = match error {
         AuthError::DiscoveryRequestFailed { source, .. } => {
             crate::error::root_cause(source.as_ref())
@@ -189,5 +191,5 @@ fn words(error: &AuthError, secrets: &Secrets) -> String {
         _ => error.to_string(),
     };
     secrets.redact(&mut text);
-    clip(&text)
+    truncate_message(&text)
 }

@@ -15,10 +15,10 @@ use crate::{
 };
 
 /// How long a refresh may take, and so keep other processes waiting.
-const REFRESH_PATIENCE: Duration = Duration::from_secs(60);
+const REFRESH_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// How long a shutdown waits for a refresh that is under way.
-const LAST_CHANCE: Duration = Duration::from_secs(2);
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Tokens {
     entry: Entry,
@@ -28,7 +28,7 @@ pub(crate) struct Tokens {
 
 impl Tokens {
     /// Gives none if the server's definition allows no login.
-    pub(crate) fn of(http: &Http, tasks: &Tasks) -> Option<Arc<Self>> {
+    pub(crate) fn new(http: &Http, tasks: &Tasks) -> Option<Arc<Self>> {
         let entry = http.entry().ok().filter(|_| !http.has_own_token())?;
         Some(Arc::new(Self { entry, client: http.oauth.client.clone(), tasks: tasks.clone() }))
     }
@@ -43,7 +43,7 @@ impl Tokens {
         let grant = self.entry.read().ok().and_then(|record| record.grant);
         let mut token = match grant {
             // If the refresh fails, the old token may still have some seconds left.
-            Some(grant) if grant.is_due() => {
+            Some(grant) if grant.needs_refresh() => {
                 self.replace(&grant.access_token).await.unwrap_or(Some(grant.access_token))
             }
             grant => grant.map(|grant| grant.access_token),
@@ -63,40 +63,39 @@ impl Tokens {
         }
         if let Some(challenge) = error.auth_challenge() {
             // Without the note, a login still finds its way by asking the server.
-            let _ = self.note(challenge, token).await;
+            let _ = self.save_challenge(challenge, token).await;
         }
         Err(error)
     }
 
     /// Gives the token that follows `spent`, or none if that takes a new login.
-    async fn replace(self: &Arc<Self>, spent: &str) -> Result<Option<String>, AuthError> {
-        let (tokens, spent) = (self.clone(), spent.to_owned());
+    async fn replace(self: &Arc<Self>, old_token: &str) -> Result<Option<String>, AuthError> {
+        let (tokens, old_token) = (self.clone(), old_token.to_owned());
         // A refresh token may work only once, so its answer must be saved even if the caller leaves.
         let refresh = self.tasks.tracker.spawn(async move {
-            let too_late = async {
+            let shutdown_deadline = async {
                 tokens.tasks.shutdown.cancelled().await;
-                sleep(LAST_CHANCE).await;
+                sleep(SHUTDOWN_GRACE).await;
             };
             tokio::select! {
-                token = tokens.refresh(&spent) => Some(token),
-                () = too_late => None,
+                token = tokens.refresh(&old_token) => Some(token),
+                () = shutdown_deadline => None,
             }
         });
         refresh.await.ok().flatten().unwrap_or_else(|| Err(failed("it was interrupted")))
     }
 
-    async fn refresh(&self, spent: &str) -> Result<Option<String>, AuthError> {
-        let unusable = |error: io::Error| AuthError::CredentialStoreError(error.to_string());
-        let locked = self.entry.lock().await.map_err(unusable)?;
-        let mut record = self.entry.read().map_err(unusable)?;
+    async fn refresh(&self, old_token: &str) -> Result<Option<String>, AuthError> {
+        let store_error = |error: io::Error| AuthError::CredentialStoreError(error.to_string());
+        let locked = self.entry.lock().await.map_err(store_error)?;
+        let mut record = self.entry.read().map_err(store_error)?;
         let grant = match record.grant {
             // Another task or process was quicker.
-            Some(grant) if grant.access_token != spent => return Ok(Some(grant.access_token)),
+            Some(grant) if grant.access_token != old_token => return Ok(Some(grant.access_token)),
             Some(grant) if grant.refresh_token.is_some() => grant,
             _ => return Ok(None),
         };
-        let next =
-            timeout(REFRESH_PATIENCE, grant.refreshed(&self.entry.url, self.client.as_ref()));
+        let next = timeout(REFRESH_TIMEOUT, grant.refreshed(&self.entry.url, self.client.as_ref()));
         record.grant = match next.await.map_err(|_| failed("no answer came"))? {
             Ok(next) => Some(next),
             Err(AuthError::TokenRefreshRejected(_)) => None,
@@ -104,12 +103,12 @@ impl Tokens {
             Err(AuthError::AuthorizationRequired) => return Ok(None),
             Err(error) => return Err(error),
         };
-        locked.write(&record).await.map_err(unusable)?;
+        locked.write(&record).await.map_err(store_error)?;
         Ok(record.grant.map(|grant| grant.access_token))
     }
 
     /// Keeps what the server asked for, for the next login, unless one has come since `sent` was read.
-    async fn note(&self, challenge: &str, sent: Option<String>) -> io::Result<()> {
+    async fn save_challenge(&self, challenge: &str, sent: Option<String>) -> io::Result<()> {
         if self.entry.read()?.challenge.as_deref() == Some(challenge) {
             return Ok(());
         }

@@ -61,7 +61,9 @@ impl TestServer {
             {
                 return;
             }
-            if let Ok(service) = Raw(Typed(self.clone())).serve((reader, writer)).await {
+            if let Ok(service) =
+                RawService(TypedService(self.clone())).serve((reader, writer)).await
+            {
                 let _ = service.waiting().await;
             }
         };
@@ -108,7 +110,7 @@ impl Listener {
         }
     }
 
-    fn join(self, server: &TestServer) {
+    fn register(self, server: &TestServer) {
         server.edit(|state| {
             state.listeners.retain(|(Self::Peer(peer) | Self::Subscription(peer, _))| {
                 !peer.is_transport_closed()
@@ -119,9 +121,9 @@ impl Listener {
 }
 
 /// Answers about tools and resources as raw JSON, so that tests can send malformed ones.
-struct Raw(Typed);
+struct RawService(TypedService);
 
-impl Service<RoleServer> for Raw {
+impl Service<RoleServer> for RawService {
     async fn handle_request(
         &self,
         request: ClientRequest,
@@ -141,7 +143,7 @@ impl Service<RoleServer> for Raw {
                 .map(|(uri, text)| json!({ "contents": [{ "uri": uri, "text": text }] })),
             other => {
                 if let ClientRequest::InitializeRequest(_) = other {
-                    Listener::Peer(context.peer.clone()).join(server);
+                    Listener::Peer(context.peer.clone()).register(server);
                 }
                 return self.0.handle_request(other, context).await;
             }
@@ -173,7 +175,7 @@ impl Service<RoleServer> for Raw {
     }
 }
 
-impl Raw {
+impl RawService {
     async fn list(&self) -> Option<Value> {
         let (page, hook) = self.0.0.edit(|state| {
             state.log.listings += 1;
@@ -216,9 +218,9 @@ impl Raw {
 }
 
 /// Leaves handshakes and subscriptions to `rmcp`.
-struct Typed(TestServer);
+struct TypedService(TestServer);
 
-impl ServerHandler for Typed {
+impl ServerHandler for TypedService {
     fn get_info(&self) -> ServerConfig {
         let state = self.0.0.state.lock();
         let mut capabilities = ServerCapabilities::default();
@@ -246,7 +248,7 @@ impl ServerHandler for Typed {
 
     async fn listen(&self, context: SubscriptionContext) -> Result<(), ErrorData> {
         let peer = context.request_context().peer.clone();
-        Listener::Subscription(peer, Box::new(context.sink().clone())).join(&self.0);
+        Listener::Subscription(peer, Box::new(context.sink().clone())).register(&self.0);
         context.cancelled().await;
         Ok(())
     }

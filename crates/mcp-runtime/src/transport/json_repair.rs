@@ -3,12 +3,12 @@
 //! It would take the whole message for junk, and leave its request unanswered until the time-out.
 
 /// The parser gives up at 128.
-const DEEPEST: usize = 100;
+const MAX_DEPTH: usize = 100;
 
 /// Python writes these for floats that JSON has no number for.
-const NOT_NUMBERS: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
+const NON_FINITE_NUMBERS: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
 
-/// A value below [`DEEPEST`] becomes the string `...`, and each of [`NOT_NUMBERS`] a string too.
+/// A value below [`MAX_DEPTH`] becomes the string `...`, and each of [`NON_FINITE_NUMBERS`] a string too.
 /// Half a surrogate pair, which JavaScript writes for an emoji that it has cut, becomes U+FFFD.
 pub(crate) fn repair(mut json: &str) -> String {
     let (mut repaired, mut depth) = (String::with_capacity(json.len() + 1), 0_usize);
@@ -17,10 +17,10 @@ pub(crate) fn repair(mut json: &str) -> String {
         (token, json) = json.split_at(token_length(json));
         depth += usize::from(matches!(token, "{" | "["));
         match token {
-            "{" | "[" if depth == DEEPEST + 1 => repaired.push_str(r#""...""#),
-            _ if depth > DEEPEST => {}
+            "{" | "[" if depth == MAX_DEPTH + 1 => repaired.push_str(r#""...""#),
+            _ if depth > MAX_DEPTH => {}
             _ if token.starts_with('"') => push_string(token, &mut repaired),
-            _ if NOT_NUMBERS.contains(&token) => repaired.extend(["\"", token, "\""]),
+            _ if NON_FINITE_NUMBERS.contains(&token) => repaired.extend(["\"", token, "\""]),
             _ => repaired.push_str(token),
         }
         depth = depth.saturating_sub(matches!(token, "}" | "]").into());
@@ -28,10 +28,10 @@ pub(crate) fn repair(mut json: &str) -> String {
     repaired
 }
 
-/// A token is a string, one of [`NOT_NUMBERS`], or any other character.
+/// A token is a string, one of [`NON_FINITE_NUMBERS`], or any other character.
 fn token_length(json: &str) -> usize {
     if !json.starts_with('"') {
-        let word = NOT_NUMBERS.iter().find(|word| json.starts_with(**word));
+        let word = NON_FINITE_NUMBERS.iter().find(|word| json.starts_with(**word));
         return word.map_or(json.ceil_char_boundary(1), |word| word.len());
     }
     let (bytes, mut end) = (json.as_bytes(), 1);

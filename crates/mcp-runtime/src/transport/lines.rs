@@ -31,26 +31,32 @@ use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, BufReader, ReadBuf};
 use super::{json_repair::repair, task_support};
 
 /// As much as a pipe holds.
-const BUFFER: usize = 64 * 1024;
+const BUFFER_SIZE: usize = 64 * 1024;
 
-pub(crate) struct Lines<R: AsyncRead + Unpin, W: AsyncWrite> {
+pub(crate) struct LineTransport<R: AsyncRead + Unpin, W: AsyncWrite> {
     inner: AsyncRwTransport<RoleClient, LineFilter<R>, W>,
-    caught: Caught,
+    parsed_result: ResultSlot,
 }
 
-type Caught = Arc<Mutex<Option<ServerJsonRpcMessage>>>;
+type ResultSlot = Arc<Mutex<Option<ServerJsonRpcMessage>>>;
 
-impl<R: AsyncRead + Send + Unpin, W: AsyncWrite + Send + Unpin + 'static> Lines<R, W> {
+impl<R: AsyncRead + Send + Unpin, W: AsyncWrite + Send + Unpin + 'static> LineTransport<R, W> {
     pub(crate) fn new(output: R, input: W) -> Self {
-        let (source, caught) = (BufReader::with_capacity(BUFFER, output), Caught::default());
-        let (line, passing) = Default::default();
-        let filter =
-            LineFilter { source, line, is_too_long: false, passing, caught: caught.clone() };
-        Self { inner: AsyncRwTransport::new(filter, input), caught }
+        let (source, parsed_result) =
+            (BufReader::with_capacity(BUFFER_SIZE, output), ResultSlot::default());
+        let (line, forwarded) = Default::default();
+        let filter = LineFilter {
+            source,
+            line,
+            is_too_long: false,
+            forwarded,
+            parsed_result: parsed_result.clone(),
+        };
+        Self { inner: AsyncRwTransport::new(filter, input), parsed_result }
     }
 }
 
-impl<R, W> Transport<RoleClient> for Lines<R, W>
+impl<R, W> Transport<RoleClient> for LineTransport<R, W>
 where
     R: AsyncRead + Send + Unpin,
     W: AsyncWrite + Send + Unpin + 'static,
@@ -68,7 +74,9 @@ where
     async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {
         let mut parsed = pin!(self.inner.receive());
         poll_fn(|context| match parsed.as_mut().poll(context) {
-            Poll::Pending => self.caught.lock().take().map_or(Poll::Pending, |it| Some(it).into()),
+            Poll::Pending => {
+                self.parsed_result.lock().take().map_or(Poll::Pending, |it| Some(it).into())
+            }
             ready => ready,
         })
         .await
@@ -86,8 +94,8 @@ struct LineFilter<R> {
     line: Vec<u8>,
     /// Such a line goes on as it comes, for `rmcp` to fail its request.
     is_too_long: bool,
-    passing: Cursor<Vec<u8>>,
-    caught: Caught,
+    forwarded: Cursor<Vec<u8>>,
+    parsed_result: ResultSlot,
 }
 
 impl<R: AsyncRead + Unpin> AsyncRead for LineFilter<R> {
@@ -96,9 +104,9 @@ impl<R: AsyncRead + Unpin> AsyncRead for LineFilter<R> {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Self { source, line, is_too_long, passing, caught } = self.get_mut();
-        while passing.position() == passing.get_ref().len() as u64 {
-            *passing = Cursor::default();
+        let Self { source, line, is_too_long, forwarded, parsed_result } = self.get_mut();
+        while forwarded.position() == forwarded.get_ref().len() as u64 {
+            *forwarded = Cursor::default();
             let bytes = ready!(Pin::new(&mut *source).poll_fill_buf(context))?;
             if bytes.is_empty() {
                 break;
@@ -109,33 +117,33 @@ impl<R: AsyncRead + Unpin> AsyncRead for LineFilter<R> {
             Pin::new(&mut *source).consume(length);
 
             if *is_too_long || line.len() > DEFAULT_MAX_LINE_LENGTH {
-                (*passing, *is_too_long) = (Cursor::new(std::mem::take(line)), end.is_none());
+                (*forwarded, *is_too_long) = (Cursor::new(std::mem::take(line)), end.is_none());
             } else if end.is_some() {
                 let line = std::mem::take(line);
-                if let Some(result) = usual_result(&line) {
-                    *caught.lock() = Some(result);
+                if let Some(result) = parse_tool_result(&line) {
+                    *parsed_result.lock() = Some(result);
                     return Poll::Pending;
                 }
                 let repaired =
                     task_support::marked(repair(&String::from_utf8_lossy(line.trim_ascii_end())))
                         + "\n";
-                *passing = Cursor::new(repaired.into_bytes());
+                *forwarded = Cursor::new(repaired.into_bytes());
             }
         }
-        Pin::new(passing).poll_read(context, buffer)
+        Pin::new(forwarded).poll_read(context, buffer)
     }
 }
 
-fn usual_result(line: &[u8]) -> Option<ServerJsonRpcMessage> {
+fn parse_tool_result(line: &[u8]) -> Option<ServerJsonRpcMessage> {
     // `serde` would take an array for a struct too.
     let object = line.starts_with(b"{").then_some(line)?;
     let Response { id, result, .. } = serde_json::from_slice(object).ok()?;
-    let mut called = CallToolResult::success(result.content);
-    called.result_type = result.result_type;
-    called.structured_content = result.structured_content;
-    (called.is_error, called.meta) = (result.is_error, result.meta);
-    let is_complete = called.result_type.as_ref().is_none_or(|kind| kind.is_complete());
-    is_complete.then(|| JsonRpcMessage::response(ServerResult::CallToolResult(called), id))
+    let mut tool_result = CallToolResult::success(result.content);
+    tool_result.result_type = result.result_type;
+    tool_result.structured_content = result.structured_content;
+    (tool_result.is_error, tool_result.meta) = (result.is_error, result.meta);
+    let is_complete = tool_result.result_type.as_ref().is_none_or(|kind| kind.is_complete());
+    is_complete.then(|| JsonRpcMessage::response(ServerResult::CallToolResult(tool_result), id))
 }
 
 /// With any further field, a message might be of another kind.
@@ -145,12 +153,12 @@ struct Response {
     #[serde(rename = "jsonrpc")]
     _version: JsonRpcVersion2_0,
     id: RequestId,
-    result: Usual,
+    result: PlainToolResult,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-struct Usual {
+struct PlainToolResult {
     content: Vec<ContentBlock>,
     result_type: Option<ResultType>,
     structured_content: Option<Value>,
@@ -205,7 +213,7 @@ mod tests {
         open: impl FnOnce(tokio::io::DuplexStream) -> T,
         writes: &[&[u8]],
     ) -> Vec<String> {
-        let (mut server, client) = duplex(BUFFER);
+        let (mut server, client) = duplex(BUFFER_SIZE);
         let (mut transport, mut messages) = (open(client), Vec::new());
         for bytes in writes {
             server.write_all(bytes).now_or_never().unwrap().unwrap();
@@ -224,14 +232,14 @@ mod tests {
         })]
 
         #[test]
-        fn gives_the_messages_that_rmcp_would_in_their_order(
+        fn yields_the_same_messages_as_rmcp_in_the_same_order(
             lines in prop::collection::vec(line(), 0..12),
             size in prop_oneof![1..8usize, 8..600usize],
         ) {
             let text = lines.concat();
             let writes: Vec<_> = text.as_bytes().chunks(size).collect();
             prop_assert_eq!(
-                messages(|output| Lines::new(output, sink()), &writes),
+                messages(|output| LineTransport::new(output, sink()), &writes),
                 messages(|output| AsyncRwTransport::new(output, sink()), &writes)
             );
         }
@@ -240,9 +248,9 @@ mod tests {
     #[test]
     fn the_results_of_both_eras_never_reach_rmcp() {
         for fields in [TEXT.to_owned(), format!(r#"{TEXT},"resultType":"complete","_meta":{{}}"#)] {
-            let mut lines = Lines::new(Cursor::new(response(1, &fields) + "\n"), sink());
+            let mut lines = LineTransport::new(Cursor::new(response(1, &fields) + "\n"), sink());
             assert!(lines.inner.receive().now_or_never().is_none(), "{fields}");
-            assert!(lines.caught.lock().is_some(), "{fields}");
+            assert!(lines.parsed_result.lock().is_some(), "{fields}");
         }
     }
 }

@@ -1,14 +1,14 @@
 //! Carries messages to and from one server, and counts its notices where they are read.
 
-mod callers;
-pub(crate) mod fault;
 mod freshness;
+mod handshake;
 #[cfg(feature = "http")]
 mod http;
+mod in_flight;
 mod json_repair;
 mod lines;
-mod negotiate;
 mod observed;
+pub(crate) mod request_error;
 mod send_queue;
 mod stdio;
 pub(crate) mod task_support;
@@ -22,17 +22,17 @@ use tokio::{
 };
 
 pub(crate) use self::{
-    callers::{Caller, Callers},
-    freshness::{Fingerprint, Freshness, Latest, Patience},
-    negotiate::{Client, Dialed, Era, declined},
+    freshness::{Fingerprint, Freshness, LastListing, ListingLimit},
+    handshake::{Client, Connected, ProtocolEra, declined},
+    in_flight::{InFlightCall, InFlightCalls},
     send_queue::{SendPermit, SendQueue},
     stdio::Process,
 };
 use self::{
-    lines::Lines,
-    negotiate::{PROBE_PATIENCE, agree, explain},
+    handshake::{PROBE_TIMEOUT, handshake, to_start_error},
+    lines::LineTransport,
     observed::Probe,
-    stdio::deaf::InputMonitor,
+    stdio::input_monitor::InputMonitor,
     unread::Incoming,
 };
 use crate::{
@@ -42,26 +42,26 @@ use crate::{
 };
 
 /// A child that is started goes into `process`, where the caller can ask it what went wrong.
-pub(crate) async fn dial(
+pub(crate) async fn connect(
     config: &ServerConfig,
     tasks: &Tasks,
-    era: Era,
+    era: ProtocolEra,
     process: &mut Option<Process>,
-) -> Result<Dialed, StartError> {
+) -> Result<Connected, StartError> {
     match &config.transport {
         Transport::Stdio(stdio) => {
             let (child, output, input) = Process::spawn(stdio, &tasks.tracker)?;
             *process = Some(child);
-            over_streams(config, output, InputMonitor::attach(input), era).await
+            connect_streams(config, output, InputMonitor::attach(input), era).await
         }
         #[cfg(feature = "http")]
-        Transport::Http(http) => http::dial(config, http, tasks, era).await,
+        Transport::Http(http) => http::connect(config, http, tasks, era).await,
         #[cfg(feature = "testing")]
         Transport::InProcess(server) => {
             let (output, input, is_readable) = server.accept();
-            over_streams(
+            connect_streams(
                 config,
-                unread::Unread::of(output, is_readable),
+                unread::UnreadOutput::track(output, is_readable),
                 (InputMonitor::default(), input),
                 era,
             )
@@ -70,31 +70,33 @@ pub(crate) async fn dial(
     }
 }
 
-async fn over_streams(
+async fn connect_streams(
     config: &ServerConfig,
     (unread, output): Incoming<impl AsyncRead + Send + Unpin + 'static>,
     (mut monitor, input): (InputMonitor, impl AsyncWrite + Send + Unpin + 'static),
-    era: Era,
-) -> Result<Dialed, StartError> {
-    let transport = Lines::new(output, input);
-    let patience = PROBE_PATIENCE.min(config.startup_timeout / 3);
-    let probe = Probe::until((era == Era::Unknown).then(|| Instant::now() + patience));
+    era: ProtocolEra,
+) -> Result<Connected, StartError> {
+    let transport = LineTransport::new(output, input);
+    let probe_timeout = PROBE_TIMEOUT.min(config.startup_timeout / 3);
+    let probe = Probe::until((era == ProtocolEra::Unknown).then(|| Instant::now() + probe_timeout));
     let (expired, is_silent) = (probe.expired.clone(), probe.is_silent.clone());
-    is_silent.store(era == Era::Doubted, SeqCst);
+    is_silent.store(era == ProtocolEra::Unconfirmed, SeqCst);
     let freshness = Arc::new(Freshness::new(unread));
-    let agreed = tokio::select! {
-        agreed = agree(transport, era, freshness, Some(probe)) => agreed,
-        () = monitor.goes_deaf(&is_silent, patience / 2) => {
-            return Err(StartError { kind: StartErrorKind::Deaf, reason: "it gave no answer".to_owned() });
+    let result = tokio::select! {
+        result = handshake(transport, era, freshness, Some(probe)) => result,
+        () = monitor.wait_until_unresponsive(&is_silent, probe_timeout / 2) => {
+            return Err(StartError { kind: StartErrorKind::Unresponsive, reason: "it gave no answer".to_owned() });
         }
     };
-    agreed.map_err(|error| {
-        let error = explain(config, &error);
+    result.map_err(|error| {
+        let error = to_start_error(config, &error);
         let kind = match expired.load(SeqCst) {
-            true if monitor.has_read_in_time && is_silent.load(SeqCst) => StartErrorKind::Deaf,
-            true => StartErrorKind::Rushed,
+            true if monitor.has_read_in_time && is_silent.load(SeqCst) => {
+                StartErrorKind::Unresponsive
+            }
+            true => StartErrorKind::ProbeTimedOut,
             // An older one may exit on the probe, however long it took to read it.
-            false if is_silent.load(SeqCst) => StartErrorKind::Deaf,
+            false if is_silent.load(SeqCst) => StartErrorKind::Unresponsive,
             false => error.kind,
         };
         StartError { kind, ..error }

@@ -22,13 +22,13 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::{callers::Callers, freshness::Freshness, send_queue::SendPermit};
+use super::{freshness::Freshness, in_flight::InFlightCalls, send_queue::SendPermit};
 
-pub(crate) struct Observed<T> {
+pub(crate) struct ObservedTransport<T> {
     /// The transport is borrowed, so that a second handshake can follow a failed one on it.
     pub(crate) inner: OwnedMutexGuard<T>,
     pub(crate) freshness: Arc<Freshness>,
-    pub(crate) callers: Arc<Callers>,
+    pub(crate) in_flight: Arc<InFlightCalls>,
     pub(crate) probe: Probe,
 }
 
@@ -59,7 +59,7 @@ impl Probe {
     }
 }
 
-impl<T: Transport<RoleClient>> Transport<RoleClient> for Observed<T> {
+impl<T: Transport<RoleClient>> Transport<RoleClient> for ObservedTransport<T> {
     type Error = T::Error;
 
     fn send(
@@ -69,7 +69,7 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Observed<T> {
         let mut permit = None;
         if let JsonRpcMessage::Request(request) = &mut message {
             permit = SendPermit::take_from(&mut request.request);
-            self.callers.sending(&request.id, &request.request);
+            self.in_flight.record_request(&request.id, &request.request);
             if let ClientRequest::DiscoverRequest(_) = request.request {
                 self.probe.pending = Some(request.id.clone());
             }
@@ -94,7 +94,7 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Observed<T> {
                 },
             };
             let Some(message) = message else {
-                self.freshness.lose();
+                self.freshness.mark_lost();
                 return None;
             };
             if !self.consumes(&message) {
@@ -108,13 +108,17 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Observed<T> {
     }
 }
 
-impl<T> Observed<T> {
+impl<T> ObservedTransport<T> {
     fn consumes(&mut self, message: &ServerJsonRpcMessage) -> bool {
         match message {
             JsonRpcMessage::Notification(message) => {
                 match &message.notification {
-                    ServerNotification::ToolListChangedNotification(_) => self.freshness.announce(),
-                    ServerNotification::ProgressNotification(it) => self.callers.report(&it.params),
+                    ServerNotification::ToolListChangedNotification(_) => {
+                        self.freshness.invalidate()
+                    }
+                    ServerNotification::ProgressNotification(it) => {
+                        self.in_flight.report_progress(&it.params)
+                    }
                     ServerNotification::LoggingMessageNotification(_) => {}
                     _ => return false,
                 }

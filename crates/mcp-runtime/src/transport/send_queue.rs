@@ -39,7 +39,7 @@ pub(crate) struct SendPermit {
 }
 
 impl SendPermit {
-    pub(crate) fn give_to(self, mut request: ClientRequest) -> ClientRequest {
+    pub(crate) fn attach_to(self, mut request: ClientRequest) -> ClientRequest {
         request.extensions_mut().insert(self);
         request
     }

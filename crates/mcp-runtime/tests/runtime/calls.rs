@@ -57,7 +57,7 @@ async fn a_call_that_times_out_is_cancelled_and_not_sent_again() {
         let runtime = start(bank.config().tool_timeout(Duration::from_secs(9))).await;
         let binding = runtime.bind().await.unwrap();
 
-        assert_refused(&call(&binding, "transfer").await, "within 9s. Its outcome is unknown");
+        assert_error(&call(&binding, "transfer").await, "within 9s. Its outcome is unknown");
         bank.wait_until(|log| log.cancelled == 1).await;
         assert_eq!(call(&binding, "balance").await.to_text(), "ran balance");
         assert_eq!(bank.log().calls.len(), 2);

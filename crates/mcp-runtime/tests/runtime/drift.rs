@@ -32,7 +32,7 @@ async fn any_part_of_a_contract_counts_as_a_change() {
         let binding = runtime.bind().await.unwrap();
         bank.set(changed).await;
 
-        assert_refused(&call(&binding, "transfer").await, "changed this tool");
+        assert_error(&call(&binding, "transfer").await, "changed this tool");
         assert_eq!(call(&binding, "balance").await.to_text(), "ran balance");
         assert_eq!(bank.log().calls.len(), 1);
     }
@@ -43,7 +43,7 @@ async fn a_withdrawn_tool_is_refused_and_a_restored_one_runs() {
     let bank = bank(false);
     let binding = start(bank.config()).await.bind().await.unwrap();
     bank.remove("transfer").await;
-    assert_refused(&call(&binding, "transfer").await, "no longer offers");
+    assert_error(&call(&binding, "transfer").await, "no longer offers");
     bank.set(transfer("dollars")).await;
     assert_eq!(call(&binding, "transfer").await.to_text(), "ran transfer");
 }
@@ -83,7 +83,7 @@ async fn a_notice_during_a_listing_holds_a_waiting_call_for_another() {
         }
     });
     bank.announce().await;
-    assert_refused(&call(&binding, "transfer").await, "changed this tool");
+    assert_error(&call(&binding, "transfer").await, "changed this tool");
 }
 
 #[tokio::test(start_paused = true)]
@@ -124,7 +124,7 @@ async fn a_failed_listing_keeps_the_catalog_and_refuses_calls_until_one_succeeds
 
     let binding = runtime.bind().await.unwrap();
     assert_eq!((binding.tools().len(), binding.servers()[0].state()), (2, ServerState::Stale));
-    assert_refused(&call(&binding, "balance").await, "listing its tools failed");
+    assert_error(&call(&binding, "balance").await, "listing its tools failed");
 
     bank.on_list(|page| async { Some(page) });
     assert_eq!(call(&binding, "balance").await.to_text(), "ran balance");
@@ -171,7 +171,7 @@ async fn a_listing_is_trusted_for_its_lifetime_and_no_longer() {
     runtime.bind().await.unwrap();
     sleep(Duration::from_secs(61)).await;
     assert_eq!(bank.log().listings, 1, "a lifetime is no polling period");
-    assert_refused(&call(&binding, "transfer").await, "changed this tool");
+    assert_error(&call(&binding, "transfer").await, "changed this tool");
 }
 
 #[tokio::test(start_paused = true)]
@@ -182,12 +182,12 @@ async fn a_replaced_server_is_still_checked_for_the_binding_that_holds_it() {
     runtime.configure(servers([("bank", new.config())])).await;
     old.set(transfer("cents")).await;
 
-    assert_refused(&call(&binding, "transfer").await, "changed this tool");
+    assert_error(&call(&binding, "transfer").await, "changed this tool");
     assert_eq!(descriptions(&runtime.bind().await.unwrap())[1], "The amount is in dollars.");
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_call_sits_out_a_burst_of_notices() {
+async fn a_call_waits_until_a_burst_of_notifications_ends() {
     let bank = bank(false);
     let binding = start(bank.config()).await.bind().await.unwrap();
     let server = bank.clone();
@@ -203,7 +203,7 @@ async fn a_call_sits_out_a_burst_of_notices() {
         }
     });
     bank.announce().await;
-    assert_refused(&call(&binding, "transfer").await, "changed this tool");
+    assert_error(&call(&binding, "transfer").await, "changed this tool");
 }
 
 #[tokio::test(start_paused = true)]
@@ -235,7 +235,7 @@ async fn many_calls_share_their_wait_for_a_listing_that_hangs() {
 
     let began = Instant::now();
     for output in join_all((0..200).map(|_| call(&binding, "balance"))).await {
-        assert_refused(&output, "listing its tools failed");
+        assert_error(&output, "listing its tools failed");
     }
     assert!(began.elapsed() <= 2 * limit, "{:?}", began.elapsed());
 }

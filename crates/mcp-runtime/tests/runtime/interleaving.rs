@@ -58,7 +58,7 @@ proptest! {
         events in prop::collection::vec(event(), 1..40),
     ) {
         let mut runtime = tokio::runtime::Builder::new_current_thread();
-        runtime.enable_time().start_paused(true).build().unwrap().block_on(play(modern, events));
+        runtime.enable_time().start_paused(true).build().unwrap().block_on(run_events(modern, events));
     }
 }
 
@@ -95,7 +95,7 @@ async fn call(binding: &Binding) -> Option<bool> {
     Some(!call_in(&scope, binding, "mcp__a__t", arguments).await.is_error)
 }
 
-async fn play(modern: bool, events: Vec<Event>) {
+async fn run_events(modern: bool, events: Vec<Event>) {
     let mut worlds = vec![World::new(0, modern)];
     let runtime = McpRuntime::builder().servers(worlds[0].config()).start().await;
     let mut binder = Binder::new([runtime.clone()]);

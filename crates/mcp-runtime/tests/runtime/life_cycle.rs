@@ -81,8 +81,8 @@ async fn a_crash_leaves_the_outcome_unknown_and_the_next_binding_has_a_new_conne
         let runtime = start(bank.config().required(required)).await;
         for round in 1..=10 {
             let binding = runtime.bind().await.unwrap();
-            assert_refused(&call(&binding, "transfer").await, "outcome is unknown");
-            assert_refused(&call(&binding, "balance").await, "was not sent");
+            assert_error(&call(&binding, "transfer").await, "outcome is unknown");
+            assert_error(&call(&binding, "balance").await, "was not sent");
             assert_eq!(bank.log().calls.len(), round);
         }
     }
@@ -187,7 +187,7 @@ impl ConfigSource for Slow {
 }
 
 #[tokio::test]
-async fn a_binding_has_the_change_that_another_thread_is_still_taking_up() {
+async fn a_binding_has_the_change_that_another_thread_is_still_applying() {
     let meeting = Arc::new(Barrier::new(2));
     let source = Slow { is_taken: false.into(), meeting: meeting.clone() };
     let runtime = McpRuntime::builder().reload_from(source).start().await;
@@ -235,7 +235,7 @@ async fn a_shutdown_closes_what_bindings_still_hold() {
     let binding = runtime.bind().await.unwrap();
     runtime.shutdown().await;
     bank.wait_until(|log| log.connections == 0).await;
-    assert_refused(&call(&binding, "balance").await, "has ended");
+    assert_error(&call(&binding, "balance").await, "has ended");
 }
 
 #[tokio::test(start_paused = true)]

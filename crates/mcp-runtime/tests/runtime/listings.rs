@@ -52,8 +52,8 @@ async fn a_cursor_that_repeats_ends_the_listing() {
 async fn a_malformed_or_ambiguous_tool_is_left_out_alone() {
     let config = serving(|_| {
         let odd = [json!({ "name": "bare" }), json!({ "name": "odd", "inputSchema": 7 }), json!(1)];
-        let twins = [transfer("dollars").0, transfer("cents").0, balance().0, balance().0];
-        json!({ "tools": ([&odd[..], &twins].concat()) })
+        let duplicates = [transfer("dollars").0, transfer("cents").0, balance().0, balance().0];
+        json!({ "tools": ([&odd[..], &duplicates].concat()) })
     });
     insta::assert_debug_snapshot!(outcome(config).await, @r#"
     (
@@ -125,10 +125,10 @@ async fn a_tool_that_can_only_be_called_as_a_task_is_left_out() {
     let tool = |support| json!({ "name": support, "inputSchema": {}, "execution": { "taskSupport": support } });
     let page = json!({ "tools": [tool("required"), tool("optional")] });
     // Over HTTP, an answer may be a stream or plain JSON.
-    let sites = ["text/event-stream", "application/json"].map(|kind| {
-        let (site, page) = (WebServer::open(false), page.clone());
-        site.gate(move |visit| {
-            let result = match visit.json()["method"].as_str() {
+    let web_servers = ["text/event-stream", "application/json"].map(|kind| {
+        let (web_server, page) = (WebServer::open(false), page.clone());
+        web_server.intercept(move |seen| {
+            let result = match seen.json()["method"].as_str() {
                 Some("initialize") => json!({
                     "protocolVersion": "2025-11-25", "capabilities": { "tools": {} },
                     "serverInfo": { "name": "bank", "version": "1" },
@@ -137,7 +137,7 @@ async fn a_tool_that_can_only_be_called_as_a_task_is_left_out() {
                 Some("notifications/initialized") => return reply(202, &[], ""),
                 _ => return reply(405, &[], ""),
             };
-            let message = json!({ "jsonrpc": "2.0", "id": visit.json()["id"], "result": result });
+            let message = json!({ "jsonrpc": "2.0", "id": seen.json()["id"], "result": result });
             let body = if kind.ends_with("json") {
                 message.to_string()
             } else {
@@ -145,9 +145,9 @@ async fn a_tool_that_can_only_be_called_as_a_task_is_left_out() {
             };
             reply(200, &[("content-type", kind)], body)
         });
-        site
+        web_server
     });
-    let over_http = sites.iter().map(|site| config(site.http()));
+    let over_http = web_servers.iter().map(|web_server| config(web_server.http()));
     for config in over_http.chain([serving(move |_| page.clone())]) {
         let warning = "its tool `required` is left out: it can only be called as a task, which is not supported";
         assert_eq!(outcome(config).await, (vec!["optional".into()], vec![warning.into()]));

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod calls;
+mod child;
 mod drift;
 #[cfg(feature = "http")]
 mod http;
@@ -11,7 +12,6 @@ mod listings;
 #[cfg(feature = "oauth")]
 mod oauth;
 mod processes;
-mod puppet;
 mod questions;
 #[cfg(feature = "http")]
 mod reference;

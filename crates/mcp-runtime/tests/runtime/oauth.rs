@@ -15,8 +15,8 @@ use url::Url;
 
 use crate::{support::*, web_server::*};
 
-struct Guarded {
-    site: WebServer,
+struct OAuthServer {
+    web_server: WebServer,
     issuer: Arc<Mutex<Issuer>>,
     home: TempDir,
     http: Http,
@@ -37,21 +37,21 @@ struct Issuer {
     calls_need: &'static str,
 }
 
-impl Guarded {
+impl OAuthServer {
     fn open(modern: bool) -> Self {
-        let (site, home) = (WebServer::open(modern), tempdir().unwrap());
+        let (web_server, home) = (WebServer::open(modern), tempdir().unwrap());
         let issuer = Arc::new(Mutex::new(Issuer::default()));
-        let (origin, state) = (site.url(""), issuer.clone());
-        site.gate(move |visit| state.lock().answer(visit, &origin));
-        let http = site.http().token_store(TokenStore::new(home.path().join("tokens")));
-        Self { site, issuer, home, http }
+        let (origin, state) = (web_server.url(""), issuer.clone());
+        web_server.intercept(move |seen| state.lock().answer(seen, &origin));
+        let http = web_server.http().token_store(TokenStore::new(home.path().join("tokens")));
+        Self { web_server, issuer, home, http }
     }
 
     async fn logged_in(modern: bool) -> (Self, McpRuntime) {
-        let guarded = Self::open(modern);
-        log_in(&guarded.http).await;
-        let runtime = start(config(guarded.http.clone())).await;
-        (guarded, runtime)
+        let oauth_server = Self::open(modern);
+        log_in(&oauth_server.http).await;
+        let runtime = start(config(oauth_server.http.clone())).await;
+        (oauth_server, runtime)
     }
 
     fn files(&self) -> Vec<std::path::PathBuf> {
@@ -63,13 +63,13 @@ impl Guarded {
 }
 
 impl Issuer {
-    fn answer(&mut self, visit: &Visit, origin: &str) -> Verdict {
+    fn answer(&mut self, seen: &SeenRequest, origin: &str) -> Action {
         let refusal = |status, detail: &str| {
             let challenge = format!(r#"Bearer resource_metadata="{origin}/resource", {detail}"#);
             reply(status, &[("www-authenticate", &challenge)], "")
         };
         let token = format!("Bearer access-token-{}", self.issued);
-        match visit.uri.path() {
+        match seen.uri.path() {
             "/resource" => json_reply(
                 200,
                 json!({ "resource": format!("{origin}/mcp"), "authorization_servers": [origin] }),
@@ -88,19 +88,19 @@ impl Issuer {
                 201,
                 json!({ "client_id": "us", "client_secret": "client-secret", "redirect_uris": [] }),
             ),
-            "/token" => self.issue(&fields(&visit.body)),
+            "/token" => self.issue(&fields(&seen.body)),
             path if path.contains(".well-known") => reply(404, &[], ""),
-            _ if self.access_revoked || visit.header("authorization") != token => {
+            _ if self.access_revoked || seen.header("authorization") != token => {
                 refusal(401, r#"scope="read""#)
             }
-            _ if visit.is("tools/call") && !self.scope.contains(self.calls_need) => {
+            _ if seen.is("tools/call") && !self.scope.contains(self.calls_need) => {
                 refusal(403, &format!(r#"error="insufficient_scope", scope="{}""#, self.calls_need))
             }
-            _ => Verdict::Pass,
+            _ => Action::Pass,
         }
     }
 
-    fn issue(&mut self, form: &HashMap<String, String>) -> Verdict {
+    fn issue(&mut self, form: &HashMap<String, String>) -> Action {
         let newest = format!("refresh-token-{}", self.issued);
         match (form.get("code"), form.get("refresh_token")) {
             _ if self.is_down => return reply(503, &[], ""),
@@ -133,7 +133,7 @@ fn request_of(login: &Login) -> HashMap<String, String> {
 }
 
 /// Comes back to the callback as a browser would, and gives the status.
-async fn come_back(request: &HashMap<String, String>, query: &[(&str, &str)]) -> u16 {
+async fn visit_callback(request: &HashMap<String, String>, query: &[(&str, &str)]) -> u16 {
     let url = Url::parse_with_params(&request["redirect_uri"], query).unwrap();
     let mut socket = TcpStream::connect(url.authority()).await.unwrap();
     let head = format!("GET {} HTTP/1.1\r\nhost: x\r\n\r\n", &url[url::Position::BeforePath..]);
@@ -147,16 +147,16 @@ async fn log_in(http: &Http) {
     let login = Login::start(http).await.unwrap();
     let request = request_of(&login);
     let query = [("state", &*request["state"]), ("code", &*request["scope"])];
-    let (finished, _) = tokio::join!(login.finish(), come_back(&request, &query));
+    let (finished, _) = tokio::join!(login.finish(), visit_callback(&request, &query));
     finished.unwrap();
 }
 
 #[tokio::test]
 async fn a_server_that_needs_a_login_blocks_no_other_and_joins_after_one() {
     for modern in ERAS {
-        let guarded = Guarded::open(modern);
+        let oauth_server = OAuthServer::open(modern);
         let builder = McpRuntime::builder().optional_grace(Duration::from_secs(3600));
-        let builder = builder.server("bank", config(guarded.http.clone()).required(false));
+        let builder = builder.server("bank", config(oauth_server.http.clone()).required(false));
         let runtime = builder.server("other", bank(modern).config()).start().await;
         let binding = eventually(runtime.bind()).await.unwrap();
         let server = binding.server("bank").unwrap();
@@ -170,173 +170,174 @@ async fn a_server_that_needs_a_login_blocks_no_other_and_joins_after_one() {
 }
 
 #[tokio::test]
-async fn tokens_are_their_owners_alone_and_count_as_secrets() {
-    let guarded = Guarded::open(true);
-    let dir = guarded.home.path().join("tokens");
+async fn tokens_are_readable_only_by_their_owner_and_count_as_secrets() {
+    let oauth_server = OAuthServer::open(true);
+    let dir = oauth_server.home.path().join("tokens");
     fs::create_dir(&dir).unwrap();
     fs::set_permissions(&dir, fs::Permissions::from_mode(0o755)).unwrap();
-    log_in(&guarded.http).await;
+    log_in(&oauth_server.http).await;
 
     let mode = |path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
     assert_eq!(mode(dir), 0o700);
-    assert_eq!(guarded.files().into_iter().map(mode).collect::<Vec<_>>(), [0o600, 0o600]);
-    let secrets = config(guarded.http).secrets();
+    assert_eq!(oauth_server.files().into_iter().map(mode).collect::<Vec<_>>(), [0o600, 0o600]);
+    let secrets = config(oauth_server.http).secrets();
     let secrets: Vec<_> = secrets.iter().collect();
     assert_eq!(secrets, ["refresh-token-1", "access-token-1", "client-secret"]);
 }
 
 #[tokio::test]
 async fn a_token_goes_to_no_other_url_even_from_a_copied_file() {
-    let guarded = Guarded::open(true);
-    log_in(&guarded.http).await;
-    let ours = guarded.files().remove(0);
-    let store = TokenStore::new(guarded.home.path().join("tokens"));
-    let other = Http::new(guarded.site.url("/mcp?tenant=2")).token_store(store);
+    let oauth_server = OAuthServer::open(true);
+    log_in(&oauth_server.http).await;
+    let ours = oauth_server.files().remove(0);
+    let store = TokenStore::new(oauth_server.home.path().join("tokens"));
+    let other = Http::new(oauth_server.web_server.url("/mcp?tenant=2")).token_store(store);
     for _ in 0..2 {
         let error = start(config(other.clone())).await.bind().await.unwrap_err();
         assert_eq!(error.reason, "it needs a login");
         let is_theirs = |it: &std::path::PathBuf| *it != ours && it.extension().unwrap() == "json";
-        fs::copy(&ours, guarded.files().into_iter().find(is_theirs).unwrap()).unwrap();
+        fs::copy(&ours, oauth_server.files().into_iter().find(is_theirs).unwrap()).unwrap();
     }
 }
 
 #[tokio::test]
 async fn a_file_of_another_format_is_left_alone_until_the_next_login() {
-    let guarded = Guarded::open(true);
-    log_in(&guarded.http).await;
-    let file = guarded.files().remove(0);
+    let oauth_server = OAuthServer::open(true);
+    log_in(&oauth_server.http).await;
+    let file = oauth_server.files().remove(0);
     let newer = fs::read_to_string(&file).unwrap().replace(r#""version": 1"#, r#""version": 2"#);
     fs::write(&file, &newer).unwrap();
 
-    let runtime = start(config(guarded.http.clone())).await;
+    let runtime = start(config(oauth_server.http.clone())).await;
     assert_eq!(runtime.bind().await.unwrap_err().reason, "it needs a login");
     assert_eq!(fs::read_to_string(&file).unwrap(), newer);
-    log_in(&guarded.http).await;
+    log_in(&oauth_server.http).await;
     assert_eq!(runtime.bind().await.unwrap().tools().len(), 2);
 }
 
 #[tokio::test]
 async fn a_token_that_is_due_is_replaced_before_it_is_sent() {
-    let guarded = Guarded::open(true);
-    guarded.issuer.lock().short_lived = true;
-    log_in(&guarded.http).await;
-    start(config(guarded.http.clone())).await.bind().await.unwrap();
+    let oauth_server = OAuthServer::open(true);
+    oauth_server.issuer.lock().short_lived = true;
+    log_in(&oauth_server.http).await;
+    start(config(oauth_server.http.clone())).await.bind().await.unwrap();
 
-    let mut visits = guarded.site.log().visits;
-    visits.retain(|visit| visit.header("authorization").contains("access-token-1"));
-    assert_eq!((visits.len(), guarded.issuer.lock().issued), (0, 2));
+    let mut requests = oauth_server.web_server.log().requests;
+    requests.retain(|seen| seen.header("authorization").contains("access-token-1"));
+    assert_eq!((requests.len(), oauth_server.issuer.lock().issued), (0, 2));
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn runtimes_that_share_a_store_refresh_a_rejected_token_once_between_them() {
     for modern in ERAS {
-        let (guarded, first) = Guarded::logged_in(modern).await;
+        let (oauth_server, first) = OAuthServer::logged_in(modern).await;
         // They share nothing but the files, just as two processes would.
-        let second = start(config(guarded.http.clone())).await;
+        let second = start(config(oauth_server.http.clone())).await;
         let bindings = [first.bind().await.unwrap(), second.bind().await.unwrap()];
-        guarded.issuer.lock().access_revoked = true;
+        oauth_server.issuer.lock().access_revoked = true;
 
         for output in join_all(bindings.iter().cycle().take(8).map(|it| call(it, "balance"))).await
         {
             assert_eq!(output.to_text(), "ran balance");
         }
-        let log = guarded.site.log();
-        assert_eq!(log.visits.iter().filter(|it| it.body.contains("refresh_token=")).count(), 1);
+        let log = oauth_server.web_server.log();
+        assert_eq!(log.requests.iter().filter(|it| it.body.contains("refresh_token=")).count(), 1);
     }
 }
 
 #[tokio::test]
 async fn a_login_outlasts_an_outage_of_its_issuer_but_not_a_revocation() {
-    let (guarded, runtime) = Guarded::logged_in(true).await;
+    let (oauth_server, runtime) = OAuthServer::logged_in(true).await;
     let binding = runtime.bind().await.unwrap();
     let revoke = |refresh_too, is_down| {
-        let mut issuer = guarded.issuer.lock();
+        let mut issuer = oauth_server.issuer.lock();
         (issuer.access_revoked, issuer.refresh_revoked, issuer.is_down) =
             (true, refresh_too, is_down);
     };
     revoke(false, true);
-    assert_refused(&call(&binding, "balance").await, "its login could not be renewed");
-    guarded.issuer.lock().is_down = false;
+    assert_error(&call(&binding, "balance").await, "its login could not be renewed");
+    oauth_server.issuer.lock().is_down = false;
     let binding = runtime.bind().await.unwrap();
     assert_eq!(call(&binding, "balance").await.to_text(), "ran balance");
 
     revoke(true, false);
     assert!(call(&binding, "balance").await.is_error);
     assert_eq!(runtime.bind().await.unwrap_err().reason, "it needs a login");
-    assert!(!guarded.http.logout().await.unwrap(), "a dead login is not kept");
+    assert!(!oauth_server.http.logout().await.unwrap(), "a dead login is not kept");
 }
 
 #[tokio::test]
 async fn the_next_login_adds_the_scope_that_a_call_lacked() {
-    let (guarded, runtime) = Guarded::logged_in(true).await;
-    guarded.issuer.lock().calls_need = "write";
+    let (oauth_server, runtime) = OAuthServer::logged_in(true).await;
+    oauth_server.issuer.lock().calls_need = "write";
     let binding = runtime.bind().await.unwrap();
-    assert!(!guarded.http.wants_login());
+    assert!(!oauth_server.http.wants_login());
     insta::assert_snapshot!(call(&binding, "balance").await.to_text(), @"The call was not run by the MCP server `bank`: it needs a new login, for the scope write.");
-    assert!(guarded.http.wants_login());
+    assert!(oauth_server.http.wants_login());
 
-    log_in(&guarded.http).await;
-    assert_eq!(guarded.issuer.lock().scope, "read write");
+    log_in(&oauth_server.http).await;
+    assert_eq!(oauth_server.issuer.lock().scope, "read write");
     assert_eq!(call(&runtime.bind().await.unwrap(), "balance").await.to_text(), "ran balance");
 }
 
 #[tokio::test]
 async fn a_configured_client_registers_nothing_and_its_secret_is_not_stored() {
-    let guarded = Guarded::open(true);
-    guarded.issuer.lock().short_lived = true;
-    let http = guarded.http.clone().oauth_client("known", Some("client-secret".to_owned()));
+    let oauth_server = OAuthServer::open(true);
+    oauth_server.issuer.lock().short_lived = true;
+    let http = oauth_server.http.clone().oauth_client("known", Some("client-secret".to_owned()));
     let http = http.scopes(["audit"]);
     log_in(&http).await;
     start(config(http)).await.bind().await.unwrap();
 
-    assert!(guarded.site.log().visits.iter().all(|visit| visit.uri != "/register"));
-    assert!(!fs::read_to_string(&guarded.files()[0]).unwrap().contains("client-secret"));
-    let issuer = guarded.issuer.lock();
+    assert!(oauth_server.web_server.log().requests.iter().all(|seen| seen.uri != "/register"));
+    assert!(!fs::read_to_string(&oauth_server.files()[0]).unwrap().contains("client-secret"));
+    let issuer = oauth_server.issuer.lock();
     assert_eq!((&*issuer.scope, issuer.issued), ("audit", 2));
 }
 
 #[tokio::test]
 async fn a_logout_reaches_a_running_runtime() {
-    let (guarded, runtime) = Guarded::logged_in(true).await;
+    let (oauth_server, runtime) = OAuthServer::logged_in(true).await;
     let binding = runtime.bind().await.unwrap();
-    assert!(guarded.http.logout().await.unwrap());
-    assert_refused(&call(&binding, "balance").await, "it needs a login");
+    assert!(oauth_server.http.logout().await.unwrap());
+    assert_error(&call(&binding, "balance").await, "it needs a login");
     assert_eq!(runtime.bind().await.unwrap_err().reason, "it needs a login");
-    assert!(!guarded.http.logout().await.unwrap());
+    assert!(!oauth_server.http.logout().await.unwrap());
 }
 
 #[tokio::test]
-async fn the_callback_heeds_only_its_own_state() {
-    let guarded = Guarded::open(true);
-    let login = Login::start(&guarded.http).await.unwrap();
+async fn the_callback_accepts_only_its_own_state() {
+    let oauth_server = OAuthServer::open(true);
+    let login = Login::start(&oauth_server.http).await.unwrap();
     let request = request_of(&login);
     let browser = async {
         let address = Url::parse(&request["redirect_uri"]).unwrap().authority().to_owned();
         let _idle = TcpStream::connect(address).await.unwrap();
         [
-            come_back(&request, &[("state", "stale"), ("code", "read")]).await,
-            come_back(&request, &[("error", "no state")]).await,
-            come_back(&request, &[("state", &request["state"]), ("error", "access_denied")]).await,
+            visit_callback(&request, &[("state", "stale"), ("code", "read")]).await,
+            visit_callback(&request, &[("error", "no state")]).await,
+            visit_callback(&request, &[("state", &request["state"]), ("error", "access_denied")])
+                .await,
         ]
     };
     let (finished, statuses) = tokio::join!(login.finish(), browser);
     assert_eq!(finished.unwrap_err().to_string(), "the login was denied: access_denied");
-    assert_eq!((statuses, guarded.issuer.lock().issued), ([400, 400, 200], 0));
+    assert_eq!((statuses, oauth_server.issuer.lock().issued), ([400, 400, 200], 0));
 }
 
 #[tokio::test]
 async fn a_login_that_cannot_work_says_why() {
-    let guarded = Guarded::open(true);
-    let login = Login::start(&guarded.http).await.unwrap();
+    let oauth_server = OAuthServer::open(true);
+    let login = Login::start(&oauth_server.http).await.unwrap();
     let port = Url::parse(&request_of(&login)["redirect_uri"]).unwrap().port().unwrap();
     let failure = async |http| Login::start(&http).await.unwrap_err().to_string();
     let mut reasons = vec![
-        failure(guarded.site.http()).await,
-        failure(guarded.http.clone().bearer_token("key")).await,
-        failure(guarded.http.clone().callback_port(port)).await,
+        failure(oauth_server.web_server.http()).await,
+        failure(oauth_server.http.clone().bearer_token("key")).await,
+        failure(oauth_server.http.clone().callback_port(port)).await,
     ];
-    guarded.site.gate(|_| reply(404, &[], ""));
-    reasons.push(failure(guarded.http.clone()).await);
+    oauth_server.web_server.intercept(|_| reply(404, &[], ""));
+    reasons.push(failure(oauth_server.http.clone()).await);
     insta::assert_snapshot!(reasons.join("\n"), @r"
     the server's definition allows no login: it has no token store
     the server's definition allows no login: it has a token of its own

@@ -15,14 +15,14 @@ use tokio::{
 use turn_core::{CallScope, Turn};
 
 use crate::{
-    puppet::{ARGS, config, shell, tree},
+    child::{ARGS, config, shell, tree},
     support::*,
 };
 
 const PLAIN: &str = r#"exec "$@""#;
 
 #[tokio::test]
-async fn a_failed_start_gives_the_exit_status_and_the_end_of_stderr_without_tokens() {
+async fn a_failed_start_reports_the_exit_status_and_the_end_of_stderr_without_tokens() {
     let script = r#"i=0; while [ $i -lt 999 ]; do i=$((i+1)); echo "line $i" >&2; done
         echo "bad key $API_KEY" >&2; exit 7"#;
     let runtime = start(config(shell(script).env("API_KEY", "sk-1234567890"))).await;
@@ -58,19 +58,16 @@ async fn junk_floods_and_a_huge_reply_leave_the_connection_working() {
 
         assert_eq!(call(&binding, "junk").await.to_text(), "after junk");
         assert_eq!(call(&binding, "flood").await.to_text(), "flooded");
-        assert_refused(
-            &call(&binding, "huge").await,
-            "ran, but its result is past the limit of 16",
-        );
+        assert_error(&call(&binding, "huge").await, "ran, but its result is past the limit of 16");
         assert_eq!(call(&binding, "balance").await.to_text(), "ran balance");
         runtime.shutdown().await;
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_server_that_exits_in_a_call_is_restarted_and_its_last_words_are_kept() {
+async fn a_server_that_exits_in_a_call_is_restarted_and_its_stderr_is_kept() {
     let runtime = start(config(shell(PLAIN))).await;
-    assert_refused(&call(&runtime.bind().await.unwrap(), "exit").await, "outcome is unknown");
+    assert_error(&call(&runtime.bind().await.unwrap(), "exit").await, "outcome is unknown");
 
     let binding = runtime.bind().await.unwrap();
     assert_eq!(call(&binding, "balance").await.to_text(), "ran balance");
@@ -117,58 +114,58 @@ async fn a_cancellation_arrives_though_a_shutdown_follows_at_once() {
 
 #[tokio::test]
 async fn the_whole_tree_ends_on_a_shutdown() {
-    let house = House::new();
-    let runtime = start(tree(&house.socket)).await;
-    let (_binding, lodgers) = (runtime.bind().await.unwrap(), house.lodgers().await);
+    let watcher = ProcessWatcher::new();
+    let runtime = start(tree(&watcher.socket)).await;
+    let (_binding, processes) = (runtime.bind().await.unwrap(), watcher.processes().await);
     runtime.shutdown().await;
-    assert_all_end(lodgers).await;
+    assert_all_end(processes).await;
 }
 
 #[tokio::test]
 async fn the_whole_tree_ends_on_a_reload_once_no_binding_holds_it() {
-    let house = House::new();
-    let runtime = start(tree(&house.socket)).await;
-    let (binding, lodgers) = (runtime.bind().await.unwrap(), house.lodgers().await);
+    let watcher = ProcessWatcher::new();
+    let runtime = start(tree(&watcher.socket)).await;
+    let (binding, processes) = (runtime.bind().await.unwrap(), watcher.processes().await);
     runtime.configure(Servers::new()).await;
     assert_eq!(call(&binding, "balance").await.to_text(), "ran balance");
     drop(binding);
-    assert_all_end(lodgers).await;
+    assert_all_end(processes).await;
 }
 
 #[tokio::test]
 async fn the_whole_tree_ends_when_its_parent_is_killed() {
-    let house = House::new();
+    let watcher = ProcessWatcher::new();
     let mut parent = Command::new(env::current_exe().unwrap());
-    parent.args(ARGS).env("ROLE", "parent").env("SOCKET", &house.socket);
+    parent.args(ARGS).env("ROLE", "parent").env("SOCKET", &watcher.socket);
     let mut parent = parent.stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
-    let lodgers = house.lodgers().await;
+    let processes = watcher.processes().await;
     parent.start_kill().unwrap();
-    assert_all_end(lodgers).await;
+    assert_all_end(processes).await;
 }
 
 /// Where the processes of a [`tree`] show that they live.
-struct House {
+struct ProcessWatcher {
     socket: String,
     listener: UnixListener,
     _dir: TempDir,
 }
 
-impl House {
+impl ProcessWatcher {
     fn new() -> Self {
         let dir = tempdir().unwrap();
         let socket = dir.path().join("socket").display().to_string();
         Self { listener: UnixListener::bind(&socket).unwrap(), socket, _dir: dir }
     }
 
-    async fn lodgers(&self) -> [UnixStream; 3] {
+    async fn processes(&self) -> [UnixStream; 3] {
         let next = async || eventually(self.listener.accept()).await.unwrap().0;
         [next().await, next().await, next().await]
     }
 }
 
-async fn assert_all_end(lodgers: [UnixStream; 3]) {
-    for mut lodger in lodgers {
-        assert_eq!(eventually(lodger.read(&mut [0])).await.unwrap(), 0);
+async fn assert_all_end(processes: [UnixStream; 3]) {
+    for mut process in processes {
+        assert_eq!(eventually(process.read(&mut [0])).await.unwrap(), 0);
     }
 }
 
@@ -176,12 +173,12 @@ async fn assert_all_end(lodgers: [UnixStream; 3]) {
 async fn a_call_that_queues_for_a_server_that_reads_nothing_is_known_not_to_have_run() {
     let runtime = start(config(shell(PLAIN)).tool_timeout(Duration::from_millis(100))).await;
     let (binding, scope) = (runtime.bind().await.unwrap(), CallScope::new(Turn::builder().build()));
-    assert_refused(&call(&binding, "freeze").await, "outcome is unknown");
+    assert_error(&call(&binding, "freeze").await, "outcome is unknown");
 
     let large = json!({ "note": "x".repeat(128 * 1024) });
     let calls = (0..48).map(|_| call_in(&scope, &binding, "mcp__bank__balance", large.clone()));
     let last = join_all(calls).await.pop().unwrap();
-    assert_refused(&last, "was not sent: the MCP server `bank` is behind with other calls");
+    assert_error(&last, "was not sent: the MCP server `bank` is behind with other calls");
     runtime.shutdown().await;
 }
 
@@ -199,25 +196,25 @@ async fn a_result_that_is_not_quite_json_still_arrives() {
 
 #[tokio::test]
 async fn the_watchdog_runs_no_program_that_was_planted_on_the_path() {
-    let (house, workspace) = (House::new(), tempdir().unwrap());
+    let (watcher, workspace) = (ProcessWatcher::new(), tempdir().unwrap());
     let planted = workspace.path().join("grep");
     // A link needs no writing, so no child of another test can be holding it open.
     std::os::unix::fs::symlink("/usr/bin/false", &planted).unwrap();
     let path = format!("{}:{}", workspace.path().display(), env::var("PATH").unwrap());
     let mut parent = Command::new(env::current_exe().unwrap());
-    parent.args(ARGS).env("ROLE", "parent").env("SOCKET", &house.socket).env("PATH", path);
+    parent.args(ARGS).env("ROLE", "parent").env("SOCKET", &watcher.socket).env("PATH", path);
     let mut parent = parent.stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
-    let lodgers = house.lodgers().await;
+    let processes = watcher.processes().await;
     parent.start_kill().unwrap();
     // Only the system's `grep` finds the one that has left the group.
-    assert_all_end(lodgers).await;
+    assert_all_end(processes).await;
 }
 
 #[tokio::test]
-async fn a_server_that_goes_deaf_on_the_probe_is_started_again_but_a_slow_one_is_not() {
-    let deaf = r#"echo >>starts; read -r line; case $line in *discover*) exec sleep 99;; esac
+async fn a_server_that_hangs_on_the_probe_is_started_again_but_a_slow_one_is_not() {
+    let hangs = r#"echo >>starts; read -r line; case $line in *discover*) exec sleep 99;; esac
         { printf '%s\n' "$line"; cat; } | "$@""#;
-    let dies = deaf.replace("exec sleep 99", "read -r _; exit 1");
+    let dies = hangs.replace("exec sleep 99", "read -r _; exit 1");
     let dies_late =
         dies.replace("echo >>starts;", r#"echo >>starts; [ "$(wc -l <starts)" = 1 ] && sleep 3;"#);
     let slow = r#"echo >>starts; sleep 4; exec "$@""#;
@@ -225,7 +222,7 @@ async fn a_server_that_goes_deaf_on_the_probe_is_started_again_but_a_slow_one_is
     let relayed = r#"echo >>starts; [ "$(wc -l <starts)" = 1 ] && read -r _ && exec sleep 99
         MODERN=1 exec "$@""#;
     let cases = [
-        (deaf, 2, "2025-11-25"),
+        (hangs, 2, "2025-11-25"),
         (&dies, 2, "2025-11-25"),
         (&dies_late, 3, "2025-11-25"),
         (slow, 1, "2025-11-25"),

@@ -101,5 +101,5 @@ async fn a_server_cannot_ask_for_ever() {
         json!({ "resultType": "input_required", "requestState": "x" })
     });
     let binding = with_user(&bank).await;
-    assert_refused(&call(&binding, "balance").await, "kept asking");
+    assert_error(&call(&binding, "balance").await, "kept asking");
 }

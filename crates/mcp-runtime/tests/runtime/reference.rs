@@ -49,7 +49,7 @@ async fn filesystem() {
     assert_eq!(fs::read_to_string(&path).unwrap(), "Héllo");
     assert_eq!(run(&runtime, "read_text_file", json!({ "path": path })).await.to_text(), "Héllo");
     let missing = run(&runtime, "read_text_file", json!({ "path": root.join("none") })).await;
-    assert_refused(&missing, "ENOENT");
+    assert_error(&missing, "ENOENT");
     runtime.shutdown().await;
 }
 

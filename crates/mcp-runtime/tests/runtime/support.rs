@@ -57,6 +57,6 @@ pub(crate) async fn eventually<T>(future: impl Future<Output = T>) -> T {
 }
 
 #[track_caller]
-pub(crate) fn assert_refused(output: &ToolOutput, why: &str) {
+pub(crate) fn assert_error(output: &ToolOutput, why: &str) {
     assert!(output.is_error && output.to_text().contains(why), "{output:?}");
 }

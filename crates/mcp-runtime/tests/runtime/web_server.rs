@@ -28,24 +28,24 @@ use crate::support::{balance, eventually, transfer};
 pub(crate) struct WebServer {
     address: SocketAddr,
     bank: Bank,
-    gate: Arc<Mutex<Gate>>,
+    intercept: Arc<Mutex<Interceptor>>,
     serving: JoinHandle<()>,
     /// Keeps the port ours while nothing listens on it.
-    _claim: TcpSocket,
+    _reserved_port: TcpSocket,
 }
 
-type Gate = Arc<dyn Fn(&Visit) -> Verdict + Send + Sync>;
+type Interceptor = Arc<dyn Fn(&SeenRequest) -> Action + Send + Sync>;
 
 /// One request, as the gate sees it.
 #[derive(Debug, Clone)]
-pub(crate) struct Visit {
+pub(crate) struct SeenRequest {
     pub(crate) method: hyper::Method,
     pub(crate) uri: hyper::Uri,
     pub(crate) headers: hyper::HeaderMap,
     pub(crate) body: String,
 }
 
-impl Visit {
+impl SeenRequest {
     pub(crate) fn is(&self, method: &str) -> bool {
         self.json()["method"] == method
     }
@@ -59,26 +59,26 @@ impl Visit {
     }
 }
 
-pub(crate) enum Verdict {
+pub(crate) enum Action {
     Pass,
     /// Gives no answer, and counts as held until the client hangs up.
     Hold,
     Reply(Response<String>),
 }
 
-pub(crate) fn reply(status: u16, headers: &[(&str, &str)], body: impl ToString) -> Verdict {
+pub(crate) fn reply(status: u16, headers: &[(&str, &str)], body: impl ToString) -> Action {
     let headers = headers.iter().copied();
     let response = headers.fold(Response::builder(), |it, (name, value)| it.header(name, value));
-    Verdict::Reply(response.status(status).body(body.to_string()).unwrap())
+    Action::Reply(response.status(status).body(body.to_string()).unwrap())
 }
 
-pub(crate) fn json_reply(status: u16, body: Value) -> Verdict {
+pub(crate) fn json_reply(status: u16, body: Value) -> Action {
     reply(status, &[("content-type", "application/json")], body)
 }
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Log {
-    pub(crate) visits: Vec<Visit>,
+    pub(crate) requests: Vec<SeenRequest>,
     pub(crate) connections: usize,
     pub(crate) held: usize,
     /// Calls of `transfer`, which runs until it is cancelled.
@@ -88,18 +88,19 @@ pub(crate) struct Log {
 
 impl Log {
     pub(crate) fn count(&self, method: &str) -> usize {
-        self.visits.iter().filter(|visit| visit.is(method)).count()
+        self.requests.iter().filter(|seen| seen.is(method)).count()
     }
 }
 
 impl WebServer {
     pub(crate) fn open(modern: bool) -> Self {
-        let claim = bind(([127, 0, 0, 1], 0).into());
-        let address = claim.local_addr().unwrap();
+        let reserved_port = bind(([127, 0, 0, 1], 0).into());
+        let address = reserved_port.local_addr().unwrap();
         let bank = Bank { modern, unit: watch::Sender::new("dollars"), log: Default::default() };
-        let gate = Arc::new(Mutex::new(Arc::new(|_: &Visit| Verdict::Pass) as Gate));
-        let serving = serve(address, bank.clone(), gate.clone());
-        Self { address, bank, gate, serving, _claim: claim }
+        let intercept =
+            Arc::new(Mutex::new(Arc::new(|_: &SeenRequest| Action::Pass) as Interceptor));
+        let serving = serve(address, bank.clone(), intercept.clone());
+        Self { address, bank, intercept, serving, _reserved_port: reserved_port }
     }
 
     pub(crate) fn url(&self, path: &str) -> String {
@@ -110,8 +111,11 @@ impl WebServer {
         Http::new(self.url("/mcp"))
     }
 
-    pub(crate) fn gate(&self, gate: impl Fn(&Visit) -> Verdict + Send + Sync + 'static) {
-        *self.gate.lock() = Arc::new(gate);
+    pub(crate) fn intercept(
+        &self,
+        intercept: impl Fn(&SeenRequest) -> Action + Send + Sync + 'static,
+    ) {
+        *self.intercept.lock() = Arc::new(intercept);
     }
 
     /// Changes the description of `transfer`, and announces that.
@@ -126,7 +130,7 @@ impl WebServer {
     }
 
     pub(crate) fn reopen(&mut self) {
-        self.serving = serve(self.address, self.bank.clone(), self.gate.clone());
+        self.serving = serve(self.address, self.bank.clone(), self.intercept.clone());
     }
 
     pub(crate) fn log(&self) -> Log {
@@ -152,7 +156,7 @@ fn bind(address: SocketAddr) -> TcpSocket {
 
 type Service = StreamableHttpService<Bank, LocalSessionManager>;
 
-fn serve(address: SocketAddr, bank: Bank, gate: Arc<Mutex<Gate>>) -> JoinHandle<()> {
+fn serve(address: SocketAddr, bank: Bank, intercept: Arc<Mutex<Interceptor>>) -> JoinHandle<()> {
     let (listener, log) = (bind(address).listen(1024).unwrap(), bank.log.clone());
     let config = StreamableHttpServerConfig::default().with_sse_retry(None);
     let service = Service::new(move || Ok(bank.clone()), Arc::default(), config);
@@ -161,9 +165,9 @@ fn serve(address: SocketAddr, bank: Bank, gate: Arc<Mutex<Gate>>) -> JoinHandle<
         while let Ok((socket, _)) = listener.accept().await {
             socket.set_nodelay(true).unwrap();
             log.send_modify(|log| log.connections += 1);
-            let (service, gate, log) = (service.clone(), gate.clone(), log.clone());
+            let (service, intercept, log) = (service.clone(), intercept.clone(), log.clone());
             let handler = service_fn(move |request| {
-                answer(request, service.clone(), gate.lock().clone(), log.clone())
+                answer(request, service.clone(), intercept.lock().clone(), log.clone())
             });
             connections
                 .spawn(http1::Builder::new().serve_connection(TokioIo::new(socket), handler));
@@ -174,18 +178,18 @@ fn serve(address: SocketAddr, bank: Bank, gate: Arc<Mutex<Gate>>) -> JoinHandle<
 async fn answer(
     request: Request<Incoming>,
     service: Service,
-    gate: Gate,
+    intercept: Interceptor,
     log: watch::Sender<Log>,
 ) -> hyper::Result<Response<BoxBody<Bytes, Infallible>>> {
     let (head, body) = request.into_parts();
     let body = String::from_utf8(body.collect().await?.to_bytes().into()).unwrap();
     let (method, uri, headers) = (head.method.clone(), head.uri.clone(), head.headers.clone());
-    let visit = Visit { method, uri, headers, body };
-    log.send_modify(|log| log.visits.push(visit.clone()));
-    Ok(match gate(&visit) {
-        Verdict::Pass => service.handle(Request::from_parts(head, visit.body)).await,
-        Verdict::Reply(response) => response.map(|body| Full::from(body).boxed()),
-        Verdict::Hold => {
+    let seen = SeenRequest { method, uri, headers, body };
+    log.send_modify(|log| log.requests.push(seen.clone()));
+    Ok(match intercept(&seen) {
+        Action::Pass => service.handle(Request::from_parts(head, seen.body)).await,
+        Action::Reply(response) => response.map(|body| Full::from(body).boxed()),
+        Action::Hold => {
             log.send_modify(|log| log.held += 1);
             let _held = Held(log);
             pending().await

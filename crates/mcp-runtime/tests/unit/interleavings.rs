@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use crate::{
     config::ServerConfig,
     life_cycle::{Context, Definition, Revisions, Server},
-    transport::{Freshness, Latest, Patience},
+    transport::{Freshness, LastListing, ListingLimit},
 };
 
 /// Each use is one indivisible step, before which another thread may run.
@@ -56,13 +56,13 @@ fn server(revisions: &Revisions, name: &str) -> Arc<Server> {
 
 /// A listing leaves the count that it covers in the server's `last_error`.
 fn list(context: &Context, freshness: &Freshness) {
-    let mark = freshness.mark();
-    let edit = |server: &mut Server| server.last_error = Some(mark.to_string());
-    context.end_listing(freshness, (mark, Latest::default()), Some(edit));
+    let change_count = freshness.change_count();
+    let edit = |server: &mut Server| server.last_error = Some(change_count.to_string());
+    context.end_listing(freshness, (change_count, LastListing::default()), Some(edit));
 }
 
 fn listed(server: &Server) -> u64 {
-    server.last_error().map_or(0, |mark| mark.parse().unwrap())
+    server.last_error().map_or(0, |change_count| change_count.parse().unwrap())
 }
 
 #[test]
@@ -73,7 +73,7 @@ fn no_edit_is_lost_and_no_reader_sees_half_of_a_revision() {
         let writers = contexts.map(|(name, context)| {
             let revisions = revisions.clone();
             thread::spawn(move || {
-                revisions.update(&context.definition, |server| server.given_up = true);
+                revisions.update(&context.definition, |server| server.has_given_up = true);
                 revisions.publish(|next| {
                     let servers = next.servers.values_mut().map(Arc::make_mut);
                     servers.for_each(|server| server.last_error = Some(name.to_owned()));
@@ -85,22 +85,23 @@ fn no_edit_is_lost_and_no_reader_sees_half_of_a_revision() {
         for writer in writers {
             writer.join().unwrap();
         }
-        assert!(server(&revisions, "a").given_up && server(&revisions, "b").given_up);
+        assert!(server(&revisions, "a").has_given_up && server(&revisions, "b").has_given_up);
     });
 }
 
 #[test]
-fn a_replaced_servers_edit_never_reaches_its_successor_but_outdates_the_one_in_hand() {
+fn an_edit_of_a_replaced_server_outdates_its_old_copy_and_spares_the_new_one() {
     check(|| {
         let revisions = Arc::<Revisions>::default();
         let (old, shared) = (define(&revisions, 1, "a"), revisions.clone());
-        let in_hand = server(&revisions, "a");
-        assert!(in_hand.is_current());
-        let edit = thread::spawn(move || shared.update(&old.definition, |it| it.given_up = true));
+        let loaded = server(&revisions, "a");
+        assert!(loaded.is_current());
+        let edit =
+            thread::spawn(move || shared.update(&old.definition, |it| it.has_given_up = true));
         define(&revisions, 2, "a");
         edit.join().unwrap();
         let new = server(&revisions, "a");
-        assert!(!new.given_up && new.is_current() && !in_hand.is_current());
+        assert!(!new.has_given_up && new.is_current() && !loaded.is_current());
     });
 }
 
@@ -111,21 +112,21 @@ fn a_reader_gets_every_change_that_was_announced_before_it_began() {
         let context = define(&revisions, 1, "a");
         revisions.update(&context.definition, |server| server.freshness = freshness.clone());
 
-        let of_lister = freshness.clone();
+        let lister_freshness = freshness.clone();
         let lister = future::spawn(async move {
-            while of_lister.mark() < 2 || of_lister.needs_a_listing() {
-                of_lister.behind().await;
-                list(&context, &of_lister);
+            while lister_freshness.change_count() < 2 || lister_freshness.needs_listing() {
+                lister_freshness.wait_until_outdated().await;
+                list(&context, &lister_freshness);
             }
         });
         // Each is a session whose call has brought a notice, and which then takes a binding.
         let sessions = [(); 2].map(|()| {
             let (revisions, freshness) = (revisions.clone(), freshness.clone());
             future::spawn(async move {
-                freshness.announce();
-                let (announced, mut bound) = (freshness.mark(), server(&revisions, "a"));
+                freshness.invalidate();
+                let (announced, mut bound) = (freshness.change_count(), server(&revisions, "a"));
                 if !bound.is_current() {
-                    freshness.catch_up(Patience::BINDING).await;
+                    freshness.catch_up(ListingLimit::BINDING).await;
                     bound = server(&revisions, "a");
                 }
                 assert!(listed(&bound) >= announced, "{} of {announced}", listed(&bound));
@@ -141,10 +142,10 @@ fn a_reader_gets_every_change_that_was_announced_before_it_began() {
 fn a_lost_connection_wakes_whoever_waits_for_its_listing() {
     check(|| {
         let freshness = Arc::<Freshness>::default();
-        freshness.announce();
-        let of_loser = freshness.clone();
-        thread::spawn(move || of_loser.lose());
-        future::block_on(freshness.catch_up(Patience::BINDING));
+        freshness.invalidate();
+        let shared = freshness.clone();
+        thread::spawn(move || shared.mark_lost());
+        future::block_on(freshness.catch_up(ListingLimit::BINDING));
         assert!(freshness.is_lost());
     });
 }

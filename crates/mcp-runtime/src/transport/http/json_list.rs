@@ -8,10 +8,10 @@ use rmcp::{
     transport::streamable_http_client::StreamableHttpPostResponse,
 };
 
-use super::carrier::Headers;
+use super::adapter::Headers;
 use crate::transport::task_support;
 
-const MOST_BYTES: usize = 16 << 20;
+const MAX_BYTES: usize = 16 << 20;
 
 pub(super) struct Asked<'a> {
     pub(super) url: &'a str,
@@ -42,7 +42,7 @@ pub(super) async fn fetch(
     let is_json = response.headers().get(CONTENT_TYPE)?.as_bytes().starts_with(b"application/json");
     let mut body = (is_json && response.status().is_success()).then(Vec::new)?;
     while let Some(chunk) = response.chunk().await.ok()? {
-        (body.len() < MOST_BYTES).then(|| body.extend(chunk))?;
+        (body.len() < MAX_BYTES).then(|| body.extend(chunk))?;
     }
     let list = serde_json::from_str(&task_support::marked(String::from_utf8(body).ok()?)).ok()?;
     Some(StreamableHttpPostResponse::Json(list, None))

@@ -1,8 +1,8 @@
 //! Opens a connection to a server on Streamable HTTP.
 
-mod carrier;
-pub(super) mod fault;
+mod adapter;
 mod json_list;
+pub(super) mod request_error;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -13,10 +13,10 @@ use rmcp::transport::{
 };
 use tokio_util::sync::CancellationToken;
 
-use self::carrier::Carrier;
+use self::adapter::ClientAdapter;
 use super::{
     freshness::Freshness,
-    negotiate::{Dialed, Era, agree, explain},
+    handshake::{Connected, ProtocolEra, handshake, to_start_error},
 };
 use crate::{
     config::{Http, ServerConfig},
@@ -26,58 +26,58 @@ use crate::{
 };
 
 /// How often in a row a cut stream may fail to resume before its request fails.
-const MOST_RESUMES: usize = 4;
+const MAX_RESUMES: usize = 4;
 
 /// The first pause before a stream is resumed, unless the server names one. It then doubles.
-const RESUME_PAUSE: Duration = Duration::from_millis(200);
+const RESUME_DELAY: Duration = Duration::from_millis(200);
 
 /// The headers that the protocol sets.
-const RESERVED: [&str; 3] = ["accept", "last-event-id", "mcp-session-id"];
+const RESERVED_HEADERS: [&str; 3] = ["accept", "last-event-id", "mcp-session-id"];
 
-const OLDER_TRANSPORT: &str = "if this is the older HTTP+SSE transport, which is not supported, \
+const LEGACY_SSE_HINT: &str = "if this is the older HTTP+SSE transport, which is not supported, \
                                give its Streamable HTTP URL, which often ends in /mcp";
 
 #[cfg_attr(not(feature = "oauth"), expect(unused_variables))]
-pub(super) async fn dial(
+pub(super) async fn connect(
     server: &ServerConfig,
     http: &Http,
     tasks: &Tasks,
-    era: Era,
-) -> Result<Dialed, StartError> {
-    let url = http.url().map_err(StartError::lasting)?;
+    era: ProtocolEra,
+) -> Result<Connected, StartError> {
+    let url = http.url().map_err(StartError::permanent)?;
     let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
     config.custom_headers = headers(http)?;
     // It would send a call a second time, on a session whose tools nobody has listed.
     config.reinit_on_expired_session = false;
     // Under any limit, that many slow calls would hold up listings and every other session.
     config.max_concurrent_requests = usize::MAX;
-    let mut resumes = ExponentialBackoff::default();
-    (resumes.max_times, resumes.base_duration) = (Some(MOST_RESUMES), RESUME_PAUSE);
-    config.retry_config = Arc::new(resumes);
+    let mut resume_policy = ExponentialBackoff::default();
+    (resume_policy.max_times, resume_policy.base_duration) = (Some(MAX_RESUMES), RESUME_DELAY);
+    config.retry_config = Arc::new(resume_policy);
 
     let (freshness, abandoned) = (Arc::<Freshness>::default(), CancellationToken::new());
-    let carrier = Carrier {
+    let adapter = ClientAdapter {
         client: http_client::build(&url)
-            .map_err(|error| StartError::lasting(root_cause(&error)))?,
+            .map_err(|error| StartError::permanent(root_cause(&error)))?,
         freshness: freshness.clone(),
         answers_in_json: Arc::default(),
         abandoned: abandoned.clone(),
         rotating_token: http.rotating_token.clone(),
         #[cfg(feature = "oauth")]
-        tokens: crate::oauth::Tokens::of(http, tasks),
+        tokens: crate::oauth::Tokens::new(http, tasks),
     };
-    let transport = StreamableHttpClientTransport::with_client(carrier, config);
-    let unless_agreed = abandoned.drop_guard();
-    let dialed = agree(transport, era, freshness, None).await;
-    let dialed = dialed.map_err(|error| {
-        let mut error = explain(server, &error);
+    let transport = StreamableHttpClientTransport::with_client(adapter, config);
+    let cancel_on_failure = abandoned.drop_guard();
+    let connected = handshake(transport, era, freshness, None).await;
+    let connected = connected.map_err(|error| {
+        let mut error = to_start_error(server, &error);
         if error.reason.contains("HTTP 405") || url.path().trim_end_matches('/').ends_with("/sse") {
-            error.reason = format!("{OLDER_TRANSPORT}; {}", error.reason);
+            error.reason = format!("{LEGACY_SSE_HINT}; {}", error.reason);
         }
         error
     })?;
-    unless_agreed.disarm();
-    Ok(dialed)
+    cancel_on_failure.disarm();
+    Ok(connected)
 }
 
 fn headers(http: &Http) -> Result<HashMap<HeaderName, HeaderValue>, StartError> {
@@ -86,7 +86,9 @@ fn headers(http: &Http) -> Result<HashMap<HeaderName, HeaderValue>, StartError> 
     let named = named.filter(|(name, _)| *name != AUTHORIZATION || http.rotating_token.is_none());
     let all = named.chain(bearer.iter().map(|value| (AUTHORIZATION.as_str(), value)));
     all.map(|(name, value)| match (HeaderName::try_from(name), HeaderValue::try_from(value)) {
-        _ if RESERVED.contains(&name) => Err(format!("its header `{name}` is the protocol's own")),
+        _ if RESERVED_HEADERS.contains(&name) => {
+            Err(format!("its header `{name}` is the protocol's own"))
+        }
         (Ok(name), Ok(mut value)) => {
             value.set_sensitive(true);
             Ok((name, value))
@@ -94,5 +96,5 @@ fn headers(http: &Http) -> Result<HashMap<HeaderName, HeaderValue>, StartError> 
         _ => Err(format!("its header `{name}` is not valid")),
     })
     .collect::<Result<_, _>>()
-    .map_err(StartError::lasting)
+    .map_err(StartError::permanent)
 }

@@ -1,6 +1,6 @@
 //! A server's child process, and the end of all that it starts.
 
-pub(super) mod deaf;
+pub(super) mod input_monitor;
 mod stderr;
 
 use std::{
@@ -24,15 +24,15 @@ use tokio::{
 };
 use tokio_util::task::TaskTracker;
 
-use self::stderr::Tail;
-use super::unread::{Incoming, Unread};
+use self::stderr::StderrTail;
+use super::unread::{Incoming, UnreadOutput};
 use crate::{config::Stdio, error::StartError};
 
 /// The variable that marks a server's descendants.
-const MARK: &str = "TURNSTEP_MCP_SERVER";
+const MARKER_VARIABLE: &str = "TURNSTEP_MCP_SERVER";
 
 /// How long a server has between `SIGTERM` and `SIGKILL`.
-const LAST_CHANCE: Duration = Duration::from_millis(500);
+const KILL_DELAY: Duration = Duration::from_millis(500);
 
 /// A running server. Dropping this ends its process tree, with no grace.
 pub(crate) struct Process {
@@ -44,27 +44,31 @@ impl Process {
     /// How long a server may take to exit by itself once its input has closed.
     pub(crate) const GRACE: Duration = Duration::from_secs(1);
     /// Enough for a process that is already exiting to give its own status.
-    pub(crate) const MOMENT: Duration = Duration::from_millis(100);
+    pub(crate) const SHORT_GRACE: Duration = Duration::from_millis(100);
 
     pub(crate) fn spawn(
         stdio: &Stdio,
         tracker: &TaskTracker,
     ) -> Result<(Self, Incoming<ChildStdout>, ChildStdin), StartError> {
         if let Some(cwd) = stdio.cwd.as_ref().filter(|cwd| !cwd.is_dir()) {
-            return Err(StartError::lasting(format!("its cwd {} is no folder", cwd.display())));
+            return Err(StartError::permanent(format!("its cwd {} is no folder", cwd.display())));
         }
-        let mark = format!("{:032x}", fastrand::u128(..));
+        let marker = format!("{:032x}", fastrand::u128(..));
         // The watchdog comes first, so that the server is never unwatched. As the leader, it also
         // keeps the group's id from being reused until we have reaped it.
-        let watchdog = spawn_watchdog(&mark).map_err(|error| cannot_run("/bin/sh", &error))?;
+        let watchdog = spawn_watchdog(&marker).map_err(|error| cannot_run("/bin/sh", &error))?;
         let group = watchdog.id().and_then(|id| id.try_into().ok()).unwrap_or_default();
-        let spawned = spawn_server(stdio, &mark, group);
-        let (server, input, output, errors, peephole) =
+        let spawned = spawn_server(stdio, &marker, group);
+        let (server, input, output, stderr, output_copy) =
             spawned.map_err(|error| cannot_run(&stdio.command, &error))?;
 
         let (stop, stopped) = oneshot::channel();
-        let reaper = tracker.spawn(reap(server, watchdog, errors, stopped));
-        Ok((Self { stop, reaper }, Unread::of(output, move |_| is_readable(&peephole)), input))
+        let reaper = tracker.spawn(reap(server, watchdog, stderr, stopped));
+        Ok((
+            Self { stop, reaper },
+            UnreadOutput::track(output, move |_| is_readable(&output_copy)),
+            input,
+        ))
     }
 
     /// Gives the server `grace` to exit, ends its whole tree, and says how it went.
@@ -75,15 +79,20 @@ impl Process {
 }
 
 fn cannot_run(command: &str, error: &io::Error) -> StartError {
-    StartError::lasting(format!("`{command}` cannot be run: {error}"))
+    StartError::permanent(format!("`{command}` cannot be run: {error}"))
 }
 
-fn spawn_watchdog(mark: &str) -> io::Result<Child> {
+fn spawn_watchdog(marker: &str) -> io::Result<Child> {
     // The user's path may begin in the workspace, where a command could have planted a program.
     let mut path = OsString::from("/usr/bin:/bin:");
     path.push(std::env::var_os("PATH").unwrap_or_default());
     Command::new("/bin/sh")
-        .args(["-c", include_str!("watchdog.sh"), "turnstep-watchdog", &format!("{MARK}={mark}")])
+        .args([
+            "-c",
+            include_str!("watchdog.sh"),
+            "turnstep-watchdog",
+            &format!("{MARKER_VARIABLE}={marker}"),
+        ])
         .env_clear()
         .env("PATH", path)
         .current_dir("/")
@@ -96,7 +105,7 @@ fn spawn_watchdog(mark: &str) -> io::Result<Child> {
 
 fn spawn_server(
     stdio: &Stdio,
-    mark: &str,
+    marker: &str,
     group: i32,
 ) -> io::Result<(Child, ChildStdin, ChildStdout, ChildStderr, OwnedFd)> {
     let mut command = Command::new(&stdio.command);
@@ -105,7 +114,7 @@ fn spawn_server(
         .env_clear()
         .envs(Stdio::inherited())
         .envs(&stdio.env)
-        .env(MARK, mark)
+        .env(MARKER_VARIABLE, marker)
         .stdin(process::Stdio::piped())
         .stdout(process::Stdio::piped())
         .stderr(process::Stdio::piped())
@@ -114,13 +123,13 @@ fn spawn_server(
         command.current_dir(cwd);
     }
     let mut child = command.spawn()?;
-    let (Some(input), Some(output), Some(errors)) =
+    let (Some(input), Some(output), Some(stderr)) =
         (child.stdin.take(), child.stdout.take(), child.stderr.take())
     else {
         return Err(io::ErrorKind::BrokenPipe.into());
     };
-    let peephole = output.as_fd().try_clone_to_owned()?;
-    Ok((child, input, output, errors, peephole))
+    let output_copy = output.as_fd().try_clone_to_owned()?;
+    Ok((child, input, output, stderr, output_copy))
 }
 
 fn is_readable(pipe: &OwnedFd) -> bool {
@@ -132,40 +141,40 @@ fn is_readable(pipe: &OwnedFd) -> bool {
 async fn reap(
     mut server: Child,
     mut watchdog: Child,
-    errors: ChildStderr,
+    stderr: ChildStderr,
     stopped: oneshot::Receiver<Duration>,
 ) -> Exit {
     let pid = |child: &Child| Pid::from_raw(child.id()?.try_into().ok()?);
-    let ending = async {
+    let shutdown = async {
         let grace = tokio::select! {
             _ = server.wait() => Duration::ZERO,
             grace = stopped => grace.unwrap_or_default(),
         };
         let status = timeout(grace, server.wait()).await.ok().and_then(Result::ok);
-        if let (None, Some(group), Some(leaver)) = (status, pid(&watchdog), pid(&server)) {
+        if let (None, Some(group), Some(server_pid)) = (status, pid(&watchdog), pid(&server)) {
             let _ = kill_process_group(group, Signal::TERM);
-            if rustix::process::getpgid(Some(leaver)) != Ok(group) {
-                let _ = kill_process(leaver, Signal::TERM);
+            if rustix::process::getpgid(Some(server_pid)) != Ok(group) {
+                let _ = kill_process(server_pid, Signal::TERM);
             }
-            if timeout(LAST_CHANCE, server.wait()).await.is_err() {
+            if timeout(KILL_DELAY, server.wait()).await.is_err() {
                 let _ = server.kill().await;
             }
         }
-        sweep(&mut watchdog, pid).await;
+        kill_remaining(&mut watchdog, pid).await;
         status
     };
-    let mut tail = Tail::new(errors);
-    let status = tail.follow_during(ending).await;
+    let mut tail = StderrTail::new(stderr);
+    let status = tail.read_during(shutdown).await;
     Exit { status, stderr: tail.text() }
 }
 
 /// Has the watchdog kill what is left, and sees to the group itself should the watchdog be dead.
-async fn sweep(watchdog: &mut Child, pid: impl Fn(&Child) -> Option<Pid>) {
-    let told = match &mut watchdog.stdin {
+async fn kill_remaining(watchdog: &mut Child, pid: impl Fn(&Child) -> Option<Pid>) {
+    let was_notified = match &mut watchdog.stdin {
         Some(pipe) => pipe.write_all(b"\n").await.is_ok(),
         None => false,
     };
-    if (!told || timeout(LAST_CHANCE, watchdog.wait()).await.is_err())
+    if (!was_notified || timeout(KILL_DELAY, watchdog.wait()).await.is_err())
         && let Some(group) = pid(watchdog)
     {
         let _ = kill_process_group(group, Signal::KILL);

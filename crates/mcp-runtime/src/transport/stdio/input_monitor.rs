@@ -42,7 +42,11 @@ impl InputMonitor {
     }
 
     /// Ends once the server has read from its input, and `is_silent` has then held for `patience`.
-    pub(crate) async fn goes_deaf(&mut self, is_silent: &AtomicBool, patience: Duration) {
+    pub(crate) async fn wait_until_unresponsive(
+        &mut self,
+        is_silent: &AtomicBool,
+        limit: Duration,
+    ) {
         loop {
             sleep(POLL_INTERVAL).await;
             if !self.has_read() {
@@ -53,7 +57,7 @@ impl InputMonitor {
             }
             self.has_read_in_time = true;
         }
-        sleep(patience).await;
+        sleep(limit).await;
         if !is_silent.load(SeqCst) {
             pending().await
         }
@@ -83,26 +87,27 @@ mod tests {
     use super::*;
 
     /// Runs `monitor` for a minute of paused time, and returns whether it found the server deaf.
-    async fn finds_deaf(monitor: &mut InputMonitor, is_silent: bool) -> bool {
+    async fn is_found_unresponsive(monitor: &mut InputMonitor, is_silent: bool) -> bool {
         let is_silent = AtomicBool::new(is_silent);
-        let goes_deaf = monitor.goes_deaf(&is_silent, Duration::from_secs(1));
-        timeout(Duration::from_secs(60), goes_deaf).await.is_ok()
+        let wait_until_unresponsive =
+            monitor.wait_until_unresponsive(&is_silent, Duration::from_secs(1));
+        timeout(Duration::from_secs(60), wait_until_unresponsive).await.is_ok()
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_server_is_deaf_only_once_it_has_read_something() {
+    async fn a_server_is_unresponsive_only_once_it_has_read_something() {
         let (input, mut server) = pipe().unwrap();
         let (mut monitor, input) = InputMonitor::attach(input);
         let mut input = pin!(input);
 
-        assert!(!finds_deaf(&mut monitor, true).await, "nothing was written");
+        assert!(!is_found_unresponsive(&mut monitor, true).await, "nothing was written");
         input.write_all(b"probe\n").await.unwrap();
-        assert!(!finds_deaf(&mut monitor, true).await, "nothing was read");
+        assert!(!is_found_unresponsive(&mut monitor, true).await, "nothing was read");
 
         // The pipe now holds more than before, although the server has read the probe.
         server.read_exact(&mut [0; 6]).await.unwrap();
         input.write_all(b"initialize\n").await.unwrap();
-        assert!(finds_deaf(&mut monitor, true).await);
+        assert!(is_found_unresponsive(&mut monitor, true).await);
         assert!(!monitor.has_read_in_time);
     }
 
@@ -112,12 +117,12 @@ mod tests {
         let (mut monitor, input) = InputMonitor::attach(input);
         let mut input = pin!(input);
 
-        assert!(!finds_deaf(&mut monitor, false).await);
+        assert!(!is_found_unresponsive(&mut monitor, false).await);
         assert!(!monitor.has_read_in_time);
 
         input.write_all(b"probe\n").await.unwrap();
         server.read_exact(&mut [0; 6]).await.unwrap();
-        assert!(!finds_deaf(&mut monitor, false).await);
+        assert!(!is_found_unresponsive(&mut monitor, false).await);
         assert!(monitor.has_read_in_time);
     }
 }

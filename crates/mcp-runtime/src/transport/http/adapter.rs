@@ -25,8 +25,8 @@ use tokio_util::sync::CancellationToken;
 use turn_core::RotatingKey;
 
 use super::{
-    fault::{NoToken, status},
     json_list::{self, Asked},
+    request_error::{NoToken, status},
 };
 use crate::{
     http_client::HttpError,
@@ -34,15 +34,15 @@ use crate::{
 };
 
 /// The least pause before a stream is resumed. A server that asks for 0 would make us spin.
-const LEAST_RETRY_MS: u64 = 100;
+const MIN_RETRY_MS: u64 = 100;
 
-const TOKEN_PATIENCE: Duration = Duration::from_secs(30);
+const TOKEN_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) type Headers = HashMap<HeaderName, HeaderValue>;
 type Events = BoxStream<'static, Result<Sse, SseError>>;
 
 #[derive(Clone)]
-pub(super) struct Carrier {
+pub(super) struct ClientAdapter {
     pub(super) client: reqwest::Client,
     pub(super) freshness: Arc<Freshness>,
     /// Whether the server has answered a request with plain JSON, and not with a stream.
@@ -54,7 +54,7 @@ pub(super) struct Carrier {
     pub(super) tokens: Option<Arc<crate::oauth::Tokens>>,
 }
 
-impl StreamableHttpClient for Carrier {
+impl StreamableHttpClient for ClientAdapter {
     type Error = reqwest::Error;
 
     async fn post_message(
@@ -91,7 +91,7 @@ impl StreamableHttpClient for Carrier {
                 whole
             }
             StreamableHttpPostResponse::Sse(events, session) => {
-                StreamableHttpPostResponse::Sse(self.tamed(events), session)
+                StreamableHttpPostResponse::Sse(self.prepare_events(events), session)
             }
             whole => whole,
         })
@@ -113,9 +113,9 @@ impl StreamableHttpClient for Carrier {
         // While no stream was open, a notice may have been missed. If none opens now, a listing
         // shows whether the session or the server is gone.
         if !matches!(events, Err(HttpError::ServerDoesNotSupportSse)) {
-            self.freshness.announce();
+            self.freshness.invalidate();
         }
-        Ok(self.tamed(events?))
+        Ok(self.prepare_events(events?))
     }
 
     async fn delete_session(
@@ -132,49 +132,51 @@ impl StreamableHttpClient for Carrier {
     }
 }
 
-impl Carrier {
+impl ClientAdapter {
     async fn send<T, Sent: Future<Output = Result<T, HttpError>>>(
         &self,
         request: impl Fn(Option<String>) -> Sent,
     ) -> Result<T, HttpError> {
         let request = |token| {
             let response = self.abandoned.run_until_cancelled(request(token));
-            async { response.await.ok_or(HttpError::TransportChannelClosed)?.map_err(challenged) }
+            async {
+                response.await.ok_or(HttpError::TransportChannelClosed)?.map_err(with_challenge)
+            }
         };
         #[cfg(feature = "oauth")]
         if let Some(tokens) = &self.tokens {
             return tokens.authorize(request).await;
         }
         let Some(key) = &self.rotating_token else { return request(None).await };
-        let token = latest(key).await?;
+        let token = current_token(key).await?;
         let response = request(Some(token.clone())).await;
         // A 401 shows that the request did not run.
         if matches!(response, Err(HttpError::AuthRequired(_)))
-            && let Some(newer) = latest(key).await.ok().filter(|newer| *newer != token)
+            && let Some(newer) = current_token(key).await.ok().filter(|newer| *newer != token)
         {
             return request(Some(newer)).await;
         }
         response
     }
 
-    fn tamed(&self, events: Events) -> Events {
-        let tame = |mut event: Sse| {
-            event.retry = event.retry.map(|pause| pause.max(LEAST_RETRY_MS));
+    fn prepare_events(&self, events: Events) -> Events {
+        let prepare = |mut event: Sse| {
+            event.retry = event.retry.map(|pause| pause.max(MIN_RETRY_MS));
             event.data = event.data.as_deref().map(repair).map(task_support::marked);
             event
         };
-        events.map_ok(tame).take_until(self.abandoned.clone().cancelled_owned()).boxed()
+        events.map_ok(prepare).take_until(self.abandoned.clone().cancelled_owned()).boxed()
     }
 }
 
-async fn latest(key: &RotatingKey) -> Result<String, HttpError> {
-    let token = timeout(TOKEN_PATIENCE, key.get()).await;
-    let token = token.unwrap_or_else(|_| Err(format!("none came within {TOKEN_PATIENCE:?}")));
+async fn current_token(key: &RotatingKey) -> Result<String, HttpError> {
+    let token = timeout(TOKEN_TIMEOUT, key.get()).await;
+    let token = token.unwrap_or_else(|_| Err(format!("none came within {TOKEN_TIMEOUT:?}")));
     token.map_err(|why| HttpError::Io(io::Error::other(NoToken(why))))
 }
 
 /// Many servers answer 401 without the challenge by which `rmcp` knows that status.
-fn challenged(error: HttpError) -> HttpError {
+fn with_challenge(error: HttpError) -> HttpError {
     match status(&error) {
         Some(401) => HttpError::AuthRequired(AuthRequiredError::new("Bearer".to_owned())),
         _ => error,

@@ -13,15 +13,15 @@ use mcp_runtime::{
     testing::{TestServer, TestTool},
 };
 
-pub(crate) const ARGS: [&str; 3] = ["--exact", "puppet::play", "--ignored"];
+pub(crate) const ARGS: [&str; 3] = ["--exact", "child::run", "--ignored"];
 
 /// A wrapper that outlives its input and `SIGTERM`, over a server and three more processes: a plain
 /// one, one that ignores `SIGTERM` and has lost its mark, and one that leaves the group.
 const TREE: &str = r#"
-    ROLE=lodger "$@" >/dev/null &
+    ROLE=member "$@" >/dev/null &
     trap '' TERM
-    (unset TURNSTEP_MCP_SERVER; ROLE=lodger exec "$@" >/dev/null) &
-    ROLE=leaver "$@" >/dev/null &
+    (unset TURNSTEP_MCP_SERVER; ROLE=member exec "$@" >/dev/null) &
+    ROLE=detached "$@" >/dev/null &
     "$@"
     wait
 "#;
@@ -43,13 +43,13 @@ pub(crate) fn tree(socket: &str) -> ServerConfig {
 
 #[tokio::test]
 #[ignore = "this is no test, but the child process of others"]
-async fn play() {
+async fn run() {
     let socket = env::var("SOCKET").unwrap_or_default();
     match env::var("ROLE").as_deref() {
         Ok("server") => serve().await,
-        Ok(role @ ("lodger" | "leaver")) => {
+        Ok(role @ ("member" | "detached")) => {
             // Only Linux shows the watchdog who has left the group.
-            if role == "leaver" && cfg!(target_os = "linux") {
+            if role == "detached" && cfg!(target_os = "linux") {
                 rustix::process::setsid().unwrap();
             }
             let _ = UnixStream::connect(socket).unwrap().read(&mut [0]);

@@ -23,22 +23,22 @@ use tokio::{
 };
 
 use super::{
-    callers::Callers,
-    fault,
     freshness::Freshness,
-    observed::{Observed, Probe},
+    in_flight::InFlightCalls,
+    observed::{ObservedTransport, Probe},
+    request_error,
 };
 use crate::{
     config::ServerConfig,
-    error::{StartError, clip},
+    error::{StartError, truncate_message},
 };
 
 /// How long a server may stay silent on the probe before `initialize` follows it.
-pub(super) const PROBE_PATIENCE: Duration = Duration::from_secs(2);
+pub(super) const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What is known of a server's protocol before we connect.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Era {
+pub(crate) enum ProtocolEra {
     /// Probe for 2026-07-28, and fall back on `initialize`.
     #[default]
     Unknown,
@@ -47,39 +47,43 @@ pub(crate) enum Era {
     /// Wait for the answer to the probe, however long it takes.
     Modern,
     /// The same, but only until the server has read it and stays silent.
-    Doubted,
+    Unconfirmed,
 }
 
-pub(crate) struct Dialed {
+pub(crate) struct Connected {
     pub(crate) service: RunningService<RoleClient, Client>,
     pub(crate) freshness: Arc<Freshness>,
-    pub(crate) ordered: bool,
+    pub(crate) is_ordered: bool,
 }
 
 /// A `probe` is given where all messages share one stream.
-pub(crate) async fn agree<T: Transport<RoleClient> + 'static>(
+pub(crate) async fn handshake<T: Transport<RoleClient> + 'static>(
     transport: T,
-    era: Era,
+    era: ProtocolEra,
     freshness: Arc<Freshness>,
     probe: Option<Probe>,
-) -> Result<Dialed, Box<ClientInitializeError>> {
-    let (ordered, probe) = (probe.is_some(), probe.unwrap_or_default());
+) -> Result<Connected, Box<ClientInitializeError>> {
+    let (is_ordered, probe) = (probe.is_some(), probe.unwrap_or_default());
     let transport = Arc::new(Mutex::new(transport));
     let attempt = async |mode, probe| {
-        let callers = Arc::<Callers>::default();
+        let in_flight = Arc::<InFlightCalls>::default();
         let inner = transport.clone().lock_owned().await;
-        let observed =
-            Observed { inner, freshness: freshness.clone(), callers: callers.clone(), probe };
-        Client { callers }.serve_with_lifecycle(observed, mode).await.map_err(Box::new)
+        let observed = ObservedTransport {
+            inner,
+            freshness: freshness.clone(),
+            in_flight: in_flight.clone(),
+            probe,
+        };
+        Client { in_flight }.serve_with_lifecycle(observed, mode).await.map_err(Box::new)
     };
 
     let modern = || vec![ProtocolVersion::V_2026_07_28];
     let mode = match era {
-        Era::Legacy => ClientLifecycleMode::Initialize,
-        Era::Modern | Era::Doubted => {
+        ProtocolEra::Legacy => ClientLifecycleMode::Initialize,
+        ProtocolEra::Modern | ProtocolEra::Unconfirmed => {
             ClientLifecycleMode::Discover { preferred_versions: modern() }
         }
-        Era::Unknown => {
+        ProtocolEra::Unknown => {
             ClientLifecycleMode::Auto { preferred_versions: modern(), legacy_version: None }
         }
     };
@@ -87,30 +91,30 @@ pub(crate) async fn agree<T: Transport<RoleClient> + 'static>(
     let mut service = attempt(mode, probe).await;
     if service.is_err() && expired.load(SeqCst) {
         let mode = ClientLifecycleMode::Discover { preferred_versions: modern() };
-        service = attempt(mode, Probe::until(Some(Instant::now() + PROBE_PATIENCE))).await;
+        service = attempt(mode, Probe::until(Some(Instant::now() + PROBE_TIMEOUT))).await;
     }
-    Ok(Dialed { service: service?, freshness, ordered })
+    Ok(Connected { service: service?, freshness, is_ordered })
 }
 
-pub(crate) fn explain(config: &ServerConfig, error: &ClientInitializeError) -> StartError {
-    StartError::passing(match error {
+pub(crate) fn to_start_error(config: &ServerConfig, error: &ClientInitializeError) -> StartError {
+    StartError::transient(match error {
         ClientInitializeError::LegacyFallbackFailed { fallback, .. } => {
-            return explain(config, fallback);
+            return to_start_error(config, fallback);
         }
         ClientInitializeError::TransportError { error, .. } => {
-            return fault::of_transport(config, error).into();
+            return request_error::classify_transport(config, error).into();
         }
         ClientInitializeError::ConnectionClosed(_) => "it closed the connection".to_owned(),
         ClientInitializeError::JsonRpcError(error) => {
-            format!("it refused the handshake: {}", clip(&error.message))
+            format!("it refused the handshake: {}", truncate_message(&error.message))
         }
-        other => clip(&other.to_string()),
+        other => truncate_message(&other.to_string()),
     })
 }
 
 /// Our side of the protocol.
 pub(crate) struct Client {
-    pub(crate) callers: Arc<Callers>,
+    pub(crate) in_flight: Arc<InFlightCalls>,
 }
 
 impl ClientHandler for Client {
@@ -133,8 +137,10 @@ impl ClientHandler for Client {
         };
         let (reply, answer) = oneshot::channel();
         // With no owner, or a busy one, `reply` is dropped, which declines.
-        let _ =
-            self.callers.owner(about).and_then(|owner| owner.try_send((params.into(), reply)).ok());
+        let _ = self
+            .in_flight
+            .question_recipient(about)
+            .and_then(|owner| owner.try_send((params.into(), reply)).ok());
         let answer = context.ct.run_until_cancelled(answer).await;
         Ok(answer.and_then(Result::ok).unwrap_or_else(declined))
     }
