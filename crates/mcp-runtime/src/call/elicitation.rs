@@ -2,6 +2,7 @@ use rmcp::model::{ElicitRequestParams, ElicitResult, ElicitationAction};
 use serde_json::{Map, Value};
 use turn_core::{CallContext, async_trait};
 
+use super::connection::Link;
 use crate::transport::declined;
 
 /// Answers the questions that servers ask during a call.
@@ -38,19 +39,17 @@ pub enum Answer {
 }
 
 pub(super) async fn elicit(
-    (server, elicitor): (&str, Option<&dyn Elicitor>),
+    link: &Link,
     params: ElicitRequestParams,
     context: &CallContext,
 ) -> ElicitResult {
-    let (
-        Some(elicitor),
-        ElicitRequestParams::FormElicitationParams { message, requested_schema, .. },
-    ) = (elicitor, params)
+    let Some(elicitor) = &link.elicitor else { return declined() };
+    let ElicitRequestParams::FormElicitationParams { message, requested_schema, .. } = params
     else {
         return declined();
     };
     let schema = serde_json::to_value(requested_schema).unwrap_or_default();
-    let question = Question { server: server.to_owned(), message, schema: schema.clone() };
+    let question = Question { server: link.name.to_string(), message, schema: schema.clone() };
     match elicitor.answer(question, context).await {
         Answer::Accept(mut values) => {
             for (name, field) in schema["properties"].as_object().into_iter().flatten() {

@@ -1,6 +1,7 @@
 //! Takes a call over one connection to its result.
 
 mod connection;
+mod deadline;
 mod elicitation;
 mod exchange;
 mod form;

@@ -92,8 +92,7 @@ impl ResourceServers {
         };
         match self.send(&args.server, &context, request).await? {
             ServerResult::ReadResourceResult(read) => {
-                let content =
-                    read.contents.into_iter().flat_map(output::convert_resource).collect();
+                let content = read.contents.iter().flat_map(output::convert_resource).collect();
                 Ok(ToolOutput { content, is_error: false })
             }
             _ => Err("The server's answer is not a resource.".to_owned()),

@@ -8,16 +8,19 @@ use std::{
 
 use rmcp::{
     ServiceError,
-    model::{ErrorCode, ListToolsRequest, ListToolsResult, PaginatedRequestParams, ServerResult},
+    model::{
+        ErrorCode, ListToolsRequest, ListToolsResult, PaginatedRequestParams, ServerResult, Tool,
+    },
 };
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::contract::Contract;
+use super::{contract::Contract, visibility::is_visible_to_model};
 use crate::{
     call::Link,
+    config::ServerConfig,
     error::{StartError, truncate_message},
-    transport::{LastListing, request_error, task_support},
+    transport::{LastListing, json::task_support, request_error},
 };
 
 const MAX_PAGES: usize = 10_000;
@@ -25,17 +28,26 @@ const MAX_TOOLS: usize = 10_000;
 const MAX_BYTES: usize = 64 * 1024 * 1024;
 const MAX_WARNINGS: usize = 20;
 
-/// One whole answer to `tools/list`.
+/// All pages of one answer to `tools/list`.
+#[derive(Default)]
 pub(crate) struct Listing {
-    /// The notices that it covers.
+    /// The [number of changes](crate::transport::Freshness::change_count) that this listing includes.
     pub(crate) change_count: u64,
+    /// The tools to offer, keyed by name.
     pub(crate) contracts: BTreeMap<Arc<str>, Contract>,
-    /// The tools that the config does not let us offer.
+    /// The tools that the config does not allow.
     pub(crate) hidden: BTreeSet<String>,
     pub(crate) warnings: Vec<String>,
+    /// The tools that the server provides only for its own user interface.
+    app_only: BTreeSet<String>,
+    /// The names that the server uses for two different tools.
+    ambiguous: BTreeSet<Arc<str>>,
+    /// The total size of the tools and cursors, which counts towards [`MAX_BYTES`].
+    bytes: usize,
     expires: Option<Instant>,
 }
 
+/// The reason that a listing failed.
 pub(crate) enum ListError {
     /// The server answered, but not with a list that we can use.
     Refused(String),
@@ -52,84 +64,95 @@ impl ListError {
     }
 }
 
+/// Fetches every page of the server's tools.
 pub(crate) async fn list(link: &Link) -> Result<Listing, ListError> {
-    let (change_count, asked_at) = (link.freshness.change_count(), Instant::now());
-    let mut listing = Listing {
-        change_count,
-        contracts: BTreeMap::new(),
-        hidden: BTreeSet::new(),
-        warnings: vec![],
-        expires: None,
-    };
-    let (mut cursor, mut cursors, mut ambiguous) = (None, HashSet::new(), Vec::new());
-    let (mut bytes, mut ttl_ms) = (0, u64::MAX);
+    let started = Instant::now();
+    let mut listing = Listing { change_count: link.freshness.change_count(), ..Listing::default() };
+    let mut cursor = None;
+    let mut seen_cursors = HashSet::new();
+    let mut ttl_ms = u64::MAX;
     loop {
         let page = fetch_page(link, cursor, &mut listing.warnings).await?;
         ttl_ms = ttl_ms.min(page.ttl_ms.unwrap_or(0));
         for tool in page.tools {
-            if !link.config.allows_tool(&tool.name) {
-                bytes += tool.name.len();
-                listing.hidden.insert(tool.name.into_owned());
-                continue;
-            }
-            if task_support::is_needed_by(&tool) {
-                let (name, room) =
-                    (truncate_message(&tool.name), listing.warnings.len() < MAX_WARNINGS);
-                let why = "it can only be called as a task, which is not supported";
-                listing
-                    .warnings
-                    .extend(room.then(|| format!("its tool `{name}` is left out: {why}")));
-                continue;
-            }
-            let contract = Contract::new(tool);
-            let (name, fingerprint) = (contract.spec.name.clone(), contract.fingerprint);
-            bytes += contract.size;
-            let duplicate = listing.contracts.insert(name.clone(), contract);
-            ambiguous.extend(
-                duplicate.filter(|duplicate| duplicate.fingerprint != fingerprint).map(|_| name),
-            );
+            listing.add(tool, &link.config);
         }
-        bytes += page.next_cursor.as_ref().map_or(0, String::len);
-        if listing.contracts.len() > MAX_TOOLS || bytes > MAX_BYTES || cursors.len() >= MAX_PAGES {
+        listing.bytes += page.next_cursor.as_ref().map_or(0, String::len);
+        if listing.contracts.len() > MAX_TOOLS
+            || listing.bytes > MAX_BYTES
+            || seen_cursors.len() >= MAX_PAGES
+        {
             return Err(ListError::Refused(format!(
-                "the catalog is past the limit of {MAX_TOOLS} tools, {MAX_PAGES} pages or {} MiB",
+                "the catalog exceeds the limit of {MAX_TOOLS} tools, {MAX_PAGES} pages or {} MiB",
                 MAX_BYTES >> 20
             )));
         }
-        match page.next_cursor {
-            Some(next) if cursors.insert(next.clone()) => cursor = Some(next),
-            Some(_) => break listing.warnings.push("it repeats a page of its tools".to_owned()),
-            None => break,
+        let Some(next) = page.next_cursor else { break };
+        if !seen_cursors.insert(next.clone()) {
+            listing.warnings.push("it repeats a page of its tools".to_owned());
+            break;
         }
+        cursor = Some(next);
     }
-    listing.check_names(link, ambiguous);
-    // A subscription says when to list, so with one the absence of a lifetime means nothing.
+    listing.check_names(&link.config);
+    // A subscription says when to list again, so a listing without a lifetime then never expires.
     if link.is_modern() && (ttl_ms > 0 || !link.announces_changes.load(SeqCst)) {
-        listing.expires = asked_at.checked_add(Duration::from_millis(ttl_ms));
+        listing.expires = started.checked_add(Duration::from_millis(ttl_ms));
     }
     Ok(listing)
 }
 
 impl Listing {
+    /// Returns what a call needs in order to check its contract against this listing.
     pub(crate) fn summary(&self) -> LastListing {
-        let contracts = self.contracts.iter().map(|(name, it)| (name.clone(), it.fingerprint));
+        let contracts =
+            self.contracts.iter().map(|(name, contract)| (name.clone(), contract.fingerprint));
         LastListing::Listed { contracts: contracts.collect(), expires: self.expires }
     }
 
-    fn check_names(&mut self, link: &Link, ambiguous: Vec<Arc<str>>) {
-        for (name, verb) in link.config.named_tools() {
-            if !self.contracts.contains_key(name.as_str()) && !self.hidden.contains(name) {
-                self.warnings.push(format!("it has no tool `{name}`, which the config {verb}"));
+    /// Adds `tool` to the contracts, or records why it is not offered.
+    fn add(&mut self, tool: Tool, config: &ServerConfig) {
+        if !config.allows_tool(&tool.name) {
+            self.bytes += tool.name.len();
+            self.hidden.insert(tool.name.into_owned());
+        } else if !is_visible_to_model(&tool) {
+            self.bytes += tool.name.len();
+            self.app_only.insert(tool.name.into_owned());
+        } else if task_support::is_task_only(&tool) {
+            let reason = "it can only be called as a task, which is not supported";
+            warn_of_omitted_tool(&mut self.warnings, &tool.name, reason);
+        } else {
+            let contract = Contract::new(tool);
+            let name = contract.spec.name.clone();
+            let fingerprint = contract.fingerprint;
+            self.bytes += contract.size;
+            if let Some(other) = self.contracts.insert(name.clone(), contract)
+                && other.fingerprint != fingerprint
+            {
+                self.ambiguous.insert(name);
             }
         }
-        for name in ambiguous {
-            // Nobody can tell which of the two a call would run.
-            if self.contracts.remove(&name).is_some() {
-                let name = truncate_message(&name);
-                self.warnings.push(format!("its tool `{name}` is left out: two have that name"));
-            }
+    }
+
+    /// Warns of unknown names in the config, and removes the tools whose name is ambiguous.
+    fn check_names(&mut self, config: &ServerConfig) {
+        let offered = self.contracts.keys().map(|name| &**name);
+        let others = self.hidden.iter().chain(&self.app_only).map(String::as_str);
+        let names: Vec<_> = offered.chain(others).collect();
+        self.warnings.extend(config.unknown_tool_warnings(&names));
+        for name in &self.ambiguous {
+            // There is no way to know which of the two tools a call would run.
+            self.contracts.remove(name);
+            warn_of_omitted_tool(&mut self.warnings, name, "two have that name");
         }
         self.warnings.truncate(MAX_WARNINGS);
+    }
+}
+
+fn warn_of_omitted_tool(warnings: &mut Vec<String>, name: &str, reason: &str) {
+    if warnings.len() < MAX_WARNINGS {
+        let (name, reason) = (truncate_message(name), truncate_message(reason));
+        warnings.push(format!("its tool `{name}` is left out: {reason}"));
     }
 }
 
@@ -170,14 +193,10 @@ fn parse_tool_by_tool(
             fields.retain(|_, value| !value.is_null());
             fields.entry("inputSchema").or_insert_with(|| Value::Object(Default::default()));
         }
-        let name = truncate_message(tool["name"].as_str().unwrap_or("?"));
+        let name = tool["name"].as_str().unwrap_or("?").to_owned();
         match serde_json::from_value(tool) {
             Ok(tool) => page.tools.push(tool),
-            Err(error) if warnings.len() < MAX_WARNINGS => {
-                let error = truncate_message(&error.to_string());
-                warnings.push(format!("its tool `{name}` is left out: {error}"));
-            }
-            Err(_) => {}
+            Err(error) => warn_of_omitted_tool(warnings, &name, &error.to_string()),
         }
     }
     Ok(page)

@@ -2,6 +2,7 @@
 
 mod contract;
 mod listing;
+mod visibility;
 
 use std::{collections::BTreeSet, sync::Arc};
 

@@ -10,6 +10,7 @@ pub(crate) mod token_store;
 use std::{collections::BTreeMap, time::Duration};
 
 use turn_core::Secrets;
+use wildmatch::WildMatchPattern;
 
 pub(crate) use self::approval::{Approvals, Hints};
 #[cfg(feature = "http")]
@@ -31,6 +32,7 @@ pub struct ServerConfig {
     /// For how long a server that has never run may keep failing before a binding gives up.
     pub(crate) first_start_retry_window: Duration,
     pub(crate) tool_timeout: Duration,
+    pub(crate) max_message_bytes: usize,
     pub(crate) parallel_calls: bool,
     pub(crate) approval: Approvals,
     enabled_tools: Option<Vec<String>>,
@@ -53,6 +55,7 @@ impl ServerConfig {
             startup_timeout: Duration::from_secs(30),
             first_start_retry_window: Duration::from_secs(4),
             tool_timeout: Duration::from_secs(300),
+            max_message_bytes: 256 << 20,
             parallel_calls: false,
             approval: Approvals::default(),
             enabled_tools: None,
@@ -73,9 +76,20 @@ impl ServerConfig {
         Self { startup_timeout, first_start_retry_window: startup_timeout, ..self }
     }
 
-    /// Sets how long a call may take, not counting the user's time. The default is 300 s.
+    /// Sets how long a call may take, not counting the time that the user takes to answer its
+    /// questions. The default is 300 s. Each progress report restarts this timeout, until the call
+    /// has taken 10 times as long.
     pub fn tool_timeout(self, timeout: Duration) -> Self {
         Self { tool_timeout: timeout.min(MAX_TIMEOUT), ..self }
+    }
+
+    /// Sets the maximum size of one message from the server, from 1 to 1,024 MiB. A request with a
+    /// larger response fails.
+    ///
+    /// The default is 256 MiB. That fits 20 MiB of text even if the result repeats it as structured
+    /// content and JSON escapes every byte of both copies.
+    pub fn max_message_mib(self, mib: usize) -> Self {
+        Self { max_message_bytes: mib.clamp(1, 1024) << 20, ..self }
     }
 
     /// Lets all of the server's tools run beside other calls, not only the read-only ones.
@@ -95,12 +109,12 @@ impl ServerConfig {
         self
     }
 
-    /// Offers only these tools, named as the server names them.
+    /// Offers only the tools with these names, as the server spells them. A `*` matches any text.
     pub fn enabled_tools(self, names: impl IntoIterator<Item: Into<String>>) -> Self {
         Self { enabled_tools: Some(names.into_iter().map(Into::into).collect()), ..self }
     }
 
-    /// Never offers these tools, even if they are enabled.
+    /// Never offers the tools with these names, even if they are enabled. A `*` matches any text.
     pub fn disabled_tools(self, names: impl IntoIterator<Item: Into<String>>) -> Self {
         Self { disabled_tools: names.into_iter().map(Into::into).collect(), ..self }
     }
@@ -137,17 +151,34 @@ impl ServerConfig {
         text
     }
 
+    /// Returns whether the lists of enabled and disabled tools let the model use `tool`.
     pub(crate) fn allows_tool(&self, tool: &str) -> bool {
-        let names_it = |names: &Vec<String>| names.iter().any(|name| name == tool);
-        self.enabled_tools.as_ref().is_none_or(names_it) && !names_it(&self.disabled_tools)
+        let lists_tool = |list: &Vec<String>| list.iter().any(|pattern| matches(pattern, tool));
+        self.enabled_tools.as_ref().is_none_or(lists_tool) && !lists_tool(&self.disabled_tools)
     }
 
-    /// Each tool that the config names, with the verb for what it does to it.
-    pub(crate) fn named_tools(&self) -> impl Iterator<Item = (&String, &str)> {
-        let enabled = self.enabled_tools.iter().flatten().map(|name| (name, "enables"));
-        let disabled = self.disabled_tools.iter().map(|name| (name, "disables"));
-        let own = self.approval.tools.keys().map(|name| (name, "sets the approval mode of"));
-        enabled.chain(disabled).chain(own)
+    /// Returns a warning for each name in this config that matches none of the server's `tools`.
+    pub(crate) fn unknown_tool_warnings(&self, tools: &[&str]) -> Vec<String> {
+        let is_unknown =
+            |pattern: &&String| *pattern != "*" && !tools.iter().any(|tool| matches(pattern, tool));
+        let enabled = self.enabled_tools.iter().flatten().filter(is_unknown);
+        let disabled = self.disabled_tools.iter().filter(is_unknown);
+        let with_mode = self.approval.tools.keys().filter(|name| !tools.contains(&name.as_str()));
+        let warning = |name, verb| format!("it has no tool `{name}`, which the config {verb}");
+        enabled
+            .map(|name| warning(name, "enables"))
+            .chain(disabled.map(|name| warning(name, "disables")))
+            .chain(with_mode.map(|name| warning(name, "sets the approval mode of")))
+            .collect()
+    }
+}
+
+/// Returns whether `tool` matches `pattern`, in which only `*` has a special meaning.
+fn matches(pattern: &str, tool: &str) -> bool {
+    if pattern.contains('*') {
+        WildMatchPattern::<'*', '\0'>::new(pattern).matches(tool)
+    } else {
+        pattern == tool
     }
 }
 

@@ -1,4 +1,4 @@
-//! The calls in flight on one connection, so that progress and questions reach the right one.
+//! Tracks the calls in flight on one connection, so that progress and questions reach the right one.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -7,17 +7,18 @@ use rmcp::model::{
     ClientRequest, ElicitRequestParams, ElicitResult, GetExtensions, GetMeta,
     ProgressNotificationParam, ProgressToken, RequestId,
 };
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Notify, mpsc, oneshot};
 use turn_core::{CallContext, Progress};
 
 use crate::error::truncate_message;
 
-/// A server's question, and where its answer goes. The box keeps each call's channel small.
+/// A server's question, and the channel for its answer. Boxing keeps each call's queue small.
 pub(crate) type PendingQuestion = (Box<ElicitRequestParams>, oneshot::Sender<ElicitResult>);
 
-/// Questions past this many, waiting for one call's user, are declined.
+/// The maximum number of questions that may wait for one call's user. Any more are declined.
 const MAX_QUESTIONS: usize = 8;
 
+/// The calls that are waiting for a response on one connection.
 #[derive(Default)]
 pub(crate) struct InFlightCalls(Mutex<Table>);
 
@@ -29,48 +30,68 @@ struct Table {
 
 struct Entry {
     context: CallContext,
-    request: Option<(RequestId, ProgressToken)>,
+    /// The id of the call's request, once `rmcp` has assigned one.
+    request_id: Option<RequestId>,
+    progress_token: Option<ProgressToken>,
+    progress_reported: Arc<Notify>,
     questions: mpsc::Sender<PendingQuestion>,
 }
 
 impl InFlightCalls {
-    /// Lists a call as in flight until the [`InFlightCall`] is dropped.
+    /// Registers a call until the returned [`InFlightCall`] is dropped. The receiver yields the
+    /// server's questions about that call.
     pub(crate) fn register(
         self: &Arc<Self>,
         context: CallContext,
     ) -> (InFlightCall, mpsc::Receiver<PendingQuestion>) {
         let (questions, receiver) = mpsc::channel(MAX_QUESTIONS);
+        let progress_reported = Arc::<Notify>::default();
+        let entry = Entry {
+            context,
+            request_id: None,
+            progress_token: None,
+            progress_reported: progress_reported.clone(),
+            questions,
+        };
         let mut table = self.0.lock();
         table.last_key += 1;
         let key = table.last_key;
-        table.entries.insert(key, Entry { context, request: None, questions });
-        (InFlightCall { key, in_flight: self.clone() }, receiver)
+        table.entries.insert(key, entry);
+        (InFlightCall { key, progress_reported, calls: self.clone() }, receiver)
     }
 
-    /// Ties a request to the call that signed it. This comes before the request is written, since
-    /// on another thread its progress or question could overtake whatever came after.
+    /// Associates a request with the call that [tagged](InFlightCall::tag) it. This must happen
+    /// before the request is written, because another thread may read its progress immediately.
     pub(crate) fn record_request(&self, id: &RequestId, request: &ClientRequest) {
         if let Some(CallTag(key)) = request.extensions().get()
             && let Some(entry) = self.0.lock().entries.get_mut(key)
         {
-            entry.request = request.get_meta().get_progress_token().map(|it| (id.clone(), it));
+            entry.request_id = Some(id.clone());
+            entry.progress_token = request.get_meta().get_progress_token();
         }
     }
 
+    /// Passes a progress notification to the call that it is about.
     pub(crate) fn report_progress(&self, progress: &ProgressNotificationParam) {
-        let is_its = |entry: &&Entry| {
-            entry.request.as_ref().is_some_and(|(_, token)| *token == progress.progress_token)
+        let table = self.0.lock();
+        let token = Some(&progress.progress_token);
+        let mut entries = table.entries.values();
+        let Some(entry) = entries.find(|entry| entry.progress_token.as_ref() == token) else {
+            return;
         };
-        let context = self.0.lock().entries.values().find(is_its).map(|it| it.context.clone());
-        if let Some(context) = context {
-            let mut report = Progress::count(progress.progress, progress.total);
-            report.message = progress.message.as_deref().map(truncate_message);
-            context.report(report);
-        }
+        entry.progress_reported.notify_one();
+        let context = entry.context.clone();
+        // The embedder's callback must not run while the lock is held.
+        drop(table);
+        let mut report = Progress::count(progress.progress, progress.total);
+        report.message = progress.message.as_deref().map(truncate_message);
+        context.report(report);
     }
 
-    /// Where a question should go. Before 2026-07-28 only HTTP says which request it is about.
-    /// Otherwise it has an owner only if all calls in flight are from one reply, since a guess
+    /// Returns the channel of the call that a question is about.
+    ///
+    /// Before 2026-07-28, only HTTP says which request that is. Without a `request_id`, there is a
+    /// recipient only if all calls in flight come from one reply of the model, because a guess
     /// could show one user's question to another.
     pub(crate) fn question_recipient(
         &self,
@@ -78,34 +99,41 @@ impl InFlightCalls {
     ) -> Option<mpsc::Sender<PendingQuestion>> {
         let table = self.0.lock();
         let mut entries = table.entries.values();
-        let recipient = match request_id {
-            Some(id) => entries.find(|it| it.request.as_ref().is_some_and(|(its, _)| its == id)),
-            None => entries
-                .next()
-                .filter(|first| entries.all(|it| it.context.shares_reply_with(&first.context))),
+        let recipient = if request_id.is_some() {
+            entries.find(|entry| entry.request_id.as_ref() == request_id)
+        } else {
+            let first = entries.next()?;
+            entries.all(|entry| entry.context.shares_reply_with(&first.context)).then_some(first)
         };
         recipient.map(|entry| entry.questions.clone())
     }
 }
 
-/// One call's place among the [`InFlightCalls`].
+/// The registration of one call in [`InFlightCalls`]. Dropping it removes the call.
 pub(crate) struct InFlightCall {
     key: u64,
-    in_flight: Arc<InFlightCalls>,
+    progress_reported: Arc<Notify>,
+    calls: Arc<InFlightCalls>,
 }
 
 impl InFlightCall {
+    /// Marks `request` as belonging to this call.
     pub(crate) fn tag(&self, request: &mut ClientRequest) {
         request.extensions_mut().insert(CallTag(self.key));
     }
+
+    /// Waits until the server has reported progress since the last such wait ended.
+    pub(crate) async fn progress_reported(&self) {
+        self.progress_reported.notified().await;
+    }
 }
 
-/// Travels with a request as far as the transport, and is not sent.
+/// The key of a call. It accompanies a request as far as the transport, and is not sent.
 #[derive(Clone)]
 struct CallTag(u64);
 
 impl Drop for InFlightCall {
     fn drop(&mut self) {
-        self.in_flight.0.lock().entries.remove(&self.key);
+        self.calls.0.lock().entries.remove(&self.key);
     }
 }

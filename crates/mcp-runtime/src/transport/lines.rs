@@ -19,16 +19,13 @@ use rmcp::{
         CallToolResult, ClientJsonRpcMessage, ContentBlock, JsonRpcMessage, JsonRpcVersion2_0,
         MetaObject, RequestId, ResultType, ServerJsonRpcMessage, ServerResult,
     },
-    transport::{
-        Transport,
-        async_rw::{AsyncRwTransport, DEFAULT_MAX_LINE_LENGTH},
-    },
+    transport::{Transport, async_rw::AsyncRwTransport},
 };
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, BufReader, ReadBuf};
 
-use super::{json_repair::repair, task_support};
+use super::json;
 
 /// As much as a pipe holds.
 const BUFFER_SIZE: usize = 64 * 1024;
@@ -41,18 +38,19 @@ pub(crate) struct LineTransport<R: AsyncRead + Unpin, W: AsyncWrite> {
 type ResultSlot = Arc<Mutex<Option<ServerJsonRpcMessage>>>;
 
 impl<R: AsyncRead + Send + Unpin, W: AsyncWrite + Send + Unpin + 'static> LineTransport<R, W> {
-    pub(crate) fn new(output: R, input: W) -> Self {
-        let (source, parsed_result) =
-            (BufReader::with_capacity(BUFFER_SIZE, output), ResultSlot::default());
-        let (line, forwarded) = Default::default();
+    /// Creates a transport on which a request fails if its response is longer than `max_bytes`.
+    pub(crate) fn new(output: R, input: W, max_bytes: usize) -> Self {
+        let parsed_result = ResultSlot::default();
         let filter = LineFilter {
-            source,
-            line,
+            source: BufReader::with_capacity(BUFFER_SIZE, output),
+            max_bytes,
+            line: Vec::new(),
             is_too_long: false,
-            forwarded,
+            forwarded: Cursor::default(),
             parsed_result: parsed_result.clone(),
         };
-        Self { inner: AsyncRwTransport::new(filter, input), parsed_result }
+        let inner = AsyncRwTransport::new(filter, input).with_max_line_length(max_bytes);
+        Self { inner, parsed_result }
     }
 }
 
@@ -91,6 +89,8 @@ where
 /// is caught here overtakes nothing.
 struct LineFilter<R> {
     source: BufReader<R>,
+    max_bytes: usize,
+    /// The incomplete line.
     line: Vec<u8>,
     /// Such a line goes on as it comes, for `rmcp` to fail its request.
     is_too_long: bool,
@@ -104,7 +104,8 @@ impl<R: AsyncRead + Unpin> AsyncRead for LineFilter<R> {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Self { source, line, is_too_long, forwarded, parsed_result } = self.get_mut();
+        let Self { source, max_bytes, line, is_too_long, forwarded, parsed_result } =
+            self.get_mut();
         while forwarded.position() == forwarded.get_ref().len() as u64 {
             *forwarded = Cursor::default();
             let bytes = ready!(Pin::new(&mut *source).poll_fill_buf(context))?;
@@ -116,32 +117,34 @@ impl<R: AsyncRead + Unpin> AsyncRead for LineFilter<R> {
             line.extend_from_slice(&bytes[..length]);
             Pin::new(&mut *source).consume(length);
 
-            if *is_too_long || line.len() > DEFAULT_MAX_LINE_LENGTH {
-                (*forwarded, *is_too_long) = (Cursor::new(std::mem::take(line)), end.is_none());
+            if *is_too_long || line.len() > *max_bytes {
+                *forwarded = Cursor::new(std::mem::take(line));
+                *is_too_long = end.is_none();
             } else if end.is_some() {
-                let line = std::mem::take(line);
-                if let Some(result) = parse_tool_result(&line) {
+                let message =
+                    json::prepare(&String::from_utf8_lossy(std::mem::take(line).trim_ascii_end()));
+                if let Some(result) = parse_tool_result(&message) {
                     *parsed_result.lock() = Some(result);
                     return Poll::Pending;
                 }
-                let repaired =
-                    task_support::marked(repair(&String::from_utf8_lossy(line.trim_ascii_end())))
-                        + "\n";
-                *forwarded = Cursor::new(repaired.into_bytes());
+                *forwarded = Cursor::new((message + "\n").into_bytes());
             }
         }
         Pin::new(forwarded).poll_read(context, buffer)
     }
 }
 
-fn parse_tool_result(line: &[u8]) -> Option<ServerJsonRpcMessage> {
+fn parse_tool_result(line: &str) -> Option<ServerJsonRpcMessage> {
     // `serde` would take an array for a struct too.
-    let object = line.starts_with(b"{").then_some(line)?;
-    let Response { id, result, .. } = serde_json::from_slice(object).ok()?;
+    if !line.starts_with('{') {
+        return None;
+    }
+    let Response { id, result, .. } = serde_json::from_str(line).ok()?;
     let mut tool_result = CallToolResult::success(result.content);
     tool_result.result_type = result.result_type;
     tool_result.structured_content = result.structured_content;
-    (tool_result.is_error, tool_result.meta) = (result.is_error, result.meta);
+    tool_result.is_error = result.is_error;
+    tool_result.meta = result.meta;
     let is_complete = tool_result.result_type.as_ref().is_none_or(|kind| kind.is_complete());
     is_complete.then(|| JsonRpcMessage::response(ServerResult::CallToolResult(tool_result), id))
 }
@@ -239,7 +242,7 @@ mod tests {
             let text = lines.concat();
             let writes: Vec<_> = text.as_bytes().chunks(size).collect();
             prop_assert_eq!(
-                messages(|output| LineTransport::new(output, sink()), &writes),
+                messages(|output| LineTransport::new(output, sink(), BUFFER_SIZE), &writes),
                 messages(|output| AsyncRwTransport::new(output, sink()), &writes)
             );
         }
@@ -248,7 +251,8 @@ mod tests {
     #[test]
     fn the_results_of_both_eras_never_reach_rmcp() {
         for fields in [TEXT.to_owned(), format!(r#"{TEXT},"resultType":"complete","_meta":{{}}"#)] {
-            let mut lines = LineTransport::new(Cursor::new(response(1, &fields) + "\n"), sink());
+            let mut lines =
+                LineTransport::new(Cursor::new(response(1, &fields) + "\n"), sink(), BUFFER_SIZE);
             assert!(lines.inner.receive().now_or_never().is_none(), "{fields}");
             assert!(lines.parsed_result.lock().is_some(), "{fields}");
         }

@@ -5,13 +5,12 @@ mod handshake;
 #[cfg(feature = "http")]
 mod http;
 mod in_flight;
-mod json_repair;
+pub(crate) mod json;
 mod lines;
 mod observed;
 pub(crate) mod request_error;
 mod send_queue;
 mod stdio;
-pub(crate) mod task_support;
 mod unread;
 
 use std::sync::{Arc, atomic::Ordering::SeqCst};
@@ -76,7 +75,7 @@ async fn connect_streams(
     (mut monitor, input): (InputMonitor, impl AsyncWrite + Send + Unpin + 'static),
     era: ProtocolEra,
 ) -> Result<Connected, StartError> {
-    let transport = LineTransport::new(output, input);
+    let transport = LineTransport::new(output, input, config.max_message_bytes);
     let probe_timeout = PROBE_TIMEOUT.min(config.startup_timeout / 3);
     let probe = Probe::until((era == ProtocolEra::Unknown).then(|| Instant::now() + probe_timeout));
     let (expired, is_silent) = (probe.expired.clone(), probe.is_silent.clone());

@@ -25,7 +25,11 @@ pub(crate) fn classify(config: &ServerConfig, error: &ServiceError) -> RequestEr
         ServiceError::McpError(error) => (RequestOutcome::ErrorResponse, false, describe(error)),
         ServiceError::ResponseTooLarge { max_line_length } => {
             let limit = max_line_length >> 20;
-            (RequestOutcome::Unknown, false, format!("its answer is past the limit of {limit} MiB"))
+            (
+                RequestOutcome::Unknown,
+                false,
+                format!("its response exceeds the limit of {limit} MiB"),
+            )
         }
         other => (RequestOutcome::Unknown, false, root_cause(other)),
     };

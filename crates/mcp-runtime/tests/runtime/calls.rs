@@ -8,6 +8,7 @@ use mcp_runtime::{
 };
 use parking_lot::Mutex;
 use serde_json::json;
+use tokio::time::{Instant, sleep};
 use turn_core::{CallScope, Turn};
 
 use crate::support::*;
@@ -57,7 +58,7 @@ async fn a_call_that_times_out_is_cancelled_and_not_sent_again() {
         let runtime = start(bank.config().tool_timeout(Duration::from_secs(9))).await;
         let binding = runtime.bind().await.unwrap();
 
-        assert_error(&call(&binding, "transfer").await, "within 9s. Its outcome is unknown");
+        assert_error(&call(&binding, "transfer").await, "after 9s. Its outcome is unknown");
         bank.wait_until(|log| log.cancelled == 1).await;
         assert_eq!(call(&binding, "balance").await.to_text(), "ran balance");
         assert_eq!(bank.log().calls.len(), 2);
@@ -136,4 +137,32 @@ async fn resources_can_be_listed_and_read() {
         let read = call_in(&scope, &binding, "read_mcp_resource", what).await;
         assert_eq!(read.to_text(), "[resource bank://terms]\nNo refunds.");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn progress_extends_the_timeout_up_to_a_cap() {
+    let mut outputs = Vec::new();
+    // The server reports every 5 s, and then takes the given time to answer.
+    for (reports, last_seconds) in [(10, 8), (0, 10), (3, 10), (1000, 0)] {
+        let bank = bank(true);
+        bank.on_call("balance", move |call| async move {
+            for done in 0..reports {
+                sleep(Duration::from_secs(5)).await;
+                call.report(done.into(), "counting").await;
+            }
+            sleep(Duration::from_secs(last_seconds)).await;
+            "done"
+        });
+        let runtime = start(bank.config().tool_timeout(Duration::from_secs(9))).await;
+        let binding = runtime.bind().await.unwrap();
+        let started = Instant::now();
+        let output = call(&binding, "balance").await.to_text();
+        outputs.push(format!("{:?}: {output}", started.elapsed()));
+    }
+    insta::assert_snapshot!(outputs.join("\n"), @"
+    58s: done
+    9s: The call was sent to the MCP server `bank`, but it timed out after 9s. Its outcome is unknown: it may have run. Check before you repeat it. To allow more time, the user can raise `tool_timeout_sec` for this server.
+    24s: The call was sent to the MCP server `bank`, but it timed out after 24.0s, with no progress in the last 9s. Its outcome is unknown: it may have run. Check before you repeat it. To allow more time, the user can raise `tool_timeout_sec` for this server.
+    90s: The call was sent to the MCP server `bank`, but it timed out after 90s. A call that reports progress may take at most 10 times its timeout of 9s. Its outcome is unknown: it may have run. Check before you repeat it. To allow more time, the user can raise `tool_timeout_sec` for this server.
+    ");
 }

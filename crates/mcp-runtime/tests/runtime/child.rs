@@ -87,7 +87,7 @@ async fn serve() {
         call.report(0.0, "started").await;
         pending::<String>().await
     });
-    server.on_call("huge", |_| async { "x".repeat(16 << 20) });
+    server.on_call("huge", |_| async { "x".repeat(1 << 20) });
     server.on_call("junk", |_| async {
         io::stdout().write_all(b"Hello!\n\xff\xfe\n\n{\"level\":30}\n[1]\n42\n{\"id\":\n").unwrap();
         "after junk"

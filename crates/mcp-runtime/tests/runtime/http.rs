@@ -228,12 +228,13 @@ async fn each_kind_of_failed_call_says_whether_it_may_have_run() {
     let cases: [(fn() -> Action, _); 5] = [
         (|| reply(429, &[], ""), "was not run by the MCP server `bank`: it answered HTTP 429"),
         (|| reply(502, &[], ""), "HTTP 502. Its outcome is unknown"),
-        (|| json_reply(200, "x".repeat(16 << 20).into()), "past the limit of 16 MiB"),
-        (|| reply(200, EVENTS, format!("data: {}\n\n", "x".repeat(16 << 20))), "is unknown"),
+        (|| json_reply(200, "x".repeat(1 << 20).into()), "exceeds the limit of 1 MiB"),
+        (|| reply(200, EVENTS, format!("data: {}\n\n", "x".repeat(1 << 20))), "is unknown"),
         (|| reply(200, EVENTS, ""), "is unknown"),
     ];
     let web_server = WebServer::open(true);
-    let (_runtime, binding) = connect(&web_server).await;
+    let runtime = start(config(web_server.http()).max_message_mib(1)).await;
+    let binding = runtime.bind().await.unwrap();
     for (action, why) in cases {
         web_server.intercept(on("tools/call", action));
         assert_error(&call(&binding, "balance").await, why);

@@ -114,10 +114,12 @@ async fn a_schema_too_deep_to_parse_takes_no_other_tool_with_it() {
 
 #[tokio::test(start_paused = true)]
 async fn a_page_past_the_size_limit_is_named_as_such() {
-    let page = json!({ "tools": [TestTool::new("huge", &"x".repeat(16 << 20)).0] });
-    let config = serving(move |_| page.clone()).startup_timeout(Duration::from_millis(100));
+    let page = json!({ "tools": [TestTool::new("huge", &"x".repeat(1 << 20)).0] });
+    let config = serving(move |_| page.clone())
+        .startup_timeout(Duration::from_millis(100))
+        .max_message_mib(1);
     let reason = start(config).await.bind().await.unwrap_err().reason;
-    assert!(reason.ends_with("its answer is past the limit of 16 MiB"), "{reason}");
+    assert!(reason.ends_with("its response exceeds the limit of 1 MiB"), "{reason}");
 }
 
 #[tokio::test]
@@ -152,4 +154,38 @@ async fn a_tool_that_can_only_be_called_as_a_task_is_left_out() {
         let warning = "its tool `required` is left out: it can only be called as a task, which is not supported";
         assert_eq!(outcome(config).await, (vec!["optional".into()], vec![warning.into()]));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_star_in_a_tool_list_matches_any_text() {
+    let (tools, warnings) = outcome(bank(false).config().enabled_tools(["*"])).await;
+    assert_eq!((tools.len(), warnings.len()), (2, 0));
+    let (tools, warnings) = outcome(bank(false).config().disabled_tools(["tr*", "w*"])).await;
+    assert_eq!(tools, ["balance"]);
+    assert_eq!(warnings, ["it has no tool `w*`, which the config disables"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tool_for_the_servers_own_app_is_not_offered() {
+    let tool = |name: &str, meta: Value| {
+        let mut tool = TestTool::new(name, "A tool.");
+        tool.0["_meta"] = meta;
+        tool
+    };
+    let server = TestServer::new([
+        tool("app", json!({ "ui": { "visibility": ["app"] } })),
+        tool("app_as_text", json!({ "ui": { "visibility": "app" } })),
+        tool("both", json!({ "ui": { "visibility": ["app", "model"] } })),
+        tool("default", json!({ "ui": { "resourceUri": "ui://card" } })),
+        tool("nobody", json!({ "ui": { "visibility": [] } })),
+        tool("private", json!({ "openai/visibility": "private" })),
+        tool("public", json!({ "openai/visibility": "public" })),
+    ]);
+    let runtime = start(server.config()).await;
+    let binding = runtime.bind().await.unwrap();
+    let names: Vec<_> = binding.servers()[0].tool_names().collect();
+    assert_eq!(names, ["both", "default", "public"]);
+
+    server.set(tool("both", json!({ "ui": { "visibility": ["app"] } }))).await;
+    assert_error(&call(&binding, "both").await, "no longer offers");
 }

@@ -15,6 +15,8 @@ mod processes;
 mod questions;
 #[cfg(feature = "http")]
 mod reference;
+#[cfg(feature = "http")]
+mod results;
 mod support;
 #[cfg(feature = "http")]
 mod web_server;

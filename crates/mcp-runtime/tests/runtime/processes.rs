@@ -53,12 +53,15 @@ async fn a_child_gets_only_the_allowed_variables_and_its_own() {
 #[tokio::test(flavor = "multi_thread")]
 async fn junk_floods_and_a_huge_reply_leave_the_connection_working() {
     for stdio in [shell(PLAIN), shell(PLAIN).env("MODERN", "1")] {
-        let runtime = start(config(stdio)).await;
+        let runtime = start(config(stdio).max_message_mib(1)).await;
         let binding = runtime.bind().await.unwrap();
 
         assert_eq!(call(&binding, "junk").await.to_text(), "after junk");
         assert_eq!(call(&binding, "flood").await.to_text(), "flooded");
-        assert_error(&call(&binding, "huge").await, "ran, but its result is past the limit of 16");
+        assert_error(
+            &call(&binding, "huge").await,
+            "ran, but its result exceeds the limit of 1 MiB",
+        );
         assert_eq!(call(&binding, "balance").await.to_text(), "ran balance");
         runtime.shutdown().await;
     }

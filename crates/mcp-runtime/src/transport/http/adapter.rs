@@ -1,22 +1,15 @@
 //! Carries `rmcp`'s requests, and adds what it leaves out: a token that changes, an end to a handshake
 //! that nobody waits for, and word of a stream that has been cut.
 
-use std::{
-    collections::HashMap,
-    io,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{collections::HashMap, io, sync::Arc, time::Duration};
 
-use futures::{StreamExt, TryStreamExt, stream::BoxStream};
+use futures::{StreamExt, TryStreamExt};
 use http::{HeaderName, HeaderValue};
 use rmcp::{
     model::ClientJsonRpcMessage,
     transport::streamable_http_client::{
-        AuthRequiredError, SseError, StreamableHttpClient, StreamableHttpPostResponse,
+        AuthRequiredError, StreamableHttpClient, StreamableHttpPostResponse,
+        StreamableHttpResponseLimits,
     },
 };
 use sse_stream::Sse;
@@ -25,12 +18,13 @@ use tokio_util::sync::CancellationToken;
 use turn_core::RotatingKey;
 
 use super::{
-    json_list::{self, Asked},
+    post,
     request_error::{NoToken, status},
+    sse::Events,
 };
 use crate::{
     http_client::HttpError,
-    transport::{freshness::Freshness, json_repair::repair, task_support},
+    transport::{freshness::Freshness, json},
 };
 
 /// The least pause before a stream is resumed. A server that asks for 0 would make us spin.
@@ -38,15 +32,14 @@ const MIN_RETRY_MS: u64 = 100;
 
 const TOKEN_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub(super) type Headers = HashMap<HeaderName, HeaderValue>;
-type Events = BoxStream<'static, Result<Sse, SseError>>;
+type Headers = HashMap<HeaderName, HeaderValue>;
 
 #[derive(Clone)]
 pub(super) struct ClientAdapter {
     pub(super) client: reqwest::Client,
     pub(super) freshness: Arc<Freshness>,
-    /// Whether the server has answered a request with plain JSON, and not with a stream.
-    pub(super) answers_in_json: Arc<AtomicBool>,
+    /// The maximum size of a response, or of one event in a stream.
+    pub(super) max_message_bytes: usize,
     /// `rmcp` would wait for ever on a handshake, even once its transport is dropped.
     pub(super) abandoned: CancellationToken,
     pub(super) rotating_token: Option<RotatingKey>,
@@ -65,35 +58,12 @@ impl StreamableHttpClient for ClientAdapter {
         _: Option<String>,
         headers: Headers,
     ) -> Result<StreamableHttpPostResponse, HttpError> {
-        let response = self.send(|token| {
-            let (message, headers) = (message.clone(), headers.clone());
-            let (url, session) = (url.clone(), session.clone());
-            async move {
-                let asked = Asked {
-                    url: &url,
-                    message: &message,
-                    session: &session,
-                    token: &token,
-                    headers: &headers,
-                };
-                if self.answers_in_json.load(Relaxed)
-                    && let Some(list) = json_list::fetch(&self.client, asked).await
-                {
-                    Ok(list)
-                } else {
-                    self.client.post_message(url, message, session, token, headers).await
-                }
-            }
-        });
+        let response = self.send(|token| self.post(&url, &message, &session, token, &headers));
         Ok(match response.await? {
-            whole @ StreamableHttpPostResponse::Json(..) => {
-                self.answers_in_json.store(true, Relaxed);
-                whole
-            }
             StreamableHttpPostResponse::Sse(events, session) => {
                 StreamableHttpPostResponse::Sse(self.prepare_events(events), session)
             }
-            whole => whole,
+            other => other,
         })
     }
 
@@ -107,7 +77,14 @@ impl StreamableHttpClient for ClientAdapter {
     ) -> Result<Events, HttpError> {
         let events = self.send(|token| {
             let (last_event, headers) = (last_event.clone(), headers.clone());
-            self.client.get_stream(url.clone(), session.clone(), last_event, token, headers)
+            self.client.get_stream_with_max_sse_event_size(
+                url.clone(),
+                session.clone(),
+                last_event,
+                token,
+                headers,
+                self.max_message_bytes,
+            )
         });
         let events = events.await;
         // While no stream was open, a notice may have been missed. If none opens now, a listing
@@ -133,6 +110,42 @@ impl StreamableHttpClient for ClientAdapter {
 }
 
 impl ClientAdapter {
+    /// Posts `message` once, with the given token.
+    async fn post(
+        &self,
+        url: &Arc<str>,
+        message: &ClientJsonRpcMessage,
+        session: &Option<Arc<str>>,
+        token: Option<String>,
+        headers: &Headers,
+    ) -> Result<StreamableHttpPostResponse, HttpError> {
+        if post::handles(message) {
+            let mut request = self.client.post(&**url).json(message);
+            if let Some(token) = token {
+                request = request.bearer_auth(token);
+            }
+            for (name, value) in headers {
+                request = request.header(name, value);
+            }
+            return post::send(request, session.as_deref(), self.max_message_bytes).await;
+        }
+        let mut limits = StreamableHttpResponseLimits::default();
+        limits.max_json_response_size = self.max_message_bytes;
+        limits.max_sse_event_size = self.max_message_bytes;
+        self.client
+            .post_message_with_response_limits(
+                url.clone(),
+                message.clone(),
+                session.clone(),
+                token,
+                headers.clone(),
+                limits,
+            )
+            .await
+    }
+
+    /// Sends `request` with the current token. After a 401, it is sent once more if there is a
+    /// newer token.
     async fn send<T, Sent: Future<Output = Result<T, HttpError>>>(
         &self,
         request: impl Fn(Option<String>) -> Sent,
@@ -161,8 +174,8 @@ impl ClientAdapter {
 
     fn prepare_events(&self, events: Events) -> Events {
         let prepare = |mut event: Sse| {
-            event.retry = event.retry.map(|pause| pause.max(MIN_RETRY_MS));
-            event.data = event.data.as_deref().map(repair).map(task_support::marked);
+            event.retry = event.retry.map(|delay| delay.max(MIN_RETRY_MS));
+            event.data = event.data.as_deref().map(json::prepare);
             event
         };
         events.map_ok(prepare).take_until(self.abandoned.clone().cancelled_owned()).boxed()
@@ -171,7 +184,8 @@ impl ClientAdapter {
 
 async fn current_token(key: &RotatingKey) -> Result<String, HttpError> {
     let token = timeout(TOKEN_TIMEOUT, key.get()).await;
-    let token = token.unwrap_or_else(|_| Err(format!("none came within {TOKEN_TIMEOUT:?}")));
+    let token = token
+        .unwrap_or_else(|_| Err(format!("the request for it timed out after {TOKEN_TIMEOUT:?}")));
     token.map_err(|why| HttpError::Io(io::Error::other(NoToken(why))))
 }
 

@@ -1,8 +1,9 @@
 //! Opens a connection to a server on Streamable HTTP.
 
 mod adapter;
-mod json_list;
+mod post;
 pub(super) mod request_error;
+mod sse;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -60,7 +61,7 @@ pub(super) async fn connect(
         client: http_client::build(&url)
             .map_err(|error| StartError::permanent(root_cause(&error)))?,
         freshness: freshness.clone(),
-        answers_in_json: Arc::default(),
+        max_message_bytes: server.max_message_bytes,
         abandoned: abandoned.clone(),
         rotating_token: http.rotating_token.clone(),
         #[cfg(feature = "oauth")]

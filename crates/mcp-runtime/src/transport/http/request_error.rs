@@ -54,7 +54,7 @@ pub(crate) fn classify(error: &HttpError, http: &Http) -> RequestError {
             (Transient, RequestOutcome::Unknown, format!("the connection broke: {}", cause(error)))
         }
         HttpError::ResponseBodyTooLarge { max_size } => {
-            let reason = format!("its answer is past the limit of {} MiB", max_size >> 20);
+            let reason = format!("its response exceeds the limit of {} MiB", max_size >> 20);
             (Transient, RequestOutcome::Unknown, reason)
         }
         _ => match status(error) {

@@ -1,21 +1,24 @@
-//! Repairs the JSON that servers really write and `rmcp` cannot parse.
+//! Repairs the invalid JSON that real servers write.
 //!
-//! It would take the whole message for junk, and leave its request unanswered until the time-out.
+//! `rmcp` would discard such a message, and its request would go unanswered until the timeout.
 
-/// The parser gives up at 128.
+use super::tokens::{NON_FINITE_NUMBERS, tokens};
+
+/// The maximum nesting depth that is kept. The parser fails at 128 levels.
 const MAX_DEPTH: usize = 100;
 
-/// Python writes these for floats that JSON has no number for.
-const NON_FINITE_NUMBERS: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
-
-/// A value below [`MAX_DEPTH`] becomes the string `...`, and each of [`NON_FINITE_NUMBERS`] a string too.
-/// Half a surrogate pair, which JavaScript writes for an emoji that it has cut, becomes U+FFFD.
-pub(crate) fn repair(mut json: &str) -> String {
-    let (mut repaired, mut depth) = (String::with_capacity(json.len() + 1), 0_usize);
-    while !json.is_empty() {
-        let token;
-        (token, json) = json.split_at(token_length(json));
-        depth += usize::from(matches!(token, "{" | "["));
+/// Returns `json` with these repairs:
+///
+/// - A value that is nested deeper than [`MAX_DEPTH`] becomes the string `...`.
+/// - Each of [`NON_FINITE_NUMBERS`] becomes a string.
+/// - An unpaired surrogate becomes U+FFFD. JavaScript writes one when it truncates an emoji.
+pub(super) fn repair(json: &str) -> String {
+    let mut repaired = String::with_capacity(json.len());
+    let mut depth = 0_usize;
+    for token in tokens(json) {
+        if matches!(token, "{" | "[") {
+            depth += 1;
+        }
         match token {
             "{" | "[" if depth == MAX_DEPTH + 1 => repaired.push_str(r#""...""#),
             _ if depth > MAX_DEPTH => {}
@@ -23,27 +26,14 @@ pub(crate) fn repair(mut json: &str) -> String {
             _ if NON_FINITE_NUMBERS.contains(&token) => repaired.extend(["\"", token, "\""]),
             _ => repaired.push_str(token),
         }
-        depth = depth.saturating_sub(matches!(token, "}" | "]").into());
+        if matches!(token, "}" | "]") {
+            depth = depth.saturating_sub(1);
+        }
     }
     repaired
 }
 
-/// A token is a string, one of [`NON_FINITE_NUMBERS`], or any other character.
-fn token_length(json: &str) -> usize {
-    if !json.starts_with('"') {
-        let word = NON_FINITE_NUMBERS.iter().find(|word| json.starts_with(**word));
-        return word.map_or(json.ceil_char_boundary(1), |word| word.len());
-    }
-    let (bytes, mut end) = (json.as_bytes(), 1);
-    while let Some(plain) = bytes.get(end..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) {
-        if bytes[end + plain] == b'"' {
-            return end + plain + 1;
-        }
-        end += plain + 2;
-    }
-    json.len()
-}
-
+/// Appends a string token, with U+FFFD in place of each unpaired surrogate.
 fn push_string(mut string: &str, repaired: &mut String) {
     while let Some(start) = string.find('\\') {
         let (plain, rest) = string.split_at(start);
