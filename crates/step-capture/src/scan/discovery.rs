@@ -7,9 +7,10 @@ use std::{
 };
 
 use turn_core::{EnvironmentError, Finding, Probe};
+use turnstep_text::decode_text;
 
 use super::{
-    Plugin, Project, Skill,
+    Plugin, Project, Skill, invocation,
     prober::{Prober, complete_file},
 };
 
@@ -23,7 +24,10 @@ const MAX_FOLDERS: usize = 2_000;
 const MAX_ENTRIES: usize = 20_000;
 const MAX_TOTAL_BYTES: usize = 16 * 1024 * 1024;
 
-/// The maximum size of a `SKILL.md`, or of a plugin's JSON file.
+/// The file in a skill's folder in which Codex keeps the skill's policy.
+const POLICY_FILE: &str = "agents/openai.yaml";
+
+/// The maximum size of a skill's file, or of a plugin's JSON file.
 pub(super) const MAX_FILE_BYTES: usize = 1024 * 1024;
 
 /// How many files are read before [`MAX_TOTAL_BYTES`] is checked again.
@@ -76,6 +80,14 @@ fn list_probe(path: &Path) -> Probe {
     Probe::List { path: path.to_owned(), limit: MAX_ENTRIES }
 }
 
+/// Returns whether a skill's [`POLICY_FILE`] says that only the user may invoke the skill.
+fn policy_is_user_only(policy: &Finding) -> Result<bool, String> {
+    match complete_file(policy)? {
+        Some(bytes) => invocation::is_user_only(&decode_text(bytes)),
+        None => Ok(false),
+    }
+}
+
 /// A folder that has yet to be searched.
 #[derive(Clone)]
 struct Folder {
@@ -96,14 +108,16 @@ struct Walk<'a> {
     progress: RootProgress,
 }
 
-/// How much of its limits the search of one root has used.
+/// The state of the search of one root, including how much of its limits it has used.
 #[derive(Default)]
 struct RootProgress {
+    /// Whether the root is directly in the user's home directory.
+    is_in_home: bool,
     /// The number of folders that were listed.
     folders: usize,
     /// The number of subfolders that were taken from those listings.
     entries: usize,
-    /// The total size of the `SKILL.md` files that were read.
+    /// The total size of the skills' files that were read.
     bytes: usize,
     /// Whether a limit caused anything to be skipped.
     hit_limit: bool,
@@ -114,7 +128,10 @@ struct RootProgress {
 impl Walk<'_> {
     /// Searches one capability root, and adds a warning if a limit cut the search short.
     async fn search_root(&mut self, root: &Path) -> Result<(), EnvironmentError> {
-        self.progress = RootProgress::default();
+        let home = self.prober.scope.home.as_deref();
+        let is_in_home =
+            home.is_some_and(|home| CAPABILITY_ROOTS.iter().any(|name| home.join(name) == root));
+        self.progress = RootProgress { is_in_home, ..RootProgress::default() };
         let mut level = vec![Folder { path: root.to_owned(), plugin: None }];
         for _ in 0..MAX_DEPTH {
             let children = self.next_level(level).await?;
@@ -216,46 +233,75 @@ impl Walk<'_> {
                 self.progress.hit_limit = true;
                 break;
             }
-            // A skill's folder may be a link to anywhere. Its `SKILL.md` must resolve inside that
-            // folder or, as checked below, inside the project.
-            let read = |folder: &Folder| Probe::Read {
-                path: folder.path.join("SKILL.md"),
-                limit: MAX_FILE_BYTES,
-                within: Some(folder.path.clone()),
-            };
-            let findings = self.prober.inspect(batch.iter().map(read).collect()).await?;
-            for (folder, mut finding) in batch.iter().zip(findings) {
+            let batch: Vec<_> = batch.iter().collect();
+            let skill_files = self.read_in_each(&batch, "SKILL.md").await?;
+            let mut skills = Vec::new();
+            for (folder, finding) in batch.into_iter().zip(skill_files) {
                 let path = folder.path.join("SKILL.md");
-                if finding == Finding::Outside {
-                    finding = self
-                        .prober
-                        .read(path.clone(), MAX_FILE_BYTES, Some(self.project_root))
-                        .await?;
-                }
-                if let Finding::File { bytes, .. } = &finding {
-                    self.progress.bytes += bytes.len();
-                }
                 let parse = |bytes| Skill::parse(&path, bytes, folder.plugin.as_deref());
                 match complete_file(&finding).and_then(|bytes| bytes.map(parse).transpose()) {
-                    Ok(Some(skill)) => self.add_skill(skill),
+                    Ok(Some(skill)) => skills.push((folder, skill)),
                     Ok(None) => others.push(folder.clone()),
                     Err(reason) => self.warn(&path, &reason),
+                }
+            }
+            let skill_folders: Vec<_> = skills.iter().map(|(folder, _)| *folder).collect();
+            let policies = self.read_in_each(&skill_folders, POLICY_FILE).await?;
+            for ((_, mut skill), policy) in skills.into_iter().zip(policies) {
+                match policy_is_user_only(&policy) {
+                    Ok(is_user_only) => {
+                        skill.is_user_only |= is_user_only;
+                        self.add_skill(skill);
+                    }
+                    // The policy may be a restriction, so the skill is not used without it.
+                    Err(reason) => {
+                        self.warn(&skill.path, &format!("its {POLICY_FILE} is unusable: {reason}"));
+                    }
                 }
             }
         }
         Ok(others)
     }
 
+    /// Reads the file `name` in each of `folders`.
+    ///
+    /// A skill's folder may be a link to anywhere. A file in it must resolve inside that folder or
+    /// inside the project, so that a cloned repository cannot expose other files. The user's own
+    /// skills are exempt, since dotfile managers link each file separately.
+    async fn read_in_each(
+        &mut self,
+        folders: &[&Folder],
+        name: &str,
+    ) -> Result<Vec<Finding>, EnvironmentError> {
+        let read = |folder: &&Folder| {
+            let is_users_own = self.progress.is_in_home && folder.plugin.is_none();
+            let within = if is_users_own { None } else { Some(folder.path.clone()) };
+            Probe::Read { path: folder.path.join(name), limit: MAX_FILE_BYTES, within }
+        };
+        let mut findings = self.prober.inspect(folders.iter().map(read).collect()).await?;
+        for (folder, finding) in folders.iter().zip(&mut findings) {
+            if *finding == Finding::Outside {
+                let path = folder.path.join(name);
+                *finding = self.prober.read(path, MAX_FILE_BYTES, Some(self.project_root)).await?;
+            }
+            if let Finding::File { bytes, .. } = finding {
+                self.progress.bytes += bytes.len();
+            }
+        }
+        Ok(findings)
+    }
+
     /// Adds `skill` unless an identical one was already found. The same skill is often linked into
-    /// several roots.
+    /// several roots, and it is for the user alone if any copy says so.
     fn add_skill(&mut self, skill: Skill) {
-        let is_duplicate = |known: &Skill| {
+        let is_duplicate = |known: &&mut Skill| {
             known.name == skill.name
                 && known.description == skill.description
                 && known.body == skill.body
         };
-        if !self.discovery.skills.iter().any(is_duplicate) {
-            self.discovery.skills.push(skill);
+        match self.discovery.skills.iter_mut().find(is_duplicate) {
+            Some(known) => known.is_user_only |= skill.is_user_only,
+            None => self.discovery.skills.push(skill),
         }
     }
 

@@ -3,6 +3,7 @@
 pub(crate) mod discovery;
 pub(crate) mod git;
 pub(crate) mod instructions;
+mod invocation;
 mod plugin;
 mod prober;
 mod skill;

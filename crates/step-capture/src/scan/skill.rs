@@ -8,6 +8,7 @@ use std::{
 use serde_json::Value;
 use turnstep_text::decode_text;
 
+use super::invocation;
 use crate::text::{clip, one_line};
 
 const MAX_NAME_CHARS: usize = 64;
@@ -27,6 +28,9 @@ pub struct Skill {
     pub path: PathBuf,
     /// The text that follows the front matter.
     pub body: Arc<str>,
+    /// Whether only the user may invoke the skill. The model is not told about such a skill until
+    /// the user mentions it.
+    pub is_user_only: bool,
 }
 
 impl Skill {
@@ -56,6 +60,7 @@ impl Skill {
             description: clip(&description, MAX_DESCRIPTION_BYTES),
             path: path.to_owned(),
             body: body.trim().into(),
+            is_user_only: invocation::is_user_only(front_matter)?,
         })
     }
 }

@@ -208,7 +208,8 @@ impl WorldInputs {
 
         // The descriptions share a tenth of the window. A change to the limit resends every
         // truncated skill, so the limit is rounded down to a power of two to make that rare.
-        let count: usize = self.scans().map(|(_, scan)| scan.discovery.skills.len()).sum();
+        let skills = self.scans().flat_map(|(_, scan)| &scan.discovery.skills);
+        let count = skills.filter(|skill| !skill.is_user_only).count();
         let bytes_per_skill = window_bytes / 10 / count.max(1);
         let description_limit =
             1 << bytes_per_skill.clamp(MIN_DESCRIPTION_LIMIT, MAX_DESCRIPTION_LIMIT).ilog2();
@@ -223,6 +224,11 @@ impl WorldInputs {
                 // If several skills have the same name, only the nearest is listed under the plain
                 // name.
                 let is_nearest = names.insert(&skill.name);
+                let is_loaded = is_nearest && self.memory.skills.contains(&skill.name);
+                // Once the user has loaded such a skill, the model needs its path to find its files.
+                if skill.is_user_only && !is_loaded {
+                    continue;
+                }
                 let name = if is_nearest {
                     skill.name.clone()
                 } else {
@@ -235,7 +241,7 @@ impl WorldInputs {
                 } else {
                     unlisted += 1;
                 }
-                if is_nearest && self.memory.skills.contains(&skill.name) {
+                if is_loaded {
                     bodies.push(Section::new(
                         "skill_body",
                         &skill.name,

@@ -143,3 +143,68 @@ async fn a_list_that_would_crowd_out_the_work_is_cut_short() {
         seen.len() < 135_000 && seen.ends_with("more skills are not listed, for lack of room.")
     );
 }
+
+#[tokio::test]
+async fn a_skill_for_the_user_alone_is_hidden_until_the_user_mentions_it() {
+    let with_flag = |flag| format!("---\ndescription: Use: now.\n{flag}\n---\nThe body.\n");
+    let front_matter = [
+        "disable-model-invocation: true",
+        "disable-model-invocation: \"True\" # Dangerous.",
+        "disable_model_invocation:yes",
+        "metadata:\n  disableModelInvocation: true",
+    ];
+    let policies = [
+        "policy:\n  allow_implicit_invocation: false\n",
+        "policy: { products: [a, b], allow_implicit_invocation: no }",
+        "interface:\n  short_description: Use: [now\npolicy:\n\tallow_implicit_invocation: 'false'",
+    ];
+    let mut cases: Vec<_> = front_matter.map(|flag| (with_flag(flag), Vec::new())).into();
+    let policies = policies.into_iter().flat_map(saved_forms);
+    cases.extend(policies.map(|policy| (with_flag(""), policy)));
+    for (text, policy) in cases {
+        let mut repo = Repository::new();
+        repo.write(".agents/skills/ship/SKILL.md", &text);
+        repo.write(".agents/skills/ship/agents/openai.yaml", &policy);
+        assert_eq!(repo.seen("skill").await, "", "{text} {}", String::from_utf8_lossy(&policy));
+
+        repo.capture_for("Run $ship.").await;
+        assert_eq!(repo.seen("skill_body").await, "ship: The body.");
+        assert!(repo.seen("skill").await.ends_with("/ship/SKILL.md"));
+    }
+}
+
+#[tokio::test]
+async fn a_restriction_on_a_skill_is_never_ignored_silently() {
+    let mut repo = Repository::new();
+    let with_flag = |flag| format!("---\ndescription: A skill.\n{flag}\n---\nThe body.\n");
+    repo.write(".agents/skills/allowed/SKILL.md", with_flag("disable-model-invocation: false"));
+    let policy = "policy:\n  # allow_implicit_invocation: false\n  allow_implicit_invocation: true";
+    repo.write(".agents/skills/allowed/agents/openai.yaml", policy);
+    repo.write(".agents/skills/copied/SKILL.md", with_flag(""));
+    repo.write(".codex/skills/copied/SKILL.md", with_flag("disable-model-invocation: true"));
+    repo.write(".agents/skills/linked/SKILL.md", with_flag(""));
+    repo.write("../elsewhere/policy.yaml", "");
+    repo.link(".agents/skills/linked/agents/openai.yaml", repo.path("../elsewhere/policy.yaml"));
+    repo.write(".agents/skills/typo/SKILL.md", with_flag("disable-model-invocation: ture"));
+    insta::assert_snapshot!(repo.seen("skill").await, @"
+    allowed: A skill. file: /project/.agents/skills/allowed/SKILL.md
+    warning: /project/.agents/skills/typo/SKILL.md is left out: `disable-model-invocation` is neither true nor false
+    warning: /project/.agents/skills/linked/SKILL.md is left out: its agents/openai.yaml is unusable: it is a link that leads out of the project
+    ");
+}
+
+#[tokio::test]
+async fn a_file_of_the_users_own_skill_may_be_a_link_to_anywhere_that_is_not_hidden() {
+    for cwd in ["project", "home"] {
+        let mut repo = Repository::at(cwd);
+        repo.write("../elsewhere/mine.md", skill("From my dotfiles."));
+        repo.link("../home/.agents/skills/mine/SKILL.md", repo.path("../elsewhere/mine.md"));
+        repo.write("../home/.turnstep/notes.md", skill("Hidden."));
+        repo.link("../home/.agents/skills/own/SKILL.md", repo.path("../home/.turnstep/notes.md"));
+        assert_eq!(
+            repo.seen("skill").await,
+            "mine: From my dotfiles. file: /home/.agents/skills/mine/SKILL.md\n\
+             warning: /home/.agents/skills/own/SKILL.md is left out: it leads to a folder that is never read"
+        );
+    }
+}
