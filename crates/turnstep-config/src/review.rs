@@ -59,7 +59,14 @@ impl<'a> Review<'a> {
         let code = here
             .code
             .extract_if(.., |key, _| is_of_the_root(all.iter().rfind(|it| it.key == *key)));
-        let root = Trusted { definitions: definitions.collect(), code: code.collect() };
+        let tool_lists = here
+            .tool_lists
+            .extract_if(.., |id, _| is_of_the_root(all.iter().find(|it| it.id() == *id)));
+        let root = Trusted {
+            definitions: definitions.collect(),
+            code: code.collect(),
+            tool_lists: tool_lists.collect(),
+        };
         TrustStore::new(&self.config.dirs).add(ProjectTrust { here: self.entries, root })
     }
 
@@ -76,7 +83,15 @@ impl<'a> Review<'a> {
             Some((key.to_owned(), as_it_is(it, &config.dirs, &workspace)?))
         });
         let digests = definitions.iter().map(|it| (it.id(), it.digest.clone()));
-        let entries = Trusted { definitions: digests.collect(), code: code.collect() };
+        let tool_lists = definitions
+            .iter()
+            .filter_map(|it| Some((it.id(), it.tool_lists()?)))
+            .filter(|(_, lists)| !lists.is_empty());
+        let entries = Trusted {
+            definitions: digests.collect(),
+            code: code.collect(),
+            tool_lists: tool_lists.collect(),
+        };
         Self { config, definitions, programs, entries }
     }
 }

@@ -259,7 +259,7 @@ pub(crate) struct ServerEntry {
     pub(crate) startup_timeout_sec: Option<f64>,
     /// The same in milliseconds.
     pub(crate) startup_timeout_ms: Option<NonZeroU64>,
-    /// How long a call may take. The default is 300.
+    /// How long a call may take. The default is 300. Progress extends it, to at most 10 times that.
     #[serde(deserialize_with = "seconds")]
     pub(crate) tool_timeout_sec: Option<f64>,
     /// Offer only these tools.

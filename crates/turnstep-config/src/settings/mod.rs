@@ -5,6 +5,8 @@ mod file;
 mod keys;
 mod layer;
 pub(crate) mod mcp_json;
+mod placeholders;
+pub(crate) mod tool_lists;
 mod typos;
 mod variables;
 

@@ -9,7 +9,10 @@ use super::{format_1, store::ProjectTrust};
 use crate::{
     Dirs,
     dirs::from_home,
-    settings::{Layer, Settings, mcp_json},
+    settings::{
+        Layer, Settings, mcp_json,
+        tool_lists::{self, ToolFilter, ToolLists},
+    },
 };
 
 /// Tables whose entries are trusted one by one.
@@ -41,6 +44,11 @@ impl Definition {
         format!("{}: {}", self.origin, self.key)
     }
 
+    /// Returns the lists that limit its tools, or `None` if it is not a server.
+    pub(crate) fn tool_lists(&self) -> Option<ToolLists> {
+        self.key.starts_with("mcp_servers.").then(|| tool_lists::split(&self.value).1)
+    }
+
     /// The server's name, if this is a server that waits for trust.
     pub(crate) fn untrusted_server(&self) -> Option<&str> {
         self.key.strip_prefix("mcp_servers.").filter(|_| !self.is_trusted)
@@ -63,7 +71,12 @@ pub(crate) fn admit(
     warnings: &mut Vec<String>,
 ) -> Admitted {
     let mut gate = Gate { dirs, trusted, definitions: Vec::new(), warnings };
-    let plugins = plugins.iter().map(|it| gate.pass(&mcp_json::of_plugin(it), true)).collect();
+    let plugins = plugins.iter().map(|plugin| {
+        let layer = mcp_json::of_plugin(plugin, dirs.project_root());
+        gate.warnings.extend_from_slice(&layer.warnings);
+        gate.pass(&layer, true)
+    });
+    let plugins = plugins.collect();
     let project = project.iter().map(|it| gate.pass(it, it.origin.ends_with(".json"))).collect();
     Admitted { plugins, project, definitions: gate.definitions }
 }
@@ -76,13 +89,13 @@ struct Gate<'a> {
 }
 
 impl Gate<'_> {
-    fn pass(&mut self, layer: &Layer, expands: bool) -> Layer {
+    fn pass(&mut self, layer: &Layer, is_json: bool) -> Layer {
         let mut passed = layer.clone();
         passed.value = json!({});
         for (key, value) in layer.value.as_object().into_iter().flatten() {
             if TABLES.contains(&key.as_str()) {
                 for (name, entry) in value.as_object().into_iter().flatten() {
-                    if let Some(entry) = self.check(layer, &[key, name], entry, expands) {
+                    if let Some(entry) = self.check(layer, &[key, name], entry, is_json) {
                         passed.value[key][name] = entry;
                     }
                 }
@@ -101,13 +114,18 @@ impl Gate<'_> {
         layer: &Layer,
         path: &[&str],
         written: &Value,
-        expands: bool,
+        is_json: bool,
     ) -> Option<Value> {
-        if is_harmless(path[0], written) {
-            return Some(written.clone());
+        // The tool lists of a server that is disabled have no effect.
+        let without_lists = match path[0] {
+            "mcp_servers" => tool_lists::split(written).0,
+            _ => written.clone(),
+        };
+        if is_harmless(path[0], &without_lists) {
+            return Some(without_lists);
         }
-        let value = if expands { mcp_json::expanded(written) } else { Ok(written.clone()) };
         let root = self.dirs.project_root();
+        let value = if is_json { mcp_json::resolve(written, root) } else { Ok(written.clone()) };
         let is_of_the_root = path[0] == "mcp_servers"
             && Dirs::project_files(root).iter().any(|file| *file.to_string_lossy() == layer.origin);
         let admitted = value.and_then(|mut value| {
@@ -130,7 +148,6 @@ impl Gate<'_> {
         expanded: &Value,
         is_of_the_root: bool,
     ) -> Result<(), String> {
-        // A program whose `serde_json` has `preserve_order` must come to the same digests.
         let mut written = written.clone();
         written.sort_all_objects();
         let mut definition = Definition {
@@ -138,17 +155,21 @@ impl Gate<'_> {
             key: path.join("."),
             value: written.clone(),
             expanded: expanded.clone(),
-            digest: hex::encode(Sha256::digest(written.to_string())),
+            digest: digest(&written),
             is_trusted: false,
             is_of_format_1: false,
             is_of_the_root,
         };
         let stored = self.trusted.digests_of(&definition, self.dirs);
-        let verdict = if stored.contains(&&definition.digest) {
+        let versions = self.covering_versions(&definition);
+        let verdict = if versions.iter().any(|version| stored.contains(&&digest(version))) {
             Ok(())
         } else if stored.is_empty() {
             Err("it is not trusted")
-        } else if stored.contains(&&format_1::digest(&written, expanded, self.dirs)) {
+        } else if versions
+            .iter()
+            .any(|version| stored.contains(&&format_1::digest(version, expanded, self.dirs)))
+        {
             definition.is_of_format_1 = true;
             Ok(())
         } else {
@@ -158,6 +179,35 @@ impl Gate<'_> {
         self.definitions.push(definition);
         verdict.map_err(|why| format!("{why}; review it with `turnstep trust`"))
     }
+
+    /// Returns the versions of `definition` whose trust covers it: itself, and for a server, the same
+    /// server with tool lists that allow at least as much. Hiding a tool thus needs no new trust.
+    fn covering_versions(&self, definition: &Definition) -> Vec<Value> {
+        let mut versions = vec![definition.value.clone()];
+        let Some(lists) = definition.tool_lists() else { return versions };
+        let Ok(filter) = ToolFilter::new(&lists) else { return versions };
+        // Older trust files store no lists, and their digests leave out a list in `tools`.
+        let mut without_tools = lists;
+        without_tools.remove("tools");
+        let stored = self.trusted.tool_lists_of(definition).cloned();
+        for other_lists in stored.chain([without_tools, ToolLists::new()]) {
+            if ToolFilter::new(&other_lists).is_ok_and(|other| filter.is_within(&other)) {
+                let (mut version, _) = tool_lists::split(&definition.value);
+                for (key, list) in other_lists {
+                    version[key] = list;
+                }
+                version.sort_all_objects();
+                versions.push(version);
+            }
+        }
+        versions
+    }
+}
+
+/// The keys of `value` must be sorted, so that the digest does not depend on whether `serde_json`
+/// has the `preserve_order` feature.
+fn digest(value: &Value) -> String {
+    hex::encode(Sha256::digest(value.to_string()))
 }
 
 /// JSON is checked here, one server at a time, so that a bad one is left out alone.

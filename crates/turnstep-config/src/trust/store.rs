@@ -16,6 +16,7 @@ use super::{Definition, launch::Launch, workspace::Moment};
 use crate::{
     Dirs,
     error::{ConfigError, Result},
+    settings::tool_lists::ToolLists,
 };
 
 const FORMAT: u32 = 2;
@@ -36,6 +37,8 @@ pub(crate) struct Trusted {
     pub(crate) definitions: BTreeMap<String, String>,
     /// By the key of the server or remote that runs it.
     pub(crate) code: BTreeMap<String, TrustedCode>,
+    /// The tool lists that each server had when it was trusted, by its definition's id.
+    pub(crate) tool_lists: BTreeMap<String, ToolLists>,
 }
 
 /// What is trusted in the working directory, and in the project's root if that is another.
@@ -61,6 +64,15 @@ impl ProjectTrust {
         let places =
             [(&self.here, counts_here), (&self.root, has_moved)].into_iter().filter(|it| it.1);
         places.filter_map(|(trusted, _)| trusted.definitions.get(&definition.id())).collect()
+    }
+
+    /// Returns the tool lists that `definition` had when it was trusted.
+    pub(super) fn tool_lists_of(
+        &self,
+        definition: &Definition,
+    ) -> impl Iterator<Item = &ToolLists> {
+        let id = definition.id();
+        [&self.here, &self.root].into_iter().filter_map(move |trusted| trusted.tool_lists.get(&id))
     }
 
     /// What holds here. For a server that the root's files have the last word on, that is the later
@@ -92,6 +104,8 @@ struct Contents {
     directories: BTreeMap<String, BTreeMap<String, String>>,
     #[serde(default)]
     code: BTreeMap<String, BTreeMap<String, TrustedCode>>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    tool_lists: BTreeMap<String, BTreeMap<String, ToolLists>>,
 }
 
 impl TrustStore {
@@ -102,10 +116,11 @@ impl TrustStore {
     }
 
     pub(crate) fn read(&self) -> Result<ProjectTrust> {
-        let Contents { mut directories, mut code, .. } = self.contents()?;
+        let Contents { mut directories, mut code, mut tool_lists, .. } = self.contents()?;
         let mut of = |folder: &str| Trusted {
             definitions: directories.remove(folder).unwrap_or_default(),
             code: code.remove(folder).unwrap_or_default(),
+            tool_lists: tool_lists.remove(folder).unwrap_or_default(),
         };
         Ok(ProjectTrust { here: of(&self.cwd), root: of(&self.root) })
     }
@@ -119,10 +134,15 @@ impl TrustStore {
         let lock = File::open(&self.home).map_err(failed)?;
         lock.lock().map_err(failed)?;
         let mut contents = Contents { format: FORMAT, ..self.contents()? };
-        for (folder, Trusted { definitions, code }) in [(&self.cwd, here), (&self.root, root)] {
+        for (folder, Trusted { definitions, code, tool_lists }) in
+            [(&self.cwd, here), (&self.root, root)]
+        {
             if !(definitions.is_empty() && code.is_empty()) {
                 contents.directories.entry(folder.clone()).or_default().extend(definitions);
                 contents.code.entry(folder.clone()).or_default().extend(code);
+            }
+            if !tool_lists.is_empty() {
+                contents.tool_lists.entry(folder.clone()).or_default().extend(tool_lists);
             }
         }
         self.write(&contents).map_err(failed)
