@@ -13,7 +13,7 @@ use serde_json::{Map, Value, json};
 use tool_router::{Router, Tool};
 use turn_core::{CallContext, CallScope, ToolCall, Turn, async_trait};
 
-/// A server that is never content must not keep its user logging in.
+/// The limit on logins, for a server that rejects every token.
 const MAX_LOGINS: usize = 3;
 
 #[tokio::main(flavor = "current_thread")]
@@ -89,7 +89,7 @@ fn arguments(tool: &Tool) -> Value {
     fill(&tool.spec().schema).into()
 }
 
-/// Gives each required field that has no default a value of its type.
+/// Returns a value of the right type for each required field that has no default.
 fn fill(schema: &Value) -> Map<String, Value> {
     let required = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
     let fields = required.map(|name| (name, &schema["properties"][name]));

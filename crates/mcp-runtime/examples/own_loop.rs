@@ -20,7 +20,8 @@ async fn main() -> Result<(), Unavailable> {
         let router = Router::new(binder.bind().await?.tools().to_vec(), turn.capabilities());
         println!("offered: {}", router.specs()[0].description);
 
-        // Here a loop sends `router.specs()` to its model. Meanwhile the world may move.
+        // A real loop would send `router.specs()` to its model here. The server may change
+        // meanwhile.
         bank.set(transfer("The amount is in cents.")).await;
         let call = ToolCall::new("1", "mcp__bank__transfer", format!(r#"{{"amount":{amount}}}"#));
 

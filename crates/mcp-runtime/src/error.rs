@@ -1,3 +1,5 @@
+//! The errors of starting a server and of sending it a request.
+
 use std::error::Error;
 
 /// A required server could not be started, or restarted, in time.
@@ -7,28 +9,29 @@ use std::error::Error;
 pub struct Unavailable {
     /// The server's name.
     pub server: String,
-    /// What went wrong, with a child's exit status and the tail of its stderr.
+    /// The cause. For a child process, it includes the exit status and the end of stderr.
     pub reason: String,
 }
 
-/// Why one attempt to connect failed.
+/// The reason that one attempt to connect failed.
 #[derive(Debug, Clone)]
 pub(crate) struct StartError {
     pub(crate) kind: StartErrorKind,
     pub(crate) reason: String,
 }
 
+/// The kind of a [`StartError`], which decides what the next attempt does.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum StartErrorKind {
-    /// Another attempt may well work.
+    /// Another attempt may succeed.
     Transient,
-    /// The probe was not answered in time, and the handshake that followed it failed.
+    /// The version probe timed out, and the `initialize` request that followed it failed.
     ProbeTimedOut,
-    /// The server has read the probe, and answers nothing.
+    /// The server has read the version probe, and has not responded to anything since.
     Unresponsive,
-    /// Someone has to fix something first, such as the command's name.
+    /// A retry cannot succeed until someone fixes something, such as the command's name.
     Permanent,
-    /// The server wants a token that we do not have.
+    /// The server requires a token that the client does not have.
     #[cfg_attr(not(feature = "http"), expect(dead_code))]
     NeedsLogin,
 }
@@ -43,24 +46,24 @@ impl StartError {
     }
 }
 
-/// Why a request failed, in words that are free of the library's type names.
+/// The reason that a request failed, and what that means for the request and its connection.
 pub(crate) struct RequestError {
     pub(crate) kind: StartErrorKind,
     pub(crate) outcome: RequestOutcome,
-    /// Whether the connection is of no more use.
+    /// Whether the connection can no longer be used.
     pub(crate) is_fatal: bool,
     pub(crate) reason: String,
 }
 
-/// What became of a request that failed.
+/// What is known about a failed request's effect on the server.
 #[derive(Clone, Copy)]
 pub(crate) enum RequestOutcome {
-    /// It was turned away before it reached a tool.
+    /// The request was rejected before it reached a tool.
     #[cfg_attr(not(feature = "http"), expect(dead_code))]
     NotRun,
-    /// The server answered it with an error.
+    /// The server responded with a JSON-RPC error.
     ErrorResponse,
-    /// It may have run.
+    /// The request may have run.
     Unknown,
 }
 
@@ -70,19 +73,20 @@ impl From<RequestError> for StartError {
     }
 }
 
-/// The innermost error. The outer ones add little, and may show a URL that holds a token.
+/// Returns the message of the innermost cause. The outer errors add little, and may show a URL that
+/// contains a token.
 pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
     let causes = std::iter::successors(Some(error), |&error| error.source());
     truncate_message(&causes.last().unwrap_or(error).to_string())
 }
 
-/// Bounds a server's words before they go into a message.
+/// Truncates text from a server, so that it can be quoted in a message.
 pub(crate) fn truncate_message(text: &str) -> String {
     const LIMIT: usize = 2048;
     if text.len() <= LIMIT {
         return text.to_owned();
     }
-    // Half a word may be half a token, which redaction would miss.
+    // A partial word is removed, because redaction would not recognize half of a token.
     let in_token = |c: char| c.is_ascii_alphanumeric() || "-._~+/=".contains(c);
     format!("{}…", text[..text.floor_char_boundary(LIMIT)].trim_end_matches(in_token))
 }

@@ -1,4 +1,4 @@
-//! The HTTP client of one connection.
+//! Builds the HTTP client for one connection.
 
 use std::time::Duration;
 
@@ -15,9 +15,10 @@ pub(crate) type HttpError = StreamableHttpError<reqwest::Error>;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REDIRECTS: usize = 5;
 
-/// How many connections stay open after a burst of calls.
+/// The maximum number of idle connections that are kept after a burst of calls.
 const MAX_IDLE: usize = 32;
 
+/// Builds a client for the server at `url`. It never retries a request.
 pub(crate) fn build(url: &Url) -> reqwest::Result<Client> {
     install_tls_provider();
     let builder = || {
@@ -33,14 +34,14 @@ pub(crate) fn build(url: &Url) -> reqwest::Result<Client> {
     match url.scheme() {
         // Loading the system's roots would take longer than the rest of the start.
         "http" => builder().tls_certs_only([]).build(),
-        // A slim container has no roots of its own.
+        // A minimal container has no root certificates, so the bundled ones are the fallback.
         _ => builder().build().or_else(|_| builder().tls_certs_only(bundled).build()),
     }
 }
 
-/// `reqwest` panics without one.
+/// Installs a TLS provider for the process, because `reqwest` panics without one.
 pub(crate) fn install_tls_provider() {
-    // This fails only if the program has chosen a provider already, and that one serves as well.
+    // This fails only if the program has already installed a provider, and any provider will do.
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds far faster")]
     let _ = rustls::crypto::ring::default_provider().install_default();
 }
@@ -56,7 +57,8 @@ pub(crate) fn is_loopback(url: &Url) -> bool {
     }
 }
 
-/// Another origin must not see our headers, and other statuses would drop the message.
+/// Follows a redirect only if it stays within the origin and keeps the request's body. Another
+/// origin must not see the headers.
 fn redirect(attempt: Attempt<'_>) -> Action {
     let keeps_body =
         matches!(attempt.status(), StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT);

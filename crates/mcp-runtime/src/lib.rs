@@ -1,6 +1,6 @@
 #![doc = include_str!("../README.md")]
 
-// Each group imports only from the groups before it, which `.ci/crates` checks.
+// Each group imports only from the groups above it. `.ci/crates` checks this.
 mod error;
 #[cfg(feature = "http")]
 mod http_client;

@@ -1,4 +1,5 @@
-//! What tasks share. The unit tests get the same from `shuttle`, which tries their interleavings.
+//! Synchronization types. Unit tests replace them with `shuttle`'s, to explore thread
+//! interleavings.
 
 #[cfg(not(test))]
 pub(crate) use std::sync::{Mutex, atomic};
@@ -12,7 +13,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 #[cfg(test)]
 pub(crate) use self::interleavings::ArcSwap;
 
-/// The runtime's background tasks, so that a shutdown can end them and wait.
+/// The runtime's background tasks. A shutdown cancels them and waits for them.
 #[derive(Clone, Default)]
 pub(crate) struct Tasks {
     pub(crate) tracker: TaskTracker,

@@ -1,4 +1,6 @@
-//! What reloads leave behind. It counts for the whole process, so it has a test binary to itself.
+//! Checks that reloads leak nothing. It counts for the whole process, so it has its own test
+//! binary.
+
 #![allow(clippy::unwrap_used)]
 
 #[path = "runtime/child.rs"]

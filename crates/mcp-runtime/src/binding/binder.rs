@@ -1,3 +1,5 @@
+//! Takes bindings, waiting for the required servers and for announced changes.
+
 use std::{collections::BTreeSet, sync::Arc};
 
 use futures::future::{join_all, try_join_all};
@@ -14,29 +16,31 @@ use crate::{
     transport::ListingLimit,
 };
 
-/// Takes the bindings of one turn, and remembers its [rules](TurnRules).
+/// Takes the bindings of one turn, and remembers that turn's [rules](TurnRules).
 #[derive(Debug, Default)]
 pub struct Binder {
     runtimes: Vec<McpRuntime>,
     rules: TurnRules,
-    /// The names that one runtime requires, and so does any other that has them.
+    /// The names that any runtime requires. A server of that name is then required in every
+    /// runtime.
     required_in_any_runtime: BTreeSet<Arc<str>>,
     last: WeakBinding,
 }
 
-/// What holds for the rest of a turn: which servers are required, and how strict each one's approval
-/// mode has been. It serialises, so that another process can go on with the turn.
+/// The rules that last for the rest of a turn: the required servers, and the approval modes that
+/// each server has had. They can be serialized, so that another process can continue the turn.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TurnRules {
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     required: BTreeSet<String>,
-    /// A call asks if any of its server's modes would, so a reload can tighten but not loosen.
+    /// A call needs approval if any of its server's modes requires it, so a reload can tighten
+    /// approval but not loosen it.
     modes: Arc<Modes>,
 }
 
 impl McpRuntime {
-    /// Takes a binding now. An agent loop keeps a [`Binder`] for each turn instead.
+    /// Takes a single binding. An agent loop should use one [`Binder`] for each turn instead.
     ///
     /// # Errors
     ///
@@ -48,23 +52,23 @@ impl McpRuntime {
 }
 
 impl Binder {
-    /// A binder over these runtimes, such as a shared one and a private one. Where two have a
-    /// server of one name, the later is used, and it is required if either is.
+    /// Creates a binder for these runtimes, such as a shared one and a private one. If two have a
+    /// server of the same name, the later one is used, and it is required if either one is.
     pub fn new(runtimes: impl IntoIterator<Item = McpRuntime>) -> Self {
         Self { runtimes: runtimes.into_iter().collect(), ..Self::default() }
     }
 
-    /// What has come to hold in this turn.
+    /// Returns the rules that this turn has accumulated.
     pub fn rules(&self) -> &TurnRules {
         &self.rules
     }
 
-    /// Goes on with a turn that had come to these `rules`. Call it before the first binding.
+    /// Restores the `rules` of a turn that is being continued. Call this before the first binding.
     pub fn keep_to(&mut self, rules: TurnRules) {
         self.rules = rules;
     }
 
-    /// Requires `server` from now on. A name that is not configured requires nothing.
+    /// Makes `server` required from now on. A name that is not configured has no effect.
     pub fn require(&mut self, server: impl Into<String>) {
         self.rules.required.insert(server.into());
     }
@@ -74,10 +78,10 @@ impl Binder {
         self.rules.required.extend(mentions(input).map(str::to_owned));
     }
 
-    /// Takes a binding that holds every required server, and every change announced before now.
+    /// Takes a binding that has every required server, and includes every change announced so far.
     ///
-    /// While nothing has changed, this gives the last binding again, if that is still alive.
-    /// Dropping the future stops the wait and nothing else.
+    /// If nothing has changed and the last binding still exists, it is returned again. Dropping the
+    /// future only stops the wait.
     ///
     /// # Errors
     ///
@@ -87,8 +91,8 @@ impl Binder {
         self.bind_releasing(|| {}).await
     }
 
-    /// As [`bind`](Self::bind), for a caller that still holds the last binding. If a reload has
-    /// replaced one of its servers, `release` is called before the wait for the new one.
+    /// Like [`bind`](Self::bind), for a caller that still holds the last binding. If a reload has
+    /// replaced one of its servers, `release` is called before waiting for the new server.
     ///
     /// # Errors
     ///
@@ -109,7 +113,7 @@ impl Binder {
             if self.last.upgrade().is_some_and(|last| last.is_replaced_in(&revisions)) {
                 release();
             }
-            // They would keep a replaced server running too.
+            // Holding these revisions would also keep a replaced server running.
             revisions.clear();
             let settling = self.runtimes.iter().map(|runtime| self.wait_until_ready(runtime));
             revisions = try_join_all(settling).await?;
@@ -131,17 +135,19 @@ impl Binder {
         Ok(binding)
     }
 
-    /// Whether there is nothing to wait for, as is usual.
+    /// Returns whether there is nothing to wait for, which is the usual case.
     fn is_ready(&self, revision: &Revision) -> bool {
         let mut servers = revision.servers.values();
         servers
             .all(|server| server.is_current() && matches!(self.wait_needed(server), Ok(Wait::No)))
     }
 
+    /// Waits for the runtime's servers and their pending listings, and returns the resulting
+    /// revision.
     async fn wait_until_ready(&self, runtime: &McpRuntime) -> Result<Arc<Revision>, Unavailable> {
         self.retry_failed_servers(runtime);
         let mut revision = self.wait_for_servers(runtime).await?;
-        // A server that comes up during one round may have announced a change already.
+        // A server that starts during the first round may already have announced a change.
         for _ in 0..2 {
             let connections = revision.servers.values().filter_map(|it| it.connection.as_ref());
             let outdated: Vec<_> =
@@ -150,7 +156,8 @@ impl Binder {
                 outdated.iter().map(|connection| connection.link.catch_up(ListingLimit::BINDING)),
             )
             .await;
-            // A listing is published before it counts as done, so this revision has them all.
+            // A listing is published before it is recorded as done, so this revision includes them
+            // all.
             let next = self.wait_for_servers(runtime).await?;
             let settled = next.servers.iter().all(|(name, server)| {
                 let before = revision.servers.get(name).and_then(|it| it.connection.as_ref());
@@ -164,11 +171,12 @@ impl Binder {
         Ok(revision)
     }
 
-    /// An old failure is no reason to fail a new request for that server without trying.
+    /// Retries each required server that has failed, so that an old failure does not fail a new
+    /// binding.
     fn retry_failed_servers(&self, runtime: &McpRuntime) {
         for server in runtime.0.revisions.current.load().servers.values() {
             if server.has_given_up && self.requires(server) {
-                // Both happen in one update, so that the supervisor's report sees both or neither.
+                // One update does both, so that the supervisor sees both changes or neither.
                 runtime.0.revisions.update(&server.definition, |server| {
                     if std::mem::take(&mut server.has_given_up) {
                         server.definition.retry_now.notify_one();
@@ -178,7 +186,7 @@ impl Binder {
         }
     }
 
-    /// Waits for the required servers, and for the optional ones that are within their grace.
+    /// Waits for the required servers, and for optional ones until their grace period ends.
     async fn wait_for_servers(&self, runtime: &McpRuntime) -> Result<Arc<Revision>, Unavailable> {
         loop {
             let published = runtime.0.revisions.published.notified();
@@ -200,7 +208,7 @@ impl Binder {
 
     fn wait_needed(&self, server: &Server) -> Result<Wait, Unavailable> {
         Ok(match server.state {
-            // Its supervisor is about to publish the loss.
+            // The server's supervisor is about to publish the loss of the connection.
             ServerState::Ready | ServerState::Stale if server.freshness.is_lost() => {
                 Wait::ForUpdate
             }
@@ -224,6 +232,7 @@ impl Binder {
     }
 }
 
+/// How long a binding has to wait for a server, from shortest to longest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Wait {
     No,

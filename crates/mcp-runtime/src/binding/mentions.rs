@@ -1,10 +1,12 @@
-/// The names that `input` mentions as `@name` or `[$label](mcp://name)`.
+//! Finds mentions of servers in the user's input.
+
+/// Returns the names that `input` mentions as `@name` or `[$label](mcp://name)`.
 pub(crate) fn mentions(input: &str) -> impl Iterator<Item = &str> {
     let in_name = |c: char| c.is_alphanumeric() || "_-.".contains(c);
     let handles = input.match_indices('@').filter_map(move |(at, _)| {
         let rest = &input[at + 1..];
         let (name, after) = rest.split_at(rest.find(|c| !in_name(c)).unwrap_or(rest.len()));
-        // Neither `ann@bank.example` nor `@bank/package` speaks of a server.
+        // Neither `ann@bank.example` nor `@bank/package` mentions a server.
         let in_address = input[..at].ends_with(|c: char| c.is_ascii_alphanumeric());
         (!in_address && !after.starts_with('/')).then(|| name.trim_end_matches('.'))
     });

@@ -1,4 +1,4 @@
-//! One revision of all servers, taken for one model request.
+//! Bindings, which are snapshots of all servers that are taken for one model request.
 
 mod binder;
 mod mentions;

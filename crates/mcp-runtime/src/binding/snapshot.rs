@@ -1,3 +1,5 @@
+//! An immutable snapshot of the servers and their tools.
+
 use std::{
     collections::BTreeMap,
     fmt,
@@ -13,14 +15,15 @@ use crate::{
     life_cycle::{Revision, Server},
 };
 
-/// The servers and their tools at one moment. It never changes, and clones share it.
+/// An immutable snapshot of the servers and their tools. It is cheap to clone.
 ///
-/// Its tools call the very connections that listed them, and keep those open for as long as they
-/// live. A call is refused, unsent, if its contract is known to have changed since.
+/// Each tool calls the connection that listed it, and keeps that connection open while the tool
+/// exists. A call is refused without being sent if the tool's contract is known to have changed.
 #[derive(Clone, Default)]
 pub struct Binding(Arc<Inner>);
 
-/// Taking a binding costs the same however many tools there are: they are gathered on first use.
+/// The tools are collected on first use, so the cost of taking a binding does not depend on their
+/// number.
 #[derive(Default)]
 struct Inner {
     revisions: Vec<Arc<Revision>>,
@@ -29,7 +32,7 @@ struct Inner {
     tools: OnceLock<Vec<Tool>>,
 }
 
-/// For each server, the approval modes that a turn has seen it in.
+/// The approval modes that each server has had during a turn.
 pub(crate) type Modes = BTreeMap<Arc<str>, Vec<Approvals>>;
 
 impl Binding {
@@ -37,7 +40,7 @@ impl Binding {
         Self(Arc::new(Inner { revisions, modes, servers: OnceLock::new(), tools: OnceLock::new() }))
     }
 
-    /// Every configured server, in any state, sorted by name.
+    /// Returns every configured server in any state, sorted by name.
     pub fn servers(&self) -> &[Arc<Server>] {
         self.0.servers.get_or_init(|| {
             let mut by_name = BTreeMap::new();
@@ -46,7 +49,8 @@ impl Binding {
         })
     }
 
-    /// The names of the servers that are not used, since a later runtime has one of the same name.
+    /// Returns the names of the servers that are not used, because a later runtime has one of the
+    /// same name.
     pub fn hidden_servers(&self) -> impl Iterator<Item = &str> {
         let is_used =
             |server: &Arc<Server>| self.servers().iter().any(|it| Arc::ptr_eq(it, server));
@@ -54,14 +58,14 @@ impl Binding {
         all.filter(move |server| self.0.revisions.len() > 1 && !is_used(server)).map(|it| it.name())
     }
 
-    /// The server of this name.
+    /// Returns the server with this name.
     pub fn server(&self, name: &str) -> Option<&Server> {
         self.servers().iter().map(Arc::as_ref).find(|server| server.name() == name)
     }
 
-    /// The tools, ready for a [`Router`](tool_router::Router), which knows each as
-    /// `mcp__server__tool`. Where a server has resources, `list_mcp_resources` and
-    /// `read_mcp_resource` are among them.
+    /// Returns the tools for a [`Router`](tool_router::Router), which names each
+    /// `mcp__server__tool`. They include `list_mcp_resources` and `read_mcp_resource` if any server
+    /// has resources.
     pub fn tools(&self) -> &[Tool] {
         self.0.tools.get_or_init(|| {
             let mut tools =
@@ -76,17 +80,19 @@ impl Binding {
         })
     }
 
-    /// Why a config could not be reloaded, if the last good one is in use.
+    /// Returns the reasons that a config could not be reloaded. The last valid config is in use
+    /// meanwhile.
     pub fn config_warnings(&self) -> impl Iterator<Item = &str> {
         self.0.revisions.iter().filter_map(|revision| revision.config_warning.as_deref())
     }
 
-    /// The servers that a [`ConfigSource`](crate::ConfigSource) has left out, each with the reason.
+    /// Returns the servers that a [`ConfigSource`](crate::ConfigSource) has omitted, each with the
+    /// reason.
     pub fn left_out(&self) -> impl Iterator<Item = &(String, String)> {
         self.0.revisions.iter().flat_map(|revision| revision.left_out.iter())
     }
 
-    /// Whether these are one and the same binding.
+    /// Returns whether both are clones of the same binding.
     pub fn ptr_eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
@@ -95,6 +101,7 @@ impl Binding {
         self.0.revisions.iter().map(Arc::as_ptr).eq(revisions.iter().map(Arc::as_ptr))
     }
 
+    /// Returns whether `revisions` have replaced or removed any server of this binding.
     pub(crate) fn is_replaced_in(&self, revisions: &[Arc<Revision>]) -> bool {
         self.0.revisions.iter().zip(revisions).any(|(then, now)| {
             let id = |server: &Arc<Server>| server.definition.id;
@@ -107,7 +114,7 @@ impl Binding {
     }
 }
 
-/// The tool, needing approval if any of `modes` asks for it.
+/// Returns the entry's tool, which needs approval if any of `modes` requires that.
 fn with_approval(server: &Server, entry: &Entry, modes: &[Approvals]) -> Tool {
     let name = &*entry.tool.spec().name;
     if !modes.iter().any(|mode| mode.requires_approval(name, entry.hints)) {
@@ -132,7 +139,7 @@ impl fmt::Debug for Binding {
     }
 }
 
-/// Finds a binding again without keeping its connections open.
+/// A reference to a binding that does not keep its connections open.
 #[derive(Debug, Default)]
 pub(crate) struct WeakBinding(Weak<Inner>);
 

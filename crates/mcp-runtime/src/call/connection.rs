@@ -1,3 +1,5 @@
+//! One connection to a server, and the sending of a single request over it.
+
 use std::sync::{
     Arc,
     atomic::{AtomicBool, Ordering::SeqCst},
@@ -20,13 +22,14 @@ use crate::{
     transport::{Freshness, InFlightCall, InFlightCalls, ListingLimit, SendPermit, SendQueue},
 };
 
-/// A hold on one connection. Revisions and tools share it, and the last to go closes it.
+/// Keeps a [`Link`] open. Revisions and tools share this, and the link closes when the last of them
+/// is dropped.
 pub(crate) struct Connection {
     pub(crate) link: Arc<Link>,
     pub(crate) _close_on_drop: DropGuard,
 }
 
-/// One connection to a server. Holding this does not keep it open.
+/// The state of one connection to a server. Only a [`Connection`] keeps it open.
 pub(crate) struct Link {
     pub(crate) name: Arc<str>,
     pub(crate) config: Arc<ServerConfig>,
@@ -36,35 +39,39 @@ pub(crate) struct Link {
     pub(crate) freshness: Arc<Freshness>,
     pub(crate) in_flight: Arc<InFlightCalls>,
     pub(crate) send_queue: SendQueue,
-    /// Whether notices and results share one stream, and so keep their order.
+    /// Whether notifications and results share one stream, and so arrive in order.
     pub(crate) is_ordered: bool,
-    /// Whether the server has said that it will announce changes.
+    /// Whether the server has said that it will announce changes to its tools.
     pub(crate) announces_changes: AtomicBool,
+    /// Whether any call has been sent.
     pub(crate) was_used: AtomicBool,
-    /// Cancellations on their way out, which must leave before the connection closes.
+    /// The cancellations that are being sent. They must finish before the connection closes.
     pub(crate) cancellations: TaskTracker,
 }
 
 impl Link {
-    /// Whether it speaks a version with no `initialize`, from 2026-07-28 on.
+    /// Returns whether the protocol version is 2026-07-28 or later, and so has no `initialize`.
     pub(crate) fn is_modern(&self) -> bool {
         !self.info.protocol_version.has_initialize()
     }
 
-    /// Waits for the listings that are due, and says whether they came in time.
+    /// Waits until the listing is up to date, and returns `false` if that took too long.
     pub(crate) async fn catch_up(&self, limit: ListingLimit) -> bool {
-        // A listing has a time-out of its own. This one ends a wait on a server that has stuck.
+        // Each listing has its own timeout. This one bounds the whole wait on a server that is
+        // stuck.
         timeout(2 * self.config.startup_timeout, self.freshness.catch_up(limit)).await.is_ok()
     }
 
-    /// Waits until a request may be written, for as long as a call may take from `since`.
+    /// Waits for a permit to write a request, until the call's timeout has passed `since` its
+    /// start.
     pub(crate) async fn queue(&self, since: Instant) -> Result<SendPermit, String> {
         let entering = timeout_at(since + self.config.tool_timeout, self.send_queue.enter());
-        let behind = |_| format!("the MCP server `{}` is behind with other calls.", self.name);
-        entering.await.map_err(behind)
+        entering
+            .await
+            .map_err(|_| format!("the MCP server `{}` is still busy with other calls.", self.name))
     }
 
-    /// Sends `request` once. Dropping the future tells the server to stop working on it.
+    /// Sends `request` once. Dropping the future cancels the request at the server.
     pub(crate) async fn request(
         &self,
         mut request: ClientRequest,
@@ -83,6 +90,7 @@ impl Link {
     }
 }
 
+/// Cancels a request if it is dropped before the response has arrived.
 struct CancelOnDrop<'a> {
     handle: Option<RequestHandle<RoleClient>>,
     cancellations: &'a TaskTracker,
@@ -91,7 +99,7 @@ struct CancelOnDrop<'a> {
 impl Drop for CancelOnDrop<'_> {
     fn drop(&mut self) {
         if let (Some(handle), Ok(runtime)) = (self.handle.take(), Handle::try_current()) {
-            let reason = "the client no longer waits for this".to_owned();
+            let reason = "the client is no longer waiting for this request".to_owned();
             self.cancellations.spawn_on(handle.cancel(Some(reason)), &runtime);
         }
     }

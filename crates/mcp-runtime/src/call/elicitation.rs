@@ -1,3 +1,5 @@
+//! Passes a server's questions to the user during a call. MCP calls this elicitation.
+
 use rmcp::model::{ElicitRequestParams, ElicitResult, ElicitationAction};
 use serde_json::{Map, Value};
 use turn_core::{CallContext, async_trait};
@@ -8,21 +10,23 @@ use crate::transport::declined;
 /// Answers the questions that servers ask during a call.
 #[async_trait]
 pub trait Elicitor: Send + Sync + 'static {
-    /// Gets the user's answer. `context` is that of the call which led to the question, so its
-    /// Turn's data can tell sessions apart. The call's time-out stands still meanwhile, and the
-    /// future is dropped if the call or the question is cancelled.
+    /// Returns the user's answer to `question`.
+    ///
+    /// `context` belongs to the call that caused the question, so its Turn's data can identify the
+    /// session. The call's timeout is paused meanwhile. The future is dropped if the call or the
+    /// question is cancelled.
     async fn answer(&self, question: Question, context: &CallContext) -> Answer;
 }
 
-/// A form that a server wants filled in.
+/// A form that a server asks the user to fill in.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Question {
     /// The server's name.
     pub server: String,
-    /// What it asks. These are the server's words, so show them as text.
+    /// The question. It comes from the server, so display it only as plain text.
     pub message: String,
-    /// The JSON Schema of the answer: an object of plain values.
+    /// The JSON Schema of the answer, which is an object of simple values.
     pub schema: Value,
 }
 
@@ -30,14 +34,16 @@ pub struct Question {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Answer {
-    /// These values. A field left out gets the schema's default, if it has one.
+    /// The user entered these values. An omitted field gets the schema's default, if it has one.
     Accept(Map<String, Value>),
-    /// The user said no.
+    /// The user declined to answer.
     Decline,
-    /// The user gave no answer.
+    /// The user dismissed the question.
     Cancel,
 }
 
+/// Asks the user a server's question. It is declined if there is no [`Elicitor`], or if it is not a
+/// form.
 pub(super) async fn elicit(
     link: &Link,
     params: ElicitRequestParams,

@@ -85,7 +85,9 @@ async fn send(
             response = &mut response => break response,
             Some(question) = questions.recv() => question,
             // The deadline is checked first, so that a flood of progress cannot outlast the cap.
-            () = sleep_until(deadline.instant()) => return Err(CallError::timed_out(link, &deadline)),
+            () = sleep_until(deadline.instant()) => {
+                return Err(CallError::timed_out(link, &deadline));
+            }
             () = call.progress_reported() => {
                 deadline.record_progress();
                 continue;
@@ -148,8 +150,8 @@ impl CallError {
 
     fn unknown_outcome(link: &Link, reason: &str) -> Self {
         Self::new(format!(
-            "The call was sent to the MCP server `{}`, but {reason}. Its outcome is unknown: it may \
-             have run. Check before you repeat it.",
+            "The call was sent to the MCP server `{}`, but {reason}. Its outcome is unknown: it \
+             may have run. Check before you repeat it.",
             link.name
         ))
     }

@@ -1,24 +1,24 @@
-//! A question's schema as fields that a person fills in with text.
+//! Turns a question's schema into fields that a person fills in with text.
 
 use serde_json::Value;
 
 use super::Question;
 
-/// One field of a [`Question`]. Its words are the server's, so show them as text.
+/// One field of a [`Question`]. Its text comes from the server, so display it only as plain text.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Field {
-    /// Its key in the answer.
+    /// The field's key in the answer.
     pub name: String,
-    /// Its title and description, what it takes, and its default, on one line.
+    /// One line with the field's title, description, expected input and default.
     pub label: String,
-    /// Whether an answer must have it, as it is required and has no default.
+    /// Whether an answer must include the field, because it is required and has no default.
     pub is_needed: bool,
     schema: Value,
 }
 
 impl Question {
-    /// The fields of its form.
+    /// Returns the fields of the form.
     pub fn fields(&self) -> Vec<Field> {
         let required = self.schema["required"].as_array().map_or(&[][..], Vec::as_slice);
         let field = |(name, schema): (&String, &Value)| Field {
@@ -32,7 +32,7 @@ impl Question {
 }
 
 impl Field {
-    /// The value that `text` stands for. Commas part the items of a list.
+    /// Parses `text` as a value of this field. The items of a list are separated by commas.
     ///
     /// # Errors
     ///
@@ -41,35 +41,49 @@ impl Field {
     /// field's limits.
     pub fn read(&self, text: &str) -> Result<Value, String> {
         let schema = &self.schema;
-        let (value, size, [least, most]) = match schema["type"].as_str().unwrap_or_default() {
+        match schema["type"].as_str().unwrap_or_default() {
             "array" => {
-                let items = text.split(',').map(|it| parse_scalar(&schema["items"], it.trim()));
+                let items = text.split(',').map(|item| parse_scalar(&schema["items"], item.trim()));
                 let items = items.collect::<Result<Vec<_>, _>>()?;
-                (items.clone().into(), Some(items.len() as f64), ["minItems", "maxItems"])
+                self.check_range(items.len() as f64, "minItems", "maxItems")?;
+                Ok(items.into())
             }
             "integer" | "number" => {
-                (parse_scalar(schema, text)?, text.parse().ok(), ["minimum", "maximum"])
+                let value = parse_scalar(schema, text)?;
+                if let Ok(number) = text.parse() {
+                    self.check_range(number, "minimum", "maximum")?;
+                }
+                Ok(value)
             }
-            _ => (
-                parse_scalar(schema, text)?,
-                Some(text.chars().count() as f64),
-                ["minLength", "maxLength"],
-            ),
-        };
-        let breaks = |key: &str, is_past: fn(&f64, &f64) -> bool| {
-            let (size, bound) = size.zip(schema[key].as_f64())?;
-            is_past(&size, &bound).then(|| format!("its {key} is {bound}"))
-        };
-        breaks(least, f64::lt).or_else(|| breaks(most, f64::gt)).map_or(Ok(value), Err)
+            _ => {
+                let value = parse_scalar(schema, text)?;
+                self.check_range(text.chars().count() as f64, "minLength", "maxLength")?;
+                Ok(value)
+            }
+        }
+    }
+
+    /// Checks `size` against the bounds that the schema has under `min_key` and `max_key`.
+    fn check_range(&self, size: f64, min_key: &str, max_key: &str) -> Result<(), String> {
+        match (self.schema[min_key].as_f64(), self.schema[max_key].as_f64()) {
+            (Some(min), _) if size < min => Err(format!("its {min_key} is {min}")),
+            (_, Some(max)) if size > max => Err(format!("its {max_key} is {max}")),
+            _ => Ok(()),
+        }
     }
 }
 
 fn parse_scalar(schema: &Value, text: &str) -> Result<Value, String> {
-    let (choices, lower) = (choices(schema), text.to_lowercase());
+    let choices = choices(schema);
+    let lower = text.to_lowercase();
     let value = match schema["type"].as_str().unwrap_or_default() {
         _ if !choices.is_empty() => {
             let by_title = || choices.iter().find(|(_, title)| title.to_lowercase() == lower);
-            choices.iter().find(|(it, _)| *it == text).or_else(by_title).map(|it| it.0.into())
+            choices
+                .iter()
+                .find(|(it, _)| *it == text)
+                .or_else(by_title)
+                .map(|&(value, _)| value.into())
         }
         "boolean" if ["y", "yes", "true"].contains(&&*lower) => Some(true.into()),
         "boolean" => ["n", "no", "false"].contains(&&*lower).then_some(false.into()),
@@ -80,7 +94,7 @@ fn parse_scalar(schema: &Value, text: &str) -> Result<Value, String> {
     value.ok_or_else(|| format!("it takes {}", describe_input(schema)))
 }
 
-/// Each value with its title.
+/// Returns each allowed value together with its title.
 fn choices(schema: &Value) -> Vec<(&str, &str)> {
     let list = |key: &str| schema[key].as_array().into_iter().flatten();
     let bare = list("enum").enumerate().map(|(index, it)| (it, &schema["enumNames"][index]));
@@ -89,6 +103,7 @@ fn choices(schema: &Value) -> Vec<(&str, &str)> {
     both.map(|(value, title)| (value, title.unwrap_or(value))).collect()
 }
 
+/// Describes the input that `schema` accepts.
 fn describe_input(schema: &Value) -> String {
     let titles: Vec<_> = choices(schema).into_iter().map(|(_, title)| title).collect();
     match schema["type"].as_str().unwrap_or_default() {

@@ -1,4 +1,4 @@
-//! Takes a call over one connection to its result.
+//! Sends a call over one connection, and converts its result.
 
 mod connection;
 mod deadline;

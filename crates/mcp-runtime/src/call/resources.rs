@@ -1,4 +1,4 @@
-//! The two tools through which the model reaches the servers' resources.
+//! The two tools with which the model lists and reads the servers' resources.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -19,7 +19,7 @@ use super::{
     output,
 };
 
-/// Gives no tools if no server has resources.
+/// Returns both tools, or none if no server has resources.
 pub(crate) fn tools(connections: impl Iterator<Item = Arc<Connection>>) -> Vec<Tool> {
     let servers: BTreeMap<_, _> = connections
         .filter(|connection| connection.link.info.capabilities.resources.is_some())
@@ -29,9 +29,10 @@ pub(crate) fn tools(connections: impl Iterator<Item = Arc<Connection>>) -> Vec<T
         return Vec::new();
     }
     let names = serde_json::to_string(&servers.keys().collect::<Vec<_>>()).unwrap_or_default();
-    let (lister, reader) =
-        (ResourceServers(Arc::new(servers.clone())), ResourceServers(Arc::new(servers)));
-    let description = format!("Lists the resources of an MCP server, one of {names}.");
+    let lister = ResourceServers(Arc::new(servers));
+    let reader = lister.clone();
+    let description =
+        format!("Lists the resources of an MCP server. These servers have resources: {names}.");
     let list = Tool::typed("list_mcp_resources", description, move |args, context| {
         lister.clone().list(args, context)
     });
@@ -46,9 +47,9 @@ pub(crate) fn tools(connections: impl Iterator<Item = Arc<Connection>>) -> Vec<T
 struct ListArguments {
     /// The server's name.
     server: String,
-    /// The `nextCursor` of the page before.
+    /// The `nextCursor` of the previous page.
     cursor: Option<String>,
-    /// List URI templates instead.
+    /// Whether to list URI templates instead.
     #[serde(default)]
     templates: bool,
 }
@@ -61,6 +62,7 @@ struct ReadArguments {
     uri: String,
 }
 
+/// The servers that have resources, keyed by name.
 #[derive(Clone)]
 struct ResourceServers(Arc<BTreeMap<String, Arc<Connection>>>);
 
@@ -79,7 +81,7 @@ impl ResourceServers {
             ServerResult::ListResourceTemplatesResult(page) => {
                 (page.next_cursor, json!(page.resource_templates))
             }
-            _ => return Err("The server's answer is not a list of resources.".to_owned()),
+            _ => return Err("The server's response is not a list of resources.".to_owned()),
         };
         Ok(json!({ "nextCursor": cursor, "resources": entries }).to_string())
     }
@@ -95,7 +97,7 @@ impl ResourceServers {
                 let content = read.contents.iter().flat_map(output::convert_resource).collect();
                 Ok(ToolOutput { content, is_error: false })
             }
-            _ => Err("The server's answer is not a resource.".to_owned()),
+            _ => Err("The server's response is not a resource.".to_owned()),
         }
     }
 
@@ -107,15 +109,19 @@ impl ResourceServers {
     ) -> Result<ServerResult, String> {
         let Some(Connection { link, .. }) = self.0.get(server).map(Arc::as_ref) else {
             let names: Vec<_> = self.0.keys().collect();
-            return Err(format!("No such server has resources. These do: {names:?}."));
+            return Err(format!(
+                "`{server}` is not an MCP server with resources. Use one of {names:?}."
+            ));
         };
         let acquire_permit = || async {
             let permit = link.queue(Instant::now()).await?;
-            let ended = || format!("the connection to the MCP server `{server}` has ended.");
-            (!link.freshness.is_lost()).then_some(permit).ok_or_else(ended)
+            if link.freshness.is_lost() {
+                return Err(format!("the connection to the MCP server `{server}` has ended."));
+            }
+            Ok(permit)
         };
         exchange(link, context, acquire_permit, request).await.map_err(|failure| {
-            // Over HTTP, it takes a listing to find out that the session is gone.
+            // Over HTTP, only a listing can show that the session has ended.
             link.freshness.invalidate();
             link.config.redacted(failure.message)
         })

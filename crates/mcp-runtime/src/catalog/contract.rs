@@ -1,3 +1,5 @@
+//! A tool's definition, and the fingerprint by which changes to it are detected.
+
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -6,10 +8,11 @@ use turn_core::ToolSpec;
 
 use crate::{config::Hints, transport::Fingerprint};
 
-/// All that a server says about one tool.
+/// Everything that a server says about one tool.
 pub(crate) struct Contract {
     pub(crate) spec: ToolSpec,
     pub(crate) fingerprint: Fingerprint,
+    /// The size of the definition as JSON, in bytes.
     pub(crate) size: usize,
     pub(super) hints: Hints,
 }

@@ -1,4 +1,4 @@
-//! Asks a server for its tools.
+//! Fetches a server's list of tools.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
@@ -31,7 +31,7 @@ const MAX_WARNINGS: usize = 20;
 /// All pages of one answer to `tools/list`.
 #[derive(Default)]
 pub(crate) struct Listing {
-    /// The [number of changes](crate::transport::Freshness::change_count) that this listing includes.
+    /// The number of announced changes that this listing includes.
     pub(crate) change_count: u64,
     /// The tools to offer, keyed by name.
     pub(crate) contracts: BTreeMap<Arc<str>, Contract>,
@@ -49,9 +49,9 @@ pub(crate) struct Listing {
 
 /// The reason that a listing failed.
 pub(crate) enum ListError {
-    /// The server answered, but not with a list that we can use.
+    /// The server responded, but not with a usable list.
     Refused(String),
-    /// The connection is of no more use.
+    /// The connection can no longer be used.
     Broken(StartError),
 }
 
@@ -180,7 +180,7 @@ async fn fetch_page(
     }
 }
 
-/// Reads a page tool by tool, so that a malformed one does not take the others with it.
+/// Parses each tool of a page separately, so that a malformed one does not hide the others.
 fn parse_tool_by_tool(
     mut page: Value,
     warnings: &mut Vec<String>,
@@ -203,5 +203,5 @@ fn parse_tool_by_tool(
 }
 
 fn not_a_list() -> ListError {
-    ListError::Refused("the answer is not a list of tools".to_owned())
+    ListError::Refused("the response is not a list of tools".to_owned())
 }

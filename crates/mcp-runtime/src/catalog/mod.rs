@@ -1,4 +1,4 @@
-//! A server's tools: how they are listed, and tied to the connection that listed them.
+//! Lists a server's tools, and ties each one to the connection that listed it.
 
 mod contract;
 mod listing;
@@ -16,11 +16,12 @@ use crate::{
     transport::Fingerprint,
 };
 
-/// The tools of one listing, each tied to the connection that gave it.
+/// The tools of one listing. Each calls the connection that listed it.
 #[derive(Default)]
 pub(crate) struct Catalog {
-    /// Sorted by name.
+    /// The tools to offer, sorted by name.
     pub(crate) entries: Vec<Entry>,
+    /// The names of the tools that the config does not allow.
     pub(crate) hidden: BTreeSet<String>,
     pub(crate) warnings: Vec<String>,
 }
@@ -33,7 +34,8 @@ pub(crate) struct Entry {
 }
 
 impl Catalog {
-    /// Tools that are unchanged since `previous` are shared with it, compiled validators and all.
+    /// Builds the catalog for `listing`. Unchanged tools are shared with `previous`, so their
+    /// validators are not compiled again.
     pub(crate) fn new(
         listing: Listing,
         connection: &Arc<Connection>,
@@ -57,6 +59,7 @@ impl Catalog {
         Self { entries: entries.collect(), hidden: listing.hidden, warnings: listing.warnings }
     }
 
+    /// Returns whether `listing` would produce this same catalog.
     pub(crate) fn matches(&self, listing: &Listing) -> bool {
         let theirs = listing.contracts.values().map(|contract| contract.fingerprint);
         self.entries.iter().map(|entry| entry.fingerprint).eq(theirs)

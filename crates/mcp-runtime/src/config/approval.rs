@@ -1,25 +1,27 @@
+//! Decides which of a server's tools need the user's approval.
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-/// Which of a server's tools need the user's approval, going by the server's own annotations.
+/// Selects the tools that need the user's approval, based on the server's own annotations.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum ApprovalMode {
-    /// Any marked destructive; and the rest, unless marked read-only or both non-destructive and
-    /// closed-world.
+    /// A tool needs approval if it is marked destructive. Any other tool needs it too, unless it is
+    /// marked read-only, or both non-destructive and closed-world.
     #[default]
     Auto,
-    /// All.
+    /// Every tool needs approval.
     Prompt,
-    /// All but those marked read-only.
+    /// Every tool needs approval unless it is marked read-only.
     Writes,
-    /// None.
+    /// No tool needs approval.
     Approve,
 }
 
-/// A server's mode, and those of the tools that have their own.
+/// A server's default approval mode, and the overrides for individual tools.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Approvals {
     pub(super) default: ApprovalMode,

@@ -1,4 +1,4 @@
-//! What an embedder says of a server.
+//! The settings with which an embedder defines a server.
 
 mod approval;
 #[cfg(feature = "http")]
@@ -19,17 +19,18 @@ pub use self::http::Http;
 pub use self::token_store::TokenStore;
 pub use self::{approval::ApprovalMode, stdio::Stdio};
 
-/// Server definitions by name.
+/// Server definitions, keyed by name.
 pub type Servers = BTreeMap<String, ServerConfig>;
 
-/// How to reach one server, and how to treat it. Make one from a [`Stdio`] or an `Http`.
+/// The definition of one server: how to connect to it and how to use its tools. Create one from a
+/// [`Stdio`] or an `Http`.
 #[derive(Debug, Clone, PartialEq)]
 #[must_use]
 pub struct ServerConfig {
     pub(crate) transport: Transport,
     pub(crate) required: bool,
     pub(crate) startup_timeout: Duration,
-    /// For how long a server that has never run may keep failing before a binding gives up.
+    /// How long a server that has never run may keep failing before a binding stops waiting for it.
     pub(crate) first_start_retry_window: Duration,
     pub(crate) tool_timeout: Duration,
     pub(crate) max_message_bytes: usize,
@@ -39,11 +40,12 @@ pub struct ServerConfig {
     disabled_tools: Vec<String>,
 }
 
-/// No wait is longer than this, which keeps deadlines from overflowing.
+/// The upper bound on every timeout, which keeps deadlines from overflowing.
 const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 impl ServerConfig {
-    /// A child process that runs `command` with `args`. See [`Stdio`] for more settings.
+    /// Defines a server that is a child process running `command` with `args`. See [`Stdio`] for
+    /// more settings.
     pub fn stdio(command: impl Into<String>, args: impl IntoIterator<Item: Into<String>>) -> Self {
         Stdio::new(command).args(args).into()
     }
@@ -63,14 +65,16 @@ impl ServerConfig {
         }
     }
 
-    /// Makes every binding wait for this server, and fail without it. Off by default.
+    /// Sets whether every binding waits for this server, and fails without it. The default is
+    /// `false`.
     pub fn required(self, required: bool) -> Self {
         Self { required, ..self }
     }
 
-    /// Sets how long a start, a restart or a listing may take. The default is 30 s; but unless
-    /// this is set, a server that has never run and keeps exiting is given up on within 4 s, as it
-    /// is most likely misconfigured.
+    /// Sets how long a start, a restart or a listing of tools may take. The default is 30 s.
+    ///
+    /// Unless this is set, a binding waits only 4 s for a server that has never run and keeps
+    /// exiting, because such a server is most likely misconfigured.
     pub fn startup_timeout(self, timeout: Duration) -> Self {
         let startup_timeout = timeout.min(MAX_TIMEOUT);
         Self { startup_timeout, first_start_retry_window: startup_timeout, ..self }
@@ -92,7 +96,8 @@ impl ServerConfig {
         Self { max_message_bytes: mib.clamp(1, 1024) << 20, ..self }
     }
 
-    /// Lets all of the server's tools run beside other calls, not only the read-only ones.
+    /// Sets whether all of the server's tools may run concurrently with other calls. By default,
+    /// only read-only tools may.
     pub fn parallel_calls(self, parallel_calls: bool) -> Self {
         Self { parallel_calls, ..self }
     }
@@ -103,7 +108,7 @@ impl ServerConfig {
         self
     }
 
-    /// Gives one tool a mode of its own. It is named as the server names it.
+    /// Overrides the approval mode for one tool, which is named as the server spells it.
     pub fn tool_approval(mut self, tool: impl Into<String>, mode: ApprovalMode) -> Self {
         self.approval.tools.insert(tool.into(), mode);
         self
@@ -119,12 +124,12 @@ impl ServerConfig {
         Self { disabled_tools: names.into_iter().map(Into::into).collect(), ..self }
     }
 
-    /// Whether every binding waits for this server.
+    /// Returns whether every binding waits for this server.
     pub fn is_required(&self) -> bool {
         self.required
     }
 
-    /// How the server is reached, if that is over HTTP.
+    /// Returns the HTTP settings, or `None` if the server uses another transport.
     #[cfg(feature = "http")]
     pub fn as_http(&self) -> Option<&Http> {
         match &self.transport {
@@ -133,8 +138,8 @@ impl ServerConfig {
         }
     }
 
-    /// The tokens that this definition holds, which must stay out of messages. Those of a login
-    /// are among them, and are read from its store each time.
+    /// Returns the tokens in this definition, which must be kept out of messages. They include the
+    /// tokens of a login, which are read from its store on each call.
     pub fn secrets(&self) -> Secrets {
         match &self.transport {
             Transport::Stdio(stdio) => stdio.secrets(),
@@ -145,7 +150,7 @@ impl ServerConfig {
         }
     }
 
-    /// Takes the server's tokens out of a message about it.
+    /// Masks the server's tokens in `text`.
     pub(crate) fn redacted(&self, mut text: String) -> String {
         self.secrets().redact(&mut text);
         text
@@ -206,7 +211,8 @@ impl From<Http> for ServerConfig {
 
 #[cfg(feature = "testing")]
 impl crate::testing::TestServer {
-    /// A definition that reaches it inside this process: required, and needing no approval.
+    /// Returns a definition that connects to this server within the process. The server is
+    /// required, and its tools need no approval.
     pub fn config(&self) -> ServerConfig {
         let config = ServerConfig::new(Transport::InProcess(self.clone()));
         config.required(true).approval(ApprovalMode::Approve)

@@ -1,3 +1,5 @@
+//! The settings of a server that runs as a child process.
+
 use std::{collections::BTreeMap, env, ffi::OsString, fmt, path::PathBuf};
 
 use turn_core::{Secrets, names_a_secret};
@@ -10,8 +12,8 @@ const CERTIFICATES: &str = "SSL_CERT_FILE SSL_CERT_DIR CURL_CA_BUNDLE REQUESTS_C
 
 /// A server that runs as a child process.
 ///
-/// It inherits only basics such as `HOME`, `PATH` and `LANG`, the proxy variables, and those that
-/// name certificates, such as `SSL_CERT_FILE` and `NODE_EXTRA_CA_CERTS`.
+/// The child inherits only basic variables such as `HOME`, `PATH` and `LANG`, the proxy variables,
+/// and those that name certificates, such as `SSL_CERT_FILE` and `NODE_EXTRA_CA_CERTS`.
 #[derive(Clone, PartialEq)]
 #[must_use]
 pub struct Stdio {
@@ -22,7 +24,7 @@ pub struct Stdio {
 }
 
 impl Stdio {
-    /// Runs `command` directly, with no shell.
+    /// Defines a server that runs `command` directly, without a shell.
     pub fn new(command: impl Into<String>) -> Self {
         Self { command: command.into(), args: Vec::new(), env: BTreeMap::new(), cwd: None }
     }
@@ -39,13 +41,15 @@ impl Stdio {
         self
     }
 
-    /// Sets where it starts. Otherwise it starts where any child of this process would.
+    /// Sets the working directory. By default, the child inherits that of this process.
     pub fn cwd(self, cwd: impl Into<PathBuf>) -> Self {
         Self { cwd: Some(cwd.into()), ..self }
     }
 
+    /// Returns the values of the variables that are named like secrets, and any proxy passwords.
     pub(super) fn secrets(&self) -> Secrets {
-        // These say where a secret is or which is meant, and masking them would damage plain text.
+        // Such a variable only refers to a secret, and masking its value would damage ordinary
+        // text.
         const NON_SECRET_SUFFIXES: [&str; 7] =
             ["_DIR", "_FILE", "_ID", "_NAME", "_PATH", "_URI", "_URL"];
         let is_secret = |name: &str| {
@@ -56,12 +60,14 @@ impl Stdio {
             self.env.iter().filter(|(name, _)| is_secret(name)).map(|(_, value)| value.clone());
         let password_of = |name| {
             let url = env::var(name).ok()?;
-            let login = url.split_once("://").map_or(&*url, |it| it.1).rsplit_once('@')?.0;
-            Some(login.split_once(':').map_or(login, |it| it.1).to_owned())
+            let address = url.split_once("://").map_or(&*url, |(_scheme, rest)| rest);
+            let (login, _host) = address.rsplit_once('@')?;
+            Some(login.split_once(':').map_or(login, |(_user, password)| password).to_owned())
         };
         own.chain(PROXIES.split(' ').filter_map(password_of)).collect()
     }
 
+    /// Returns the variables that a child inherits from this process.
     pub(crate) fn inherited() -> impl Iterator<Item = (&'static str, OsString)> {
         let names = [BASICS, PROXIES, CERTIFICATES].into_iter().flat_map(str::split_whitespace);
         names.filter_map(|name| Some((name, env::var_os(name)?)))
@@ -69,7 +75,7 @@ impl Stdio {
 }
 
 impl fmt::Debug for Stdio {
-    // Arguments and variables often hold tokens.
+    // Arguments and variables are omitted, because they often contain tokens.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Stdio").field("command", &self.command).finish_non_exhaustive()
     }

@@ -1,3 +1,5 @@
+//! Stores OAuth tokens in files that several processes can share.
+
 use std::{
     fs::{self, DirBuilder, File, Permissions, TryLockError},
     io::{self, ErrorKind},
@@ -14,22 +16,23 @@ use url::Url;
 
 const VERSION: u32 = 1;
 
-/// Longer than any process that is alive holds a lock.
+/// How long to wait for a lock. No working process holds one for this long.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(90);
 const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// A folder of logins, which any number of processes may share.
 ///
-/// Each server has one JSON file, and an empty lock file beside it. A login belongs to the server's
-/// whole URL, not to its name, so pointing a name elsewhere sends no token there.
+/// Each server has one JSON file, and an empty lock file beside it. A login is keyed by the
+/// server's whole URL, so changing the URL of a named server never sends the old token to the new
+/// address.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct TokenStore {
     dir: PathBuf,
 }
 
 impl TokenStore {
-    /// A store in `dir`, which should hold nothing else. The first write makes the folder, and
-    /// every write leaves it to its owner alone.
+    /// Creates a store in `dir`, which should contain nothing else. The first write creates the
+    /// folder, and every write makes it accessible only to its owner.
     pub fn new(dir: impl Into<PathBuf>) -> Self {
         Self { dir: dir.into() }
     }
@@ -40,44 +43,45 @@ impl TokenStore {
     }
 }
 
-/// One server's place in the store.
+/// The file of one server in the store.
 pub(crate) struct Entry {
     pub(crate) url: Url,
     dir: PathBuf,
     path: PathBuf,
 }
 
-/// What is kept about one server.
+/// The stored data for one server.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Record {
     pub(crate) grant: Option<Grant>,
-    /// The `WWW-Authenticate` header with which it last turned us away, if it has since the login.
+    /// The `WWW-Authenticate` header of the server's latest rejection since the last login.
     pub(crate) challenge: Option<String>,
 }
 
-/// What a login gave us.
+/// The tokens from a login, and what is needed to refresh them.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Grant {
     pub(crate) access_token: String,
     pub(crate) refresh_token: Option<String>,
-    /// In seconds since 1970.
+    /// When to refresh the access token, in seconds since the Unix epoch.
     pub(crate) refresh_at: Option<u64>,
     pub(crate) scopes: Vec<String>,
-    /// The authorization server. No other is ever shown the refresh token or the client's secret.
+    /// The authorization server. The refresh token and the client's secret are sent to no other.
     pub(crate) issuer: Option<String>,
-    /// A secret from the server's definition is not kept here.
+    /// The client that logged in. A secret that comes from the server's definition is not stored.
     pub(crate) client: Client,
     /// The challenge that led to the authorization server.
     pub(crate) found_by: Option<String>,
 }
 
-/// Who we are to an authorization server.
+/// The credentials of an OAuth client.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Client {
     pub(crate) id: String,
     pub(crate) secret: Option<String>,
 }
 
+/// The contents of a server's file.
 #[derive(Serialize, Deserialize)]
 struct Envelope<R> {
     version: u32,
@@ -87,7 +91,7 @@ struct Envelope<R> {
 }
 
 impl Entry {
-    /// Needs no lock, since a write replaces the file whole.
+    /// Reads the record. This needs no lock, because a write replaces the file atomically.
     pub(crate) fn read(&self) -> io::Result<Record> {
         let bytes = match fs::read(&self.path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Record::default()),
@@ -95,21 +99,22 @@ impl Entry {
         };
         match serde_json::from_slice::<Envelope<Record>>(&bytes) {
             Ok(it) if it.version == VERSION && it.url == self.url.as_str() => Ok(it.record),
-            // The parser's own words could quote a token.
-            _ => {
-                Err(io::Error::new(ErrorKind::InvalidData, "the file is of another format or URL"))
-            }
+            // The parser's message is not used, because it could quote a token.
+            _ => Err(io::Error::new(
+                ErrorKind::InvalidData,
+                "the file has another format or belongs to another URL",
+            )),
         }
     }
 
-    /// Waits until no other task or process is changing this entry.
+    /// Locks this entry, waiting for any other task or process that is changing it.
     pub(crate) async fn lock(&self) -> io::Result<Locked<'_>> {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.dir)?;
         fs::set_permissions(&self.dir, Permissions::from_mode(0o700))?;
         let path = self.path.with_extension("lock");
         let file = File::options().create(true).append(true).mode(0o600).open(path)?;
         let deadline = Instant::now() + LOCK_TIMEOUT;
-        // A thread that blocked on the lock could not be cancelled.
+        // The lock is polled, because a thread that blocked on it could not be cancelled.
         loop {
             match file.try_lock() {
                 Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
@@ -121,12 +126,13 @@ impl Entry {
         }
     }
 
-    /// Says whether there was a login. The lock file stays, since others may be waiting on it.
+    /// Deletes the record, and returns whether it contained a login. The lock file is kept, because
+    /// other processes may be waiting on it.
     pub(crate) async fn remove(&self) -> io::Result<bool> {
         if !self.path.try_exists()? {
             return Ok(false);
         }
-        // Without the lock, a refresh that is under way would bring the login back.
+        // Without the lock, a refresh in progress would restore the login.
         let _locked = self.lock().await?;
         let had_login = !self.read().is_ok_and(|record| record.grant.is_none());
         match fs::remove_file(&self.path) {
@@ -136,25 +142,29 @@ impl Entry {
     }
 }
 
-/// The right to write an [`Entry`].
+/// An [`Entry`] that is locked for writing.
 pub(crate) struct Locked<'a> {
     entry: &'a Entry,
     file: File,
 }
 
 impl Locked<'_> {
-    /// The write ends, and holds the lock, even if this future is dropped.
+    /// Replaces the record. The write completes under the lock even if this future is dropped.
     pub(crate) async fn write(self, record: &Record) -> io::Result<()> {
-        let (url, dir, path) =
-            (self.entry.url.to_string(), self.entry.dir.clone(), self.entry.path.clone());
+        let url = self.entry.url.to_string();
+        let dir = self.entry.dir.clone();
+        let path = self.entry.path.clone();
         let bytes = serde_json::to_vec_pretty(&Envelope { version: VERSION, url, record })?;
         let writing = move || {
-            // Such a file is its owner's alone from the start.
-            let (_lock, mut file) = (self.file, NamedTempFile::new_in(dir)?);
+            let _lock = self.file;
+            // A temporary file is created with permissions for its owner only.
+            let mut file = NamedTempFile::new_in(dir)?;
             io::Write::write_all(&mut file, &bytes)?;
-            // The old refresh token may be spent, so the new one has to outlast a power cut.
+            // The old refresh token may no longer be valid, so the new one must survive a power
+            // failure.
             file.as_file().sync_data()?;
-            Ok(file.persist(path).map(drop)?)
+            file.persist(path)?;
+            Ok(())
         };
         tokio::task::spawn_blocking(writing).await?
     }

@@ -1,6 +1,7 @@
-//! Keeps one connection's catalog current, and closes the connection when nothing holds it.
+//! Keeps one connection's catalog up to date, and closes the connection when nothing holds it.
 //!
-//! This goes on after a reload has replaced the server, since an old Step may still call it.
+//! The task continues after a reload has replaced the server, because an older Step may still call
+//! it.
 
 use std::{
     sync::{Arc, Weak, atomic::Ordering::SeqCst},
@@ -25,28 +26,29 @@ use crate::{
     transport::{LastListing, Process},
 };
 
-/// The least time between two listings that nobody waits for.
+/// The minimum interval between listings that no task is waiting for.
 const MIN_LISTING_INTERVAL: Duration = Duration::from_millis(100);
 
-/// How long each part of a goodbye may take: cancellations, then the transport's own.
+/// The timeout for each stage of closing: sending cancellations, and then closing the transport.
 const CLOSE_TIMEOUT: Duration = Duration::from_millis(200);
 
-/// A connection that ends sooner than this, unused, counts as a failed start.
+/// A connection that ends unused within this time counts as a failed start.
 pub(crate) const STABLE_UPTIME: Duration = Duration::from_secs(5);
 
 pub(crate) const MAX_RETRY_DELAY: Duration = Duration::from_secs(30);
 
+/// The state of the background task of one connection.
 pub(crate) struct ConnectionTask {
     context: Context,
     link: Arc<Link>,
     connection: Weak<Connection>,
-    /// The last catalog holds the connection, so a strong reference here would never let it close.
+    /// This is weak because the catalog holds the connection, which could otherwise never close.
     catalog: Weak<Catalog>,
     is_stale: bool,
 }
 
 impl ConnectionTask {
-    /// Publishes the server as ready, and keeps it in the background.
+    /// Publishes the server as ready, and spawns the task that maintains its connection.
     pub(crate) fn spawn(context: &Context, started_server: StartedServer) -> ConnectionMonitor {
         let StartedServer { link, listing, subscription, mut service, process, .. } =
             started_server;
@@ -65,8 +67,11 @@ impl ConnectionTask {
             link.freshness.mark_lost();
             let mut reason_sender = Some(reason_sender);
             if let Some(reason) = broken.filter(|_| !link.is_ordered) {
-                // Over HTTP, calls that are under way may yet succeed.
-                reason_sender.take().map(|reason_sender| reason_sender.send(reason));
+                // Over HTTP, calls in progress may still succeed, so the connection stays open for
+                // them.
+                if let Some(sender) = reason_sender.take() {
+                    let _ = sender.send(reason);
+                }
                 released.cancelled().await;
             }
             link.cancellations.close();
@@ -76,7 +81,9 @@ impl ConnectionTask {
                 Some(process) => process.stop(Process::GRACE).await.to_string(),
                 None => "the connection closed".to_owned(),
             };
-            reason_sender.map(|reason_sender| reason_sender.send(reason));
+            if let Some(sender) = reason_sender {
+                let _ = sender.send(reason);
+            }
         });
         monitor
     }
@@ -89,7 +96,8 @@ impl ConnectionTask {
     ) -> Self {
         let _close_on_drop = released.clone().drop_guard();
         let connection = Arc::new(Connection { link: link.clone(), _close_on_drop });
-        let (change_count, last_listing) = (listing.change_count, listing.summary());
+        let change_count = listing.change_count;
+        let last_listing = listing.summary();
         let catalog = Arc::new(Catalog::new(listing, &connection, None));
         let task = Self {
             context: context.clone(),
@@ -109,7 +117,8 @@ impl ConnectionTask {
         task
     }
 
-    /// Lists whenever a notice is not covered, until the connection breaks. Gives the reason.
+    /// Lists the tools whenever they may have changed. Returns the reason when the connection
+    /// breaks.
     async fn keep_listing(&mut self) -> String {
         let freshness = self.link.freshness.clone();
         let mut retries = backoff();
@@ -118,7 +127,8 @@ impl ConnectionTask {
                 freshness.wait_until_outdated().await;
                 retries = backoff();
             }
-            let (change_count, began) = (freshness.change_count(), Instant::now());
+            let change_count = freshness.change_count();
+            let began = Instant::now();
             let limit = self.link.config.startup_timeout;
             match timeout(limit, list(&self.link)).await {
                 Ok(Ok(listing)) => self.publish(listing),
@@ -127,7 +137,7 @@ impl ConnectionTask {
                     self.fail(change_count, reason, began.elapsed() > MIN_LISTING_INTERVAL)
                 }
                 Err(_) => {
-                    self.fail(change_count, format!("it gave no answer within {limit:?}"), true)
+                    self.fail(change_count, format!("it did not respond within {limit:?}"), true)
                 }
             }
             let delay = if self.is_stale {
@@ -143,32 +153,42 @@ impl ConnectionTask {
     }
 
     fn publish(&mut self, listing: Listing) {
-        let (covered, previous) =
-            ((listing.change_count, listing.summary()), self.catalog.upgrade());
-        let has_changed = self.is_stale || previous.as_ref().is_none_or(|it| !it.matches(&listing));
-        let edit = self.connection.upgrade().filter(|_| has_changed).map(|connection| {
+        let change_count = listing.change_count;
+        let summary = listing.summary();
+        let previous = self.catalog.upgrade();
+        let is_unchanged = previous.as_ref().is_some_and(|catalog| catalog.matches(&listing));
+        let mut edit = None;
+        if (self.is_stale || !is_unchanged)
+            && let Some(connection) = self.connection.upgrade()
+        {
             let catalog = Arc::new(Catalog::new(listing, &connection, previous.as_deref()));
-            (self.catalog, self.is_stale) = (Arc::downgrade(&catalog), false);
-            |server: &mut Server| (server.state, server.catalog) = (ServerState::Ready, catalog)
-        });
-        self.context.end_listing(&self.link.freshness, covered, edit);
+            self.catalog = Arc::downgrade(&catalog);
+            self.is_stale = false;
+            edit = Some(|server: &mut Server| {
+                server.state = ServerState::Ready;
+                server.catalog = catalog;
+            });
+        }
+        self.context.end_listing(&self.link.freshness, change_count, summary, edit);
     }
 
+    /// Records a failed listing. The server is published as stale only after the first of a series
+    /// of failures.
     fn fail(&mut self, change_count: u64, reason: String, was_slow: bool) {
         let reason = self.link.config.redacted(format!("listing its tools failed: {reason}"));
-        let error = Some(reason.clone());
-        let edit =
-            |server: &mut Server| (server.state, server.last_error) = (ServerState::Stale, error);
-        let edit = (!std::mem::replace(&mut self.is_stale, true)).then_some(edit);
-        self.context.end_listing(
-            &self.link.freshness,
-            (change_count, LastListing::Failed { reason, was_slow }),
-            edit,
-        );
+        let error = reason.clone();
+        let mark_stale = |server: &mut Server| {
+            server.state = ServerState::Stale;
+            server.last_error = Some(error);
+        };
+        let edit = if self.is_stale { None } else { Some(mark_stale) };
+        self.is_stale = true;
+        let outcome = LastListing::Failed { reason, was_slow };
+        self.context.end_listing(&self.link.freshness, change_count, outcome, edit);
     }
 }
 
-/// Subscribes again whenever the subscription ends. It never returns.
+/// Subscribes again whenever the subscription ends. This never returns.
 async fn keep_listening(link: &Link, mut listening: SubscriptionState) {
     let mut retries = backoff();
     loop {
@@ -178,7 +198,7 @@ async fn keep_listening(link: &Link, mut listening: SubscriptionState) {
             SubscriptionState::Active(mut subscription) => {
                 let since = Instant::now();
                 while let Ok(Some(_)) = subscription.next().await {}
-                // Proxies cut long streams as a matter of course, which is no reason to back off.
+                // Proxies routinely close long-lived streams, and that is no reason to back off.
                 if since.elapsed() >= STABLE_UPTIME {
                     retries = backoff();
                 }
@@ -188,12 +208,12 @@ async fn keep_listening(link: &Link, mut listening: SubscriptionState) {
         }
         sleep(retries.next().unwrap_or(MIN_LISTING_INTERVAL)).await;
         listening = listen(link).await;
-        // What changed while nobody listened was not announced.
+        // A change that happened without a subscription was not announced.
         link.freshness.invalidate();
     }
 }
 
-/// Lets the supervisor see a connection end.
+/// Tells the supervisor when and why a connection has ended.
 pub(crate) struct ConnectionMonitor {
     link: Arc<Link>,
     reason: oneshot::Receiver<String>,
@@ -209,13 +229,13 @@ impl ConnectionMonitor {
         self.link.was_used.load(SeqCst)
     }
 
-    /// Waits until the process, if any, is gone, and says what happened.
+    /// Waits until any child process has ended, and returns why the connection was lost.
     pub(crate) async fn reason(self) -> String {
         self.reason.await.unwrap_or_default()
     }
 }
 
-/// Pauses that double from 100 ms up to a cap, without end.
+/// Returns an endless series of delays that double from 100 ms up to [`MAX_RETRY_DELAY`].
 pub(crate) fn backoff() -> ExponentialBackoff {
     ExponentialBuilder::new()
         .with_min_delay(Duration::from_millis(100))

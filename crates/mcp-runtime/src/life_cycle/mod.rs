@@ -1,4 +1,4 @@
-//! Starts servers, brings them back, and publishes what is known of them as revisions.
+//! Starts and restarts servers, and publishes their state as revisions.
 
 mod connection_task;
 mod context;

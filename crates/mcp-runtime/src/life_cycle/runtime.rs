@@ -1,3 +1,5 @@
+//! The runtime, which starts, reconfigures and stops a set of servers.
+
 use std::{
     collections::BTreeMap,
     fmt,
@@ -8,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use futures::{FutureExt, future::OptionFuture};
+use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::{task::spawn_blocking, time::Instant};
 use tokio_util::sync::DropGuard;
@@ -25,35 +27,39 @@ use crate::{
     sync::Tasks,
 };
 
-/// Keeps a set of MCP servers running, and their catalogs current. Clones share it.
+/// Keeps a set of MCP servers running, and their lists of tools up to date. Clones share the same
+/// servers.
 ///
-/// Dropping the last clone stops each server once no [`Binding`](crate::Binding) holds it. To wait for that, call
-/// [`shutdown`](Self::shutdown).
+/// After the last clone is dropped, each server stops as soon as no [`Binding`](crate::Binding)
+/// holds it. Call [`shutdown`](Self::shutdown) to wait until the servers have stopped.
 #[derive(Clone)]
 pub struct McpRuntime(pub(crate) Arc<Shared>);
 
 impl McpRuntime {
-    /// Starts a runtime with no servers.
+    /// Returns a builder that has no servers yet.
     pub fn builder() -> McpRuntimeBuilder {
         let shared = Shared { grace: Duration::from_secs(1), ..Shared::default() };
         McpRuntimeBuilder { servers: Servers::new(), shared }
     }
 
-    /// Makes `servers` the set to run, in one revision. Those whose definition is unchanged keep
-    /// running. The rest start in the background, and those that they replace stop once no
-    /// [`Binding`](crate::Binding) holds them.
+    /// Replaces the set of servers in one revision.
+    ///
+    /// A server whose definition is unchanged keeps running. New and changed servers start in the
+    /// background. A replaced server stops once no [`Binding`](crate::Binding) holds it.
     pub async fn configure(&self, servers: Servers) {
         self.reconfigure(Ok(servers));
     }
 
-    /// Starts a server anew, as though its definition had changed, and says whether there is one of
+    /// Restarts a server as if its definition had changed. Returns `false` if there is no server of
     /// that name.
     pub async fn restart(&self, name: &str) -> bool {
         self.reload().await;
-        let (mut supervisors, mut exists) = (self.0.supervisors.lock(), false);
+        let mut supervisors = self.0.supervisors.lock();
+        let mut exists = false;
         self.0.revisions.publish(|next| {
             let all = next.servers.iter().map(|(name, it)| (name.to_string(), it.config().clone()));
-            let (servers, warning) = (all.collect(), next.config_warning.clone());
+            let servers = all.collect();
+            let warning = next.config_warning.clone();
             exists = next.servers.remove(name).is_some();
             self.apply(servers, next, &mut supervisors);
             next.config_warning = warning;
@@ -61,12 +67,13 @@ impl McpRuntime {
         exists
     }
 
-    /// The servers as last known, without waiting for any. For display.
+    /// Returns the last known state of each server without waiting. This is meant for display.
     pub fn servers(&self) -> Vec<Arc<Server>> {
         self.0.revisions.current.load().servers.values().cloned().collect()
     }
 
-    /// Waits until `done` accepts the servers, and gives them. It is asked after each change.
+    /// Waits until `done` returns `true` for the servers, and returns them. `done` is called after
+    /// each change.
     pub async fn wait_until(&self, done: impl Fn(&[Arc<Server>]) -> bool) -> Vec<Arc<Server>> {
         loop {
             let published = self.0.revisions.published.notified();
@@ -78,8 +85,9 @@ impl McpRuntime {
         }
     }
 
-    /// Stops every server, also those that bindings still hold, and waits until their processes
-    /// are gone. A server has 1 s to exit once its input closes, then 0.5 s after `SIGTERM`.
+    /// Stops every server, including those that bindings still hold, and waits until their
+    /// processes have ended. A server has 1 s to exit after its input closes, and then 0.5 s after
+    /// `SIGTERM`.
     pub async fn shutdown(&self) {
         self.0.tasks.shutdown.cancel();
         self.configure(Servers::new()).await;
@@ -87,26 +95,31 @@ impl McpRuntime {
         self.0.tasks.tracker.wait().await;
     }
 
-    /// Takes up a change of the config, if there is a source and it has one.
+    /// Applies any change that the config's source has.
     pub(crate) async fn reload(&self) {
         let Some(source) = &self.0.source else { return };
-        // A source is unchanged as soon as it has been polled, before its servers are published.
+        // A source reports no change as soon as it has been polled, which is before its servers are
+        // published.
         if !source.is_unchanged() || self.0.polls.load(SeqCst) > 0 {
             self.clone().poll_source().await;
         }
     }
 
-    /// The poll ends, and takes effect, even if this future is dropped.
+    /// Polls the source. The poll completes and takes effect even if this future is dropped.
     async fn poll_source(self) {
         let Some(source) = self.0.source.clone() else { return };
         self.0.polls.fetch_add(1, SeqCst);
         let polling = spawn_blocking(move || {
-            // This keeps a second caller from binding before the change is in.
+            // The lock keeps a second caller from binding before the change has been applied.
             let _guard = self.0.polling.lock();
-            source.poll().into_iter().for_each(|polled| self.reconfigure(polled));
+            if let Some(polled) = source.poll() {
+                self.reconfigure(polled);
+            }
             self.0.polls.fetch_sub(1, SeqCst);
         });
-        if let Err(Ok(panic)) = polling.await.map_err(|error| error.try_into_panic()) {
+        if let Err(error) = polling.await
+            && let Ok(panic) = error.try_into_panic()
+        {
             std::panic::resume_unwind(panic);
         }
     }
@@ -122,6 +135,8 @@ impl McpRuntime {
         });
     }
 
+    /// Makes `servers` the servers of the `next` revision, and starts and stops supervisors to
+    /// match.
     fn apply(&self, mut servers: Servers, next: &mut Revision, supervisors: &mut Supervisors) {
         next.config_warning = None;
         next.left_out = self.0.source.iter().flat_map(|source| source.left_out()).collect();
@@ -131,22 +146,29 @@ impl McpRuntime {
 
         for (name, config) in servers {
             supervisors.started += 1;
-            let (id, name) = (supervisors.started, Arc::<str>::from(name));
+            let id = supervisors.started;
+            let name = Arc::<str>::from(name);
             let definition = Arc::new(Definition::new(id, name.clone(), config));
             let server = Server::starting(definition.clone(), Instant::now() + self.0.grace);
             next.servers.insert(name.clone(), Arc::new(server));
 
             let stop = self.0.tasks.shutdown.child_token();
             let runtime = Arc::downgrade(&self.0);
-            let poll_source =
-                move || OptionFuture::from(runtime.upgrade().map(|it| Self(it).poll_source()));
+            let poll_source = move || {
+                let runtime = runtime.upgrade();
+                async move {
+                    if let Some(shared) = runtime {
+                        Self(shared).poll_source().await;
+                    }
+                }
+            };
             let context = Context {
                 definition,
                 tasks: self.0.tasks.clone(),
                 elicitor: self.0.elicitor.clone(),
                 grace: self.0.grace,
                 revisions: Arc::downgrade(&self.0.revisions),
-                poll_source: Arc::new(move || poll_source().map(drop).boxed()),
+                poll_source: Arc::new(move || poll_source().boxed()),
             };
             self.0.tasks.tracker.spawn(stop.clone().run_until_cancelled_owned(supervise(context)));
             supervisors.stops.insert(name, stop.drop_guard());
@@ -168,7 +190,7 @@ pub struct McpRuntimeBuilder {
 }
 
 impl McpRuntimeBuilder {
-    /// Adds a server, in the place of any other of that name.
+    /// Adds a server, replacing any other of that name.
     pub fn server(mut self, name: impl Into<String>, config: impl Into<ServerConfig>) -> Self {
         self.servers.insert(name.into(), config.into());
         self
@@ -180,25 +202,26 @@ impl McpRuntimeBuilder {
         self
     }
 
-    /// Sets where to look for a new set of servers before each binding.
-    pub fn reload_from(self, source: impl ConfigSource) -> Self {
-        Self { shared: Shared { source: Some(Arc::new(source)), ..self.shared }, ..self }
+    /// Sets a source that is checked for a new set of servers before each binding.
+    pub fn reload_from(mut self, source: impl ConfigSource) -> Self {
+        self.shared.source = Some(Arc::new(source));
+        self
     }
 
-    /// Sets who answers a server's questions. With nobody, they are declined.
-    pub fn elicitor(self, elicitor: impl Elicitor) -> Self {
-        Self { shared: Shared { elicitor: Some(Arc::new(elicitor)), ..self.shared }, ..self }
+    /// Sets the handler for servers' questions. Without one, all questions are declined.
+    pub fn elicitor(mut self, elicitor: impl Elicitor) -> Self {
+        self.shared.elicitor = Some(Arc::new(elicitor));
+        self
     }
 
-    /// Sets how long after an optional server's start bindings wait for it. The default is 1 s.
-    pub fn optional_grace(self, grace: Duration) -> Self {
-        Self {
-            shared: Shared { grace: grace.min(Duration::from_secs(3600)), ..self.shared },
-            ..self
-        }
+    /// Sets how long bindings wait for an optional server after it has been started. The default is
+    /// 1 s.
+    pub fn optional_grace(mut self, grace: Duration) -> Self {
+        self.shared.grace = grace.min(Duration::from_secs(3600));
+        self
     }
 
-    /// Starts all servers side by side in the background, and returns at once.
+    /// Starts all servers concurrently in the background, and returns immediately.
     pub async fn start(self) -> McpRuntime {
         let runtime = McpRuntime(Arc::new(self.shared));
         runtime.configure(self.servers).await;
@@ -206,21 +229,23 @@ impl McpRuntimeBuilder {
     }
 }
 
-/// Where server definitions come from, such as a file.
+/// A source of server definitions, such as a file.
 pub trait ConfigSource: Send + Sync + 'static {
-    /// Gives the whole set if it has changed since the last call, or a warning if it cannot be
-    /// read now, which keeps the last good set. It runs before every binding and before any
-    /// child is started, on a thread where it may block.
+    /// Returns the whole set of servers if it has changed since the last call. An error becomes a
+    /// warning, and the last valid set stays in use.
+    ///
+    /// This is called before every binding and before any child process is started. It may block.
     fn poll(&self) -> Option<Result<Servers, String>>;
 
-    /// Says that [`poll`](Self::poll) would give nothing, if that is known, as from a watcher's
-    /// flag. A binding then does without a lock and another thread, so this must be quick.
+    /// Returns `true` if [`poll`](Self::poll) is known to have nothing new, for example from a file
+    /// watcher's flag. A binding then needs no lock and no other thread. This must not block.
     fn is_unchanged(&self) -> bool {
         false
     }
 
-    /// The servers that are defined but not in the last set, each with a reason for the model, such
-    /// as that the user has not trusted it. It is asked whenever a set is taken up.
+    /// Returns the servers that are defined but were omitted from the last set, each with a reason
+    /// for the model, such as that the user has not trusted it. This is called whenever a set is
+    /// applied.
     fn left_out(&self) -> Vec<(String, String)> {
         Vec::new()
     }
@@ -232,7 +257,7 @@ pub(crate) struct Shared {
     supervisors: Mutex<Supervisors>,
     source: Option<Arc<dyn ConfigSource>>,
     polling: Mutex<()>,
-    /// How many polls of the source are under way.
+    /// The number of polls of the source that are in progress.
     polls: AtomicUsize,
     elicitor: Option<Arc<dyn Elicitor>>,
     grace: Duration,

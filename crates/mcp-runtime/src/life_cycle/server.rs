@@ -1,3 +1,5 @@
+//! The state of one server within a revision.
+
 use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
@@ -12,35 +14,35 @@ use crate::{
     transport::Freshness,
 };
 
-/// One server as a [`Binding`](crate::Binding) saw it. It never changes.
+/// An immutable snapshot of one server, as a [`Binding`](crate::Binding) saw it.
 #[derive(Clone)]
 pub struct Server {
     pub(crate) definition: Arc<Definition>,
     pub(crate) state: ServerState,
     pub(crate) last_error: Option<String>,
-    /// The connection that listed the catalog. It stays, lost, until another takes its place, so
-    /// that a restart does not change what the model is offered.
+    /// The connection that listed the catalog. A lost connection is kept until another replaces it,
+    /// so that a restart does not change the tools that the model is offered.
     pub(crate) connection: Option<Arc<Connection>>,
-    /// That connection's, or before there is one, a count that never moves.
+    /// The freshness of that connection. Before the first connection, it never changes.
     pub(crate) freshness: Arc<Freshness>,
     pub(crate) catalog: Arc<Catalog>,
-    /// Until when a binding waits for it though it is optional.
+    /// The time until which a binding waits for the server even if it is optional.
     pub(crate) grace: Option<Instant>,
-    /// Whether a binding that requires it should fail rather than wait.
+    /// Whether a binding that requires the server should fail instead of waiting.
     pub(crate) has_given_up: bool,
-    /// How many edits of its definition's server this one holds.
+    /// The number of edits that this snapshot includes.
     pub(crate) edits: u64,
 }
 
-/// One definition of a server. A reload that changes the config makes another.
+/// One definition of a server. A reload that changes the server's config creates a new one.
 pub(crate) struct Definition {
-    /// Distinct for each definition in a runtime.
+    /// An id that is unique within the runtime.
     pub(crate) id: u64,
     pub(crate) name: Arc<str>,
     pub(crate) config: Arc<ServerConfig>,
-    /// Cuts the pause before the next attempt to connect.
+    /// Ends the delay before the next attempt to connect.
     pub(crate) retry_now: Notify,
-    /// How many edits of its server have been begun. Each is counted before it is published.
+    /// The number of edits that have been started. Each is counted before it is published.
     edits: AtomicU64,
 }
 
@@ -69,53 +71,54 @@ impl Server {
         }
     }
 
-    /// Whether it holds all that its server has announced, and no later revision knows better.
+    /// Returns whether this is the latest snapshot, and includes every change that the server has
+    /// announced.
     pub(crate) fn is_current(&self) -> bool {
-        // A listing is counted as an edit before it counts as done, so the order here matters.
+        // The order matters, because a listing is counted as an edit before it is recorded as done.
         !self.freshness.is_worth_waiting_for() && self.definition.edits.load(SeqCst) == self.edits
     }
 
-    /// The name that it was configured under.
+    /// Returns the server's name in the config.
     pub fn name(&self) -> &str {
         &self.definition.name
     }
 
-    /// Its definition.
+    /// Returns the server's definition.
     pub fn config(&self) -> &ServerConfig {
         &self.definition.config
     }
 
-    /// Where it is in its life cycle.
+    /// Returns the server's state.
     pub fn state(&self) -> ServerState {
         self.state
     }
 
-    /// The latest thing that went wrong with it, even if it has recovered since.
+    /// Returns the most recent error, even if the server has recovered since.
     pub fn last_error(&self) -> Option<&str> {
         self.last_error.as_deref()
     }
 
-    /// The protocol version that was agreed, such as `2026-07-28`.
+    /// Returns the negotiated protocol version, such as `2026-07-28`.
     pub fn protocol(&self) -> Option<&str> {
         self.connection.as_ref().map(|connection| connection.link.info.protocol_version.as_str())
     }
 
-    /// What the server wants the model to know.
+    /// Returns the server's instructions for the model.
     pub fn instructions(&self) -> Option<&str> {
         self.connection.as_ref()?.link.info.instructions.as_deref()
     }
 
-    /// The names of its tools, as the server spells them, sorted.
+    /// Returns the sorted names of the tools on offer, as the server spells them.
     pub fn tool_names(&self) -> impl Iterator<Item = &str> {
         self.catalog.entries.iter().map(|entry| &*Tool::spec(&entry.tool).name)
     }
 
-    /// The names of its other tools, which the config does not enable, or disables.
+    /// Returns the names of the tools that the config disables or does not enable.
     pub fn hidden_tool_names(&self) -> impl Iterator<Item = &str> {
         self.catalog.hidden.iter().map(String::as_str)
     }
 
-    /// What was wrong with its last listing, such as a tool that had to be left out.
+    /// Returns the problems in the last listing, such as a tool that had to be omitted.
     pub fn warnings(&self) -> &[String] {
         &self.catalog.warnings
     }
@@ -131,20 +134,21 @@ impl fmt::Debug for Server {
     }
 }
 
-/// Where a [`Server`] is in its life cycle.
+/// The stage that a [`Server`] has reached in its life cycle.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ServerState {
-    /// It is starting, or starting again.
+    /// The server is starting or restarting.
     Starting,
-    /// Its tools can be called.
+    /// The server's tools can be called.
     Ready,
-    /// It runs, but its last listing failed. Calls are refused until one succeeds.
+    /// The server is running, but its last listing failed. Calls are refused until a listing
+    /// succeeds.
     Stale,
-    /// It wants the user to log in.
+    /// The server requires the user to log in.
     NeedsLogin,
-    /// It could not be started. More attempts follow, at growing intervals.
+    /// The server could not be started. It is retried at growing intervals.
     Failed,
 }
 

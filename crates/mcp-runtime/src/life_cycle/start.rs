@@ -1,11 +1,10 @@
-//! One attempt to bring a server up, from nothing to its first listing.
+//! Makes one attempt to start a server, up to and including its first listing.
 
 use std::{
     sync::{Arc, atomic::Ordering::SeqCst},
     time::Duration,
 };
 
-use futures::future::OptionFuture;
 use rmcp::{
     RoleClient, ServiceError,
     model::SubscriptionFilter,
@@ -26,10 +25,10 @@ use crate::{
     transport::{self, Client, Connected, Process, ProtocolEra, SendQueue},
 };
 
-/// How long a server may take to acknowledge a subscription before we go on without one.
+/// How long to wait for a subscription to be acknowledged before continuing without one.
 const SUBSCRIBE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A server that is up.
+/// A server that has completed its handshake and its first listing.
 pub(crate) struct StartedServer {
     pub(crate) link: Arc<Link>,
     pub(crate) listing: Listing,
@@ -38,13 +37,15 @@ pub(crate) struct StartedServer {
     pub(crate) process: Option<Process>,
 }
 
-/// Goes by what is `known`, and leaves there what the next attempt should go by.
+/// Starts the server, and tries other handshakes if the first one fails. `known_era` holds what
+/// earlier attempts learned about the protocol version, and is updated for the next attempt.
 pub(crate) async fn start_server(
     context: &Context,
     known_era: &mut ProtocolEra,
     deadline: Instant,
 ) -> Result<StartedServer, StartError> {
-    let (mut era, mut process) = (std::mem::take(known_era), None);
+    let mut era = std::mem::take(known_era);
+    let mut process = None;
     let attempt = async {
         let mut seemed_unresponsive = false;
         let connected = loop {
@@ -53,19 +54,22 @@ pub(crate) async fn start_server(
                 Err(error) => error,
             };
             era = match (era, error.kind) {
-                // Some older servers answer the probe by exiting or with an HTTP error, or go deaf.
+                // Some legacy servers exit on the probe, respond with an HTTP error, or stop
+                // responding.
                 (ProtocolEra::Unknown, Transient)
                 | (ProtocolEra::Unknown | ProtocolEra::Unconfirmed, Unresponsive) => {
                     ProtocolEra::Legacy
                 }
-                // It was slow, and exited when `initialize` followed the probe. Both kinds can do that.
+                // The server was slow, and exited when `initialize` followed the probe. That
+                // happens in both eras.
                 (ProtocolEra::Unknown, ProbeTimedOut) => ProtocolEra::Unconfirmed,
-                // Behind a relay that reads at once, as `docker run` does, a slow newer one seems deaf.
+                // A slow modern server looks unresponsive behind a relay that reads immediately, as
+                // `docker run` does.
                 (ProtocolEra::Legacy, Transient) if seemed_unresponsive => ProtocolEra::Modern,
                 _ => return Err(error),
             };
             seemed_unresponsive |= error.kind == Unresponsive;
-            // If time runs out, the next attempt need not learn this again.
+            // If this attempt times out, the next one does not have to learn this again.
             *known_era = if seemed_unresponsive || era == ProtocolEra::Unconfirmed {
                 era
             } else {
@@ -105,17 +109,21 @@ async fn connect(
     {
         return Err(StartError::permanent("it is no longer configured"));
     }
-    // The last one may still hold a port or a lock.
-    OptionFuture::from(process.take().map(|last| last.stop(Duration::ZERO))).await;
+    // The previous process may still hold a port or a lock.
+    if let Some(previous) = process.take() {
+        previous.stop(Duration::ZERO).await;
+    }
     transport::connect(context.config(), &context.tasks, era, process).await
 }
 
+/// Subscribes to changes, and fetches the first listing.
 async fn finish_start(
     context: &Context,
     connected: Connected,
 ) -> Result<StartedServer, StartError> {
     let Connected { service, freshness, is_ordered } = connected;
-    let info = service.peer_info().ok_or(StartError::transient("it did not say what it is"))?;
+    let info =
+        service.peer_info().ok_or(StartError::transient("it did not report its capabilities"))?;
     let supports_notifications =
         info.capabilities.tools.as_ref().is_some_and(|it| it.list_changed == Some(true));
     let link = Arc::new(Link {
@@ -133,7 +141,7 @@ async fn finish_start(
         freshness,
         is_ordered,
     });
-    // Listening comes before listing, or a change between the two would go unseen.
+    // The subscription must come first, or a change between it and the listing would be missed.
     let subscription = if supports_notifications && link.is_modern() {
         listen(&link).await
     } else {
@@ -146,12 +154,13 @@ async fn finish_start(
 /// The state of the subscription through which a 2026-07-28 server announces changes.
 pub(crate) enum SubscriptionState {
     Active(Box<Subscription>),
-    /// The request failed, and is worth repeating.
+    /// The request failed, and should be repeated.
     Retry,
-    /// The server has none to give.
+    /// The server does not offer a subscription.
     Unsupported,
 }
 
+/// Subscribes to changes in the server's tools.
 pub(crate) async fn listen(link: &Link) -> SubscriptionState {
     let mut filter = SubscriptionFilter::default();
     filter.tools_list_changed = Some(true);

@@ -1,4 +1,4 @@
-//! One server's life cycle: connect, wait for the loss, connect again.
+//! Keeps one server running, by connecting again whenever its connection is lost.
 
 use std::time::Duration;
 
@@ -24,7 +24,8 @@ const QUICK_FAILURE: Duration = Duration::from_secs(1);
 pub(crate) async fn supervise(context: Context) {
     let timeout = context.config().startup_timeout;
     let mut outage = Outage::begin(timeout, context.config().first_start_retry_window);
-    let (mut era, mut has_run) = (ProtocolEra::Unknown, false);
+    let mut era = ProtocolEra::Unknown;
+    let mut has_run = false;
     loop {
         let began = Instant::now();
         let error = match start_server(&context, &mut era, outage.attempt_deadline()).await {
@@ -71,8 +72,9 @@ fn publish_failure(context: &Context, error: StartError, out_of_time: bool, was_
             StartErrorKind::NeedsLogin => ServerState::NeedsLogin,
             _ => ServerState::Failed,
         };
-        // A binding that came during this attempt may follow a fix, such as a login, that the
-        // attempt was too early for. It gets another, unless that would double a long wait.
+        // A binding that arrived during this attempt may follow a fix, such as a login, that came
+        // too late for the attempt. The binding gets another attempt, unless that would double a
+        // long wait.
         let retry_now = &context.definition.retry_now;
         let must_retry = was_quick && retry_now.notified().now_or_never().is_some();
         if must_retry {
@@ -85,11 +87,11 @@ fn publish_failure(context: &Context, error: StartError, out_of_time: bool, was_
     });
 }
 
-/// A stretch of time in which the server is not steadily up.
+/// A period in which the server is not running reliably.
 struct Outage {
     since: Instant,
     timeout: Duration,
-    /// For how long failed attempts are no reason to give up.
+    /// How long attempts may keep failing before bindings stop waiting.
     retry_window: Duration,
     backoff: ExponentialBackoff,
 }
@@ -99,18 +101,21 @@ impl Outage {
         Self { since: Instant::now(), timeout, retry_window, backoff: backoff() }
     }
 
-    /// Bindings wait no longer than the time-out. Attempts after that get a whole one each.
+    /// Returns the deadline for the next attempt. The attempts that bindings wait for share one
+    /// timeout, and each later attempt gets its own.
     fn attempt_deadline(&self) -> Instant {
         let is_awaited = self.since.elapsed() < self.retry_window.min(self.timeout);
-        (if is_awaited { self.since } else { Instant::now() }) + self.timeout
+        let start = if is_awaited { self.since } else { Instant::now() };
+        start + self.timeout
     }
 
     fn next_delay(&mut self) -> Duration {
         let delay = self.backoff.next().unwrap_or(MAX_RETRY_DELAY);
-        // While a binding may be waiting, the pauses stay short enough for several attempts.
+        // While a binding may be waiting, the delays stay short enough to allow several attempts.
         if self.since.elapsed() < self.retry_window { delay.min(self.timeout / 8) } else { delay }
     }
 
+    /// Returns whether too little time would remain after `delay` for bindings to keep waiting.
     fn is_out_of_time_after(&self, delay: Duration) -> bool {
         self.since.elapsed() + 2 * delay >= self.retry_window.min(self.timeout)
     }

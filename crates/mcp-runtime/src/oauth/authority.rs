@@ -1,4 +1,4 @@
-//! Gets grants from an authorization server, through `rmcp`.
+//! Obtains tokens from an authorization server, using `rmcp`.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -14,7 +14,8 @@ use crate::{
     http_client::{install_tls_provider, is_loopback},
 };
 
-/// How many seconds before its end a token is replaced, unless it lives less than twice as long.
+/// How many seconds before its expiry a token is refreshed. A short-lived token is refreshed after
+/// half of its lifetime instead.
 const REFRESH_MARGIN_SECS: u64 = 30;
 
 impl Grant {
@@ -22,7 +23,7 @@ impl Grant {
         self.refresh_token.is_some() && self.refresh_at.is_some_and(|at| at <= now())
     }
 
-    /// Trades the refresh token for the next grant.
+    /// Exchanges the refresh token for a new grant.
     pub(super) async fn refreshed(
         &self,
         url: &Url,
@@ -45,19 +46,22 @@ impl Grant {
     }
 }
 
-/// A server's authorization server.
+/// The authorization server of an MCP server.
 pub(super) struct Authority {
     pub(super) manager: AuthorizationManager,
     pub(super) resolution: AuthorizationMetadataResolution,
     found_by: Option<String>,
-    /// `rmcp` works on these, so that only we write the file, and under its lock.
+    /// `rmcp` gets a store in memory, so that only this crate writes the file, and only under its
+    /// lock.
     credentials: InMemoryCredentialStore,
 }
 
 impl Authority {
+    /// Finds the authorization server for the MCP server at `url`.
     pub(super) async fn discover(url: &Url, challenge: Option<String>) -> Result<Self, AuthError> {
         install_tls_provider();
-        // Its own client keeps a public server from steering our requests to private addresses.
+        // `rmcp`'s own HTTP client stops a public server from directing requests to private
+        // addresses.
         let mut manager = AuthorizationManager::new(url.clone()).await?;
         let resolution = manager.resolve_metadata_from_challenge(challenge.as_deref()).await?;
         for endpoint in
@@ -74,7 +78,7 @@ impl Authority {
         Ok(Self { manager, resolution, found_by: challenge, credentials })
     }
 
-    /// The name under which `rmcp` records it in a grant.
+    /// Returns the name under which `rmcp` records this authorization server in a grant.
     pub(super) fn issuer(&self) -> &str {
         self.resolution.metadata.issuer.as_ref().unwrap_or(&self.resolution.metadata.token_endpoint)
     }
@@ -89,7 +93,7 @@ impl Authority {
         self.manager.configure_client(config)
     }
 
-    /// What the last exchange or refresh gave.
+    /// Returns the grant from the last code exchange or refresh.
     pub(super) async fn grant(self, client: Client) -> Result<Grant, AuthError> {
         let stored = self.credentials.load().await?.ok_or(AuthError::AuthorizationRequired)?;
         let token = json!(stored.token_response);

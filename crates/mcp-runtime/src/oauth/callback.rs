@@ -1,4 +1,4 @@
-//! The loopback page to which the authorization server sends the user's browser.
+//! Serves the loopback page to which the authorization server redirects the user's browser.
 
 use std::{io, net::Ipv4Addr, pin::pin, time::Duration};
 
@@ -14,7 +14,8 @@ use url::Url;
 use super::error::LoginError;
 use crate::error::truncate_message;
 
-/// Browsers open connections that they never use, so several are served at once, each for a while.
+/// Browsers open connections that they never use, so several are served at once, each with a
+/// timeout.
 const MAX_CONNECTIONS: usize = 32;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_BYTES: u64 = 64 * 1024;
@@ -38,8 +39,8 @@ impl Callback {
         self.url.as_str()
     }
 
-    /// Waits for the visit that carries the `state` of `request`. Any web page can send the browser
-    /// here, so other visits are turned away and do not end the wait.
+    /// Waits for the redirect that carries the `state` of the authorization `request`. Any web page
+    /// can send the browser here, so other requests are rejected and do not end the wait.
     pub(super) async fn wait_for_response(
         self,
         request: &str,
@@ -69,7 +70,7 @@ impl Callback {
             .map_err(|error| LoginError::Exchange(error.to_string()))
     }
 
-    /// Answers one visit, and gives its URL if it is the one that we wait for.
+    /// Responds to one request, and returns its URL if it carries the expected `state`.
     async fn serve(&self, mut socket: TcpStream, state: &str) -> Option<Url> {
         let mut lines = BufReader::new((&mut socket).take(MAX_BYTES)).lines();
         let first = lines.next_line().await.ok()??;

@@ -1,3 +1,5 @@
+//! Runs one OAuth login with the authorization code grant.
+
 use std::{collections::BTreeSet, fmt, time::Duration};
 
 use rmcp::transport::auth::{AuthError, WWWAuthenticateParams};
@@ -15,7 +17,7 @@ use crate::{
 
 /// One OAuth login to an HTTP server, from the URL for the user's browser to the stored token.
 ///
-/// Dropping it stops the listening and leaves any earlier login in place.
+/// Dropping a login closes its callback port, and leaves any earlier login in place.
 ///
 /// ```no_run
 /// use mcp_runtime::{Http, Login, TokenStore};
@@ -39,9 +41,9 @@ pub struct Login {
 }
 
 impl Login {
-    /// Finds the authorization server, registers with it if need be, and listens on loopback for
-    /// the browser. If the server has turned a request away for want of a scope, the login asks
-    /// for that scope as well as those that the last one had.
+    /// Finds the authorization server, registers a client if necessary, and listens on loopback for
+    /// the browser. If the server has rejected a request for a missing scope, the login requests
+    /// that scope in addition to those of the last login.
     ///
     /// # Errors
     ///
@@ -55,9 +57,10 @@ impl Login {
         if http.has_own_token() {
             return Err(LoginError::Config("it has a token of its own".to_owned()));
         }
-        let (entry, secrets) = (http.entry().map_err(LoginError::Config)?, http.secrets());
+        let entry = http.entry().map_err(LoginError::Config)?;
+        let secrets = http.secrets();
         let discovery_error = |error| LoginError::Discovery(describe(&error, &secrets));
-        // A file that cannot be read is what a new login mends.
+        // An unreadable file is not an error, because a new login replaces it.
         let record = entry.read().unwrap_or_default();
         let callback = Callback::listen(http.oauth.callback_port).await?;
         let authority = Authority::discover(&entry.url, record.challenge.clone()).await;
@@ -72,12 +75,15 @@ impl Login {
         authority.configure_client(&client, callback.url()).map_err(discovery_error)?;
         let url =
             authority.manager.get_authorization_url(&scopes).await.map_err(discovery_error)?;
-        client.secret.take_if(|_| http.oauth.client.is_some());
+        if http.oauth.client.is_some() {
+            // A configured secret is not copied into the store.
+            client.secret = None;
+        }
         let browser_timeout = Duration::from_secs(300);
         Ok(Self { url, browser_timeout, callback, authority, client, entry, secrets })
     }
 
-    /// The page that the user has to open, in a browser on this machine.
+    /// Returns the URL that the user has to open in a browser on this machine.
     pub fn url(&self) -> &str {
         &self.url
     }
@@ -119,6 +125,7 @@ impl fmt::Debug for Login {
     }
 }
 
+/// Returns the scopes to request.
 async fn scopes(
     http: &Http,
     authority: &Authority,
@@ -137,7 +144,8 @@ async fn scopes(
         scopes.extend(challenge.scope.iter().flat_map(|it| it.split_whitespace()).map(Into::into));
         scopes.extend(record.grant.iter().flat_map(|grant| grant.scopes.clone()));
     }
-    // Some servers give a refresh token only for this scope. Alone, it would displace their default.
+    // Some servers issue a refresh token only for this scope. It is never requested alone, because
+    // it would then replace their default scopes.
     let mut supported = authority.resolution.metadata.scopes_supported.iter().flatten();
     if !scopes.is_empty() && supported.any(|scope| scope == OFFLINE) {
         scopes.insert(OFFLINE.to_owned());
@@ -145,7 +153,7 @@ async fn scopes(
     scopes
 }
 
-/// The client to log in as, if none has to be registered.
+/// Returns the client to log in as, or `None` if one has to be registered.
 fn known_client(
     http: &Http,
     authority: &Authority,
@@ -178,11 +186,12 @@ async fn register(
         Err(error) if authority.resolution.source.is_discovered() => {
             Err(LoginError::Registration(describe(&error, secrets)))
         }
-        // The endpoint was a guess, as for servers from before such metadata.
+        // The registration endpoint was a guess, because the server publishes no metadata.
         Err(_) => Err(LoginError::Discovery("the server publishes no OAuth metadata".to_owned())),
     }
 }
 
+/// Returns the message of `error`, with `secrets` masked.
 fn describe(error: &AuthError, secrets: &Secrets) -> String {
     let mut text = match error {
         AuthError::DiscoveryRequestFailed { source, .. } => {

@@ -1,4 +1,4 @@
-//! Logins to HTTP servers, and the tokens that they give.
+//! OAuth logins to HTTP servers, and the use of their tokens.
 
 mod authority;
 mod callback;
@@ -11,14 +11,14 @@ pub use self::{error::LoginError, login::Login};
 use crate::config::Http;
 
 impl Http {
-    /// Whether the server has turned a request away, for want of a login or of a scope, since the
-    /// last login. The next [`Login`] asks for what was wanted, in whichever process it runs.
+    /// Returns whether the server has rejected a request for a missing login or scope since the
+    /// last login. The next [`Login`] requests what was missing, even in another process.
     pub fn wants_login(&self) -> bool {
         self.entry().is_ok_and(|entry| entry.read().is_ok_and(|it| it.challenge.is_some()))
     }
 
-    /// Forgets this server's login, and says whether there was one. Runtimes that share the store
-    /// stop sending its token at once. The token is not revoked at the server.
+    /// Deletes this server's login, and returns whether there was one. Runtimes that share the
+    /// store stop sending its token immediately. The token is not revoked at the server.
     ///
     /// # Errors
     ///

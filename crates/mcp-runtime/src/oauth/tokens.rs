@@ -1,4 +1,4 @@
-//! Puts the login's token on a connection's requests, and renews it.
+//! Adds a login's access token to a connection's requests, and refreshes it.
 
 use std::{io, sync::Arc, time::Duration};
 
@@ -14,12 +14,13 @@ use crate::{
     sync::Tasks,
 };
 
-/// How long a refresh may take, and so keep other processes waiting.
+/// How long a refresh may take. Other processes wait for it meanwhile.
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// How long a shutdown waits for a refresh that is under way.
+/// How long a shutdown waits for a refresh in progress.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 
+/// The source of access tokens for one connection.
 pub(crate) struct Tokens {
     entry: Entry,
     client: Option<Client>,
@@ -27,19 +28,20 @@ pub(crate) struct Tokens {
 }
 
 impl Tokens {
-    /// Gives none if the server's definition allows no login.
+    /// Returns `None` if the server's definition does not allow a login.
     pub(crate) fn new(http: &Http, tasks: &Tasks) -> Option<Arc<Self>> {
         let entry = http.entry().ok().filter(|_| !http.has_own_token())?;
         Some(Arc::new(Self { entry, client: http.oauth.client.clone(), tasks: tasks.clone() }))
     }
 
-    /// Sends `request` with the stored token. After a 401, which shows that it did not run, it is
-    /// sent once more if a newer token can be had.
+    /// Sends `request` with the stored token. A 401 shows that the request did not run, so it is
+    /// then sent once more if a newer token is available.
     pub(crate) async fn authorize<T, Sent: Future<Output = Result<T, HttpError>>>(
         self: &Arc<Self>,
         request: impl Fn(Option<String>) -> Sent,
     ) -> Result<T, HttpError> {
-        // The file is read each time, which is how another process's login or logout is seen.
+        // The file is read for each request, so that another process's login or logout takes
+        // effect.
         let grant = self.entry.read().ok().and_then(|record| record.grant);
         let mut token = match grant {
             // If the refresh fails, the old token may still have some seconds left.
@@ -62,16 +64,17 @@ impl Tokens {
             }
         }
         if let Some(challenge) = error.auth_challenge() {
-            // Without the note, a login still finds its way by asking the server.
+            // A failure is harmless, because a login can also ask the server for its metadata.
             let _ = self.save_challenge(challenge, token).await;
         }
         Err(error)
     }
 
-    /// Gives the token that follows `spent`, or none if that takes a new login.
+    /// Returns the replacement for `old_token`, or `None` if a new login is needed.
     async fn replace(self: &Arc<Self>, old_token: &str) -> Result<Option<String>, AuthError> {
         let (tokens, old_token) = (self.clone(), old_token.to_owned());
-        // A refresh token may work only once, so its answer must be saved even if the caller leaves.
+        // A refresh token may work only once, so the response must be saved even if the caller is
+        // cancelled.
         let refresh = self.tasks.tracker.spawn(async move {
             let shutdown_deadline = async {
                 tokens.tasks.shutdown.cancelled().await;
@@ -90,16 +93,16 @@ impl Tokens {
         let locked = self.entry.lock().await.map_err(store_error)?;
         let mut record = self.entry.read().map_err(store_error)?;
         let grant = match record.grant {
-            // Another task or process was quicker.
+            // Another task or process has already refreshed the token.
             Some(grant) if grant.access_token != old_token => return Ok(Some(grant.access_token)),
             Some(grant) if grant.refresh_token.is_some() => grant,
             _ => return Ok(None),
         };
         let next = timeout(REFRESH_TIMEOUT, grant.refreshed(&self.entry.url, self.client.as_ref()));
-        record.grant = match next.await.map_err(|_| failed("no answer came"))? {
+        record.grant = match next.await.map_err(|_| failed("it timed out"))? {
             Ok(next) => Some(next),
             Err(AuthError::TokenRefreshRejected(_)) => None,
-            // The server names another issuer now. The grant stays, in case that passes.
+            // The server now names another issuer. The grant is kept, in case that is temporary.
             Err(AuthError::AuthorizationRequired) => return Ok(None),
             Err(error) => return Err(error),
         };
@@ -107,7 +110,8 @@ impl Tokens {
         Ok(record.grant.map(|grant| grant.access_token))
     }
 
-    /// Keeps what the server asked for, for the next login, unless one has come since `sent` was read.
+    /// Saves the server's challenge for the next login, unless a login has replaced the token that
+    /// was `sent`.
     async fn save_challenge(&self, challenge: &str, sent: Option<String>) -> io::Result<()> {
         if self.entry.read()?.challenge.as_deref() == Some(challenge) {
             return Ok(());

@@ -46,11 +46,12 @@ struct State {
     listeners: Vec<Listener>,
     alive: CancellationToken,
     log: Log,
-    /// On stdio, how many bytes have been written, and how many of them have reached the pipe.
+    /// On stdio, the number of bytes that have been written, and the number that have reached the
+    /// pipe.
     stdio: Option<(Arc<AtomicU64>, u64)>,
 }
 
-/// What a [`TestServer`] has seen so far.
+/// The requests and connections that a [`TestServer`] has received.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Log {
@@ -58,44 +59,44 @@ pub struct Log {
     pub calls: Vec<TestCall>,
     /// How many calls the client cancelled.
     pub cancelled: usize,
-    /// How many pages of tools were asked for.
+    /// How many pages of tools were requested.
     pub listings: usize,
     /// How many connections are open now.
     pub connections: usize,
 }
 
 impl TestServer {
-    /// A server that offers `tools`, and speaks the versions that have `initialize`.
+    /// Creates a server that offers `tools`, and uses a protocol version with `initialize`.
     pub fn new(tools: impl IntoIterator<Item = TestTool>) -> Self {
         Self::default().edited(|state| state.add(tools))
     }
 
-    /// Makes it speak only 2026-07-28, or only the versions before.
+    /// Sets whether the server supports only 2026-07-28, or only an earlier version.
     #[must_use]
     pub fn modern(self, modern: bool) -> Self {
         self.edited(|state| state.modern = modern)
     }
 
-    /// Makes it one that never announces a change, and says so.
+    /// Makes the server declare that it does not announce changes, and never announce any.
     #[must_use]
     pub fn silent(self) -> Self {
         self.edited(|state| state.silent = true)
     }
 
-    /// Gives it instructions for the model.
+    /// Sets the server's instructions for the model.
     #[must_use]
     pub fn instructions(self, text: impl Into<String>) -> Self {
         self.edited(|state| state.instructions = Some(text.into()))
     }
 
-    /// Gives it a text resource.
+    /// Adds a text resource.
     #[must_use]
     pub fn resource(self, uri: impl Into<String>, text: impl Into<String>) -> Self {
         self.edited(|state| drop(state.resources.insert(uri.into(), text.into())))
     }
 
-    /// Sets what a tool does. The handler gives text, or a whole result as a JSON object. Without
-    /// one, a tool answers `ran NAME`.
+    /// Sets a tool's handler, which returns text or a whole result as a JSON object. A tool without
+    /// a handler returns `ran NAME`.
     pub fn on_call<F>(&self, tool: &str, handler: impl Fn(TestCall) -> F + Send + Sync + 'static)
     where
         F: Future<Output: Into<Value>> + Send + 'static,
@@ -104,7 +105,7 @@ impl TestServer {
         self.edit(|state| state.handlers.insert(tool.to_owned(), handler));
     }
 
-    /// Lets `hook` delay or alter each page of tools, or fail it by giving `None`.
+    /// Sets a hook that can delay or change each page of tools. Returning `None` fails the request.
     pub fn on_list<F>(&self, hook: impl Fn(Value) -> F + Send + Sync + 'static)
     where
         F: Future<Output = Option<Value>> + Send + 'static,
@@ -112,7 +113,7 @@ impl TestServer {
         self.edit(|state| state.on_list = Some(Arc::new(move |page| hook(page).boxed())));
     }
 
-    /// Lets `hook` delay each start, or fail it by giving `false`.
+    /// Sets a hook that can delay each start. Returning `false` fails the start.
     pub fn on_start<F>(&self, hook: impl Fn() -> F + Send + Sync + 'static)
     where
         F: Future<Output = bool> + Send + 'static,
@@ -120,19 +121,19 @@ impl TestServer {
         self.edit(|state| state.on_start = Some(Arc::new(move |()| hook().boxed())));
     }
 
-    /// Adds or replaces a tool. The notice has been written when this returns.
+    /// Adds or replaces a tool. The notification has been written when this returns.
     pub async fn set(&self, tool: TestTool) {
         self.edit(|state| state.add([tool]));
         self.announce().await;
     }
 
-    /// Withdraws a tool. The notice has been written when this returns.
+    /// Removes a tool. The notification has been written when this returns.
     pub async fn remove(&self, tool: &str) {
         self.edit(|state| state.tools.remove(tool));
         self.announce().await;
     }
 
-    /// Tells every client that the tools have changed, whether or not they have.
+    /// Notifies every client that the tools have changed, even if they have not.
     pub async fn announce(&self) {
         let listeners = self.0.state.lock().listeners.clone();
         for listener in listeners {
@@ -143,22 +144,22 @@ impl TestServer {
             .await;
     }
 
-    /// Cuts every connection, as a crash would.
+    /// Closes every connection abruptly, as a crash would.
     pub fn crash(&self) {
         self.edit(|state| std::mem::take(&mut state.alive)).cancel();
     }
 
-    /// What it has seen so far.
+    /// Returns a copy of the log.
     pub fn log(&self) -> Log {
         self.0.state.lock().log.clone()
     }
 
-    /// Waits until `done` accepts the log.
+    /// Waits until `done` returns `true` for the log.
     pub async fn wait_until(&self, done: impl Fn(&Log) -> bool) {
         self.until(|state| done(&state.log)).await;
     }
 
-    /// Serves one client on this process's stdin and stdout, until it leaves.
+    /// Serves one client on this process's stdin and stdout, until the client disconnects.
     pub async fn serve_stdio(&self) {
         let written = self.edit(|state| state.stdio.insert(Default::default()).0.clone());
         self.serve(tokio::io::stdin(), tokio::io::stdout(), written).await;

@@ -1,4 +1,4 @@
-//! The protocol side of a [`TestServer`].
+//! Implements the protocol for a [`TestServer`].
 
 use std::{
     borrow::Cow,
@@ -28,11 +28,13 @@ use super::{TestCall, TestServer};
 const PIPE_SIZE: usize = 64 * 1024;
 
 impl TestServer {
-    /// Starts serving a new connection, and gives the client's ends. The last says, given the bytes
-    /// read so far, whether there is more to read.
+    /// Starts serving a new connection. Returns the client's reader and writer, and a function that
+    /// takes the number of bytes read so far and returns whether more can be read.
     pub(crate) fn accept(&self) -> (DuplexStream, DuplexStream, impl Fn(u64) -> bool + use<>) {
-        let ((requests, input), (output, replies)) = (duplex(PIPE_SIZE), duplex(PIPE_SIZE));
-        let (written, alive) = (Arc::<AtomicU64>::default(), self.0.state.lock().alive.clone());
+        let (requests, input) = duplex(PIPE_SIZE);
+        let (output, replies) = duplex(PIPE_SIZE);
+        let written = Arc::<AtomicU64>::default();
+        let alive = self.0.state.lock().alive.clone();
         let (server, counter) = (self.clone(), written.clone());
         tokio::spawn(async move { server.serve(input, output, counter).await });
         let is_readable = move |read| alive.is_cancelled() || written.load(SeqCst) > read;
@@ -49,9 +51,11 @@ impl TestServer {
             state.log.connections += 1;
             (state.alive.clone(), state.on_start.clone())
         });
-        // `rmcp` answers what it can when it is stopped. Behind a relay, it can be cut off.
+        // `rmcp` finishes pending responses when it is stopped. A relay lets a test cut it off
+        // instead.
         let (near, far) = duplex(PIPE_SIZE);
-        let ((mut from_server, mut to_server), (reader, writer)) = (split(near), split(far));
+        let (mut from_server, mut to_server) = split(near);
+        let (reader, writer) = split(far);
         let writer = InspectWriter::new(writer, move |bytes| {
             written.fetch_add(bytes.len() as u64, SeqCst);
         });
@@ -74,10 +78,14 @@ impl TestServer {
             () = serving => {}
             _ = copy(&mut input, &mut to_server) => {}
         }
-        self.edit(|state| (state.log.connections, state.stdio) = (state.log.connections - 1, None));
+        self.edit(|state| {
+            state.log.connections -= 1;
+            state.stdio = None;
+        });
     }
 
-    /// Counts bytes as delivered only after a flush, since stdout is written by another thread.
+    /// Copies the server's output. Bytes count as delivered only after a flush, because another
+    /// thread writes stdout.
     async fn relay(
         &self,
         mut from: impl AsyncRead + Unpin,
@@ -88,14 +96,16 @@ impl TestServer {
             to.write_all(&buffer[..count]).await?;
             to.flush().await?;
             self.edit(|state| {
-                state.stdio.iter_mut().for_each(|(_, delivered)| *delivered += count as u64)
+                if let Some((_, delivered)) = &mut state.stdio {
+                    *delivered += count as u64;
+                }
             });
         }
         Ok(())
     }
 }
 
-/// Where notices of a change go.
+/// A recipient of change notifications.
 #[derive(Clone)]
 pub(super) enum Listener {
     Peer(Peer<RoleServer>),
@@ -115,12 +125,15 @@ impl Listener {
             state.listeners.retain(|(Self::Peer(peer) | Self::Subscription(peer, _))| {
                 !peer.is_transport_closed()
             });
-            state.listeners.extend((!state.silent).then_some(self));
+            if !state.silent {
+                state.listeners.push(self);
+            }
         });
     }
 }
 
-/// Answers about tools and resources as raw JSON, so that tests can send malformed ones.
+/// Responds to requests about tools and resources with raw JSON, so that tests can send malformed
+/// responses.
 struct RawService(TypedService);
 
 impl Service<RoleServer> for RawService {

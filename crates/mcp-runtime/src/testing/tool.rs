@@ -1,3 +1,5 @@
+//! The tools of a test server, and the calls that they receive.
+
 use rmcp::{
     Peer, RoleServer,
     model::{CustomRequest, ProgressNotificationParam, ProgressToken, ServerRequest},
@@ -10,7 +12,7 @@ use serde_json::{Value, json};
 pub struct TestTool(pub Value);
 
 impl TestTool {
-    /// A tool with no arguments.
+    /// Creates a tool with no arguments.
     pub fn new(name: &str, description: &str) -> Self {
         let schema = json!({ "type": "object", "properties": {}, "required": [] });
         Self(json!({ "name": name, "description": description, "inputSchema": schema }))
@@ -44,13 +46,13 @@ pub struct TestCall {
     pub name: String,
     /// The arguments.
     pub arguments: Value,
-    /// The tool's definition when the call came, if it had one.
+    /// The tool's definition when the call arrived, if the tool existed.
     pub definition: Option<TestTool>,
     /// The answers to the questions of an `input_required` result.
     pub answers: Value,
     /// The `requestState` of that result.
     pub state: Option<String>,
-    /// Its `_meta`.
+    /// The call's `_meta`.
     pub meta: Value,
     pub(super) peer: Peer<RoleServer>,
     pub(super) token: Option<ProgressToken>,
@@ -65,7 +67,7 @@ impl TestCall {
         }
     }
 
-    /// Sends `elicitation/create`, as servers did before 2026-07-28, and gives the answer.
+    /// Sends `elicitation/create`, as servers did before 2026-07-28, and returns the answer.
     pub async fn ask(&self, params: Value) -> Value {
         let request = CustomRequest::new("elicitation/create", Some(params));
         json!(self.peer.send_request(ServerRequest::CustomRequest(request)).await.ok())

@@ -1,8 +1,9 @@
-//! Whether the last listing of a connection still stands.
+//! Tracks whether the last listing of a connection's tools is still valid.
 //!
-//! Notices are counted where they are read, before any later message is passed on. A listing covers
-//! the notices counted before it was asked for. So whoever has seen a result, and then waits until
-//! the count is covered, has every change that was announced before that result.
+//! Change notifications are counted as they are read, before any later message is delivered. A
+//! listing includes every change that was counted before it was requested. A task that has received
+//! a result, and then waits for such a listing, therefore sees every change that the server
+//! announced before that result.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -14,41 +15,47 @@ use crate::sync::{
     atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
 };
 
-/// A digest of a tool's description, schemas and annotations. Key order plays no part in it.
+/// A digest of a tool's description, schemas and annotations. It does not depend on key order.
 pub(crate) type Fingerprint = [u8; 32];
 
-/// How many listings in a row a waiter sits through while notices keep coming. Without a bound, a
-/// server that announces a change with every listing could never be called.
+/// How many consecutive listings a task waits for while notifications keep arriving. Without a
+/// limit, a server that announces a change with every listing could never be called.
 #[derive(Clone, Copy)]
 pub(crate) struct ListingLimit {
     min_listings: usize,
-    /// It goes on to this many while it has waited less than [`Self::EXTRA_TIME`].
+    /// The task waits for up to this many, until [`Self::EXTRA_TIME`] has passed.
     max_listings: usize,
 }
 
 impl ListingLimit {
     const EXTRA_TIME: Duration = Duration::from_secs(1);
-    /// One listing covers all that came before the binding. More only make a torn one less likely.
+    /// The limit for a binding. One listing includes every earlier change, and further ones only
+    /// make it less likely that the catalog changed between two pages.
     pub(crate) const BINDING: Self = Self { min_listings: 3, max_listings: 3 };
+    /// The limit for a call.
     pub(crate) const CALL: Self = Self { min_listings: 8, max_listings: 32 };
 }
 
+/// The state that a connection's reader, its listing task and its callers share.
 #[derive(Default)]
 pub(crate) struct Freshness {
+    /// How many times the catalog may have changed.
     changes_seen: AtomicU64,
+    /// How many of those changes the last listing includes.
     changes_listed: AtomicU64,
+    /// Whether the connection has ended.
     lost: AtomicBool,
     last_listing: ArcSwap<LastListing>,
     unread: UnreadOutput,
-    /// Wakes the lister when a notice comes.
+    /// Wakes the listing task when the catalog may have changed.
     invalidated: Notify,
-    /// Wakes the lister when somebody waits for it.
+    /// Wakes the listing task when another task is waiting for a listing.
     listing_requested: Notify,
-    /// Wakes the waiters when a listing ends or the connection is lost.
+    /// Wakes the waiting tasks when a listing ends or the connection is lost.
     state_changed: Notify,
 }
 
-/// How the last listing went.
+/// The outcome of the last listing.
 pub(crate) enum LastListing {
     Listed { contracts: HashMap<Arc<str>, Fingerprint>, expires: Option<Instant> },
     Failed { reason: String, was_slow: bool },
@@ -65,7 +72,7 @@ impl Freshness {
         Self { unread, ..Self::default() }
     }
 
-    /// Notes that the catalog may have changed.
+    /// Records that the catalog may have changed.
     pub(crate) fn invalidate(&self) {
         self.changes_seen.fetch_add(1, SeqCst);
         self.invalidated.notify_one();
@@ -88,67 +95,72 @@ impl Freshness {
         self.last_listing.load_full()
     }
 
-    /// Whether the last listing succeeded, has not expired and covers all that the server has said.
+    /// Returns whether the last listing succeeded, has not expired, and includes every change that
+    /// the server has announced.
     pub(crate) fn is_up_to_date(&self) -> bool {
         self.unread.is_empty() && !self.needs_listing()
     }
 
-    /// This goes only by what has been read so far.
+    /// Returns whether a new listing is needed. Output that has not been read yet is not
+    /// considered.
     pub(crate) fn needs_listing(&self) -> bool {
         self.is_outdated() || self.last_listing.load().needs_refresh()
     }
 
-    /// Whether a binding should wait for a listing. After one was slow to fail it should not, or
-    /// every Step would be held up for as long.
+    /// Returns whether a binding should wait for a listing. It should not if the last one was slow
+    /// to fail, because every Step would then be delayed by as much.
     pub(crate) fn is_worth_waiting_for(&self) -> bool {
         let failed_slowly =
             matches!(**self.last_listing.load(), LastListing::Failed { was_slow: true, .. });
         !failed_slowly && !self.is_lost() && !self.is_up_to_date()
     }
 
-    /// Waits until the listing covers all that the server has said, or the connection is lost.
+    /// Waits until the last listing includes every announced change, the connection is lost, or
+    /// `limit` is reached.
     pub(crate) async fn catch_up(&self, limit: ListingLimit) {
         if self.last_listing.load().needs_refresh() {
             self.invalidate();
         }
         let began = Instant::now();
-        let should_continue = |&round: &usize| {
-            round < limit.min_listings || began.elapsed() < ListingLimit::EXTRA_TIME
-        };
-        for _ in (0..limit.max_listings).take_while(should_continue) {
+        for round in 0..limit.max_listings {
+            if round >= limit.min_listings && began.elapsed() >= ListingLimit::EXTRA_TIME {
+                return;
+            }
             self.unread.drained().await;
             let target = self.changes_seen.load(SeqCst);
             if self.is_lost() || self.changes_listed.load(SeqCst) >= target {
                 return;
             }
             self.wait_until(|| {
-                let changes_listed = self.changes_listed.load(SeqCst) >= target;
-                if !changes_listed {
+                let is_listed = self.changes_listed.load(SeqCst) >= target;
+                if !is_listed {
                     self.listing_requested.notify_one();
                 }
-                changes_listed
+                is_listed
             })
             .await;
         }
     }
 
-    /// Waits for a notice that no listing covers.
+    /// Waits until there is a change that no listing includes.
     pub(crate) async fn wait_until_outdated(&self) {
         while !self.is_outdated() {
             self.invalidated.notified().await;
         }
     }
 
-    /// Waits until somebody needs a listing.
+    /// Waits until another task needs a listing.
     pub(crate) async fn wait_until_requested(&self) {
         self.listing_requested.notified().await;
     }
 
-    /// The count that a listing asked for now will cover.
+    /// Returns the number of changes that a listing would include if it were requested now.
     pub(crate) fn change_count(&self) -> u64 {
         self.changes_seen.load(SeqCst)
     }
 
+    /// Stores the outcome of a listing that was requested at `change_count`, and wakes the waiting
+    /// tasks.
     pub(crate) fn record_listing(&self, change_count: u64, last_listing: LastListing) {
         self.last_listing.store(Arc::new(last_listing));
         self.changes_listed.store(change_count, SeqCst);
@@ -159,6 +171,7 @@ impl Freshness {
         self.changes_listed.load(SeqCst) < self.changes_seen.load(SeqCst)
     }
 
+    /// Waits until `done` returns `true` or the connection is lost.
     async fn wait_until(&self, done: impl Fn() -> bool) {
         loop {
             let state_changed = self.state_changed.notified();

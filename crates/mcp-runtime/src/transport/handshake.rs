@@ -1,4 +1,7 @@
-//! Agrees on a protocol version over a transport that is open.
+//! Negotiates a protocol version over an open transport.
+//!
+//! A modern server (2026-07-28) responds to a `server/discover` request, which is called the probe
+//! here. A legacy server (any earlier version) needs `initialize` instead.
 
 use std::{
     sync::{Arc, atomic::Ordering::SeqCst},
@@ -33,37 +36,41 @@ use crate::{
     error::{StartError, truncate_message},
 };
 
-/// How long a server may stay silent on the probe before `initialize` follows it.
+/// How long to wait for a response to the probe before sending `initialize`.
 pub(super) const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// What is known of a server's protocol before we connect.
+/// What is known about a server's protocol version before the handshake.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum ProtocolEra {
-    /// Probe for 2026-07-28, and fall back on `initialize`.
+    /// Nothing is known. The client sends the probe, and falls back to `initialize`.
     #[default]
     Unknown,
-    /// Go straight to `initialize`.
+    /// The client sends `initialize` without a probe.
     Legacy,
-    /// Wait for the answer to the probe, however long it takes.
+    /// The client waits for the response to the probe, however long that takes.
     Modern,
-    /// The same, but only until the server has read it and stays silent.
+    /// The server may be a modern one that starts slowly. The client waits for the response to the
+    /// probe, unless the server has read the probe and stays silent.
     Unconfirmed,
 }
 
+/// A connection whose handshake has succeeded.
 pub(crate) struct Connected {
     pub(crate) service: RunningService<RoleClient, Client>,
     pub(crate) freshness: Arc<Freshness>,
+    /// Whether all messages share one stream, and so arrive in order.
     pub(crate) is_ordered: bool,
 }
 
-/// A `probe` is given where all messages share one stream.
+/// Performs the handshake that suits `era`. `probe` is set only if all messages share one stream.
 pub(crate) async fn handshake<T: Transport<RoleClient> + 'static>(
     transport: T,
     era: ProtocolEra,
     freshness: Arc<Freshness>,
     probe: Option<Probe>,
 ) -> Result<Connected, Box<ClientInitializeError>> {
-    let (is_ordered, probe) = (probe.is_some(), probe.unwrap_or_default());
+    let is_ordered = probe.is_some();
+    let probe = probe.unwrap_or_default();
     let transport = Arc::new(Mutex::new(transport));
     let attempt = async |mode, probe| {
         let in_flight = Arc::<InFlightCalls>::default();
@@ -96,6 +103,7 @@ pub(crate) async fn handshake<T: Transport<RoleClient> + 'static>(
     Ok(Connected { service: service?, freshness, is_ordered })
 }
 
+/// Converts a failed handshake into an error for the user.
 pub(crate) fn to_start_error(config: &ServerConfig, error: &ClientInitializeError) -> StartError {
     StartError::transient(match error {
         ClientInitializeError::LegacyFallbackFailed { fallback, .. } => {
@@ -112,7 +120,7 @@ pub(crate) fn to_start_error(config: &ServerConfig, error: &ClientInitializeErro
     })
 }
 
-/// Our side of the protocol.
+/// Handles the requests that a server sends to the client.
 pub(crate) struct Client {
     pub(crate) in_flight: Arc<InFlightCalls>,
 }
@@ -131,16 +139,18 @@ impl ClientHandler for Client {
         params: ElicitRequestParams,
         context: RequestContext<RoleClient>,
     ) -> Result<ElicitResult, ErrorData> {
-        let about = match context.extensions.get() {
+        let request_id = match context.extensions.get() {
             Some(InboundStreamOrigin::OutboundRequest(id)) => Some(id),
             _ => None,
         };
         let (reply, answer) = oneshot::channel();
-        // With no owner, or a busy one, `reply` is dropped, which declines.
-        let _ = self
-            .in_flight
-            .question_recipient(about)
-            .and_then(|owner| owner.try_send((params.into(), reply)).ok());
+        // If there is no recipient or its queue is full, `reply` is dropped, which declines the
+        // question.
+        let question = (Box::new(params), reply);
+        match self.in_flight.question_recipient(request_id) {
+            Some(recipient) => drop(recipient.try_send(question)),
+            None => drop(question),
+        }
         let answer = context.ct.run_until_cancelled(answer).await;
         Ok(answer.and_then(Result::ok).unwrap_or_else(declined))
     }

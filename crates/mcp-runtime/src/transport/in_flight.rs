@@ -1,4 +1,4 @@
-//! Tracks the calls in flight on one connection, so that progress and questions reach the right one.
+//! Tracks one connection's calls in flight, so that progress and questions reach the right call.
 
 use std::{collections::HashMap, sync::Arc};
 

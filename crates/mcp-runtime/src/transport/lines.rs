@@ -1,8 +1,8 @@
-//! A transport of one message a line, which looks at each line before `rmcp` does.
+//! A transport with one message per line, which inspects each line before `rmcp` does.
 //!
-//! `rmcp` tries a tool's result as fifteen other kinds first, and words an error for each, which
-//! adds a tenth to the work of a Step. So the usual result is read here. Every other line is repaired
-//! and goes on to `rmcp`, in its place.
+//! `rmcp` tries to parse a tool's result as fifteen other types first, and formats an error for
+//! each. That adds a tenth to the work of a Step, so plain tool results are parsed here. Every
+//! other line is [prepared](json::prepare) and forwarded to `rmcp` in its original order.
 
 use std::{
     future::poll_fn,
@@ -27,7 +27,7 @@ use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, BufReader, ReadBuf};
 
 use super::json;
 
-/// As much as a pipe holds.
+/// The capacity of a pipe.
 const BUFFER_SIZE: usize = 64 * 1024;
 
 pub(crate) struct LineTransport<R: AsyncRead + Unpin, W: AsyncWrite> {
@@ -35,6 +35,7 @@ pub(crate) struct LineTransport<R: AsyncRead + Unpin, W: AsyncWrite> {
     parsed_result: ResultSlot,
 }
 
+/// Passes a parsed result from the [`LineFilter`] to the transport, bypassing `rmcp`.
 type ResultSlot = Arc<Mutex<Option<ServerJsonRpcMessage>>>;
 
 impl<R: AsyncRead + Send + Unpin, W: AsyncWrite + Send + Unpin + 'static> LineTransport<R, W> {
@@ -68,7 +69,8 @@ where
         self.inner.send(message)
     }
 
-    // This is cancel-safe because the inner one is, and what is caught is taken in the same poll.
+    // This is cancel-safe: the inner `receive` is, and a result is taken in the poll that parsed
+    // it.
     async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {
         let mut parsed = pin!(self.inner.receive());
         poll_fn(|context| match parsed.as_mut().poll(context) {
@@ -85,15 +87,17 @@ where
     }
 }
 
-/// `rmcp` reads on only when it has dealt with every whole line that it was given, so a result that
-/// is caught here overtakes nothing.
+/// The reader that `rmcp` reads from. `rmcp` reads again only after it has handled every complete
+/// line, so a result that is parsed here never overtakes an earlier message.
 struct LineFilter<R> {
     source: BufReader<R>,
     max_bytes: usize,
     /// The incomplete line.
     line: Vec<u8>,
-    /// Such a line goes on as it comes, for `rmcp` to fail its request.
+    /// Whether the current line exceeds `max_bytes`. It is then forwarded unchanged, and `rmcp`
+    /// fails its request.
     is_too_long: bool,
+    /// The bytes that are being forwarded to `rmcp`.
     forwarded: Cursor<Vec<u8>>,
     parsed_result: ResultSlot,
 }
@@ -134,8 +138,9 @@ impl<R: AsyncRead + Unpin> AsyncRead for LineFilter<R> {
     }
 }
 
+/// Parses `line` if it is a complete tool result with only the usual fields.
 fn parse_tool_result(line: &str) -> Option<ServerJsonRpcMessage> {
-    // `serde` would take an array for a struct too.
+    // `serde` would also accept an array as a struct.
     if !line.starts_with('{') {
         return None;
     }
@@ -149,7 +154,7 @@ fn parse_tool_result(line: &str) -> Option<ServerJsonRpcMessage> {
     is_complete.then(|| JsonRpcMessage::response(ServerResult::CallToolResult(tool_result), id))
 }
 
-/// With any further field, a message might be of another kind.
+/// A response with no other fields. With any other field, it might be another type of message.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Response {
@@ -211,7 +216,8 @@ mod tests {
         (prop_oneof![result, other], ending).prop_map(|(line, ending)| line + ending)
     }
 
-    /// Drops each `receive` that has to wait, as the loop of `rmcp` may.
+    /// Returns the messages that arrive from `writes`. Each pending `receive` is dropped, as
+    /// `rmcp`'s loop may do.
     fn messages<T: Transport<RoleClient>>(
         open: impl FnOnce(tokio::io::DuplexStream) -> T,
         writes: &[&[u8]],

@@ -1,4 +1,4 @@
-//! Carries messages to and from one server, and counts its notices where they are read.
+//! Carries messages to and from one server, and counts its change notifications as they are read.
 
 mod freshness;
 mod handshake;
@@ -40,7 +40,8 @@ use crate::{
     sync::Tasks,
 };
 
-/// A child that is started goes into `process`, where the caller can ask it what went wrong.
+/// Connects to the server and performs the handshake. A child process is stored in `process` as
+/// soon as it is spawned, so that the caller can report its exit status after a failure.
 pub(crate) async fn connect(
     config: &ServerConfig,
     tasks: &Tasks,
@@ -69,6 +70,7 @@ pub(crate) async fn connect(
     }
 }
 
+/// Performs the handshake over the output and input of a stdio or in-process server.
 async fn connect_streams(
     config: &ServerConfig,
     (unread, output): Incoming<impl AsyncRead + Send + Unpin + 'static>,
@@ -84,19 +86,18 @@ async fn connect_streams(
     let result = tokio::select! {
         result = handshake(transport, era, freshness, Some(probe)) => result,
         () = monitor.wait_until_unresponsive(&is_silent, probe_timeout / 2) => {
-            return Err(StartError { kind: StartErrorKind::Unresponsive, reason: "it gave no answer".to_owned() });
+            let reason = "it did not respond".to_owned();
+            return Err(StartError { kind: StartErrorKind::Unresponsive, reason });
         }
     };
     result.map_err(|error| {
         let error = to_start_error(config, &error);
-        let kind = match expired.load(SeqCst) {
-            true if monitor.has_read_in_time && is_silent.load(SeqCst) => {
-                StartErrorKind::Unresponsive
-            }
-            true => StartErrorKind::ProbeTimedOut,
-            // An older one may exit on the probe, however long it took to read it.
-            false if is_silent.load(SeqCst) => StartErrorKind::Unresponsive,
-            false => error.kind,
+        let kind = match (expired.load(SeqCst), is_silent.load(SeqCst)) {
+            (true, true) if monitor.has_read_in_time => StartErrorKind::Unresponsive,
+            (true, _) => StartErrorKind::ProbeTimedOut,
+            // A legacy server may exit on the probe, however long it took to read it.
+            (false, true) => StartErrorKind::Unresponsive,
+            (false, false) => error.kind,
         };
         StartError { kind, ..error }
     })

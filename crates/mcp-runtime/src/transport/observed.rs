@@ -1,7 +1,7 @@
-//! What we see of a server's messages before `rmcp` does.
+//! Observes a server's messages before `rmcp` handles them.
 //!
-//! `rmcp` hands each notification to a task of its own, so a notice sent before a result may be
-//! handled after it. Here they are still in order.
+//! `rmcp` spawns a task for each notification, so a notification that was sent before a result may
+//! be handled after it. At this point, the messages are still in order.
 
 use std::sync::{
     Arc,
@@ -24,25 +24,29 @@ use tokio::{
 
 use super::{freshness::Freshness, in_flight::InFlightCalls, send_queue::SendPermit};
 
+/// A transport that handles change and progress notifications itself, and times out the version
+/// probe.
 pub(crate) struct ObservedTransport<T> {
-    /// The transport is borrowed, so that a second handshake can follow a failed one on it.
+    /// The transport is only borrowed, so that a second handshake can use it after a failed one.
     pub(crate) inner: OwnedMutexGuard<T>,
     pub(crate) freshness: Arc<Freshness>,
     pub(crate) in_flight: Arc<InFlightCalls>,
     pub(crate) probe: Probe,
 }
 
-/// Follows the `server/discover` request. Some older servers never answer it, and `rmcp` would
-/// wait 10 s for them, whatever our time-out.
+/// The state of the `server/discover` request. Some legacy servers never respond to it, and `rmcp`
+/// would wait 10 s for them regardless of the configured timeout.
 #[derive(Default)]
 pub(crate) struct Probe {
-    /// When to act as if the server had refused it.
+    /// When to treat the probe as rejected.
     pub(crate) deadline: Option<Instant>,
-    /// Set once the deadline has passed. The server may yet be a modern one that is slow to start.
+    /// Whether the deadline has passed. The server may still be a modern one that starts slowly.
     pub(crate) expired: Arc<AtomicBool>,
-    /// Set while an answer is overdue, until one to anything comes.
+    /// Whether a response is overdue. A response to any request clears this.
     pub(crate) is_silent: Arc<AtomicBool>,
+    /// The id of the probe while its response is awaited.
     pending: Option<RequestId>,
+    /// The id of a probe that has timed out.
     abandoned: Option<RequestId>,
 }
 
@@ -51,10 +55,12 @@ impl Probe {
         Self { deadline, ..Self::default() }
     }
 
-    /// Notes an answer, and says whether it came too late to be passed on.
+    /// Records a response, and returns whether it belongs to a probe that has timed out.
     fn is_late_answer(&mut self, id: Option<&RequestId>) -> bool {
         self.is_silent.store(false, SeqCst);
-        self.pending.take_if(|pending| id.is_none_or(|id| id == pending));
+        if id.is_none() || id == self.pending.as_ref() {
+            self.pending = None;
+        }
         self.abandoned.take_if(|abandoned| id == Some(abandoned)).is_some()
     }
 }
@@ -77,7 +83,7 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for ObservedTransport<T> {
         self.inner.send(message).inspect(|_| drop(permit))
     }
 
-    // This is cancel-safe, as `rmcp` needs: nothing is awaited between a read and its handling.
+    // This is cancel-safe, as `rmcp` requires: nothing is awaited between a read and its handling.
     async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {
         loop {
             let message = match self.probe.deadline.filter(|_| self.probe.pending.is_some()) {
@@ -109,6 +115,7 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for ObservedTransport<T> {
 }
 
 impl<T> ObservedTransport<T> {
+    /// Handles `message`, and returns whether it should be kept from `rmcp`.
     fn consumes(&mut self, message: &ServerJsonRpcMessage) -> bool {
         match message {
             JsonRpcMessage::Notification(message) => {

@@ -1,4 +1,4 @@
-//! What an error of `rmcp` means for a request and for its connection.
+//! Classifies an `rmcp` error by what it means for a request and for its connection.
 
 use std::io;
 
@@ -9,6 +9,7 @@ use crate::{
     error::{RequestError, RequestOutcome, StartErrorKind, root_cause, truncate_message},
 };
 
+/// Classifies the error with which a request failed.
 pub(crate) fn classify(config: &ServerConfig, error: &ServiceError) -> RequestError {
     let (outcome, is_fatal, reason) = match error {
         ServiceError::TransportSend(error) => return classify_transport(config, error),
@@ -36,6 +37,7 @@ pub(crate) fn classify(config: &ServerConfig, error: &ServiceError) -> RequestEr
     RequestError { kind: StartErrorKind::Transient, outcome, is_fatal, reason }
 }
 
+/// Classifies a failure to send a message.
 #[cfg_attr(not(feature = "http"), expect(unused_variables))]
 pub(crate) fn classify_transport(
     config: &ServerConfig,

@@ -1,17 +1,18 @@
-//! Bounds the calls that have been checked but not yet written to a server's stream.
+//! Limits the calls whose contract has been checked but that have not yet been written to a server.
 //!
-//! The rest wait unchecked, so a notice that comes while they wait still stops them. It also has
-//! many sessions go through a few at a time, while their memory is in the processor's cache.
+//! Other calls wait before their check, so a change notification that arrives meanwhile still stops
+//! them. The limit also makes many sessions proceed a few at a time, while their data is in the
+//! processor's cache.
 
 use std::sync::Arc;
 
 use rmcp::model::{ClientRequest, GetExtensions};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// As many as one reply runs at once.
+/// The number of permits, which is the number of calls that one reply runs concurrently.
 const PERMITS: usize = 16;
 
-/// There are no permits to wait for where each request has a stream of its own.
+/// The queue of one connection. It has no limit if each request has a stream of its own.
 pub(crate) struct SendQueue(Option<Arc<Semaphore>>);
 
 impl SendQueue {
@@ -19,20 +20,21 @@ impl SendQueue {
         Self(is_one_stream.then(|| Arc::new(Semaphore::new(PERMITS))))
     }
 
-    /// Waits for a permit, in the order of asking.
+    /// Waits for a permit. Permits are granted in the order of the requests for them.
     pub(crate) async fn enter(&self) -> SendPermit {
         let Some(permits) = self.0.clone() else { return SendPermit::default() };
         SendPermit { _permit: permits.acquire_owned().await.ok().map(Arc::new) }
     }
 
-    /// Takes a permit if one is free now.
+    /// Returns a permit if one is free now.
     pub(crate) fn try_enter(&self) -> Option<SendPermit> {
         let permit = self.0.clone().map(Semaphore::try_acquire_owned).transpose().ok()?;
         Some(SendPermit { _permit: permit.map(Arc::new) })
     }
 }
 
-/// Travels with a request as far as the transport, which drops it once the request is written.
+/// Permission to write one request. It accompanies the request to the transport, which drops it
+/// after the write.
 #[derive(Clone, Default)]
 pub(crate) struct SendPermit {
     _permit: Option<Arc<OwnedSemaphorePermit>>,

@@ -1,7 +1,7 @@
-//! Whether a server has written something that we have not yet read.
+//! Detects output that a server has written but that has not been read yet.
 //!
-//! A notice may sit in the pipe while another task goes on to check a contract. Looking into the
-//! pipe first makes the outcome depend on what the server did, not on which task ran first.
+//! A change notification may still be in the pipe while another task checks a contract. Checking
+//! the pipe first makes the outcome depend on what the server did, and not on which task ran first.
 
 use std::{
     io,
@@ -18,32 +18,34 @@ use tokio::{
     sync::Notify,
 };
 
-/// More than a pipe holds. Once this much is read, all that was waiting earlier has been.
+/// This exceeds the capacity of a pipe. After this many bytes, all earlier output has been read.
 const MAX_PIPE_BYTES: u64 = 2 * 1024 * 1024;
 
-/// The default is that of a transport that cannot be looked into, and is always empty.
+/// A view of a server's unread output. The default is for a transport that cannot be inspected, and
+/// is always empty.
 #[derive(Default)]
 pub(crate) struct UnreadOutput(Option<Arc<ReadState>>);
 
-/// A server's output, and the means to look into it.
+/// The view of a server's unread output, and the reader of that output.
 pub(crate) type Incoming<R> = (UnreadOutput, TrackedReader<R>);
 
 struct ReadState {
-    /// Given the bytes read so far, says whether a read would now give more, or the end.
+    /// Takes the number of bytes read so far, and returns whether a read would complete without
+    /// waiting.
     is_readable: Box<dyn Fn(u64) -> bool + Send + Sync>,
     read: AtomicU64,
-    /// Whether the reader has dealt with all that it read, and waits for more.
+    /// Whether the reader has handled everything that it read, and is waiting for more.
     idle: AtomicBool,
     ended: AtomicBool,
-    /// Each waiter takes the next number. One moment with nothing to read serves all who came
-    /// before it, so a thousand sessions are woken once and not at every read.
+    /// The latest ticket that a waiting task has taken. When the pipe is empty, all earlier tickets
+    /// are served together, so a thousand sessions are woken once instead of at every read.
     last_ticket: AtomicU64,
     served_ticket: AtomicU64,
     progressed: Notify,
 }
 
 impl UnreadOutput {
-    /// Gives the view into `source`, and the reader to use in its place.
+    /// Returns a view of the unread output in `source`, and the reader to use in its place.
     pub(crate) fn track<R>(
         source: R,
         is_readable: impl Fn(u64) -> bool + Send + Sync + 'static,
@@ -61,14 +63,15 @@ impl UnreadOutput {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        // The pipe comes first: bytes that leave it between the two looks make the reader busy.
+        // The pipe is checked first. If bytes are read between the two checks, the reader is no
+        // longer idle.
         self.0.as_ref().is_none_or(|state| {
             state.ended.load(SeqCst)
                 || !(state.is_readable)(state.read.load(SeqCst)) && state.idle.load(SeqCst)
         })
     }
 
-    /// Waits until all that was written before now has been dealt with.
+    /// Waits until everything that the server has written so far has been handled.
     pub(crate) async fn drained(&self) {
         let Some(state) = &self.0 else { return };
         let enough = state.read.load(SeqCst) + MAX_PIPE_BYTES;
@@ -84,7 +87,7 @@ impl UnreadOutput {
     }
 }
 
-/// A reader that keeps an [`UnreadOutput`] informed.
+/// A reader that reports its progress to an [`UnreadOutput`].
 pub(crate) struct TrackedReader<R> {
     source: R,
     state: Arc<ReadState>,
@@ -99,9 +102,10 @@ impl<R: AsyncRead + Unpin> AsyncRead for TrackedReader<R> {
         self.state.idle.store(false, SeqCst);
         let before = buffer.filled().len();
         let poll = Pin::new(&mut self.source).poll_read(context, buffer);
-        let (state, count) = (&self.state, (buffer.filled().len() - before) as u64);
+        let state = &self.state;
+        let count = (buffer.filled().len() - before) as u64;
         let read = state.read.fetch_add(count, SeqCst) + count;
-        // The line reader above asks for more only when it has passed on every whole line.
+        // The line reader asks for more only after it has delivered every complete line.
         state.idle.store(poll.is_pending(), SeqCst);
         let last_ticket = state.last_ticket.load(SeqCst);
         if poll.is_pending()
@@ -111,7 +115,7 @@ impl<R: AsyncRead + Unpin> AsyncRead for TrackedReader<R> {
             state.served_ticket.store(last_ticket, SeqCst);
             state.progressed.notify_waiters();
         } else if read % MAX_PIPE_BYTES < count {
-            // Under a flood there may never be such a moment.
+            // If the server writes continuously, the pipe may never be empty.
             state.progressed.notify_waiters();
         }
         poll

@@ -1,4 +1,4 @@
-//! This test binary as a child process, in the role that a variable names.
+//! Runs this test binary as a child process, in the role that the variable `ROLE` names.
 
 use std::{
     env,
@@ -15,8 +15,9 @@ use mcp_runtime::{
 
 pub(crate) const ARGS: [&str; 3] = ["--exact", "child::run", "--ignored"];
 
-/// A wrapper that outlives its input and `SIGTERM`, over a server and three more processes: a plain
-/// one, one that ignores `SIGTERM` and has lost its mark, and one that leaves the group.
+/// A script that ignores `SIGTERM` and the end of its input. It starts a server and three more
+/// processes: a plain one, one that ignores `SIGTERM` and lacks the marker variable, and one that
+/// leaves the process group.
 const TREE: &str = r#"
     ROLE=member "$@" >/dev/null &
     trap '' TERM
@@ -42,13 +43,13 @@ pub(crate) fn tree(socket: &str) -> ServerConfig {
 }
 
 #[tokio::test]
-#[ignore = "this is no test, but the child process of others"]
+#[ignore = "other tests run this as their child process"]
 async fn run() {
     let socket = env::var("SOCKET").unwrap_or_default();
     match env::var("ROLE").as_deref() {
         Ok("server") => serve().await,
         Ok(role @ ("member" | "detached")) => {
-            // Only Linux shows the watchdog who has left the group.
+            // Only on Linux can the watchdog find a process that has left the group.
             if role == "detached" && cfg!(target_os = "linux") {
                 rustix::process::setsid().unwrap();
             }

@@ -68,7 +68,7 @@ async fn a_change_announced_before_a_result_is_in_the_next_binding_however_slow_
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_notice_during_a_listing_holds_a_waiting_call_for_another() {
+async fn a_notification_during_a_listing_holds_a_waiting_call_for_another() {
     let bank = bank(false);
     let binding = start(bank.config()).await.bind().await.unwrap();
     let (server, first) = (bank.clone(), Arc::new(AtomicBool::new(true)));
@@ -87,7 +87,7 @@ async fn a_notice_during_a_listing_holds_a_waiting_call_for_another() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_endless_storm_of_notices_refuses_nothing_and_keeps_the_binding() {
+async fn an_endless_storm_of_notifications_refuses_nothing_and_keeps_the_binding() {
     for modern in ERAS {
         let bank = bank(modern);
         let server = bank.clone();
@@ -207,7 +207,7 @@ async fn a_call_waits_until_a_burst_of_notifications_ends() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_notice_stops_the_calls_that_queue_for_the_server() {
+async fn a_notification_stops_the_calls_that_queue_for_the_server() {
     for modern in ERAS {
         let bank = bank(modern);
         let server = bank.clone();
@@ -241,7 +241,7 @@ async fn many_calls_share_their_wait_for_a_listing_that_hangs() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_storm_of_notices_refuses_none_of_many_calls() {
+async fn a_storm_of_notifications_refuses_none_of_many_calls() {
     let bank = bank(false);
     let binding = start(bank.config()).await.bind().await.unwrap();
     let server = bank.clone();

@@ -21,7 +21,7 @@ async fn failure_of(http: Http) -> String {
     start(config(http)).await.bind().await.unwrap_err().reason
 }
 
-/// A gate that treats one method so, and lets the rest pass.
+/// Returns an interceptor that applies `action` to one method, and passes all others.
 fn on(method: &'static str, action: fn() -> Action) -> impl Fn(&SeenRequest) -> Action {
     move |seen| if seen.is(method) { action() } else { Action::Pass }
 }
@@ -63,7 +63,8 @@ async fn an_announced_change_arrives_unasked_and_the_old_contract_is_refused() {
 }
 
 #[tokio::test]
-async fn a_change_whose_notice_is_lost_is_seen_after_a_call_and_by_older_servers_before_one() {
+async fn a_change_whose_notification_is_lost_is_seen_after_a_call_and_by_older_servers_before_one()
+{
     let shrunk = |seen: &SeenRequest| {
         let id = &seen.json()["id"];
         let result = json!({ "resultType": "complete", "tools": [balance().0] });
@@ -71,7 +72,7 @@ async fn a_change_whose_notice_is_lost_is_seen_after_a_call_and_by_older_servers
     };
     for modern in ERAS {
         let web_server = WebServer::open(modern);
-        // With no stream for notices, nothing else causes a listing.
+        // Without a stream for notifications, nothing else causes a listing.
         let streamless = |seen: &SeenRequest| {
             if seen.method == "GET" { reply(405, &[], "") } else { Action::Pass }
         };
@@ -309,7 +310,7 @@ async fn a_bad_definition_or_a_rejected_token_says_so() {
     failed: its URL is not valid: relative URL without a base
     failed: its URL does not start with http:// or https://
     failed: its header `x-key` is not valid
-    failed: its header `accept` is the protocol's own
+    failed: its header `accept` is reserved by the protocol
     failed: it rejected the token in its config
     failed: it rejected the token in its config
     needs login: it needs a login

@@ -1,4 +1,5 @@
-//! Notices, listings, reloads, crashes, bindings, calls and cancels, in any order.
+//! Runs notifications, listings, reloads, crashes, bindings, calls and cancellations in random
+//! order.
 
 use std::{future::pending, time::Duration};
 
@@ -17,7 +18,7 @@ use crate::support::{call_in, descriptions, servers};
 #[derive(Debug, Clone)]
 enum Event {
     Change,
-    IdleNotice,
+    IdleNotification,
     ListingTakes(Option<u64>),
     Reload,
     Crash,
@@ -32,7 +33,7 @@ enum Event {
 fn event() -> impl Strategy<Value = Event> {
     prop_oneof![
         3 => Just(Event::Change),
-        1 => Just(Event::IdleNotice),
+        1 => Just(Event::IdleNotification),
         2 => proptest::option::weighted(0.8, 0..300u64).prop_map(Event::ListingTakes),
         1 => Just(Event::Reload),
         1 => Just(Event::Crash),
@@ -110,7 +111,7 @@ async fn run_events(modern: bool, events: Vec<Event>) {
                 world.version += 1;
                 server.set(tool(world.generation, world.version)).await;
             }
-            Event::IdleNotice => server.announce().await,
+            Event::IdleNotification => server.announce().await,
             Event::ListingTakes(delay) => {
                 world.lists = delay.is_some();
                 server.on_list(move |page| async move {

@@ -60,7 +60,7 @@ async fn a_mention_makes_a_server_required() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_required_server_that_hangs_fails_at_its_time_out() {
+async fn a_required_server_that_hangs_fails_at_its_timeout() {
     let bank = bank(false);
     bank.on_start(pending);
     let started = Instant::now();
@@ -162,7 +162,7 @@ impl ConfigSource for Source {
     }
 }
 
-/// Has one change, and does not return it until it is let go.
+/// A source with one change, whose poll blocks until it is released.
 struct Slow {
     is_taken: AtomicBool,
     meeting: Arc<Barrier>,
@@ -248,7 +248,7 @@ async fn a_newer_server_that_is_too_slow_for_two_starts_comes_up_at_the_next_att
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_first_start_that_keeps_failing_gets_the_whole_time_out_only_if_one_was_set() {
+async fn a_first_start_that_keeps_failing_gets_the_whole_timeout_only_if_one_was_set() {
     for (timeout, is_up) in [(None, false), (Some(Duration::from_secs(20)), true)] {
         let (bank, began) = (bank(false), Instant::now());
         bank.on_start(move || async move { began.elapsed().as_secs() >= 9 });

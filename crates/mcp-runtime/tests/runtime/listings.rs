@@ -1,4 +1,4 @@
-//! Odd catalogs harm nothing but themselves.
+//! A malformed or oversized catalog affects only its own tools or server.
 
 use std::{
     sync::atomic::{AtomicUsize, Ordering::SeqCst},

@@ -22,7 +22,7 @@ struct OAuthServer {
     http: Http,
 }
 
-/// Its refresh tokens work once each.
+/// An authorization server whose refresh tokens each work once.
 #[derive(Default)]
 struct Issuer {
     /// The number in the newest pair of tokens.
@@ -30,7 +30,7 @@ struct Issuer {
     access_revoked: bool,
     refresh_revoked: bool,
     is_down: bool,
-    /// Whether the next token is due from the start.
+    /// Whether the next token needs a refresh immediately.
     short_lived: bool,
     /// The code, which is the scope that was asked for.
     scope: String,
@@ -132,7 +132,7 @@ fn request_of(login: &Login) -> HashMap<String, String> {
     fields(login.url().split_once('?').unwrap().1)
 }
 
-/// Comes back to the callback as a browser would, and gives the status.
+/// Requests the callback page as a browser would, and returns the status.
 async fn visit_callback(request: &HashMap<String, String>, query: &[(&str, &str)]) -> u16 {
     let url = Url::parse_with_params(&request["redirect_uri"], query).unwrap();
     let mut socket = TcpStream::connect(url.authority()).await.unwrap();

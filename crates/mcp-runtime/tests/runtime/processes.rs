@@ -146,7 +146,7 @@ async fn the_whole_tree_ends_when_its_parent_is_killed() {
     assert_all_end(processes).await;
 }
 
-/// Where the processes of a [`tree`] show that they live.
+/// A socket to which each process of a [`tree`] stays connected while it runs.
 struct ProcessWatcher {
     socket: String,
     listener: UnixListener,
@@ -181,7 +181,7 @@ async fn a_call_that_queues_for_a_server_that_reads_nothing_is_known_not_to_have
     let large = json!({ "note": "x".repeat(128 * 1024) });
     let calls = (0..48).map(|_| call_in(&scope, &binding, "mcp__bank__balance", large.clone()));
     let last = join_all(calls).await.pop().unwrap();
-    assert_error(&last, "was not sent: the MCP server `bank` is behind with other calls");
+    assert_error(&last, "was not sent: the MCP server `bank` is still busy with other calls");
     runtime.shutdown().await;
 }
 
@@ -221,7 +221,7 @@ async fn a_server_that_hangs_on_the_probe_is_started_again_but_a_slow_one_is_not
     let dies_late =
         dies.replace("echo >>starts;", r#"echo >>starts; [ "$(wc -l <starts)" = 1 ] && sleep 3;"#);
     let slow = r#"echo >>starts; sleep 4; exec "$@""#;
-    // A relay reads at once, so a newer server that is slow behind it seems deaf.
+    // A relay reads immediately, so a slow modern server behind it looks unresponsive.
     let relayed = r#"echo >>starts; [ "$(wc -l <starts)" = 1 ] && read -r _ && exec sleep 99
         MODERN=1 exec "$@""#;
     let cases = [

@@ -9,7 +9,7 @@ use turn_core::{CallContext, CallScope, Turn, async_trait};
 
 use crate::support::*;
 
-/// Gives the name in the Turn's data, after far longer than a call may take.
+/// A user who answers with the name in the Turn's data, long after the call's timeout.
 struct SlowUser;
 
 #[async_trait]
@@ -52,7 +52,7 @@ async fn answer_of(binding: &Binding, user: &'static str) -> Value {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_answer_gets_its_defaults_and_the_time_out_waits_for_it() {
+async fn the_answer_gets_its_defaults_and_the_timeout_waits_for_it() {
     for modern in ERAS {
         let answer = answer_of(&with_user(&asking(modern)).await, "first").await;
         assert_eq!(

@@ -1,4 +1,4 @@
-//! A real `rmcp` Streamable HTTP server on loopback, behind a gate that a test can script.
+//! A real `rmcp` Streamable HTTP server on loopback, whose requests a test can intercept.
 
 use std::{borrow::Cow, convert::Infallible, future::pending, net::SocketAddr, sync::Arc};
 
@@ -30,13 +30,13 @@ pub(crate) struct WebServer {
     bank: Bank,
     intercept: Arc<Mutex<Interceptor>>,
     serving: JoinHandle<()>,
-    /// Keeps the port ours while nothing listens on it.
+    /// Reserves the port while nothing is listening on it.
     _reserved_port: TcpSocket,
 }
 
 type Interceptor = Arc<dyn Fn(&SeenRequest) -> Action + Send + Sync>;
 
-/// One request, as the gate sees it.
+/// A request that the server has received.
 #[derive(Debug, Clone)]
 pub(crate) struct SeenRequest {
     pub(crate) method: hyper::Method,
@@ -59,9 +59,10 @@ impl SeenRequest {
     }
 }
 
+/// What an interceptor does with a request.
 pub(crate) enum Action {
     Pass,
-    /// Gives no answer, and counts as held until the client hangs up.
+    /// Never responds. The request counts as held until the client disconnects.
     Hold,
     Reply(Response<String>),
 }
@@ -123,7 +124,7 @@ impl WebServer {
         self.bank.unit.send_replace(unit);
     }
 
-    /// Stops listening, cuts every connection and forgets every session.
+    /// Stops listening, closes every connection and forgets every session.
     pub(crate) async fn close(&mut self) {
         self.serving.abort();
         let _ = (&mut self.serving).await;
@@ -213,7 +214,8 @@ struct Bank {
 }
 
 impl Bank {
-    /// Its first change is at once, so that none is missed while a listener is set up.
+    /// Subscribes to changes. An earlier change is reported immediately, so that none is missed
+    /// during setup.
     fn changes(&self) -> watch::Receiver<&'static str> {
         let mut changes = self.unit.subscribe();
         if *changes.borrow() != "dollars" {

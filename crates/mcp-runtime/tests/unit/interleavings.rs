@@ -1,6 +1,7 @@
-//! The revision swap and the notice count, under `shuttle`'s choice of interleavings.
+//! Tests revision swaps and change counts under the thread interleavings that `shuttle` chooses.
 //!
-//! This is part of the library's unit tests, whose atomics, locks and `ArcSwap` all come from here.
+//! This file is part of the library's unit tests, in which the atomics, locks and `ArcSwap` all
+//! come from `shuttle` or from here.
 
 use std::{ops::Deref, sync::Arc, time::Duration};
 
@@ -14,7 +15,7 @@ use crate::{
     transport::{Freshness, LastListing, ListingLimit},
 };
 
-/// Each use is one indivisible step, before which another thread may run.
+/// An `ArcSwap` whose operations are each one atomic step, before which another thread may run.
 #[derive(Default)]
 pub(crate) struct ArcSwap<T>(Mutex<Arc<T>>);
 
@@ -54,11 +55,12 @@ fn server(revisions: &Revisions, name: &str) -> Arc<Server> {
     revisions.current.load().servers[name].clone()
 }
 
-/// A listing leaves the count that it covers in the server's `last_error`.
+/// Simulates a listing, which stores the number of changes that it includes in the server's
+/// `last_error`.
 fn list(context: &Context, freshness: &Freshness) {
     let change_count = freshness.change_count();
     let edit = |server: &mut Server| server.last_error = Some(change_count.to_string());
-    context.end_listing(freshness, (change_count, LastListing::default()), Some(edit));
+    context.end_listing(freshness, change_count, LastListing::default(), Some(edit));
 }
 
 fn listed(server: &Server) -> u64 {
@@ -119,7 +121,8 @@ fn a_reader_gets_every_change_that_was_announced_before_it_began() {
                 list(&context, &lister_freshness);
             }
         });
-        // Each is a session whose call has brought a notice, and which then takes a binding.
+        // Each task is a session whose call has caused a change notification, and which then takes
+        // a binding.
         let sessions = [(); 2].map(|()| {
             let (revisions, freshness) = (revisions.clone(), freshness.clone());
             future::spawn(async move {

@@ -8,8 +8,8 @@ const TEXT_SUBTYPES: [&str; 3] = ["json", "xml", "yaml"];
 
 /// Returns the text in a blob, or `None` if the blob is binary or is not valid base64.
 ///
-/// A blob is text if its media type says so. There are too many other text formats to
-/// list them, so a blob with no type or an `application/` type also counts if it looks like text.
+/// A blob is text if its media type says so. There are too many other text formats to list, so a
+/// blob with no type or an `application/` type also counts if it looks like text.
 /// A byte order mark takes precedence over the charset, and the default is UTF-8.
 pub(super) fn decode_text(media_type: Option<&str>, base64: &str) -> Option<String> {
     let media_type = media_type.unwrap_or_default().to_ascii_lowercase();

@@ -1,4 +1,4 @@
-//! Removes the copies that a result has of its own content blocks, so that the model gets each once.
+//! Removes a result's copies of its own content blocks, so that the model receives each once.
 //!
 //! The protocol asks servers to repeat structured content as text, and many also repeat their text
 //! and images in the structured content.

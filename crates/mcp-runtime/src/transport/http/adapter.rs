@@ -1,5 +1,7 @@
-//! Carries `rmcp`'s requests, and adds what it leaves out: a token that changes, an end to a handshake
-//! that nobody waits for, and word of a stream that has been cut.
+//! Sends `rmcp`'s HTTP requests, and adds what `rmcp` lacks.
+//!
+//! That is a token that can change, the cancellation of an abandoned handshake, and a new listing
+//! after a stream was interrupted.
 
 use std::{collections::HashMap, io, sync::Arc, time::Duration};
 
@@ -27,20 +29,22 @@ use crate::{
     transport::{freshness::Freshness, json},
 };
 
-/// The least pause before a stream is resumed. A server that asks for 0 would make us spin.
+/// The minimum delay before a stream is resumed. A delay of 0 would cause a busy loop.
 const MIN_RETRY_MS: u64 = 100;
 
 const TOKEN_TIMEOUT: Duration = Duration::from_secs(30);
 
 type Headers = HashMap<HeaderName, HeaderValue>;
 
+/// The HTTP client of one connection.
 #[derive(Clone)]
 pub(super) struct ClientAdapter {
     pub(super) client: reqwest::Client,
     pub(super) freshness: Arc<Freshness>,
     /// The maximum size of a response, or of one event in a stream.
     pub(super) max_message_bytes: usize,
-    /// `rmcp` would wait for ever on a handshake, even once its transport is dropped.
+    /// Cancelled if the handshake is abandoned. `rmcp` would wait forever, even after its transport
+    /// is dropped.
     pub(super) abandoned: CancellationToken,
     pub(super) rotating_token: Option<RotatingKey>,
     #[cfg(feature = "oauth")]
@@ -87,8 +91,8 @@ impl StreamableHttpClient for ClientAdapter {
             )
         });
         let events = events.await;
-        // While no stream was open, a notice may have been missed. If none opens now, a listing
-        // shows whether the session or the server is gone.
+        // A notification may have been missed while no stream was open. If this stream failed to
+        // open, a listing also shows whether the session or the server is gone.
         if !matches!(events, Err(HttpError::ServerDoesNotSupportSse)) {
             self.freshness.invalidate();
         }
@@ -172,6 +176,7 @@ impl ClientAdapter {
         response
     }
 
+    /// Prepares each event's JSON for `rmcp`, and ends the stream if the handshake is abandoned.
     fn prepare_events(&self, events: Events) -> Events {
         let prepare = |mut event: Sse| {
             event.retry = event.retry.map(|delay| delay.max(MIN_RETRY_MS));
@@ -189,7 +194,8 @@ async fn current_token(key: &RotatingKey) -> Result<String, HttpError> {
     token.map_err(|why| HttpError::Io(io::Error::other(NoToken(why))))
 }
 
-/// Many servers answer 401 without the challenge by which `rmcp` knows that status.
+/// Adds a challenge to a 401 that has none. Many servers omit it, but `rmcp` needs it to recognize
+/// that status.
 fn with_challenge(error: HttpError) -> HttpError {
     match status(&error) {
         Some(401) => HttpError::AuthRequired(AuthRequiredError::new("Bearer".to_owned())),

@@ -1,4 +1,4 @@
-//! Opens a connection to a server on Streamable HTTP.
+//! Connects to a server over Streamable HTTP.
 
 mod adapter;
 mod post;
@@ -26,18 +26,20 @@ use crate::{
     sync::Tasks,
 };
 
-/// How often in a row a cut stream may fail to resume before its request fails.
+/// How many consecutive attempts to resume a broken stream may fail before its request does.
 const MAX_RESUMES: usize = 4;
 
-/// The first pause before a stream is resumed, unless the server names one. It then doubles.
+/// The first delay before a stream is resumed, unless the server specifies one. It doubles after
+/// each attempt.
 const RESUME_DELAY: Duration = Duration::from_millis(200);
 
-/// The headers that the protocol sets.
+/// The headers that the protocol sets, and that a config therefore may not.
 const RESERVED_HEADERS: [&str; 3] = ["accept", "last-event-id", "mcp-session-id"];
 
 const LEGACY_SSE_HINT: &str = "if this is the older HTTP+SSE transport, which is not supported, \
                                give its Streamable HTTP URL, which often ends in /mcp";
 
+/// Creates the transport, and performs the handshake.
 #[cfg_attr(not(feature = "oauth"), expect(unused_variables))]
 pub(super) async fn connect(
     server: &ServerConfig,
@@ -48,15 +50,17 @@ pub(super) async fn connect(
     let url = http.url().map_err(StartError::permanent)?;
     let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
     config.custom_headers = headers(http)?;
-    // It would send a call a second time, on a session whose tools nobody has listed.
+    // Otherwise `rmcp` would send a call a second time, in a session whose tools were never listed.
     config.reinit_on_expired_session = false;
-    // Under any limit, that many slow calls would hold up listings and every other session.
+    // With any limit, that many slow calls would block listings and every other session.
     config.max_concurrent_requests = usize::MAX;
     let mut resume_policy = ExponentialBackoff::default();
-    (resume_policy.max_times, resume_policy.base_duration) = (Some(MAX_RESUMES), RESUME_DELAY);
+    resume_policy.max_times = Some(MAX_RESUMES);
+    resume_policy.base_duration = RESUME_DELAY;
     config.retry_config = Arc::new(resume_policy);
 
-    let (freshness, abandoned) = (Arc::<Freshness>::default(), CancellationToken::new());
+    let freshness = Arc::<Freshness>::default();
+    let abandoned = CancellationToken::new();
     let adapter = ClientAdapter {
         client: http_client::build(&url)
             .map_err(|error| StartError::permanent(root_cause(&error)))?,
@@ -81,21 +85,27 @@ pub(super) async fn connect(
     Ok(connected)
 }
 
+/// Returns the headers for every request, including a fixed bearer token.
 fn headers(http: &Http) -> Result<HashMap<HeaderName, HeaderValue>, StartError> {
-    let bearer = http.bearer_token.as_ref().map(|token| format!("Bearer {token}"));
-    let named = http.headers.iter().map(|(name, value)| (name.as_str(), value));
-    let named = named.filter(|(name, _)| *name != AUTHORIZATION || http.rotating_token.is_none());
-    let all = named.chain(bearer.iter().map(|value| (AUTHORIZATION.as_str(), value)));
-    all.map(|(name, value)| match (HeaderName::try_from(name), HeaderValue::try_from(value)) {
-        _ if RESERVED_HEADERS.contains(&name) => {
-            Err(format!("its header `{name}` is the protocol's own"))
+    let mut configured = http.headers.clone();
+    if http.rotating_token.is_some() {
+        configured.remove(AUTHORIZATION.as_str());
+    }
+    if let Some(token) = &http.bearer_token {
+        configured.insert(AUTHORIZATION.to_string(), format!("Bearer {token}"));
+    }
+    let mut headers = HashMap::new();
+    for (name, value) in configured {
+        let error = |problem| StartError::permanent(format!("its header `{name}` is {problem}"));
+        if RESERVED_HEADERS.contains(&name.as_str()) {
+            return Err(error("reserved by the protocol"));
         }
-        (Ok(name), Ok(mut value)) => {
-            value.set_sensitive(true);
-            Ok((name, value))
-        }
-        _ => Err(format!("its header `{name}` is not valid")),
-    })
-    .collect::<Result<_, _>>()
-    .map_err(StartError::permanent)
+        let (Ok(name), Ok(mut value)) = (HeaderName::try_from(&name), HeaderValue::try_from(value))
+        else {
+            return Err(error("not valid"));
+        };
+        value.set_sensitive(true);
+        headers.insert(name, value);
+    }
+    Ok(headers)
 }

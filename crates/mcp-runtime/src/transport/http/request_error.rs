@@ -1,4 +1,4 @@
-//! What an HTTP error means for a request and for its connection.
+//! Classifies an HTTP error by what it means for a request and for its connection.
 
 use rmcp::ErrorData;
 
@@ -8,9 +8,9 @@ use crate::{
     http_client::HttpError,
 };
 
-/// The source of a rotating token gave none, so nothing was sent.
+/// A rotating token could not be fetched, so nothing was sent.
 #[derive(Debug, thiserror::Error)]
-#[error("its token could not be had: {0}")]
+#[error("its token could not be fetched: {0}")]
 pub(super) struct NoToken(pub(super) String);
 
 pub(crate) fn classify(error: &HttpError, http: &Http) -> RequestError {
@@ -67,13 +67,13 @@ pub(crate) fn classify(error: &HttpError, http: &Http) -> RequestError {
             None => (Transient, RequestOutcome::Unknown, root_cause(error)),
         },
     };
-    // A server that is busy or failing has not ended our session.
+    // A server that is busy or failing has not ended the session.
     let is_fatal =
         !matches!(error, HttpError::HttpStatus(_) | HttpError::ResponseBodyTooLarge { .. });
     RequestError { kind, outcome, is_fatal, reason }
 }
 
-/// The status of the response behind `error`, most of which `rmcp` gives only as text.
+/// Returns the HTTP status that caused `error`. `rmcp` reports most statuses only as text.
 pub(super) fn status(error: &HttpError) -> Option<u16> {
     match error {
         HttpError::HttpStatus(error) => Some(error.status),
@@ -85,19 +85,20 @@ pub(super) fn status(error: &HttpError) -> Option<u16> {
     }
 }
 
-/// Gives the request's fate if `error` says that the server no longer knows our session.
+/// Returns the request's outcome if `error` says that the server no longer knows the session.
 pub(crate) fn lost_session(error: &ErrorData) -> Option<RequestOutcome> {
-    // `rmcp` makes this one up, for a request whose session ended while it ran.
+    // `rmcp` generates this error for a request whose session ended while it was running.
     if error.message == "Session expired (HTTP 404)" {
         return Some(RequestOutcome::Unknown);
     }
-    // After a restart, many servers answer 400 with such words, where the protocol asks for 404.
+    // After a restart, many servers respond with 400 and such a message, although the protocol
+    // requires 404.
     let message = error.message.to_lowercase();
     let phrases = ["session", "not initialized", "protocol version"];
     phrases.iter().any(|phrase| message.contains(phrase)).then_some(RequestOutcome::ErrorResponse)
 }
 
-/// The error's own words are left out, since they show the URL.
+/// Returns the cause of `error`. Its own message is omitted, because it contains the URL.
 fn cause(error: &reqwest::Error) -> String {
     std::error::Error::source(error).map_or_else(|| "the request failed".to_owned(), root_cause)
 }

@@ -1,6 +1,6 @@
 //! Parses a response body as server-sent events of a limited size.
 //!
-//! The parser in `sse-stream` has no size limit, and rejects fields that the standard says to ignore.
+//! The parser in `sse-stream` has no size limit, and rejects fields that should be ignored.
 
 use std::io;
 

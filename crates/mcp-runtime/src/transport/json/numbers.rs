@@ -4,6 +4,7 @@
 //! unwraps it again. The `arbitrary_precision` feature of `serde_json` is not an option, because it
 //! would change how every other crate in the program parses JSON.
 
+use serde::de::IgnoredAny;
 use serde_json::{Number, Value};
 
 use super::tokens::{is_number, tokens};
@@ -13,6 +14,8 @@ const MARKER: &str = "\u{FDD0}";
 
 /// Parses `json`, and protects all of its numbers.
 pub(crate) fn parse(json: &str) -> Option<Value> {
+    // Most texts are not JSON, and this finds that out without copying them.
+    serde_json::from_str::<IgnoredAny>(json).ok()?;
     let mut protected = String::with_capacity(json.len());
     for token in tokens(json) {
         push_protected(token, &mut protected);

@@ -5,8 +5,8 @@ pub(super) const NON_FINITE_NUMBERS: [&str; 3] = ["NaN", "Infinity", "-Infinity"
 
 /// Returns the tokens of `json`. Joining them produces `json` again.
 ///
-/// A token is a string with its quotes, a number, one of [`NON_FINITE_NUMBERS`], or any other single
-/// character.
+/// A token is a string with its quotes, a number, one of [`NON_FINITE_NUMBERS`], or any other
+/// single character.
 pub(super) fn tokens(mut json: &str) -> impl Iterator<Item = &str> {
     std::iter::from_fn(move || {
         let (token, rest) = json.split_at(token_length(json)?);

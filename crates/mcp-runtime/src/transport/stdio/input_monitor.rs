@@ -1,7 +1,7 @@
-//! Tells a server that has gone deaf on our probe from one that is still starting.
+//! Distinguishes a server that hangs on the version probe from one that is still starting.
 //!
-//! Both are silent. But Python's `mcp` up to 1.9 has read the probe, and then never answers or exits
-//! at the next line, while a slow start has not yet taken it from the pipe.
+//! Both are silent. Python's `mcp` up to 1.9 reads the probe, and then never responds or exits at
+//! the next line. A server that starts slowly has not read the probe from the pipe yet.
 
 use std::{
     future::pending,
@@ -41,7 +41,8 @@ impl InputMonitor {
         (monitor, writer)
     }
 
-    /// Ends once the server has read from its input, and `is_silent` has then held for `patience`.
+    /// Waits until the server has read from its input, and `is_silent` has then stayed set for
+    /// `limit`.
     pub(crate) async fn wait_until_unresponsive(
         &mut self,
         is_silent: &AtomicBool,
@@ -65,7 +66,8 @@ impl InputMonitor {
 
     /// Returns whether the pipe holds fewer bytes than were written to it.
     ///
-    /// An empty pipe alone proves nothing: on a busy machine, the probe may not have been written yet.
+    /// An empty pipe alone proves nothing: on a busy machine, the probe may not have been written
+    /// yet.
     fn has_read(&self) -> bool {
         let Some(pipe) = &self.pipe else { return false };
         // The count is loaded first, so that a concurrent write cannot look like a read.
@@ -86,7 +88,8 @@ mod tests {
 
     use super::*;
 
-    /// Runs `monitor` for a minute of paused time, and returns whether it found the server deaf.
+    /// Runs `monitor` for a minute of paused time, and returns whether it found the server
+    /// unresponsive.
     async fn is_found_unresponsive(monitor: &mut InputMonitor, is_silent: bool) -> bool {
         let is_silent = AtomicBool::new(is_silent);
         let wait_until_unresponsive =

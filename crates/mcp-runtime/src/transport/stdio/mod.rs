@@ -1,4 +1,4 @@
-//! A server's child process, and the end of all that it starts.
+//! Runs a server as a child process, and stops every process that it starts.
 
 pub(super) mod input_monitor;
 mod stderr;
@@ -28,13 +28,13 @@ use self::stderr::StderrTail;
 use super::unread::{Incoming, UnreadOutput};
 use crate::{config::Stdio, error::StartError};
 
-/// The variable that marks a server's descendants.
+/// The environment variable that identifies a server's descendants.
 const MARKER_VARIABLE: &str = "TURNSTEP_MCP_SERVER";
 
 /// How long a server has between `SIGTERM` and `SIGKILL`.
 const KILL_DELAY: Duration = Duration::from_millis(500);
 
-/// A running server. Dropping this ends its process tree, with no grace.
+/// A running server. Dropping this stops its process tree without a grace period.
 pub(crate) struct Process {
     stop: oneshot::Sender<Duration>,
     reaper: JoinHandle<Exit>,
@@ -43,19 +43,23 @@ pub(crate) struct Process {
 impl Process {
     /// How long a server may take to exit by itself once its input has closed.
     pub(crate) const GRACE: Duration = Duration::from_secs(1);
-    /// Enough for a process that is already exiting to give its own status.
+    /// How long to wait for the status of a process that is already exiting.
     pub(crate) const SHORT_GRACE: Duration = Duration::from_millis(100);
 
+    /// Starts the server and its watchdog. Returns the process, its output and its input.
     pub(crate) fn spawn(
         stdio: &Stdio,
         tracker: &TaskTracker,
     ) -> Result<(Self, Incoming<ChildStdout>, ChildStdin), StartError> {
         if let Some(cwd) = stdio.cwd.as_ref().filter(|cwd| !cwd.is_dir()) {
-            return Err(StartError::permanent(format!("its cwd {} is no folder", cwd.display())));
+            return Err(StartError::permanent(format!(
+                "its cwd {} is not a folder",
+                cwd.display()
+            )));
         }
         let marker = format!("{:032x}", fastrand::u128(..));
-        // The watchdog comes first, so that the server is never unwatched. As the leader, it also
-        // keeps the group's id from being reused until we have reaped it.
+        // The watchdog starts first, so that the server is never unwatched. As the group's leader,
+        // it also keeps the group's id from being reused until it has been reaped.
         let watchdog = spawn_watchdog(&marker).map_err(|error| cannot_run("/bin/sh", &error))?;
         let group = watchdog.id().and_then(|id| id.try_into().ok()).unwrap_or_default();
         let spawned = spawn_server(stdio, &marker, group);
@@ -71,7 +75,8 @@ impl Process {
         ))
     }
 
-    /// Gives the server `grace` to exit, ends its whole tree, and says how it went.
+    /// Waits up to `grace` for the server to exit, stops its whole process tree, and returns how it
+    /// ended.
     pub(crate) async fn stop(self, grace: Duration) -> Exit {
         let _ = self.stop.send(grace);
         self.reaper.await.unwrap_or_default()
@@ -83,7 +88,8 @@ fn cannot_run(command: &str, error: &io::Error) -> StartError {
 }
 
 fn spawn_watchdog(marker: &str) -> io::Result<Child> {
-    // The user's path may begin in the workspace, where a command could have planted a program.
+    // The system's folders come first. The user's `PATH` may start in the workspace, where a
+    // command could have planted a program.
     let mut path = OsString::from("/usr/bin:/bin:");
     path.push(std::env::var_os("PATH").unwrap_or_default());
     Command::new("/bin/sh")
@@ -138,6 +144,7 @@ fn is_readable(pipe: &OwnedFd) -> bool {
     rustix::io::retry_on_intr(ready).is_ok_and(|count| count > 0)
 }
 
+/// Waits until the server exits or is asked to stop, and then stops its whole process tree.
 async fn reap(
     mut server: Child,
     mut watchdog: Child,
@@ -168,7 +175,8 @@ async fn reap(
     Exit { status, stderr: tail.text() }
 }
 
-/// Has the watchdog kill what is left, and sees to the group itself should the watchdog be dead.
+/// Tells the watchdog to kill the remaining processes. If the watchdog does not respond, this kills
+/// the process group directly.
 async fn kill_remaining(watchdog: &mut Child, pid: impl Fn(&Child) -> Option<Pid>) {
     let was_notified = match &mut watchdog.stdin {
         Some(pipe) => pipe.write_all(b"\n").await.is_ok(),
@@ -185,7 +193,7 @@ async fn kill_remaining(watchdog: &mut Child, pid: impl Fn(&Child) -> Option<Pid
 /// How a server's process ended.
 #[derive(Default)]
 pub(crate) struct Exit {
-    /// There is none if we had to end it.
+    /// The exit status, or `None` if the process had to be stopped.
     status: Option<ExitStatus>,
     stderr: String,
 }

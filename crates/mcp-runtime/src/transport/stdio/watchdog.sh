@@ -1,7 +1,7 @@
 # shellcheck shell=sh
-# Leads one server's process group, and ends all that the server started.
-# A line on stdin means "now". The end of stdin means that our parent is gone, however it went.
-# $1 is an entry of the server's environment, by which Linux shows those that left the group.
+# Leads one server's process group, and kills every process that the server started.
+# A line on stdin is the order to kill them. The end of stdin means that the parent has died.
+# $1 is an entry of the server's environment. On Linux, it identifies processes that left the group.
 trap '' HUP INT TERM
 
 signal_all() {
