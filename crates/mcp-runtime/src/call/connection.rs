@@ -1,3 +1,5 @@
+//! One connection to a server, and the sending of a single request over it.
+
 use std::sync::{
     Arc,
     atomic::{AtomicBool, Ordering::SeqCst},
@@ -17,16 +19,17 @@ use tokio_util::{sync::DropGuard, task::TaskTracker};
 use super::elicitation::Elicitor;
 use crate::{
     config::ServerConfig,
-    transport::{Caller, Callers, Freshness, Patience, SendPermit, SendQueue},
+    transport::{Freshness, InFlightCall, InFlightCalls, ListingLimit, SendPermit, SendQueue},
 };
 
-/// A hold on one connection. Revisions and tools share it, and the last to go closes it.
+/// Keeps a [`Link`] open. Revisions and tools share this, and the link closes when the last of them
+/// is dropped.
 pub(crate) struct Connection {
     pub(crate) link: Arc<Link>,
-    pub(crate) _open: DropGuard,
+    pub(crate) _close_on_drop: DropGuard,
 }
 
-/// One connection to a server. Holding this does not keep it open.
+/// The state of one connection to a server. Only a [`Connection`] keeps it open.
 pub(crate) struct Link {
     pub(crate) name: Arc<str>,
     pub(crate) config: Arc<ServerConfig>,
@@ -34,64 +37,69 @@ pub(crate) struct Link {
     pub(crate) peer: Peer<RoleClient>,
     pub(crate) info: Arc<ServerPeerInfo>,
     pub(crate) freshness: Arc<Freshness>,
-    pub(crate) callers: Arc<Callers>,
+    pub(crate) in_flight: Arc<InFlightCalls>,
     pub(crate) send_queue: SendQueue,
-    /// Whether notices and results share one stream, and so keep their order.
-    pub(crate) ordered: bool,
-    /// Whether the server has said that it will announce changes.
-    pub(crate) announces: AtomicBool,
+    /// Whether notifications and results share one stream, and so arrive in order.
+    pub(crate) is_ordered: bool,
+    /// Whether the server has said that it will announce changes to its tools.
+    pub(crate) announces_changes: AtomicBool,
+    /// Whether any call has been sent.
     pub(crate) was_used: AtomicBool,
-    /// Cancellations on their way out, which must leave before the connection closes.
+    /// The cancellations that are being sent. They must finish before the connection closes.
     pub(crate) cancellations: TaskTracker,
 }
 
 impl Link {
-    /// Whether it speaks a version with no `initialize`, from 2026-07-28 on.
+    /// Returns whether the protocol version is 2026-07-28 or later, and so has no `initialize`.
     pub(crate) fn is_modern(&self) -> bool {
         !self.info.protocol_version.has_initialize()
     }
 
-    /// Waits for the listings that are due, and says whether they came in time.
-    pub(crate) async fn catch_up(&self, patience: Patience) -> bool {
-        // A listing has a time-out of its own. This one ends a wait on a server that has stuck.
-        timeout(2 * self.config.startup_timeout, self.freshness.catch_up(patience)).await.is_ok()
+    /// Waits until the listing is up to date, and returns `false` if that took too long.
+    pub(crate) async fn catch_up(&self, limit: ListingLimit) -> bool {
+        // Each listing has its own timeout. This one bounds the whole wait on a server that is
+        // stuck.
+        timeout(2 * self.config.startup_timeout, self.freshness.catch_up(limit)).await.is_ok()
     }
 
-    /// Waits until a request may be written, for as long as a call may take from `since`.
+    /// Waits for a permit to write a request, until the call's timeout has passed `since` its
+    /// start.
     pub(crate) async fn queue(&self, since: Instant) -> Result<SendPermit, String> {
         let entering = timeout_at(since + self.config.tool_timeout, self.send_queue.enter());
-        let behind = |_| format!("the MCP server `{}` is behind with other calls.", self.name);
-        entering.await.map_err(behind)
+        entering
+            .await
+            .map_err(|_| format!("the MCP server `{}` is still busy with other calls.", self.name))
     }
 
-    /// Sends `request` once. Dropping the future tells the server to stop working on it.
+    /// Sends `request` once. Dropping the future cancels the request at the server.
     pub(crate) async fn request(
         &self,
         mut request: ClientRequest,
-        caller: Option<&Caller>,
+        call: Option<&InFlightCall>,
     ) -> Result<ServerResult, ServiceError> {
-        if let Some(caller) = caller {
+        if let Some(call) = call {
             self.was_used.store(true, SeqCst);
-            caller.sign(&mut request);
+            call.tag(&mut request);
         }
         let options = PeerRequestOptions::no_options();
         let handle = self.peer.send_cancellable_request(request, options).await?;
-        let mut pending = Pending { handle: None, cancellations: &self.cancellations };
+        let mut pending = CancelOnDrop { handle: None, cancellations: &self.cancellations };
         let response = (&mut pending.handle.insert(handle).rx).await;
         pending.handle = None;
         response.unwrap_or(Err(ServiceError::TransportClosed))
     }
 }
 
-struct Pending<'a> {
+/// Cancels a request if it is dropped before the response has arrived.
+struct CancelOnDrop<'a> {
     handle: Option<RequestHandle<RoleClient>>,
     cancellations: &'a TaskTracker,
 }
 
-impl Drop for Pending<'_> {
+impl Drop for CancelOnDrop<'_> {
     fn drop(&mut self) {
         if let (Some(handle), Ok(runtime)) = (self.handle.take(), Handle::try_current()) {
-            let reason = "the client no longer waits for this".to_owned();
+            let reason = "the client is no longer waiting for this request".to_owned();
             self.cancellations.spawn_on(handle.cancel(Some(reason)), &runtime);
         }
     }

@@ -1,6 +1,7 @@
-//! Takes a call over one connection to its result.
+//! Sends a call over one connection, and converts its result.
 
 mod connection;
+mod deadline;
 mod elicitation;
 mod exchange;
 mod form;
@@ -10,7 +11,7 @@ mod target;
 
 pub(crate) use self::{
     connection::{Connection, Link},
-    target::Target,
+    target::CallTarget,
 };
 pub use self::{
     elicitation::{Answer, Elicitor, Question},

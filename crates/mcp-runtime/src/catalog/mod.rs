@@ -1,7 +1,8 @@
-//! A server's tools: how they are listed, and tied to the connection that listed them.
+//! Lists a server's tools, and ties each one to the connection that listed it.
 
 mod contract;
 mod listing;
+mod visibility;
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -10,16 +11,17 @@ use tool_router::Tool;
 use self::contract::Contract;
 pub(crate) use self::listing::{ListError, Listing, list};
 use crate::{
-    call::{Connection, Target},
+    call::{CallTarget, Connection},
     config::Hints,
     transport::Fingerprint,
 };
 
-/// The tools of one listing, each tied to the connection that gave it.
+/// The tools of one listing. Each calls the connection that listed it.
 #[derive(Default)]
 pub(crate) struct Catalog {
-    /// Sorted by name.
+    /// The tools to offer, sorted by name.
     pub(crate) entries: Vec<Entry>,
+    /// The names of the tools that the config does not allow.
     pub(crate) hidden: BTreeSet<String>,
     pub(crate) warnings: Vec<String>,
 }
@@ -32,7 +34,8 @@ pub(crate) struct Entry {
 }
 
 impl Catalog {
-    /// Tools that are unchanged since `previous` are shared with it, compiled validators and all.
+    /// Builds the catalog for `listing`. Unchanged tools are shared with `previous`, so their
+    /// validators are not compiled again.
     pub(crate) fn new(
         listing: Listing,
         connection: &Arc<Connection>,
@@ -46,7 +49,7 @@ impl Catalog {
             }
             let Contract { spec, fingerprint, hints, .. } = contract;
             let name = spec.name.clone();
-            let target = Arc::new(Target { connection: connection.clone(), name, fingerprint });
+            let target = Arc::new(CallTarget { connection: connection.clone(), name, fingerprint });
             let tool = Tool::dynamic(spec, move |args, context| target.clone().call(args, context))
                 .namespace(namespace.as_str())
                 .revision(hex::encode(fingerprint))
@@ -56,6 +59,7 @@ impl Catalog {
         Self { entries: entries.collect(), hidden: listing.hidden, warnings: listing.warnings }
     }
 
+    /// Returns whether `listing` would produce this same catalog.
     pub(crate) fn matches(&self, listing: &Listing) -> bool {
         let theirs = listing.contracts.values().map(|contract| contract.fingerprint);
         self.entries.iter().map(|entry| entry.fingerprint).eq(theirs)
@@ -63,8 +67,8 @@ impl Catalog {
     }
 
     fn find(&self, contract: &Contract) -> Option<&Entry> {
-        let place =
+        let index =
             self.entries.binary_search_by(|it| it.tool.spec().name.cmp(&contract.spec.name));
-        self.entries.get(place.ok()?).filter(|entry| entry.fingerprint == contract.fingerprint)
+        self.entries.get(index.ok()?).filter(|entry| entry.fingerprint == contract.fingerprint)
     }
 }

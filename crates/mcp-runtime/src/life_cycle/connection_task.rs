@@ -1,6 +1,7 @@
-//! Keeps one connection's catalog current, and closes the connection when nothing holds it.
+//! Keeps one connection's catalog up to date, and closes the connection when nothing holds it.
 //!
-//! This goes on after a reload has replaced the server, since an old Step may still call it.
+//! The task continues after a reload has replaced the server, because an older Step may still call
+//! it.
 
 use std::{
     sync::{Arc, Weak, atomic::Ordering::SeqCst},
@@ -17,67 +18,74 @@ use tokio_util::sync::CancellationToken;
 use super::{
     context::Context,
     server::{Server, ServerState},
-    start::{Listening, Opened, listen},
+    start::{StartedServer, SubscriptionState, listen},
 };
 use crate::{
     call::{Connection, Link},
     catalog::{Catalog, ListError, Listing, list},
-    transport::{Latest, Process},
+    transport::{LastListing, Process},
 };
 
-/// The least time between two listings that nobody waits for.
-const PACE: Duration = Duration::from_millis(100);
+/// The minimum interval between listings that no task is waiting for.
+const MIN_LISTING_INTERVAL: Duration = Duration::from_millis(100);
 
-/// How long each part of a goodbye may take: cancellations, then the transport's own.
-const GOODBYE: Duration = Duration::from_millis(200);
+/// The timeout for each stage of closing: sending cancellations, and then closing the transport.
+const CLOSE_TIMEOUT: Duration = Duration::from_millis(200);
 
-/// A connection that ends sooner than this, unused, counts as a failed start.
-pub(crate) const STEADY: Duration = Duration::from_secs(5);
+/// A connection that ends unused within this time counts as a failed start.
+pub(crate) const STABLE_UPTIME: Duration = Duration::from_secs(5);
 
-pub(crate) const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+pub(crate) const MAX_RETRY_DELAY: Duration = Duration::from_secs(30);
 
+/// The state of the background task of one connection.
 pub(crate) struct ConnectionTask {
     context: Context,
     link: Arc<Link>,
     connection: Weak<Connection>,
-    /// The last catalog holds the connection, so a strong reference here would never let it close.
+    /// This is weak because the catalog holds the connection, which could otherwise never close.
     catalog: Weak<Catalog>,
     is_stale: bool,
 }
 
 impl ConnectionTask {
-    /// Publishes the server as ready, and keeps it in the background.
-    pub(crate) fn spawn(context: &Context, opened: Opened) -> Ending {
-        let Opened { link, listing, subscription, mut service, process, .. } = opened;
+    /// Publishes the server as ready, and spawns the task that maintains its connection.
+    pub(crate) fn spawn(context: &Context, started_server: StartedServer) -> ConnectionMonitor {
+        let StartedServer { link, listing, subscription, mut service, process, .. } =
+            started_server;
         let released = context.tasks.shutdown.child_token();
         let mut task = Self::publish_first(context, &link, listing, &released);
-        let (tell, reason) = oneshot::channel();
-        let ending = Ending { link: link.clone(), reason };
+        let (reason_sender, reason) = oneshot::channel();
+        let monitor = ConnectionMonitor { link: link.clone(), reason };
 
         context.tasks.tracker.spawn(async move {
             let broken = tokio::select! {
                 () = released.cancelled() => None,
-                () = link.freshness.lost() => None,
+                () = link.freshness.wait_until_lost() => None,
                 () = keep_listening(&link, subscription) => None,
                 reason = task.keep_listing() => Some(reason),
             };
-            link.freshness.lose();
-            let mut tell = Some(tell);
-            if let Some(reason) = broken.filter(|_| !link.ordered) {
-                // Over HTTP, calls that are under way may yet succeed.
-                tell.take().map(|tell| tell.send(reason));
+            link.freshness.mark_lost();
+            let mut reason_sender = Some(reason_sender);
+            if let Some(reason) = broken.filter(|_| !link.is_ordered) {
+                // Over HTTP, calls in progress may still succeed, so the connection stays open for
+                // them.
+                if let Some(sender) = reason_sender.take() {
+                    let _ = sender.send(reason);
+                }
                 released.cancelled().await;
             }
             link.cancellations.close();
-            let _ = timeout(GOODBYE, link.cancellations.wait()).await;
-            let _ = service.close_with_timeout(GOODBYE).await;
+            let _ = timeout(CLOSE_TIMEOUT, link.cancellations.wait()).await;
+            let _ = service.close_with_timeout(CLOSE_TIMEOUT).await;
             let reason = match process {
                 Some(process) => process.stop(Process::GRACE).await.to_string(),
                 None => "the connection closed".to_owned(),
             };
-            tell.map(|tell| tell.send(reason));
+            if let Some(sender) = reason_sender {
+                let _ = sender.send(reason);
+            }
         });
-        ending
+        monitor
     }
 
     fn publish_first(
@@ -86,9 +94,10 @@ impl ConnectionTask {
         listing: Listing,
         released: &CancellationToken,
     ) -> Self {
-        let _open = released.clone().drop_guard();
-        let connection = Arc::new(Connection { link: link.clone(), _open });
-        let (mark, latest) = (listing.mark, listing.latest());
+        let _close_on_drop = released.clone().drop_guard();
+        let connection = Arc::new(Connection { link: link.clone(), _close_on_drop });
+        let change_count = listing.change_count;
+        let last_listing = listing.summary();
         let catalog = Arc::new(Catalog::new(listing, &connection, None));
         let task = Self {
             context: context.clone(),
@@ -97,103 +106,122 @@ impl ConnectionTask {
             catalog: Arc::downgrade(&catalog),
             is_stale: false,
         };
-        link.freshness.cover(mark, latest);
+        link.freshness.record_listing(change_count, last_listing);
         context.update(|server| {
             server.state = ServerState::Ready;
             server.freshness = link.freshness.clone();
-            server.given_up = false;
+            server.has_given_up = false;
             server.connection = Some(connection);
             server.catalog = catalog;
         });
         task
     }
 
-    /// Lists whenever a notice is not covered, until the connection breaks. Gives the reason.
+    /// Lists the tools whenever they may have changed. Returns the reason when the connection
+    /// breaks.
     async fn keep_listing(&mut self) -> String {
         let freshness = self.link.freshness.clone();
-        let mut retries = pauses();
+        let mut retries = backoff();
         loop {
             if !self.is_stale {
-                freshness.behind().await;
-                retries = pauses();
+                freshness.wait_until_outdated().await;
+                retries = backoff();
             }
-            let (mark, began) = (freshness.mark(), Instant::now());
+            let change_count = freshness.change_count();
+            let began = Instant::now();
             let limit = self.link.config.startup_timeout;
             match timeout(limit, list(&self.link)).await {
                 Ok(Ok(listing)) => self.publish(listing),
                 Ok(Err(ListError::Broken(error))) => return error.reason,
                 Ok(Err(ListError::Refused(reason))) => {
-                    self.fail(mark, reason, began.elapsed() > PACE)
+                    self.fail(change_count, reason, began.elapsed() > MIN_LISTING_INTERVAL)
                 }
-                Err(_) => self.fail(mark, format!("it gave no answer within {limit:?}"), true),
+                Err(_) => {
+                    self.fail(change_count, format!("it did not respond within {limit:?}"), true)
+                }
             }
-            let pause = if self.is_stale { retries.next().unwrap_or(PACE) } else { PACE };
+            let delay = if self.is_stale {
+                retries.next().unwrap_or(MIN_LISTING_INTERVAL)
+            } else {
+                MIN_LISTING_INTERVAL
+            };
             tokio::select! {
-                () = sleep(pause) => {}
-                () = freshness.wanted() => {}
+                () = sleep(delay) => {}
+                () = freshness.wait_until_requested() => {}
             }
         }
     }
 
     fn publish(&mut self, listing: Listing) {
-        let (covered, previous) = ((listing.mark, listing.latest()), self.catalog.upgrade());
-        let is_news = self.is_stale || previous.as_ref().is_none_or(|it| !it.matches(&listing));
-        let edit = self.connection.upgrade().filter(|_| is_news).map(|connection| {
+        let change_count = listing.change_count;
+        let summary = listing.summary();
+        let previous = self.catalog.upgrade();
+        let is_unchanged = previous.as_ref().is_some_and(|catalog| catalog.matches(&listing));
+        let mut edit = None;
+        if (self.is_stale || !is_unchanged)
+            && let Some(connection) = self.connection.upgrade()
+        {
             let catalog = Arc::new(Catalog::new(listing, &connection, previous.as_deref()));
-            (self.catalog, self.is_stale) = (Arc::downgrade(&catalog), false);
-            |server: &mut Server| (server.state, server.catalog) = (ServerState::Ready, catalog)
-        });
-        self.context.end_listing(&self.link.freshness, covered, edit);
+            self.catalog = Arc::downgrade(&catalog);
+            self.is_stale = false;
+            edit = Some(|server: &mut Server| {
+                server.state = ServerState::Ready;
+                server.catalog = catalog;
+            });
+        }
+        self.context.end_listing(&self.link.freshness, change_count, summary, edit);
     }
 
-    fn fail(&mut self, mark: u64, reason: String, was_slow: bool) {
+    /// Records a failed listing. The server is published as stale only after the first of a series
+    /// of failures.
+    fn fail(&mut self, change_count: u64, reason: String, was_slow: bool) {
         let reason = self.link.config.redacted(format!("listing its tools failed: {reason}"));
-        let error = Some(reason.clone());
-        let edit =
-            |server: &mut Server| (server.state, server.last_error) = (ServerState::Stale, error);
-        let edit = (!std::mem::replace(&mut self.is_stale, true)).then_some(edit);
-        self.context.end_listing(
-            &self.link.freshness,
-            (mark, Latest::Failed { reason, was_slow }),
-            edit,
-        );
+        let error = reason.clone();
+        let mark_stale = |server: &mut Server| {
+            server.state = ServerState::Stale;
+            server.last_error = Some(error);
+        };
+        let edit = if self.is_stale { None } else { Some(mark_stale) };
+        self.is_stale = true;
+        let outcome = LastListing::Failed { reason, was_slow };
+        self.context.end_listing(&self.link.freshness, change_count, outcome, edit);
     }
 }
 
-/// Subscribes again whenever the subscription ends. It never returns.
-async fn keep_listening(link: &Link, mut listening: Listening) {
-    let mut retries = pauses();
+/// Subscribes again whenever the subscription ends. This never returns.
+async fn keep_listening(link: &Link, mut listening: SubscriptionState) {
+    let mut retries = backoff();
     loop {
         match listening {
-            Listening::Never => return std::future::pending().await,
-            Listening::NotYet => {}
-            Listening::Now(mut subscription) => {
+            SubscriptionState::Unsupported => return std::future::pending().await,
+            SubscriptionState::Retry => {}
+            SubscriptionState::Active(mut subscription) => {
                 let since = Instant::now();
                 while let Ok(Some(_)) = subscription.next().await {}
-                // Proxies cut long streams as a matter of course, which is no reason to back off.
-                if since.elapsed() >= STEADY {
-                    retries = pauses();
+                // Proxies routinely close long-lived streams, and that is no reason to back off.
+                if since.elapsed() >= STABLE_UPTIME {
+                    retries = backoff();
                 }
-                link.announces.store(false, SeqCst);
-                link.freshness.announce();
+                link.announces_changes.store(false, SeqCst);
+                link.freshness.invalidate();
             }
         }
-        sleep(retries.next().unwrap_or(PACE)).await;
+        sleep(retries.next().unwrap_or(MIN_LISTING_INTERVAL)).await;
         listening = listen(link).await;
-        // What changed while nobody listened was not announced.
-        link.freshness.announce();
+        // A change that happened without a subscription was not announced.
+        link.freshness.invalidate();
     }
 }
 
-/// Lets the supervisor see a connection end.
-pub(crate) struct Ending {
+/// Tells the supervisor when and why a connection has ended.
+pub(crate) struct ConnectionMonitor {
     link: Arc<Link>,
     reason: oneshot::Receiver<String>,
 }
 
-impl Ending {
-    pub(crate) async fn lost(self) -> Self {
-        self.link.freshness.lost().await;
+impl ConnectionMonitor {
+    pub(crate) async fn wait_until_lost(self) -> Self {
+        self.link.freshness.wait_until_lost().await;
         self
     }
 
@@ -201,17 +229,17 @@ impl Ending {
         self.link.was_used.load(SeqCst)
     }
 
-    /// Waits until the process, if any, is gone, and says what happened.
+    /// Waits until any child process has ended, and returns why the connection was lost.
     pub(crate) async fn reason(self) -> String {
         self.reason.await.unwrap_or_default()
     }
 }
 
-/// Pauses that double from 100 ms up to a cap, without end.
-pub(crate) fn pauses() -> ExponentialBackoff {
+/// Returns an endless series of delays that double from 100 ms up to [`MAX_RETRY_DELAY`].
+pub(crate) fn backoff() -> ExponentialBackoff {
     ExponentialBuilder::new()
         .with_min_delay(Duration::from_millis(100))
-        .with_max_delay(LONGEST_PAUSE)
+        .with_max_delay(MAX_RETRY_DELAY)
         .without_max_times()
         .build()
 }

@@ -1,3 +1,5 @@
+//! Runs one OAuth login with the authorization code grant.
+
 use std::{collections::BTreeSet, fmt, time::Duration};
 
 use rmcp::transport::auth::{AuthError, WWWAuthenticateParams};
@@ -10,12 +12,12 @@ use crate::{
         Http,
         token_store::{Client, Entry, Record},
     },
-    error::clip,
+    error::truncate_message,
 };
 
 /// One OAuth login to an HTTP server, from the URL for the user's browser to the stored token.
 ///
-/// Dropping it stops the listening and leaves any earlier login in place.
+/// Dropping a login closes its callback port, and leaves any earlier login in place.
 ///
 /// ```no_run
 /// use mcp_runtime::{Http, Login, TokenStore};
@@ -30,7 +32,7 @@ use crate::{
 #[must_use]
 pub struct Login {
     url: String,
-    patience: Duration,
+    browser_timeout: Duration,
     callback: Callback,
     authority: Authority,
     client: Client,
@@ -39,9 +41,9 @@ pub struct Login {
 }
 
 impl Login {
-    /// Finds the authorization server, registers with it if need be, and listens on loopback for
-    /// the browser. If the server has turned a request away for want of a scope, the login asks
-    /// for that scope as well as those that the last one had.
+    /// Finds the authorization server, registers a client if necessary, and listens on loopback for
+    /// the browser. If the server has rejected a request for a missing scope, the login requests
+    /// that scope in addition to those of the last login.
     ///
     /// # Errors
     ///
@@ -55,13 +57,14 @@ impl Login {
         if http.has_own_token() {
             return Err(LoginError::Config("it has a token of its own".to_owned()));
         }
-        let (entry, secrets) = (http.entry().map_err(LoginError::Config)?, http.secrets());
-        let undiscovered = |error| LoginError::Discovery(words(&error, &secrets));
-        // A file that cannot be read is what a new login mends.
+        let entry = http.entry().map_err(LoginError::Config)?;
+        let secrets = http.secrets();
+        let discovery_error = |error| LoginError::Discovery(describe(&error, &secrets));
+        // An unreadable file is not an error, because a new login replaces it.
         let record = entry.read().unwrap_or_default();
         let callback = Callback::listen(http.oauth.callback_port).await?;
         let authority = Authority::discover(&entry.url, record.challenge.clone()).await;
-        let mut authority = authority.map_err(undiscovered)?;
+        let mut authority = authority.map_err(discovery_error)?;
 
         let scopes = scopes(http, &authority, &entry, &record).await;
         let scopes: Vec<_> = scopes.iter().map(String::as_str).collect();
@@ -69,21 +72,25 @@ impl Login {
             Some(client) => client,
             None => register(&mut authority, callback.url(), &scopes, &secrets).await?,
         };
-        authority.introduce(&client, callback.url()).map_err(undiscovered)?;
-        let url = authority.manager.get_authorization_url(&scopes).await.map_err(undiscovered)?;
-        client.secret.take_if(|_| http.oauth.client.is_some());
-        let patience = Duration::from_secs(300);
-        Ok(Self { url, patience, callback, authority, client, entry, secrets })
+        authority.configure_client(&client, callback.url()).map_err(discovery_error)?;
+        let url =
+            authority.manager.get_authorization_url(&scopes).await.map_err(discovery_error)?;
+        if http.oauth.client.is_some() {
+            // A configured secret is not copied into the store.
+            client.secret = None;
+        }
+        let browser_timeout = Duration::from_secs(300);
+        Ok(Self { url, browser_timeout, callback, authority, client, entry, secrets })
     }
 
-    /// The page that the user has to open, in a browser on this machine.
+    /// Returns the URL that the user has to open in a browser on this machine.
     pub fn url(&self) -> &str {
         &self.url
     }
 
     /// Sets how long [`finish`](Self::finish) waits for the browser. The default is 5 minutes.
-    pub fn timeout(self, patience: Duration) -> Self {
-        Self { patience, ..self }
+    pub fn timeout(self, browser_timeout: Duration) -> Self {
+        Self { browser_timeout, ..self }
     }
 
     /// Waits for the browser, gets the token and stores it. Runtimes that share the store use it
@@ -99,15 +106,15 @@ impl Login {
     ///   be exchanged for a token.
     /// - Returns [`LoginError::Store`] if the token cannot be saved.
     pub async fn finish(self) -> Result<(), LoginError> {
-        let Self { url, patience, callback, authority, client, entry, secrets } = self;
-        let refused = |error| LoginError::Exchange(words(&error, &secrets));
-        let answer = timeout(patience, callback.answer_to(&url)).await;
+        let Self { url, browser_timeout, callback, authority, client, entry, secrets } = self;
+        let exchange_error = |error| LoginError::Exchange(describe(&error, &secrets));
+        let answer = timeout(browser_timeout, callback.wait_for_response(&url)).await;
         let answer = answer.map_err(|_| LoginError::TimedOut)??;
         let (manager, issuer) = (&authority.manager, answer.issuer.as_deref());
         let exchange =
             manager.exchange_code_for_token_with_issuer(&answer.code, &answer.csrf_token, issuer);
-        exchange.await.map_err(refused)?;
-        let grant = authority.grant(client).await.map_err(refused)?;
+        exchange.await.map_err(exchange_error)?;
+        let grant = authority.grant(client).await.map_err(exchange_error)?;
         Ok(entry.lock().await?.write(&Record { grant: Some(grant), challenge: None }).await?)
     }
 }
@@ -118,6 +125,7 @@ impl fmt::Debug for Login {
     }
 }
 
+/// Returns the scopes to request.
 async fn scopes(
     http: &Http,
     authority: &Authority,
@@ -136,15 +144,16 @@ async fn scopes(
         scopes.extend(challenge.scope.iter().flat_map(|it| it.split_whitespace()).map(Into::into));
         scopes.extend(record.grant.iter().flat_map(|grant| grant.scopes.clone()));
     }
-    // Some servers give a refresh token only for this scope. Alone, it would displace their default.
-    let mut supported = authority.found.metadata.scopes_supported.iter().flatten();
+    // Some servers issue a refresh token only for this scope. It is never requested alone, because
+    // it would then replace their default scopes.
+    let mut supported = authority.resolution.metadata.scopes_supported.iter().flatten();
     if !scopes.is_empty() && supported.any(|scope| scope == OFFLINE) {
         scopes.insert(OFFLINE.to_owned());
     }
     scopes
 }
 
-/// The client to log in as, if none has to be registered.
+/// Returns the client to log in as, or `None` if one has to be registered.
 fn known_client(
     http: &Http,
     authority: &Authority,
@@ -159,9 +168,10 @@ fn known_client(
         }
         return Ok(Some(client.clone()));
     }
-    let fields = &authority.found.metadata.additional_fields;
-    let takes_urls = fields.get("client_id_metadata_document_supported") == Some(&true.into());
-    let url = http.oauth.client_metadata_url.clone().filter(|_| takes_urls);
+    let fields = &authority.resolution.metadata.additional_fields;
+    let supports_metadata_urls =
+        fields.get("client_id_metadata_document_supported") == Some(&true.into());
+    let url = http.oauth.client_metadata_url.clone().filter(|_| supports_metadata_urls);
     Ok(url.map(|id| Client { id, secret: None }))
 }
 
@@ -173,15 +183,16 @@ async fn register(
 ) -> Result<Client, LoginError> {
     match authority.manager.register_client("turnstep", redirect, scopes).await {
         Ok(config) => Ok(Client { id: config.client_id, secret: config.client_secret }),
-        Err(error) if authority.found.source.is_discovered() => {
-            Err(LoginError::Registration(words(&error, secrets)))
+        Err(error) if authority.resolution.source.is_discovered() => {
+            Err(LoginError::Registration(describe(&error, secrets)))
         }
-        // The endpoint was a guess, as for servers from before such metadata.
+        // The registration endpoint was a guess, because the server publishes no metadata.
         Err(_) => Err(LoginError::Discovery("the server publishes no OAuth metadata".to_owned())),
     }
 }
 
-fn words(error: &AuthError, secrets: &Secrets) -> String {
+/// Returns the message of `error`, with `secrets` masked.
+fn describe(error: &AuthError, secrets: &Secrets) -> String {
     let mut text = match error {
         AuthError::DiscoveryRequestFailed { source, .. } => {
             crate::error::root_cause(source.as_ref())
@@ -189,5 +200,5 @@ fn words(error: &AuthError, secrets: &Secrets) -> String {
         _ => error.to_string(),
     };
     secrets.redact(&mut text);
-    clip(&text)
+    truncate_message(&text)
 }

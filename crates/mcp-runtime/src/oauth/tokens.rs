@@ -1,4 +1,4 @@
-//! Puts the login's token on a connection's requests, and renews it.
+//! Adds a login's access token to a connection's requests, and refreshes it.
 
 use std::{io, sync::Arc, time::Duration};
 
@@ -14,12 +14,13 @@ use crate::{
     sync::Tasks,
 };
 
-/// How long a refresh may take, and so keep other processes waiting.
-const REFRESH_PATIENCE: Duration = Duration::from_secs(60);
+/// How long a refresh may take. Other processes wait for it meanwhile.
+const REFRESH_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// How long a shutdown waits for a refresh that is under way.
-const LAST_CHANCE: Duration = Duration::from_secs(2);
+/// How long a shutdown waits for a refresh in progress.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 
+/// The source of access tokens for one connection.
 pub(crate) struct Tokens {
     entry: Entry,
     client: Option<Client>,
@@ -27,23 +28,24 @@ pub(crate) struct Tokens {
 }
 
 impl Tokens {
-    /// Gives none if the server's definition allows no login.
-    pub(crate) fn of(http: &Http, tasks: &Tasks) -> Option<Arc<Self>> {
+    /// Returns `None` if the server's definition does not allow a login.
+    pub(crate) fn new(http: &Http, tasks: &Tasks) -> Option<Arc<Self>> {
         let entry = http.entry().ok().filter(|_| !http.has_own_token())?;
         Some(Arc::new(Self { entry, client: http.oauth.client.clone(), tasks: tasks.clone() }))
     }
 
-    /// Sends `request` with the stored token. After a 401, which shows that it did not run, it is
-    /// sent once more if a newer token can be had.
+    /// Sends `request` with the stored token. A 401 shows that the request did not run, so it is
+    /// then sent once more if a newer token is available.
     pub(crate) async fn authorize<T, Sent: Future<Output = Result<T, HttpError>>>(
         self: &Arc<Self>,
         request: impl Fn(Option<String>) -> Sent,
     ) -> Result<T, HttpError> {
-        // The file is read each time, which is how another process's login or logout is seen.
+        // The file is read for each request, so that another process's login or logout takes
+        // effect.
         let grant = self.entry.read().ok().and_then(|record| record.grant);
         let mut token = match grant {
             // If the refresh fails, the old token may still have some seconds left.
-            Some(grant) if grant.is_due() => {
+            Some(grant) if grant.needs_refresh() => {
                 self.replace(&grant.access_token).await.unwrap_or(Some(grant.access_token))
             }
             grant => grant.map(|grant| grant.access_token),
@@ -62,54 +64,55 @@ impl Tokens {
             }
         }
         if let Some(challenge) = error.auth_challenge() {
-            // Without the note, a login still finds its way by asking the server.
-            let _ = self.note(challenge, token).await;
+            // A failure is harmless, because a login can also ask the server for its metadata.
+            let _ = self.save_challenge(challenge, token).await;
         }
         Err(error)
     }
 
-    /// Gives the token that follows `spent`, or none if that takes a new login.
-    async fn replace(self: &Arc<Self>, spent: &str) -> Result<Option<String>, AuthError> {
-        let (tokens, spent) = (self.clone(), spent.to_owned());
-        // A refresh token may work only once, so its answer must be saved even if the caller leaves.
+    /// Returns the replacement for `old_token`, or `None` if a new login is needed.
+    async fn replace(self: &Arc<Self>, old_token: &str) -> Result<Option<String>, AuthError> {
+        let (tokens, old_token) = (self.clone(), old_token.to_owned());
+        // A refresh token may work only once, so the response must be saved even if the caller is
+        // cancelled.
         let refresh = self.tasks.tracker.spawn(async move {
-            let too_late = async {
+            let shutdown_deadline = async {
                 tokens.tasks.shutdown.cancelled().await;
-                sleep(LAST_CHANCE).await;
+                sleep(SHUTDOWN_GRACE).await;
             };
             tokio::select! {
-                token = tokens.refresh(&spent) => Some(token),
-                () = too_late => None,
+                token = tokens.refresh(&old_token) => Some(token),
+                () = shutdown_deadline => None,
             }
         });
         refresh.await.ok().flatten().unwrap_or_else(|| Err(failed("it was interrupted")))
     }
 
-    async fn refresh(&self, spent: &str) -> Result<Option<String>, AuthError> {
-        let unusable = |error: io::Error| AuthError::CredentialStoreError(error.to_string());
-        let locked = self.entry.lock().await.map_err(unusable)?;
-        let mut record = self.entry.read().map_err(unusable)?;
+    async fn refresh(&self, old_token: &str) -> Result<Option<String>, AuthError> {
+        let store_error = |error: io::Error| AuthError::CredentialStoreError(error.to_string());
+        let locked = self.entry.lock().await.map_err(store_error)?;
+        let mut record = self.entry.read().map_err(store_error)?;
         let grant = match record.grant {
-            // Another task or process was quicker.
-            Some(grant) if grant.access_token != spent => return Ok(Some(grant.access_token)),
+            // Another task or process has already refreshed the token.
+            Some(grant) if grant.access_token != old_token => return Ok(Some(grant.access_token)),
             Some(grant) if grant.refresh_token.is_some() => grant,
             _ => return Ok(None),
         };
-        let next =
-            timeout(REFRESH_PATIENCE, grant.refreshed(&self.entry.url, self.client.as_ref()));
-        record.grant = match next.await.map_err(|_| failed("no answer came"))? {
+        let next = timeout(REFRESH_TIMEOUT, grant.refreshed(&self.entry.url, self.client.as_ref()));
+        record.grant = match next.await.map_err(|_| failed("it timed out"))? {
             Ok(next) => Some(next),
             Err(AuthError::TokenRefreshRejected(_)) => None,
-            // The server names another issuer now. The grant stays, in case that passes.
+            // The server now names another issuer. The grant is kept, in case that is temporary.
             Err(AuthError::AuthorizationRequired) => return Ok(None),
             Err(error) => return Err(error),
         };
-        locked.write(&record).await.map_err(unusable)?;
+        locked.write(&record).await.map_err(store_error)?;
         Ok(record.grant.map(|grant| grant.access_token))
     }
 
-    /// Keeps what the server asked for, for the next login, unless one has come since `sent` was read.
-    async fn note(&self, challenge: &str, sent: Option<String>) -> io::Result<()> {
+    /// Saves the server's challenge for the next login, unless a login has replaced the token that
+    /// was `sent`.
+    async fn save_challenge(&self, challenge: &str, sent: Option<String>) -> io::Result<()> {
         if self.entry.read()?.challenge.as_deref() == Some(challenge) {
             return Ok(());
         }

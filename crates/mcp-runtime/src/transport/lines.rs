@@ -1,8 +1,8 @@
-//! A transport of one message a line, which looks at each line before `rmcp` does.
+//! A transport with one message per line, which inspects each line before `rmcp` does.
 //!
-//! `rmcp` tries a tool's result as fifteen other kinds first, and words an error for each, which
-//! adds a tenth to the work of a Step. So the usual result is read here. Every other line is repaired
-//! and goes on to `rmcp`, in its place.
+//! `rmcp` tries to parse a tool's result as fifteen other types first, and formats an error for
+//! each. That adds a tenth to the work of a Step, so plain tool results are parsed here. Every
+//! other line is [prepared](json::prepare) and forwarded to `rmcp` in its original order.
 
 use std::{
     future::poll_fn,
@@ -19,38 +19,43 @@ use rmcp::{
         CallToolResult, ClientJsonRpcMessage, ContentBlock, JsonRpcMessage, JsonRpcVersion2_0,
         MetaObject, RequestId, ResultType, ServerJsonRpcMessage, ServerResult,
     },
-    transport::{
-        Transport,
-        async_rw::{AsyncRwTransport, DEFAULT_MAX_LINE_LENGTH},
-    },
+    transport::{Transport, async_rw::AsyncRwTransport},
 };
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, BufReader, ReadBuf};
 
-use super::{json_repair::repair, task_support};
+use super::json;
 
-/// As much as a pipe holds.
-const BUFFER: usize = 64 * 1024;
+/// The capacity of a pipe.
+const BUFFER_SIZE: usize = 64 * 1024;
 
-pub(crate) struct Lines<R: AsyncRead + Unpin, W: AsyncWrite> {
+pub(crate) struct LineTransport<R: AsyncRead + Unpin, W: AsyncWrite> {
     inner: AsyncRwTransport<RoleClient, LineFilter<R>, W>,
-    caught: Caught,
+    parsed_result: ResultSlot,
 }
 
-type Caught = Arc<Mutex<Option<ServerJsonRpcMessage>>>;
+/// Passes a parsed result from the [`LineFilter`] to the transport, bypassing `rmcp`.
+type ResultSlot = Arc<Mutex<Option<ServerJsonRpcMessage>>>;
 
-impl<R: AsyncRead + Send + Unpin, W: AsyncWrite + Send + Unpin + 'static> Lines<R, W> {
-    pub(crate) fn new(output: R, input: W) -> Self {
-        let (source, caught) = (BufReader::with_capacity(BUFFER, output), Caught::default());
-        let (line, passing) = Default::default();
-        let filter =
-            LineFilter { source, line, is_too_long: false, passing, caught: caught.clone() };
-        Self { inner: AsyncRwTransport::new(filter, input), caught }
+impl<R: AsyncRead + Send + Unpin, W: AsyncWrite + Send + Unpin + 'static> LineTransport<R, W> {
+    /// Creates a transport on which a request fails if its response is longer than `max_bytes`.
+    pub(crate) fn new(output: R, input: W, max_bytes: usize) -> Self {
+        let parsed_result = ResultSlot::default();
+        let filter = LineFilter {
+            source: BufReader::with_capacity(BUFFER_SIZE, output),
+            max_bytes,
+            line: Vec::new(),
+            is_too_long: false,
+            forwarded: Cursor::default(),
+            parsed_result: parsed_result.clone(),
+        };
+        let inner = AsyncRwTransport::new(filter, input).with_max_line_length(max_bytes);
+        Self { inner, parsed_result }
     }
 }
 
-impl<R, W> Transport<RoleClient> for Lines<R, W>
+impl<R, W> Transport<RoleClient> for LineTransport<R, W>
 where
     R: AsyncRead + Send + Unpin,
     W: AsyncWrite + Send + Unpin + 'static,
@@ -64,11 +69,14 @@ where
         self.inner.send(message)
     }
 
-    // This is cancel-safe because the inner one is, and what is caught is taken in the same poll.
+    // This is cancel-safe: the inner `receive` is, and a result is taken in the poll that parsed
+    // it.
     async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {
         let mut parsed = pin!(self.inner.receive());
         poll_fn(|context| match parsed.as_mut().poll(context) {
-            Poll::Pending => self.caught.lock().take().map_or(Poll::Pending, |it| Some(it).into()),
+            Poll::Pending => {
+                self.parsed_result.lock().take().map_or(Poll::Pending, |it| Some(it).into())
+            }
             ready => ready,
         })
         .await
@@ -79,15 +87,19 @@ where
     }
 }
 
-/// `rmcp` reads on only when it has dealt with every whole line that it was given, so a result that
-/// is caught here overtakes nothing.
+/// The reader that `rmcp` reads from. `rmcp` reads again only after it has handled every complete
+/// line, so a result that is parsed here never overtakes an earlier message.
 struct LineFilter<R> {
     source: BufReader<R>,
+    max_bytes: usize,
+    /// The incomplete line.
     line: Vec<u8>,
-    /// Such a line goes on as it comes, for `rmcp` to fail its request.
+    /// Whether the current line exceeds `max_bytes`. It is then forwarded unchanged, and `rmcp`
+    /// fails its request.
     is_too_long: bool,
-    passing: Cursor<Vec<u8>>,
-    caught: Caught,
+    /// The bytes that are being forwarded to `rmcp`.
+    forwarded: Cursor<Vec<u8>>,
+    parsed_result: ResultSlot,
 }
 
 impl<R: AsyncRead + Unpin> AsyncRead for LineFilter<R> {
@@ -96,9 +108,10 @@ impl<R: AsyncRead + Unpin> AsyncRead for LineFilter<R> {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Self { source, line, is_too_long, passing, caught } = self.get_mut();
-        while passing.position() == passing.get_ref().len() as u64 {
-            *passing = Cursor::default();
+        let Self { source, max_bytes, line, is_too_long, forwarded, parsed_result } =
+            self.get_mut();
+        while forwarded.position() == forwarded.get_ref().len() as u64 {
+            *forwarded = Cursor::default();
             let bytes = ready!(Pin::new(&mut *source).poll_fill_buf(context))?;
             if bytes.is_empty() {
                 break;
@@ -108,49 +121,52 @@ impl<R: AsyncRead + Unpin> AsyncRead for LineFilter<R> {
             line.extend_from_slice(&bytes[..length]);
             Pin::new(&mut *source).consume(length);
 
-            if *is_too_long || line.len() > DEFAULT_MAX_LINE_LENGTH {
-                (*passing, *is_too_long) = (Cursor::new(std::mem::take(line)), end.is_none());
+            if *is_too_long || line.len() > *max_bytes {
+                *forwarded = Cursor::new(std::mem::take(line));
+                *is_too_long = end.is_none();
             } else if end.is_some() {
-                let line = std::mem::take(line);
-                if let Some(result) = usual_result(&line) {
-                    *caught.lock() = Some(result);
+                let message =
+                    json::prepare(&String::from_utf8_lossy(std::mem::take(line).trim_ascii_end()));
+                if let Some(result) = parse_tool_result(&message) {
+                    *parsed_result.lock() = Some(result);
                     return Poll::Pending;
                 }
-                let repaired =
-                    task_support::marked(repair(&String::from_utf8_lossy(line.trim_ascii_end())))
-                        + "\n";
-                *passing = Cursor::new(repaired.into_bytes());
+                *forwarded = Cursor::new((message + "\n").into_bytes());
             }
         }
-        Pin::new(passing).poll_read(context, buffer)
+        Pin::new(forwarded).poll_read(context, buffer)
     }
 }
 
-fn usual_result(line: &[u8]) -> Option<ServerJsonRpcMessage> {
-    // `serde` would take an array for a struct too.
-    let object = line.starts_with(b"{").then_some(line)?;
-    let Response { id, result, .. } = serde_json::from_slice(object).ok()?;
-    let mut called = CallToolResult::success(result.content);
-    called.result_type = result.result_type;
-    called.structured_content = result.structured_content;
-    (called.is_error, called.meta) = (result.is_error, result.meta);
-    let is_complete = called.result_type.as_ref().is_none_or(|kind| kind.is_complete());
-    is_complete.then(|| JsonRpcMessage::response(ServerResult::CallToolResult(called), id))
+/// Parses `line` if it is a complete tool result with only the usual fields.
+fn parse_tool_result(line: &str) -> Option<ServerJsonRpcMessage> {
+    // `serde` would also accept an array as a struct.
+    if !line.starts_with('{') {
+        return None;
+    }
+    let Response { id, result, .. } = serde_json::from_str(line).ok()?;
+    let mut tool_result = CallToolResult::success(result.content);
+    tool_result.result_type = result.result_type;
+    tool_result.structured_content = result.structured_content;
+    tool_result.is_error = result.is_error;
+    tool_result.meta = result.meta;
+    let is_complete = tool_result.result_type.as_ref().is_none_or(|kind| kind.is_complete());
+    is_complete.then(|| JsonRpcMessage::response(ServerResult::CallToolResult(tool_result), id))
 }
 
-/// With any further field, a message might be of another kind.
+/// A response with no other fields. With any other field, it might be another type of message.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Response {
     #[serde(rename = "jsonrpc")]
     _version: JsonRpcVersion2_0,
     id: RequestId,
-    result: Usual,
+    result: PlainToolResult,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-struct Usual {
+struct PlainToolResult {
     content: Vec<ContentBlock>,
     result_type: Option<ResultType>,
     structured_content: Option<Value>,
@@ -200,12 +216,13 @@ mod tests {
         (prop_oneof![result, other], ending).prop_map(|(line, ending)| line + ending)
     }
 
-    /// Drops each `receive` that has to wait, as the loop of `rmcp` may.
+    /// Returns the messages that arrive from `writes`. Each pending `receive` is dropped, as
+    /// `rmcp`'s loop may do.
     fn messages<T: Transport<RoleClient>>(
         open: impl FnOnce(tokio::io::DuplexStream) -> T,
         writes: &[&[u8]],
     ) -> Vec<String> {
-        let (mut server, client) = duplex(BUFFER);
+        let (mut server, client) = duplex(BUFFER_SIZE);
         let (mut transport, mut messages) = (open(client), Vec::new());
         for bytes in writes {
             server.write_all(bytes).now_or_never().unwrap().unwrap();
@@ -224,14 +241,14 @@ mod tests {
         })]
 
         #[test]
-        fn gives_the_messages_that_rmcp_would_in_their_order(
+        fn yields_the_same_messages_as_rmcp_in_the_same_order(
             lines in prop::collection::vec(line(), 0..12),
             size in prop_oneof![1..8usize, 8..600usize],
         ) {
             let text = lines.concat();
             let writes: Vec<_> = text.as_bytes().chunks(size).collect();
             prop_assert_eq!(
-                messages(|output| Lines::new(output, sink()), &writes),
+                messages(|output| LineTransport::new(output, sink(), BUFFER_SIZE), &writes),
                 messages(|output| AsyncRwTransport::new(output, sink()), &writes)
             );
         }
@@ -240,9 +257,10 @@ mod tests {
     #[test]
     fn the_results_of_both_eras_never_reach_rmcp() {
         for fields in [TEXT.to_owned(), format!(r#"{TEXT},"resultType":"complete","_meta":{{}}"#)] {
-            let mut lines = Lines::new(Cursor::new(response(1, &fields) + "\n"), sink());
+            let mut lines =
+                LineTransport::new(Cursor::new(response(1, &fields) + "\n"), sink(), BUFFER_SIZE);
             assert!(lines.inner.receive().now_or_never().is_none(), "{fields}");
-            assert!(lines.caught.lock().is_some(), "{fields}");
+            assert!(lines.parsed_result.lock().is_some(), "{fields}");
         }
     }
 }

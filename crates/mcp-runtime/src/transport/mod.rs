@@ -1,17 +1,16 @@
-//! Carries messages to and from one server, and counts its notices where they are read.
+//! Carries messages to and from one server, and counts its change notifications as they are read.
 
-mod callers;
-pub(crate) mod fault;
 mod freshness;
+mod handshake;
 #[cfg(feature = "http")]
 mod http;
-mod json_repair;
+mod in_flight;
+pub(crate) mod json;
 mod lines;
-mod negotiate;
 mod observed;
+pub(crate) mod request_error;
 mod send_queue;
 mod stdio;
-pub(crate) mod task_support;
 mod unread;
 
 use std::sync::{Arc, atomic::Ordering::SeqCst};
@@ -22,17 +21,17 @@ use tokio::{
 };
 
 pub(crate) use self::{
-    callers::{Caller, Callers},
-    freshness::{Fingerprint, Freshness, Latest, Patience},
-    negotiate::{Client, Dialed, Era, declined},
+    freshness::{Fingerprint, Freshness, LastListing, ListingLimit},
+    handshake::{Client, Connected, ProtocolEra, declined},
+    in_flight::{InFlightCall, InFlightCalls},
     send_queue::{SendPermit, SendQueue},
     stdio::Process,
 };
 use self::{
-    lines::Lines,
-    negotiate::{PROBE_PATIENCE, agree, explain},
+    handshake::{PROBE_TIMEOUT, handshake, to_start_error},
+    lines::LineTransport,
     observed::Probe,
-    stdio::deaf::InputMonitor,
+    stdio::input_monitor::InputMonitor,
     unread::Incoming,
 };
 use crate::{
@@ -41,27 +40,28 @@ use crate::{
     sync::Tasks,
 };
 
-/// A child that is started goes into `process`, where the caller can ask it what went wrong.
-pub(crate) async fn dial(
+/// Connects to the server and performs the handshake. A child process is stored in `process` as
+/// soon as it is spawned, so that the caller can report its exit status after a failure.
+pub(crate) async fn connect(
     config: &ServerConfig,
     tasks: &Tasks,
-    era: Era,
+    era: ProtocolEra,
     process: &mut Option<Process>,
-) -> Result<Dialed, StartError> {
+) -> Result<Connected, StartError> {
     match &config.transport {
         Transport::Stdio(stdio) => {
             let (child, output, input) = Process::spawn(stdio, &tasks.tracker)?;
             *process = Some(child);
-            over_streams(config, output, InputMonitor::attach(input), era).await
+            connect_streams(config, output, InputMonitor::attach(input), era).await
         }
         #[cfg(feature = "http")]
-        Transport::Http(http) => http::dial(config, http, tasks, era).await,
+        Transport::Http(http) => http::connect(config, http, tasks, era).await,
         #[cfg(feature = "testing")]
         Transport::InProcess(server) => {
             let (output, input, is_readable) = server.accept();
-            over_streams(
+            connect_streams(
                 config,
-                unread::Unread::of(output, is_readable),
+                unread::UnreadOutput::track(output, is_readable),
                 (InputMonitor::default(), input),
                 era,
             )
@@ -70,32 +70,34 @@ pub(crate) async fn dial(
     }
 }
 
-async fn over_streams(
+/// Performs the handshake over the output and input of a stdio or in-process server.
+async fn connect_streams(
     config: &ServerConfig,
     (unread, output): Incoming<impl AsyncRead + Send + Unpin + 'static>,
     (mut monitor, input): (InputMonitor, impl AsyncWrite + Send + Unpin + 'static),
-    era: Era,
-) -> Result<Dialed, StartError> {
-    let transport = Lines::new(output, input);
-    let patience = PROBE_PATIENCE.min(config.startup_timeout / 3);
-    let probe = Probe::until((era == Era::Unknown).then(|| Instant::now() + patience));
+    era: ProtocolEra,
+) -> Result<Connected, StartError> {
+    let transport = LineTransport::new(output, input, config.max_message_bytes);
+    let probe_timeout = PROBE_TIMEOUT.min(config.startup_timeout / 3);
+    let probe = Probe::until((era == ProtocolEra::Unknown).then(|| Instant::now() + probe_timeout));
     let (expired, is_silent) = (probe.expired.clone(), probe.is_silent.clone());
-    is_silent.store(era == Era::Doubted, SeqCst);
+    is_silent.store(era == ProtocolEra::Unconfirmed, SeqCst);
     let freshness = Arc::new(Freshness::new(unread));
-    let agreed = tokio::select! {
-        agreed = agree(transport, era, freshness, Some(probe)) => agreed,
-        () = monitor.goes_deaf(&is_silent, patience / 2) => {
-            return Err(StartError { kind: StartErrorKind::Deaf, reason: "it gave no answer".to_owned() });
+    let result = tokio::select! {
+        result = handshake(transport, era, freshness, Some(probe)) => result,
+        () = monitor.wait_until_unresponsive(&is_silent, probe_timeout / 2) => {
+            let reason = "it did not respond".to_owned();
+            return Err(StartError { kind: StartErrorKind::Unresponsive, reason });
         }
     };
-    agreed.map_err(|error| {
-        let error = explain(config, &error);
-        let kind = match expired.load(SeqCst) {
-            true if monitor.has_read_in_time && is_silent.load(SeqCst) => StartErrorKind::Deaf,
-            true => StartErrorKind::Rushed,
-            // An older one may exit on the probe, however long it took to read it.
-            false if is_silent.load(SeqCst) => StartErrorKind::Deaf,
-            false => error.kind,
+    result.map_err(|error| {
+        let error = to_start_error(config, &error);
+        let kind = match (expired.load(SeqCst), is_silent.load(SeqCst)) {
+            (true, true) if monitor.has_read_in_time => StartErrorKind::Unresponsive,
+            (true, _) => StartErrorKind::ProbeTimedOut,
+            // A legacy server may exit on the probe, however long it took to read it.
+            (false, true) => StartErrorKind::Unresponsive,
+            (false, false) => error.kind,
         };
         StartError { kind, ..error }
     })

@@ -1,4 +1,5 @@
-//! Notices, listings, reloads, crashes, bindings, calls and cancels, in any order.
+//! Runs notifications, listings, reloads, crashes, bindings, calls and cancellations in random
+//! order.
 
 use std::{future::pending, time::Duration};
 
@@ -17,7 +18,7 @@ use crate::support::{call_in, descriptions, servers};
 #[derive(Debug, Clone)]
 enum Event {
     Change,
-    IdleNotice,
+    IdleNotification,
     ListingTakes(Option<u64>),
     Reload,
     Crash,
@@ -32,7 +33,7 @@ enum Event {
 fn event() -> impl Strategy<Value = Event> {
     prop_oneof![
         3 => Just(Event::Change),
-        1 => Just(Event::IdleNotice),
+        1 => Just(Event::IdleNotification),
         2 => proptest::option::weighted(0.8, 0..300u64).prop_map(Event::ListingTakes),
         1 => Just(Event::Reload),
         1 => Just(Event::Crash),
@@ -58,7 +59,7 @@ proptest! {
         events in prop::collection::vec(event(), 1..40),
     ) {
         let mut runtime = tokio::runtime::Builder::new_current_thread();
-        runtime.enable_time().start_paused(true).build().unwrap().block_on(play(modern, events));
+        runtime.enable_time().start_paused(true).build().unwrap().block_on(run_events(modern, events));
     }
 }
 
@@ -95,7 +96,7 @@ async fn call(binding: &Binding) -> Option<bool> {
     Some(!call_in(&scope, binding, "mcp__a__t", arguments).await.is_error)
 }
 
-async fn play(modern: bool, events: Vec<Event>) {
+async fn run_events(modern: bool, events: Vec<Event>) {
     let mut worlds = vec![World::new(0, modern)];
     let runtime = McpRuntime::builder().servers(worlds[0].config()).start().await;
     let mut binder = Binder::new([runtime.clone()]);
@@ -110,7 +111,7 @@ async fn play(modern: bool, events: Vec<Event>) {
                 world.version += 1;
                 server.set(tool(world.generation, world.version)).await;
             }
-            Event::IdleNotice => server.announce().await,
+            Event::IdleNotification => server.announce().await,
             Event::ListingTakes(delay) => {
                 world.lists = delay.is_some();
                 server.on_list(move |page| async move {

@@ -60,7 +60,7 @@ async fn a_mention_makes_a_server_required() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_required_server_that_hangs_fails_at_its_time_out() {
+async fn a_required_server_that_hangs_fails_at_its_timeout() {
     let bank = bank(false);
     bank.on_start(pending);
     let started = Instant::now();
@@ -81,8 +81,8 @@ async fn a_crash_leaves_the_outcome_unknown_and_the_next_binding_has_a_new_conne
         let runtime = start(bank.config().required(required)).await;
         for round in 1..=10 {
             let binding = runtime.bind().await.unwrap();
-            assert_refused(&call(&binding, "transfer").await, "outcome is unknown");
-            assert_refused(&call(&binding, "balance").await, "was not sent");
+            assert_error(&call(&binding, "transfer").await, "outcome is unknown");
+            assert_error(&call(&binding, "balance").await, "was not sent");
             assert_eq!(bank.log().calls.len(), round);
         }
     }
@@ -162,7 +162,7 @@ impl ConfigSource for Source {
     }
 }
 
-/// Has one change, and does not return it until it is let go.
+/// A source with one change, whose poll blocks until it is released.
 struct Slow {
     is_taken: AtomicBool,
     meeting: Arc<Barrier>,
@@ -187,7 +187,7 @@ impl ConfigSource for Slow {
 }
 
 #[tokio::test]
-async fn a_binding_has_the_change_that_another_thread_is_still_taking_up() {
+async fn a_binding_has_the_change_that_another_thread_is_still_applying() {
     let meeting = Arc::new(Barrier::new(2));
     let source = Slow { is_taken: false.into(), meeting: meeting.clone() };
     let runtime = McpRuntime::builder().reload_from(source).start().await;
@@ -235,7 +235,7 @@ async fn a_shutdown_closes_what_bindings_still_hold() {
     let binding = runtime.bind().await.unwrap();
     runtime.shutdown().await;
     bank.wait_until(|log| log.connections == 0).await;
-    assert_refused(&call(&binding, "balance").await, "has ended");
+    assert_error(&call(&binding, "balance").await, "has ended");
 }
 
 #[tokio::test(start_paused = true)]
@@ -248,7 +248,7 @@ async fn a_newer_server_that_is_too_slow_for_two_starts_comes_up_at_the_next_att
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_first_start_that_keeps_failing_gets_the_whole_time_out_only_if_one_was_set() {
+async fn a_first_start_that_keeps_failing_gets_the_whole_timeout_only_if_one_was_set() {
     for (timeout, is_up) in [(None, false), (Some(Duration::from_secs(20)), true)] {
         let (bank, began) = (bank(false), Instant::now());
         bank.on_start(move || async move { began.elapsed().as_secs() >= 9 });

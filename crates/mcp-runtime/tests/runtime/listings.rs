@@ -1,4 +1,4 @@
-//! Odd catalogs harm nothing but themselves.
+//! A malformed or oversized catalog affects only its own tools or server.
 
 use std::{
     sync::atomic::{AtomicUsize, Ordering::SeqCst},
@@ -52,8 +52,8 @@ async fn a_cursor_that_repeats_ends_the_listing() {
 async fn a_malformed_or_ambiguous_tool_is_left_out_alone() {
     let config = serving(|_| {
         let odd = [json!({ "name": "bare" }), json!({ "name": "odd", "inputSchema": 7 }), json!(1)];
-        let twins = [transfer("dollars").0, transfer("cents").0, balance().0, balance().0];
-        json!({ "tools": ([&odd[..], &twins].concat()) })
+        let duplicates = [transfer("dollars").0, transfer("cents").0, balance().0, balance().0];
+        json!({ "tools": ([&odd[..], &duplicates].concat()) })
     });
     insta::assert_debug_snapshot!(outcome(config).await, @r#"
     (
@@ -114,10 +114,12 @@ async fn a_schema_too_deep_to_parse_takes_no_other_tool_with_it() {
 
 #[tokio::test(start_paused = true)]
 async fn a_page_past_the_size_limit_is_named_as_such() {
-    let page = json!({ "tools": [TestTool::new("huge", &"x".repeat(16 << 20)).0] });
-    let config = serving(move |_| page.clone()).startup_timeout(Duration::from_millis(100));
+    let page = json!({ "tools": [TestTool::new("huge", &"x".repeat(1 << 20)).0] });
+    let config = serving(move |_| page.clone())
+        .startup_timeout(Duration::from_millis(100))
+        .max_message_mib(1);
     let reason = start(config).await.bind().await.unwrap_err().reason;
-    assert!(reason.ends_with("its answer is past the limit of 16 MiB"), "{reason}");
+    assert!(reason.ends_with("its response exceeds the limit of 1 MiB"), "{reason}");
 }
 
 #[tokio::test]
@@ -125,10 +127,10 @@ async fn a_tool_that_can_only_be_called_as_a_task_is_left_out() {
     let tool = |support| json!({ "name": support, "inputSchema": {}, "execution": { "taskSupport": support } });
     let page = json!({ "tools": [tool("required"), tool("optional")] });
     // Over HTTP, an answer may be a stream or plain JSON.
-    let sites = ["text/event-stream", "application/json"].map(|kind| {
-        let (site, page) = (WebServer::open(false), page.clone());
-        site.gate(move |visit| {
-            let result = match visit.json()["method"].as_str() {
+    let web_servers = ["text/event-stream", "application/json"].map(|kind| {
+        let (web_server, page) = (WebServer::open(false), page.clone());
+        web_server.intercept(move |seen| {
+            let result = match seen.json()["method"].as_str() {
                 Some("initialize") => json!({
                     "protocolVersion": "2025-11-25", "capabilities": { "tools": {} },
                     "serverInfo": { "name": "bank", "version": "1" },
@@ -137,7 +139,7 @@ async fn a_tool_that_can_only_be_called_as_a_task_is_left_out() {
                 Some("notifications/initialized") => return reply(202, &[], ""),
                 _ => return reply(405, &[], ""),
             };
-            let message = json!({ "jsonrpc": "2.0", "id": visit.json()["id"], "result": result });
+            let message = json!({ "jsonrpc": "2.0", "id": seen.json()["id"], "result": result });
             let body = if kind.ends_with("json") {
                 message.to_string()
             } else {
@@ -145,11 +147,45 @@ async fn a_tool_that_can_only_be_called_as_a_task_is_left_out() {
             };
             reply(200, &[("content-type", kind)], body)
         });
-        site
+        web_server
     });
-    let over_http = sites.iter().map(|site| config(site.http()));
+    let over_http = web_servers.iter().map(|web_server| config(web_server.http()));
     for config in over_http.chain([serving(move |_| page.clone())]) {
         let warning = "its tool `required` is left out: it can only be called as a task, which is not supported";
         assert_eq!(outcome(config).await, (vec!["optional".into()], vec![warning.into()]));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_star_in_a_tool_list_matches_any_text() {
+    let (tools, warnings) = outcome(bank(false).config().enabled_tools(["*"])).await;
+    assert_eq!((tools.len(), warnings.len()), (2, 0));
+    let (tools, warnings) = outcome(bank(false).config().disabled_tools(["tr*", "w*"])).await;
+    assert_eq!(tools, ["balance"]);
+    assert_eq!(warnings, ["it has no tool `w*`, which the config disables"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tool_for_the_servers_own_app_is_not_offered() {
+    let tool = |name: &str, meta: Value| {
+        let mut tool = TestTool::new(name, "A tool.");
+        tool.0["_meta"] = meta;
+        tool
+    };
+    let server = TestServer::new([
+        tool("app", json!({ "ui": { "visibility": ["app"] } })),
+        tool("app_as_text", json!({ "ui": { "visibility": "app" } })),
+        tool("both", json!({ "ui": { "visibility": ["app", "model"] } })),
+        tool("default", json!({ "ui": { "resourceUri": "ui://card" } })),
+        tool("nobody", json!({ "ui": { "visibility": [] } })),
+        tool("private", json!({ "openai/visibility": "private" })),
+        tool("public", json!({ "openai/visibility": "public" })),
+    ]);
+    let runtime = start(server.config()).await;
+    let binding = runtime.bind().await.unwrap();
+    let names: Vec<_> = binding.servers()[0].tool_names().collect();
+    assert_eq!(names, ["both", "default", "public"]);
+
+    server.set(tool("both", json!({ "ui": { "visibility": ["app"] } }))).await;
+    assert_error(&call(&binding, "both").await, "no longer offers");
 }

@@ -1,4 +1,4 @@
-//! This test binary as a child process, in the role that a variable names.
+//! Runs this test binary as a child process, in the role that the variable `ROLE` names.
 
 use std::{
     env,
@@ -13,15 +13,16 @@ use mcp_runtime::{
     testing::{TestServer, TestTool},
 };
 
-pub(crate) const ARGS: [&str; 3] = ["--exact", "puppet::play", "--ignored"];
+pub(crate) const ARGS: [&str; 3] = ["--exact", "child::run", "--ignored"];
 
-/// A wrapper that outlives its input and `SIGTERM`, over a server and three more processes: a plain
-/// one, one that ignores `SIGTERM` and has lost its mark, and one that leaves the group.
+/// A script that ignores `SIGTERM` and the end of its input. It starts a server and three more
+/// processes: a plain one, one that ignores `SIGTERM` and lacks the marker variable, and one that
+/// leaves the process group.
 const TREE: &str = r#"
-    ROLE=lodger "$@" >/dev/null &
+    ROLE=member "$@" >/dev/null &
     trap '' TERM
-    (unset TURNSTEP_MCP_SERVER; ROLE=lodger exec "$@" >/dev/null) &
-    ROLE=leaver "$@" >/dev/null &
+    (unset TURNSTEP_MCP_SERVER; ROLE=member exec "$@" >/dev/null) &
+    ROLE=detached "$@" >/dev/null &
     "$@"
     wait
 "#;
@@ -42,14 +43,14 @@ pub(crate) fn tree(socket: &str) -> ServerConfig {
 }
 
 #[tokio::test]
-#[ignore = "this is no test, but the child process of others"]
-async fn play() {
+#[ignore = "other tests run this as their child process"]
+async fn run() {
     let socket = env::var("SOCKET").unwrap_or_default();
     match env::var("ROLE").as_deref() {
         Ok("server") => serve().await,
-        Ok(role @ ("lodger" | "leaver")) => {
-            // Only Linux shows the watchdog who has left the group.
-            if role == "leaver" && cfg!(target_os = "linux") {
+        Ok(role @ ("member" | "detached")) => {
+            // Only on Linux can the watchdog find a process that has left the group.
+            if role == "detached" && cfg!(target_os = "linux") {
                 rustix::process::setsid().unwrap();
             }
             let _ = UnixStream::connect(socket).unwrap().read(&mut [0]);
@@ -87,7 +88,7 @@ async fn serve() {
         call.report(0.0, "started").await;
         pending::<String>().await
     });
-    server.on_call("huge", |_| async { "x".repeat(16 << 20) });
+    server.on_call("huge", |_| async { "x".repeat(1 << 20) });
     server.on_call("junk", |_| async {
         io::stdout().write_all(b"Hello!\n\xff\xfe\n\n{\"level\":30}\n[1]\n42\n{\"id\":\n").unwrap();
         "after junk"
