@@ -401,7 +401,7 @@ async fn what_the_calls_before_a_pause_taught_the_model_is_kept() {
     let offered: Vec<_> =
         model.requests().iter().map(|it| it.tool("mcp__bank__zebra").is_some()).collect();
     assert_eq!(offered, [false, true, true]);
-    assert!(results(&model.requests()[1])[5].contains("you have not been shown all of it"));
+    assert!(results(&model.requests()[1])[5].contains("you have not read all of it"));
     let texts =
         ["new.txt", "old.txt"].map(|name| fs::read_to_string(project.path().join(name)).unwrap());
     assert_eq!(texts, ["Two.\n", "Seen.\n"]);

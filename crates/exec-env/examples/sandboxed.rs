@@ -20,7 +20,11 @@ async fn main() -> std::io::Result<()> {
     let router = Router::new(exec_env::tools(EditTool::EditFile, &["local"]), turn.capabilities());
 
     let calls = [
-        ToolCall::new("1", "edit_file", json!({ "path": "hi.sh", "old": "", "new": "echo Hello" })),
+        ToolCall::new(
+            "1",
+            "edit_file",
+            json!({ "path": "hi.sh", "old_string": "", "new_string": "echo Hello" }),
+        ),
         ToolCall::new("2", "shell", json!({ "command": "sh hi.sh" })),
         ToolCall::new("3", "shell", json!({ "command": "cp hi.sh .." })),
         ToolCall::new("4", "shell", json!({ "command": "cp hi.sh ..", "escalate": "to share it" })),

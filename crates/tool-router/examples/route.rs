@@ -1,4 +1,4 @@
-//! A tool with an illegal name and a union at the root is fitted, found and called.
+//! Adapts a tool that has an illegal name and a union at its root, searches for it, and calls it.
 #![allow(clippy::print_stdout)]
 
 use serde_json::json;
@@ -23,6 +23,6 @@ async fn main() {
 
     let calls = [r#"{"city": "Oslo"}"#, "{}"].map(|json| ToolCall::new(json, &*spec.name, json));
     for result in router.run(&calls, &CallScope::new(turn), &()).await {
-        println!("\n{} gives: {}", result.call_id, result.output.to_text());
+        println!("\n{} returns: {}", result.call_id, result.output.to_text());
     }
 }

@@ -1,4 +1,4 @@
-//! The shape that a turn's answer must have: what a model is shown of it, and the check of an answer.
+//! The schema for a turn's answer, in the form that a model sees and the form that validates it.
 
 use std::{fmt, sync::Arc};
 
@@ -10,11 +10,11 @@ use turn_core::ToolSpec;
 use crate::{
     arguments,
     contract::Contract,
-    schema::{Schema, is_other_json},
+    schema::{Schema, is_not_a_schema},
     typed, violation,
 };
 
-/// Providers take only an object, so any other answer goes under this key.
+/// Providers accept only an object as the answer, so any other value is wrapped under this key.
 const WRAPPER: &str = "value";
 
 /// A JSON Schema for an answer, of any type. Clones are cheap.
@@ -25,25 +25,25 @@ pub struct AnswerSchema {
     is_wrapped: bool,
 }
 
-/// Why a schema cannot be used.
+/// The error returned when a schema cannot be used for an answer.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("the answer cannot be asked for, as {0}")]
 pub struct SchemaError(String);
 
 impl AnswerSchema {
-    /// Reads `schema`, within the same limits as a tool's.
+    /// Parses `schema`, with the same limits as for a tool's schema.
     ///
     /// # Errors
     ///
     /// Fails if `schema` is not a valid JSON Schema, exceeds those limits, or has a reference that
     /// cannot be resolved within it.
     pub fn new(schema: Value) -> Result<Self, SchemaError> {
-        let read = Schema::read(&schema).map_err(|flaw| SchemaError(flaw.to_string()))?;
-        if is_other_json(&schema) {
+        let parsed = Schema::parse(&schema).map_err(|problem| SchemaError(problem.to_string()))?;
+        if is_not_a_schema(&schema) {
             let why = "what was given is not a JSON Schema: it has no keyword such as `type`";
             return Err(SchemaError(why.to_owned()));
         }
-        let mut wire = read.inlined();
+        let mut wire = parsed.into_inlined();
         let is_wrapped = wire["type"] != "object"
             || ["allOf", "anyOf", "oneOf"].iter().any(|union| wire.get(union).is_some());
         if is_wrapped {
@@ -52,11 +52,11 @@ impl AnswerSchema {
             wire = json!({ "type": "object", "properties": properties, "required": [WRAPPER] });
         }
         let contract = Contract::new(ToolSpec::new("", "", schema));
-        contract.validator().map_err(|flaw| SchemaError(flaw.to_owned()))?;
+        contract.validator().map_err(|problem| SchemaError(problem.to_owned()))?;
         Ok(Self { contract: contract.into(), wire: wire.into(), is_wrapped })
     }
 
-    /// The schema of `T`, doc comments included.
+    /// Derives the schema of `T`, doc comments included.
     ///
     /// # Errors
     ///
@@ -66,17 +66,17 @@ impl AnswerSchema {
         Self::new(typed::schema_of::<T>())
     }
 
-    /// The schema as it was written.
+    /// Returns the schema as it was written.
     pub fn schema(&self) -> &Value {
         &self.contract.spec().schema
     }
 
-    /// What to show a model: the schema of an object, with no references.
+    /// Returns the schema to show a model. It describes an object, and contains no references.
     pub fn wire(&self) -> &Value {
         &self.wire
     }
 
-    /// Reads what a model wrote for the [`wire`](Self::wire) form.
+    /// Parses and validates what a model wrote for the [`wire`](Self::wire) form.
     ///
     /// # Errors
     ///
@@ -86,9 +86,11 @@ impl AnswerSchema {
         let json = without_fence(written.trim());
         let value: Value = serde_json::from_str(json)
             .map_err(|error| format!("it is not one JSON value and nothing else ({error})"))?;
-        arguments::check_depth(&value).and_then(|()| arguments::check_numbers(json))?;
-        let inner = value.as_object().filter(|it| self.is_wrapped && it.len() == 1);
-        self.check(inner.and_then(|it| it.get(WRAPPER)).cloned().unwrap_or(value))
+        arguments::check_depth(&value)?;
+        arguments::check_numbers(json)?;
+        let wrapper = value.as_object().filter(|object| self.is_wrapped && object.len() == 1);
+        let unwrapped = wrapper.and_then(|wrapper| wrapper.get(WRAPPER)).cloned();
+        self.check(unwrapped.unwrap_or(value))
     }
 
     /// Returns `value` if it fits the schema.
@@ -121,7 +123,7 @@ impl fmt::Debug for AnswerSchema {
     }
 }
 
-/// A model that nothing holds to the schema likes to put its JSON in a Markdown block.
+/// Removes a Markdown code fence, which models often add when the provider does not enforce the schema.
 fn without_fence(text: &str) -> &str {
     let inside = text.strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
     inside.map_or(text, |inside| inside.strip_prefix("json").unwrap_or(inside))

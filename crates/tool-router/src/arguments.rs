@@ -1,88 +1,108 @@
+//! Parses and validates the arguments of a call.
+
 use jsonc_parser::{Scanner, tokens::Token};
 use serde_json::{Map, Value};
 
-use crate::{as_meant, contract::Contract, schema::Shape, text, violation};
+use crate::{Tool, alias, coerce, schema::json_size, text, violation};
 
-/// The validator recurses with the arguments, so their depth bounds its stack.
+/// The validator recurses into the arguments, so this limit on their depth also bounds its stack.
 const MAX_DEPTH: usize = 32;
 
-/// A call's arguments, which fit its tool's schema.
+/// A call's arguments, which match its tool's schema.
 pub(crate) struct Arguments {
     pub(crate) value: Value,
-    /// Whether they differ from what the model wrote.
-    pub(crate) are_mended: bool,
+    /// Whether the value differs from what the model wrote.
+    pub(crate) were_corrected: bool,
 }
 
-/// Reads what the model wrote, or says what is wrong with it.
-pub(crate) fn read(contract: &Contract, written: &str) -> Result<Arguments, String> {
-    let quoted = written
-        .trim_start()
-        .starts_with("\"{")
-        .then(|| serde_json::from_str::<String>(written).ok());
-    let quoted = quoted.flatten();
-    let value = parse(quoted.as_deref().unwrap_or(written))?;
+/// Parses the `json` that the model wrote, resolves aliases, and validates the result. Mistakes that
+/// have only one interpretation are corrected. An error is a message for the model.
+pub(crate) fn read(tool: &Tool, json: &str) -> Result<Arguments, String> {
+    let unquoted = unquote_object(json);
+    let mut object = parse_object(unquoted.as_deref().unwrap_or(json))?;
+    let had_aliases = alias::resolve(tool.argument_aliases(), &mut object)?;
+
+    let value = Value::Object(object);
+    let contract = tool.contract();
     if contract.validator()?.is_valid(&value) {
-        return Ok(Arguments { value, are_mended: quoted.is_some() });
+        return Ok(Arguments { value, were_corrected: unquoted.is_some() || had_aliases });
     }
-    let why = || violation::explain(contract, &value, "the arguments do not fit the tool's schema");
-    let meant = as_meant::read(contract, &value).ok_or_else(why)?;
-    Ok(Arguments { value: meant, are_mended: true })
+    match coerce::coerce(contract, &value) {
+        Some(value) => Ok(Arguments { value, were_corrected: true }),
+        None => {
+            Err(violation::explain(contract, &value, "the arguments do not fit the tool's schema"))
+        }
+    }
 }
 
-fn parse(written: &str) -> Result<Value, String> {
-    let kind = match written.trim() {
-        "" | "null" | "{}" => return Ok(Map::new().into()),
-        _ => match serde_json::from_str(written) {
-            Ok(object @ Value::Object(_)) => {
-                return check_depth(&object).and_then(|()| check_numbers(written)).map(|()| object);
-            }
-            Ok(Value::Array(_)) => "an array",
-            Ok(Value::String(_)) => "a string",
-            Ok(Value::Number(_)) => "a number",
-            Ok(_) => "a boolean",
-            Err(error) => {
-                return Err(format!(
-                    "the arguments are not valid JSON ({error}). Send one JSON object"
-                ));
-            }
-        },
+/// Some models encode the arguments twice, as a JSON string that contains an object. This returns the
+/// content of such a string.
+fn unquote_object(json: &str) -> Option<String> {
+    if json.trim_start().starts_with("\"{") { serde_json::from_str(json).ok() } else { None }
+}
+
+/// Parses a JSON object. Empty text and `null` count as an empty object.
+fn parse_object(json: &str) -> Result<Map<String, Value>, String> {
+    if matches!(json.trim(), "" | "null" | "{}") {
+        return Ok(Map::new());
+    }
+    let value = serde_json::from_str(json).map_err(|error| {
+        format!("the arguments are not valid JSON ({error}). Send one JSON object")
+    })?;
+    check_depth(&value)?;
+    let kind = match value {
+        Value::Object(object) => {
+            check_numbers(json)?;
+            return Ok(object);
+        }
+        Value::Array(_) => "an array",
+        Value::String(_) => "a string",
+        Value::Number(_) => "a number",
+        _ => "a boolean",
     };
     Err(format!("the arguments must be a JSON object, not {kind}"))
 }
 
+/// Checks that `arguments` are not nested too deeply for the validator.
 pub(crate) fn check_depth(arguments: &Value) -> Result<(), String> {
-    let too_deep = || format!("the arguments are nested more than {MAX_DEPTH} levels deep");
-    Shape::of(arguments, MAX_DEPTH).map(drop).ok_or_else(too_deep)
+    match json_size(arguments, MAX_DEPTH) {
+        Some(_) => Ok(()),
+        None => Err(format!("the arguments are nested more than {MAX_DEPTH} levels deep")),
+    }
 }
 
-pub(crate) fn check_numbers(written: &str) -> Result<(), String> {
-    match numbers(written).find(|number| !is_exact(number)) {
+/// Checks that parsing `json` rounds none of its numbers.
+pub(crate) fn check_numbers(json: &str) -> Result<(), String> {
+    match number_literals(json).find(|number| !is_exact(number)) {
         None => Ok(()),
         Some(number) => Err(format!(
-            "the number {} does not fit in 64 bits and would be changed on the way. \
-             Round it, or send it as a string if the tool takes one",
+            "the number {} does not fit in 64 bits and would lose precision. \
+             Round it, or send it as a string if the tool accepts one",
             text::clip(number, 60)
         )),
     }
 }
 
-/// The numbers in valid JSON, as they were written. A parsed value no longer knows.
-fn numbers(json: &str) -> impl Iterator<Item = &str> {
+/// Returns the text of each number in valid JSON. A parsed value has already lost that text.
+fn number_literals(json: &str) -> impl Iterator<Item = &str> {
     let mut scanner = Scanner::new(json, &Default::default());
     let tokens = std::iter::from_fn(move || scanner.scan().ok()?);
-    tokens.filter_map(|token| if let Token::Number(number) = token { Some(number) } else { None })
+    tokens.filter_map(|token| match token {
+        Token::Number(number) => Some(number),
+        _ => None,
+    })
 }
 
-/// Whether the number would be written out again with the same value.
+/// Returns whether `number` keeps its value when it is parsed and printed again.
 fn is_exact(number: &str) -> bool {
     if !number.contains(['.', 'e', 'E']) {
         return number.parse::<i64>().is_ok() || number.parse::<u64>().is_ok();
     }
     let Ok(parsed) = number.parse::<f64>() else { return false };
-    let written = significant_digits(number);
-    // A float has more than one spelling: `0.10000000000000001` is how C prints `0.1`.
-    written == significant_digits(&format!("{parsed:e}"))
-        || written == significant_digits(&format!("{parsed:.16e}"))
+    let digits = significant_digits(number);
+    // A float has more than one spelling. For example, C prints `0.1` as `0.10000000000000001`.
+    digits == significant_digits(&format!("{parsed:e}"))
+        || digits == significant_digits(&format!("{parsed:.16e}"))
 }
 
 fn significant_digits(number: &str) -> String {

@@ -1,25 +1,25 @@
-//! Makes the files of a prompt into attachments that every provider takes.
+//! Converts a prompt's files into attachments that every provider accepts.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use turn_core::Attachment;
 
 use crate::{images, text};
 
-const MOST_FILES: usize = 20;
+const MAX_FILES: usize = 20;
 const MAX_FILE_BYTES: usize = 48 << 20;
-/// Anthropic takes 32 MB in a request, which has to hold the history too.
-const MAX_BASE64_IN_ALL: usize = 28 << 20;
-/// Readers look this far for a PDF's first line, and for its last.
+/// Anthropic accepts a request of 32 MB, which must also hold the history.
+const MAX_TOTAL_BASE64_BYTES: usize = 28 << 20;
+/// PDF readers search this many bytes at each end of a file for its header and its end marker.
 const PDF_MARGIN: usize = 1024;
 
-/// Why a file cannot be attached.
+/// The error returned when a file cannot be attached.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("`{name}` cannot be attached: {reason}")]
 #[non_exhaustive]
 pub struct AttachmentError {
     /// The file's name.
     pub name: String,
-    /// Why, as a clause.
+    /// The reason, as a clause such as "it is damaged or cut short".
     pub reason: String,
 }
 
@@ -30,8 +30,8 @@ impl AttachmentError {
     }
 }
 
-/// Checks each file, given by its name and bytes, and scales the images that are too large. The type
-/// comes from the bytes. This blocks while it decodes.
+/// Checks each file, and scales down the images that are too large. Each entry of `files` is a name and
+/// the file's bytes, from which its type is detected. This function blocks while it decodes images.
 ///
 /// # Errors
 ///
@@ -40,34 +40,38 @@ impl AttachmentError {
 pub fn prepare_attachments(
     files: Vec<(String, Vec<u8>)>,
 ) -> Result<Vec<Attachment>, AttachmentError> {
-    let (mut all, mut size) = (Vec::new(), 0);
+    let mut attachments = Vec::new();
+    let mut base64_bytes = 0;
     for (name, bytes) in files {
         let name = text::clip(&name.replace(char::is_control, " "), 200).into_owned();
-        let refused = |reason| AttachmentError { name: name.clone(), reason };
-        if all.len() == MOST_FILES {
-            return Err(refused(format!("a prompt holds at most {MOST_FILES} files")));
+        let error = |reason| AttachmentError { name: name.clone(), reason };
+        if attachments.len() == MAX_FILES {
+            return Err(error(format!("a prompt holds at most {MAX_FILES} files")));
         }
-        let (media_type, bytes) = checked(bytes).map_err(refused)?;
-        size += bytes.len().div_ceil(3) * 4;
-        if size > MAX_BASE64_IN_ALL {
-            let most = (MAX_BASE64_IN_ALL / 4 * 3) >> 20;
-            return Err(refused(format!("a prompt's files may have {most} MiB in all")));
+        let (media_type, bytes) = prepare_file(bytes).map_err(error)?;
+        base64_bytes += bytes.len().div_ceil(3) * 4;
+        if base64_bytes > MAX_TOTAL_BASE64_BYTES {
+            let limit = (MAX_TOTAL_BASE64_BYTES / 4 * 3) >> 20;
+            return Err(error(format!("a prompt's files may have {limit} MiB in all")));
         }
-        all.push(Attachment::new(name, media_type, BASE64_STANDARD.encode(bytes)));
+        attachments.push(Attachment::new(name, media_type, BASE64_STANDARD.encode(bytes)));
     }
-    Ok(all)
+    Ok(attachments)
 }
 
-fn checked(bytes: Vec<u8>) -> Result<(&'static str, Vec<u8>), String> {
-    let holds = |part: &[u8], mark: &[u8]| part.windows(mark.len()).any(|it| it == mark);
-    let (start, end) = (bytes.chunks(PDF_MARGIN).next(), bytes.rchunks(PDF_MARGIN).next());
+/// Returns the file's media type and the bytes to send, or the reason that it cannot be attached.
+fn prepare_file(bytes: Vec<u8>) -> Result<(&'static str, Vec<u8>), String> {
+    let contains =
+        |part: &[u8], marker: &[u8]| part.windows(marker.len()).any(|window| window == marker);
+    let start = bytes.chunks(PDF_MARGIN).next().unwrap_or_default();
+    let end = bytes.rchunks(PDF_MARGIN).next().unwrap_or_default();
     if bytes.len() > MAX_FILE_BYTES {
         Err(format!("it is over {} MiB", MAX_FILE_BYTES >> 20))
-    } else if images::type_of(&bytes).is_ok() {
+    } else if images::detect_media_type(&bytes).is_ok() {
         images::fit_bytes(bytes).map(|(media_type, image)| (media_type, image.bytes))
-    } else if !holds(start.unwrap_or_default(), b"%PDF-") {
+    } else if !contains(start, b"%PDF-") {
         Err("it is not a PNG, JPEG, GIF, WebP or PDF".to_owned())
-    } else if !holds(end.unwrap_or_default(), b"%%EOF") {
+    } else if !contains(end, b"%%EOF") {
         Err("it is damaged or cut short".to_owned())
     } else {
         Ok((Attachment::PDF, bytes))

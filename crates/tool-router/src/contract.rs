@@ -1,58 +1,82 @@
+//! A tool's spec, and the values that are computed from it on first use.
+
 use std::sync::{Arc, OnceLock};
 
 use jsonschema::Validator;
 use serde_json::Value;
 use turn_core::ToolSpec;
 
-use crate::{schema::Schema, text};
+use crate::{
+    schema::{self, Problem, Schema},
+    text,
+};
 
-/// A longer description is cut, since it is paid for in every request.
+/// A longer description is truncated, because every request pays for it.
 const MAX_DESCRIPTION_BYTES: usize = 32 * 1024;
 
-/// A spec and all that follows from it, each part worked out once and only when it is needed.
+/// A spec, with its advertised form, its validator and its digest. Each is computed at most once.
 pub(crate) struct Contract {
     spec: ToolSpec,
-    wire: OnceLock<Result<Wire, String>>,
+    /// Whether the schema was derived from a Rust type.
+    is_derived: bool,
+    wire: OnceLock<Result<WireForm, String>>,
     validator: OnceLock<Result<Validator, String>>,
     size: OnceLock<Option<usize>>,
     digest: OnceLock<String>,
 }
 
-struct Wire {
+/// The description and schema that the model sees.
+struct WireForm {
     description: Arc<str>,
     schema: Arc<Value>,
 }
 
 impl Contract {
     pub(crate) fn new(spec: ToolSpec) -> Self {
-        let (wire, validator, size, digest) = Default::default();
-        Self { spec, wire, validator, size, digest }
+        Self {
+            spec,
+            is_derived: false,
+            wire: OnceLock::new(),
+            validator: OnceLock::new(),
+            size: OnceLock::new(),
+            digest: OnceLock::new(),
+        }
+    }
+
+    /// Creates the contract for a spec whose schema was derived from a Rust type. The model sees a
+    /// [simplified](schema::simplify) schema, but the validator and the digest use the original.
+    pub(crate) fn derived(spec: ToolSpec) -> Self {
+        Self { is_derived: true, ..Self::new(spec) }
     }
 
     pub(crate) fn spec(&self) -> &ToolSpec {
         &self.spec
     }
 
-    /// The spec to advertise under `name`, or the reason that there can be none.
+    /// Returns the spec to advertise under `name`, or the reason that the schema is unusable.
     pub(crate) fn wire_spec(&self, name: Arc<str>) -> Result<ToolSpec, &str> {
-        let wire = self.wire.get_or_init(|| self.adapt()).as_ref().map_err(String::as_str)?;
+        let build = || self.build_wire_form().map_err(|problem| problem.to_string());
+        let wire = self.wire.get_or_init(build).as_ref().map_err(String::as_str)?;
         Ok(ToolSpec::new(name, wire.description.clone(), wire.schema.clone()))
     }
 
     pub(crate) fn validator(&self) -> Result<&Validator, &str> {
-        // Most tools are never called, so reading the schema again is cheaper than keeping it.
-        let compile = || Schema::read(&self.spec.schema)?.compile();
-        let validator = self.validator.get_or_init(|| compile().map_err(|flaw| flaw.to_string()));
+        // Most tools are never called, so parsing the schema again is cheaper than keeping it.
+        let compile = || Schema::parse(&self.spec.schema)?.compile();
+        let validator =
+            self.validator.get_or_init(|| compile().map_err(|problem| problem.to_string()));
         validator.as_ref().map_err(String::as_str)
     }
 
-    /// The bytes of the wire form with an empty name.
+    /// Returns the size in bytes of the advertised spec as JSON, with an empty name.
     pub(crate) fn nameless_size(&self) -> Option<usize> {
-        let measure = || serde_json::to_vec(&self.wire_spec(Arc::default()).ok()?).ok();
-        *self.size.get_or_init(|| measure().map(|json| json.len()))
+        *self.size.get_or_init(|| {
+            let spec = self.wire_spec(Arc::default()).ok()?;
+            Some(serde_json::to_vec(&spec).ok()?.len())
+        })
     }
 
-    /// A digest of the spec as it was written, whatever the order of its keys.
+    /// Returns a digest of the spec as it was written. The order of the schema's keys has no effect.
     pub(crate) fn digest(&self) -> &str {
         self.digest.get_or_init(|| {
             let mut schema = Value::clone(&self.spec.schema);
@@ -61,18 +85,32 @@ impl Contract {
         })
     }
 
-    fn adapt(&self) -> Result<Wire, String> {
-        let ToolSpec { description, schema: written, .. } = &self.spec;
-        let schema = Schema::read(written).map_err(|flaw| flaw.to_string())?;
-        if schema.has_patterns {
-            Schema::read(written).and_then(Schema::compile).map_err(|flaw| flaw.to_string())?;
+    /// Returns the name of the tool's argument, if it has exactly one and that is a string.
+    pub(crate) fn only_string_argument(&self) -> Option<String> {
+        let spec = self.wire_spec(Arc::default()).ok()?;
+        let properties = spec.schema["properties"].as_object()?;
+        let (name, schema) = properties.iter().next()?;
+        (properties.len() == 1 && schema["type"] == "string").then(|| name.clone())
+    }
+
+    fn build_wire_form(&self) -> Result<WireForm, Problem> {
+        let ToolSpec { description, schema: original, .. } = &self.spec;
+        let parsed = Schema::parse(original)?;
+        if parsed.has_patterns {
+            // A tool with an invalid pattern must be dropped now, and not fail at its first call.
+            Schema::parse(original)?.compile()?;
         }
-        let adapted = schema.into_wire().map_err(|flaw| flaw.to_string())?;
-        let schema = if adapted == **written { written.clone() } else { Arc::new(adapted) };
-        let description = match description.len() {
-            0..=MAX_DESCRIPTION_BYTES => description.clone(),
-            _ => text::cut(description, MAX_DESCRIPTION_BYTES).into(),
+        let mut adapted = parsed.into_inlined();
+        if self.is_derived {
+            schema::simplify(&mut adapted);
+        }
+        let adapted = Value::Object(schema::flatten(adapted).ok_or(Problem::NotAnObject)?);
+        let schema = if adapted == **original { original.clone() } else { Arc::new(adapted) };
+        let description = if description.len() <= MAX_DESCRIPTION_BYTES {
+            description.clone()
+        } else {
+            text::cut(description, MAX_DESCRIPTION_BYTES).into()
         };
-        Ok(Wire { description, schema })
+        Ok(WireForm { description, schema })
     }
 }

@@ -1,4 +1,4 @@
-//! What the model has seen of each file, so that no tool overwrites text that it has not seen.
+//! Tracks what the model has seen of each file, so that no tool overwrites text that it has not seen.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -114,24 +114,25 @@ pub struct FileView {
     /// The lines that are known if the whole text is not. They are sorted, and counted from 0.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     lines: Vec<Range<usize>>,
-    /// How many lines the file has, which tells when several pages add up to all of it.
+    /// The number of lines in the file, which shows when several pages add up to all of it.
     #[serde(skip_serializing_if = "Option::is_none")]
     line_count: Option<usize>,
 }
 
 impl FileView {
-    /// The model knows that the file has this SHA-256, given in hex, but knows none of its text.
+    /// Creates the view of a model that knows which version exists, but none of its text. `sha256` is
+    /// the hash of that version, in hex.
     pub fn of_version(sha256: impl Into<String>) -> Self {
         Self { sha256: Some(sha256.into()), ..Self::default() }
     }
 
-    /// The model also knows the whole text.
+    /// Marks the whole text as known.
     #[must_use]
     pub fn with_whole_text(self) -> Self {
         Self { is_whole: true, lines: Vec::new(), line_count: None, ..self }
     }
 
-    /// The model also knows `lines`, counted from 0, of a file that has `line_count`.
+    /// Marks `lines` as known. They are counted from 0, and the file has `line_count` lines in total.
     #[must_use]
     pub fn with_lines(mut self, lines: Range<usize>, line_count: usize) -> Self {
         self.lines.push(lines);
@@ -140,7 +141,7 @@ impl FileView {
         self
     }
 
-    /// The SHA-256 of the version that the model knows, or `None` if the file does not exist.
+    /// Returns the SHA-256 of the version that the model knows, or `None` if the file does not exist.
     pub fn sha256(&self) -> Option<&str> {
         self.sha256.as_deref()
     }
@@ -150,8 +151,8 @@ impl FileView {
         if self.is_whole {
             return None;
         }
-        let from_the_top = self.lines.first().filter(|lines| lines.start == 0);
-        Some(from_the_top.map_or(0, |lines| lines.end))
+        let first_range = self.lines.first().filter(|lines| lines.start == 0);
+        Some(first_range.map_or(0, |lines| lines.end))
     }
 
     /// Forgets the text, but remembers which version it was.
@@ -186,8 +187,8 @@ impl FileView {
     }
 }
 
-/// When the model's Step was captured. A file tool finds this in its call's extensions, and uses it
-/// to tell whether a file changed after the model last had the chance to hear of it.
+/// The moment when the model's Step was captured. A file tool finds this in its call's extensions, and uses it
+/// to tell whether a file changed after the model could last have been told about it.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct CapturedAt {

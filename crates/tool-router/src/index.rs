@@ -1,3 +1,5 @@
+//! Searches tools by keyword.
+
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
     fmt,
@@ -8,24 +10,25 @@ use turn_core::ToolSpec;
 
 use crate::{Tool, name::is_legal_char, words::for_each_term};
 
-/// BM25's usual constants: how soon repeats stop counting, and how much length does.
+/// BM25's usual parameter for how quickly repeats of a term stop adding to the score.
 const K1: f32 = 1.2;
+/// BM25's usual parameter for how much a long text lowers the score.
 const B: f32 = 0.75;
-/// A word of a tool's name counts as this many of its description.
+/// A word in a tool's name counts as much as this many words in its description.
 const NAME_WEIGHT: f32 = 3.0;
 
 /// Finds tools by BM25 over their names, namespaces, descriptions and argument names.
 ///
-/// Building one reads every tool, so keep it until the catalog changes.
+/// Building an index reads every tool, so keep the index until the catalog changes.
 pub struct ToolIndex {
-    /// Sorted by name, so that a tool's place breaks ties.
+    /// The tools are sorted by name, so that their order breaks ties.
     tools: Vec<Tool>,
-    /// For each term, the place of each tool that has it and the score that it earns there.
+    /// Maps each term to the index and the score of every tool that contains it.
     postings: HashMap<String, Vec<(usize, f32)>>,
 }
 
 impl ToolIndex {
-    /// Indexes `tools`, but for any whose schema keeps it out of every router.
+    /// Indexes `tools`. A tool whose schema is unusable is skipped.
     pub fn new(tools: &[Tool]) -> Self {
         let mut usable: Vec<_> =
             tools.iter().filter_map(|tool| Some((tool, tool.wire_spec().ok()?))).collect();
@@ -34,33 +37,35 @@ impl ToolIndex {
 
         let mut postings: HashMap<String, Vec<(usize, f32)>> = HashMap::new();
         let mut lengths = vec![0.0; usable.len()];
-        for (place, (tool, spec)) in usable.iter().enumerate() {
-            for (text, weight) in fields(tool, spec) {
+        for (index, (tool, spec)) in usable.iter().enumerate() {
+            for (text, weight) in weighted_texts(tool, spec) {
                 for_each_term(text, |term| {
-                    lengths[place] += weight;
-                    let holders = postings.entry(term).or_default();
-                    match holders.last_mut() {
-                        Some((last, count)) if *last == place => *count += weight,
-                        _ => holders.push((place, weight)),
+                    lengths[index] += weight;
+                    let entries = postings.entry(term).or_default();
+                    match entries.last_mut() {
+                        Some((last, count)) if *last == index => *count += weight,
+                        _ => entries.push((index, weight)),
                     }
                 });
             }
         }
-        turn_counts_into_scores(&mut postings, &lengths);
+        convert_counts_to_scores(&mut postings, &lengths);
         Self { tools: usable.into_iter().map(|(tool, _)| tool.clone()).collect(), postings }
     }
 
-    /// At most `limit` tools that share a term with `query`, best first and then by name.
+    /// Returns up to `limit` tools that share a term with `query`, sorted by score and then by name.
     ///
-    /// A tool that the query names exactly comes before any other: first by its advertised name,
-    /// then by its name without the namespace.
+    /// Tools that the query names exactly come first. Among those, a match of the advertised name ranks
+    /// above a match of the name without its namespace.
     pub fn search(&self, query: &str, limit: usize) -> Vec<Tool> {
-        // A sorted set fixes the order of the additions, and so their rounding.
+        // A sorted set makes the order of the additions repeatable, and therefore also their rounding.
         let mut terms = BTreeSet::new();
-        for_each_term(query, |term| _ = terms.insert(term));
+        for_each_term(query, |term| {
+            terms.insert(term);
+        });
         let mut scores = vec![0.0; self.tools.len()];
-        for (place, score) in terms.iter().filter_map(|term| self.postings.get(term)).flatten() {
-            scores[*place] += score;
+        for (index, score) in terms.iter().filter_map(|term| self.postings.get(term)).flatten() {
+            scores[*index] += score;
         }
 
         let words: HashSet<&str> = query.split(|c| !is_legal_char(c)).collect();
@@ -71,15 +76,24 @@ impl ToolIndex {
                 query.contains(name)
             }
         };
-        let mut found: Vec<_> = std::iter::zip(&self.tools, scores)
-            .map(|(tool, score)| {
-                ((is_named(tool.name()), is_named(&tool.spec().name)), score, tool)
-            })
-            .filter(|(named, score, _)| *named != (false, false) || *score > 0.0)
-            .collect();
-        found.sort_by(|a, b| b.0.cmp(&a.0).then(b.1.total_cmp(&a.1)));
-        found.into_iter().take(limit).map(|(.., tool)| tool.clone()).collect()
+        let mut hits = Vec::new();
+        for (tool, score) in self.tools.iter().zip(scores) {
+            let name_matches = [is_named(tool.name()), is_named(&tool.spec().name)];
+            if score > 0.0 || name_matches.contains(&true) {
+                hits.push(Hit { tool, name_matches, score });
+            }
+        }
+        hits.sort_by(|a, b| b.name_matches.cmp(&a.name_matches).then(b.score.total_cmp(&a.score)));
+        hits.into_iter().take(limit).map(|hit| hit.tool.clone()).collect()
     }
+}
+
+/// A tool that matches a query.
+struct Hit<'a> {
+    tool: &'a Tool,
+    /// Whether the query contains the advertised name, and the name without its namespace.
+    name_matches: [bool; 2],
+    score: f32,
 }
 
 impl fmt::Debug for ToolIndex {
@@ -88,21 +102,23 @@ impl fmt::Debug for ToolIndex {
     }
 }
 
-fn fields<'a>(tool: &'a Tool, wire: &'a ToolSpec) -> impl Iterator<Item = (&'a str, f32)> {
+/// Returns the searchable texts of a tool, each with its weight.
+fn weighted_texts<'a>(tool: &'a Tool, wire: &'a ToolSpec) -> impl Iterator<Item = (&'a str, f32)> {
     let properties = wire.schema.get("properties").and_then(Value::as_object);
     let arguments = properties.into_iter().flatten().map(|(name, _)| name.as_str());
     let rest = tool.namespace_name().into_iter().chain([&*wire.description]).chain(arguments);
     [(&*tool.spec().name, NAME_WEIGHT)].into_iter().chain(rest.map(|text| (text, 1.0)))
 }
 
-fn turn_counts_into_scores(postings: &mut HashMap<String, Vec<(usize, f32)>>, lengths: &[f32]) {
-    let tools = lengths.len() as f32;
-    let mean_length = lengths.iter().sum::<f32>() / tools;
-    for holders in postings.values_mut() {
-        let held = holders.len() as f32;
-        let rarity = ((tools - held + 0.5) / (held + 0.5)).ln_1p();
-        for (place, count) in holders {
-            let damping = K1 * (1.0 - B + B * lengths[*place] / mean_length);
+/// Replaces each weighted count in `postings` with its BM25 score. `lengths` has each tool's total.
+fn convert_counts_to_scores(postings: &mut HashMap<String, Vec<(usize, f32)>>, lengths: &[f32]) {
+    let tool_count = lengths.len() as f32;
+    let mean_length = lengths.iter().sum::<f32>() / tool_count;
+    for entries in postings.values_mut() {
+        let match_count = entries.len() as f32;
+        let rarity = ((tool_count - match_count + 0.5) / (match_count + 0.5)).ln_1p();
+        for (index, count) in entries {
+            let damping = K1 * (1.0 - B + B * lengths[*index] / mean_length);
             *count = rarity * *count * (K1 + 1.0) / (*count + damping);
         }
     }

@@ -1,10 +1,11 @@
 #![doc = include_str!("../README.md")]
 
+mod alias;
 mod answer;
 mod approval;
 mod arguments;
-mod as_meant;
 mod attachment;
+mod coerce;
 mod contract;
 mod effects;
 mod files_seen;

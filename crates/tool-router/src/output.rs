@@ -1,16 +1,18 @@
+//! Converts a handler's return value into the output of its call.
+
 use std::fmt::Display;
 
 use serde::Serialize;
 use serde_json::Value;
 use turn_core::ToolOutput;
 
-/// What a handler may return.
+/// A value that a handler can return.
 pub trait IntoOutput {
-    /// What the model is to be told.
+    /// Converts the value into the output that the model receives.
     fn into_output(self) -> ToolOutput;
 }
 
-/// Gives the model a value as compact JSON. One that cannot be serialised fails the call.
+/// Sends a value to the model as compact JSON. If the value cannot be serialised, the call fails.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Json<T>(pub T);
 
@@ -54,7 +56,10 @@ impl IntoOutput for Value {
 
 impl<T: IntoOutput, E: Display> IntoOutput for Result<T, E> {
     fn into_output(self) -> ToolOutput {
-        // The alternate form makes errors that wrap others, such as anyhow's, give their causes.
-        self.map_or_else(|error| ToolOutput::error(format!("{error:#}")), T::into_output)
+        match self {
+            Ok(value) => value.into_output(),
+            // With the alternate format, an error such as anyhow's also prints its causes.
+            Err(error) => ToolOutput::error(format!("{error:#}")),
+        }
     }
 }

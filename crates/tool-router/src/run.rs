@@ -248,8 +248,8 @@ impl<'a> Run<'a> {
     }
 
     fn read(self, tool: &Tool, call: &mut Cow<'_, ToolCall>) -> Result<serde_json::Value, String> {
-        let arguments = arguments::read(tool.contract(), &call.arguments)?;
-        if arguments.are_mended {
+        let arguments = arguments::read(tool, &call.arguments)?;
+        if arguments.were_corrected {
             call.to_mut().arguments = arguments.value.to_string();
         }
         if !tool.reads_masks() {

@@ -1,17 +1,22 @@
+//! A tool: its spec, its handler, and the settings that tell a router how to run it.
+
 use std::{fmt, sync::Arc};
 
 use futures::{FutureExt, future::BoxFuture};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
-use turn_core::{CallContext, ToolOutput, ToolSpec};
+use turn_core::{CallContext, FreeForm, ToolOutput, ToolSpec};
 
-use crate::{Approval, IntoOutput, contract::Contract, name, text, typed};
+use crate::{Approval, IntoOutput, alias::Aliases, contract::Contract, name, text, typed};
 
-/// A spec and the handler that answers it.
+/// The size of the largest grammar that is sent to a model.
+const MAX_GRAMMAR_BYTES: usize = 32 * 1024;
+
+/// A spec and the handler that runs its calls.
 ///
-/// A tool never changes. Clones are cheap, and they share the wire form and the validator, each
-/// made on first use. So does the tool that a modifier returns.
+/// A tool is immutable, so each modifier returns a new one. Clones are cheap. Clones and modified
+/// copies share the advertised schema and the validator, which are built on first use.
 #[derive(Clone)]
 pub struct Tool(Arc<Parts>);
 
@@ -19,8 +24,10 @@ pub struct Tool(Arc<Parts>);
 struct Parts {
     contract: Arc<Contract>,
     handler: Arc<Handler>,
-    alias: Arc<str>,
+    wire_name: Arc<str>,
     namespace: Option<Arc<str>>,
+    argument_aliases: Aliases,
+    free_form: Option<FreeForm>,
     concurrent: bool,
     reads_masks: bool,
     is_restartable: bool,
@@ -32,14 +39,15 @@ struct Parts {
     approval: Option<Approval>,
 }
 
-/// Decodes the arguments or says why it cannot. The tool's own code runs only once the future is
-/// polled, which leaves room to ask for approval in between.
+/// Decodes the arguments, or returns the reason that it cannot. The tool's own code runs only once
+/// the future is polled, so the router can ask for approval in between.
 type Handler = dyn Fn(Value, CallContext) -> Result<Work, String> + Send + Sync;
+/// A call whose arguments are decoded, and whose handler has not started.
 pub(crate) type Work = BoxFuture<'static, ToolOutput>;
 
 impl Tool {
-    /// A tool whose schema comes from its argument type, doc comments included. Take `()` for no
-    /// arguments.
+    /// Creates a tool whose schema is derived from its argument type, including the doc comments.
+    /// For a tool with no arguments, use `()` as the type.
     ///
     /// The handler's future is dropped if the Turn is cancelled.
     pub fn typed<A, F, Fut>(
@@ -53,10 +61,11 @@ impl Tool {
         Fut: Future<Output: IntoOutput> + Send + 'static,
     {
         let (schema, decode) = typed::describe::<A>();
-        Self::new(ToolSpec::new(name, description, schema), decode, handler)
+        Self::new(Contract::derived(ToolSpec::new(name, description, schema)), decode, handler)
     }
 
-    /// A tool whose spec is known only at run time. The handler sees only arguments that fit it.
+    /// Creates a tool whose spec is known only at run time. The handler receives only arguments that
+    /// match the spec's schema.
     ///
     /// The handler's future is dropped if the Turn is cancelled.
     pub fn dynamic<F, Fut>(spec: ToolSpec, handler: F) -> Self
@@ -68,17 +77,22 @@ impl Tool {
             Value::Object(arguments) => Ok(arguments),
             _ => Err("they must be a JSON object".to_owned()),
         };
-        Self::new(spec, decode, handler)
+        let free_form = spec.free_form.clone();
+        let tool = Self::new(Contract::new(spec), decode, handler);
+        match free_form {
+            Some(format) => tool.free_form(format),
+            None => tool,
+        }
     }
 
-    /// A copy that can be searched for but not called, and so keeps nothing of its handler alive.
+    /// Returns a copy that can be searched for but not called. It does not keep the handler alive.
     #[must_use]
     pub fn without_handler(&self) -> Self {
         let handler = Arc::new(|_, _| Err("it has no handler".to_owned()));
         Self(Arc::new(Parts { handler, ..Parts::clone(&self.0) }))
     }
 
-    fn new<A, F, Fut>(spec: ToolSpec, decode: typed::Decode<A>, handler: F) -> Self
+    fn new<A, F, Fut>(contract: Contract, decode: typed::Decode<A>, handler: F) -> Self
     where
         A: Send + 'static,
         F: Fn(A, CallContext) -> Fut + Send + Sync + 'static,
@@ -86,13 +100,16 @@ impl Tool {
     {
         let handler = Arc::new(handler);
         Self(Arc::new(Parts {
-            alias: name::alias(None, &spec.name),
-            contract: Arc::new(Contract::new(spec)),
+            wire_name: name::wire_name(None, &contract.spec().name),
+            contract: Arc::new(contract),
             handler: Arc::new(move |arguments, context| {
-                let (arguments, handler) = (decode(arguments)?, handler.clone());
+                let arguments = decode(arguments)?;
+                let handler = handler.clone();
                 Ok(async move { handler(arguments, context).await.into_output() }.boxed())
             }),
             namespace: None,
+            argument_aliases: Aliases::new(),
+            free_form: None,
             concurrent: false,
             reads_masks: false,
             is_restartable: false,
@@ -105,39 +122,70 @@ impl Tool {
         }))
     }
 
-    /// Advertises the tool as `{namespace}__{name}`, in the place of any earlier namespace.
+    /// Advertises the tool as `{namespace}__{name}`. This replaces any earlier namespace.
     #[must_use]
     pub fn namespace(mut self, namespace: impl AsRef<str>) -> Self {
         let parts = Arc::make_mut(&mut self.0);
-        parts.alias = name::alias(Some(namespace.as_ref()), &parts.contract.spec().name);
+        parts.wire_name = name::wire_name(Some(namespace.as_ref()), &parts.contract.spec().name);
         parts.namespace = Some(namespace.as_ref().into());
         self
     }
 
-    /// Says whether a call is safe beside other calls. By default it runs alone.
+    /// Accepts `alias` as another name for the top-level argument `name`, without advertising it.
+    ///
+    /// The router renames the argument before validation, so observers, approvals and the handler see
+    /// only `name`. A call that has different values under both names is refused.
+    #[must_use]
+    pub fn argument_alias(mut self, alias: impl Into<String>, name: impl Into<String>) -> Self {
+        Arc::make_mut(&mut self.0).argument_aliases.insert(alias.into(), name.into());
+        self
+    }
+
+    /// Lets a model send the tool's only argument as raw text, if the model supports that. Observers,
+    /// approvals and the handler still see JSON, and a JSON call still works.
+    ///
+    /// This has no effect unless the schema has exactly one property and that property is a string,
+    /// or if the grammar is larger than 32 KiB.
+    #[must_use]
+    pub fn free_form(mut self, format: FreeForm) -> Self {
+        let grammar_bytes = format.grammar.as_deref().map_or(0, str::len);
+        match self.0.contract.only_string_argument() {
+            Some(argument) if grammar_bytes <= MAX_GRAMMAR_BYTES => {
+                Arc::make_mut(&mut self.0).free_form = Some(format);
+                self.argument_alias(FreeForm::KEY, argument)
+            }
+            _ => self,
+        }
+    }
+
+    /// Sets whether a call may run at the same time as other calls. By default, it runs alone.
     #[must_use]
     pub fn concurrent(mut self, concurrent: bool) -> Self {
         Arc::make_mut(&mut self.0).concurrent = concurrent;
         self
     }
 
-    /// Lets calls hold a secret's mask, which a router otherwise refuses. It is for a tool that
-    /// matches quoted text against what was shown, and itself sees to it that no mask is written.
+    /// Allows calls that contain a secret's mask, which a router otherwise refuses.
+    ///
+    /// Use this for a tool that matches quoted text against what the model was shown. The tool itself
+    /// must then make sure that it never writes a mask.
     #[must_use]
     pub fn reading_masks(mut self) -> Self {
         Arc::make_mut(&mut self.0).reads_masks = true;
         self
     }
 
-    /// Says that its description and schema are a library's, not the embedder's. A recorded test
-    /// then checks only that it is on offer, and so outlasts a release that rewords it.
+    /// Marks the description and schema as a library's, and not the embedder's.
+    ///
+    /// A recorded test then checks only that the tool is offered, so it still passes after a release
+    /// that rewords the tool.
     #[must_use]
     pub fn builtin(mut self) -> Self {
         Arc::make_mut(&mut self.0).is_builtin = true;
         self
     }
 
-    /// Says that the handler itself changes no file, so its calls need no
+    /// Declares that the handler itself changes no file, so its calls need no
     /// [checkpoint](turn_core::Environment::checkpoint). Whatever changes during such a call counts
     /// as the user's work, and is not undone.
     #[must_use]
@@ -168,70 +216,84 @@ impl Tool {
         self.0.companion.as_ref()
     }
 
-    /// Asks the user about each call, after its arguments are checked and before it runs.
+    /// Requires the user's approval for each call. The user is asked after the arguments are validated.
     #[must_use]
     pub fn needs_approval(mut self, approval: Approval) -> Self {
         Arc::make_mut(&mut self.0).approval = Some(approval);
         self
     }
 
-    /// Says that its handler has no effect until each [`CallContext::approve`] in it has passed. Such
-    /// a question can then pause the turn, and the handler is run from its start when that goes on.
+    /// Declares that the handler has no side effects until all of its [`CallContext::approve`] calls
+    /// have succeeded. Such a request can then pause the turn. When the turn continues, the handler
+    /// runs again from the start.
     #[must_use]
     pub fn restartable(mut self) -> Self {
         Arc::make_mut(&mut self.0).is_restartable = true;
         self
     }
 
-    /// Adds `revision` to its contract, beside its name, description and schema. A call that was
-    /// written before a pause or a kill runs only under the same contract.
+    /// Adds `revision` to the tool's contract, which also covers its name, description and schema. A
+    /// call from before a pause or a crash runs only if the contract is still the same.
     #[must_use]
     pub fn revision(mut self, revision: impl Into<Arc<str>>) -> Self {
         Arc::make_mut(&mut self.0).revision = Some(revision.into());
         self
     }
 
-    /// The spec as it was written. [`Router::specs`](crate::Router::specs) has the wire form.
+    /// Returns the spec as it was written. [`Router::specs`](crate::Router::specs) returns the form
+    /// that the model sees.
     pub fn spec(&self) -> &ToolSpec {
         self.0.contract.spec()
     }
 
-    /// The name that the model calls it by, which depends on no other tool.
+    /// Returns the name that the model uses to call the tool. It does not depend on other tools.
     pub fn name(&self) -> &str {
-        &self.0.alias
+        &self.0.wire_name
     }
 
-    /// The namespace as it was written.
+    /// Returns the namespace as it was written.
     pub fn namespace_name(&self) -> Option<&str> {
         self.0.namespace.as_deref()
     }
 
-    /// Whether it was marked as [`builtin`](Self::builtin).
+    /// Returns whether the tool was marked as [`builtin`](Self::builtin).
     pub fn is_builtin(&self) -> bool {
         self.0.is_builtin
     }
 
-    /// The bytes of the advertised spec as JSON, or 0 if its schema keeps it out of every router.
+    /// Returns the size in bytes of the advertised name, description and schema as JSON. Returns 0 if
+    /// the schema is unusable, in which case every router drops the tool.
     pub fn wire_size(&self) -> usize {
         self.0.contract.nameless_size().map_or(0, |size| size + self.name().len())
     }
 
-    /// Whether both come from one call of a constructor and have equal modifiers.
+    /// Returns whether both tools come from the same call of a constructor, and have equal modifiers.
     pub fn ptr_eq(&self, other: &Self) -> bool {
-        fn modifiers(it: &Parts) -> impl PartialEq {
-            let flags = (it.concurrent, it.reads_masks, it.is_restartable, it.needs_checkpoint);
-            let companion = it.companion.as_ref().map(|tool| Arc::as_ptr(&tool.0));
-            (&it.namespace, flags, it.handles_cancellation, companion, &it.revision, &it.approval)
+        fn modifiers(parts: &Parts) -> impl PartialEq {
+            (
+                &parts.namespace,
+                &parts.argument_aliases,
+                &parts.free_form,
+                parts.concurrent,
+                parts.reads_masks,
+                parts.is_restartable,
+                &parts.revision,
+                parts.needs_checkpoint,
+                parts.handles_cancellation,
+                parts.companion.as_ref().map(|tool| Arc::as_ptr(&tool.0)),
+                &parts.approval,
+            )
         }
         Arc::ptr_eq(&self.0, &other.0)
             || Arc::ptr_eq(&self.0.contract, &other.0.contract)
                 && modifiers(&self.0) == modifiers(&other.0)
     }
 
-    /// Its namespace, a colon and a digest of its contract. A journal keeps this, so it must not change.
+    /// Returns the namespace, a colon and a digest of the contract. Journals store this value, so the
+    /// way that it is computed must not change.
     pub(crate) fn contract_id(&self) -> String {
         let digest = self.0.contract.digest();
-        let revised = self.0.revision.as_ref().map(|it| text::digest([digest, it]));
+        let revised = self.0.revision.as_ref().map(|revision| text::digest([digest, revision]));
         let digest = &revised.as_deref().unwrap_or(digest)[..32];
         format!("{}:{digest}", self.namespace_name().unwrap_or_default())
     }
@@ -245,7 +307,13 @@ impl Tool {
     }
 
     pub(crate) fn wire_spec(&self) -> Result<ToolSpec, &str> {
-        self.0.contract.wire_spec(self.0.alias.clone())
+        let mut spec = self.0.contract.wire_spec(self.0.wire_name.clone())?;
+        spec.free_form.clone_from(&self.0.free_form);
+        Ok(spec)
+    }
+
+    pub(crate) fn argument_aliases(&self) -> &Aliases {
+        &self.0.argument_aliases
     }
 
     pub(crate) fn is_concurrent(&self) -> bool {

@@ -1,11 +1,13 @@
+//! Derives a schema from a Rust type, and decodes arguments into that type.
+
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-/// Turns checked arguments into a handler's type, or says why it cannot.
+/// Converts validated arguments into a handler's type, or returns the reason that it cannot.
 pub(crate) type Decode<A> = fn(Value) -> Result<A, String>;
 
-/// The schema of an argument type, and the way back from JSON to the type.
+/// Returns the schema of an argument type, and the function that decodes it.
 pub(crate) fn describe<A: DeserializeOwned + JsonSchema>() -> (Value, Decode<A>) {
     let schema = schema_of::<A>();
     // A unit type is `null` to serde, but a call's arguments are always an object.
@@ -15,6 +17,7 @@ pub(crate) fn describe<A: DeserializeOwned + JsonSchema>() -> (Value, Decode<A>)
     (schema, decode)
 }
 
+/// Derives the schema of `A`, with nested types inlined.
 pub(crate) fn schema_of<A: JsonSchema>() -> Value {
     let settings = SchemaSettings::draft2020_12().with(|settings| {
         settings.meta_schema = None;
@@ -25,7 +28,7 @@ pub(crate) fn schema_of<A: JsonSchema>() -> Value {
     schema.to_value()
 }
 
-/// Turns JSON that fits the schema of `A` into an `A`, or says where it cannot.
+/// Converts JSON that matches the schema of `A` into an `A`. An error includes the path of the value.
 pub(crate) fn decode<A: DeserializeOwned>(mut arguments: Value) -> Result<A, String> {
     A::deserialize(&arguments).or_else(|_| {
         // JSON Schema counts `5.0` as an integer, and serde does not.
@@ -35,15 +38,18 @@ pub(crate) fn decode<A: DeserializeOwned>(mut arguments: Value) -> Result<A, Str
 }
 
 fn make_whole_numbers_integers(value: &mut Value) {
-    /// Past this, a float's neighbours are more than one apart.
-    const EXACT: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
+    /// Above this value, a float cannot represent every integer.
+    const MAX_EXACT: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
 
     match value {
         Value::Array(items) => items.iter_mut().for_each(make_whole_numbers_integers),
         Value::Object(map) => map.values_mut().for_each(make_whole_numbers_integers),
         Value::Number(number) if number.is_f64() => {
-            if let Some(whole) = number.as_f64().filter(|x| x.fract() == 0.0 && x.abs() <= EXACT) {
-                *number = (whole as i64).into();
+            if let Some(float) = number.as_f64()
+                && float.fract() == 0.0
+                && float.abs() <= MAX_EXACT
+            {
+                *number = (float as i64).into();
             }
         }
         _ => {}

@@ -1,11 +1,14 @@
+//! Explains a call to a tool that the router does not have.
+
 use crate::{Router, Tool, text};
 
 const MAX_SUGGESTIONS: usize = 3;
-const MIN_LIKENESS: f64 = 0.6;
-/// When no name is near, a router with no more tools than this lists them all.
+/// How similar a name must be to be suggested, from 0 to 1.
+const MIN_SIMILARITY: f64 = 0.6;
+/// If no name is similar and the router has at most this many tools, they are all listed.
 const MAX_LISTED: usize = 12;
 
-/// Says why `router` has no tool called `name`, and what to call instead.
+/// Returns a message that says why `router` has no tool called `name`, and what to call instead.
 pub(crate) fn explain(router: &Router, name: &str) -> String {
     if let Some(dropped) = router.dropped().iter().find(|dropped| dropped.name == name) {
         return format!("`{name}` is not available, because {}", dropped.reason);
@@ -16,31 +19,36 @@ pub(crate) fn explain(router: &Router, name: &str) -> String {
 
     let name = text::clip(name, 100);
     let tools = router.tools();
-    let advice = match nearest(tools, &name) {
-        near if !near.is_empty() => format!("Did you mean {}?", list(near, " or ")),
-        _ if tools.is_empty() => "No tools are on offer.".to_owned(),
-        _ if tools.len() <= MAX_LISTED => format!("The tools are {}.", list(tools, ", ")),
-        _ => "Use a name from the list of tools.".to_owned(),
+    let suggestions = most_similar(tools, &name);
+    let advice = if !suggestions.is_empty() {
+        format!("Did you mean {}?", join_names(suggestions, " or "))
+    } else if tools.is_empty() {
+        "No tools are available.".to_owned()
+    } else if tools.len() <= MAX_LISTED {
+        format!("The tools are {}.", join_names(tools, ", "))
+    } else {
+        "Use a name from the list of tools.".to_owned()
     };
     format!("there is no tool named `{name}`. {advice}")
 }
 
-fn nearest<'a>(tools: &'a [Tool], name: &str) -> Vec<&'a Tool> {
+/// Returns the tools whose names are similar to `name`, with the most similar first.
+fn most_similar<'a>(tools: &'a [Tool], name: &str) -> Vec<&'a Tool> {
     let name = name.to_lowercase();
-    let likeness = |other: &str| {
+    let similarity = |other: &str| {
         strsim::normalized_damerau_levenshtein(&name, &text::clip(other, 100).to_lowercase())
     };
-    // Models often leave the namespace out, so the tool's own name counts as well.
-    let mut near: Vec<_> = tools
+    // Models often omit the namespace, so the name without it is compared too.
+    let mut similar: Vec<_> = tools
         .iter()
-        .map(|tool| (likeness(tool.name()).max(likeness(&tool.spec().name)), tool))
-        .filter(|(likeness, _)| *likeness >= MIN_LIKENESS)
+        .map(|tool| (similarity(tool.name()).max(similarity(&tool.spec().name)), tool))
+        .filter(|(similarity, _)| *similarity >= MIN_SIMILARITY)
         .collect();
-    near.sort_by(|(a, _), (b, _)| b.total_cmp(a));
-    near.into_iter().take(MAX_SUGGESTIONS).map(|(_, tool)| tool).collect()
+    similar.sort_by(|(a, _), (b, _)| b.total_cmp(a));
+    similar.into_iter().take(MAX_SUGGESTIONS).map(|(_, tool)| tool).collect()
 }
 
-fn list<'a>(tools: impl IntoIterator<Item = &'a Tool>, separator: &str) -> String {
+fn join_names<'a>(tools: impl IntoIterator<Item = &'a Tool>, separator: &str) -> String {
     let names: Vec<_> = tools.into_iter().map(|tool| format!("`{}`", tool.name())).collect();
     names.join(separator)
 }

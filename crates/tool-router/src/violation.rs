@@ -1,28 +1,31 @@
+//! Explains to the model how a value violates its schema.
+
 use jsonschema::{ValidationError, error::ValidationErrorKind as Kind};
 use serde_json::Value;
 
 use crate::{
     contract::Contract,
-    schema::{Schema, Shape},
+    schema::{Schema, json_size},
     text,
 };
 
 const MAX_LINES: usize = 8;
 const MAX_LINE_BYTES: usize = 300;
-/// A larger value is not quoted, since the model has just written it.
+/// A larger value is not quoted in the message, because the model has just written it.
 const MAX_QUOTED_BYTES: usize = 60;
 
-/// Gives the `verdict` on a value that breaks its schema, and lists what to correct.
-pub(crate) fn explain(contract: &Contract, arguments: &Value, verdict: &str) -> String {
-    let can_explain =
-        Schema::read(&contract.spec().schema).is_ok_and(|it| it.can_explain(arguments));
-    let Some(validator) = contract.validator().ok().filter(|_| can_explain) else {
+/// Returns a message that starts with `summary`, and then lists what to correct in `value`.
+pub(crate) fn explain(contract: &Contract, value: &Value, summary: &str) -> String {
+    let can_list_errors =
+        Schema::parse(&contract.spec().schema).is_ok_and(|schema| schema.can_list_errors(value));
+    let Some(validator) = contract.validator().ok().filter(|_| can_list_errors) else {
         return format!(
-            "{verdict}, and it takes too long to say where. Try less, or with less nesting"
+            "{summary}, and listing the errors would take too long. Send less data, or less deeply \
+             nested data"
         );
     };
     let mut lines = Vec::new();
-    for error in validator.iter_errors(arguments) {
+    for error in validator.iter_errors(value) {
         describe(&error, &mut lines);
         if lines.len() > MAX_LINES {
             lines.truncate(MAX_LINES);
@@ -30,27 +33,31 @@ pub(crate) fn explain(contract: &Contract, arguments: &Value, verdict: &str) -> 
             break;
         }
     }
-    format!("{verdict}.\n- {}", lines.join("\n- "))
+    format!("{summary}.\n- {}", lines.join("\n- "))
 }
 
+/// Adds the lines that describe `error`.
 fn describe(error: &ValidationError<'_>, lines: &mut Vec<String>) {
     let (Kind::AnyOf { context } | Kind::OneOfNotValid { context }) = error.kind() else {
-        return lines.push(line(error));
+        lines.push(format_error(error));
+        return;
     };
-    // "It fits no alternative" gives nothing to act on, so say what is wrong with the nearest.
-    let distances = context.iter().map(|errors| distance(error, errors));
-    let least = distances.min();
+    // The model cannot act on "no alternative matches", so the errors of the nearest one are listed.
+    let min_distance = context.iter().map(|errors| distance(error, errors)).min();
     let nearest: Vec<_> =
-        context.iter().filter(|errors| Some(distance(error, errors)) == least).collect();
+        context.iter().filter(|errors| Some(distance(error, errors)) == min_distance).collect();
     if let [errors] = nearest[..] {
-        return errors.iter().take(MAX_LINES + 1).for_each(|error| describe(error, lines));
+        for error in errors.iter().take(MAX_LINES + 1) {
+            describe(error, lines);
+        }
+        return;
     }
-    let firsts = nearest.iter().filter_map(|errors| errors.first()).take(4);
-    lines.push(firsts.map(line).collect::<Vec<_>>().join("; or "));
+    let first_errors = nearest.iter().filter_map(|errors| errors.first()).take(4);
+    lines.push(first_errors.map(format_error).collect::<Vec<_>>().join("; or "));
 }
 
-/// How far a value is from one alternative of a union. A wrong type or tag suggests that another
-/// was meant.
+/// Returns a sort key for how far a value is from the alternative of `union` that has these `errors`.
+/// A wrong type or tag counts most, because it suggests that the model intended another alternative.
 fn distance(union: &ValidationError<'_>, errors: &[ValidationError<'_>]) -> (bool, bool, usize) {
     let wrong_type = errors.iter().any(|error| {
         matches!(error.kind(), Kind::Type { .. }) && error.instance_path() == union.instance_path()
@@ -59,10 +66,11 @@ fn distance(union: &ValidationError<'_>, errors: &[ValidationError<'_>]) -> (boo
     (wrong_type, wrong_tag, errors.len())
 }
 
-fn line(error: &ValidationError<'_>) -> String {
-    let is_small = Shape::of(error.instance(), 4).is_some_and(|it| it.bytes <= MAX_QUOTED_BYTES);
+/// Formats one error as its path and its message.
+fn format_error(error: &ValidationError<'_>) -> String {
+    let is_small = json_size(error.instance(), 4).is_some_and(|bytes| bytes <= MAX_QUOTED_BYTES);
     let problem = match error.kind() {
-        // The library's own message names only the first few, and the model needs them all.
+        // The library's own message lists only the first few options, but the model needs them all.
         Kind::Enum { options } => format!("must be one of {options}"),
         _ if is_small => error.to_string(),
         _ => error.masked_with("the value").to_string(),

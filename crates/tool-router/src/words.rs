@@ -1,32 +1,38 @@
+//! Splits text into the terms that tool search compares.
+
 /// Calls `emit` with each search term of `text`, in lower case.
 ///
-/// Words end at anything but a letter or digit, between letters and digits, and at a camelCase
-/// hump. Scripts that put no space between words give each character and each pair instead.
+/// A word ends at a character that is not a letter or a digit, between a letter and a digit, and at a
+/// camelCase boundary. In scripts that do not separate words, each character and each pair of
+/// neighbouring characters is a term.
 pub(crate) fn for_each_term(text: &str, mut emit: impl FnMut(String)) {
     for run in text.split(|c: char| !c.is_alphanumeric()).filter(|run| !run.is_empty()) {
         let mut start = 0;
         let mut chars = run.char_indices().peekable();
         let mut previous = None;
-        while let Some((at, c)) = chars.next() {
+        while let Some((index, c)) = chars.next() {
             let next = chars.peek().map(|(_, next)| *next);
-            if let Some(previous) = previous.replace(c).filter(|p| starts_word(*p, c, next)) {
-                emit(stem(&run[start..at]));
+            if let Some(previous) = previous.replace(c)
+                && starts_word(previous, c, next)
+            {
+                emit(stem(&run[start..index]));
                 if is_unspaced(previous) && is_unspaced(c) {
                     emit(String::from_iter([previous, c]));
                 }
-                start = at;
+                start = index;
             }
         }
         emit(stem(&run[start..]));
-        // Someone who asks for "github" means `GitHub` too.
+        // The whole run is a term too, so that a search for "github" finds `GitHub`.
         if start > 0 && run.is_ascii() {
             emit(stem(run));
         }
     }
 }
 
+/// Returns whether `c` is the first character of a word.
 fn starts_word(previous: char, c: char, next: Option<char>) -> bool {
-    // An acronym ends before the capital that a lower-case letter follows, unless that is its plural.
+    // In `HTTPStatus`, a word starts at the last capital. In a plural such as `URLs`, it does not.
     let ends_acronym = next.is_some_and(|next| next.is_lowercase() && next != 's');
     is_unspaced(previous)
         || is_unspaced(c)
@@ -34,26 +40,28 @@ fn starts_word(previous: char, c: char, next: Option<char>) -> bool {
         || c.is_uppercase() && (previous.is_lowercase() || ends_acronym)
 }
 
-/// Thai and Lao, Burmese, Khmer, kana, Han, and Hangul, whose particles join their words.
+/// Returns whether `c` belongs to a script that does not separate words: Thai, Lao, Burmese, Khmer,
+/// kana or Han. Hangul counts too, because its particles are attached to words.
 fn is_unspaced(c: char) -> bool {
     matches!(u32::from(c),
         0x0E00..=0x0EFF | 0x1000..=0x109F | 0x1780..=0x17FF | 0x3040..=0x30FF | 0x3400..=0x9FFF
         | 0xAC00..=0xD7AF | 0xF900..=0xFAFF | 0x20000..=0x323AF)
 }
 
-/// Gives an English word's common forms one spelling, which need not be a word.
+/// Reduces the common forms of an English word to one stem, which need not be a word itself.
 fn stem(word: &str) -> String {
-    let word = word.to_lowercase();
-    let strip = |word: &'_ str, endings: &[&str]| {
-        let mut stems = endings.iter().filter_map(|ending| word.strip_suffix(ending));
-        stems.find(|stem| stem.len() >= 3).map_or(word.len(), str::len)
-    };
-    let mut end = word.len();
+    let mut word = word.to_lowercase();
     if !word.ends_with("ss") && !word.ends_with("us") {
-        end = strip(&word, &["ies", "ied", "ing", "ed", "s"]);
+        remove_ending(&mut word, &["ies", "ied", "ing", "ed", "s"]);
     }
-    end = strip(&word[..end], &["e", "y"]);
-    let mut word = word;
-    word.truncate(end);
+    remove_ending(&mut word, &["e", "y"]);
     word
+}
+
+/// Removes the first of `endings` that `word` has, provided that at least three bytes remain.
+fn remove_ending(word: &mut String, endings: &[&str]) {
+    let mut stems = endings.iter().filter_map(|ending| word.strip_suffix(ending));
+    if let Some(stem) = stems.find(|stem| stem.len() >= 3) {
+        word.truncate(stem.len());
+    }
 }

@@ -50,7 +50,7 @@ pub use rotating_key::RotatingKey;
 pub use secret_name::names_a_secret;
 pub use secrets::{SecretList, Secrets};
 pub use tokio_util::sync::CancellationToken;
-pub use tool::{Content, ToolCall, ToolOutput, ToolResult, ToolSpec};
+pub use tool::{Content, FreeForm, ToolCall, ToolOutput, ToolResult, ToolSpec};
 pub use tool_changes::{ToolAppender, ToolChanges};
 pub use turn::{Cancelled, Turn, TurnBuilder, TurnKey};
 pub use usage::Usage;

@@ -1,6 +1,7 @@
 //! The trait through which tools run commands, and read and write files.
 
 use std::{
+    ffi::OsString,
     fmt,
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
@@ -43,6 +44,13 @@ pub trait Machine: Send + Sync {
         limit: usize,
         access: Access<'_>,
     ) -> Result<Option<FileRead>, MachineError>;
+
+    /// Returns the names of up to `limit` entries of `folder`, in any order. Tools use this to
+    /// correct a misspelled path, so a machine that cannot list the folder returns no names.
+    async fn list(&self, folder: &Path, limit: usize, access: Access<'_>) -> Vec<OsString> {
+        let _ = (folder, limit, access);
+        Vec::new()
+    }
 
     /// Applies either all of the writes or none of them, even if the future is dropped.
     ///
@@ -225,7 +233,10 @@ pub enum MachineError {
         for_session: Vec<Grant>,
     },
     /// Nothing was done, because this file does not have the contents that the write expected.
-    #[error("{} has changed since it was read. Read it again first.", .0.display())]
+    #[error(
+        "{} has changed since the edit began, so nothing was written. Call read_file to see it.",
+        .0.display()
+    )]
     Changed(PathBuf),
     /// Nothing was done, for the given reason.
     #[error("{0}")]

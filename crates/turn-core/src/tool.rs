@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// A tool as the model sees it. Clones are cheap.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,6 +15,9 @@ pub struct ToolSpec {
     pub description: Arc<str>,
     /// The JSON Schema of the tool's arguments.
     pub schema: Arc<Value>,
+    /// This is `Some` if a model may send the tool's only argument as raw text instead of JSON.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub free_form: Option<FreeForm>,
 }
 
 impl ToolSpec {
@@ -24,7 +27,35 @@ impl ToolSpec {
         description: impl Into<Arc<str>>,
         schema: impl Into<Arc<Value>>,
     ) -> Self {
-        Self { name: name.into(), description: description.into(), schema: schema.into() }
+        Self {
+            name: name.into(),
+            description: description.into(),
+            schema: schema.into(),
+            free_form: None,
+        }
+    }
+}
+
+/// The format of a free-form tool's input. The default allows any text.
+///
+/// A free-form tool receives raw text, so the model need not escape it as a JSON string. A model that
+/// does not support such tools is offered the tool's JSON Schema instead.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct FreeForm {
+    /// A grammar in Lark's syntax, to which the provider constrains the text. The tool must still
+    /// check its input, because a JSON call is not constrained.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grammar: Option<Arc<str>>,
+}
+
+impl FreeForm {
+    /// The key that holds the text in the [arguments](ToolCall::arguments) of a free-form call.
+    pub const KEY: &str = "input";
+
+    /// Creates a format that allows only text that matches `grammar`, which is in Lark's syntax.
+    pub fn lark(grammar: impl Into<Arc<str>>) -> Self {
+        Self { grammar: Some(grammar.into()) }
     }
 }
 
@@ -37,13 +68,38 @@ pub struct ToolCall {
     /// The name under which the tool was offered to the model.
     pub name: String,
     /// The arguments exactly as the model wrote them. They may not be valid JSON.
+    ///
+    /// The text of a free-form call is wrapped in a JSON object, under [`FreeForm::KEY`].
     pub arguments: String,
+    /// Whether the model wrote raw text instead of JSON.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_free_form: bool,
 }
 
 impl ToolCall {
     /// Creates a call from its id, the tool's name and the arguments.
     pub fn new(id: impl Into<String>, name: impl Into<String>, arguments: impl ToString) -> Self {
-        Self { id: id.into(), name: name.into(), arguments: arguments.to_string() }
+        Self {
+            id: id.into(),
+            name: name.into(),
+            arguments: arguments.to_string(),
+            is_free_form: false,
+        }
+    }
+
+    /// Creates a call to a [free-form](FreeForm) tool from the raw text that the model wrote.
+    pub fn free_form(id: impl Into<String>, name: impl Into<String>, text: &str) -> Self {
+        Self { is_free_form: true, ..Self::new(id, name, json!({ FreeForm::KEY: text })) }
+    }
+
+    /// Returns the raw text of a free-form call. Returns `None` for any other call, and for one whose
+    /// text has been removed from the history.
+    pub fn free_form_text(&self) -> Option<String> {
+        if !self.is_free_form {
+            return None;
+        }
+        let arguments: Value = serde_json::from_str(&self.arguments).ok()?;
+        arguments[FreeForm::KEY].as_str().map(str::to_owned)
     }
 }
 

@@ -15,7 +15,7 @@ use turnstep::{
 async fn main() -> Result<(), Box<dyn Error>> {
     let project = tempfile::tempdir()?;
     fs::write(project.path().join("AGENTS.md"), "Answer in English.\n")?;
-    let edit = json!({ "path": "AGENTS.md", "old": "English", "new": "French" });
+    let edit = json!({ "path": "AGENTS.md", "old_string": "English", "new_string": "French" });
     let model = ScriptedModel::new().call("edit_file", edit).say("C'est fait.");
 
     let journal = MemoryJournal::default();

@@ -13,11 +13,11 @@ pub use turn_core::{
     Access, ApprovalPolicy, ApprovalRequest, Approver, Attachment, Budget, Bytes, CallChanges,
     CallContext, CallScope, CancellationToken, Cancelled, Capabilities, Checkpoint, Content,
     Decision, Delta, Environment, EnvironmentError, Exit, Extensions, FileChange, FileChanges,
-    FileEdit, FileRead, FileWrite, Finding, Grant, Head, Item, Limit, Machine, MachineError,
-    Masker, Model, ModelError, ModelErrorKind, Native, Part, Permissions, Piece, Price, Probe,
-    Progress, Readiness, Refusal, Reply, Request, RotatingKey, SandboxMode, SecretList, Secrets,
-    ShellCommand, ToolAppender, ToolCall, ToolChanges, ToolOutput, ToolResult, ToolSpec, Turn,
-    TurnBuilder, TurnKey, Usage, Usd, async_trait, names_a_secret,
+    FileEdit, FileRead, FileWrite, Finding, FreeForm, Grant, Head, Item, Limit, Machine,
+    MachineError, Masker, Model, ModelError, ModelErrorKind, Native, Part, Permissions, Piece,
+    Price, Probe, Progress, Readiness, Refusal, Reply, Request, RotatingKey, SandboxMode,
+    SecretList, Secrets, ShellCommand, ToolAppender, ToolCall, ToolChanges, ToolOutput, ToolResult,
+    ToolSpec, Turn, TurnBuilder, TurnKey, Usage, Usd, async_trait, names_a_secret,
 };
 pub use turn_loop::{
     Answer, BuildError, CheckedCall, Continuation, Event, Hook, OpenApproval, Prompt, Retries,

@@ -25,7 +25,10 @@ fn a_model_fixes_a_failing_test() {
 
         let fix = match wire {
             "responses" => call("apply_patch", json!({ "input": PATCH })),
-            _ => call("edit_file", json!({ "path": "sum.sh", "old": "$1 - ", "new": "$1 + " })),
+            _ => call(
+                "edit_file",
+                json!({ "path": "sum.sh", "old_string": "$1 - ", "new_string": "$1 + " }),
+            ),
         };
         let shell = |command| call("shell", json!({ "command": command }));
         bench.model.will([call("read_file", json!({ "path": "sum.sh" })), fix]);

@@ -140,7 +140,7 @@ fn work_in(Repository { setup, source, fetch, test, cache }: Repository) -> Stri
         shell(fetch),
         call("shell", json!({ "command": fetch, "network": true })),
         shell(test),
-        call("edit_file", json!({ "path": source, "old": "3 - ", "new": "3 + " })),
+        call("edit_file", json!({ "path": source, "old_string": "3 - ", "new_string": "3 + " })),
         shell(test),
         shell("git add -A && git commit -m 'Add, and do not subtract'"),
         say("Committed."),

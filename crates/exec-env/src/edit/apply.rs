@@ -38,10 +38,13 @@ pub(super) fn apply_named(
         // A hunk may begin with the same context lines that the previous hunk ends with.
         let from = end - count_context(hunk.lines.iter()).min(trailing_context);
         let start = locator.locate(hunk, from).map_err(failed)?;
+        if text.has_unseen_change {
+            check_removed_lines(hunk, &shown, start).map_err(failed)?;
+        }
         let indents = IndentMap::infer(hunk, &shown, start).ok_or_else(|| {
             failed(format!(
-                "matches at line {}, but is indented unlike the file in a way that leaves the \
-                 depth of its new lines unclear, so copy the file's indentation exactly",
+                "matches at line {}, but is indented unlike the file, so the indentation of its \
+                 new lines is unclear. Copy the file's indentation exactly",
                 start + 1
             ))
         })?;
@@ -70,6 +73,20 @@ pub(super) fn apply_named(
         }
     }
     Ok(text.encode(&join_lines(&apply_splices(&old, &splices), &old)))
+}
+
+/// Checks that each line that `hunk` removes is quoted exactly, given that it matched at `start`.
+///
+/// If the file has changed, a difference that lenient matching forgives may be someone's edit, which
+/// the hunk would undo. Only the indentation may differ, because the new lines take on the file's.
+fn check_removed_lines(hunk: &Hunk<'_>, file: &[Cow<'_, str>], start: usize) -> Result<(), String> {
+    let quoted_lines = hunk.lines.iter().filter(|(role, _)| *role != Role::Added);
+    for ((role, quoted), (index, line)) in quoted_lines.zip(file.iter().enumerate().skip(start)) {
+        if *role == Role::Removed && quoted.trim_start() != line.trim_start() {
+            return Err(format!("would overwrite line {}, which is now `{line}`", index + 1));
+        }
+    }
+    Ok(())
 }
 
 /// One run of changed lines. Hunks may share context, but their splices must not overlap.

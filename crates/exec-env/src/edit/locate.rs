@@ -57,7 +57,7 @@ impl<'a> Locator<'a> {
             _ => Err(explain_ambiguity(&positions)),
         });
         if self.comparisons.get() > MAX_COMPARISONS {
-            return Err("is too costly to find in a file this long or repetitive".to_owned());
+            return Err("takes too long to find in a file this long or repetitive".to_owned());
         }
         located
     }
@@ -117,7 +117,7 @@ impl<'a> Locator<'a> {
             });
             let found = attempts.find(|found| !found.is_empty());
             positions =
-                Some(found.ok_or(format!("follows `@@ {anchor}`, but no line is like that"))?);
+                Some(found.ok_or(format!("follows `@@ {anchor}`, but no line matches that"))?);
         }
         Ok(positions)
     }
@@ -169,18 +169,18 @@ impl<'a> Locator<'a> {
         let first = start + 1;
         let differing = start + count + 1;
         match (old.get(count), self.lines.get(start + count)) {
-            (Some(wanted), _) if count == 0 => format!("is not there: no line is like `{wanted}`"),
+            (Some(wanted), _) if count == 0 => format!("was not found: no line matches `{wanted}`"),
             (Some(wanted), Some(line)) => format!(
-                "is not there: the nearest match starts at line {first}, but line {differing} is \
+                "was not found: the nearest match starts at line {first}, but line {differing} is \
                  `{line}` and not `{wanted}`"
             ),
             (Some(wanted), None) => format!(
-                "is not there: the nearest match starts at line {first}, but the file ends before \
+                "was not found: the nearest match starts at line {first}, but the file ends before \
                  `{wanted}`"
             ),
             (None, _) => format!(
                 "matches at line {first}, but that is before its `@@` line, or not at the end of \
-                 the file as it says"
+                 the file as `*** End of File` requires"
             ),
         }
     }
@@ -194,7 +194,9 @@ pub(super) fn explain_ambiguity(positions: &[usize]) -> String {
     let more = if positions.len() > MAX_LISTED { " and more" } else { "" };
     let lines = if positions.len() == 1 { "line" } else { "lines" };
     let numbers = numbers.join(", ");
-    format!("matches more than once, at {lines} {numbers}{more}, so give more context")
+    format!(
+        "matches more than once, at {lines} {numbers}{more}. Quote more of the surrounding text"
+    )
 }
 
 /// Returns the first of the sorted `positions` at or after each of the `starts`, without

@@ -13,6 +13,6 @@ mod unknown_encoding;
 
 pub(crate) use apply::apply;
 pub(crate) use patch::{Change, parse};
-pub(crate) use replace::replace;
+pub(crate) use replace::{Occurrences, replace};
 pub(crate) use rewrite::rewrite;
 pub(crate) use text::{Text, is_binary};

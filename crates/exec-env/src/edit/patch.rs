@@ -58,7 +58,7 @@ pub(crate) fn parse(patch: &str) -> Result<Vec<Change<'_>>, String> {
     match changes.len() {
         0 => Err("it names no file".to_owned()),
         1..=MAX_FILES => Ok(changes),
-        _ => Err(format!("it names over {MAX_FILES} files")),
+        _ => Err(format!("it names more than {MAX_FILES} files")),
     }
 }
 
@@ -114,7 +114,8 @@ impl<'a> Parser<'a, '_> {
         let mut content = String::new();
         for (number, line) in self.block() {
             let text = if line.is_empty() { Some("") } else { line.strip_prefix('+') };
-            content += text.ok_or(format!("line {number} is in a new file, so it needs a `+`"))?;
+            content +=
+                text.ok_or(format!("line {number} is in a new file, so it must start with `+`"))?;
             content.push('\n');
         }
         self.lines.next_if(|(_, line)| line.trim_end() == END_OF_FILE);

@@ -1,6 +1,6 @@
-//! Replaces a piece of text that occurs exactly once in a file.
+//! Replaces a quoted piece of text in a file.
 
-use std::iter;
+use std::{iter, ops::Range};
 
 use memchr::{memchr_iter, memmem::Finder};
 
@@ -12,40 +12,101 @@ use super::{
     unknown_encoding::ONLY_ASCII,
 };
 
-/// Replaces the only occurrence of `old` with `new`, and returns the file's new bytes.
+/// What error messages call the quoted text.
+const QUOTE_NAME: &str = "`old_string`";
+/// The maximum size of all the replacements together.
+const MAX_ADDED_BYTES: usize = 16 << 20;
+
+/// Which occurrences of the quoted text to replace.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Occurrences {
+    /// The text must occur exactly once.
+    One,
+    /// Every exact occurrence is replaced. If there is none, one lenient match is accepted.
+    All,
+}
+
+/// Replaces `old` with `new`, and returns the file's new bytes.
 ///
 /// `old` must not be empty. LF and CRLF line endings match each other.
-pub(crate) fn replace(text: &Text<'_>, old: &str, new: &str) -> Result<Vec<u8>, String> {
+pub(crate) fn replace(
+    text: &Text<'_>,
+    old: &str,
+    new: &str,
+    occurrences: Occurrences,
+) -> Result<Vec<u8>, String> {
     let old = old.replace("\r\n", "\n");
     let new = new.replace("\r\n", "\n");
     let lines = text.lines();
     // The search runs on a copy of the body in which every line ending is LF.
     let lf_body = lines.iter().flat_map(|line| line.text.iter().chain(line.end.last()));
     let lf_body: Vec<u8> = lf_body.copied().collect();
-    let line_at = |offset: usize| memchr_iter(b'\n', &lf_body[..offset]).count();
 
-    let Some(start) = find_once(&lf_body, &old)? else {
-        let (old, new) = widen_to_whole_lines(text, &lines, old, new)?;
-        return apply_named(text, &[as_hunk(&old, &new)], |_| "`old`".to_owned());
+    let starts: Vec<usize> = match occurrences {
+        Occurrences::One => find_once(&lf_body, &old)?.into_iter().collect(),
+        Occurrences::All => Finder::new(&old).find_iter(&lf_body).collect(),
     };
+    if starts.is_empty() {
+        let (old, new) = widen_to_whole_lines(text, &lines, old, new)?;
+        return apply_named(text, &[as_hunk(&old, &new)], |_| QUOTE_NAME.to_owned());
+    }
 
     // The prefix and suffix that `old` and `new` share are left alone, so they keep their line
     // endings.
     let (old, new) = (old.as_bytes(), new.as_bytes());
     let (prefix, suffix) = common_prefix_and_suffix(old, new);
-    let from = start + prefix;
-    let to = start + old.len() - suffix;
     let added = &new[prefix..new.len() - suffix];
     if text.has_unknown_encoding() && !added.is_ascii() {
         return Err(ONLY_ASCII.to_owned());
     }
-    let added: Vec<&[u8]> = added.split(|byte| *byte == b'\n').collect();
-    let added = added.join(line_ending_near(&lines, line_at(from)));
-    let body_offset = |offset: usize| {
-        offset + lines[..line_at(offset)].iter().filter(|line| line.end == b"\r\n").count()
+    if added.len().saturating_mul(starts.len()) > MAX_ADDED_BYTES {
+        return Err(format!("the new text would exceed the limit of {MAX_ADDED_BYTES} bytes"));
+    }
+    let ranges = starts.iter().map(|start| start + prefix..start + old.len() - suffix);
+    let body = splice(text.body(), &lines, ranges, added);
+    if occurrences == Occurrences::All && text.would_lose_secret(&body) {
+        return Err(format!(
+            "{QUOTE_NAME} also occurs in a secret that is masked for you. Replace the other \
+             occurrences one at a time"
+        ));
+    }
+    Ok(text.encode(&body))
+}
+
+/// Returns `body` with `added` in place of each of the sorted `ranges`.
+///
+/// The ranges count every line ending as one byte. `added` has LF endings, which are converted to
+/// those of the surrounding `lines`.
+fn splice(
+    body: &[u8],
+    lines: &[Line<'_>],
+    ranges: impl Iterator<Item = Range<usize>>,
+    added: &[u8],
+) -> Vec<u8> {
+    // These hold where each line starts, as the ranges count and as the body does.
+    let mut line_starts = vec![(0, 0)];
+    let (mut lf_offset, mut body_offset) = (0, 0);
+    for line in lines.iter().filter(|line| !line.end.is_empty()) {
+        lf_offset += line.text.len() + 1;
+        body_offset += line.text.len() + line.end.len();
+        line_starts.push((lf_offset, body_offset));
+    }
+    let line_at = |offset| line_starts.partition_point(|(start, _)| *start <= offset) - 1;
+    let to_body_offset = |offset| {
+        let (lf_start, body_start) = line_starts[line_at(offset)];
+        body_start + (offset - lf_start)
     };
-    let body = text.body();
-    Ok(text.encode(&[&body[..body_offset(from)], &added, &body[body_offset(to)..]].concat()))
+
+    let added_lines: Vec<&[u8]> = added.split(|byte| *byte == b'\n').collect();
+    let mut new_body = Vec::with_capacity(body.len());
+    let mut copied = 0;
+    for range in ranges {
+        new_body.extend(&body[copied..to_body_offset(range.start)]);
+        new_body.extend(added_lines.join(line_ending_near(lines, line_at(range.start))));
+        copied = to_body_offset(range.end);
+    }
+    new_body.extend(&body[copied..]);
+    new_body
 }
 
 /// Returns the offset of `old` in `text`, or `None` if it does not occur. Fails if it occurs more
@@ -61,7 +122,7 @@ fn find_once(text: &[u8], old: &str) -> Result<Option<usize>, String> {
     let line_at = |offset: usize| memchr_iter(b'\n', &text[..offset]).count();
     let mut line_indexes: Vec<usize> = starts.into_iter().map(line_at).collect();
     line_indexes.dedup();
-    Err(format!("`old` {}", explain_ambiguity(&line_indexes)))
+    Err(format!("{QUOTE_NAME} {}", explain_ambiguity(&line_indexes)))
 }
 
 /// Widens `old` and `new` to whole lines if `old` occurs in the file as the model was shown it,

@@ -19,6 +19,8 @@ pub(crate) struct Text<'a> {
     has_unknown_encoding: bool,
     /// The secrets that were masked when the model was shown the file.
     secrets: Secrets,
+    /// Whether the file has changed since the model last saw it.
+    pub(crate) has_unseen_change: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -36,14 +38,14 @@ impl<'a> Text<'a> {
         }
         let (encoding, length) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
         let (bom, body) = bytes.split_at(length);
-        if encoding == UTF_8 {
-            let has_unknown_encoding = str::from_utf8(body).is_err();
-            return Ok(Self { encoding, bom, body: body.into(), has_unknown_encoding, secrets });
-        }
-        let text = encoding.decode_without_bom_handling_and_without_replacement(body);
-        let text = text.ok_or("it is not valid UTF-16")?;
-        let body = text.into_owned().into_bytes().into();
-        Ok(Self { encoding, bom, body, has_unknown_encoding: false, secrets })
+        let body: Cow<'_, [u8]> = if encoding == UTF_8 {
+            body.into()
+        } else {
+            let text = encoding.decode_without_bom_handling_and_without_replacement(body);
+            text.ok_or("it is not valid UTF-16")?.into_owned().into_bytes().into()
+        };
+        let has_unknown_encoding = str::from_utf8(&body).is_err();
+        Ok(Self { encoding, bom, body, has_unknown_encoding, secrets, has_unseen_change: false })
     }
 
     pub(super) fn body(&self) -> &[u8] {
@@ -65,6 +67,12 @@ impl<'a> Text<'a> {
             self.secrets.redact(shown.to_mut());
         }
         shown
+    }
+
+    /// Returns whether `new_body` lacks a secret that this text contains.
+    pub(super) fn would_lose_secret(&self, new_body: &[u8]) -> bool {
+        let [old, new] = [&self.body, new_body].map(String::from_utf8_lossy);
+        self.secrets.any_removed(&[old], &[new])
     }
 
     /// Returns whether the file is neither valid UTF-8 nor UTF-16.

@@ -2,7 +2,8 @@
 
 use std::{
     collections::BTreeSet,
-    io,
+    ffi::OsString,
+    fs, io,
     path::{Path, PathBuf},
 };
 
@@ -57,6 +58,21 @@ pub(super) fn read(
             credentials::screen(file, &links, &stores.resolved(), access).map(Some)
         }
     }
+}
+
+/// Lists up to `limit` entries of a folder as a sandboxed command would see it.
+pub(super) fn list(
+    sandbox: &Sandbox,
+    folder: &Path,
+    limit: usize,
+    access: Access<'_>,
+) -> io::Result<Vec<OsString>> {
+    let stores = sandbox.workspace.credential_stores(access.cwd);
+    let bounds = sandbox.plain_bounds(access)?;
+    let view = sandbox.view_of([folder], &bounds, &stores);
+    let real = view.resolve(folder)?.real;
+    check_visible(&real, &bounds.hidden)?;
+    fs::read_dir(view.locate(&real))?.take(limit).map(|entry| Ok(entry?.file_name())).collect()
 }
 
 /// Finds where each write would land, and checks that it may.

@@ -288,6 +288,14 @@ impl Machine for Local {
         reading.await.map_err(|error| cannot_read(path, error))?
     }
 
+    async fn list(&self, folder: &Path, limit: usize, access: Access<'_>) -> Vec<OsString> {
+        let sandbox = self.sandbox.clone();
+        let folder = folder.to_owned();
+        let access = OwnedAccess::new(access);
+        let listing = blocking(move || files::list(&sandbox, &folder, limit, access.get()));
+        listing.await.ok().and_then(Result::ok).unwrap_or_default()
+    }
+
     async fn write(&self, writes: &[FileWrite], access: Access<'_>) -> Result<(), MachineError> {
         let sandbox = self.sandbox.clone();
         let write_lock = self.write_lock.clone();

@@ -4,6 +4,7 @@
 
 use std::{
     collections::BTreeSet,
+    ffi::OsString,
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
@@ -46,6 +47,20 @@ pub(super) async fn read(
     file.changed_at = max_age(words).and_then(|age| asked_at.checked_sub(age));
     file.real_path = Some(path_from_bytes(status.data));
     Ok(Some(file))
+}
+
+/// Lists up to `limit` entries of a folder.
+pub(super) async fn list(
+    workers: &Workers,
+    folder: &Path,
+    limit: usize,
+) -> Result<Vec<OsString>, MachineError> {
+    let mut script = Script::default();
+    // The limit is capped because some shells use 32-bit arithmetic.
+    script.call("ts_names", &[path_bytes(folder), limit.min(1 << 30).to_string().as_ref()]);
+    let records = workers.exchange(&script, |why| cannot_read(folder, why)).await?;
+    let names = records.iter().flat_map(|record| record.data.split(|byte| *byte == 0).skip(1));
+    Ok(names.map(|name| path_from_bytes(name.to_vec()).into()).collect())
 }
 
 /// Returns the longest time that can have passed between two readings of the remote's clock.

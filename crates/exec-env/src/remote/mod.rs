@@ -12,6 +12,7 @@ mod script;
 mod workers;
 
 use std::{
+    ffi::OsString,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -154,6 +155,10 @@ impl Machine for Remote {
         let stores = home.as_deref().map(credentials::in_home).unwrap_or_default();
         let found = files::read(&self.workers, path, limit).await?;
         found.map(|file| credentials::screen(file, &[path.to_owned()], &stores, access)).transpose()
+    }
+
+    async fn list(&self, folder: &Path, limit: usize, _: Access<'_>) -> Vec<OsString> {
+        files::list(&self.workers, folder, limit).await.unwrap_or_default()
     }
 
     async fn write(&self, writes: &[FileWrite], access: Access<'_>) -> Result<(), MachineError> {

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ffi::OsString,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -230,6 +231,14 @@ impl Machine for InMemory {
     ) -> Result<Option<FileRead>, MachineError> {
         let probe = Probe::Read { path: path.to_owned(), limit, within: None };
         content_of(self.disk.lock().answer(&probe), path, limit)
+    }
+
+    async fn list(&self, folder: &Path, limit: usize, _: Access<'_>) -> Vec<OsString> {
+        let disk = self.disk.lock();
+        let names =
+            disk.files.keys().filter_map(|path| path.strip_prefix(folder).ok()?.iter().next());
+        let names: BTreeSet<_> = names.collect();
+        names.into_iter().take(limit).map(OsString::from).collect()
     }
 
     async fn write(&self, writes: &[FileWrite], access: Access<'_>) -> Result<(), MachineError> {

@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tool_router::Tool;
+use turn_core::FreeForm;
 
 use super::{
     call_environment::{self, CallEnvironment, MAX_FILE_BYTES, Outcome},
@@ -12,12 +13,16 @@ use crate::edit::{self, Change};
 
 /// Returns the tool `apply_patch {input}`, which takes a patch in Codex's format. See
 /// [`tools`](crate::tools()) for the meaning of `environments`.
+///
+/// With a single environment, the tool is [free-form](Tool::free_form).
 pub fn apply_patch(environments: &[&str]) -> Tool {
-    call_environment::tool("apply_patch", DESCRIPTION, environments, run).reading_masks()
+    call_environment::tool("apply_patch", DESCRIPTION, environments, run)
+        .reading_masks()
+        .free_form(FreeForm::lark(include_str!("apply_patch.lark")))
 }
 
 const DESCRIPTION: &str = "\
-Adds, changes, moves and deletes files, all of them or none:
+Edits files with a patch, which is applied completely or not at all:
 *** Begin Patch
 *** Add File: new.txt
 +a line
@@ -29,12 +34,11 @@ Adds, changes, moves and deletes files, all of them or none:
 +added
 *** Delete File: gone.txt
 *** End Patch
-Give hunks in the file's order, each with enough context to match one place. A path may start with \
+Put hunks in file order, each with enough context to match one place. A path may start with \
 $TMPDIR/.";
 
 #[derive(Deserialize, JsonSchema)]
 struct Arguments {
-    /// The whole patch.
     input: String,
 }
 
@@ -47,7 +51,7 @@ async fn run(Arguments { input }: Arguments, env: CallEnvironment) -> Outcome {
 /// Parses `patch` and applies it to a draft in memory. No file is written yet.
 async fn draft_patch<'a>(patch: &str, env: &'a CallEnvironment) -> Result<Draft<'a>, String> {
     if patch.len() > MAX_FILE_BYTES {
-        return Err(format!("A patch may have {MAX_FILE_BYTES} bytes at most."));
+        return Err(format!("The patch is larger than the limit of {MAX_FILE_BYTES} bytes."));
     }
     let mut draft = Draft::new(env);
     for change in edit::parse(patch).map_err(|why| format!("The patch is not valid: {why}."))? {

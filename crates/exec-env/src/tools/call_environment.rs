@@ -63,7 +63,7 @@ where
 struct Addressed<A> {
     #[serde(flatten)]
     arguments: A,
-    /// Where to do it. The default is the first environment.
+    /// Default: the first environment.
     environment: Option<String>,
 }
 
@@ -188,12 +188,17 @@ impl CallEnvironment {
     /// Like [`display_path`](Self::display_path), but puts the environment's name first, unless
     /// this is the Turn's first environment.
     pub(super) fn qualified_path(&self, path: &Path) -> String {
-        let first = self.context.turn().environments().next();
-        if first.is_some_and(|(environment, _)| Arc::ptr_eq(environment, &self.environment)) {
+        if self.is_default() {
             self.display_path(path)
         } else {
             format!("{}:{}", self.environment.name(), self.display_path(path))
         }
+    }
+
+    /// Returns whether this is the Turn's first environment, which a call need not name.
+    pub(super) fn is_default(&self) -> bool {
+        let first = self.context.turn().environments().next();
+        first.is_some_and(|(environment, _)| Arc::ptr_eq(environment, &self.environment))
     }
 
     /// Shortens the model's text to a single line, so that it cannot be mistaken for part of the

@@ -8,6 +8,7 @@ use super::{
     diff,
     drafted::Drafted,
     mask,
+    unseen::describe_read,
 };
 use crate::edit::{Text, rewrite};
 
@@ -48,41 +49,54 @@ impl<'a> Draft<'a> {
     pub(super) async fn delete(&mut self, name: &str) -> Result<(), String> {
         let env = self.env;
         let file = self.open(name).await?;
-        if file.write.after.take().is_none() {
-            return Err(does_not_exist(name));
-        }
+        take_content(env, file, name).await?;
         if file.is_link() {
             file.unlink();
             return Ok(());
         }
-        file.check_deletable(env, name)
+        file.check_deletable(env)
     }
 
     /// Replaces the content of an existing text file with the bytes that `edit` returns.
+    ///
+    /// `edit` must overwrite only text that the model has quoted. The model therefore need not have
+    /// seen the rest of the file, nor any change to it.
     pub(super) async fn edit(
         &mut self,
         name: &str,
         edit: impl FnOnce(&Text<'_>) -> Result<Vec<u8>, String>,
     ) -> Result<(), String> {
-        let secrets = self.env.secrets();
-        let write = &mut self.open(name).await?.write;
-        let old = write.after.as_deref().ok_or_else(|| does_not_exist(name))?;
-        let new = Text::decode(old, secrets).and_then(|text| edit(&text));
-        write.after = Some(new.map_err(|why| cannot_edit(name, &why))?.into());
+        let env = self.env;
+        let file = self.open(name).await?;
+        let old = take_content(env, file, name).await?;
+        let mut text = Text::decode(&old, env.secrets()).map_err(|why| cannot_edit(name, &why))?;
+        text.has_unseen_change = file.has_unseen_change();
+        let new = edit(&text).map_err(|why| {
+            let mut message = cannot_edit(name, &why);
+            if let Some(content) = file.old_content.as_ref().filter(|_| text.has_unseen_change) {
+                message += &format!(
+                    " The file has changed since you last saw it. Quote its current text, which \
+                     {} shows.",
+                    describe_read(env, &content.path)
+                );
+            }
+            message
+        })?;
+        file.write.after = Some(new.into());
         Ok(())
     }
 
     /// Moves a file. As with `mv`, a symbolic link at either end is not followed.
     pub(super) async fn rename(&mut self, from: &str, to: &str) -> Result<(), String> {
         let env = self.env;
-        if env.resolve_path(from)? == env.resolve_path(to)? {
-            let exists = self.open(from).await?.write.after.is_some();
-            return if exists { Ok(()) } else { Err(does_not_exist(from)) };
-        }
         let source = self.open(from).await?;
-        let content = source.write.after.take().ok_or_else(|| does_not_exist(from))?;
+        let content = take_content(env, source, from).await?;
+        if source.write.path == env.resolve_path(to)? {
+            source.write.after = Some(content);
+            return Ok(());
+        }
         let origin = source.write.moved_from.take().unwrap_or_else(|| source.write.path.clone());
-        let unseen = source.unseen.take();
+        let old_content = source.old_content.take();
         if source.is_link() {
             source.unlink();
         }
@@ -93,7 +107,7 @@ impl<'a> Draft<'a> {
         target.check_replaceable(env, to).await?;
         target.write.after = Some(content);
         target.write.moved_from = Some(origin);
-        target.unseen = unseen;
+        target.old_content = old_content;
         target.is_written_whole = true;
         Ok(())
     }
@@ -116,14 +130,16 @@ impl<'a> Draft<'a> {
             .flat_map(|write| &write.after)
             .any(|content| content.len() > MAX_FILE_BYTES)
         {
-            return Err(format!("A file may have {MAX_FILE_BYTES} bytes at most."));
+            return Err(format!(
+                "No file was changed, because one would exceed the limit of {MAX_FILE_BYTES} bytes."
+            ));
         }
         if let Some(write) = mask::written(&writes, &env.secrets()) {
             let name = env.display_path(&write.path);
             let mask = Secrets::MASK;
             return Err(format!(
-                "No file was changed, as this would put `{mask}` in the place of a secret in \
-                 {name}. You are shown that mask where a file holds a real key. Edit only \
+                "No file was changed, because this would write `{mask}` in the place of a secret in \
+                 {name}. You see that mask where the file holds a real key. Edit only \
                  the text around it, or use a command such as `sed` to change its line."
             ));
         }
@@ -142,6 +158,7 @@ impl<'a> Draft<'a> {
                 remedy: REMEDY,
             }
         };
+        let lookalikes = note_lookalikes(env, &writes).await;
         let machine = env.machine()?;
         env.with_approval(text, &mut Granted::default(), |access| machine.write(&writes, access))
             .await?;
@@ -153,6 +170,7 @@ impl<'a> Draft<'a> {
             summary.push(format!("{:?} {}", edit.change, env.display_path(&file.write.path)));
             env.context.report_edit(edit);
         }
+        summary.extend(lookalikes);
         Ok(ToolOutput::text(summary.join("\n")))
     }
 
@@ -166,7 +184,9 @@ impl<'a> Draft<'a> {
         self.files.push(Drafted::load(self.env, name, path).await?);
         let sizes = self.files.iter().flat_map(|file| &file.write.before).map(Bytes::len);
         if sizes.sum::<usize>() > MAX_TOTAL_BYTES {
-            return Err(format!("The files of one edit may have {MAX_TOTAL_BYTES} bytes at most."));
+            return Err(format!(
+                "The files of this edit exceed the limit of {MAX_TOTAL_BYTES} bytes in total."
+            ));
         }
         Ok(&mut self.files[index])
     }
@@ -176,6 +196,29 @@ fn cannot_edit(name: &str, why: &str) -> String {
     format!("{name} cannot be edited: {why}.")
 }
 
-fn does_not_exist(name: &str) -> String {
-    format!("{name} does not exist.")
+/// Removes the drafted content of `file` and returns it. Fails if the file does not exist.
+async fn take_content(
+    env: &CallEnvironment,
+    file: &mut Drafted,
+    name: &str,
+) -> Result<Bytes, String> {
+    match file.write.after.take() {
+        Some(content) => Ok(content),
+        None => Err(env.explain_missing(name, &file.write.path).await),
+    }
+}
+
+/// Returns a note for each new file whose name looks like that of a file that the edit leaves alone,
+/// since the model may have meant to replace that file.
+async fn note_lookalikes(env: &CallEnvironment, writes: &[FileWrite]) -> Vec<String> {
+    let mut notes = Vec::new();
+    for created in writes.iter().filter(|write| write.before.is_none()) {
+        if let Some(other) = env.find_lookalike(&created.path).await
+            && writes.iter().all(|write| write.path != other)
+        {
+            let name = env.display_path(&created.path);
+            notes.push(format!("{name} is a new file. {}", env.describe_lookalike(&other)));
+        }
+    }
+    notes
 }

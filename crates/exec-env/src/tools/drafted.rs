@@ -1,22 +1,23 @@
-//! One file of an edit, and the rules that keep an edit from destroying content that the model has
-//! not seen.
+//! One file of an edit, and what the model knows about it before and after the edit.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use encoding_rs::UTF_8;
 use tool_router::FileView;
-use turn_core::{FileRead, FileWrite, MachineError};
+use turn_core::{FileRead, FileWrite};
 
-use super::{call_environment::CallEnvironment, seen::version_of};
-use crate::{edit::is_binary, files::sha256};
+use super::{
+    call_environment::CallEnvironment,
+    seen::{unknown_version, version_of},
+    unseen::{OldContent, Seen},
+};
+use crate::files::sha256;
 
 /// One file of a [`Draft`](super::draft::Draft).
 pub(super) struct Drafted {
     /// The pending write. Its `after` holds the file's content as the edit has left it so far.
     pub(super) write: FileWrite,
-    /// What the model has not seen of the content that is at this path, or that the edit has
-    /// deleted from this path.
-    pub(super) unseen: Option<Unseen>,
+    /// The content that replacing or deleting this path would destroy. A move takes it along.
+    pub(super) old_content: Option<OldContent>,
     /// Whether the edit creates a file at this path or moves one here, even if the content stays
     /// the same.
     pub(super) is_written_whole: bool,
@@ -26,24 +27,10 @@ pub(super) struct Drafted {
     model_view: Option<FileView>,
 }
 
-/// The part of a file that the model has not seen.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Unseen {
-    /// The file was saved after the model's Step was captured.
-    Change,
-    /// The file is binary, so none of it can be shown.
-    Binary,
-    /// The model has not seen the line with this index, counted from 0.
-    FromLine(usize),
-    /// The model has seen everything except a secret, which was masked.
-    Secret,
-}
-
 impl Drafted {
     /// Reads the file at `path`, which messages call `name`.
     ///
-    /// Fails if the file holds credentials that are hidden from the model, or if it is not the
-    /// version that the model knows.
+    /// Fails if the file holds credentials that are hidden from the model.
     pub(super) async fn load(
         env: &CallEnvironment,
         name: &str,
@@ -57,44 +44,40 @@ impl Drafted {
                  tool.{advice}"
             ));
         }
-        let before = original.as_ref().map(|file| file.bytes.clone());
         // Knowing that a file was missing tells the model nothing about a file that has appeared
         // since.
         let model_view =
-            env.known(&path).filter(|view| view.sha256().is_some() || before.is_none());
-        if let Some((model_view, now)) = model_view.as_ref().zip(before.as_deref())
-            && model_view.sha256() != Some(&sha256(now))
-        {
-            return Err(MachineError::Changed(Path::new(name).to_owned()).to_string());
+            env.known(&path).filter(|view| view.sha256().is_some() || original.is_none());
+        let mut old_content = None;
+        if let Some(file) = &original {
+            let seen = match &model_view {
+                Some(view) if view.sha256() != Some(&sha256(&file.bytes)) => Seen::OlderVersion,
+                None if env.has_changed_since_step(&path, Some(file)).await => Seen::OlderVersion,
+                _ if file.bytes.is_empty() => Seen::Everything,
+                Some(view) => view.first_unseen_line().map_or(Seen::Everything, Seen::FirstLines),
+                None => Seen::FirstLines(0),
+            };
+            old_content = Some(OldContent { path: path.clone(), bytes: file.bytes.clone(), seen });
         }
-        let first_unseen = model_view.as_ref().map_or(Some(0), FileView::first_unseen_line);
-        let has_changed = model_view.is_none()
-            && original.is_some()
-            && env.has_changed_since_step(&path, original.as_ref()).await;
-        let unseen = match (before.as_deref().unwrap_or_default(), first_unseen) {
-            _ if has_changed => Some(Unseen::Change),
-            ([], _) => None,
-            (bytes, Some(_)) if is_binary(bytes) => Some(Unseen::Binary),
-            (_, Some(line)) => Some(Unseen::FromLine(line)),
-            (bytes, None) => {
-                env.secrets().appear_in(&UTF_8.decode(bytes).0).then_some(Unseen::Secret)
-            }
-        };
+        let before = original.as_ref().map(|file| file.bytes.clone());
         let write = FileWrite { path, after: before.clone(), before, ..FileWrite::default() };
-        Ok(Self { write, unseen, is_written_whole: false, original, model_view })
+        Ok(Self { write, old_content, is_written_whole: false, original, model_view })
+    }
+
+    /// Returns whether the content includes a change that the model has not seen.
+    pub(super) fn has_unseen_change(&self) -> bool {
+        self.seen() == Seen::OlderVersion
     }
 
     /// Reports what the model knows about the file after the edit is written.
-    ///
-    /// Making an edit does not show the model a change that someone else made, so nothing is
-    /// reported for a file with such a change.
     pub(super) fn report_written(&self, env: &CallEnvironment) {
         let FileWrite { path, after, .. } = &self.write;
-        let view = match (after, self.unseen) {
-            (_, Some(Unseen::Change)) => return,
+        let view = match (after, self.seen()) {
             (None, _) => FileView::default(),
-            (Some(after), None | Some(Unseen::Secret)) => version_of(after).with_whole_text(),
-            (Some(after), Some(Unseen::Binary | Unseen::FromLine(_))) => version_of(after),
+            (Some(after), Seen::Everything) => version_of(after).with_whole_text(),
+            (Some(after), Seen::FirstLines(_)) => version_of(after),
+            // Editing or moving a file does not show the model a change that someone else made.
+            (Some(_), Seen::OlderVersion) => unknown_version(),
         };
         env.note_written(path, view);
     }
@@ -108,20 +91,17 @@ impl Drafted {
     pub(super) fn unlink(&mut self) {
         self.write.replaces_link = true;
         self.write.after = None;
-        self.unseen = None;
+        self.old_content = None;
     }
 
-    /// Checks that the file may be deleted.
-    ///
-    /// The model need not have read the file, but it cannot have meant to delete content that was
-    /// saved after its Step.
-    pub(super) fn check_deletable(&self, env: &CallEnvironment, name: &str) -> Result<(), String> {
-        if self.unseen != Some(Unseen::Change) {
-            return Ok(());
+    /// Checks that deleting the file would not destroy a change that the model has not seen.
+    pub(super) fn check_deletable(&self, env: &CallEnvironment) -> Result<(), String> {
+        let Some(content) = &self.old_content else { return Ok(()) };
+        if self.has_unseen_change() && self.model_view.is_none() {
+            // Otherwise the next Step would forget the change, and a retry would delete the file.
+            env.note_written(&content.path, unknown_version());
         }
-        // Recording a different version makes later edits fail too, until the model reads the file.
-        env.note_written(&self.write.path, version_of(b"\0"));
-        Err(changed_message(name))
+        content.check_deletable(env)
     }
 
     /// Checks that replacing the whole file would destroy only content that the model has seen, and
@@ -134,27 +114,19 @@ impl Drafted {
         if self.original.is_none() && !self.is_written_whole && self.was_deleted(env).await {
             env.note_read(&self.write.path, FileView::default());
             return Err(format!(
-                "{name} was deleted since you last looked, perhaps by the user. Write it again \
-                 only if it should come back."
+                "{name} was deleted since you last saw it, perhaps by the user. If it should exist \
+                 again, repeat this call in a later reply."
             ));
         }
-        match self.unseen {
-            Some(Unseen::Change) => Err(changed_message(name)),
-            Some(Unseen::Binary) => Err(format!(
-                "{name} already exists, and is binary. If it is to go, delete it in a call of its own."
-            )),
-            Some(Unseen::FromLine(line)) => Err(format!(
-                "{name} already exists, and you have not been shown all of it. Edit it, or call \
-                 read_file with offset {} and wait for the result before you replace it. If a line \
-                 is too long to be shown, delete the file in a call of its own.",
-                line + 1
-            )),
-            Some(Unseen::Secret) => Err(format!(
-                "{name} cannot be replaced whole, as you are shown a mask in the place of a secret \
-                 there. Edit only the text around it."
-            )),
+        match &self.old_content {
+            Some(content) => content.check_replaceable(env),
             None => Ok(()),
         }
+    }
+
+    /// The model wrote all of a file that has no old content.
+    fn seen(&self) -> Seen {
+        self.old_content.as_ref().map_or(Seen::Everything, |content| content.seen)
     }
 
     /// For a file that does not exist, returns whether it existed when the model last looked.
@@ -164,8 +136,4 @@ impl Drafted {
             None => env.has_changed_since_step(&self.write.path, None).await,
         }
     }
-}
-
-fn changed_message(name: &str) -> String {
-    format!("{name} has changed since you last looked. Read it first.")
 }

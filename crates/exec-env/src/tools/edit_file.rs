@@ -1,4 +1,4 @@
-//! The `edit_file` tool, which replaces one piece of text or writes a whole file.
+//! The `edit_file` tool, which replaces text in a file or writes a whole file.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -8,32 +8,44 @@ use super::{
     call_environment::{self, CallEnvironment, Outcome},
     draft::Draft,
 };
-use crate::edit;
+use crate::edit::{self, Occurrences};
 
-/// Returns the tool `edit_file {path, old, new}`. See [`tools`](crate::tools()) for the meaning of
-/// `environments`.
+/// Returns the tool `edit_file {path, old_string, new_string, replace_all?}`. See
+/// [`tools`](crate::tools()) for the meaning of `environments`.
+///
+/// The tool also accepts the argument names `file_path`, `old`, `new`, `old_str` and `new_str`.
 pub fn edit_file(environments: &[&str]) -> Tool {
-    call_environment::tool("edit_file", DESCRIPTION, environments, run).reading_masks()
+    call_environment::tool("edit_file", DESCRIPTION, environments, run)
+        .reading_masks()
+        .argument_alias("file_path", "path")
+        .argument_alias("old", "old_string")
+        .argument_alias("new", "new_string")
+        .argument_alias("old_str", "old_string")
+        .argument_alias("new_str", "new_string")
 }
 
-const DESCRIPTION: &str = "Replaces one piece of text in a file, or creates a file.";
+const DESCRIPTION: &str = "Replaces text in a file, or writes a whole file.";
 
 #[derive(Deserialize, JsonSchema)]
 struct Arguments {
-    /// Absolute, or from the working directory or `$TMPDIR/`.
+    /// Absolute or relative. May start with $TMPDIR/.
     path: String,
-    /// Text that occurs exactly once in the file. Leave it empty to write the whole file.
-    old: String,
-    /// What to put in its place.
-    new: String,
+    /// Must occur exactly once, unless replace_all is true. Leave empty to write the whole file.
+    old_string: String,
+    new_string: String,
+    replace_all: Option<bool>,
 }
 
-async fn run(Arguments { path, old, new }: Arguments, env: CallEnvironment) -> Outcome {
+async fn run(arguments: Arguments, env: CallEnvironment) -> Outcome {
+    let Arguments { path, old_string, new_string, replace_all } = arguments;
+    let occurrences = if replace_all == Some(true) { Occurrences::All } else { Occurrences::One };
     let mut draft = Draft::new(&env);
-    if old.is_empty() {
-        draft.create(&path, &new).await?;
+    if old_string.is_empty() {
+        draft.create(&path, &new_string).await?;
     } else {
-        draft.edit(&path, |text| edit::replace(text, &old, &new)).await?;
+        draft
+            .edit(&path, |text| edit::replace(text, &old_string, &new_string, occurrences))
+            .await?;
     }
     draft.commit().await
 }

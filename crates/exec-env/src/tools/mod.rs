@@ -6,12 +6,14 @@ mod diff;
 mod draft;
 mod drafted;
 mod edit_file;
+mod lookalike;
 mod mask;
 mod outline;
 mod output;
 mod read_file;
 mod seen;
 mod shell;
+mod unseen;
 
 use serde::{Deserialize, Serialize};
 use tool_router::Tool;

@@ -41,10 +41,12 @@ impl Outline {
                 change;
             with_environment(path)
         };
+        // A journal holds the arguments as the model wrote them, which may be under an alias.
+        let path = || arguments["path"].as_str().or(arguments["file_path"].as_str());
         Some(match name {
             "shell" => Self::Run(with_environment(arguments["command"].as_str()?)),
-            "read_file" => Self::Read(with_environment(arguments["path"].as_str()?)),
-            "edit_file" => Self::Edit(vec![with_environment(arguments["path"].as_str()?)]),
+            "read_file" => Self::Read(with_environment(path()?)),
+            "edit_file" => Self::Edit(vec![with_environment(path()?)]),
             "apply_patch" => {
                 let changes = edit::parse(arguments["input"].as_str()?).ok()?;
                 Self::Edit(changes.iter().map(changed_path).collect())

@@ -1,3 +1,5 @@
+//! The `read_file` tool, which shows a page of a text file, or an image.
+
 use std::ops::Range;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -13,9 +15,13 @@ use super::{
 };
 use crate::edit::is_binary;
 
-/// The tool `read_file {path, offset?, limit?}`. See [`tools`](crate::tools()) for `environments`.
+/// Returns the tool `read_file {path, offset?, limit?}`. See [`tools`](crate::tools()) for the
+/// meaning of `environments`.
+///
+/// The tool also accepts the argument name `file_path`.
 pub fn read_file(environments: &[&str]) -> Tool {
     call_environment::tool("read_file", DESCRIPTION, environments, run)
+        .argument_alias("file_path", "path")
         .concurrent(true)
         .without_checkpoint()
 }
@@ -25,11 +31,11 @@ const DEFAULT_LINES: usize = 2000;
 
 #[derive(Deserialize, JsonSchema)]
 struct Arguments {
-    /// Absolute, or from the working directory or `$TMPDIR/`.
+    /// Absolute or relative. May start with $TMPDIR/.
     path: String,
-    /// The first line to give, counted from 1.
+    /// The first line to read, counted from 1.
     offset: Option<usize>,
-    /// The most lines to give. The default is 2000.
+    /// The number of lines. Default: 2000.
     limit: Option<usize>,
 }
 
@@ -39,7 +45,7 @@ async fn run(Arguments { path: name, offset, limit }: Arguments, env: CallEnviro
         if env.known(&path).is_some() {
             env.note_read(&path, FileView::default());
         }
-        return Err(format!("{name} does not exist."));
+        return Err(env.explain_missing(&name, &path).await);
     };
     let mut view = version_of(&bytes);
     let capabilities = env.context.turn().capabilities();
@@ -58,7 +64,7 @@ async fn run(Arguments { path: name, offset, limit }: Arguments, env: CallEnviro
             // Masking comes before paging, which could otherwise leave half of a secret.
             env.secrets().redact(&mut text);
             let limit = limit.filter(|limit| *limit > 0).unwrap_or(DEFAULT_LINES);
-            let room = capabilities.max_result_bytes().saturating_sub(200);
+            let room = page_bytes(&env);
             let Page { text, lines, total } = page(&text, offset.unwrap_or(1).max(1), limit, room)?;
             view = view.with_lines(lines, total);
             ToolOutput::text(text)
@@ -68,6 +74,11 @@ async fn run(Arguments { path: name, offset, limit }: Arguments, env: CallEnviro
         env.note_read(&path, view);
     }
     Ok(output)
+}
+
+/// Returns how many bytes of a file's text fit in one result, beside the note that ends a page.
+pub(super) fn page_bytes(env: &CallEnvironment) -> usize {
+    env.context.turn().capabilities().max_result_bytes().saturating_sub(200)
 }
 
 /// Returns the media type of an image, judging by the signature at the start of `bytes`.
@@ -117,7 +128,8 @@ fn page(text: &str, first: usize, limit: usize, room: usize) -> Result<Page, Str
         last += 1;
     }
     if last < total {
-        page += &format!("[Lines {first} to {last} of {total}. Go on with offset {}.]", last + 1);
+        page +=
+            &format!("[Lines {first} to {last} of {total}. Continue with offset {}.]", last + 1);
     } else if first > 1 || page.trim().is_empty() {
         page += &format!("[Lines {first} to {last} of {total}.]");
     }

@@ -15,6 +15,12 @@ pub(super) fn version_of(content: &[u8]) -> FileView {
     FileView::of_version(sha256(content))
 }
 
+/// Returns a view that matches no version of a file, so that the file counts as changed until the
+/// model reads it.
+pub(super) fn unknown_version() -> FileView {
+    FileView::of_version("unknown")
+}
+
 impl CallEnvironment {
     /// Returns what the model knew about the file when it made this call.
     pub(super) fn known(&self, path: &Path) -> Option<FileView> {

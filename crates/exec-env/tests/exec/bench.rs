@@ -222,7 +222,7 @@ impl Bench {
     }
 
     pub(crate) async fn edit(&self, path: &str, old: &str, new: &str) -> Result<String, String> {
-        self.call("edit_file", json!({ "path": path, "old": old, "new": new })).await
+        self.call("edit_file", json!({ "path": path, "old_string": old, "new_string": new })).await
     }
 
     pub(crate) async fn patch(&self, body: &str) -> Result<String, String> {

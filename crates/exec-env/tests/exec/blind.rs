@@ -20,10 +20,10 @@ contract! {
     a_move_onto_another_name_for_the_file_is_refused,
 }
 
-const UNSEEN: &str = "you have not been shown all of it";
+const UNSEEN: &str = "you have not read all of it";
 
 fn write(path: &str, text: &str) -> (&'static str, Value) {
-    ("edit_file", json!({ "path": path, "old": "", "new": text }))
+    ("edit_file", json!({ "path": path, "old_string": "", "new_string": text }))
 }
 
 async fn a_read_counts_from_the_next_reply_on(bench: Bench) {

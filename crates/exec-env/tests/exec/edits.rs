@@ -60,18 +60,18 @@ async fn a_miss_says_where_and_why() {
     errors.push(replaced("aaa\n", "aa", "b").await.unwrap_err());
     errors.push(replaced("a\nb\n", "a\nx", "b").await.unwrap_err());
     insta::assert_snapshot!(errors.join("\n").replace(" No file was changed.", ""), @r"
-    f cannot be edited: hunk 1 matches more than once, at lines 1, 4, so give more context.
-    f cannot be edited: hunk 1 is not there: the nearest match starts at line 2, but line 3 is `c` and not `x`.
-    f cannot be edited: hunk 1 is not there: no line is like `x`.
-    f cannot be edited: hunk 1 is not there: the nearest match starts at line 3, but the file ends before `x`.
-    f cannot be edited: hunk 1 follows `@@ nowhere`, but no line is like that.
+    f cannot be edited: hunk 1 matches more than once, at lines 1, 4. Quote more of the surrounding text.
+    f cannot be edited: hunk 1 was not found: the nearest match starts at line 2, but line 3 is `c` and not `x`.
+    f cannot be edited: hunk 1 was not found: no line matches `x`.
+    f cannot be edited: hunk 1 was not found: the nearest match starts at line 3, but the file ends before `x`.
+    f cannot be edited: hunk 1 follows `@@ nowhere`, but no line matches that.
     f cannot be edited: hunk 2 and hunk 1 both change line 2.
-    f cannot be edited: hunk 1 matches at line 2, but that is before its `@@` line, or not at the end of the file as it says.
+    f cannot be edited: hunk 1 matches at line 2, but that is before its `@@` line, or not at the end of the file as `*** End of File` requires.
     The patch is not valid: line 3 must start with a space, `-` or `+`.
     The patch is not valid: the update at line 2 has no hunk.
     The patch is not valid: line 4 should be `*** Add File: `, `*** Update File: ` or `*** Delete File: ` and a path.
-    f cannot be edited: `old` matches more than once, at line 1, so give more context.
-    f cannot be edited: `old` is not there: the nearest match starts at line 1, but line 2 is `b` and not `x`.
+    f cannot be edited: `old_string` matches more than once, at line 1. Quote more of the surrounding text.
+    f cannot be edited: `old_string` was not found: the nearest match starts at line 1, but line 2 is `b` and not `x`.
     ");
 }
 
@@ -207,4 +207,28 @@ async fn a_whole_file_is_rewritten_in_the_form_that_it_had() {
             assert_eq!(bench.bytes("f").unwrap(), after);
         }
     }
+}
+
+#[tokio::test]
+async fn replace_all_changes_every_occurrence_and_keeps_line_endings() {
+    let bench = Bench::memory().await;
+    let replace_all = |old: &str, new: &str| {
+        let arguments =
+            json!({ "path": "f", "old_string": old, "new_string": new, "replace_all": true });
+        bench.call("edit_file", arguments)
+    };
+    for (before, old, new, after) in [
+        ("a a\r\nb\na", "a", "x\ny", "x\r\ny x\r\ny\r\nb\nx\ny"),
+        ("a\r\nb\r\na\nb\n", "a\nb\n", "", ""),
+        ("aaa", "aa", "b", "ba"),
+        ("a  b\n", "a b", "c", "c\n"),
+    ] {
+        bench.put("f", before);
+        bench.read("f").await.unwrap();
+        replace_all(old, new).await.unwrap();
+        assert_eq!(bench.text("f"), after, "{before:?}");
+    }
+    assert_fails(replace_all("missing", "x").await, "was not found");
+    bench.put("f", "a".repeat(100_000));
+    assert_fails(replace_all("a", &"b".repeat(100_000)).await, "exceed the limit");
 }

@@ -160,3 +160,16 @@ async fn skills_can_be_read_in_a_protected_home() {
         }
     }
 }
+
+#[tokio::test]
+async fn replace_all_does_not_reach_into_a_key() {
+    let bench = knowing_the_key();
+    let part = &KEY[..4];
+    let text = format!("{part}\n{KEY}\n");
+    bench.put("a", &text);
+    let edit = json!({ "path": "a", "old_string": part, "new_string": "x", "replace_all": true });
+    assert_fails(bench.call("edit_file", edit).await, "also occurs in a secret");
+    assert_eq!(bench.text("a"), text);
+    // No read would allow a replacement, so the refusal does not ask for one.
+    assert_fails(bench.edit("a", "", "new").await, "Edit only the text around the secret");
+}

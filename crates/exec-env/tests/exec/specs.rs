@@ -1,7 +1,9 @@
 //! What the model sees of the tools, and how it picks an environment.
 
-use exec_env::{EditTool, testing::InMemory, tools};
+use exec_env::{EditTool, Outline, testing::InMemory, tools};
 use serde_json::json;
+use tool_router::Router;
+use turn_core::Capabilities;
 
 use crate::bench::{Bench, assert_fails};
 
@@ -28,7 +30,7 @@ fn the_tools_have_their_fixed_names() {
     insta::assert_snapshot!(signatures(EditTool::EditFile, &["local", "box"]), @"
     shell {command, environment?, escalate?, network?, timeout_ms?, writable?}
     read_file {environment?, limit?, offset?, path}
-    edit_file {environment?, new, old, path}
+    edit_file {environment?, new_string, old_string, path, replace_all?}
     ");
 }
 
@@ -41,4 +43,28 @@ async fn a_call_goes_to_the_environment_that_it_names() {
     assert_eq!(bench.read("a").await.unwrap(), "here\n");
     assert_eq!(read("box").await.unwrap(), "there\n");
     assert_fails(read("bax").await, r#"This turn has ["local", "box"]"#);
+}
+
+#[tokio::test]
+async fn other_argument_names_are_accepted() {
+    let bench = Bench::memory().await;
+    bench.put("a", "1\n");
+    for arguments in [
+        json!({ "path": "a", "old": "1", "new": "2" }),
+        json!({ "file_path": "a", "old_str": "2", "new_str": "3" }),
+    ] {
+        assert_eq!(Outline::of("edit_file", &arguments.to_string()).to_string(), "edit a");
+        bench.call("edit_file", arguments).await.unwrap();
+    }
+    assert_eq!(bench.call("read_file", json!({ "file_path": "a" })).await.unwrap(), "3\n");
+}
+
+#[test]
+fn a_patch_is_free_form_unless_it_needs_an_environment() {
+    let is_free_form = |environments: &[&str]| {
+        let router = Router::new([exec_env::apply_patch(environments)], &Capabilities::default());
+        router.specs()[0].free_form.is_some()
+    };
+    assert!(is_free_form(&["local"]));
+    assert!(!is_free_form(&["local", "box"]));
 }

@@ -23,8 +23,16 @@ const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/w
 pub(super) struct Converter<'a> {
     target: &'a Target,
     rules: WireRules,
-    /// The id and the tool name that each call is sent with, keyed by its id in the history.
-    calls: HashMap<&'a str, (Cow<'a, str>, Cow<'a, str>)>,
+    /// The calls so far, keyed by their ids in the history.
+    calls: HashMap<&'a str, SentCall<'a>>,
+}
+
+/// The details of a call that its result must repeat.
+#[derive(Clone, Default)]
+struct SentCall<'a> {
+    id: Cow<'a, str>,
+    name: Cow<'a, str>,
+    is_free_form: bool,
 }
 
 impl<'a> Converter<'a> {
@@ -103,9 +111,18 @@ impl<'a> Converter<'a> {
             None => call_id::convert(&call.id, self.target.profile.call_ids),
         };
         let name = call_id::name(&call.name);
-        self.calls.insert(&call.id, (id.clone(), name.clone()));
+        let free_form_text =
+            if self.target.profile.free_form_tools { call.free_form_text() } else { None };
+        let is_free_form = free_form_text.is_some();
+        self.calls.insert(&call.id, SentCall { id: id.clone(), name: name.clone(), is_free_form });
         let signature = own_data.filter(|data| !data.is_null()).map(Cow::Borrowed);
-        Call { id, name, arguments: arguments_as_object(&call.arguments), signature }
+        Call {
+            id,
+            name,
+            arguments: arguments_as_object(&call.arguments),
+            free_form_text,
+            signature,
+        }
     }
 
     /// A model that requires signatures signs at least one call in each of its own replies.
@@ -146,11 +163,21 @@ impl<'a> Converter<'a> {
         if output.is_error && !self.rules.flags_errors {
             text.insert_str(0, "Error: ");
         }
-        let (call_id, tool_name) = match self.calls.get(call_id.as_str()) {
-            Some(id_and_name) => id_and_name.clone(),
-            None => (call_id::convert(call_id, self.target.profile.call_ids), Cow::Borrowed("")),
+        let SentCall { id, name, is_free_form } = match self.calls.get(call_id.as_str()) {
+            Some(call) => call.clone(),
+            None => SentCall {
+                id: call_id::convert(call_id, self.target.profile.call_ids),
+                ..SentCall::default()
+            },
         };
-        CallResult { call_id, tool_name, text, images, is_error: output.is_error }
+        CallResult {
+            call_id: id,
+            tool_name: name,
+            is_free_form,
+            text,
+            images,
+            is_error: output.is_error,
+        }
     }
 
     fn can_show(&self, image: &Media<'_>) -> bool {

@@ -37,6 +37,8 @@ pub(crate) struct Call<'a> {
     pub(crate) name: Cow<'a, str>,
     /// The text of a JSON object.
     pub(crate) arguments: Cow<'a, str>,
+    /// The raw text of a free-form call, if the model supports such calls.
+    pub(crate) free_form_text: Option<String>,
     /// The signature that the model requires with the call.
     pub(crate) signature: Option<Cow<'a, Value>>,
 }
@@ -44,6 +46,8 @@ pub(crate) struct Call<'a> {
 pub(crate) struct CallResult<'a> {
     pub(crate) call_id: Cow<'a, str>,
     pub(crate) tool_name: Cow<'a, str>,
+    /// Whether the call has a [`free_form_text`](Call::free_form_text).
+    pub(crate) is_free_form: bool,
     /// The result's text, which is never blank.
     pub(crate) text: String,
     pub(crate) images: Vec<Media<'a>>,

@@ -6,6 +6,7 @@ mod charges;
 mod connection;
 mod events;
 mod failures;
+mod free_form;
 mod histories;
 mod keys;
 mod known_models;

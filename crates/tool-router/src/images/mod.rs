@@ -1,4 +1,4 @@
-//! Makes a tool's images into ones that every provider takes, or leaves a note in their place.
+//! Converts a tool's images into a form that every provider accepts, or replaces them with a note.
 
 #[cfg(feature = "images")]
 mod pixels;
@@ -14,27 +14,31 @@ use futures::channel::oneshot;
 use turn_core::{Capabilities, Content, ToolOutput, Turn};
 
 const MAX_IMAGES: usize = 8;
-/// What is 5 MiB in base64, which is what a request carries.
+/// The size of the largest image that is sent. In base64, it takes 5 MiB.
 const MAX_SENT_BYTES: usize = 5 * 1024 * 1024 / 4 * 3;
-const MAX_GIVEN_BASE64: usize = 64 * 1024 * 1024;
-/// Each type, with the bytes that such a file starts with.
+/// The size of the largest image that a tool may return, in base64.
+const MAX_INPUT_BASE64_BYTES: usize = 64 * 1024 * 1024;
+/// The supported media types, each with the signature at the start of its files.
 const TYPES: [(&str, &[u8]); 4] = [
     ("image/png", b"\x89PNG"),
     ("image/jpeg", b"\xff\xd8\xff"),
     ("image/gif", b"GIF8"),
     ("image/webp", b"RIFF"),
 ];
-const LENIENT: GeneralPurpose = GeneralPurpose::new(
+/// Decodes base64 with or without padding.
+const LENIENT_BASE64: GeneralPurpose = GeneralPurpose::new(
     &alphabet::STANDARD,
     GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
 );
 
+/// An encoded image that is ready to send.
 pub(crate) struct Image {
     pub(crate) bytes: Vec<u8>,
-    /// What the model should know of how it was changed.
+    /// A note for the model about how the image was changed.
     note: Option<String>,
 }
 
+/// Fits each image in `output` to the providers' limits. An unusable image is replaced with a note.
 pub(crate) async fn fit_all(output: &mut ToolOutput, capabilities: &Capabilities, turn: &Turn) {
     let mut kept = 0;
     for content in std::mem::take(&mut output.content) {
@@ -42,53 +46,68 @@ pub(crate) async fn fit_all(output: &mut ToolOutput, capabilities: &Capabilities
             output.content.push(content);
             continue;
         };
-        let fitted = match kept {
-            _ if !capabilities.images => Err("this model cannot see images".to_owned()),
-            MAX_IMAGES => Err(format!("a result holds at most {MAX_IMAGES}")),
-            _ => turn
-                .unless_cancelled(on_a_thread(data))
-                .await
-                .unwrap_or_else(|it| Err(it.to_string())),
+        let fitted = if !capabilities.images {
+            Err("this model cannot see images".to_owned())
+        } else if kept == MAX_IMAGES {
+            Err(format!("a result holds at most {MAX_IMAGES}"))
+        } else {
+            let outcome = turn.unless_cancelled(fit_on_a_thread(data)).await;
+            outcome.unwrap_or_else(|cancelled| Err(cancelled.to_string()))
         };
-        kept += usize::from(fitted.is_ok());
-        let left_out = |reason| vec![Content::text(format!("[Image left out: {reason}.]"))];
-        output.content.extend(fitted.unwrap_or_else(left_out));
+        match fitted {
+            Ok(parts) => {
+                kept += 1;
+                output.content.extend(parts);
+            }
+            Err(reason) => {
+                output.content.push(Content::text(format!("[Image left out: {reason}.]")))
+            }
+        }
     }
 }
 
-/// Decoding takes long enough to hold up other calls, and a decoder's panic must stay its own.
-async fn on_a_thread(data: Arc<str>) -> Result<Vec<Content>, String> {
-    let (tell, fitted) = oneshot::channel();
-    let _ = std::thread::Builder::new().spawn(move || tell.send(fit(&data)));
-    fitted.await.unwrap_or_else(|_| Err("it could not be read".to_owned()))
+/// Runs [`fit_base64`] on its own thread. Decoding is slow enough to delay other calls, and a panic in
+/// a decoder must affect only this image.
+async fn fit_on_a_thread(data: Arc<str>) -> Result<Vec<Content>, String> {
+    let (sender, receiver) = oneshot::channel();
+    // If the thread cannot start or panics, the sender is dropped and the receiver reports an error.
+    let _ = std::thread::Builder::new().spawn(move || sender.send(fit_base64(&data)));
+    receiver.await.unwrap_or_else(|_| Err("it could not be read".to_owned()))
 }
 
-fn fit(data: &str) -> Result<Vec<Content>, String> {
-    if data.len() > MAX_GIVEN_BASE64 {
-        return Err(format!("it is over {} MiB in base64", MAX_GIVEN_BASE64 >> 20));
+/// Returns the fitted image, preceded by a note if it was scaled. `data` is base64 or a data URL.
+fn fit_base64(data: &str) -> Result<Vec<Content>, String> {
+    if data.len() > MAX_INPUT_BASE64_BYTES {
+        return Err(format!("it is over {} MiB in base64", MAX_INPUT_BASE64_BYTES >> 20));
     }
     let data: String = data.split_ascii_whitespace().collect();
-    let data =
-        data.strip_prefix("data:").and_then(|it| it.split_once(',')).map_or(&*data, |it| it.1);
-    let bytes = LENIENT.decode(data).map_err(|_| "its data is not base64")?;
+    let data = match data.strip_prefix("data:").and_then(|url| url.split_once(',')) {
+        Some((_, payload)) => payload,
+        None => &data,
+    };
+    let bytes = LENIENT_BASE64.decode(data).map_err(|_| "its data is not base64")?;
     let (media_type, Image { bytes, note }) = fit_bytes(bytes)?;
-    let (media_type, data) = (media_type.into(), BASE64_STANDARD.encode(bytes).into());
-    Ok(note.map(Content::text).into_iter().chain([Content::Image { media_type, data }]).collect())
+    let mut parts = Vec::from_iter(note.map(Content::text));
+    let data = BASE64_STANDARD.encode(bytes).into();
+    parts.push(Content::Image { media_type: media_type.into(), data });
+    Ok(parts)
 }
 
+/// Fits an image file to the providers' limits, and returns it with its media type.
 pub(crate) fn fit_bytes(bytes: Vec<u8>) -> Result<(&'static str, Image), String> {
-    type_of(&bytes)?;
+    detect_media_type(&bytes)?;
     let image = Image { bytes, note: None };
     #[cfg(feature = "images")]
     let image = pixels::fit(image.bytes)?;
     if image.bytes.len() > MAX_SENT_BYTES {
         return Err("it is over 5 MiB in base64".to_owned());
     }
-    Ok((type_of(&image.bytes)?, image))
+    Ok((detect_media_type(&image.bytes)?, image))
 }
 
-/// Its label counts for nothing, since a provider rejects one that the bytes contradict.
-pub(crate) fn type_of(bytes: &[u8]) -> Result<&'static str, &'static str> {
+/// Returns the media type that the file's signature shows. The declared type is ignored, because a
+/// provider rejects an image whose type does not match its bytes.
+pub(crate) fn detect_media_type(bytes: &[u8]) -> Result<&'static str, &'static str> {
     let found = TYPES.iter().find(|(_, signature)| bytes.starts_with(signature));
     found.map(|(name, _)| *name).ok_or("it is not a PNG, JPEG, GIF or WebP")
 }

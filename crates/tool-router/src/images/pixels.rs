@@ -1,4 +1,4 @@
-//! Decodes an image to see that it is whole, and scales one that is too large.
+//! Decodes an image to check that it is intact, and scales it down if it is too large.
 
 use std::io::Cursor;
 
@@ -9,15 +9,16 @@ use image::{
 
 use super::{Image, MAX_SENT_BYTES};
 
-/// Anthropic's limit once a request holds more than 20 images. By then the first are in the cache,
-/// so each must keep to it from the start.
+/// Anthropic's limit in pixels for a request with more than 20 images. It is applied from the first
+/// image on, because scaling earlier images later would invalidate the prompt cache.
 const MAX_SIDE: u32 = 2_000;
 const MAX_DECODED_BYTES: u64 = 256 << 20;
-/// A larger PNG is a photograph, which loses little as a JPEG.
-const MAX_NEW_PNG: usize = 1 << 20;
+/// A PNG that is larger than this is probably a photograph, which loses little as a JPEG.
+const MAX_PNG_BYTES: usize = 1 << 20;
 
+/// Returns the image unchanged if every provider accepts it, and otherwise encodes it again.
 pub(super) fn fit(bytes: Vec<u8>) -> Result<Image, String> {
-    fitted(bytes).map_err(|error| match error {
+    try_fit(bytes).map_err(|error| match error {
         ImageError::Limits(_) => {
             format!("its pixels take more than {} MiB", MAX_DECODED_BYTES >> 20)
         }
@@ -25,7 +26,7 @@ pub(super) fn fit(bytes: Vec<u8>) -> Result<Image, String> {
     })
 }
 
-fn fitted(bytes: Vec<u8>) -> ImageResult<Image> {
+fn try_fit(bytes: Vec<u8>) -> ImageResult<Image> {
     let format = image::guess_format(&bytes)?;
     let pixels = decode(&bytes, format)?;
     let (width, height) = (pixels.width(), pixels.height());
@@ -36,14 +37,18 @@ fn fitted(bytes: Vec<u8>) -> ImageResult<Image> {
             format!("[This image was scaled from {width}x{height} to {new_width}x{new_height}.]");
         return Ok(Image { bytes: encode(&scaled, format)?, note: Some(note) });
     }
-    // The decoders forgive a missing end, and OpenAI takes no GIF that moves.
-    let is_fit = match format {
+    // Our decoders accept a file whose end marker is missing, but a provider may not. OpenAI also
+    // rejects animated GIFs.
+    let is_acceptable = match format {
         ImageFormat::Png => bytes.ends_with(b"IEND\xae\x42\x60\x82"),
         ImageFormat::Jpeg => bytes.ends_with(b"\xff\xd9"),
         other => other != ImageFormat::Gif,
     };
-    let bytes =
-        if is_fit && bytes.len() <= MAX_SENT_BYTES { bytes } else { encode(&pixels, format)? };
+    let bytes = if is_acceptable && bytes.len() <= MAX_SENT_BYTES {
+        bytes
+    } else {
+        encode(&pixels, format)?
+    };
     Ok(Image { bytes, note: None })
 }
 
@@ -58,25 +63,31 @@ fn decode(bytes: &[u8], format: ImageFormat) -> ImageResult<DynamicImage> {
     Ok(pixels)
 }
 
-fn encode(pixels: &DynamicImage, was: ImageFormat) -> ImageResult<Vec<u8>> {
-    let mut bytes = Vec::new();
-    if was != ImageFormat::Jpeg {
-        pixels.write_to(Cursor::new(&mut bytes), ImageFormat::Png)?;
-    }
-    // Only what is close to noise needs the second.
-    for (room, quality) in [(MAX_NEW_PNG, 85), (MAX_SENT_BYTES, 40)] {
-        if !(1..=room).contains(&bytes.len()) {
-            bytes.clear();
-            JpegEncoder::new_with_quality(&mut bytes, quality).encode_image(&on_white(pixels))?;
+/// Encodes `pixels` as a PNG, or as a JPEG if the original was one or the PNG is too large.
+fn encode(pixels: &DynamicImage, original: ImageFormat) -> ImageResult<Vec<u8>> {
+    if original != ImageFormat::Jpeg {
+        let mut png = Vec::new();
+        pixels.write_to(Cursor::new(&mut png), ImageFormat::Png)?;
+        if png.len() <= MAX_PNG_BYTES {
+            return Ok(png);
         }
     }
-    Ok(bytes)
+    let jpeg = encode_jpeg(pixels, 85)?;
+    // Only an image that is close to noise needs the lower quality.
+    if jpeg.len() <= MAX_SENT_BYTES { Ok(jpeg) } else { encode_jpeg(pixels, 40) }
 }
 
+fn encode_jpeg(pixels: &DynamicImage, quality: u8) -> ImageResult<Vec<u8>> {
+    let mut jpeg = Vec::new();
+    JpegEncoder::new_with_quality(&mut jpeg, quality).encode_image(&on_white(pixels))?;
+    Ok(jpeg)
+}
+
+/// Blends the image onto a white background, because a JPEG has no transparency.
 fn on_white(pixels: &DynamicImage) -> RgbImage {
     let pixels = pixels.to_rgba8();
     RgbImage::from_fn(pixels.width(), pixels.height(), |x, y| {
         let [red, green, blue, alpha] = pixels.get_pixel(x, y).0.map(u16::from);
-        Rgb([red, green, blue].map(|part| (255 - (255 - part) * alpha / 255) as u8))
+        Rgb([red, green, blue].map(|channel| (255 - (255 - channel) * alpha / 255) as u8))
     })
 }

@@ -1,7 +1,9 @@
+//! Classifies JSON Schema's keywords, and finds the subschemas in their values.
+
 use serde_json::Value;
 
-/// What a keyword's value is. Walks go by this alone, so that a property's name or a `default`
-/// is never taken for a keyword.
+/// The kind of value that a keyword has. Every traversal relies on this, so that a property's name or
+/// the content of a `default` is never mistaken for a keyword.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
     Schema,
@@ -13,8 +15,8 @@ pub(super) enum Kind {
     Text,
     /// An annotation that must be a boolean.
     Flag,
-    /// It serves references or tooling, and has no use once references are resolved.
-    Scaffolding,
+    /// A keyword for references or tooling, which is not needed once references are resolved.
+    Structural,
     Other,
 }
 
@@ -41,30 +43,30 @@ pub(super) fn kind(keyword: &str) -> Kind {
         "contentEncoding" | "contentMediaType" | "description" | "format" | "title" => Kind::Text,
         "deprecated" | "readOnly" | "writeOnly" => Kind::Flag,
         "$anchor" | "$comment" | "$defs" | "$dynamicAnchor" | "$id" | "$recursiveAnchor"
-        | "$schema" | "$vocabulary" | "components" | "definitions" | "id" => Kind::Scaffolding,
+        | "$schema" | "$vocabulary" | "components" | "definitions" | "id" => Kind::Structural,
         _ => Kind::Other,
     }
 }
 
-/// Whether a keyword only describes, and rejects nothing.
+/// Returns whether a keyword only describes a value, and does not constrain it.
 pub(super) fn is_annotation(keyword: &str) -> bool {
     matches!(kind(keyword), Kind::Text | Kind::Flag) || matches!(keyword, "default" | "examples")
 }
 
-/// Whether `written` would let anything through, and not by design: it is an example, say, or a
-/// request's body with the schema inside.
-pub(crate) fn is_other_json(written: &Value) -> bool {
-    let Some(keys) = written.as_object().map(|it| it.keys()) else { return !written.is_boolean() };
-    let is_inert = |key: &&String| is_annotation(key) || kind(key) == Kind::Scaffolding;
+/// Returns whether `written` is probably other JSON that was mistaken for a schema, such as an example
+/// or a request's body. As a schema, it would accept any value.
+pub(crate) fn is_not_a_schema(written: &Value) -> bool {
+    let Some(object) = written.as_object() else { return !written.is_boolean() };
+    let is_inert = |key: &&String| is_annotation(key) || kind(key) == Kind::Structural;
     let is_known = |key: &String| {
         let plain = ["$ref", "const", "enum", "pattern", "required", "type", "uniqueItems"];
         kind(key) != Kind::Other || plain.contains(&key.as_str())
     };
-    let mut others = keys.filter(|key| !is_inert(key)).peekable();
+    let mut others = object.keys().filter(|key| !is_inert(key)).peekable();
     others.peek().is_some() && !others.any(is_known)
 }
 
-/// Whether a keyword's schemas apply to the same value as their parent, and not to a part of it.
+/// Returns whether a keyword's schemas apply to the same value as their parent, and not to a part of it.
 pub(super) fn applies_in_place(keyword: &str) -> bool {
     matches!(
         keyword,
@@ -72,22 +74,21 @@ pub(super) fn applies_in_place(keyword: &str) -> bool {
     )
 }
 
-/// The schemas directly inside one that has been read, under the keywords that `counts` accepts.
-pub(super) fn children(schema: &Value, counts: fn(&str) -> bool) -> impl Iterator<Item = &Value> {
-    schema.as_object().into_iter().flatten().filter(move |it| counts(it.0)).flat_map(
-        |(keyword, value)| {
-            let (list, map) = match (kind(keyword), value) {
-                (Kind::Schema, _) => (std::slice::from_ref(value), None),
-                (Kind::SchemaList, Value::Array(list)) => (&list[..], None),
-                (Kind::SchemaMap, Value::Object(map)) => (&[][..], Some(map.values())),
-                _ => (&[][..], None),
-            };
-            list.iter().chain(map.into_iter().flatten())
-        },
-    )
+/// Returns the direct subschemas of a parsed `schema`, under the keywords that `include` accepts.
+pub(super) fn children(schema: &Value, include: fn(&str) -> bool) -> impl Iterator<Item = &Value> {
+    let keywords = schema.as_object().into_iter().flatten();
+    keywords.filter(move |(keyword, _)| include(keyword)).flat_map(|(keyword, value)| {
+        let (list, map) = match (kind(keyword), value) {
+            (Kind::Schema, _) => (std::slice::from_ref(value), None),
+            (Kind::SchemaList, Value::Array(list)) => (&list[..], None),
+            (Kind::SchemaMap, Value::Object(map)) => (&[][..], Some(map.values())),
+            _ => (&[][..], None),
+        };
+        list.iter().chain(map.into_iter().flatten())
+    })
 }
 
-/// The schemas in one keyword's value.
+/// Returns the subschemas in one keyword's value.
 pub(super) fn children_mut<'a>(
     keyword: &str,
     value: &'a mut Value,

@@ -1,3 +1,5 @@
+//! Resolves references within one schema, including those that use `$id` and anchors.
+
 use std::{cell::OnceCell, collections::HashMap, ptr};
 
 use percent_encoding::percent_decode_str;
@@ -8,71 +10,79 @@ use super::keyword::{self, Kind};
 /// A longer `$id` is ignored, since every address below it would repeat it.
 const MAX_ID_BYTES: usize = 512;
 
-/// Finds what a reference points to, and looks nowhere but in the written schema.
+/// Finds the target of a reference. It never looks outside the schema.
 pub(super) struct Resolver<'a> {
     root: &'a Value,
-    /// Few schemas use `$id` or anchors, so these are gathered only when a reference does.
-    labels: OnceCell<Labels<'a>>,
+    /// Few schemas use `$id` or anchors, so they are indexed only when a reference needs them.
+    identifiers: OnceCell<Identifiers<'a>>,
 }
 
-/// A written schema, with the resource that its own references start from.
+/// A subschema, together with the resource that its references are relative to.
 #[derive(Clone, Copy)]
 pub(super) struct Located<'a> {
     pub(super) schema: &'a Value,
     pub(super) base: &'a Value,
 }
 
+/// The subschemas that have an `$id` or an anchor.
 #[derive(Default)]
-struct Labels<'a> {
+struct Identifiers<'a> {
+    /// The resources, keyed by their absolute addresses.
     resources: HashMap<String, &'a Value>,
+    /// The anchored subschemas, keyed by their resource and the anchor's name.
     anchors: HashMap<(*const Value, &'a str), &'a Value>,
+    /// The absolute address of each resource.
     addresses: HashMap<*const Value, String>,
 }
 
 impl<'a> Resolver<'a> {
     pub(super) fn new(root: &'a Value) -> Self {
-        Self { root, labels: OnceCell::new() }
+        Self { root, identifiers: OnceCell::new() }
     }
 
     pub(super) fn resolve(&self, reference: &str, base: &'a Value) -> Option<Located<'a>> {
         let (address, fragment) = reference.split_once('#').unwrap_or((reference, ""));
         let fragment = percent_decode_str(fragment).decode_utf8().ok()?;
         if address.is_empty() {
-            // Generators that give every definition an `$id` still point from the root.
+            // Some generators put an `$id` on every definition, but still write references from the root.
             return self.find(base, &fragment).or_else(|| self.find(self.root, &fragment));
         }
-        let address = self.labels().absolute(address, base);
-        self.find(self.labels().resources.get(&address)?, &fragment)
+        let address = self.identifiers().absolute(address, base);
+        self.find(self.identifiers().resources.get(&address)?, &fragment)
     }
 
+    /// Finds the subschema of `base` that `fragment` names, which is an anchor or a JSON pointer.
     fn find(&self, base: &'a Value, fragment: &str) -> Option<Located<'a>> {
         if !fragment.is_empty() && !fragment.starts_with('/') {
-            let schema = *self.labels().anchors.get(&(ptr::from_ref(base), fragment))?;
+            let schema = *self.identifiers().anchors.get(&(ptr::from_ref(base), fragment))?;
             return Some(Located { schema, base });
         }
-        fragment.split('/').skip(1).try_fold(Located { schema: base, base }, |at, segment| {
-            Some(at.enter(at.schema.pointer(&format!("/{segment}"))?))
-        })
+        let mut current = Located { schema: base, base };
+        for segment in fragment.split('/').skip(1) {
+            current = current.enter(current.schema.pointer(&format!("/{segment}"))?);
+        }
+        Some(current)
     }
 
-    fn labels(&self) -> &Labels<'a> {
-        self.labels.get_or_init(|| {
-            let mut labels = Labels::default();
-            labels.gather(self.root, self.root);
-            labels
+    fn identifiers(&self) -> &Identifiers<'a> {
+        self.identifiers.get_or_init(|| {
+            let mut identifiers = Identifiers::default();
+            identifiers.collect(self.root, self.root);
+            identifiers
         })
     }
 }
 
 impl<'a> Located<'a> {
-    /// Steps into a part of this schema, which is a resource of its own if it has an address.
+    /// Returns the location of the subschema `schema`. If it has an address, it is its own resource.
     pub(super) fn enter(self, schema: &'a Value) -> Self {
         Self { schema, base: if address(schema).is_some() { schema } else { self.base } }
     }
 }
 
-impl<'a> Labels<'a> {
-    fn gather(&mut self, schema: &'a Value, mut base: &'a Value) {
+impl<'a> Identifiers<'a> {
+    /// Records the identifiers in `schema`, which belongs to the resource `base`.
+    fn collect(&mut self, schema: &'a Value, mut base: &'a Value) {
         if let Some(address) = address(schema) {
             let address = self.absolute(address, base);
             self.resources.entry(address.clone()).or_insert(schema);
@@ -90,14 +100,16 @@ impl<'a> Labels<'a> {
                 || matches!(keyword.as_str(), "$defs" | "definitions" | "dependencies");
             match value {
                 _ if matches!(keyword.as_str(), "const" | "default" | "enum" | "examples") => {}
-                Value::Object(map) if is_map => map.values().for_each(|it| self.gather(it, base)),
-                Value::Array(list) => list.iter().for_each(|it| self.gather(it, base)),
-                _ => self.gather(value, base),
+                Value::Object(map) if is_map => {
+                    map.values().for_each(|child| self.collect(child, base))
+                }
+                Value::Array(list) => list.iter().for_each(|child| self.collect(child, base)),
+                _ => self.collect(value, base),
             }
         }
     }
 
-    /// Completes an address that is relative to the folder of `base`.
+    /// Returns `address` in absolute form. A relative address starts from the folder of `base`.
     fn absolute(&self, address: &str, base: &Value) -> String {
         let parent = self.addresses.get(&ptr::from_ref(base)).filter(|_| !address.contains(':'));
         match parent.and_then(|parent| parent.rsplit_once('/')) {
@@ -111,6 +123,7 @@ fn id(schema: &Value) -> Option<&str> {
     schema.get("$id").or_else(|| schema.get("id"))?.as_str().filter(|id| id.len() <= MAX_ID_BYTES)
 }
 
+/// Returns a schema's `$id` without its fragment, unless that leaves nothing.
 fn address(schema: &Value) -> Option<&str> {
     id(schema)?.split('#').next().filter(|address| !address.is_empty())
 }

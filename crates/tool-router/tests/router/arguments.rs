@@ -1,11 +1,14 @@
+//! Arguments are parsed and validated, and each refusal says what to correct.
+
 use insta::assert_snapshot;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 use tool_router::{Json, Router, Tool};
 
 use crate::{call, echo, router, sorted};
 
+/// Calls the tool `t` with each case, and returns one line for each result.
 fn transcript(router: &Router, cases: &[&str]) -> String {
     let line = |case: &&str| format!("{case:.70} => {}\n", call(router, "t", case).to_text());
     cases.iter().map(line).collect()
@@ -28,7 +31,7 @@ fn arguments_must_be_one_object_or_nothing() {
 }
 
 #[test]
-fn no_number_is_changed_on_its_way() {
+fn a_number_that_would_lose_precision_is_refused() {
     assert_snapshot!(transcript(&router([echo("t", json!({}))]), &[
         r#"{"n":[18446744073709551615,-9223372036854775808,0.1,0.10000000000000001,2.50E3]}"#,
         r#"{"s":"\"18446744073709551616"}"#,
@@ -39,18 +42,17 @@ fn no_number_is_changed_on_its_way() {
     ]), @r#"
     {"n":[18446744073709551615,-9223372036854775808,0.1,0.1000000000000000 => {"n":[18446744073709551615,-9223372036854775808,0.1,0.1,2500.0]}
     {"s":"\"18446744073709551616"} => {"s":"\"18446744073709551616"}
-    {"s":"\\","n":18446744073709551616} => The call was not run: the number 18446744073709551616 does not fit in 64 bits and would be changed on the way. Round it, or send it as a string if the tool takes one.
-    {"n":-9223372036854775809} => The call was not run: the number -9223372036854775809 does not fit in 64 bits and would be changed on the way. Round it, or send it as a string if the tool takes one.
-    {"n":9007199254740993.0} => The call was not run: the number 9007199254740993.0 does not fit in 64 bits and would be changed on the way. Round it, or send it as a string if the tool takes one.
-    {"n":1e-400} => The call was not run: the number 1e-400 does not fit in 64 bits and would be changed on the way. Round it, or send it as a string if the tool takes one.
+    {"s":"\\","n":18446744073709551616} => The call was not run: the number 18446744073709551616 does not fit in 64 bits and would lose precision. Round it, or send it as a string if the tool accepts one.
+    {"n":-9223372036854775809} => The call was not run: the number -9223372036854775809 does not fit in 64 bits and would lose precision. Round it, or send it as a string if the tool accepts one.
+    {"n":9007199254740993.0} => The call was not run: the number 9007199254740993.0 does not fit in 64 bits and would lose precision. Round it, or send it as a string if the tool accepts one.
+    {"n":1e-400} => The call was not run: the number 1e-400 does not fit in 64 bits and would lose precision. Round it, or send it as a string if the tool accepts one.
     "#);
 }
 
 #[test]
 fn a_number_is_found_after_any_string() {
-    let (router, strings) =
-        (router([echo("t", json!({}))]), [r"\ud83d\ude00", r"\u0000\/\b", "\u{2028}// '"]);
-    for string in strings {
+    let router = router([echo("t", json!({}))]);
+    for string in [r"\ud83d\ude00", r"\u0000\/\b", "\u{2028}// '"] {
         let output =
             call(&router, "t", format!(r#"{{"s":"{string}","n":[-0.0e+0,18446744073709551616]}}"#));
         assert!(output.to_text().contains("18446744073709551616 does not fit"), "{output:?}");
@@ -58,7 +60,7 @@ fn a_number_is_found_after_any_string() {
 }
 
 #[test]
-fn violations_say_where_and_stay_short() {
+fn violations_have_paths_and_stay_short() {
     let router = router([echo(
         "t",
         json!({
@@ -96,7 +98,7 @@ fn violations_say_where_and_stay_short() {
 }
 
 #[test]
-fn a_typed_tool_gets_its_type() {
+fn a_typed_tool_receives_decoded_arguments() {
     #[derive(Deserialize, Serialize, JsonSchema)]
     struct Args {
         /// How many.
@@ -117,6 +119,43 @@ fn a_typed_tool_gets_its_type() {
     {"count":4294967296} => The call was not run: the tool cannot take these arguments: count: invalid value: integer `4294967296`, expected u32.
     {"count":1,"title":"x"} => The call was not run: the tool cannot take these arguments: title: invalid IPv4 address syntax.
     "#);
+}
+
+#[test]
+fn a_derived_schema_is_advertised_without_noise_and_enforced_in_full() {
+    #[derive(Deserialize, Serialize, JsonSchema)]
+    enum Order {
+        Newest,
+        Oldest,
+    }
+    #[derive(Deserialize, Serialize, JsonSchema)]
+    enum Target {
+        Id(u64),
+        Name(String),
+    }
+    #[derive(Deserialize, Serialize, JsonSchema)]
+    struct Args {
+        count: usize,
+        #[serde(default)]
+        format: Option<f64>,
+        order: Option<Order>,
+        /// What to find.
+        target: Option<Target>,
+        #[schemars(range(min = 1))]
+        page: Option<u8>,
+        gaps: Option<Vec<Option<i32>>>,
+    }
+    let typed = Tool::typed("t", "", |_: Args, _| async { "ran" });
+    let dynamic = router([echo("t", Value::clone(&typed.spec().schema))]);
+    let router = router([typed]);
+    assert_snapshot!(sorted(&router.specs()[0].schema), @r#"{"properties":{"count":{"type":"integer"},"format":{"type":"number"},"gaps":{"items":{"type":["integer","null"]},"type":"array"},"order":{"enum":["Newest","Oldest"],"type":"string"},"page":{"maximum":255,"minimum":1,"type":"integer"},"target":{"description":"What to find.","oneOf":[{"additionalProperties":false,"properties":{"Id":{"type":"integer"}},"required":["Id"],"type":"object"},{"additionalProperties":false,"properties":{"Name":{"type":"string"}},"required":["Name"],"type":"object"}]}},"required":["count"],"type":"object"}"#);
+
+    let nulls = json!({ "count": 0, "format": null, "order": null, "target": null });
+    assert_eq!(call(&router, "t", nulls).to_text(), "ran");
+    assert!(call(&router, "t", json!({ "count": -1 })).to_text().contains("less than the minimum"));
+    // The digest covers the original schema, so a call that an earlier release paused still runs.
+    assert_eq!(router.contracts(), dynamic.contracts());
+    assert!(sorted(&dynamic.specs()[0].schema).contains(r#""format":"uint""#));
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Every image that enters a result is one that any provider takes.
+//! Every image in a result is converted to a form that all providers accept.
 
 use std::io::Cursor;
 
@@ -16,8 +16,8 @@ fn file(width: u32, height: u32, format: ImageFormat) -> Vec<u8> {
     bytes
 }
 
-/// What the model gets for this file, which is always labelled as a BMP.
-fn given(bytes: &[u8]) -> String {
+/// Describes what the model receives for this file. The tool always labels it as a BMP.
+fn received(bytes: &[u8]) -> String {
     let content = fitted(vec![image("image/bmp", &BASE64_STANDARD.encode(bytes))], |_| {}).content;
     let describe = |content| match content {
         Content::Image { media_type, data } => {
@@ -27,7 +27,7 @@ fn given(bytes: &[u8]) -> String {
                 ImageFormat::from_mime_type(&media_type).unwrap(),
             )
             .unwrap();
-            let how = if sent == bytes { "as it was" } else { "anew" };
+            let how = if sent == bytes { "unchanged" } else { "re-encoded" };
             format!("{media_type} {}x{} {how}", pixels.width(), pixels.height())
         }
         Content::Text { text } => text,
@@ -37,7 +37,7 @@ fn given(bytes: &[u8]) -> String {
 }
 
 #[test]
-fn the_bytes_decide_and_a_large_image_is_scaled() {
+fn the_type_is_detected_and_a_large_image_is_scaled() {
     use ImageFormat::{Gif, Jpeg, Png, WebP};
     let sizes = [
         (8, 2_000, Png),
@@ -47,35 +47,35 @@ fn the_bytes_decide_and_a_large_image_is_scaled() {
         (18, 9_000, Png),
         (2_001, 1, Jpeg),
     ];
-    assert_snapshot!(sizes.map(|(width, height, format)| given(&file(width, height, format))).join("\n"), @"
-    image/png 8x2000 as it was
-    image/jpeg 8x8 as it was
-    image/webp 8x8 as it was
-    image/png 8x8 anew
-    [This image was scaled from 18x9000 to 4x2000.] image/png 4x2000 anew
-    [This image was scaled from 2001x1 to 2000x1.] image/jpeg 2000x1 anew
+    assert_snapshot!(sizes.map(|(width, height, format)| received(&file(width, height, format))).join("\n"), @"
+    image/png 8x2000 unchanged
+    image/jpeg 8x8 unchanged
+    image/webp 8x8 unchanged
+    image/png 8x8 re-encoded
+    [This image was scaled from 18x9000 to 4x2000.] image/png 4x2000 re-encoded
+    [This image was scaled from 2001x1 to 2000x1.] image/jpeg 2000x1 re-encoded
     ");
 }
 
 #[test]
-fn a_broken_image_is_mended_or_becomes_a_note() {
+fn a_broken_image_is_repaired_or_becomes_a_note() {
     let (png, jpeg) = (file(64, 64, ImageFormat::Png), file(64, 64, ImageFormat::Jpeg));
-    // Its header claims 60,000 pixels a side.
-    let (mut vast, sides) =
-        (jpeg.clone(), jpeg.windows(2).position(|it| it == b"\xff\xc0").unwrap() + 5);
-    vast[sides..sides + 4].copy_from_slice(&[234, 96, 234, 96]);
+    // This image's header claims 60,000 pixels a side.
+    let mut huge = jpeg.clone();
+    let sides = jpeg.windows(2).position(|marker| marker == b"\xff\xc0").unwrap() + 5;
+    huge[sides..sides + 4].copy_from_slice(&[234, 96, 234, 96]);
     let files = [
         &png[..png.len() / 2],
         &png[..png.len() - 4],
         &jpeg[..40],
-        &vast,
+        &huge,
         b"RIFF....WAVE",
         b"<svg/>",
         b"",
     ];
-    assert_snapshot!(files.map(given).join("\n"), @"
+    assert_snapshot!(files.map(received).join("\n"), @"
     [Image left out: it is damaged or cut short.]
-    image/png 64x64 anew
+    image/png 64x64 re-encoded
     [Image left out: it is damaged or cut short.]
     [Image left out: its pixels take more than 256 MiB.]
     [Image left out: it is damaged or cut short.]
@@ -103,7 +103,7 @@ fn base64_may_be_wrapped_unpadded_or_a_url() {
 }
 
 #[test]
-fn what_the_model_cannot_take_becomes_a_note() {
+fn an_unusable_image_becomes_a_note() {
     let png = image("image/png", &BASE64_STANDARD.encode(file(1, 1, ImageFormat::Png)));
     let output =
         fitted([vec![image("image/png", "not base64!")], vec![png.clone(); 9]].concat(), |_| {});
@@ -112,5 +112,5 @@ fn what_the_model_cannot_take_becomes_a_note() {
     [Image left out: its data is not base64.]
     [Image left out: a result holds at most 8.]
     ");
-    assert_snapshot!(fitted(vec![png], |it| it.images = false).to_text(), @"[Image left out: this model cannot see images.]");
+    assert_snapshot!(fitted(vec![png], |capabilities| capabilities.images = false).to_text(), @"[Image left out: this model cannot see images.]");
 }

@@ -1,8 +1,10 @@
-//! The router, as its callers see it.
+//! Tests the router through its public API.
 #![allow(clippy::unwrap_used)]
 
+mod aliases;
 mod arguments;
-mod as_meant;
+mod coercion;
+mod free_form;
 #[cfg(feature = "images")]
 mod images;
 mod names;
@@ -16,7 +18,7 @@ use serde_json::Value;
 use tool_router::{Router, Tool};
 use turn_core::{CallScope, Capabilities, ToolCall, ToolOutput, ToolSpec, Turn};
 
-/// A tool that answers with its arguments.
+/// Creates a tool that returns its arguments.
 fn echo(name: &str, schema: Value) -> Tool {
     Tool::dynamic(ToolSpec::new(name, "", schema), |args, _| async { Value::Object(args) })
 }
@@ -25,14 +27,18 @@ fn router(tools: impl IntoIterator<Item = Tool>) -> Router {
     Router::new(tools, &Capabilities::default())
 }
 
-/// Runs one call.
+/// Calls the tool `name` with JSON `arguments`, and returns its output.
 fn call(router: &Router, name: &str, arguments: impl ToString) -> ToolOutput {
-    let (call, scope) =
-        (ToolCall::new("1", name, arguments), CallScope::new(Turn::builder().build()));
-    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-    runtime.block_on(router.run([&call], &scope, &())).remove(0).output
+    run_call(router, &ToolCall::new("1", name, arguments))
 }
 
+fn run_call(router: &Router, call: &ToolCall) -> ToolOutput {
+    let scope = CallScope::new(Turn::builder().build());
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    runtime.block_on(router.run([call], &scope, &())).remove(0).output
+}
+
+/// Returns a proptest configuration that runs the same cases every time.
 fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
 }

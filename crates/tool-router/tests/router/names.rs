@@ -1,3 +1,5 @@
+//! Tools get legal, stable names, and a call to an unknown name gets advice.
+
 use std::collections::HashSet;
 
 use insta::assert_snapshot;
@@ -9,17 +11,24 @@ use turn_core::Capabilities;
 use crate::{call, echo, router, seeded};
 
 fn named(namespace: Option<&str>, name: &str) -> Tool {
-    namespace.into_iter().fold(echo(name, json!({})), Tool::namespace)
+    let tool = echo(name, json!({}));
+    match namespace {
+        Some(namespace) => tool.namespace(namespace),
+        None => tool,
+    }
 }
 
+/// Lists the tools that `router` offers, and then those that it dropped.
 fn listing(router: &Router) -> String {
-    let kept = router.tools().iter().map(|it| format!("{} <- {}\n", it.name(), it.spec().name));
-    let dropped = router.dropped().iter().map(|it| format!("no {}: {}\n", it.name, it.reason));
+    let kept =
+        router.tools().iter().map(|tool| format!("{} <- {}\n", tool.name(), tool.spec().name));
+    let dropped =
+        router.dropped().iter().map(|tool| format!("no {}: {}\n", tool.name, tool.reason));
     kept.chain(dropped).collect()
 }
 
 #[test]
-fn awkward_names_get_stable_aliases() {
+fn illegal_names_get_stable_replacements() {
     let long = "long".repeat(17);
     assert_snapshot!(listing(&router([
         named(Some("mcp__a__b"), "c"),
@@ -39,7 +48,7 @@ fn awkward_names_get_stable_aliases() {
 }
 
 #[test]
-fn clashes_are_settled_by_what_the_tools_are() {
+fn name_conflicts_are_resolved_by_namespace_and_identity() {
     let same = named(None, "same");
     assert_snapshot!(listing(&router([
         named(Some("a"), "b"),
@@ -57,7 +66,7 @@ fn clashes_are_settled_by_what_the_tools_are() {
 }
 
 #[test]
-fn the_tool_limit_spares_tools_with_no_namespace() {
+fn the_tool_limit_drops_namespaced_tools_first() {
     let mut capabilities = Capabilities::default();
     capabilities.max_tools = Some(2);
     let tools =
@@ -85,6 +94,7 @@ fn an_unknown_name_gets_advice() {
     ");
 }
 
+/// Generates pairs of an optional namespace and a name.
 fn identities() -> impl Strategy<Value = Vec<(Option<String>, String)>> {
     let part = || prop_oneof![4 => "[a_]{0,4}", 1 => "[a._ é]{0,3}", 1 => "a{60,70}"];
     prop::collection::vec((prop::option::of(part()), part()), 0..24)
@@ -94,19 +104,19 @@ proptest! {
     #![proptest_config(seeded(200))]
 
     #[test]
-    fn aliases_are_legal_and_tell_namespaced_tools_apart(identities in identities()) {
+    fn advertised_names_are_legal_and_unique(identities in identities()) {
         let mut seen = HashSet::new();
         for (namespace, name) in identities.into_iter().collect::<HashSet<_>>() {
-            let alias = named(namespace.as_deref(), &name).name().to_owned();
-            prop_assert!((1..=64).contains(&alias.len()));
-            prop_assert!(alias.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-".contains(&b)));
-            prop_assert!(seen.insert((namespace.is_some(), alias)));
+            let wire_name = named(namespace.as_deref(), &name).name().to_owned();
+            prop_assert!((1..=64).contains(&wire_name.len()));
+            prop_assert!(wire_name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-".contains(&b)));
+            prop_assert!(seen.insert((namespace.is_some(), wire_name)));
         }
     }
 
     #[test]
-    fn the_order_of_arrival_changes_nothing(
-        (first, second) in identities().prop_flat_map(|it| (Just(it.clone()), Just(it).prop_shuffle())),
+    fn the_order_of_the_tools_has_no_effect(
+        (first, second) in identities().prop_flat_map(|list| (Just(list.clone()), Just(list).prop_shuffle())),
         limit in prop::option::of(0..12usize),
     ) {
         let mut capabilities = Capabilities::default();

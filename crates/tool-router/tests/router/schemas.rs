@@ -1,3 +1,5 @@
+//! Schemas are adapted for providers, and are still enforced in full.
+
 use std::sync::Arc;
 
 use insta::assert_snapshot;
@@ -8,7 +10,7 @@ use turn_core::ToolSpec;
 
 use crate::{call, echo, router, seeded, sorted};
 
-/// The wire form of a schema that takes `good` and refuses each of `bad`.
+/// Checks that `schema` accepts `good` and rejects each of `bad`, and returns its advertised form.
 #[track_caller]
 fn check(schema: Value, good: Value, bad: &[Value]) -> String {
     let router = router([echo("t", schema)]);
@@ -16,16 +18,16 @@ fn check(schema: Value, good: Value, bad: &[Value]) -> String {
     assert_eq!(call(&router, "t", &good).to_text(), good.to_string());
     for bad in bad {
         let text = call(&router, "t", bad).to_text();
-        assert!(text.contains("do not fit") && text.len() < 4096, "{bad} gave {text}");
+        assert!(text.contains("do not fit") && text.len() < 4096, "{bad} returned {text}");
     }
     sorted(&router.specs()[0].schema)
 }
 
-/// A schema of `length` definitions, each made by `link` from a reference to the next.
+/// Returns a schema with `length` definitions. `link` builds each one from a reference to the next.
 fn chain(length: usize, link: impl Fn(Value) -> Value) -> Value {
-    let reference = |place| json!({ "$ref": format!("#/$defs/d{place}") });
+    let reference = |index| json!({ "$ref": format!("#/$defs/d{index}") });
     let mut table: Map<_, _> =
-        (0..length).map(|place| (format!("d{place}"), link(reference(place + 1)))).collect();
+        (0..length).map(|index| (format!("d{index}"), link(reference(index + 1)))).collect();
     table.insert(format!("d{length}"), json!({ "type": "integer" }));
     json!({ "properties": { "a": reference(0) }, "$defs": table })
 }
@@ -35,7 +37,7 @@ fn nest(depth: usize, key: &str, leaf: Value) -> Value {
 }
 
 #[test]
-fn a_plain_schema_is_shared_and_data_is_not_taken_for_keywords() {
+fn a_plain_schema_is_shared_and_data_is_not_mistaken_for_keywords() {
     let data = json!({ "$ref": "#/nowhere", "type": "array" });
     let tool = echo(
         "t",
@@ -124,7 +126,7 @@ fn old_drafts_keep_their_meaning() {
 }
 
 #[test]
-fn harmless_slips_are_read_as_meant() {
+fn unambiguous_mistakes_in_a_schema_are_corrected() {
     let schema = json!({
         "description": null,
         "properties": {
@@ -139,7 +141,7 @@ fn harmless_slips_are_read_as_meant() {
 }
 
 #[test]
-fn a_hopeless_tool_is_dropped_alone() {
+fn only_the_tool_with_an_unusable_schema_is_dropped() {
     let property = |schema| json!({ "properties": { "a": schema } });
     let mut often = chain(4, |next| json!({ "allOf": vec![next; 6] }));
     often["prefixItems"] = vec![often["properties"]["a"].clone(); 400].into();
@@ -159,7 +161,7 @@ fn a_hopeless_tool_is_dropped_alone() {
         echo("often", often),
     ]);
     assert_eq!(call(&router, "fine", "").to_text(), "{}");
-    let reasons = router.dropped().iter().map(|it| format!("{}: {}\n", it.name, it.reason));
+    let reasons = router.dropped().iter().map(|tool| format!("{}: {}\n", tool.name, tool.reason));
     assert_snapshot!(reasons.collect::<String>(), @r#"
     cycle: its schema's references loop, go too deep or multiply too far
     dangling: its schema refers to `#/$defs/gone`, which is not part of it
@@ -203,7 +205,7 @@ fn references_that_multiply_or_run_long_stay_cheap() {
     }
 }
 
-/// Mostly sound schemas, with some keywords of the wrong shape.
+/// Generates schemas that are mostly valid, although some keywords have values of the wrong type.
 fn schemas() -> impl Strategy<Value = Value> {
     let one_of = |words: &'static str| prop::sample::select(words.split(' ').collect::<Vec<_>>());
     let data = prop::sample::select(vec![
@@ -240,7 +242,10 @@ fn schemas() -> impl Strategy<Value = Value> {
                 one_of("allOf anyOf oneOf items"),
                 prop::collection::vec(inner.clone(), 0..3).prop_map(Value::from)
             ),
-            (one_of("properties $defs dependencies"), inner.prop_map(|it| json!({ "a": it }))),
+            (
+                one_of("properties $defs dependencies"),
+                inner.prop_map(|schema| json!({ "a": schema }))
+            ),
         ];
         prop::collection::vec(keyword, 1..4).prop_map(Value::from_iter)
     })
@@ -250,7 +255,7 @@ proptest! {
     #![proptest_config(seeded(1500))]
 
     #[test]
-    fn a_schema_that_is_kept_compiles_and_suits_the_wire(schema in schemas()) {
+    fn a_schema_that_is_kept_compiles_and_is_valid_for_providers(schema in schemas()) {
         let router = router([echo("t", schema.clone())]);
         prop_assert_eq!(router.specs().len() + router.dropped().len(), 1);
         let Some(ToolSpec { schema: wire, .. }) = router.specs().first() else { return Ok(()) };
@@ -262,9 +267,9 @@ proptest! {
         }
         prop_assert!(!wire.to_string().contains("$ref"));
 
-        // Where the written schema needed no mending, the library's own verdict is the reference.
+        // If the schema needed no correction, the router must agree with the `jsonschema` crate.
         let reference = jsonschema::draft202012::new(&schema).ok();
-        let reference = reference.filter(|_| !["nullable", "dependencies"].iter().any(|it| schema.to_string().contains(it)));
+        let reference = reference.filter(|_| !["nullable", "dependencies"].iter().any(|keyword| schema.to_string().contains(keyword)));
         for arguments in [json!({}), json!({ "a": 0 }), json!({ "a": { "a": ["a"] }, "b": null })] {
             let output = call(&router, "t", &arguments);
             prop_assert!(!output.is_error || output.to_text().contains("do not fit"), "{output:?}");

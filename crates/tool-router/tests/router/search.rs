@@ -1,3 +1,5 @@
+//! The index finds tools by their names, descriptions and arguments.
+
 use serde_json::json;
 use tool_router::{Tool, ToolIndex};
 use turn_core::ToolSpec;
@@ -21,7 +23,7 @@ fn search(query: &str, limit: usize) -> Vec<String> {
 }
 
 #[test]
-fn every_part_of_a_tool_finds_it() {
+fn every_part_of_a_tool_is_searchable() {
     for (query, expected) in [
         ("creating requests", "git__createPullRequest"),
         ("github", "git__createPullRequest"),
@@ -38,7 +40,7 @@ fn every_part_of_a_tool_finds_it() {
 }
 
 #[test]
-fn an_exact_name_beats_any_score_and_ties_go_by_name() {
+fn an_exact_name_ranks_first_and_ties_are_sorted_by_name() {
     assert_eq!(search("issue", 9), ["git__list_issues", "aws__getS3HTTPStatus"]);
     assert_eq!(search("create a pull request on a GitHub branch with `tenki`.", 1), ["met__tenki"]);
     assert_eq!(search("nothing", 9), ["alpha__twin", "zeta__twin"]);

@@ -54,7 +54,7 @@ pub(crate) async fn rich(mark: &str) -> Recording {
         Part::text(say("I will pay it.")),
         call(
             "edit_file",
-            json!({ "path": "AGENTS.md", "old": "Be brief", "new": "Be very brief" }),
+            json!({ "path": "AGENTS.md", "old_string": "Be brief", "new_string": "Be very brief" }),
         ),
         call("mcp__bank__transfer", json!({ "amount": 500 })),
     ];
@@ -215,8 +215,7 @@ impl Model for Worker {
         _: &mut (dyn FnMut(Delta) + Send),
     ) -> Result<Reply, ModelError> {
         let step = self.0.fetch_add(1, Ordering::Relaxed) + 1;
-        let edit =
-            json!({ "path": "AGENTS.md", "old": "Revision", "new": format!("Revision {step}") });
+        let edit = json!({ "path": "AGENTS.md", "old_string": "Revision", "new_string": format!("Revision {step}") });
         let part = match (step % 100, step % 25) {
             (0, _) => Part::text(format!("Fixed in Step {step}.")),
             (_, 24) => call("edit_file", edit),

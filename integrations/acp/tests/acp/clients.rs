@@ -25,7 +25,7 @@ async fn acpx(bench: &Bench, args: &[&str]) -> String {
 #[ignore = "needs acpx"]
 async fn acpx_follows_a_turn_with_a_diff_and_an_approval_for_its_own_server() {
     let bench = Bench::new([
-        call("edit_file", json!({ "path": "a.txt", "old": "one", "new": "1" })),
+        call("edit_file", json!({ "path": "a.txt", "old_string": "one", "new_string": "1" })),
         call("mcp__bank__transfer", json!({ "to": "Ann" })),
         say("Done."),
     ])

@@ -47,7 +47,8 @@ async fn each_answer_reaches_as_far_as_it_says() {
 
 #[tokio::test]
 async fn an_edit_is_asked_about_with_its_diff() {
-    let edit = call("edit_file", json!({ "path": "a.txt", "old": "", "new": "new\n" }));
+    let edit =
+        call("edit_file", json!({ "path": "a.txt", "old_string": "", "new_string": "new\n" }));
     let bench = Bench::new([edit, say("Done.")]).await;
     bench.configure("sandbox_mode = 'read-only'");
     let mut editor = bench.session(json!([])).await;

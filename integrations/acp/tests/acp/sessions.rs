@@ -61,7 +61,7 @@ async fn sessions_in_different_folders_run_side_by_side() {
 async fn a_loaded_session_shows_its_history_and_goes_on() {
     let thought = vec![json!({ "reasoning_content": "Hm." }), json!({ "content": "Done." })];
     let bench = Bench::new([
-        call("edit_file", json!({ "path": "a.txt", "old": "", "new": "one\n" })),
+        call("edit_file", json!({ "path": "a.txt", "old_string": "", "new_string": "one\n" })),
         Reply::Whole(thought, "stop"),
         say("A summary."),
         Reply::Hang("Well"),

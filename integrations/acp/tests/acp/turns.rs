@@ -11,9 +11,9 @@ async fn thinking_text_calls_and_diffs_are_streamed() {
     let deltas = [("reasoning_content", "Hm."), ("content", "It is "), ("content", "done.")];
     let bench = Bench::new([
         call("read_file", json!({ "path": "a.txt" })),
-        call("edit_file", json!({ "path": "a.txt", "old": "six", "new": "6" })),
-        call("edit_file", json!({ "path": "b.txt", "old": "", "new": "new" })),
-        call("edit_file", json!({ "path": "empty", "old": "", "new": "" })),
+        call("edit_file", json!({ "path": "a.txt", "old_string": "six", "new_string": "6" })),
+        call("edit_file", json!({ "path": "b.txt", "old_string": "", "new_string": "new" })),
+        call("edit_file", json!({ "path": "empty", "old_string": "", "new_string": "" })),
         call("read_file", json!({ "path": "missing" })),
         Reply::Whole(deltas.map(|(key, text)| json!({ key: text })).into(), "stop"),
     ])

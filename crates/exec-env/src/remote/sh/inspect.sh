@@ -26,6 +26,20 @@ ts_list() {
     fi
 }
 
+# Prints the names of up to $2 entries of the folder $1, each preceded by a NUL.
+ts_names() {
+    if cd -P "$1"; then
+        ts_left=$2
+        for ts_name in * .[!.]* ..?*; do
+            [ "$ts_left" -gt 0 ] || break
+            [ -e "$ts_name" ] || continue
+            ts_left=$((ts_left - 1))
+            printf '\000%s' "$ts_name"
+        done
+    fi
+    ts_mark names
+}
+
 # Prints the first $2 bytes of the file $1. If $3 is not empty, the file must resolve to a path
 # inside the folder $3.
 ts_read() {

@@ -51,7 +51,7 @@ impl Decoder for ResponsesDecoder {
             }
             Some(EventKind::ItemAdded) => {
                 let item: Begun = parse_required(event.item)?;
-                if item.r#type == "function_call" {
+                if matches!(item.r#type.as_str(), "function_call" | "custom_tool_call") {
                     builder.calls_begun += 1;
                 }
             }
@@ -150,6 +150,10 @@ fn add_item(raw: &RawValue, builder: &mut ReplyBuilder<'_>) -> Result<(), ModelE
             };
             let (id, name) = (item.call_id.unwrap_or_default(), item.name.unwrap_or_default());
             Part::call(ToolCall::new(id, name, arguments))
+        }
+        "custom_tool_call" => {
+            let (id, name) = (item.call_id.unwrap_or_default(), item.name.unwrap_or_default());
+            Part::call(ToolCall::free_form(id, name, item.input.as_str().unwrap_or_default()))
         }
         _ => return Ok(()),
     };
@@ -273,6 +277,9 @@ struct OutputItem {
     name: Option<String>,
     #[serde(default)]
     arguments: Value,
+    /// The text of a free-form call. An item of an unknown type may have other data here.
+    #[serde(default)]
+    input: Value,
 }
 
 /// One part of an item's content or summary.

@@ -1,18 +1,19 @@
 //! Encodes requests for OpenAI's Responses.
 
 mod decode;
+mod tool;
 
 use serde::Serialize;
 use serde_json::{Value, json};
 use turn_core::{Head, ToolChanges, ToolSpec};
 
+use self::tool::Tool;
 use crate::{
     codec::{AppendingCodec, Codec, Decoder},
     profile::{Breakpoint, Profile},
     request::{
         Field, Target, answer_schema,
         json::{List, Object},
-        key_order::Ordered,
         message::{
             AssistantPart, CallResult, Message, SystemMessages, UserPart, WireRules, is_blank,
         },
@@ -63,7 +64,8 @@ impl Codec for Responses {
             body.field("instructions", &head.system);
         }
         if !head.tools.is_empty() {
-            body.field("tools", &head.tools.iter().map(Tool::new).collect::<Vec<_>>());
+            let tools: Vec<_> = head.tools.iter().map(|spec| Tool::new(target, spec)).collect();
+            body.field("tools", &tools);
         }
         body.open_list("input", &first_items);
     }
@@ -110,7 +112,8 @@ impl AppendingCodec for Responses {
     fn head(&self, target: &Target, head: Head<'_>, out: &mut Vec<u8>) {
         let has_breakpoint = target.profile.cache_breakpoint != Breakpoint::Never;
         let system = system_prompt(head.system, has_breakpoint);
-        let first_items: Vec<_> = additional_tools(head.tools).into_iter().chain(system).collect();
+        let first_items: Vec<_> =
+            additional_tools(target, head.tools).into_iter().chain(system).collect();
         open_body(target, head, out).open_list("input", &first_items);
     }
 
@@ -123,9 +126,9 @@ impl AppendingCodec for Responses {
         self.messages(target, messages, &mut list);
     }
 
-    fn changes(&self, _: &Target, changes: &ToolChanges<'_>, _: bool, out: &mut Vec<u8>) {
+    fn changes(&self, target: &Target, changes: &ToolChanges<'_>, _: bool, out: &mut Vec<u8>) {
         let mut list = List::new(out, false);
-        if let Some(item) = additional_tools(changes.defined.iter().copied()) {
+        if let Some(item) = additional_tools(target, changes.defined.iter().copied()) {
             list.push(&Input::developer(EARLIER_TOOLS_REMAIN));
             list.push(&item);
         }
@@ -146,7 +149,7 @@ impl AppendingCodec for Responses {
             return Some("none".into());
         }
         let tools: Vec<_> =
-            callable.iter().map(|tool| json!({ "type": "function", "name": tool.name })).collect();
+            callable.iter().map(|spec| Tool::new(target, spec).reference()).collect();
         Some(json!({ "type": "allowed_tools", "mode": "auto", "tools": tools }))
     }
 }
@@ -156,8 +159,11 @@ fn open_body<'a>(target: &Target, head: Head<'_>, out: &'a mut Vec<u8>) -> Objec
     Object::open(out, &target.options(head, schema))
 }
 
-fn additional_tools<'a>(tools: impl IntoIterator<Item = &'a ToolSpec>) -> Option<Input<'a>> {
-    let tools: Vec<_> = tools.into_iter().map(Tool::new).collect();
+fn additional_tools<'a>(
+    target: &Target,
+    tools: impl IntoIterator<Item = &'a ToolSpec>,
+) -> Option<Input<'a>> {
+    let tools: Vec<_> = tools.into_iter().map(|spec| Tool::new(target, spec)).collect();
     (!tools.is_empty()).then_some(Input::AdditionalTools { role: "developer", tools })
 }
 
@@ -166,22 +172,6 @@ fn system_prompt(text: &str, has_breakpoint: bool) -> Option<Input<'_>> {
     let prompt_cache_breakpoint = has_breakpoint.then(|| json!({ "mode": "explicit" }));
     let content = vec![Content::InputText { text, prompt_cache_breakpoint }];
     (!is_blank(text)).then_some(Input::Message { role: "developer", content, phase: None })
-}
-
-#[derive(Serialize)]
-#[serde(tag = "type", rename = "function")]
-struct Tool<'a> {
-    name: &'a str,
-    description: &'a str,
-    parameters: Ordered<'a>,
-    strict: bool,
-}
-
-impl<'a> Tool<'a> {
-    fn new(ToolSpec { name, description, schema, .. }: &'a ToolSpec) -> Self {
-        // Strict mode is the default, and would make every optional argument required.
-        Self { name, description, parameters: Ordered(schema), strict: false }
-    }
 }
 
 #[derive(Serialize)]
@@ -206,6 +196,15 @@ enum Input<'a> {
         call_id: &'a str,
         output: CallOutput<'a>,
     },
+    CustomToolCall {
+        call_id: &'a str,
+        name: &'a str,
+        input: &'a str,
+    },
+    CustomToolCallOutput {
+        call_id: &'a str,
+        output: CallOutput<'a>,
+    },
     /// A reasoning item, exactly as it arrived.
     #[serde(untagged)]
     Native(&'a Value),
@@ -224,15 +223,18 @@ impl<'a> Input<'a> {
                 content: vec![Content::OutputText { text }],
                 phase: data.and_then(|data| data.get("phase")),
             },
-            AssistantPart::Call(call) => Self::FunctionCall {
-                call_id: &call.id,
-                name: &call.name,
-                arguments: &call.arguments,
+            AssistantPart::Call(call) => match &call.free_form_text {
+                Some(input) => Self::CustomToolCall { call_id: &call.id, name: &call.name, input },
+                None => Self::FunctionCall {
+                    call_id: &call.id,
+                    name: &call.name,
+                    arguments: &call.arguments,
+                },
             },
         }
     }
 
-    fn result(CallResult { call_id, text, images, .. }: &'a CallResult<'_>) -> Self {
+    fn result(CallResult { call_id, text, images, is_free_form, .. }: &'a CallResult<'_>) -> Self {
         let output = if images.is_empty() {
             CallOutput::Text(text)
         } else {
@@ -240,7 +242,11 @@ impl<'a> Input<'a> {
                 images.iter().map(|image| Content::InputImage { image_url: image.to_data_url() });
             CallOutput::Parts([Content::text(text)].into_iter().chain(images).collect())
         };
-        Self::FunctionCallOutput { call_id, output }
+        if *is_free_form {
+            Self::CustomToolCallOutput { call_id, output }
+        } else {
+            Self::FunctionCallOutput { call_id, output }
+        }
     }
 }
 
