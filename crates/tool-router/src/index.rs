@@ -23,7 +23,7 @@ const NAME_WEIGHT: f32 = 3.0;
 pub struct ToolIndex {
     /// The tools are sorted by name, so that their order breaks ties.
     tools: Vec<Tool>,
-    /// Maps each term to the index and the score of every tool that contains it.
+    /// Maps each term to the tools that contain it, each as its position in `tools` and its score.
     postings: HashMap<String, Vec<(usize, f32)>>,
 }
 

@@ -144,8 +144,8 @@ impl Tool {
     /// Lets a model send the tool's only argument as raw text, if the model supports that. Observers,
     /// approvals and the handler still see JSON, and a JSON call still works.
     ///
-    /// This has no effect unless the schema has exactly one property and that property is a string,
-    /// or if the grammar is larger than 32 KiB.
+    /// The schema must have exactly one property, which is a string, and a grammar may have up to
+    /// 32 KiB. Otherwise this has no effect, and the tool takes JSON.
     #[must_use]
     pub fn free_form(mut self, format: FreeForm) -> Self {
         let grammar_bytes = format.grammar.as_deref().map_or(0, str::len);

@@ -82,7 +82,7 @@ impl OldContent {
         let first = lines_seen + 1;
         let last = text.lines().count().max(first);
         Err(format!(
-            "{name} {problem}. You can edit text that you quote without a read. To replace the \
+            "{name} {problem}. An edit that quotes the old text needs no read. To replace the \
              whole file, first read lines {first} to {last}: call {read} with offset {first}, and \
              continue to the last page. {WHAT_COUNTS}"
         ))

@@ -40,7 +40,7 @@ async fn a_read_counts_from_the_next_reply_on(bench: Bench) {
 
 async fn every_page_must_have_been_read(bench: Bench) {
     bench.put("a", "1\n2\n3\n");
-    for (offset, missing) in [(3, "offset 1 "), (1, "offset 2 ")] {
+    for (offset, missing) in [(3, "offset 1,"), (1, "offset 2,")] {
         bench
             .call("read_file", json!({ "path": "a", "offset": offset, "limit": 1 }))
             .await
@@ -50,7 +50,7 @@ async fn every_page_must_have_been_read(bench: Bench) {
     // Pages of two versions do not add up.
     bench.put("a", "0\n2\n3\n");
     bench.call("read_file", json!({ "path": "a", "offset": 2 })).await.unwrap();
-    assert_fails(bench.edit("a", "", "new").await, "offset 1 ");
+    assert_fails(bench.edit("a", "", "new").await, "offset 1,");
     bench.call("read_file", json!({ "path": "a", "limit": 1 })).await.unwrap();
     bench.edit("a", "", "new").await.unwrap();
 }

@@ -91,8 +91,8 @@ async fn following_a_refusal_works_the_first_time() {
     replace().await.unwrap();
 
     assert_snapshot!(refusals.join("\n"), @r"
-    a already exists, and you have not read all of it. You can edit text that you quote without a read. To replace the whole file, first read lines 2 to 3: call read_file on a with offset 2, and continue to the last page. Then repeat this call in a later reply. Only read_file counts as a read: the output of a command such as `cat` does not.
-    a has changed since you last saw it. You can edit text that you quote without a read. To replace the whole file, first read lines 1 to 2: call read_file on a with offset 1, and continue to the last page. Then repeat this call in a later reply. Only read_file counts as a read: the output of a command such as `cat` does not.
+    a already exists, and you have not read all of it. An edit that quotes the old text needs no read. To replace the whole file, first read lines 2 to 3: call read_file on a with offset 2, and continue to the last page. Then repeat this call in a later reply. Only read_file counts as a read: the output of a command such as `cat` does not.
+    a has changed since you last saw it. An edit that quotes the old text needs no read. To replace the whole file, first read lines 1 to 2: call read_file on a with offset 1, and continue to the last page. Then repeat this call in a later reply. Only read_file counts as a read: the output of a command such as `cat` does not.
     a has changed since you last saw it. To delete it, first call read_file on a. One page is enough. Then repeat this call in a later reply. Only read_file counts as a read: the output of a command such as `cat` does not. No file was changed.
     a has changed since you last saw it. read_file cannot show all of it, because it is binary. To replace it anyway, first call read_file on a, and in a later reply delete it in a separate call.
     a already exists, and you have not read all of it. read_file cannot show all of it, because it has a very long line. To replace it anyway, first delete it in a separate call.

@@ -83,7 +83,7 @@ async fn a_patch_may_be_wrapped_but_not_cut_short() {
     assert_fails(apply(start.to_owned()).await, "may have been cut short");
     apply(format!("apply_patch <<'EOF'\n{start}*** End Patch\nEOF\n")).await.unwrap();
     assert_eq!(bench.text("a"), "a\n");
-    assert_fails(bench.patch(&"*** Delete File: a\n".repeat(257)).await, "over 256 files");
+    assert_fails(bench.patch(&"*** Delete File: a\n".repeat(257)).await, "more than 256 files");
 }
 
 #[tokio::test]
@@ -115,7 +115,7 @@ async fn a_legacy_encoding_is_kept_and_never_mixed() {
 #[tokio::test]
 async fn a_search_among_like_lines_is_bounded() {
     let hunk = format!("{}-b", " a\n".repeat(2_000));
-    assert!(patched("a\n".repeat(200_000), &hunk).await.unwrap_err().contains("too costly"));
+    assert!(patched("a\n".repeat(200_000), &hunk).await.unwrap_err().contains("takes too long"));
 }
 
 async fn assert_patched(cases: &[(&str, &str, &str)]) {

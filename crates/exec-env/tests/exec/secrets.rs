@@ -131,7 +131,7 @@ async fn the_mask_never_takes_the_place_of_a_key() {
         bench.patch("*** Update File: a\n-KEY=[redacted]\n+NAME=[redacted]").await,
         bench.patch("*** Delete File: a\n*** Add File: b\n+KEY=[redacted]").await,
     ] {
-        assert_fails(result, "in the place of a secret");
+        assert_fails(result, "Edit only the text around");
     }
     assert_eq!(bench.text("a"), before);
 

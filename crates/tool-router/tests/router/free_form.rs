@@ -45,7 +45,8 @@ fn the_format_in_a_spec_survives_masking() {
     let key = "sk-test-0123456789abcdefghij";
     let mut spec = ToolSpec::new("t", key, one_string());
     spec.free_form = Some(FreeForm::default());
-    let router = router([Tool::dynamic(spec, |_, _| async {})]).redacting(Secrets::new([key]));
+    let router =
+        router([Tool::dynamic(spec, |_, _| async {})]).redacting(Secrets::from_iter([key]));
     assert_eq!(&*router.specs()[0].description, Secrets::MASK);
     assert_eq!(router.specs()[0].free_form, Some(FreeForm::default()));
 }
