@@ -14,6 +14,7 @@ mod fallbacks;
 mod files;
 mod forgery;
 mod forks;
+mod free_form;
 mod handing_back;
 mod handover;
 mod hooks;

@@ -22,7 +22,7 @@ pub fn apply_patch(environments: &[&str]) -> Tool {
 }
 
 const DESCRIPTION: &str = "\
-Edits files with a patch, which is applied completely or not at all:
+Adds, changes, moves and deletes files, all of them or none:
 *** Begin Patch
 *** Add File: new.txt
 +a line
@@ -34,11 +34,12 @@ Edits files with a patch, which is applied completely or not at all:
 +added
 *** Delete File: gone.txt
 *** End Patch
-Put hunks in file order, each with enough context to match one place. A path may start with \
+Give hunks in the file's order, each with enough context to match one place. A path may start with \
 $TMPDIR/.";
 
 #[derive(Deserialize, JsonSchema)]
 struct Arguments {
+    /// The whole patch.
     input: String,
 }
 

@@ -63,7 +63,7 @@ where
 struct Addressed<A> {
     #[serde(flatten)]
     arguments: A,
-    /// Default: the first environment.
+    /// Where to do it. The default is the first environment.
     environment: Option<String>,
 }
 

@@ -33,9 +33,9 @@ const DEFAULT_LINES: usize = 2000;
 struct Arguments {
     /// Absolute or relative. May start with $TMPDIR/.
     path: String,
-    /// The first line to read, counted from 1.
+    /// The first line, counted from 1.
     offset: Option<usize>,
-    /// The number of lines. Default: 2000.
+    /// Default: 2000 lines.
     limit: Option<usize>,
 }
 
