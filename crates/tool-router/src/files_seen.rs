@@ -187,8 +187,8 @@ impl FileView {
     }
 }
 
-/// The moment when the model's Step was captured. A file tool finds this in its call's extensions, and uses it
-/// to tell whether a file changed after the model could last have been told about it.
+/// The moment when the model's Step was captured. A file tool finds this in its call's
+/// extensions, and uses it to detect changes that the Step could not report to the model.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct CapturedAt {
