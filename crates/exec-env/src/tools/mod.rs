@@ -8,11 +8,13 @@ mod drafted;
 mod edit_file;
 mod job;
 mod job_result;
+mod lookalike;
 mod mask;
 mod outline;
 mod read_file;
 mod seen;
 mod shell;
+mod unseen;
 
 use serde::{Deserialize, Serialize};
 use tool_router::Tool;
