@@ -64,6 +64,22 @@ async fn an_answer_for_the_turn_covers_its_reply_and_later_steps_but_no_other_tu
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_answer_for_the_session_covers_later_turns_until_the_tool_changes() {
+    let bank = bank("dollars");
+    let user = User::answering([Decision::AllowForSession, Decision::Refuse]);
+    let model =
+        (0..3).fold(ScriptedModel::new(), |model, _| model.reply(calling([TRANSFER])).say(""));
+    let session = started(asking(&model, &bank, &user).await).await;
+    session.prompt("One.").await.unwrap();
+    session.prompt("Two.").await.unwrap();
+    assert_eq!((bank.log().calls.len(), user.asked.lock().len()), (2, 1));
+
+    bank.set(transfer("cents")).await;
+    session.prompt("Three.").await.unwrap();
+    assert_eq!((bank.log().calls.len(), user.asked.lock().len()), (2, 2));
+}
+
+#[tokio::test(start_paused = true)]
 async fn allowing_once_asks_again() {
     let (bank, user) = (bank("dollars"), User::answering([Decision::AllowOnce, Decision::Refuse]));
     let model = ScriptedModel::new().reply(calling([TRANSFER, TRANSFER])).say("");
@@ -193,12 +209,12 @@ async fn the_wait_for_an_answer_is_no_part_of_a_calls_time() {
 #[tokio::test(start_paused = true)]
 async fn the_model_is_told_whether_anybody_can_answer() {
     for (approver, told) in
-        [(Decision::Pause, "on-request"), (Decision::NobodyToAsk, "nobody to ask")]
+        [(Decision::Pause, "the user can be asked"), (Decision::NobodyToAsk, "nobody to ask")]
     {
         let model = ScriptedModel::new().say("");
         let session = started(agent(&model).environment(InMemory::new()).approver(approver)).await;
         session.prompt("Go.").await.unwrap();
-        assert!(model.requests()[0].world()[0].contains(&format!("approval: {told}\n")));
+        assert!(model.requests()[0].world()[0].contains(&format!("approval: {told}")));
         assert_eq!(session.news().await.unwrap(), []);
     }
 }

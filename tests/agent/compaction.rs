@@ -72,8 +72,8 @@ async fn at_nine_tenths_the_task_stays_and_the_whole_world_is_stated_again() {
     </world>
     <world kind="permissions">
     sandbox: workspace-write
-    network: closed
-    approval: nobody to ask
+    network: closed by default
+    approval: nobody to ask, so a call that needs it is refused
     </world>
     <world kind="instructions" name="/project/AGENTS.md">
     Be exact.

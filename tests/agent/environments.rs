@@ -59,8 +59,8 @@ async fn the_model_sees_what_is_starting_and_can_wait_for_it() {
     </world>
     <world kind="permissions">
     sandbox: workspace-write
-    network: closed
-    approval: nobody to ask
+    network: closed by default
+    approval: nobody to ask, so a call that needs it is refused
     </world>
     <world kind="server" name="bank">
     state: starting; call wait_for if you need its tools

@@ -205,8 +205,8 @@ async fn promise_8_history_only_grows() {
     </world>
     <world kind="permissions">
     sandbox: workspace-write
-    network: closed
-    approval: nobody to ask
+    network: closed by default
+    approval: nobody to ask, so a call that needs it is refused
     </world>
     <world kind="server" name="bank">
     state: ready
@@ -229,7 +229,7 @@ async fn promise_8_history_only_grows() {
 
     <world kind="permissions" change="changed">
     sandbox: read-only
-    approval: nobody to ask
+    approval: nobody to ask, so a call that needs it is refused
     </world>
     "#);
 }

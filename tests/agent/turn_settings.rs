@@ -58,7 +58,7 @@ async fn instructions_for_one_turn_come_and_go_without_costing_the_cache() {
     <world kind="instructions" name="this turn" change="added">
     Speak German.
     </world>
-    <world kind="instructions" name="this turn" change="removed">No longer holds.</world>
+    <world kind="instructions" name="this turn" change="removed">This no longer applies.</world>
     "#);
 }
 

@@ -53,6 +53,7 @@ impl Approval {
         request.remedy.clone_from(&self.remedy);
         if self.offers_session && reason.is_empty() {
             let name = tool.name().to_owned();
+            request.for_session_label = "this tool for the session".to_owned();
             request.for_session.push(Grant::Tool { name, subject: request.subject.clone() });
         }
         request

@@ -29,7 +29,28 @@ fn jobs_are_listed_and_stopped_and_quitting_names_those_that_it_ends() {
     terminal.enter("Wait").expect("tokens in").enter("/jobs").expect("job 3 (");
     let transcript = terminal.enter("/quit").expect("ending job 3: sleep 601 &").transcript();
     let rows = transcript.lines().filter(|row| row.contains("job") && !row.starts_with('~'));
-    assert_snapshot!(rows.collect::<Vec<_>>().join("\n"), @"");
+    assert_snapshot!(rows.collect::<Vec<_>>().join("\n"), @"
+    > /jobs
+    there are no jobs
+      ← Still running as job 1. · Name?
+    step 2: added job 1
+    → type into job 1: Ada
+    step 3: changed job 1
+    step 4: added job 2
+    step 5: added job 3
+    > /jobs stop 9
+    error: there is no job 9
+    hint: /jobs lists them
+    > /jobs stop 2
+    stopping job 2
+    → wait for job 2
+    step 7: changed job 2
+    > /jobs
+    job 1 (ended with status 0): read -rp 'Name? ' name
+    job 2 (stopped): sleep 600 &
+    job 3 (running): sleep 601 &
+    ending job 3: sleep 601 &
+    ");
 }
 
 #[test]

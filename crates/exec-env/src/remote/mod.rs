@@ -20,7 +20,8 @@ use std::{
 use tokio_util::sync::DropGuard;
 use turn_core::{
     Access, Environment, EnvironmentError, FileRead, FileWrite, Finding, Machine, MachineError,
-    Probe, Process, ProcessListener, Readiness, SandboxMode, Secrets, ShellCommand, async_trait,
+    Probe, Process, ProcessListener, Readiness, SandboxMode, Secrets, ShellCommand, Turn,
+    async_trait,
 };
 
 pub use self::builder::RemoteBuilder;
@@ -108,6 +109,17 @@ impl Environment for Remote {
     async fn started(&self) {
         self.control.retry().await;
         self.until(|readiness| *readiness != Readiness::Starting).await;
+    }
+
+    fn notes(&self, turn: &Turn) -> Vec<String> {
+        let note = match turn.permissions().sandbox {
+            SandboxMode::DangerFullAccess => return Vec::new(),
+            SandboxMode::WorkspaceWrite if self.dialer.settings.is_sandbox => {
+                "This machine is its own sandbox. The limits on writes and the network do not apply."
+            }
+            _ => "This machine has no sandbox, so each command needs approval.",
+        };
+        vec![note.to_owned()]
     }
 
     fn machine(&self) -> Option<&dyn Machine> {

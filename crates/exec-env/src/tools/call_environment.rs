@@ -263,7 +263,7 @@ impl CallEnvironment {
         *granted_after_approval = Granted::current(&self.context, Some(reason)).await;
         action(self.access_with(granted_after_approval)).await.map_err(|error| match error {
             MachineError::NeedsApproval(reason) | MachineError::NeedsGrant { reason, .. } => {
-                format!("Nothing was done, as the approval no longer fits. {reason}")
+                format!("Nothing was done, because the action changed while the user was being asked. {reason}")
             }
             error => error.to_string(),
         })

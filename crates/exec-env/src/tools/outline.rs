@@ -12,6 +12,8 @@ use crate::edit::{self, Change};
 pub enum Outline {
     /// The call runs this shell command.
     Run(String),
+    /// The call continues a job, as this phrase describes.
+    Job(String),
     /// The call reads this file.
     Read(String),
     /// The call changes these files.
@@ -45,6 +47,15 @@ impl Outline {
         let path = || arguments["path"].as_str().or(arguments["file_path"].as_str());
         Some(match name {
             "shell" => Self::Run(with_environment(arguments["command"].as_str()?)),
+            "job" => {
+                let id = arguments["id"].as_u64()?;
+                let input = arguments["input"].as_str().filter(|input| !input.is_empty());
+                Self::Job(match input {
+                    _ if arguments["stop"] == true => format!("stop job {id}"),
+                    Some(input) => format!("type into job {id}: {input}"),
+                    None => format!("wait for job {id}"),
+                })
+            }
             "read_file" => Self::Read(with_environment(path()?)),
             "edit_file" => Self::Edit(vec![with_environment(path()?)]),
             "apply_patch" => {
@@ -62,7 +73,7 @@ impl std::fmt::Display for Outline {
             Self::Run(command) => write!(f, "$ {command}"),
             Self::Read(path) => write!(f, "read {path}"),
             Self::Edit(paths) => write!(f, "edit {}", paths.join(", ")),
-            Self::Other(call) => f.write_str(call),
+            Self::Job(call) | Self::Other(call) => f.write_str(call),
         }
     }
 }

@@ -87,7 +87,7 @@ async fn an_approval_lapses_if_the_target_or_the_content_changes(bench: Bench) {
         std::os::unix::fs::symlink("../outside/b", &link).unwrap();
         Decision::AllowOnce
     });
-    assert_fails(bench.edit("link", "old", "new").await, "the approval no longer fits");
+    assert_fails(bench.edit("link", "old", "new").await, "the action changed while");
 
     bench.user.answers(move || fs::write(&b, "the user's").map(|()| Decision::AllowOnce).unwrap());
     assert_fails(bench.edit("link", "old", "new").await, "has changed");

@@ -126,7 +126,10 @@ fn with_approval(server: &Server, entry: &Entry, modes: &[Approvals]) -> Tool {
     } else {
         "default_tools_approval_mode".to_owned()
     };
-    entry.tool.clone().needs_approval(Approval::new().subject(subject).remedy(format!(
+    entry
+        .tool
+        .clone()
+        .needs_approval(Approval::new().offering_session().subject(subject).remedy(format!(
         "To allow it in later turns, the user can set the approval mode of the MCP server `{}` to \
          `approve` ({key}).",
         server.name()

@@ -24,6 +24,7 @@ pub(crate) struct Profile {
     pub(crate) max_output_tokens: usize,
     pub(crate) reserves_output: bool,
     pub(crate) auto_compact_token_limit: Option<usize>,
+    pub(crate) tool_output_token_limit: Option<usize>,
     pub(crate) max_tools: Option<usize>,
 
     // Abilities

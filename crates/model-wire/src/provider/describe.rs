@@ -161,6 +161,7 @@ pub(super) fn capabilities(profile: &Profile) -> Capabilities {
     capabilities.max_input_tokens = profile.max_input_tokens;
     capabilities.max_output_tokens = profile.max_output_tokens;
     capabilities.auto_compact_token_limit = profile.auto_compact_token_limit;
+    capabilities.tool_output_token_limit = profile.tool_output_token_limit;
     capabilities.max_tools = profile.max_tools;
     capabilities.images = profile.images;
     capabilities.pdfs = profile.pdfs;

@@ -99,12 +99,13 @@ impl Provider {
 }
 
 /// Returns the capabilities that a profile can set, under their keys there.
-fn as_keys(capabilities: &Capabilities) -> [(&'static str, Value); 11] {
+fn as_keys(capabilities: &Capabilities) -> [(&'static str, Value); 12] {
     [
         ("context_window", json!(capabilities.context_window)),
         ("max_input_tokens", json!(capabilities.max_input_tokens)),
         ("max_output_tokens", json!(capabilities.max_output_tokens)),
         ("auto_compact_token_limit", json!(capabilities.auto_compact_token_limit)),
+        ("tool_output_token_limit", json!(capabilities.tool_output_token_limit)),
         ("max_tools", json!(capabilities.max_tools)),
         ("images", json!(capabilities.images)),
         ("pdfs", json!(capabilities.pdfs)),

@@ -18,7 +18,7 @@ const PROFILE: &str = "model_profile";
 const FAMILY: &str = "model_family";
 
 /// These keys of the profile describe what the model can take, and are not choices of a turn.
-const UNRECORDED_KEYS: [&str; 10] = [
+const UNRECORDED_KEYS: [&str; 11] = [
     "auto_compact_token_limit",
     "binds_reasoning",
     "context_window",
@@ -29,6 +29,7 @@ const UNRECORDED_KEYS: [&str; 10] = [
     "prefers_patches",
     "reserves_output",
     "sellers",
+    "tool_output_token_limit",
 ];
 
 impl Provider {

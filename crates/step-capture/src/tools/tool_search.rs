@@ -48,7 +48,7 @@ async fn search(args: Search, context: CallContext) -> Result<String, &'static s
     // unloaded.
     let names = tools.iter().rev().map(|tool| tool.name().to_owned());
     Effects::report(&context, |effects| effects.tools_loaded.extend(names));
-    let mut text = "You can call these from your next reply on:".to_owned();
+    let mut text = "These tools are now loaded:".to_owned();
     for tool in tools {
         let description = clip(&one_line(&tool.spec().description), MAX_DESCRIPTION_BYTES);
         let _ = write!(text, "\n- {}: {description}", tool.name());

@@ -14,7 +14,7 @@ use crate::world::describe_server_state;
 /// environments.
 pub(crate) fn wait_for(runtimes: Vec<McpRuntime>) -> Tool {
     let description = "Waits for an MCP server or an environment that is still starting. \
-                 What it offers is there from your next reply on.";
+                 You can use it in your next reply.";
     Tool::typed("wait_for", description, move |args, context| wait(runtimes.clone(), args, context))
         .without_checkpoint()
 }

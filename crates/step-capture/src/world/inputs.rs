@@ -8,7 +8,7 @@ use std::{
 };
 
 use mcp_runtime::{Binding, Server, ServerState};
-use turn_core::{Access, ApprovalPolicy, Capabilities, Readiness, Turn};
+use turn_core::{Access, ApprovalPolicy, Capabilities, Grant, Readiness, Turn};
 
 use super::{Section, World};
 use crate::{EnvironmentSnapshot, Memory, scan::Scan, text::clip, tools::Toolset};
@@ -156,22 +156,30 @@ impl WorldInputs {
         if !self.environments.is_empty() {
             lines.push(format!("sandbox: {}", permissions.sandbox.as_str()));
             if permissions.sandbox == turn_core::SandboxMode::WorkspaceWrite {
-                let network = if permissions.network_access { "open" } else { "closed" };
+                let network = if permissions.network_access {
+                    "open"
+                } else if self.turn.is_granted(&Grant::Network) {
+                    "open to each command that sets `network`"
+                } else {
+                    "closed by default"
+                };
                 lines.push(format!("network: {network}"));
                 let roots = self.writable_roots().into_iter();
                 lines.extend(roots.map(|root| format!("also writable: {}", root.display())));
                 let allowed = self.turn.granted_permissions().allowed_commands;
                 if !allowed.is_empty() {
                     lines.push(format!(
-                        "allowed commands: {allowed:?}. A call with only these, and with no \
-                         variable, assignment or redirection to a file, gets the network and a writable .git unasked."
+                        "allowed commands: {allowed:?}. These get the network and a writable .git \
+                         without approval, if the call has no other command, variable, assignment \
+                         or redirection to a file."
                     ));
                 }
             }
-            let has_no_approver =
-                permissions.approval == ApprovalPolicy::OnRequest && !self.turn.can_ask();
-            let approval =
-                if has_no_approver { "nobody to ask" } else { permissions.approval.as_str() };
+            let approval = match permissions.approval {
+                _ if self.turn.can_ask() => "the user can be asked",
+                ApprovalPolicy::Never => "never, so a call that needs it is refused",
+                _ => "nobody to ask, so a call that needs it is refused",
+            };
             lines.push(format!("approval: {approval}"));
         }
         lines.extend(

@@ -54,7 +54,7 @@ fn write_block(
         write!(f, " change=\"{}\"", change.as_str())?;
     }
     if change == Some(ChangeKind::Removed) {
-        return f.write_str(">No longer holds.</world>");
+        return f.write_str(">This no longer applies.</world>");
     }
     write!(f, ">\n{}\n</world>", escape_world_tags(&section.text))
 }

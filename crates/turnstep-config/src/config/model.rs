@@ -243,6 +243,12 @@ impl Config {
                 .into_iter()
                 .fold(provider, |it, value| it.secret_header(&name, value));
         }
+        // This row has no `model`, so it applies to the fallbacks too, unless a later row overrides it.
+        let for_all_models = self
+            .settings
+            .tool_output_token_limit
+            .map(|limit| Map::from_iter([("tool_output_token_limit".to_owned(), json!(limit))]));
+        provider = provider.profiles(self.profiles(Vec::from_iter(for_all_models))?);
         let profiles = self.profiles(self.settings.model_profiles.clone())?;
         Ok(provider.named(id).extra_body(entry.extra_body).profiles(profiles))
     }

@@ -35,6 +35,9 @@ pub(crate) struct Settings {
     /// The history is compacted at this many tokens. The default is 90 % of the model's input limit,
     /// or of the size at which its price rises.
     pub(crate) model_auto_compact_token_limit: Option<NonZeroUsize>,
+    /// The most tokens of one tool result that the model is shown. It can read the rest. The default is
+    /// 10,240, which is 40 KiB.
+    pub(crate) tool_output_token_limit: Option<NonZeroUsize>,
     /// The most tokens in a reply. The default is the model's own limit.
     pub(crate) model_max_output_tokens: Option<NonZeroUsize>,
     /// The most tools in a request. The default is 128 on Chat, and no limit elsewhere.

@@ -32,7 +32,7 @@ impl Call {
         let outline = Outline::of(name, arguments);
         let title = one_line(&outline.to_string(), MAX_TITLE_CHARS);
         let (kind, paths) = match outline {
-            Outline::Run(_) => (ToolKind::Execute, vec![]),
+            Outline::Run(_) | Outline::Job(_) => (ToolKind::Execute, vec![]),
             Outline::Read(path) => (ToolKind::Read, vec![path]),
             Outline::Edit(paths) => (ToolKind::Edit, paths),
             _ => (ToolKind::Other, vec![]),

@@ -143,7 +143,7 @@ impl Hints {
                     "leave out `network`"
                 };
                 return format!(
-                    "Port {port} is served by a job with no network, which only a command with none reaches: {remedy}."
+                    "Port {port} is served by a job with no network. Only a command that also has none can reach it: {remedy}."
                 );
             }
             Obstacle::ReadOnly(path) if self.is_scratch(path) => {
@@ -171,7 +171,7 @@ impl Hints {
             matches!(obstacle, Obstacle::Network | Obstacle::PortOutside(_) | Obstacle::History(_));
         let near_miss = self.reach.near_miss.as_ref().filter(|_| is_lifted_for_allowed_commands);
         let allowed = near_miss
-            .map(|why| format!(" This did not count as allowed commands, because {why}."))
+            .map(|why| format!(" The allowed commands did not apply, because {why}."))
             .unwrap_or_default();
         if can_ask {
             format!("{cause}{allowed} If the task needs it, call again with {remedy}.")
