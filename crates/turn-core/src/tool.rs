@@ -47,6 +47,10 @@ pub struct FreeForm {
     /// check its input, because a JSON call is not constrained.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub grammar: Option<Arc<str>>,
+    /// Replaces the tool's description for a model that is offered the free-form tool. That model is
+    /// shown the grammar, so it needs no example of the format.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub description: Option<Arc<str>>,
 }
 
 impl FreeForm {
@@ -55,7 +59,13 @@ impl FreeForm {
 
     /// Creates a format that allows only text that matches `grammar`, which is in Lark's syntax.
     pub fn lark(grammar: impl Into<Arc<str>>) -> Self {
-        Self { grammar: Some(grammar.into()) }
+        Self { grammar: Some(grammar.into()), description: None }
+    }
+
+    /// Sets the [`description`](Self::description).
+    #[must_use]
+    pub fn with_description(self, description: impl Into<Arc<str>>) -> Self {
+        Self { description: Some(description.into()), ..self }
     }
 }
 

@@ -10,6 +10,7 @@ use std::{
 use anstyle::Style;
 use turnstep::{
     Event, McpRuntime, OpenApproval, Refusal, Usage,
+    capture::ChangeKind,
     mcp::{Server, ServerState},
 };
 
@@ -81,8 +82,12 @@ impl Progress {
                 self.streamed_text.clear();
             }
             Event::StepStarted { .. } if self.is_first_step => self.is_first_step = false,
-            Event::StepStarted { step, changes, .. } if !changes.is_empty() => {
-                self.note(ACCENT, &format!("step {step}: {}", format_changes(&changes)));
+            Event::StepStarted { step, mut changes, .. } => {
+                // The result line of its call has already announced a new job.
+                changes.retain(|it| it.kind != "job" || it.change == ChangeKind::Changed);
+                if !changes.is_empty() {
+                    self.note(ACCENT, &format!("step {step}: {}", format_changes(&changes)));
+                }
             }
             Event::Text { text } if self.streams_text && !text.is_empty() => {
                 screen::write(io::stdout(), &sanitize(&text))?;

@@ -18,8 +18,12 @@ use crate::edit::{self, Change};
 pub fn apply_patch(environments: &[&str]) -> Tool {
     call_environment::tool("apply_patch", DESCRIPTION, environments, run)
         .reading_masks()
-        .free_form(FreeForm::lark(include_str!("apply_patch.lark")))
+        .free_form(FreeForm::lark(GRAMMAR).with_description(FREE_FORM_DESCRIPTION))
 }
+
+const GRAMMAR: &str = include_str!("apply_patch.lark");
+const FREE_FORM_DESCRIPTION: &str =
+    "Edits files, all or none. Each hunk needs enough context to match one place.";
 
 const DESCRIPTION: &str = "\
 Adds, changes, moves and deletes files, all of them or none:

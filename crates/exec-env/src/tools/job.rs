@@ -27,7 +27,7 @@ const REMEDY: &str = "To allow it ahead of time, set sandbox_mode = \"danger-ful
 /// Returns the tool `job {id, input?, wait_ms?, stop?}`, which is offered together with `shell`.
 pub(super) fn job() -> Tool {
     static TOOL: LazyLock<Tool> = LazyLock::new(|| {
-        let description = "Waits for a job's new output or its end, and returns that output.";
+        let description = "Waits for a job's new output or its end.";
         Tool::typed("job", description, run).builtin().restartable().handling_cancellation()
     });
     TOOL.clone()
@@ -38,9 +38,7 @@ struct Arguments {
     id: u64,
     /// Typed into a tty job first. End a line with \n. Ctrl-C is \u0003.
     input: Option<String>,
-    /// The longest wait.
     wait_ms: Option<u64>,
-    /// Kills the job.
     stop: Option<bool>,
 }
 

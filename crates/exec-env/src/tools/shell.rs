@@ -27,9 +27,8 @@ pub fn shell(environments: &[&str]) -> Tool {
     shell.handling_cancellation().with_companion(job())
 }
 
-const DESCRIPTION: &str = "Runs a command in a new shell in the working directory. A sandbox may \
-    block the network, and writes to .git or outside the workspace and $TMPDIR. A command that is \
-    started with `&`, or takes over 2 minutes, continues as a job.";
+const DESCRIPTION: &str = "Runs a command in a new shell. A sandbox may block the network, and writes \
+    to .git or outside the workspace and $TMPDIR. With `&`, or after 2 minutes, it continues as a job.";
 
 /// Tells the user how to allow commands outside the sandbox in advance.
 const REMEDY: &str = "To allow it ahead of time, set sandbox_mode = \"danger-full-access\", or \
@@ -47,13 +46,13 @@ struct Arguments {
     command: String,
     /// Waits this long instead, and then kills it.
     timeout_ms: Option<u64>,
-    /// Runs it as a job in a terminal, for a prompt, debugger, REPL or server. Returns once it is quiet.
+    /// Runs it as a job in a terminal, as for a debugger or a prompt. Returns when it is quiet.
     tty: Option<bool>,
-    /// Asks the user for network access.
+    /// Asks for network access.
     network: Option<bool>,
-    /// Asks the user for more folders to write, such as .git for a commit.
+    /// Asks for more folders to write, such as .git.
     writable: Option<Vec<String>>,
-    /// Asks the user to run it with no sandbox, if neither is enough. Say why.
+    /// Asks for no sandbox, as a last resort. Say why.
     escalate: Option<String>,
 }
 

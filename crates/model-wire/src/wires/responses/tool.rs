@@ -28,6 +28,7 @@ impl<'a> Tool<'a> {
             Some(free_form) if target.profile.free_form_tools => {
                 let grammar = free_form.grammar.as_deref();
                 let format = grammar.map(|definition| Grammar { syntax: "lark", definition });
+                let description = free_form.description.as_ref().unwrap_or(description);
                 Self::Custom { name, description, format }
             }
             // Strict mode is the default, and would make every optional argument required.
