@@ -33,18 +33,15 @@ fn jobs_are_listed_and_stopped_and_quitting_names_those_that_it_ends() {
     > /jobs
     there are no jobs
       ← Still running as job 1. · Name?
-    step 2: added job 1
     → type into job 1: Ada
-    step 3: changed job 1
-    step 4: added job 2
-    step 5: added job 3
+    step 3: job 1 ended
     > /jobs stop 9
     error: there is no job 9
     hint: /jobs lists them
     > /jobs stop 2
     stopping job 2
     → wait for job 2
-    step 7: changed job 2
+    step 7: job 2 ended
     > /jobs
     job 1 (ended with status 0): read -rp 'Name? ' name
     job 2 (stopped): sleep 600 &
