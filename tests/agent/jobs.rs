@@ -36,9 +36,9 @@ async fn a_steer_does_not_wait_behind_a_hung_command_and_the_jobs_end_is_announc
     let model = ScriptedModel::new()
         .reply(calls([("a", "shell", hung), ("b", "shell", json!({ "command": "touch next" }))]))
         .say("I will.")
-        .call("job", json!({ "id": 1 }))
         .say("It failed.");
-    let session = started(with_shell(&model, &local)).await;
+    let jobs = Jobs::default();
+    let session = started(with_shell(&model, &local).jobs(jobs.clone())).await;
     let mut turn = session.prompt("Build.");
     until_output(&mut turn).await;
     turn.control().steer("Also say hello.").unwrap();
@@ -52,9 +52,12 @@ async fn a_steer_does_not_wait_behind_a_hung_command_and_the_jobs_end_is_announc
     assert!(!folder.path().join("next").exists());
 
     fs::write(folder.path().join("gate"), "\n").unwrap();
+    while !jobs.list()[0].state.has_ended() {
+        tokio::task::yield_now().await;
+    }
     session.prompt("And now?").await.unwrap();
     let last = model.requests().pop().unwrap();
-    assert!(last.world().last().unwrap().contains("state: ended with status 7"));
+    assert!(last.world().last().unwrap().contains("state: ended with status 7; call job"));
 }
 
 #[tokio::test]
@@ -86,7 +89,7 @@ async fn sessions_that_share_an_environment_do_not_share_jobs() {
     let other = ScriptedModel::new().call("job", json!({ "id": 1, "stop": true })).say("None.");
     started(with_shell(&other, &local)).await.prompt("Stop it.").await.unwrap();
     assert!(last_results(&other)[0].starts_with("There is no job 1."));
-    assert_eq!(jobs.list()[0].state(), "running");
+    assert_eq!(jobs.list()[0].state.to_string(), "running in the background");
     local.shutdown().await;
-    assert_eq!(jobs.list()[0].state(), "stopped");
+    assert_eq!(jobs.list()[0].state.to_string(), "stopped");
 }

@@ -3,7 +3,7 @@
 use std::{mem, sync::Arc};
 
 use turnstep::{
-    Budget, Decision, HttpModel, Jobs, Model, Session, TurnError,
+    Budget, Decision, HttpModel, Model, Session, TurnError,
     journal::{Recording, TurnSettings},
 };
 use turnstep_config::{Config, SessionFile, as_coding_agent};
@@ -39,7 +39,6 @@ struct SessionOptions<'a> {
     flags: &'a SessionFlags,
     /// Whether a call that needs approval pauses the turn.
     pauses: bool,
-    jobs: Jobs,
 }
 
 impl<'a> PreparedSession<'a> {
@@ -56,13 +55,7 @@ impl<'a> PreparedSession<'a> {
             Some(id) => SessionFile::find(config.dirs(), id)?,
             None => SessionFile::new(config.dirs()),
         };
-        let options = SessionOptions {
-            model,
-            fallbacks: Vec::new(),
-            flags,
-            pauses: false,
-            jobs: Jobs::default(),
-        };
+        let options = SessionOptions { model, fallbacks: Vec::new(), flags, pauses: false };
         Ok(Self { config, options, file })
     }
 
@@ -79,8 +72,7 @@ impl<'a> PreparedSession<'a> {
         let mut models = config.models_of(&settings.models);
         let model = models.next().unwrap_or_else(|| config.model())?;
         let fallbacks = models.flatten().collect();
-        let options =
-            SessionOptions { model, fallbacks, flags, pauses: false, jobs: Jobs::default() };
+        let options = SessionOptions { model, fallbacks, flags, pauses: false };
         Ok((Self { config, options, file }, settings))
     }
 
@@ -110,6 +102,7 @@ impl<'a> PreparedSession<'a> {
         if is_new_file && (mode == Mode::Conversation || outcome.is_err()) {
             file.discard_if_unused();
         }
+        ui::jobs::show_ending(&console.jobs);
         console.agent.shutdown().await;
         outcome
     }
@@ -128,10 +121,6 @@ impl OpenSession<'_> {
     /// Returns the name of the model that the next turn uses.
     pub(crate) fn model_name(&self) -> &str {
         self.options.model.name()
-    }
-
-    pub(crate) fn jobs(&self) -> &Jobs {
-        &self.options.jobs
     }
 
     /// Closes this session and opens the one in `file`. Servers and jobs keep running.
@@ -153,7 +142,7 @@ impl SessionOptions<'_> {
             ));
         }
         let builder =
-            as_coding_agent(console.agent.session(self.model.clone())?).jobs(self.jobs.clone());
+            as_coding_agent(console.agent.session(self.model.clone())?).jobs(console.jobs.clone());
         let mut builder = console.add_approver(builder).id(&file.id).journal(journal);
         if self.pauses {
             builder = builder.approver(Decision::Pause);

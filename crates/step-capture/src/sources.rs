@@ -192,8 +192,10 @@ impl Sources {
         if let Some(text) = turn.instructions() {
             sections.push(Section::new("instructions", "this turn", text));
         }
-        for job in turn.jobs().list() {
-            let text = format!("command: {}\nstate: {}", job.command, job.state());
+        for job in turn.jobs().list().into_iter().filter(|job| !job.is_end_reported) {
+            let advice =
+                if job.state.has_ended() { "; call job to read its last output" } else { "" };
+            let text = format!("command: {}\nstate: {}{advice}", job.command, job.state);
             sections.push(Section::new("job", job.id.to_string(), text));
         }
         let mut extensions = Extensions::default();

@@ -20,6 +20,7 @@ mod router;
 mod run;
 mod schema;
 mod text;
+mod thread;
 mod tool;
 mod typed;
 mod unknown;

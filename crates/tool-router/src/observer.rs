@@ -74,7 +74,7 @@ pub trait CallObserver: Sync {
 
 impl CallObserver for () {}
 
-/// What an observer wants done with a call before it runs. The default lets it run unchanged.
+/// An observer's decision about a call that is about to run. The default lets it run unchanged.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Review {

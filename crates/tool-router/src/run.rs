@@ -17,20 +17,22 @@ use crate::{
     unknown,
 };
 
-const MAX_AT_ONCE: usize = 16;
+const MAX_CONCURRENT_CALLS: usize = 16;
 
 impl Router {
-    /// Runs the calls of one reply, and gives a result for each in the calls' order.
+    /// Runs the calls of one reply, and returns their results in the order of the calls.
     ///
-    /// Neighbouring calls of [concurrent](Tool::concurrent) tools run together, 16 at most. Any
-    /// other call waits for all before it and holds back all after it. No task is spawned.
+    /// Consecutive calls of [concurrent](Tool::concurrent) tools run together, up to 16 at a time.
+    /// Any other call runs alone, after the calls before it. No task is spawned.
     ///
-    /// Whatever goes wrong with a call, a panic included, becomes its error result. Cancelling the
-    /// Turn drops the running handlers, and each result then says whether its call had started.
-    /// Once the observer has [paused](CallObserver::is_paused) a call, neither that nor those that it
-    /// holds back have a result. These are still checked, so that all questions are put at once.
+    /// Every failure, including a panic, becomes the call's error result. Cancelling the Turn drops
+    /// the running handlers, except those that [handle it](Tool::handling_cancellation), and each
+    /// result then says whether its call had started.
     ///
-    /// Dropping the future drops the handlers too, but leaves their calls with no result.
+    /// A call that the observer has [paused](CallObserver::is_paused) has no result, and nor have the
+    /// calls that wait for it. Those are still checked, so that the user receives all questions at once.
+    ///
+    /// Dropping the future drops the handlers, and leaves their calls without a result.
     pub fn run<'a, 'c: 'a, I: IntoIterator<Item = &'c ToolCall>>(
         &'a self,
         calls: I,
@@ -40,10 +42,11 @@ impl Router {
         // Collecting them here keeps the future `Send` whatever the iterator is.
         let calls: Vec<&ToolCall> = calls.into_iter().collect();
         let log: EffectLog = scope.extensions().get().cloned().unwrap_or_default();
-        async move { Run { router: self, scope, observer, log: &log }.all(calls).await }
+        async move { Run { router: self, scope, observer, log: &log }.run_all(calls).await }
     }
 }
 
+/// What all calls of one reply share.
 #[derive(Clone, Copy)]
 struct Run<'a> {
     router: &'a Router,
@@ -56,9 +59,9 @@ struct Run<'a> {
 struct Attempt<'a> {
     /// The call, with the arguments that the tool receives.
     call: Cow<'a, ToolCall>,
-    /// Set just before the handler's first line, which is where side effects may begin.
+    /// Whether the handler has been polled, so that the call may have had side effects.
     has_started: bool,
-    /// What the observer's review wants added to the result.
+    /// Text from the observer's review, which is added to the result.
     note: Option<String>,
     effects: Reported,
 }
@@ -71,16 +74,21 @@ impl<'a> Attempt<'a> {
 }
 
 impl<'a> Run<'a> {
-    async fn all(self, calls: Vec<&'a ToolCall>) -> Vec<ToolResult> {
-        let (mut results, mut reached) = (Vec::with_capacity(calls.len()), 0);
+    async fn run_all(self, calls: Vec<&'a ToolCall>) -> Vec<ToolResult> {
+        let mut results = Vec::with_capacity(calls.len());
+        let mut is_paused = false;
         for group in calls.chunk_by(|a, b| self.is_concurrent(a) && self.is_concurrent(b)) {
-            match group {
-                _ if results.len() < reached => Box::pin(self.look_ahead(group)).await,
-                // Only for speed: a lone call needs no set of futures.
-                [call] => results.extend(self.one(call).await),
-                _ => results.extend(self.together(group).await),
+            if is_paused {
+                Box::pin(self.ask_in_advance(group)).await;
+                continue;
             }
-            reached += group.len();
+            let expected_count = results.len() + group.len();
+            match group {
+                // A single call is faster without a set of futures.
+                [call] => results.extend(self.run_one(call).await),
+                _ => results.extend(self.run_together(group).await),
+            }
+            is_paused = results.len() < expected_count;
         }
         results
     }
@@ -90,29 +98,32 @@ impl<'a> Run<'a> {
             && self.router.find(&call.name).is_some_and(Tool::is_concurrent)
     }
 
-    /// Any call that ends frees its slot, so a slow one holds back no other.
-    async fn together(self, calls: &[&ToolCall]) -> Vec<ToolResult> {
+    /// Runs the calls concurrently. Each call that ends frees its slot, so a slow one delays no other.
+    async fn run_together(self, calls: &[&ToolCall]) -> Vec<ToolResult> {
         let mut running = FuturesUnordered::new();
         let mut ended = Vec::with_capacity(calls.len());
-        for (place, call) in calls.iter().enumerate() {
-            if running.len() == MAX_AT_ONCE {
+        for (index, call) in calls.iter().enumerate() {
+            if running.len() == MAX_CONCURRENT_CALLS {
                 ended.extend(running.next().await);
             }
-            running.push(async move { (place, self.one(call).await) });
+            running.push(async move { (index, self.run_one(call).await) });
         }
         ended.extend(running.collect::<Vec<_>>().await);
-        ended.sort_unstable_by_key(|(place, _)| *place);
+        ended.sort_unstable_by_key(|(index, _)| *index);
         ended.into_iter().filter_map(|(_, result)| result).collect()
     }
 
-    async fn look_ahead(self, calls: &[&ToolCall]) {
+    /// Asks for the approvals of calls that wait behind a paused one, and runs none of them.
+    async fn ask_in_advance(self, calls: &[&ToolCall]) {
         for call in calls {
             let _ = AssertUnwindSafe(self.admit(&mut Attempt::new(call))).catch_unwind().await;
         }
     }
 
-    async fn one(self, written: &ToolCall) -> Option<ToolResult> {
-        let (mut attempt, span) = (Attempt::new(written), span_of(written));
+    /// Runs a call as the model has `written` it. Returns `None` if the call is paused.
+    async fn run_one(self, written: &ToolCall) -> Option<ToolResult> {
+        let mut attempt = Attempt::new(written);
+        let span = span_of(written);
         let running = self.attempt(&mut attempt).instrument(span.clone());
         let outcome = AssertUnwindSafe(running).catch_unwind().await;
         let Attempt { call, has_started, note, effects } = attempt;
@@ -195,16 +206,16 @@ impl<'a> Run<'a> {
         changes.edits
     }
 
-    /// Lets the observer change the output. What the handler's text would have told the model counts
-    /// only if all of that text is still there.
+    /// Lets the observer change the output. The effects that depend on the model seeing the handler's
+    /// text are kept only if the revised output still contains all of that text.
     async fn revise(
         self,
         call: &ToolCall,
         output: ToolOutput,
         effects: &mut Effects,
     ) -> ToolOutput {
-        let tells_something = !effects.files_read.is_empty() || !effects.tools_loaded.is_empty();
-        let original = tells_something.then(|| output.to_text());
+        let depends_on_text = !effects.files_read.is_empty() || !effects.tools_loaded.is_empty();
+        let original = depends_on_text.then(|| output.to_text());
         let revised = self.observer.revise(call, output).await;
         if original.is_some_and(|original| !revised.to_text().contains(&original)) {
             effects.withhold_result();
@@ -212,8 +223,10 @@ impl<'a> Run<'a> {
         revised
     }
 
+    /// Admits, records and runs a call. An error explains why there is no output from the handler.
     async fn attempt(self, attempt: &mut Attempt<'_>) -> Result<ToolOutput, String> {
-        let (turn, cancelled) = (self.scope.turn(), |_| Refusal::Cancelled.to_string());
+        let turn = self.scope.turn();
+        let cancelled = |_| Refusal::Cancelled.to_string();
         let admitted = turn.unless_cancelled(self.admit(attempt)).await.map_err(cancelled)?;
         let Attempt { call, has_started, .. } = attempt;
         if self.observer.is_paused(call) {
@@ -243,7 +256,7 @@ impl<'a> Run<'a> {
             Err(_) if *has_started && !self.scope.is_asking(&call.id) => {
                 Err(INTERRUPTED.to_owned())
             }
-            Err(it) => Err(cancelled(it)),
+            Err(error) => Err(cancelled(error)),
         }
     }
 
@@ -255,36 +268,45 @@ impl<'a> Run<'a> {
         let call = &mut attempt.call;
         let tool = self.router.find(&call.name);
         let tool = tool.ok_or_else(|| not_run(unknown::explain(self.router, &call.name)))?;
-        let mut arguments = self.read(tool, call).map_err(not_run)?;
+        let mut arguments = self.read_arguments(tool, call).map_err(not_run)?;
         let review = self.observer.review(call).await.map_err(not_run)?;
         let Review { arguments: replacement, ask, note } = review;
         attempt.note = note;
         if let Some(replacement) = replacement {
             call.to_mut().arguments = replacement;
-            let not_the_models = |why| not_run(format!("a hook changed it, and now {why}"));
-            arguments = self.read(tool, call).map_err(not_the_models)?;
+            let blame_hook = |why| not_run(format!("a hook changed it, and now {why}"));
+            arguments = self.read_arguments(tool, call).map_err(blame_hook)?;
         }
 
         let mut context = self.scope.context(&call.id).with_extension(attempt.effects.clone());
         if let Some(files) = self.scope.extensions().get::<FilesSeen>() {
             context = context.with_extension(self.log.with_writes(files));
         }
-        let (context, usual) = (self.observer.context(call, context), Approval::new());
-        let approval = tool.approval().or(ask.as_ref().map(|_| &usual));
-        let request = approval.map(|it| it.request(tool, &arguments, &ask.unwrap_or_default()));
-        let its_own =
+        let context = self.observer.context(call, context);
+
+        // A hook can ask about a tool that needs no approval of its own.
+        let default_approval = ask.is_some().then(Approval::new);
+        let approval = tool.approval().or(default_approval.as_ref());
+        let hook_reason = ask.unwrap_or_default();
+        let request = approval.map(|approval| approval.request(tool, &arguments, &hook_reason));
+        let handler_context =
             if tool.is_restartable() { context.clone().pausable() } else { context.clone() };
-        let work = tool.prepare(arguments, its_own).map_err(|error| {
+        let work = tool.prepare(arguments, handler_context).map_err(|error| {
             not_run(format!("the tool cannot take these arguments: {}", text::clip(&error, 400)))
         })?;
         if let Some(request) = request {
             let answer = context.pausable().approve(&request).await;
-            answer.map_err(|no| no.to_string().trim_end().to_owned())?;
+            answer.map_err(|refusal| refusal.to_string().trim_end().to_owned())?;
         }
         Ok(work)
     }
 
-    fn read(self, tool: &Tool, call: &mut Cow<'_, ToolCall>) -> Result<serde_json::Value, String> {
+    /// Validates the call's arguments. If they had to be corrected, the call is updated too.
+    fn read_arguments(
+        self,
+        tool: &Tool,
+        call: &mut Cow<'_, ToolCall>,
+    ) -> Result<serde_json::Value, String> {
         let arguments = arguments::read(tool, &call.arguments)?;
         if arguments.were_corrected {
             call.to_mut().arguments = arguments.value.to_string();
@@ -314,14 +336,14 @@ const INTERRUPTED: &str = "The turn was cancelled while the call ran, so its out
 
 fn not_run(reason: impl AsRef<str>) -> String {
     let reason = reason.as_ref();
-    let stop = if reason.ends_with(['.', '?']) || reason.contains('\n') { "" } else { "." };
-    format!("The call was not run: {reason}{stop}")
+    let full_stop = if reason.ends_with(['.', '?']) || reason.contains('\n') { "" } else { "." };
+    format!("The call was not run: {reason}{full_stop}")
 }
 
-fn describe_panic(panic: &(dyn Any + Send), started: bool) -> String {
+fn describe_panic(panic: &(dyn Any + Send), has_started: bool) -> String {
     let message = panic.downcast_ref::<String>().map(String::as_str);
     let message = message.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
-    if started {
+    if has_started {
         format!("The tool panicked, and may have done part of its work: {message}")
     } else {
         not_run(format!("preparing it panicked: {message}"))

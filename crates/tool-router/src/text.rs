@@ -1,11 +1,13 @@
+//! Shortens and hashes text.
+
 use std::borrow::Cow;
 
 use sha2::{Digest, Sha256};
 
-/// The least room in which [`cut`] can say what it did.
+/// The smallest size that [`cut`] shortens a text to, which leaves room for its note.
 pub(crate) const MIN_ROOM: usize = 64;
 
-/// Fits `text` into `room` bytes by putting a mark in the place of its middle.
+/// Fits `text` into `room` bytes by replacing its middle with a note.
 pub(crate) fn cut(text: &str, room: usize) -> Cow<'_, str> {
     let room = room.max(MIN_ROOM);
     if text.len() <= room {
@@ -18,7 +20,7 @@ pub(crate) fn cut(text: &str, room: usize) -> Cow<'_, str> {
     [&text[..head], &mark(tail - head), &text[tail..]].concat().into()
 }
 
-/// Keeps the first `room` bytes of something that a message quotes.
+/// Returns the first `room` bytes of `text`, for quoting in a message.
 pub(crate) fn clip(text: &str, room: usize) -> Cow<'_, str> {
     if text.len() <= room {
         return text.into();
@@ -26,7 +28,8 @@ pub(crate) fn clip(text: &str, room: usize) -> Cow<'_, str> {
     format!("{}...", &text[..text.floor_char_boundary(room)]).into()
 }
 
-/// A SHA-256 in hex. Each part's length goes in too, so that no two lists give the same input.
+/// Returns the SHA-256 of `parts` in hex. Each part's length is included, so that different lists never
+/// produce the same input.
 pub(crate) fn digest<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
     let mut hasher = Sha256::new();
     for part in parts {

@@ -11,8 +11,11 @@ pub trait Job: Any + Send + Sync {
     /// Returns the command on one line, with secrets masked.
     fn command(&self) -> &str;
 
-    /// Returns how the job ended, or `None` while it runs.
-    fn exit(&self) -> Option<Exit>;
+    /// Returns the job's current state.
+    fn state(&self) -> JobState;
+
+    /// Returns whether the job has ended, and a tool's result has reported that to the model.
+    fn is_end_reported(&self) -> bool;
 
     /// Starts to kill the job's processes, and does not wait for them.
     fn stop(&self);
@@ -34,20 +37,25 @@ struct JobList {
 impl Jobs {
     /// The maximum number of jobs that can run at once.
     pub const MAX_RUNNING: usize = 32;
-    /// How many of the jobs that have ended are kept when another job is added.
-    const MAX_ENDED: usize = 8;
+    /// How many jobs are kept whose end has been reported. Those are listed only for the user.
+    const MAX_REPORTED: usize = 8;
+    /// How many jobs are kept that have ended without the model reading their last output.
+    const MAX_UNREAD: usize = 32;
 
     /// Adds a job and returns its id, which is counted from 1. Returns `None` if
     /// [too many](Self::MAX_RUNNING) are running.
     pub fn add(&self, job: Arc<dyn Job>) -> Option<u64> {
         let JobList { jobs, last_id } = &mut *self.0.lock();
-        let ended = jobs.iter().filter(|(_, job)| job.exit().is_some());
-        let ended: Vec<u64> = ended.map(|(id, _)| *id).collect();
-        if jobs.len() - ended.len() >= Self::MAX_RUNNING {
+        if jobs.values().filter(|job| !job.state().has_ended()).count() >= Self::MAX_RUNNING {
             return None;
         }
-        for id in ended.iter().rev().skip(Self::MAX_ENDED) {
-            jobs.remove(id);
+        let ended_newest_first = jobs.iter().rev().filter(|(_, job)| job.state().has_ended());
+        let (reported, unread): (Vec<_>, Vec<_>) =
+            ended_newest_first.partition(|(_, job)| job.is_end_reported());
+        let excess =
+            reported.iter().skip(Self::MAX_REPORTED).chain(unread.iter().skip(Self::MAX_UNREAD));
+        for id in excess.map(|(id, _)| **id).collect::<Vec<_>>() {
+            jobs.remove(&id);
         }
         *last_id += 1;
         jobs.insert(*last_id, job);
@@ -59,12 +67,13 @@ impl Jobs {
         self.0.lock().jobs.get(&id).cloned()
     }
 
-    /// Returns the running jobs and those that ended most recently, in the order of their ids.
+    /// Returns the running jobs and the newest of those that have ended, in the order of their ids.
     pub fn list(&self) -> Vec<JobSummary> {
         let summarize = |(id, job): (&u64, &Arc<dyn Job>)| JobSummary {
             id: *id,
             command: job.command().to_owned(),
-            exit: job.exit(),
+            state: job.state(),
+            is_end_reported: job.is_end_reported(),
         };
         self.0.lock().jobs.iter().map(summarize).collect()
     }
@@ -84,18 +93,45 @@ pub struct JobSummary {
     pub id: u64,
     /// The command on one line. The model wrote it, so display it as plain text.
     pub command: String,
-    /// How the job ended, or `None` if it is running.
-    pub exit: Option<Exit>,
+    /// How far the job has got.
+    pub state: JobState,
+    /// Whether the job has ended, and a tool's result has reported that to the model.
+    pub is_end_reported: bool,
 }
 
-impl JobSummary {
-    /// Describes the job's state, such as "running" or "ended with status 1".
-    pub fn state(&self) -> String {
-        match self.exit {
-            None => "running".to_owned(),
-            Some(Exit::Status(status)) => format!("ended with status {status}"),
-            Some(Exit::Stopped) => "stopped".to_owned(),
-            Some(Exit::Unknown) => "ended".to_owned(),
+/// How far a job has got. `Display` formats it as a phrase, such as "ended with status 1".
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum JobState {
+    /// The command is running.
+    Running,
+    /// The command has exited in this way, but processes that it started are still running.
+    Background(Exit),
+    /// None of the job's processes is left.
+    Ended(Exit),
+}
+
+impl JobState {
+    /// Returns whether none of the job's processes is left.
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Ended(_))
+    }
+}
+
+impl fmt::Display for JobState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Running => write!(f, "running"),
+            Self::Background(Exit::Status(status @ 1..)) => {
+                write!(
+                    f,
+                    "running in the background, after its command failed with status {status}"
+                )
+            }
+            Self::Background(_) => write!(f, "running in the background"),
+            Self::Ended(Exit::Status(status)) => write!(f, "ended with status {status}"),
+            Self::Ended(Exit::Stopped) => write!(f, "stopped"),
+            Self::Ended(Exit::Unknown) => write!(f, "ended"),
         }
     }
 }

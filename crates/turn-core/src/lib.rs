@@ -42,7 +42,7 @@ pub use extensions::Extensions;
 pub use files::{FileChange, FileChanges, FileEdit};
 pub use grant::Grant;
 pub use item::{Item, Native, Part, Reply};
-pub use job::{Job, JobSummary, Jobs};
+pub use job::{Job, JobState, JobSummary, Jobs};
 pub use machine::{Access, FileRead, FileWrite, Machine, MachineError};
 pub use masker::Masker;
 pub use model::{Delta, Head, Model, Piece, Request};

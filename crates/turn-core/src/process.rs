@@ -34,16 +34,17 @@ pub trait Process: Send + Sync {
     /// does nothing if the command has no terminal.
     fn write(&self, input: &[u8]);
 
-    /// Starts to kill the command and everything that it has started. The listener is told when they
-    /// have ended.
+    /// Starts to kill the command and everything that it has started. The listener receives an event
+    /// once they have ended.
     fn stop(&self);
 
     /// Returns whether the command may do more than any other command with the same permissions, as
     /// one on the user's list of allowed commands may. Input to such a command needs approval.
     fn is_privileged(&self) -> bool;
 
-    /// Returns a sentence that the model should know if the command outlives its call.
-    fn note(&self) -> Option<&str> {
+    /// Declares that the command outlives its call, so that the user may now be changing files too.
+    /// Returns a sentence that the model should know if the command is a server.
+    fn detach(&self) -> Option<&str> {
         None
     }
 }

@@ -12,7 +12,7 @@ use tokio::{
     task::spawn_blocking,
     time::{Instant, MissedTickBehavior, interval_at, sleep, timeout},
 };
-use turnstep::{Event, Machine, McpRuntime, SessionBuilder, TurnControl, TurnHandle};
+use turnstep::{Event, Jobs, Machine, McpRuntime, SessionBuilder, TurnControl, TurnHandle};
 use turnstep_config::{Agent, Config};
 
 use super::{
@@ -48,6 +48,8 @@ pub(crate) enum Mode {
 pub(crate) struct Console {
     pub(crate) agent: Agent,
     pub(crate) signals: Signals,
+    /// The jobs of the session, which a fork takes over.
+    pub(crate) jobs: Jobs,
     /// The last config whose secrets were masked.
     masked_config: Option<Arc<Config>>,
     /// This is `None` if there is no terminal to ask questions in.
@@ -74,13 +76,16 @@ impl Console {
         let history = can_steer.then(|| {
             InputHistory::new(agent.config().dirs().input_history_file(), agent.local().secrets())
         });
+        let jobs = Jobs::default();
         Ok(Self {
             agent,
             signals,
             masked_config: None,
             prompter,
-            keyboard: Keyboard::new(questions, can_steer, history),
-            progress: (mode != Mode::Json).then(|| Progress::new(mode != Mode::TypedAnswer)),
+            keyboard: Keyboard::new(questions, can_steer, history, jobs.clone()),
+            progress: (mode != Mode::Json)
+                .then(|| Progress::new(mode != Mode::TypedAnswer, jobs.clone())),
+            jobs,
         })
     }
 

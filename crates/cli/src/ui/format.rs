@@ -1,10 +1,7 @@
 //! Turns long texts, times and token counts into short strings for display.
 
 use jiff::{Timestamp, tz::TimeZone};
-use turnstep::{
-    Usage,
-    capture::{Change, ChangeKind},
-};
+use turnstep::{Usage, capture::Change};
 
 /// Joins the words of `text` into one line. A line longer than `max_chars` is cut, and ends with `…`.
 pub(crate) fn one_line(text: &str, max_chars: usize) -> String {
@@ -45,12 +42,7 @@ pub(crate) fn format_changes(changes: &[Change]) -> String {
 
     let mut parts = Vec::new();
     for Change { change, kind, name, .. } in changes.iter().take(MAX_LISTED) {
-        let text = match (kind.as_str(), change) {
-            // Only its end changes a job.
-            ("job", ChangeKind::Changed) => format!("job {name} ended"),
-            _ => format!("{} {kind} {name}", change.as_str()),
-        };
-        parts.push(one_line(&text, MAX_CHARS_EACH));
+        parts.push(one_line(&format!("{} {kind} {name}", change.as_str()), MAX_CHARS_EACH));
     }
     if changes.len() > MAX_LISTED {
         parts.push(format!("and {} more", changes.len() - MAX_LISTED));

@@ -3,13 +3,13 @@
 use std::collections::VecDeque;
 
 use tokio::sync::mpsc::UnboundedReceiver;
-use turnstep::{TooLate, TurnControl};
+use turnstep::{Jobs, TooLate, TurnControl};
 
 use super::{
     DIM,
     editor::{self, Editor, Input},
     history::InputHistory,
-    one_line,
+    jobs, one_line,
     questions::Question,
     status,
 };
@@ -32,6 +32,7 @@ pub(super) struct Keyboard {
     /// Whether the input ended during this turn. A closed stdin is always readable, so the editor
     /// would otherwise reopen in a loop.
     is_at_eof: bool,
+    jobs: Jobs,
 }
 
 impl Keyboard {
@@ -39,6 +40,7 @@ impl Keyboard {
         questions: UnboundedReceiver<Question>,
         can_steer: bool,
         history: Option<InputHistory>,
+        jobs: Jobs,
     ) -> Self {
         Self {
             editor: Editor::new(can_steer, history),
@@ -48,6 +50,7 @@ impl Keyboard {
             open_question: None,
             next_question: None,
             is_at_eof: false,
+            jobs,
         }
     }
 
@@ -157,12 +160,18 @@ impl Keyboard {
         if !self.can_steer || line.is_empty() {
             return;
         }
-        if parse_slash_command(&line).is_some() {
-            return self.queue(line);
-        }
-        match turn.steer(line) {
-            Ok(()) => status(DIM, "(that line joins the next step)"),
-            Err(TooLate(line)) => self.queue(line),
+        match parse_slash_command(&line) {
+            // This does not wait, because the turn may be waiting for the very job that is to be stopped.
+            Some(("jobs", arguments)) => {
+                if let Err(error) = jobs::slash_command(&self.jobs, arguments) {
+                    error.print();
+                }
+            }
+            Some(_) => self.queue(line),
+            None => match turn.steer(line) {
+                Ok(()) => status(DIM, "(that line joins the next step)"),
+                Err(TooLate(line)) => self.queue(line),
+            },
         }
     }
 

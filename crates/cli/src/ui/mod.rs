@@ -6,6 +6,7 @@ mod console;
 mod editor;
 mod format;
 mod history;
+pub(crate) mod jobs;
 mod keyboard;
 mod output;
 mod progress;

@@ -4,20 +4,21 @@ use std::{
     collections::BTreeMap,
     future::pending,
     io::{self, IsTerminal},
+    mem,
     sync::Arc,
 };
 
 use anstyle::Style;
 use turnstep::{
-    Event, McpRuntime, OpenApproval, Refusal, Usage,
-    capture::ChangeKind,
+    Event, Jobs, McpRuntime, OpenApproval, Refusal, Usage,
+    capture::Change,
     mcp::{Server, ServerState},
 };
 
 use super::{
     ACCENT, DIM, WARN,
     calls::{Calls, last_line},
-    format_changes, format_duration, format_usage, one_line,
+    format_changes, format_duration, format_usage, jobs, one_line,
     output::sanitize,
     print,
     questions::request_lines,
@@ -42,12 +43,13 @@ pub(super) struct Progress {
     /// The state that was last shown for each MCP server, keyed by its name.
     server_states: BTreeMap<String, ServerState>,
     calls: Calls,
+    jobs: Jobs,
     /// This is `Some` while a turn is running.
     spinner: Option<Spinner>,
 }
 
 impl Progress {
-    pub(super) fn new(may_stream: bool) -> Self {
+    pub(super) fn new(may_stream: bool, jobs: Jobs) -> Self {
         Self {
             streams_text: may_stream && io::stdout().is_terminal(),
             streamed_text: String::new(),
@@ -55,6 +57,7 @@ impl Progress {
             is_first_step: true,
             server_states: BTreeMap::new(),
             calls: Calls::default(),
+            jobs,
             spinner: None,
         }
     }
@@ -81,14 +84,7 @@ impl Progress {
                 self.calls = Calls::default();
                 self.streamed_text.clear();
             }
-            Event::StepStarted { .. } if self.is_first_step => self.is_first_step = false,
-            Event::StepStarted { step, mut changes, .. } => {
-                // The result line of its call has already announced a new job.
-                changes.retain(|it| it.kind != "job" || it.change == ChangeKind::Changed);
-                if !changes.is_empty() {
-                    self.note(ACCENT, &format!("step {step}: {}", format_changes(&changes)));
-                }
-            }
+            Event::StepStarted { step, changes, .. } => self.show_changes(step, changes),
             Event::Text { text } if self.streams_text && !text.is_empty() => {
                 screen::write(io::stdout(), &sanitize(&text))?;
                 self.streamed_text.push_str(&text);
@@ -152,6 +148,17 @@ impl Progress {
             }
             Event::Child { event, .. } => self.update_activity(event),
             _ => {}
+        }
+    }
+
+    fn show_changes(&mut self, step: u64, changes: Vec<Change>) {
+        let (of_jobs, others): (Vec<_>, Vec<_>) =
+            changes.into_iter().partition(|change| change.kind == "job");
+        for line in of_jobs.iter().filter_map(|change| jobs::describe_change(&self.jobs, change)) {
+            self.note(ACCENT, &line);
+        }
+        if !mem::take(&mut self.is_first_step) && !others.is_empty() {
+            self.note(ACCENT, &format!("step {step}: {}", format_changes(&others)));
         }
     }
 

@@ -16,7 +16,7 @@ fn jobs_are_listed_and_stopped_and_quitting_names_those_that_it_ends() {
     let bench = unconfined();
     bench.model.will([
         call("shell", json!({ "command": "read -rp 'Name? ' name", "tty": true })),
-        call("job", json!({ "id": 1, "input": "Ada\n" })),
+        call("job", json!({ "id": 1, "input": "Ada\n", "until_exit": true })),
         call("shell", json!({ "command": "sleep 600 &" })),
         call("shell", json!({ "command": "sleep 601 &" })),
         say("Started."),
@@ -25,27 +25,28 @@ fn jobs_are_listed_and_stopped_and_quitting_names_those_that_it_ends() {
     ]);
     let mut terminal = Terminal::open(&bench, &[]);
     terminal.enter("/jobs").expect("no jobs").enter("Start").expect("tokens in");
-    terminal.enter("/jobs stop 9").expect("lists them").enter("/jobs stop 2").expect("stopping");
-    terminal.enter("Wait").expect("tokens in").enter("/jobs").expect("job 3 (");
+    terminal.enter("/jobs stop 9").expect("lists them").enter("Wait").expect("wait for job 2");
+    terminal.press("/jobs stop 2\r").expect("tokens in");
+    terminal.enter("/jobs").expect("job 3 (");
     let transcript = terminal.enter("/quit").expect("ending job 3: sleep 601 &").transcript();
     let rows = transcript.lines().filter(|row| row.contains("job") && !row.starts_with('~'));
     assert_snapshot!(rows.collect::<Vec<_>>().join("\n"), @"
     > /jobs
     there are no jobs
       ← Still running as job 1. · Name?
-    → type into job 1: Ada
-    step 3: job 1 ended
+    → type into job 1: Ada⏎
+    job 2: running in the background
+    job 3: running in the background
     > /jobs stop 9
     error: there is no job 9
     hint: /jobs lists them
+    → wait for job 2
     > /jobs stop 2
     stopping job 2
-    → wait for job 2
-    step 7: job 2 ended
     > /jobs
     job 1 (ended with status 0): read -rp 'Name? ' name
     job 2 (stopped): sleep 600 &
-    job 3 (running): sleep 601 &
+    job 3 (running in the background): sleep 601 &
     ending job 3: sleep 601 &
     ");
 }

@@ -53,8 +53,8 @@ const TRANSPORT_KEYS: [&str; 4] = [
     "GOOGLE_APPLICATION_CREDENTIALS",
 ];
 
-/// Nobody can type into a command, so an editor or a pager would wait until the command times out.
-const NON_INTERACTIVE: [(&str, &str); 7] = [
+/// Keeps a command from waiting for an editor or a pager, and Python from holding back its output.
+const NON_INTERACTIVE: [(&str, &str); 8] = [
     ("EDITOR", "true"),
     ("VISUAL", "true"),
     ("GIT_EDITOR", "true"),
@@ -62,6 +62,7 @@ const NON_INTERACTIVE: [(&str, &str); 7] = [
     ("PAGER", "cat"),
     ("GIT_PAGER", "cat"),
     ("GIT_TERMINAL_PROMPT", "0"),
+    ("PYTHONUNBUFFERED", "1"),
 ];
 
 /// A function that changes a command's variables after the secrets have been removed.

@@ -51,6 +51,12 @@ pub(crate) fn replace(
         return apply_named(text, &[as_hunk(&old, &new)], |_| QUOTE_NAME.to_owned());
     }
 
+    // If someone has changed `limit = 1` to `limit = 15`, the old quote must not match its start.
+    let mut ends = starts.iter().flat_map(|start| [*start, start + old.len()]);
+    if text.has_unseen_change && ends.any(|offset| is_inside_word(&lf_body, offset)) {
+        return Err(format!("{QUOTE_NAME} now matches only a part of a word or a number"));
+    }
+
     // The prefix and suffix that `old` and `new` share are left alone, so they keep their line
     // endings.
     let (old, new) = (old.as_bytes(), new.as_bytes());
@@ -64,6 +70,7 @@ pub(crate) fn replace(
     }
     let ranges = starts.iter().map(|start| start + prefix..start + old.len() - suffix);
     let body = splice(text.body(), &lines, ranges, added);
+    // Nobody has looked at each of several matches, and the model cannot see those in a secret.
     if occurrences == Occurrences::All && text.would_lose_secret(&body) {
         return Err(format!(
             "{QUOTE_NAME} also occurs in a secret that is masked for you. Replace the other \
@@ -71,6 +78,16 @@ pub(crate) fn replace(
         ));
     }
     Ok(text.encode(&body))
+}
+
+/// Returns whether `offset` lies inside a word, or between a number and its fraction.
+fn is_inside_word(text: &[u8], offset: usize) -> bool {
+    let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_' || !byte.is_ascii();
+    match (text[..offset].last(), &text[offset..]) {
+        (Some(b'0'..=b'9'), [b'.', b'0'..=b'9', ..]) => true,
+        (Some(before), [after, ..]) => is_word(before) && is_word(after),
+        _ => false,
+    }
 }
 
 /// Returns `body` with `added` in place of each of the sorted `ranges`.

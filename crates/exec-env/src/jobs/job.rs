@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use turn_core::{Exit, Job, Permissions, Process, Turn};
+use turn_core::{Job, JobState, Permissions, Process, Turn};
 
 use super::Recorder;
 
@@ -55,8 +55,12 @@ impl Job for ShellJob {
         &self.command
     }
 
-    fn exit(&self) -> Option<Exit> {
-        self.recorder.state().final_exit()
+    fn state(&self) -> JobState {
+        self.recorder.lock().state
+    }
+
+    fn is_end_reported(&self) -> bool {
+        self.recorder.lock().reported_state.has_ended()
     }
 
     fn stop(&self) {
@@ -66,7 +70,7 @@ impl Job for ShellJob {
 
 impl Drop for ShellJob {
     fn drop(&mut self) {
-        if !self.recorder.state().has_exited() {
+        if self.state() == JobState::Running {
             self.process.stop();
         }
     }

@@ -13,6 +13,6 @@ mod wait;
 
 pub(crate) use self::{
     job::{Origin, ShellJob},
-    recorder::{Recorder, Status, Update},
+    recorder::{Recorder, Update},
     wait::{Until, WaitEnd},
 };

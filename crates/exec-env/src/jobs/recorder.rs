@@ -8,151 +8,135 @@ use tokio::{
     sync::{Notify, futures::Notified},
     time::Instant,
 };
-use turn_core::{Exit, MachineError, ProcessEvent, ProcessListener, Secrets};
+use turn_core::{Exit, JobState, MachineError, Masker, ProcessEvent, ProcessListener, Secrets};
 
-use super::{progress::ProgressText, transcript::Transcript};
+use super::{
+    progress::ProgressText,
+    transcript::{TOLERATED_BYTES, Transcript},
+};
 
 /// How long a command must be silent after a prompt before it counts as waiting for input.
 const QUIET_AFTER_PROMPT: Duration = Duration::from_millis(200);
-/// The same after a whole line, which more lines usually follow.
-const QUIET_AFTER_LINE: Duration = Duration::from_secs(1);
+/// The same after any other output, which more output usually follows.
+const QUIET_AFTER_OUTPUT: Duration = Duration::from_secs(1);
 
 /// Records the events of one command. Clones share the record.
 #[derive(Clone)]
 pub(crate) struct Recorder {
-    state: Arc<Mutex<State>>,
-    ended: Arc<Notify>,
+    record: Arc<Mutex<Record>>,
+    state_changed: Arc<Notify>,
 }
 
-pub(crate) struct State {
-    /// How the command itself has ended. An error means that the outcome is unknown.
-    exit: Option<Result<Exit, MachineError>>,
-    /// Whether an [`Update`] has reported that.
-    is_exit_reported: bool,
-    background: Background,
+pub(crate) struct Record {
+    pub(crate) state: JobState,
+    /// The state in the last [`Update`].
+    pub(crate) reported_state: JobState,
+    /// Why the command's outcome is unknown, if it is.
+    error: Option<MachineError>,
     notes: Vec<String>,
 
     decoder: Decoder,
+    /// Masks secrets before they are drawn, because redrawing a line can overwrite the start of one.
+    /// They are masked again afterwards, because a colour code can split one.
+    masker: Masker,
     /// The output for the model.
     output: Transcript,
     /// The output for the user, who reads it as it arrives.
     progress: ProgressText,
     last_output_at: Instant,
-    /// There is something new to read once the screen has drawn more bytes than this.
-    news_threshold: usize,
-}
-
-/// The processes that a command has left running.
-#[derive(Clone, Copy, PartialEq)]
-enum Background {
-    None,
-    Running,
-    Ended(Exit),
 }
 
 /// What a job has done since the last update.
 pub(crate) struct Update {
-    pub(crate) status: Status,
+    pub(crate) state: JobState,
+    /// Whether the state differs from that in the last update.
+    pub(crate) is_new_state: bool,
+    pub(crate) error: Option<MachineError>,
     pub(crate) output: String,
+    /// Whether some of the output was overwritten by later output.
+    pub(crate) was_redrawn: bool,
+    pub(crate) is_at_prompt: bool,
     /// Sentences for the model.
     pub(crate) notes: Vec<String>,
     /// The output that has not been taken as progress yet.
-    pub(crate) progress: String,
-}
-
-pub(crate) enum Status {
-    Running,
-    /// The command has just exited, but processes that it started are still running.
-    Detached(Exit),
-    /// No process is left.
-    Ended(Result<Exit, MachineError>),
+    pub(super) progress: String,
 }
 
 impl Recorder {
     pub(crate) fn new(secrets: Secrets) -> Self {
-        let state = State {
-            exit: None,
-            is_exit_reported: false,
-            background: Background::None,
+        let record = Record {
+            state: JobState::Running,
+            reported_state: JobState::Running,
+            error: None,
             notes: Vec::new(),
             decoder: UTF_8.new_decoder_without_bom_handling(),
+            masker: Masker::new(secrets.clone()),
             output: Transcript::new(secrets.clone()),
             progress: ProgressText::new(secrets),
             last_output_at: Instant::now(),
-            news_threshold: 0,
         };
-        Self { state: Arc::new(Mutex::new(state)), ended: Arc::default() }
+        Self { record: Arc::new(Mutex::new(record)), state_changed: Arc::default() }
     }
 
     /// Returns the listener to start the command with.
     pub(crate) fn listener(&self) -> ProcessListener {
         let recorder = self.clone();
-        Box::new(move |event| recorder.record(event))
+        Box::new(move |event| recorder.add(event))
     }
 
-    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock()
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Record> {
+        self.record.lock()
     }
 
-    /// Returns a future that completes when the command or its background processes next end.
-    pub(super) fn next_end(&self) -> Notified<'_> {
-        self.ended.notified()
+    /// Returns a future that completes when the job's state next changes.
+    pub(super) fn next_change(&self) -> Notified<'_> {
+        self.state_changed.notified()
     }
 
-    fn record(&self, event: ProcessEvent<'_>) {
-        let mut state = self.state();
-        match event {
-            ProcessEvent::Output(bytes) => state.push(bytes, false),
-            ProcessEvent::Note(note) => state.notes.push(note),
-            ProcessEvent::Exited { exit, has_background } => {
-                state.exit = Some(exit);
-                if has_background {
-                    state.background = Background::Running;
-                } else {
-                    state.push(&[], true);
-                }
-                self.ended.notify_waiters();
+    fn add(&self, event: ProcessEvent<'_>) {
+        let mut record = self.lock();
+        record.state = match (event, record.state) {
+            (ProcessEvent::Output(bytes), _) => return record.push(bytes, false),
+            (ProcessEvent::Note(note), _) => return record.notes.push(note),
+            (ProcessEvent::Exited { exit: Ok(exit), has_background: true }, _) => {
+                JobState::Background(exit)
             }
-            ProcessEvent::BackgroundEnded(exit) => {
-                state.background = Background::Ended(exit);
-                self.ended.notify_waiters();
+            (ProcessEvent::Exited { exit, .. }, _) => {
+                record.error = exit.clone().err();
+                JobState::Ended(exit.unwrap_or(Exit::Unknown))
             }
-            _ => {}
+            // A helper that ends well must not hide the failure of the command that started it.
+            (ProcessEvent::BackgroundEnded(exit), JobState::Background(Exit::Status(status)))
+                if status != 0 && exit != Exit::Stopped =>
+            {
+                JobState::Ended(Exit::Status(status))
+            }
+            (ProcessEvent::BackgroundEnded(exit), _) => JobState::Ended(exit),
+            _ => return,
+        };
+        if record.state.has_ended() {
+            record.push(&[], true);
         }
+        self.state_changed.notify_waiters();
     }
 }
 
-impl State {
-    /// Returns whether the command itself has ended, even if background processes remain.
-    pub(crate) fn has_exited(&self) -> bool {
-        self.exit.is_some()
+impl Record {
+    /// Returns whether there is output to read, other than the echo of the last input.
+    pub(super) fn has_news(&self) -> bool {
+        self.output.screen.has_news()
     }
 
-    /// Returns how the job ended, once none of its processes is left.
-    pub(crate) fn final_exit(&self) -> Option<Exit> {
-        match self.background {
-            Background::None => Some(self.exit.clone()?.unwrap_or(Exit::Unknown)),
-            Background::Running => None,
-            Background::Ended(exit) => Some(exit),
-        }
-    }
-
-    /// Returns whether the command has exited since the last update.
-    pub(super) fn has_unreported_exit(&self) -> bool {
-        self.has_exited() && !self.is_exit_reported
-    }
-
-    /// Returns whether there is new output, and the command has been quiet since.
-    pub(super) fn has_settled_output(&self) -> bool {
-        let screen = self.output.screen();
-        let quiet = if screen.is_mid_line() { QUIET_AFTER_PROMPT } else { QUIET_AFTER_LINE };
-        screen.bytes_drawn() > self.news_threshold && self.last_output_at.elapsed() >= quiet
+    pub(super) fn is_quiet(&self) -> bool {
+        let is_at_prompt = self.output.screen.is_at_prompt();
+        let quiet = if is_at_prompt { QUIET_AFTER_PROMPT } else { QUIET_AFTER_OUTPUT };
+        self.last_output_at.elapsed() >= quiet
     }
 
     /// Makes a wait ignore the output so far and the terminal's echo of `input`, so that it returns
     /// only with the command's answer.
     pub(crate) fn expect_echo(&mut self, input: &str) {
-        self.news_threshold = self.output.screen().bytes_drawn() + input.len();
+        self.output.screen.expect_echo(input);
     }
 
     /// Removes and returns the output that the user has not been shown yet.
@@ -160,34 +144,49 @@ impl State {
         self.progress.take()
     }
 
-    pub(crate) fn take_update(&mut self) -> Update {
-        let status = match (self.exit.clone(), self.background, self.is_exit_reported) {
-            (None, ..) | (Some(_), Background::Running, true) => Status::Running,
-            (Some(Ok(exit)), Background::Running, false) => Status::Detached(exit),
-            (Some(_), Background::Ended(exit), true) => Status::Ended(Ok(exit)),
-            (Some(exit), ..) => Status::Ended(exit),
-        };
-        self.is_exit_reported = self.has_exited();
-        self.news_threshold = self.output.screen().bytes_drawn();
+    pub(super) fn take_update(&mut self) -> Update {
+        // The last letters of a prompt may have been held back as the possible start of a secret.
+        let mut masker = mem::take(&mut self.masker).tolerating(TOLERATED_BYTES);
+        self.draw(&masker.push(""));
+        self.masker = masker.tolerating(0);
 
-        let is_last = matches!(status, Status::Ended(_));
-        let (output, lost_bytes) = self.output.take_all(is_last);
+        let state = self.state;
+        let (output, lost_bytes) = self.output.take_all(state.has_ended());
+        self.expect_echo("");
         let mut notes = mem::take(&mut self.notes);
         if lost_bytes > 0 {
             notes.push(format!(
                 "The output is too long to keep, so {lost_bytes} bytes in its middle are lost."
             ));
         }
-        let progress = self.progress.finish_call(is_last);
-        Update { status, output, notes, progress }
+        Update {
+            state,
+            is_new_state: mem::replace(&mut self.reported_state, state) != state,
+            error: self.error.clone(),
+            output,
+            was_redrawn: self.output.screen.take_was_redrawn(),
+            is_at_prompt: self.output.screen.is_at_prompt(),
+            notes,
+            progress: self.progress.finish_call(state.has_ended()),
+        }
     }
 
     fn push(&mut self, bytes: &[u8], is_last: bool) {
         let capacity = self.decoder.max_utf8_buffer_length(bytes.len()).unwrap_or(0);
         let mut text = String::with_capacity(capacity);
         let _ = self.decoder.decode_to_string(bytes, &mut text, is_last);
-        self.output.push(&text);
-        self.progress.push(&text);
+        let mut masked = self.masker.push(&text);
+        if is_last {
+            masked += &self.masker.flush();
+            // A decoder that has finished panics if it is used again.
+            self.decoder = UTF_8.new_decoder_without_bom_handling();
+        }
+        self.draw(&masked);
         self.last_output_at = Instant::now();
+    }
+
+    fn draw(&mut self, text: &str) {
+        self.output.push(text);
+        self.progress.push(text);
     }
 }

@@ -4,7 +4,7 @@
 //! Unlike in a real terminal, long lines are not wrapped, tabs are kept, and clearing the whole screen
 //! erases nothing.
 
-use std::mem;
+use std::{mem, ops::Range};
 
 use memchr::{memchr, memchr3, memrchr, memrchr_iter};
 use vte::{Params, Parser, Perform};
@@ -49,14 +49,33 @@ impl Screen {
         &self.lines.text
     }
 
-    /// Returns whether the cursor is behind some text, as it is after a prompt.
-    pub(super) fn is_mid_line(&self) -> bool {
-        self.lines.cursor > self.lines.line_start
+    /// Returns whether the text before the cursor looks like a prompt, and not like progress.
+    pub(super) fn is_at_prompt(&self) -> bool {
+        let Lines { text, line_start, cursor, .. } = &self.lines;
+        let line = text[*line_start..*cursor].trim_end();
+        line.ends_with([':', '?', '>', '$', '#', ')', ']', '›', '❯']) && !line.ends_with("%]")
     }
 
     /// Returns how many bytes of text have been drawn so far, including newlines.
     pub(super) fn bytes_drawn(&self) -> usize {
         self.lines.bytes_drawn
+    }
+
+    /// Returns whether anything but white space and the expected echo has been drawn since
+    /// [`expect_echo`](Self::expect_echo).
+    pub(super) fn has_news(&self) -> bool {
+        self.lines.has_news
+    }
+
+    /// Forgets the news so far, and expects the terminal to repeat `input` next.
+    pub(super) fn expect_echo(&mut self, input: &str) {
+        self.lines.has_news = false;
+        self.lines.echo = input.chars().rev().filter(|it| is_visible(*it)).collect();
+    }
+
+    /// Returns whether visible text has been overwritten or erased since this was last called.
+    pub(super) fn take_was_redrawn(&mut self) -> bool {
+        mem::take(&mut self.lines.was_redrawn)
     }
 
     /// Writes the text before the first control character, and returns the rest.
@@ -95,12 +114,22 @@ struct Lines {
     /// The line and column that the cursor returns to.
     saved_cursor: Option<(usize, usize)>,
     bytes_drawn: usize,
+    /// The visible characters of the input that the terminal has yet to repeat, in reverse.
+    echo: Vec<char>,
+    has_news: bool,
+    was_redrawn: bool,
+}
+
+fn is_visible(character: char) -> bool {
+    !character.is_whitespace() && !character.is_control()
 }
 
 impl Lines {
     /// Writes text that has no control characters, except for newlines.
     fn write(&mut self, text: &str) {
         self.bytes_drawn += text.len();
+        let mut visible = text.chars().filter(|it| is_visible(*it));
+        self.has_news = self.has_news || visible.any(|it| self.echo.pop() != Some(it));
         let mut characters = text.chars();
         while self.cursor < self.text.len() {
             match characters.next() {
@@ -122,6 +151,7 @@ impl Lines {
 
     fn overwrite(&mut self, character: char) {
         let old = self.text[self.cursor..].chars().next().filter(|old| *old != '\n');
+        self.was_redrawn |= old.is_some_and(|old| is_visible(old) && old != character);
         let old_end = self.cursor + old.map_or(0, char::len_utf8);
         self.text.replace_range(self.cursor..old_end, character.encode_utf8(&mut [0; 4]));
         self.cursor += character.len_utf8();
@@ -172,15 +202,19 @@ impl Lines {
         }
     }
 
+    fn erase(&mut self, range: Range<usize>) {
+        self.was_redrawn |= self.text.drain(range).any(is_visible);
+    }
+
     /// Erases the rest of the line in mode 0, its start in mode 1, and otherwise all of it.
     fn erase_in_line(&mut self, mode: usize) {
         if mode != 1 {
-            self.text.replace_range(self.cursor..self.line_end(), "");
+            self.erase(self.cursor..self.line_end());
         }
         if mode != 0 {
             // The cursor keeps its column, but a line that is erased is nearly always drawn again
             // from its start. Padding would only be left behind as trailing spaces.
-            self.text.replace_range(self.line_start..self.cursor, "");
+            self.erase(self.line_start..self.cursor);
             self.cursor = self.line_start;
         }
     }
@@ -262,7 +296,7 @@ impl Perform for Lines {
             'G' => self.move_to_column(count - 1),
             'H' | 'f' if count == 1 && param(1) <= 1 => self.clear(),
             'H' | 'f' => self.move_to(count - 1, param(1).saturating_sub(1)),
-            'J' if param(0) == 0 => self.text.truncate(self.cursor),
+            'J' if param(0) == 0 => self.erase(self.cursor..self.text.len()),
             'J' => self.clear(),
             'K' => self.erase_in_line(param(0)),
             's' => self.save_cursor(),

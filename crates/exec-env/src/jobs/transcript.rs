@@ -12,12 +12,12 @@ const MAX_OUTPUT_BYTES: usize = MAX_RESULT_BYTES - 64 * 1024;
 /// How far the text may exceed that limit. Trimming it for each piece would move too much memory.
 const SLACK_BYTES: usize = 2 << 20;
 /// How much of a possible secret is shown at the end of a prompt, which would otherwise lose it.
-const TOLERATED_BYTES: usize = 3;
+pub(super) const TOLERATED_BYTES: usize = 3;
 
 /// A command's output as a terminal would show it. Secrets are masked after the escape sequences that
 /// could split them are gone, and before anything is cut.
 pub(super) struct Transcript {
-    screen: Screen,
+    pub(super) screen: Screen,
     masker: Masker,
     /// The unread text that has left the screen.
     text: String,
@@ -36,10 +36,6 @@ impl Transcript {
             dropped_bytes: 0,
             drawn_when_taken: 0,
         }
-    }
-
-    pub(super) fn screen(&self) -> &Screen {
-        &self.screen
     }
 
     pub(super) fn push(&mut self, output: &str) {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
-use turn_core::{CallContext, Progress};
+use turn_core::{CallContext, Job, Progress};
 
 use super::{ShellJob, Update};
 
@@ -12,6 +12,8 @@ const TICK: Duration = Duration::from_millis(50);
 /// A longer tick means that this process was suspended. That time is not counted, because the command
 /// may have ended unnoticed, or may have been blocked because nobody read its output.
 const MAX_TICK: Duration = Duration::from_millis(500);
+/// How long a wait collects new output from a job that never goes quiet.
+const MAX_COLLECTING: Duration = Duration::from_secs(5);
 /// How long a steer waits for the command, which is often about to finish.
 const STEER_DELAY: Duration = Duration::from_secs(1);
 /// How long to wait for a stopped job to die. One that runs as another user cannot be killed.
@@ -22,9 +24,9 @@ const TIME_TO_DIE_IF_CANCELLED: Duration = Duration::from_millis(200);
 /// What to wait for.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Until {
-    /// The command's exit.
+    /// The command's exit, or the end of its background processes once that has been reported.
     Exit,
-    /// The job's end, or new output that is followed by a pause.
+    /// The same, or new output.
     Output,
 }
 
@@ -39,17 +41,34 @@ pub(crate) enum WaitEnd {
     Cancelled,
 }
 
+impl WaitEnd {
+    /// Returns whether the later calls of the reply would overtake work that they were meant to follow.
+    pub(crate) fn leaves_unfinished(self, until: Until) -> bool {
+        self == Self::Steered || self == Self::TimeUp && until == Until::Exit
+    }
+}
+
 impl ShellJob {
     /// Waits for at most `limit`, and meanwhile reports the job's output as the call's progress.
     pub(crate) async fn wait(&self, until: Until, limit: Duration, call: &CallContext) -> WaitEnd {
         let mut waited = Duration::ZERO;
         let mut steer_deadline = None;
+        let mut news_deadline = None;
         loop {
-            let next_end = self.recorder.next_end();
+            let next_change = self.recorder.next_change();
             if call.is_steered() && steer_deadline.is_none() {
                 steer_deadline = Some(waited + STEER_DELAY);
             }
-            if self.is_ready(until) {
+            let is_ready = {
+                let record = self.recorder.lock();
+                if until == Until::Output && record.has_news() && news_deadline.is_none() {
+                    news_deadline = Some(waited + MAX_COLLECTING);
+                }
+                record.state.has_ended()
+                    || record.state != record.reported_state
+                    || news_deadline.is_some_and(|deadline| record.is_quiet() || waited >= deadline)
+            };
+            if is_ready {
                 return WaitEnd::Ready;
             } else if call.turn().cancellation().is_cancelled() {
                 return WaitEnd::Cancelled;
@@ -60,12 +79,12 @@ impl ShellJob {
             }
 
             let tick_start = Instant::now();
-            let _ = call.turn().unless_cancelled(timeout(TICK, next_end)).await;
+            let _ = call.turn().unless_cancelled(timeout(TICK, next_change)).await;
             let tick = tick_start.elapsed();
             if tick <= MAX_TICK {
                 waited += tick;
             }
-            let progress = self.recorder.state().take_progress();
+            let progress = self.recorder.lock().take_progress();
             report(call, progress);
         }
     }
@@ -75,11 +94,11 @@ impl ShellJob {
         self.process.stop();
         let ended = async {
             loop {
-                let next_end = self.recorder.next_end();
-                if self.recorder.state().final_exit().is_some() {
+                let next_change = self.recorder.next_change();
+                if self.state().has_ended() {
                     break;
                 }
-                next_end.await;
+                next_change.await;
             }
         };
         let give_up = async {
@@ -94,16 +113,11 @@ impl ShellJob {
 
     /// Returns what the job has done since the last call, and reports the rest of its progress.
     pub(crate) fn take_update(&self, call: &CallContext) -> Update {
-        let mut update = self.recorder.state().take_update();
+        let mut update = self.recorder.lock().take_update();
         report(call, std::mem::take(&mut update.progress));
+        // Redrawing is normal in a terminal. Elsewhere, a carriage return may have been data.
+        update.was_redrawn &= !self.has_terminal;
         update
-    }
-
-    fn is_ready(&self, until: Until) -> bool {
-        let state = self.recorder.state();
-        state.final_exit().is_some()
-            || state.has_unreported_exit()
-            || until == Until::Output && state.has_settled_output()
     }
 }
 

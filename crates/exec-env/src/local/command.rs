@@ -39,10 +39,11 @@ pub(super) async fn start(
         start::command(sandbox, owned_command.get(), &variables, owned_access.get())
     };
     let (supervised, report) = launch(local, start).await?;
-    let Supervised { stop, stop_on_drop, exited } = supervised;
+    let Supervised { stop, stop_on_drop, detached, exited } = supervised;
     let Report { streams, hints, notes, is_privileged } = report;
 
     let (mut controls, input) = Controls::new(stop.clone());
+    controls.detached = detached;
     controls.is_privileged = is_privileged;
     controls.note = hints.as_ref().is_some_and(|hints| !hints.has_network()).then_some(NO_NETWORK);
     let notes = Notes {

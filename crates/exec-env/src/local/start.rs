@@ -24,7 +24,6 @@ const JOBS_WERE_LOST: &str = "All jobs of earlier commands have been killed.";
 pub(super) struct Started {
     pub(super) tree: ProcessTree,
     pub(super) cleanup: Option<Cleanup>,
-    pub(super) stdin: Stdin,
 }
 
 /// What the caller needs to follow a command and to report on it.
@@ -64,7 +63,7 @@ pub(super) fn command(
         match confinement.start(shell, stdin).map_err(cannot_run)? {
             Ok((tree, cleanup)) => {
                 let report = Report { streams, hints, notes, is_privileged };
-                return Ok((Started { tree, cleanup, stdin }, report));
+                return Ok((Started { tree, cleanup }, report));
             }
             Err(NoSandbox(reason)) => {
                 // This probe is remembered. If it fails too, later Steps stop saying that /tmp is private.
@@ -77,7 +76,7 @@ pub(super) fn command(
     let tree = ProcessTree::unconfined(shell, stdin).map_err(cannot_run)?;
     let is_privileged = access.permissions.sandbox != SandboxMode::DangerFullAccess;
     let report = Report { streams, hints: None, notes, is_privileged };
-    Ok((Started { tree, cleanup: None, stdin }, report))
+    Ok((Started { tree, cleanup: None }, report))
 }
 
 /// Starts a program in a sandbox of its own, on the streams that it was given.
@@ -93,9 +92,9 @@ pub(super) fn program(
     let start_in = program.get_current_dir().unwrap_or(access.cwd);
     let confinement = Confinement::for_program(sandbox, access, start_in).map_err(cannot_run)?;
     // The cleanup's note is left for a process that can tell the user what the sweep finds.
-    let stdin = Stdin::Given;
-    let (tree, _) = confinement.start(program, stdin).map_err(cannot_run)?.map_err(cannot_run)?;
-    Ok(Started { tree, cleanup: None, stdin })
+    let (tree, _) =
+        confinement.start(program, Stdin::Given).map_err(cannot_run)?.map_err(cannot_run)?;
+    Ok(Started { tree, cleanup: None })
 }
 
 /// Returns the shell that runs commands. Models write for bash, whatever they are told.

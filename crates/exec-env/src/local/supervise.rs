@@ -9,7 +9,7 @@ use turn_core::{Exit, MachineError};
 use super::{Local, start::Started, tasks::Work};
 use crate::{
     failure::cannot_run,
-    process::{Stdin, blocking},
+    process::blocking,
     sandbox::{Cleanup, Sandbox},
 };
 
@@ -21,6 +21,8 @@ pub(super) struct Supervised {
     /// Kills the process and its background processes.
     pub(super) stop: CancellationToken,
     pub(super) stop_on_drop: DropGuard,
+    /// Cancel this once the process has outlived its call.
+    pub(super) detached: CancellationToken,
     /// This closes without a value if the process is killed.
     pub(super) exited: oneshot::Receiver<Exited>,
 }
@@ -43,23 +45,34 @@ pub(super) async fn launch<T: Send + 'static>(
     let work = local.tasks.begin();
     let (report, exited) = oneshot::channel();
     let stop = work.stop.clone();
-    let supervised = Supervised { stop_on_drop: stop.clone().drop_guard(), stop, exited };
+    let detached = CancellationToken::new();
+    let supervised = Supervised {
+        stop_on_drop: stop.clone().drop_guard(),
+        stop,
+        detached: detached.clone(),
+        exited,
+    };
     let sandbox = local.sandbox.clone();
     let tracker = local.tasks.tracker.clone();
     let starting = local.tasks.tracker.spawn_blocking(move || {
         let (started, extra) = start(&sandbox)?;
-        tracker.spawn(supervise(started, work, report));
+        tracker.spawn(supervise(started, work, detached, report));
         Ok(extra)
     });
     let extra = starting.await.map_err(|error| MachineError::Unknown(error.to_string()))??;
     Ok((supervised, extra))
 }
 
-async fn supervise(started: Started, work: Work, report: oneshot::Sender<Exited>) {
-    let Started { mut tree, cleanup, stdin } = started;
-    // A command in a terminal outlives its call, so a new repository may be the user's.
-    let adopts = stdin != Stdin::Terminal;
+async fn supervise(
+    started: Started,
+    work: Work,
+    detached: CancellationToken,
+    report: oneshot::Sender<Exited>,
+) {
+    let Started { mut tree, cleanup } = started;
     let status = work.stop.run_until_cancelled(tree.exited()).await.and_then(Result::ok);
+    // A repository that has appeared since the call returned may be the user's.
+    let adopts = !detached.is_cancelled();
     let Some(status) = status else {
         tree.end().await;
         return finish(clean_up(cleanup, adopts).await);

@@ -11,6 +11,8 @@ pub(crate) type Input = UnboundedReceiver<Vec<u8>>;
 pub(crate) struct Controls {
     input: UnboundedSender<Vec<u8>>,
     stop: CancellationToken,
+    /// Is cancelled once the command has outlived its call.
+    pub(crate) detached: CancellationToken,
     pub(crate) is_privileged: bool,
     pub(crate) note: Option<&'static str>,
 }
@@ -18,7 +20,16 @@ pub(crate) struct Controls {
 impl Controls {
     pub(crate) fn new(stop: CancellationToken) -> (Self, Input) {
         let (input, receiver) = unbounded_channel();
-        (Self { input, stop, is_privileged: false, note: None }, receiver)
+        (
+            Self {
+                input,
+                stop,
+                detached: CancellationToken::new(),
+                is_privileged: false,
+                note: None,
+            },
+            receiver,
+        )
     }
 }
 
@@ -36,7 +47,8 @@ impl Process for Controls {
         self.is_privileged
     }
 
-    fn note(&self) -> Option<&str> {
+    fn detach(&self) -> Option<&str> {
+        self.detached.cancel();
         self.note
     }
 }

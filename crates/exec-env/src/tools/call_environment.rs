@@ -185,13 +185,17 @@ impl CallEnvironment {
         path.strip_prefix(&self.cwd).unwrap_or(path).display().to_string()
     }
 
-    /// Like [`display_path`](Self::display_path), but puts the environment's name first, unless
-    /// this is the Turn's first environment.
+    /// Like [`display_path`](Self::display_path), but [qualified](Self::qualified).
     pub(super) fn qualified_path(&self, path: &Path) -> String {
+        self.qualified(&self.display_path(path))
+    }
+
+    /// Puts the environment's name before `text`, unless this is the Turn's first environment.
+    pub(super) fn qualified(&self, text: &str) -> String {
         if self.is_default() {
-            self.display_path(path)
+            text.to_owned()
         } else {
-            format!("{}:{}", self.environment.name(), self.display_path(path))
+            format!("{}:{text}", self.environment.name())
         }
     }
 

@@ -1,11 +1,11 @@
 //! Writes the result of a `shell` or `job` call.
 //!
-//! The first line says how the command stands, in words that also suit the user. The output follows,
+//! The first line gives the command's state, in words that also suit the user. The output follows,
 //! and then any notes for the model.
 
-use turn_core::{Exit, ToolOutput};
+use turn_core::{Exit, JobState, ToolOutput};
 
-use crate::jobs::{Status, Update};
+use crate::jobs::Update;
 
 pub(super) struct JobResult {
     pub(super) headline: String,
@@ -17,14 +17,27 @@ pub(super) struct JobResult {
 impl JobResult {
     /// Creates the result for an update. `id` is the job's id, if it has one.
     pub(super) fn new(update: Update, id: Option<u64>) -> Self {
-        let Update { status, output, notes, .. } = update;
-        let (headline, is_error) = match (status, id) {
-            (Status::Running, Some(id)) => (format!("Still running as job {id}."), false),
-            (Status::Running, None) => ("The command may still be running.".to_owned(), true),
-            (Status::Detached(exit) | Status::Ended(Ok(exit)), _) => {
+        let Update { state, is_new_state, error, output, was_redrawn, mut notes, .. } = update;
+        if was_redrawn {
+            notes
+                .push("Redrawn lines show only their last state. `| cat -v` shows all.".to_owned());
+        }
+        let exit = match state {
+            JobState::Ended(exit) => Some(exit),
+            JobState::Background(exit) if is_new_state => {
+                notes
+                    .extend(id.map(|id| format!("Its background processes continue as job {id}.")));
+                Some(exit)
+            }
+            _ => None,
+        };
+        let (headline, is_error) = match (error, exit, id) {
+            (Some(error), ..) => (error.to_string(), true),
+            (None, Some(exit), _) => {
                 (exit.to_string(), matches!(exit, Exit::Status(status) if status != 0))
             }
-            (Status::Ended(Err(error)), _) => (error.to_string(), true),
+            (None, None, Some(id)) => (format!("Still running as job {id}."), false),
+            (None, None, None) => ("The command may still be running.".to_owned(), true),
         };
         Self { headline, is_error, output, notes }
     }

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::job::show_keys;
 use crate::edit::{self, Change};
 
 /// A summary of a tool call that a person can read at a glance.
@@ -50,10 +51,12 @@ impl Outline {
             "job" => {
                 let id = arguments["id"].as_u64()?;
                 let input = arguments["input"].as_str().filter(|input| !input.is_empty());
-                Self::Job(match input {
-                    _ if arguments["stop"] == true => format!("stop job {id}"),
-                    Some(input) => format!("type into job {id}: {input}"),
-                    None => format!("wait for job {id}"),
+                let input = input.map(|input| show_keys(input).replace('\n', " "));
+                Self::Job(match (input, arguments["stop"] == true) {
+                    (Some(input), true) => format!("type into job {id}, and stop it: {input}"),
+                    (Some(input), false) => format!("type into job {id}: {input}"),
+                    (None, true) => format!("stop job {id}"),
+                    (None, false) => format!("wait for job {id}"),
                 })
             }
             "read_file" => Self::Read(with_environment(path()?)),

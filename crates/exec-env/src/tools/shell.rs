@@ -5,14 +5,14 @@ use std::{sync::Arc, time::Duration};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tool_router::Tool;
-use turn_core::{CallContext, Exit, Jobs, Refusal, ShellCommand, ToolOutput};
+use turn_core::{CallContext, Exit, Job, JobState, Jobs, Refusal, ShellCommand, ToolOutput};
 
 use super::{
     call_environment::{self, ApprovalText, CallEnvironment, Granted, Outcome},
     job::{MAX_WAIT, WAIT_FOR_EXIT, job},
     job_result::JobResult,
 };
-use crate::jobs::{Origin, Recorder, ShellJob, Status, Until, WaitEnd};
+use crate::jobs::{Origin, Recorder, ShellJob, Until, WaitEnd};
 
 /// Returns the tool `shell {command, timeout_ms?, tty?, network?, writable?, escalate?}`. See
 /// [`tools`](crate::tools()) for the meaning of `environments`.
@@ -38,13 +38,13 @@ const REMEDY: &str = "To allow it ahead of time, set sandbox_mode = \"danger-ful
 const MAX_WRITABLE_FOLDERS: usize = 8;
 /// The command is passed as one argument, and Linux limits an argument to 128 KiB.
 const MAX_COMMAND_BYTES: usize = 120 * 1024;
-/// How long a call waits for a command in a terminal that prints nothing, or never pauses.
+/// How long a call waits for a command in a terminal to print something and go quiet.
 const WAIT_IN_TERMINAL: Duration = Duration::from_secs(5);
 
 #[derive(Deserialize, JsonSchema)]
 struct Arguments {
     command: String,
-    /// Waits this long instead, and then kills it.
+    /// Without tty: waits this long, then kills it.
     timeout_ms: Option<u64>,
     /// Runs it as a job in a terminal, as for a debugger or a prompt. Returns when it is quiet.
     tty: Option<bool>,
@@ -107,7 +107,7 @@ async fn start(arguments: &Arguments, env: &CallEnvironment) -> Result<ShellJob,
         was_approved: env.context.was_approved(),
     };
     Ok(ShellJob {
-        command: env.one_line(script),
+        command: env.qualified(&env.one_line(script)),
         has_terminal: command.tty,
         origin,
         process,
@@ -125,76 +125,69 @@ async fn wait(job: ShellJob, timeout_ms: Option<u64>, call: &CallContext) -> Too
     };
     let wait_end = job.wait(until, limit, call).await;
     let seconds = limit.as_secs_f64();
-    match wait_end {
-        WaitEnd::Cancelled => {
-            kill(&job, "Killed, because the turn was cancelled.".into(), call).await.into_output()
-        }
+    let result = match wait_end {
+        WaitEnd::Cancelled => kill(&job, "Killed, because the turn was cancelled.", call).await,
         WaitEnd::TimeUp if until == Until::Exit && timeout.is_some() => {
             let headline = format!("Timed out after {seconds} s, and was killed.");
-            let mut result = kill(&job, headline, call).await;
+            let mut result = kill(&job, &headline, call).await;
             result.add_note(
                 "To wait longer, pass a larger timeout_ms. Without one, a slow command continues \
                  as a job.",
             );
-            result.into_output()
+            result
         }
-        WaitEnd::TimeUp if until == Until::Exit => {
-            let note =
-                format!("It has run for {seconds} s. Call job to wait longer, or to stop it.");
-            finish(job, Some(note), call).await.into_output()
+        _ if wait_end.leaves_unfinished(until) => {
+            call.leave_unfinished();
+            let mut result = keep_as_job(job, call).await;
+            let cause = match wait_end {
+                WaitEnd::Steered => {
+                    "The user has sent a message, and the command has no timeout now."
+                }
+                _ => &format!("It has run for {seconds} s."),
+            };
+            if !result.is_error {
+                result.add_note(format!("{cause} To wait longer, call job with until_exit."));
+            }
+            result
         }
-        WaitEnd::Steered => {
-            let note =
-                "The user has sent a message. Call job to wait for the command, or to stop it.";
-            finish(job, Some(note.to_owned()), call).await.into_output()
-        }
-        WaitEnd::Ready | WaitEnd::TimeUp => finish(job, None, call).await.into_output(),
-    }
+        _ => keep_as_job(job, call).await,
+    };
+    result.into_output()
 }
 
 /// Kills the command. The result has the given `headline`, unless the command ends in some other way.
-async fn kill(job: &ShellJob, headline: String, call: &CallContext) -> JobResult {
+async fn kill(job: &ShellJob, headline: &str, call: &CallContext) -> JobResult {
     job.stop_and_wait(call).await;
     let update = job.take_update(call);
-    let was_killed = matches!(update.status, Status::Ended(Ok(Exit::Stopped)));
-    let is_dying =
-        matches!(update.status, Status::Running) && call.turn().cancellation().is_cancelled();
+    let was_killed = update.state == JobState::Ended(Exit::Stopped);
+    // After a cancel, nobody waits for the command to die.
+    let is_dying = !update.state.has_ended() && call.turn().cancellation().is_cancelled();
     let mut result = JobResult::new(update, None);
     if was_killed || is_dying {
-        result.headline = headline;
+        headline.clone_into(&mut result.headline);
         result.is_error = true;
     }
     result
 }
 
 /// Returns the command's result, and adds it to the Turn's jobs if any of its processes is running.
-/// `interruption` explains why the call has not waited for the command to finish.
-async fn finish(job: ShellJob, interruption: Option<String>, call: &CallContext) -> JobResult {
-    let job = Arc::new(job);
-    if job.recorder.state().final_exit().is_some() {
+async fn keep_as_job(job: ShellJob, call: &CallContext) -> JobResult {
+    if job.state().has_ended() {
         return JobResult::new(job.take_update(call), None);
     }
+    let job = Arc::new(job);
     let Some(id) = call.turn().jobs().add(job.clone()) else {
-        let mut result = kill(&job, "The command was killed.".to_owned(), call).await;
+        let mut result = kill(&job, "The command was killed.", call).await;
         let limit = Jobs::MAX_RUNNING;
         result
             .add_note(format!("It was stopped, because {limit} jobs are running. Stop one first."));
         return result;
     };
-
+    let note_for_servers = job.process.detach();
     let update = job.take_update(call);
-    let note = match update.status {
-        Status::Running => {
-            if interruption.is_some() {
-                call.leave_unfinished();
-            }
-            interruption
-        }
-        Status::Detached(_) => Some(format!("Its background processes continue as job {id}.")),
-        Status::Ended(_) => return JobResult::new(update, Some(id)),
-    };
+    let may_be_server = !update.state.has_ended() && !update.is_at_prompt;
     let mut result = JobResult::new(update, Some(id));
-    for note in note.into_iter().chain(job.process.note().map(str::to_owned)) {
+    if let Some(note) = note_for_servers.filter(|_| may_be_server) {
         result.add_note(note);
     }
     result

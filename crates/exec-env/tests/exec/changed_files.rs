@@ -62,6 +62,18 @@ async fn a_lenient_match_does_not_overwrite_the_change(bench: Bench) {
 }
 
 #[tokio::test]
+async fn a_quote_does_not_match_the_start_of_a_value_that_has_changed() {
+    for saved in ["limit = 15\n", "limit = 1.5\n", "soft_limit = 1\n"] {
+        let bench = Bench::memory().await;
+        bench.put("a", "limit = 1\n");
+        bench.read("a").await.unwrap();
+        bench.put("a", saved);
+        assert_fails(bench.edit("a", "limit = 1", "limit = 2").await, "read_file");
+        assert_eq!(bench.text("a"), saved);
+    }
+}
+
+#[tokio::test]
 async fn following_a_refusal_works_the_first_time() {
     let bench = Bench::memory().await;
     let mut refusals = Vec::new();

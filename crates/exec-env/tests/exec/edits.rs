@@ -229,6 +229,6 @@ async fn replace_all_changes_every_occurrence_and_keeps_line_endings() {
         assert_eq!(bench.text("f"), after, "{before:?}");
     }
     assert_fails(replace_all("missing", "x").await, "was not found");
-    bench.put("f", "a".repeat(100_000));
+    bench.put("f", "a ".repeat(100_000));
     assert_fails(replace_all("a", &"b".repeat(100_000)).await, "exceed the limit");
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use turn_core::{CancellationToken, Decision, Exit, Jobs, Permissions, SandboxMode};
+use turn_core::{CancellationToken, Decision, Exit, JobState, Jobs, Permissions, SandboxMode};
 
 use crate::bench::{Bench, Tether, assert_fails, confined};
 
@@ -12,6 +12,8 @@ contract! {
     a_prompt_can_be_answered,
     a_wait_returns_with_the_answer_and_not_with_the_echo,
     a_terminal_is_a_real_one,
+    the_answer_to_hidden_input_is_not_taken_for_its_echo,
+    a_wait_can_last_until_the_exit,
     a_job_can_be_stopped,
     a_background_job_can_be_read_until_it_ends,
     a_job_with_no_terminal_takes_no_input,
@@ -48,20 +50,20 @@ impl Bench {
         }
     }
 
-    fn job_exits(&self) -> Vec<Option<Exit>> {
-        self.turn.clone().build().jobs().list().iter().map(|job| job.exit).collect()
+    fn job_states(&self) -> Vec<JobState> {
+        self.turn.clone().build().jobs().list().iter().map(|job| job.state).collect()
     }
 }
 
 async fn a_prompt_can_be_answered(bench: Bench) {
     let asked = bench.in_terminal("read -rp 'Name? ' name; echo \"Hello, $name\"; exit 4").await;
     assert!(asked.starts_with("Still running as job 1.\nName? "), "{asked}");
-    assert_eq!(bench.job_exits(), [None]);
+    assert_eq!(bench.job_states(), [JobState::Running]);
 
     let (headline, output) = bench.read_to_end(bench.type_line(r"-é 100% \n'").await).await;
     assert_eq!(headline, "Exit status: 4");
     assert_eq!(output, "Name? -é 100% \\n'\nHello, -é 100% \\n'\n");
-    assert_eq!(bench.job_exits(), [Some(Exit::Status(4))]);
+    assert_eq!(bench.job_states(), [JobState::Ended(Exit::Status(4))]);
     assert_fails(bench.type_line("late").await, "your input was not typed");
 }
 
@@ -73,9 +75,26 @@ async fn a_wait_returns_with_the_answer_and_not_with_the_echo(bench: Bench) {
     assert!(unchanged.starts_with("Still running as job 1.\n\n[There is no new output."));
 }
 
+async fn the_answer_to_hidden_input_is_not_taken_for_its_echo(bench: Bench) {
+    bench
+        .in_terminal("stty -echo; printf 'Password: '; read -r _; printf '\\nok> '; sleep 600")
+        .await;
+    let arguments = json!({ "id": 1, "input": "a long password\n", "wait_ms": 3_600_000 });
+    assert_eq!(
+        bench.call("job", arguments).await.unwrap(),
+        "Still running as job 1.\nPassword: \nok> "
+    );
+}
+
+async fn a_wait_can_last_until_the_exit(bench: Bench) {
+    bench.in_terminal("read -rp 'Go? ' _; printf 'one: '; sleep 1; echo two").await;
+    let output = bench.job(json!({ "input": "\n", "until_exit": true })).await;
+    assert_eq!(output.unwrap(), "Exit status: 0\nGo? \none: two\n");
+}
+
 async fn a_terminal_is_a_real_one(bench: Bench) {
     let script = "trap 'echo interrupted; exit' INT; stty size >/dev/tty; echo $TERM >/dev/stderr; \
-                  read -rp 'ready' _";
+                  read -rp 'ready: ' _";
     let started = bench.in_terminal(script).await;
     assert!(started.starts_with("Still running as job 1.\n50 160\ndumb\nready"), "{started}");
     let (_, output) = bench.read_to_end(bench.job(json!({ "input": "\u{3}" })).await).await;
@@ -84,11 +103,11 @@ async fn a_terminal_is_a_real_one(bench: Bench) {
 
 async fn a_job_can_be_stopped(bench: Bench) {
     let tether = Tether::new(&bench.path("tether"));
-    bench.in_terminal("exec 3>tether; sleep 600 & printf up; wait").await;
+    bench.in_terminal("exec 3>tether; sleep 600 & printf 'up: '; wait").await;
     assert!(tether.is_held());
     assert_eq!(bench.job(json!({ "stop": true })).await.unwrap(), "The command was stopped.\n");
     tether.released().await;
-    assert_eq!(bench.job_exits(), [Some(Exit::Stopped)]);
+    assert_eq!(bench.job_states(), [JobState::Ended(Exit::Stopped)]);
     assert_fails(bench.call("job", json!({ "id": 2 })).await, "There is no job 2. The jobs are 1.");
 }
 
@@ -118,7 +137,7 @@ async fn a_job_with_no_terminal_takes_no_input(bench: Bench) {
 
 async fn dropping_the_list_kills_a_command_that_still_runs(mut bench: Bench) {
     let tether = Tether::new(&bench.path("tether"));
-    bench.in_terminal("exec 3>tether; printf up; sleep 600").await;
+    bench.in_terminal("exec 3>tether; printf 'up: '; sleep 600").await;
     assert!(tether.is_held());
     bench.turn = bench.turn.jobs(Jobs::default());
     tether.released().await;
@@ -183,7 +202,7 @@ async fn cancelling_a_wait_leaves_an_earlier_job_running() {
             token.cancel();
         });
     assert!(output.unwrap().starts_with("Still running as job 1."));
-    assert_eq!(bench.job_exits(), [None]);
+    assert_eq!(bench.job_states(), [JobState::Running]);
 }
 
 #[tokio::test]
@@ -197,15 +216,13 @@ async fn a_slow_command_continues_as_a_job_and_holds_back_the_calls_after_it() {
         tokio::time::pause();
     });
     tokio::time::resume();
-    assert!(
-        outputs[0]
-            .to_text()
-            .starts_with("Still running as job 1.\nbegun\n\n[It has run for 120 s.")
-    );
+    let first = outputs[0].to_text();
+    assert!(first.starts_with("Still running as job 1.\nbegun\n"), "{first}");
+    assert!(first.contains("It has run for 120 s. To wait longer, call job with until_exit."));
     assert!(outputs[1].to_text().contains("an earlier call of this reply has not finished"));
 
     bench.user_runs("echo >gate");
-    assert_eq!(bench.job(json!({})).await.unwrap(), "Exit status: 0\ndone\n");
+    assert_eq!(bench.job(json!({ "until_exit": true })).await.unwrap(), "Exit status: 0\ndone\n");
     assert_eq!(bench.text("next"), "(missing)");
 }
 
@@ -228,9 +245,49 @@ async fn time_during_which_this_process_was_suspended_does_not_count() {
 }
 
 #[tokio::test]
+async fn a_helper_that_ends_well_does_not_hide_its_commands_failure() {
+    let bench = Bench::local().await;
+    let _gate = Tether::new(&bench.path("gate"));
+    assert_fails(bench.shell("exec 3<>gate; read -r _ <&3 & exit 3").await, "Exit status: 3");
+    bench.user_runs("echo >gate");
+    for _ in 0..2 {
+        assert_eq!(bench.job(json!({})).await.unwrap_err(), "Exit status: 3\n");
+    }
+}
+
+#[tokio::test]
+async fn a_job_whose_end_is_unread_outlasts_newer_jobs() {
+    let bench = Bench::unconfined().await;
+    bench.in_terminal(REPL).await;
+    bench.turn.clone().build().jobs().get(1).unwrap().stop();
+    for id in 2..14 {
+        bench.in_terminal(REPL).await;
+        bench.call("job", json!({ "id": id, "stop": true })).await.unwrap();
+    }
+    assert_eq!(bench.job_states().len(), 10);
+    assert_eq!(bench.job(json!({})).await.unwrap(), "The command was stopped.\n");
+}
+
+#[tokio::test]
+async fn a_repository_that_the_user_makes_beside_a_job_is_not_opened_to_commands() {
+    let Some(bench) = confined(Bench::guarded().await).await else { return };
+    let (_, ()) =
+        tokio::join!(bench.call("shell", json!({ "command": "echo begun; sleep 600" })), async {
+            bench.reported("begun").await;
+            tokio::time::pause();
+        });
+    tokio::time::resume();
+    bench.user_runs(
+        "mkdir -p mine/.git/objects mine/.git/refs; echo 'ref: refs/heads/main' >mine/.git/HEAD",
+    );
+    bench.job(json!({ "stop": true })).await.unwrap();
+    assert_fails(bench.shell("touch mine/.git/probe").await, "Read-only file system");
+}
+
+#[tokio::test]
 async fn a_job_past_the_limit_is_killed() {
     let bench = Bench::unconfined().await;
-    let arguments = json!({ "command": "printf up; sleep 600", "tty": true });
+    let arguments = json!({ "command": "printf 'up: '; sleep 600", "tty": true });
     let starts = (0..Jobs::MAX_RUNNING).map(|_| ("shell", arguments.clone()));
     assert!(bench.reply(&starts.collect::<Vec<_>>()).await.iter().all(|output| !output.is_error));
     assert_fails(bench.call("shell", arguments).await, "32 jobs are running");

@@ -62,6 +62,16 @@ async fn a_key_split_across_chunks_is_masked() {
 }
 
 #[tokio::test]
+async fn neither_a_colour_code_nor_a_carriage_return_hides_a_key_from_the_mask() {
+    let bench = knowing_the_key();
+    let (start, end) = KEY.split_at(6);
+    bench.put("output", format!("{KEY}\r is\n{start}\x1b[31m{end}\n"));
+    let output = bench.shell("cat output").await.unwrap();
+    assert!(output.starts_with(" isdacted]\n[redacted]\n"), "{output}");
+    assert!(!bench.progress.borrow().concat().contains(end));
+}
+
+#[tokio::test]
 async fn no_cut_leaves_part_of_a_key() {
     let bench = knowing_the_key();
     for shift in [0, 7] {

@@ -51,7 +51,8 @@ async fn long_output_keeps_both_ends(bench: Bench) {
 async fn output_is_what_a_terminal_would_show(bench: Bench) {
     let script =
         r"for n in $(seq 1500); do printf '\r%d/1500' $n; done; printf '\n\033[31mred\033[0m\n'";
-    assert_eq!(bench.shell(script).await.unwrap(), "1500/1500\nred\n");
+    let note = "[Redrawn lines show only their last state. `| cat -v` shows all.]";
+    assert_eq!(bench.shell(script).await.unwrap(), format!("1500/1500\nred\n\n{note}\n"));
     let reported = bench.progress.borrow().concat();
     assert!(reported.ends_with("1500/1500\nred\n") && reported.len() < 30, "{reported:?}");
 }

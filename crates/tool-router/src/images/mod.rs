@@ -10,7 +10,6 @@ use base64::{
     engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
     prelude::BASE64_STANDARD,
 };
-use futures::channel::oneshot;
 use turn_core::{Capabilities, Content, ToolOutput, Turn};
 
 const MAX_IMAGES: usize = 8;
@@ -69,10 +68,8 @@ pub(crate) async fn fit_all(output: &mut ToolOutput, capabilities: &Capabilities
 /// Runs [`fit_base64`] on its own thread. Decoding is slow enough to delay other calls, and a panic in
 /// a decoder must affect only this image.
 async fn fit_on_a_thread(data: Arc<str>) -> Result<Vec<Content>, String> {
-    let (sender, receiver) = oneshot::channel();
-    // If the thread cannot start or panics, the sender is dropped and the receiver reports an error.
-    let _ = std::thread::Builder::new().spawn(move || sender.send(fit_base64(&data)));
-    receiver.await.unwrap_or_else(|_| Err("it could not be read".to_owned()))
+    let fitted = crate::thread::run(move || fit_base64(&data)).await;
+    fitted.unwrap_or_else(|| Err("it could not be read".to_owned()))
 }
 
 /// Returns the fitted image, preceded by a note if it was scaled. `data` is base64 or a data URL.

@@ -6,29 +6,42 @@ use serde_json::Deserializer;
 /// Returns `text` without the whitespace inside its JSON, or `None` if that is still longer than
 /// `room` bytes.
 ///
-/// The JSON starts at the first line that begins with a bracket, and may be several values in a row.
-/// The text around it is kept. Nothing is parsed into a value, so numbers and keys stay as they are.
+/// Only a value that begins a line with a bracket, and spans several lines, counts as JSON. The text
+/// around it is kept. Nothing is parsed into a value, so numbers and keys stay as they are.
 pub(super) fn compact_json(text: &str, room: usize) -> Option<String> {
     if text.bytes().filter(|byte| !byte.is_ascii_whitespace()).nth(room).is_some() {
         return None;
     }
-    let lines_before = text.split_inclusive('\n').take_while(|line| !line.starts_with(['{', '[']));
-    let (before, json) = text.split_at(lines_before.map(str::len).sum());
-
-    let mut compact = before.to_owned();
-    let mut values = Deserializer::from_str(json).into_iter::<IgnoredAny>();
-    let mut end = 0;
-    while json[end..].trim_start().starts_with(['{', '['])
-        && let Some(Ok(_)) = values.next()
-    {
-        if end > 0 {
-            compact.push('\n');
+    let mut compact = String::new();
+    let mut rest = text;
+    while !rest.is_empty() && compact.len() <= room {
+        let (piece, is_json) = next_piece(rest);
+        if is_json {
+            push_without_whitespace(piece, &mut compact);
+        } else {
+            compact.push_str(piece);
         }
-        push_without_whitespace(&json[end..values.byte_offset()], &mut compact);
-        end = values.byte_offset();
+        rest = &rest[piece.len()..];
     }
-    compact.push_str(&json[end..]);
     (compact.len() <= room).then_some(compact)
+}
+
+/// Returns the JSON value or the other lines that `text` starts with, and whether that is JSON.
+fn next_piece(text: &str) -> (&str, bool) {
+    let mut line_count = 1;
+    if text.starts_with(['{', '[']) {
+        let mut values = Deserializer::from_str(text).into_iter::<IgnoredAny>();
+        match values.next() {
+            Some(Ok(_)) => {
+                let value = &text[..values.byte_offset()];
+                return (value, value.contains('\n'));
+            }
+            // Trying again at each line before the error would take quadratic time.
+            Some(Err(error)) => line_count = error.line().saturating_sub(1).max(1),
+            None => {}
+        }
+    }
+    (&text[..text.split_inclusive('\n').take(line_count).map(str::len).sum()], false)
 }
 
 fn push_without_whitespace(json: &str, compact: &mut String) {

@@ -2,6 +2,7 @@
 
 mod compact_json;
 mod read_result;
+mod search;
 mod view;
 
 use std::sync::Arc;

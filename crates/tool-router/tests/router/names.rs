@@ -61,7 +61,7 @@ fn name_conflicts_are_resolved_by_namespace_and_identity() {
     a__b <- a__b
     n__same <- same
     no a__b: a tool with no namespace has this name
-    no twin: several tools have this name, and nothing tells which is meant
+    no twin: several tools have this name, so a call to it would be ambiguous
     ");
 }
 

@@ -129,6 +129,36 @@ fn a_search_in_one_long_line_returns_excerpts() {
 }
 
 #[test]
+fn a_search_can_show_the_lines_around_a_match() {
+    let shown = Shown::new(&numbered_lines());
+    let search = |pattern| {
+        let arguments = json!({ "call_id": "c1", "pattern": pattern, "context": 1 });
+        shown.call("read_result", arguments).replace(" -", "").replace('-', "")
+    };
+    assert_snapshot!(search("line (000|500|999)"), @"
+    0: line 000
+    line 001
+    34930: line 499
+    line 500
+    line 501
+    69860: line 998
+    line 999
+    [There are no more matches. Each number is an offset.]
+    ");
+    assert!(search(r"500.*\n").contains("A pattern cannot span lines"));
+}
+
+#[test]
+fn a_match_is_found_wherever_it_lies_in_a_very_long_line() {
+    for offset in [0, 32 * 1024 - 3, 64 * 1024 - 3, 200_000] {
+        let line = format!("{}needle{}end\r\nlast", "a".repeat(offset), "é".repeat(100_000));
+        let shown = Shown::new(&line);
+        assert_eq!(shown.read(0, "needle").matches("needle").count(), 1, "{offset}");
+        assert_eq!(shown.read(0, "(é|end)$").lines().count(), 2, "only the line's end is one");
+    }
+}
+
+#[test]
 fn json_that_fits_without_its_indentation_is_not_cut() {
     let item = r#"{"a b": "say \" \\", "n": 123456789012345678901234567890.10}"#;
     let indented = format!("[\n{}\n]", vec![format!("{:200}{item}", ""); 10].join(",\n"));
@@ -137,10 +167,10 @@ fn json_that_fits_without_its_indentation_is_not_cut() {
         [r#"{"a b":"say \" \\","n":123456789012345678901234567890.10}"#; 10].join(",")
     );
     assert_eq!(Shown::new(&indented).view, compact);
-    let with_text = format!("Exit status: 0\n{indented}\n{{ }}\n[A  note.]\n");
+    let with_text = format!("[resource a]\n[ 1 ] b\n{indented}\n{{\n}}\n[A  note.]\n");
     assert_eq!(
         Shown::new(&with_text).view,
-        format!("Exit status: 0\n{compact}\n{{}}\n[A  note.]\n")
+        format!("[resource a]\n[ 1 ] b\n{compact}\n{{}}\n[A  note.]\n")
     );
 
     let broken = indented.trim_end_matches(']');

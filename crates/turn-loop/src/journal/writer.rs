@@ -22,10 +22,10 @@ pub(crate) struct Writer {
 
 #[derive(Default)]
 struct Queue {
-    /// This is `None` while the jobs are being written to it.
+    /// This is `None` while the operations are being written to it.
     journal: Option<Box<dyn Journal>>,
     /// A record that could not be written stays at the front, so the journal never has a gap.
-    jobs: VecDeque<Job>,
+    operations: VecDeque<Operation>,
     /// Why writing last stopped, until a waiter has received that error.
     failure: Option<JournalError>,
     is_lingering: bool,
@@ -33,7 +33,7 @@ struct Queue {
     is_closed: bool,
 }
 
-enum Job {
+enum Operation {
     /// Appends at least one record.
     Append(Vec<Record>),
     Sync(oneshot::Sender<Result<(), JournalError>>),
@@ -48,9 +48,9 @@ impl Writer {
 
     pub(crate) fn append(self: &Arc<Self>, record: Record) {
         let mut queue = self.queue.lock();
-        match queue.jobs.back_mut() {
-            Some(Job::Append(records)) => records.push(record),
-            _ => queue.jobs.push_back(Job::Append(vec![record])),
+        match queue.operations.back_mut() {
+            Some(Operation::Append(records)) => records.push(record),
+            _ => queue.operations.push_back(Operation::Append(vec![record])),
         }
         if self.linger.is_zero() {
             drop(queue);
@@ -63,21 +63,25 @@ impl Writer {
     /// Appends `record`, but takes it back and returns false if the journal fails at once. The caller
     /// must keep other records from being appended meanwhile.
     pub(crate) fn try_append(self: &Arc<Self>, record: Record) -> bool {
-        self.queue.lock().jobs.push_back(Job::Append(vec![record]));
+        self.queue.lock().operations.push_back(Operation::Append(vec![record]));
         self.start();
         let mut queue = self.queue.lock();
         let is_being_written = queue.journal.is_none();
-        // Another thread may have queued a sync behind the record, and that job must stay.
-        match queue.jobs.iter().rposition(|job| matches!(job, Job::Append(_))) {
+        // Another thread may have queued a sync behind the record, and that operation must stay.
+        match queue
+            .operations
+            .iter()
+            .rposition(|operation| matches!(operation, Operation::Append(_)))
+        {
             Some(index) if !is_being_written => {
-                queue.jobs.remove(index);
+                queue.operations.remove(index);
                 false
             }
             _ => true,
         }
     }
 
-    /// Waits until every job is done, or an attempt at one has failed.
+    /// Waits until every operation is done, or an attempt at one has failed.
     pub(crate) async fn stored(self: &Arc<Self>) -> Result<(), JournalError> {
         self.start();
         loop {
@@ -93,7 +97,7 @@ impl Writer {
 
     pub(crate) async fn synced(self: &Arc<Self>) -> Result<(), JournalError> {
         let (reply, synced) = oneshot::channel();
-        self.queue.lock().jobs.push_back(Job::Sync(reply));
+        self.queue.lock().operations.push_back(Operation::Sync(reply));
         self.stored().await?;
         synced.await.map_err(JournalError::store)?
     }
@@ -125,35 +129,35 @@ impl Writer {
     /// Starts writing. A store that never has to wait is done when this returns, and needs no task.
     fn start(self: &Arc<Self>) {
         let mut queue = self.queue.lock();
-        let has_work = !queue.jobs.is_empty() && !queue.is_taken_over;
+        let has_work = !queue.operations.is_empty() && !queue.is_taken_over;
         let Some(journal) = queue.journal.take_if(|_| has_work) else { return };
         queue.failure = None;
         drop(queue);
         let _in_runtime = self.runtime.enter();
-        let mut writing = Box::pin(self.clone().write_jobs(journal));
+        let mut writing = Box::pin(self.clone().write_queued(journal));
         if (&mut writing).now_or_never().is_none() {
             self.runtime.spawn(writing);
         }
     }
 
-    async fn write_jobs(self: Arc<Self>, mut journal: Box<dyn Journal>) {
+    async fn write_queued(self: Arc<Self>, mut journal: Box<dyn Journal>) {
         let (mut unwritten, mut failure) = (Vec::new(), None);
         loop {
-            let job = {
+            let operation = {
                 let mut queue = self.queue.lock();
                 if !unwritten.is_empty() {
-                    queue.jobs.push_front(Job::Append(std::mem::take(&mut unwritten)));
+                    queue.operations.push_front(Operation::Append(std::mem::take(&mut unwritten)));
                 }
-                let Some(job) = queue.jobs.pop_front_if(|_| failure.is_none()) else {
+                let Some(operation) = queue.operations.pop_front_if(|_| failure.is_none()) else {
                     queue.is_taken_over = matches!(failure, Some(JournalError::TakenOver));
                     queue.journal = Some(journal);
                     queue.failure = failure;
                     return self.idle.notify_waiters();
                 };
-                job
+                operation
             };
-            match job {
-                Job::Append(records) => {
+            match operation {
+                Operation::Append(records) => {
                     unwritten = records;
                     match catch_panic(journal.append_some(&unwritten)).await {
                         Ok(0) => failure = Some(JournalError::store("it took no record")),
@@ -161,7 +165,7 @@ impl Writer {
                         Err(error) => failure = Some(error),
                     }
                 }
-                Job::Sync(reply) => {
+                Operation::Sync(reply) => {
                     let _ = reply.send(catch_panic(journal.sync()).await);
                 }
             }
@@ -176,7 +180,7 @@ impl Queue {
             Some(Err(JournalError::TakenOver))
         } else if let Some(error) = self.failure.take() {
             Some(Err(error))
-        } else if self.jobs.is_empty() && (self.is_closed || self.journal.is_some()) {
+        } else if self.operations.is_empty() && (self.is_closed || self.journal.is_some()) {
             Some(Ok(()))
         } else if self.is_closed {
             Some(Err(JournalError::store("it is closed")))
@@ -222,7 +226,7 @@ mod tests {
         async fn append(&mut self, record: &Record) -> Result<(), JournalError> {
             if let Some(reply) = self.sync.lock().take() {
                 let writer = self.writer.get().and_then(Weak::upgrade).unwrap();
-                writer.queue.lock().jobs.push_back(Job::Sync(reply));
+                writer.queue.lock().operations.push_back(Operation::Sync(reply));
                 return Err(JournalError::store("the disk is full"));
             }
             self.records.lock().push(record.clone());

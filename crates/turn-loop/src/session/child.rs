@@ -10,7 +10,7 @@ use turn_core::{CallContext, Item, Refusal};
 use super::{
     driver::{Driver, Parent, first_record},
     handle::TurnChannels,
-    job::Job,
+    order::Order,
 };
 use crate::{
     TurnError,
@@ -56,15 +56,15 @@ impl AgentTool {
             .map(|call| (call.nested.clone(), call.nested_decisions.clone()))
             .unwrap_or_default();
         let (state, requests) = resume_nested(&records).map_err(|error| error.to_string())?;
-        let (job, input) = match &state.turn.phase {
+        let (order, input) = match &state.turn.phase {
             // The caller may have been killed before it could record this outcome.
             Phase::Ended(Outcome::Answer(text)) => return Ok(text.clone()),
             Phase::Ended(Outcome::Failed(error)) => return Err(no_answer(error)),
             Phase::Ended(Outcome::Cancelled) => {
                 return Err(no_answer(&TurnError::Cancelled.to_string()));
             }
-            _ if state.is_open() => (Job::Continue { edits: Vec::new(), decisions }, Vec::new()),
-            _ => (Job::Prompt { edits: Vec::new(), files: Vec::new() }, vec![task]),
+            _ if state.is_open() => (Order::Continue { edits: Vec::new(), decisions }, Vec::new()),
+            _ => (Order::Prompt { edits: Vec::new(), files: Vec::new() }, vec![task]),
         };
 
         let mut agent = self.agent.clone();
@@ -83,7 +83,7 @@ impl AgentTool {
         events.path.push(call_id.clone());
         let mut signals = StopSignals::new(call.turn().cancellation().child_token());
         signals.suspend = parent.signals.suspend.clone();
-        match driver.turn(job, TurnChannels::new(Inbox::new(input), events, signals)).await {
+        match driver.turn(order, TurnChannels::new(Inbox::new(input), events, signals)).await {
             Ok(answer) => Ok(answer.text),
             Err(error) if driver.live.state().is_open() => {
                 if let Some(caller) = call.extensions().get::<Caller>()

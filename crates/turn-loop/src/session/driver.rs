@@ -7,7 +7,7 @@ use step_capture::{Capturer, Sources, Step, World};
 use tokio::sync::{mpsc::UnboundedReceiver, oneshot};
 use turn_core::{Item, Model};
 
-use super::{Answer, handle::TurnChannels, job::Job};
+use super::{Answer, handle::TurnChannels, order::Order};
 use crate::{
     OpenApproval, TurnError,
     agent::Agent,
@@ -21,7 +21,7 @@ use crate::{
 
 pub(super) enum Command {
     Turn {
-        job: Job,
+        order: Order,
         channels: Box<TurnChannels>,
         reply: oneshot::Sender<Result<Answer, TurnError>>,
         /// Whether one of the session's own tools or hooks asked for the turn.
@@ -83,8 +83,8 @@ impl Driver {
             match command {
                 // Its caller has been given `InsideTurn`, so the turn must have no effect.
                 Command::Turn { reply, is_from_inside: true, .. } if reply.is_closed() => {}
-                Command::Turn { job, channels, reply, .. } => {
-                    let _ = reply.send(self.turn(job, *channels).await);
+                Command::Turn { order, channels, reply, .. } => {
+                    let _ = reply.send(self.turn(order, *channels).await);
                 }
                 Command::SetModel(model) => self.agent.model = model,
                 Command::Preview { input, mut reply } => {

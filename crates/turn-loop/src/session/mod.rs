@@ -5,7 +5,7 @@ mod child;
 mod continuation;
 mod driver;
 mod handle;
-mod job;
+mod order;
 mod prompt;
 mod turn;
 
@@ -26,7 +26,7 @@ pub use self::{
 };
 use self::{
     driver::{Command, Preview},
-    job::Job,
+    order::Order,
 };
 use crate::{
     OpenApproval, TurnError, inbox::Inbox, journal::JournalError, live::LiveState, typed::Read,
@@ -66,7 +66,7 @@ impl Session {
     /// that its open calls were not run.
     pub fn prompt<T>(&self, prompt: impl Into<Prompt<T>>) -> TurnHandle<T> {
         let Prompt { text, quote, files, edits, read } = prompt.into();
-        self.start(Job::Prompt { edits, files }, Inbox::with_quote(text, &quote), read)
+        self.start(Order::Prompt { edits, files }, Inbox::with_quote(text, &quote), read)
     }
 
     /// Continues the last turn, which was paused or whose process was killed.
@@ -76,7 +76,7 @@ impl Session {
     /// settings, and has only the permissions that both it and this session allow.
     pub fn continue_turn<T>(&self, continuation: Continuation<T>) -> TurnHandle<T> {
         let Continuation { decisions, edits, read } = continuation;
-        self.start(Job::Continue { edits, decisions }, Inbox::new(Vec::new()), read)
+        self.start(Order::Continue { edits, decisions }, Inbox::new(Vec::new()), read)
     }
 
     /// Returns what the last turn is waiting for, once that turn has stopped.
@@ -92,7 +92,7 @@ impl Session {
     /// Asks the model to summarise the history, in a turn of its own whose answer is empty. If that
     /// turn fails or is cancelled, the history is unchanged.
     pub fn compact(&self) -> TurnHandle {
-        self.start(Job::Compact, Inbox::closed(), |_| Ok(()))
+        self.start(Order::Compact, Inbox::closed(), |_| Ok(()))
     }
 
     /// Uses `model` from the next turn on.
@@ -154,11 +154,11 @@ impl Session {
         self.request(|reply| Command::Preview { input: input.map(str::to_owned), reply }).await?
     }
 
-    fn start<T>(&self, job: Job, inbox: Inbox, read: Read<T>) -> TurnHandle<T> {
+    fn start<T>(&self, order: Order, inbox: Inbox, read: Read<T>) -> TurnHandle<T> {
         let (handle, channels, reply) = TurnHandle::new(inbox, read, self.task);
         let (channels, is_from_inside) = (channels.into(), check_not_inside(self.task).is_err());
         // If the session has ended, the command is dropped, and the handle reports that.
-        let _ = self.commands.send(Command::Turn { job, channels, reply, is_from_inside });
+        let _ = self.commands.send(Command::Turn { order, channels, reply, is_from_inside });
         handle
     }
 

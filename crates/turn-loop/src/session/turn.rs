@@ -11,7 +11,7 @@ use super::{
     Answer,
     driver::{Driver, capturer_for},
     handle::TurnChannels,
-    job::Job,
+    order::Order,
 };
 use crate::{
     Event, OpenApproval, TurnError,
@@ -42,13 +42,13 @@ struct Prepared {
 }
 
 impl Driver {
-    /// Does the whole of one job, and sends its last event.
+    /// Does the whole of one order, and sends its last event.
     pub(super) async fn turn(
         &mut self,
-        job: Job,
+        order: Order,
         mut channels: TurnChannels,
     ) -> Result<Answer, TurnError> {
-        let prepared = self.prepare(job, &mut channels.events).await;
+        let prepared = self.prepare(order, &mut channels.events).await;
         let TurnChannels { events, control, caller, .. } = &channels;
         let agent = prepared.as_ref().map_or(&self.agent, |prepared| &prepared.agent);
         let tool_name = self.parent.as_ref().map(|parent| &*parent.tool_name);
@@ -80,18 +80,22 @@ impl Driver {
         outcome
     }
 
-    /// Checks the job, and adds the turn's secrets to what its `events` mask.
-    async fn prepare(&mut self, mut job: Job, events: &mut Events) -> Result<Prepared, TurnError> {
-        let agent = job.agent(&self.agent, &self.live.state());
+    /// Checks the order, and adds the turn's secrets to what its `events` mask.
+    async fn prepare(
+        &mut self,
+        mut order: Order,
+        events: &mut Events,
+    ) -> Result<Prepared, TurnError> {
+        let agent = order.agent(&self.agent, &self.live.state());
         let secrets = agent.as_ref().unwrap_or(&self.agent).secrets().and(&events.secrets);
         events.secrets = self.capturer.steps(&secrets).secrets().clone();
-        let (mut agent, attachments) = (agent?, job.attachments().await?);
+        let (mut agent, attachments) = (agent?, order.attachments().await?);
 
         let state = self.live.state();
-        let opening = job.opening(&agent, &state, &events.secrets)?;
+        let opening = order.opening(&agent, &state, &events.secrets)?;
         // A replay needs none of the models and environments that the turn began with.
-        if let (Job::Continue { .. }, Some(recorded), None) =
-            (&job, &state.turn.settings, &self.player)
+        if let (Order::Continue { .. }, Some(recorded), None) =
+            (&order, &state.turn.settings, &self.player)
         {
             agent = (agent.continuing(recorded, state.turn.model_index, &events.secrets))
                 .map_err(TurnError::CannotContinue)?;

@@ -1,7 +1,6 @@
 //! The conversation, in which each line is a prompt or a slash command.
 
 mod greeting;
-mod jobs;
 mod slash;
 
 use std::io::{self, IsTerminal};
@@ -31,7 +30,6 @@ async fn converse(open: &mut OpenSession<'_>) -> Result {
         let outcome = handle_line(&line, open).await;
         recover(outcome.map_err(|error| error.with_session_id(&open.file.id)), open)?;
     }
-    jobs::show_ending(open.jobs());
     Ok(())
 }
 

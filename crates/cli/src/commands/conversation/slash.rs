@@ -2,7 +2,7 @@
 
 use turnstep::journal::Recording;
 
-use super::{greeting, jobs};
+use super::greeting;
 use crate::{
     commands::{
         mcp, step,
@@ -43,7 +43,7 @@ pub(super) async fn run(line: &str, open: &mut OpenSession<'_>) -> Result<bool> 
         "undo" => file_changes(open, Action::Undo).await?,
         "redo" => file_changes(open, Action::Redo).await?,
         "fork" => fork(open, arguments).await?,
-        "jobs" => jobs::slash_command(open.jobs(), arguments)?,
+        "jobs" => ui::jobs::slash_command(&open.console.jobs, arguments)?,
         "mcp" => {
             let running = mcp::slash_command(&open.console.agent, arguments);
             open.console.signals.unless_interrupted(running).await??;
@@ -68,6 +68,9 @@ async fn preview_step(open: &mut OpenSession<'_>, input: &str) -> Result {
 }
 
 async fn file_changes(open: &OpenSession<'_>, action: Action) -> Result {
+    if !open.console.jobs.list().is_empty() {
+        status(DIM, "this leaves out what jobs have changed between the model's calls");
+    }
     undo::run_in(open.console.agent.local(), open.session.id(), action).await
 }
 

@@ -50,9 +50,9 @@ ts_run() {
 # shellcheck disable=SC2016 # The inner shells expand the variables in single quotes.
 ts_start() {
     export TURNSTEP_COMMAND="$3" TMPDIR="${TMPDIR:-/tmp}"
-    # A command must not wait for an editor or a pager.
+    # A command must not wait for an editor or a pager, and Python must not hold back its output.
     export EDITOR=true VISUAL=true GIT_EDITOR=true GIT_SEQUENCE_EDITOR=true
-    export PAGER=cat GIT_PAGER=cat GIT_TERMINAL_PROMPT=0
+    export PAGER=cat GIT_PAGER=cat GIT_TERMINAL_PROMPT=0 PYTHONUNBUFFERED=1
     ts_folder=$1
     if [ -z "$4" ]; then
         set -- "$(ts_shell)" -c -- "$2"
@@ -60,7 +60,7 @@ ts_start() {
         export TURNSTEP_SCRIPT="$2" TERM=dumb SHELL=/bin/sh
         set -- script -qec "stty $4; exec $(ts_shell)"' -c -- "$TURNSTEP_SCRIPT"' /dev/null
     else
-        set -- sh -c 'echo "A terminal on this machine needs script, from util-linux."; exit 127'
+        set -- sh -c 'echo "tty needs the program script from util-linux, which is missing."; exit 127'
     fi
     ts_apart sh -c 'exec 2>&1; echo $$; cd "$0" && exec "$@"' "$ts_folder" "$@"
 }

@@ -124,6 +124,10 @@ fn base_folders(hints: &Hints) -> impl Iterator<Item = PathBuf> {
 /// cause.
 fn classify(hints: &Hints, path: PathBuf, denial: Denial) -> Option<Obstacle> {
     let existing = path.ancestors().find(|ancestor| ancestor.exists())?;
+    // No sandbox can open these, and debuggers warn about them even when they work.
+    if path.starts_with("/proc") || path.starts_with("/sys") {
+        return None;
+    }
     // The sandbox is not the cause if it allows the write, or if the user cannot write there
     // either.
     if hints.policy.covers(&path) || access(existing, Access::WRITE_OK).is_err() {

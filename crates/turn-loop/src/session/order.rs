@@ -15,14 +15,14 @@ use crate::{
     state::State,
 };
 
-pub(super) enum Job {
+pub(super) enum Order {
     Prompt { edits: Vec<Edit>, files: Files },
     Continue { edits: Vec<Edit>, decisions: Decisions },
     Compact,
 }
 
-impl Job {
-    /// Returns the session's agent with this job's settings applied.
+impl Order {
+    /// Returns the session's agent with this order's settings applied.
     pub(super) fn agent(&mut self, of_session: &Agent, state: &State) -> Result<Agent, TurnError> {
         let is_new_turn = !matches!(self, Self::Continue { .. });
         let mut agent = of_session.clone();

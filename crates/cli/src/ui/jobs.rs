@@ -1,16 +1,17 @@
 //! Shows and stops the commands that are running as jobs.
 
-use turnstep::{JobSummary, Jobs};
-
-use crate::{
-    error::{Error, Result},
-    ui::{DIM, PLAIN, one_line, status},
+use turnstep::{
+    JobState, JobSummary, Jobs,
+    capture::{Change, ChangeKind},
 };
+
+use super::{DIM, PLAIN, one_line, status};
+use crate::error::{Error, Result};
 
 const MAX_COMMAND_CHARS: usize = 100;
 
 /// Runs `/jobs` or `/jobs stop ID`.
-pub(super) fn slash_command(jobs: &Jobs, arguments: &str) -> Result {
+pub(crate) fn slash_command(jobs: &Jobs, arguments: &str) -> Result {
     match arguments.split_whitespace().collect::<Vec<_>>()[..] {
         [] => list(jobs),
         ["stop", id] => {
@@ -24,11 +25,18 @@ pub(super) fn slash_command(jobs: &Jobs, arguments: &str) -> Result {
     Ok(())
 }
 
-/// Says which jobs the end of the conversation kills.
-pub(super) fn show_ending(jobs: &Jobs) {
-    for job in jobs.list().iter().filter(|job| job.exit.is_none()) {
+/// Says which jobs are killed by turnstep's exit.
+pub(crate) fn show_ending(jobs: &Jobs) {
+    for job in jobs.list().iter().filter(|job| !job.state.has_ended()) {
         status(DIM, &format!("ending job {}: {}", job.id, command_of(job)));
     }
+}
+
+/// Describes a Step's change to a job, unless the result line of a call has already done so.
+pub(super) fn describe_change(jobs: &Jobs, change: &Change) -> Option<String> {
+    let state = jobs.get(change.name.parse().ok()?)?.state();
+    let is_news = change.change != ChangeKind::Removed && state != JobState::Running;
+    is_news.then(|| format!("job {}: {state}", change.name))
 }
 
 fn list(jobs: &Jobs) {
@@ -37,8 +45,8 @@ fn list(jobs: &Jobs) {
         status(DIM, "there are no jobs");
     }
     for job in jobs {
-        let style = if job.exit.is_none() { PLAIN } else { DIM };
-        status(style, &format!("job {} ({}): {}", job.id, job.state(), command_of(&job)));
+        let style = if job.state.has_ended() { DIM } else { PLAIN };
+        status(style, &format!("job {} ({}): {}", job.id, job.state, command_of(&job)));
     }
 }
 
