@@ -11,6 +11,17 @@ const PATCH: &str = "*** Begin Patch
 *** End Patch";
 
 #[test]
+fn the_first_request_is_small() {
+    for (wire, model) in [("responses", "gpt-6.1-sol"), ("messages", "claude-opus-5-6")] {
+        let bench = Bench::on(wire);
+        bench.model.will([say("Hello.")]);
+        bench.run(&["run", "-m", model, "Hello."]).ok();
+        let bytes = bench.model.request(1).body.len();
+        assert!(bytes <= 4_800, "{model} is sent {bytes} bytes");
+    }
+}
+
+#[test]
 #[ignore = "needs git"]
 fn a_model_fixes_a_failing_test() {
     for wire in WIRES {
