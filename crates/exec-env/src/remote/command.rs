@@ -11,6 +11,7 @@ use super::{
     frames::Frame,
     link::Link,
     script::{Script, path_bytes, printf_format},
+    workers::Workers,
 };
 use crate::process::{Controls, Input, TERMINAL_COLUMNS, TERMINAL_ROWS};
 
@@ -40,11 +41,7 @@ pub(super) async fn start(
     let stop = CancellationToken::new();
     let (controls, input) = Controls::new(stop.clone());
     let running = RunningCommand { link, input, stop, listener, is_closed: false };
-    remote.dialer.tasks.spawn(async move {
-        if let Some(link) = running.run(&script).await {
-            workers.give_back(link);
-        }
-    });
+    remote.dialer.tasks.spawn(async move { running.run(&script, &workers).await });
     Ok(controls)
 }
 
@@ -58,26 +55,28 @@ struct RunningCommand {
 }
 
 impl RunningCommand {
-    /// Follows the command to its end. Returns the link if it can be used again.
-    async fn run(mut self, script: &Script) -> Option<Link> {
+    /// Follows the command to its end, and returns the link to `workers` if it can be used again.
+    async fn run(mut self, script: &Script, workers: &Workers) {
         let exit = match self.run_to_exit(script).await {
-            Ok(exit) => exit,
+            Ok(exit) => Ok(exit),
             Err(error) => {
                 let exit = Err(MachineError::Unknown(self.link.close(error).await));
-                (self.listener)(ProcessEvent::Exited { exit, has_background: false });
-                return None;
+                return (self.listener)(ProcessEvent::Exited { exit, has_background: false });
             }
         };
         let has_background = timeout(GRACE_PERIOD, self.next_mark()).await.is_err();
-        (self.listener)(ProcessEvent::Exited { exit: Ok(exit), has_background });
-        if has_background {
+        let last_event = if has_background {
+            (self.listener)(ProcessEvent::Exited { exit, has_background });
             let stopped = self.next_mark_or_stop().await.is_ok_and(|(_, was_stopped)| was_stopped);
-            let exit = if stopped { Exit::Stopped } else { Exit::Unknown };
-            (self.listener)(ProcessEvent::BackgroundEnded(exit));
+            ProcessEvent::BackgroundEnded(if stopped { Exit::Stopped } else { Exit::Unknown })
+        } else {
+            ProcessEvent::Exited { exit, has_background }
+        };
+        // The link is returned first, or else the next call might have to log in again.
+        if self.is_closed && matches!(timeout(REPLY_TIMEOUT, self.release()).await, Ok(Ok(()))) {
+            workers.give_back(self.link);
         }
-        let is_free =
-            self.is_closed && matches!(timeout(REPLY_TIMEOUT, self.release()).await, Ok(Ok(())));
-        is_free.then_some(self.link)
+        (self.listener)(last_event);
     }
 
     async fn run_to_exit(&mut self, script: &Script) -> io::Result<Exit> {
