@@ -114,6 +114,9 @@ pub(crate) struct ContinueFlags {
     /// Run this call; may be repeated
     #[arg(long, value_name = "CALL")]
     pub(crate) approve: Vec<String>,
+    /// Run this call of a script, and its tool's later calls in that script; may be repeated
+    #[arg(long, value_name = "CALL")]
+    pub(crate) approve_for_script: Vec<String>,
     /// Refuse this call; may be repeated
     #[arg(long, value_name = "CALL")]
     pub(crate) deny: Vec<String>,

@@ -15,7 +15,7 @@ use futures::{
     try_join,
 };
 use mcp_runtime::{Binder, McpRuntime};
-use tool_router::{FilesSeen, Tool};
+use tool_router::{Contracts, FilesSeen, Tool};
 use turn_core::{Environment, EnvironmentError, Extensions, Model, Request, Secrets, Turn};
 
 use crate::{
@@ -23,7 +23,7 @@ use crate::{
     environment::{ProjectFiles, wait_for_readiness},
     scan::{CachedScan, Prober, Project, Scan, discovery, git, instructions},
     step::StepInner,
-    tools::{Catalog, Query, Selection, Toolset, with_server_secrets},
+    tools::{Catalog, Query, Selection, ToolList, Toolset, with_server_secrets},
     world::WorldInputs,
 };
 
@@ -40,6 +40,8 @@ pub struct Steps<'a> {
     query: Query,
     /// The tool that was set with [`Self::set_extra_tool`].
     extra_tool: Option<Tool>,
+    /// What a change to the tools costs in the next request.
+    tool_list: ToolList,
     /// The previous Step, whose unchanged parts the next one reuses.
     last_step: Option<Step>,
 }
@@ -171,17 +173,21 @@ impl<'a> Steps<'a> {
             Arc::make_mut(&mut capturer.memory).servers = self.binder.rules().clone();
         }
 
+        capturer.remember_tools_seen();
+
         let binding = catalog.binding.clone();
         let toolset = match last.map(|last| &last.toolset) {
             Some(last)
-                if capturer.tools_to_load.is_empty() && last.is_reusable(&catalog, &self.query) =>
+                if capturer.tools_to_load.is_empty()
+                    && last.is_reusable(&catalog, &self.query, &self.tool_list) =>
             {
                 last.clone()
             }
             _ => {
                 // 4. Recommend tools, and select the ones to offer.
+                let (query, extra_tool) = (&self.query, self.extra_tool.as_ref());
                 let selection =
-                    Selection::new(capturer, turn, &catalog, &self.query, self.extra_tool.as_ref());
+                    Selection::new(capturer, turn, &catalog, query, extra_tool, &self.tool_list);
                 // 5. Build the router.
                 Arc::new(Toolset::new(selection, catalog, capturer, turn, &self.secrets))
             }
@@ -225,6 +231,7 @@ impl<'a> Steps<'a> {
             secrets,
             query: Query::default(),
             extra_tool: None,
+            tool_list: ToolList::default(),
             last_step: None,
         }
     }
@@ -253,6 +260,18 @@ impl<'a> Steps<'a> {
         self.capturer.effects.take();
         self.capturer.files_seen = files_seen;
         self.capturer.tools_to_load = tools_to_load;
+    }
+
+    /// Sets the [deferred tools that scripts have seen](tool_router::Effects::tools_seen). A loop that
+    /// calls [`set_effects`](Self::set_effects) must call this too.
+    pub fn set_tools_seen(&mut self, tools_seen: Contracts) {
+        self.capturer.tools_seen = tools_seen;
+    }
+
+    /// Says what a change to the tools costs in the next request, so that the capture can keep the
+    /// provider's cache valid.
+    pub fn set_tool_list(&mut self, tool_list: ToolList) {
+        self.tool_list = tool_list;
     }
 
     /// Returns the secrets that are masked in this turn.

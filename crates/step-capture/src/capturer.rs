@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::Path, sync::Arc, time::SystemTime};
 
-use tool_router::{EffectLog, FilesSeen};
+use tool_router::{Contracts, EffectLog, FilesSeen};
 use turn_core::{Environment, Secrets};
 
 use crate::{
@@ -33,6 +33,8 @@ pub struct Capturer {
     pub(crate) effects: EffectLog,
     /// The deferred tools that the next Step must offer. The most important one is last.
     pub(crate) tools_to_load: Vec<String>,
+    /// The deferred tools that scripts have looked up or called since the last capture.
+    pub(crate) tools_seen: Contracts,
     /// The searchable tools that the model has called since tools were last selected.
     pub(crate) called_tools: CalledTools,
     /// The searchable tools at the time when tools were last selected.
@@ -85,6 +87,7 @@ impl Capturer {
             files_seen: self.files_seen.clone(),
             effects: EffectLog::default(),
             tools_to_load: self.tools_to_load.clone(),
+            tools_seen: self.tools_seen.clone(),
             called_tools: self.called_tools.deep_clone(),
             last_searchable: self.last_searchable.clone(),
             resumed_after: self.resumed_after,
@@ -96,6 +99,16 @@ impl Capturer {
         for effects in self.effects.take() {
             self.files_seen.apply(&effects);
             self.tools_to_load.extend(effects.tools_loaded);
+            self.tools_seen.extend(effects.tools_seen);
+        }
+    }
+
+    /// Moves the tools that scripts have seen into the memory.
+    pub(crate) fn remember_tools_seen(&mut self) {
+        for (name, contract) in std::mem::take(&mut self.tools_seen) {
+            if self.memory.tools_seen.get(&name) != Some(&contract) {
+                Arc::make_mut(&mut self.memory).tools_seen.insert(name, contract);
+            }
         }
     }
 

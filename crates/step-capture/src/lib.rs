@@ -23,4 +23,5 @@ pub use request::{RequestEncoder, Sampled, SentStep, StepRequest, WorldMarker};
 pub use scan::{Instructions, Plugin, ProjectDocs, Skill};
 pub use sources::{Sources, ToolSource, WorldSource};
 pub use step::Step;
+pub use tools::ToolList;
 pub use world::{Change, ChangeKind, Section, World, WorldDiff, escape_world_tags};

@@ -8,6 +8,7 @@ use std::{
 
 use mcp_runtime::TurnRules;
 use serde::{Deserialize, Serialize};
+use tool_router::{Contracts, Tool};
 use turn_core::Secrets;
 
 use crate::{EnvironmentSnapshot, scan::mentioned_skills};
@@ -18,6 +19,13 @@ use crate::{EnvironmentSnapshot, scan::mentioned_skills};
 pub struct Memory {
     /// The deferred tools that are loaded, least recently used first.
     pub(crate) tools: Vec<String>,
+    /// The contract under which the model last saw each tool that can be deferred. This is kept only
+    /// in code mode, where a script can call a tool that the request does not show.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) tools_seen: Contracts,
+    /// In code mode, the names of the embedder's own tools that the last Step offered.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) own_tools: Vec<String>,
     /// The skills whose bodies are loaded.
     pub(crate) skills: BTreeSet<String>,
     /// The subfolders whose instructions are loaded, keyed by the environment's name.
@@ -59,6 +67,11 @@ impl Memory {
                     .insert(folder.clone());
             }
         }
+    }
+
+    /// Returns whether the model last saw `tool` under another contract than its present one.
+    pub(crate) fn saw_another_version(&self, tool: &Tool) -> bool {
+        self.tools_seen.get(tool.name()).is_some_and(|contract| *contract != tool.contract_id())
     }
 
     /// Marks these tools as loaded and as the most recently used, in the given order.

@@ -1,12 +1,12 @@
 //! What a call does besides returning its result.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use turn_core::{CallContext, FileEdit};
 
-use crate::{FileSeen, FilesSeen, WholeResult};
+use crate::{Contracts, FileSeen, FilesSeen, ScriptValue, WholeResult, script::OfferedValue};
 
 /// What a call changed in the session, besides adding its result to the history.
 ///
@@ -32,13 +32,22 @@ pub struct Effects {
     /// sets this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub whole_result: Option<WholeResult>,
+    /// The deferred tools that a script looked up or called, with the contracts that they had then.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub tools_seen: Contracts,
+    /// The values that a script stored for later scripts, as JSON. `None` removes a key.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub stored: BTreeMap<String, Option<Arc<str>>>,
+    /// What the script that made this call receives for it. The router sets this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub script_value: Option<ScriptValue>,
 }
 
 impl Effects {
     /// Lets a handler add to the effects of its call. Outside a router, this does nothing.
     pub fn report(context: &CallContext, add: impl FnOnce(&mut Self)) {
-        if let Some(Reported(effects)) = context.extensions().get() {
-            add(&mut effects.lock());
+        if let Some(reported) = context.extensions().get::<Reported>() {
+            add(&mut reported.effects.lock());
         }
     }
 
@@ -47,16 +56,20 @@ impl Effects {
         self.files_read.clear();
         self.tools_loaded.clear();
         self.whole_result = None;
+        self.script_value = None;
     }
 }
 
-/// The effects that one running call has reported so far.
+/// What one running call has reported so far.
 #[derive(Clone, Default)]
-pub(crate) struct Reported(Arc<Mutex<Effects>>);
+pub(crate) struct Reported {
+    effects: Arc<Mutex<Effects>>,
+    pub(crate) value: Arc<Mutex<Option<OfferedValue>>>,
+}
 
 impl Reported {
     pub(crate) fn take(&self) -> Effects {
-        std::mem::take(&mut self.0.lock())
+        std::mem::take(&mut self.effects.lock())
     }
 }
 

@@ -16,6 +16,8 @@ const K1: f32 = 1.2;
 const B: f32 = 0.75;
 /// A word in a tool's name counts as much as this many words in its description.
 const NAME_WEIGHT: f32 = 3.0;
+/// A tool is recommended only if it has at least this share of the best tool's score.
+const MIN_SHARE_OF_BEST_SCORE: f32 = 0.25;
 
 /// Finds tools by BM25 over their names, namespaces, descriptions and argument names.
 ///
@@ -58,6 +60,21 @@ impl ToolIndex {
     /// Tools that the query names exactly come first. Among those, a match of the advertised name ranks
     /// above a match of the name without its namespace.
     pub fn search(&self, query: &str, limit: usize) -> Vec<Tool> {
+        self.hits(query).into_iter().take(limit).map(|hit| hit.tool.clone()).collect()
+    }
+
+    /// Like [`search`](Self::search), but for a user's message, which shares words such as "the" with
+    /// most tools. A tool that scores far below the best one is left out, unless `message` names it.
+    pub fn recommend(&self, message: &str, limit: usize) -> Vec<Tool> {
+        let hits = self.hits(message);
+        let min_score =
+            hits.iter().map(|hit| hit.score).fold(0.0, f32::max) * MIN_SHARE_OF_BEST_SCORE;
+        let fits = |hit: &Hit<'_>| hit.score >= min_score || hit.name_matches.contains(&true);
+        hits.into_iter().filter(fits).take(limit).map(|hit| hit.tool.clone()).collect()
+    }
+
+    /// Returns every tool that matches `query`, best match first.
+    fn hits(&self, query: &str) -> Vec<Hit<'_>> {
         // A sorted set makes the order of the additions repeatable, and therefore also their rounding.
         let mut terms = BTreeSet::new();
         for_each_term(query, |term| {
@@ -84,7 +101,7 @@ impl ToolIndex {
             }
         }
         hits.sort_by(|a, b| b.name_matches.cmp(&a.name_matches).then(b.score.total_cmp(&a.score)));
-        hits.into_iter().take(limit).map(|hit| hit.tool.clone()).collect()
+        hits
     }
 }
 

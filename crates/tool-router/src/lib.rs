@@ -19,6 +19,7 @@ mod results;
 mod router;
 mod run;
 mod schema;
+mod script;
 mod text;
 mod thread;
 mod tool;
@@ -37,4 +38,8 @@ pub use observer::{CallObserver, Review};
 pub use output::{IntoOutput, Json};
 pub use results::{MAX_RESULT_BYTES, ResultStore, WholeResult, read_result};
 pub use router::{Contracts, Dropped, Router};
+pub use script::{
+    Completion, Interruption, ScriptCalls, ScriptEngine, ScriptLog, ScriptOutcome, ScriptValue,
+    StoredValues, content_blocks,
+};
 pub use tool::Tool;

@@ -29,6 +29,18 @@ fn masked(spec: &ToolSpec, secrets: &Secrets) -> ToolSpec {
     masked
 }
 
+/// Masks `secrets` in a JSON text, including those that its escapes would hide from a plain search.
+pub(crate) fn json(json: &mut String, secrets: &Secrets) {
+    if json.contains('\\')
+        && let Ok(mut value) = serde_json::from_str::<Value>(json)
+        && any_string(&value, &|text| secrets.appear_in(text))
+    {
+        secrets.redact_value(&mut value);
+        *json = value.to_string();
+    }
+    secrets.redact_json(json);
+}
+
 /// Checks that `arguments` do not contain the mask. A model that copies what it was shown would
 /// otherwise write the mask over the secret.
 pub(crate) fn check(arguments: &Value, secrets: &Secrets) -> Result<(), String> {

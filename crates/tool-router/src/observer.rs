@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use turn_core::{CallContext, ToolCall, ToolOutput, ToolResult, async_trait};
+use turn_core::{CallContext, CallScope, ToolCall, ToolOutput, ToolResult, async_trait};
 
-use crate::Effects;
+use crate::{Effects, ScriptLog};
 
 /// Takes part in calls, as a journal, a hook or a display does. `()` does nothing.
 ///
-/// The methods are listed in the order that a call passes through them.
+/// The methods are listed in the order that a call passes through them. The calls that a
+/// [script](crate::Tool::script) makes pass through the same ones. The last four concern only scripts.
 #[async_trait]
 pub trait CallObserver: Sync {
     /// Inspects a call whose arguments fit its tool, before the user is asked. Cancelling the Turn
@@ -27,7 +28,8 @@ pub trait CallObserver: Sync {
         context
     }
 
-    /// Whether the call must be left without a result, because its turn is being paused.
+    /// Whether the call must be left without a result, because its turn is being paused. If this is
+    /// true of a call that a script made, it must be true of the script's own call too.
     fn is_paused(&self, _call: &ToolCall) -> bool {
         false
     }
@@ -70,6 +72,30 @@ pub trait CallObserver: Sync {
 
     /// Called once for every call that gets a result, whether or not it ran.
     fn finished(&self, _call: &ToolCall, _result: &ToolResult, _effects: Effects) {}
+
+    /// Called each time that a script is about to run, just before [`starting`](Self::starting).
+    fn script_starting(&self, _script: &ToolCall) {}
+
+    /// Returns what the script of this call has done so far, if it has started in this process or in an
+    /// earlier one. The calls in the log are answered from it, and not run again.
+    fn script_log(&self, _script: &ToolCall) -> Option<ScriptLog> {
+        None
+    }
+
+    /// Receives a call that `script` has made and that is not in its log, before anything else is done
+    /// with it. The call's id is the script's, a slash, and its number, which is counted from 1.
+    fn script_called(&self, _script: &ToolCall, _call: &ToolCall) {}
+
+    /// Waits until a script may receive the result of its call, which has
+    /// [`finished`](Self::finished). To ask the user, use the script's `scope`.
+    ///
+    /// # Errors
+    ///
+    /// Return the message that the script receives instead. If the call is now
+    /// [paused](Self::is_paused), the script receives nothing.
+    async fn release(&self, _call: &ToolCall, _scope: &CallScope) -> Result<(), String> {
+        Ok(())
+    }
 }
 
 impl CallObserver for () {}

@@ -13,9 +13,12 @@ use crate::{Tool, mask};
 #[doc(alias = "ToolRouter")]
 pub struct Router {
     specs: Arc<[ToolSpec]>,
+    /// The tools that the model may call directly, sorted by name.
     tools: Arc<[Tool]>,
     dropped: Arc<[Dropped]>,
+    /// The tools that only a script may call, sorted by name.
     pub(crate) deferred: Arc<[Tool]>,
+    outdated: Arc<[Arc<str>]>,
     pub(crate) capabilities: Capabilities,
     pub(crate) secrets: Secrets,
 }
@@ -23,6 +26,10 @@ pub struct Router {
 /// The id of each tool's contract, keyed by the tool's name. An id starts with the tool's namespace and
 /// a colon.
 pub type Contracts = BTreeMap<Arc<str>, String>;
+
+/// Precedes the name of a tool that only a script may call, in [`Router::contracts`]. No tool's name
+/// has a dot.
+const SCRIPT_ONLY: &str = "tools.";
 
 /// A tool that a router cannot offer.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -72,6 +79,7 @@ impl Router {
             tools: tools.into(),
             dropped: dropped.into(),
             deferred: Arc::default(),
+            outdated: Arc::default(),
             capabilities: capabilities.clone(),
             secrets: Secrets::default(),
         }
@@ -84,39 +92,85 @@ impl Router {
         Self { specs: mask::specs(&self.specs, &secrets), secrets, ..self }
     }
 
-    /// Sets the tools that exist but are not loaded. A call to one is refused, with the advice to load
-    /// it with `tool_search`.
+    /// Sets the tools that exist but are not loaded. A [script](Tool::script) may call them. A direct
+    /// call to one is refused, with the advice to load it with `tool_search`.
     #[must_use]
-    pub fn with_deferred(self, tools: Arc<[Tool]>) -> Self {
+    pub fn with_deferred(self, mut tools: Arc<[Tool]>) -> Self {
+        if !tools.is_sorted_by_key(Tool::name) {
+            Arc::make_mut(&mut tools).sort_by(|a, b| a.name().cmp(b.name()));
+        }
         Self { deferred: tools, ..self }
     }
 
+    /// Returns a router that advertises `declared`, the specs of an earlier request, so that the
+    /// provider's cache stays valid. They must be sorted by name.
+    ///
+    /// The model may directly call each tool that still has its declared spec. Every other tool
+    /// becomes deferred, so that only a script can call it.
+    #[must_use]
+    pub fn declaring(&self, declared: Arc<[ToolSpec]>) -> Self {
+        let is_declared = |tool: &Tool| {
+            let index = declared.binary_search_by(|spec| (*spec.name).cmp(tool.name()));
+            index.is_ok_and(|index| self.masked_spec(tool).as_ref() == Some(&declared[index]))
+        };
+        let (tools, deferred): (Vec<_>, Vec<_>) = self.all_tools().cloned().partition(is_declared);
+        let mut router = Self { specs: declared.clone(), ..self.with_tools(tools, deferred) };
+        router.outdated = declared
+            .iter()
+            .filter(|spec| router.find(&spec.name).is_none())
+            .map(|spec| spec.name.clone())
+            .collect();
+        router
+    }
+
     /// Returns the contracts of the tools, which another process can pass to
-    /// [`restricted_to`](Self::restricted_to).
+    /// [`restricted_to`](Self::restricted_to). If a script can call the deferred tools, theirs are
+    /// included as `tools.NAME`.
     pub fn contracts(&self) -> Contracts {
-        let pairs = self.specs.iter().zip(self.tools.iter());
-        pairs.map(|(spec, tool)| (spec.name.clone(), tool.contract_id())).collect()
+        let direct = self.tools.iter().map(|tool| (tool.name().into(), tool.contract_id()));
+        let script_only = if self.runs_scripts() { &self.deferred[..] } else { &[] };
+        direct.chain(script_only.iter().map(|it| (script_only_key(it), it.contract_id()))).collect()
     }
 
     /// Returns a router for calls that were written for the `recorded` contracts. It has only the tools
     /// whose contracts are unchanged. A call to any other tool is refused with the reason.
     #[must_use]
     pub fn restricted_to(&self, recorded: &Contracts) -> Self {
-        let is_unchanged = |tool: &&Tool| recorded.get(tool.name()) == Some(&tool.contract_id());
-        let tools = self.tools.iter().filter(is_unchanged).cloned().collect();
-        let mut router = Self::of_exactly(tools, &self.capabilities);
-        let lost = recorded.keys().filter(|name| router.find(name).is_none()).map(|name| {
-            let reason = match self.find(name) {
+        let unchanged = |key: fn(&Tool) -> Arc<str>| {
+            let is_unchanged =
+                |tool: &&Tool| recorded.get(&key(tool)).is_some_and(|id| *id == tool.contract_id());
+            self.all_tools().filter(is_unchanged).cloned().collect()
+        };
+        let mut router =
+            self.with_tools(unchanged(|tool| tool.name().into()), unchanged(script_only_key));
+        if !router.runs_scripts() {
+            // Nothing can call them, and they only explain a refusal.
+            router.deferred = self.deferred.clone();
+        }
+        let is_kept = |key: &str| match key.strip_prefix(SCRIPT_ONLY) {
+            Some(name) => router.find_for_script(name).is_some(),
+            None => router.find(key).is_some(),
+        };
+        let lost = recorded.keys().filter(|key| !is_kept(key)).map(|key| {
+            let name = key.strip_prefix(SCRIPT_ONLY).unwrap_or(key);
+            let reason = match self.find_for_script(name) {
                 Some(_) => {
                     "it changed after you saw it. Read its new definition, and call it again if \
                      that still fits"
                 }
                 None => "it is no longer on offer",
             };
-            Dropped { name: name.to_string(), reason: reason.to_owned() }
+            Dropped { name: name.to_owned(), reason: reason.to_owned() }
         });
-        router.dropped = lost.collect();
-        Self { deferred: self.deferred.clone(), secrets: self.secrets.clone(), ..router }
+        let mut lost: Vec<_> = lost.collect();
+        lost.sort_unstable();
+        Self { dropped: lost.into(), ..router }
+    }
+
+    /// Returns a router like this one that has these tools instead.
+    fn with_tools(&self, tools: Vec<Tool>, deferred: Vec<Tool>) -> Self {
+        let router = Self::of_exactly(tools, &self.capabilities).with_deferred(deferred.into());
+        Self { dropped: self.dropped.clone(), ..router.redacting(self.secrets.clone()) }
     }
 
     /// Returns the specs to advertise, sorted by name, with each schema adapted for the wire.
@@ -124,9 +178,25 @@ impl Router {
         &self.specs
     }
 
-    /// Returns the tools, in the order of [`specs`](Self::specs).
+    /// Returns the tools that the model may call directly, sorted by name.
     pub fn tools(&self) -> &[Tool] {
         &self.tools
+    }
+
+    /// Returns the names of the specs that are still [declared](Self::declaring), although their tools
+    /// have changed or are gone.
+    pub fn outdated(&self) -> &[Arc<str>] {
+        &self.outdated
+    }
+
+    /// Returns whether one of the tools runs [scripts](Tool::script).
+    pub fn runs_scripts(&self) -> bool {
+        self.tools.iter().any(Tool::is_script)
+    }
+
+    /// Returns the current spec of an offered or deferred tool, in the form that the model would see.
+    pub fn current_spec(&self, name: &str) -> Option<ToolSpec> {
+        self.masked_spec(self.find_for_script(name)?)
     }
 
     /// Returns the tools that are not offered, sorted by name. Tools with the same name share one entry.
@@ -134,10 +204,34 @@ impl Router {
         &self.dropped
     }
 
+    /// Returns the tool with this name, if the model may call it directly.
     pub(crate) fn find(&self, name: &str) -> Option<&Tool> {
-        let index = self.specs.binary_search_by(|spec| (*spec.name).cmp(name));
-        index.ok().map(|index| &self.tools[index])
+        find_in(&self.tools, name)
     }
+
+    /// Returns the offered or deferred tool with this name.
+    pub(crate) fn find_for_script(&self, name: &str) -> Option<&Tool> {
+        self.find(name).or_else(|| find_in(&self.deferred, name))
+    }
+
+    /// Returns the offered tools, followed by the deferred ones.
+    pub(crate) fn all_tools(&self) -> impl Iterator<Item = &Tool> {
+        let deferred = self.deferred.iter().filter(|tool| self.find(tool.name()).is_none());
+        self.tools.iter().chain(deferred)
+    }
+
+    fn masked_spec(&self, tool: &Tool) -> Option<ToolSpec> {
+        let spec = tool.wire_spec().ok()?;
+        mask::specs(&Arc::from([spec]), &self.secrets).first().cloned()
+    }
+}
+
+fn find_in<'a>(sorted: &'a [Tool], name: &str) -> Option<&'a Tool> {
+    sorted.binary_search_by(|tool| tool.name().cmp(name)).ok().map(|index| &sorted[index])
+}
+
+fn script_only_key(tool: &Tool) -> Arc<str> {
+    [SCRIPT_ONLY, tool.name()].concat().into()
 }
 
 impl fmt::Debug for Router {

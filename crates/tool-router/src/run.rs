@@ -4,20 +4,20 @@ use std::{any::Any, borrow::Cow, panic::AssertUnwindSafe};
 
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use tracing::{Instrument, Span, field::Empty, info_span};
-use turn_core::{CallScope, Content, Refusal, ToolCall, ToolOutput, ToolResult};
+use turn_core::{CallContext, CallScope, Content, Refusal, ToolCall, ToolOutput, ToolResult};
 
 use crate::{
-    Approval, CallObserver, EffectLog, Effects, FilesSeen, Review, Router, Tool, WholeResult,
-    arguments,
+    Approval, CallObserver, EffectLog, Effects, FilesSeen, Review, Router, ScriptEngine, Tool,
+    WholeResult, arguments,
     effects::Reported,
     images, mask,
     results::{self, LongText, MAX_RESULT_BYTES, READ_RESULT},
-    text,
-    tool::Work,
+    script, text,
+    tool::{CODE, Handler, Work},
     unknown,
 };
 
-const MAX_CONCURRENT_CALLS: usize = 16;
+pub(crate) const MAX_CONCURRENT_CALLS: usize = 16;
 
 impl Router {
     /// Runs the calls of one reply, and returns their results in the order of the calls.
@@ -42,17 +42,35 @@ impl Router {
         // Collecting them here keeps the future `Send` whatever the iterator is.
         let calls: Vec<&ToolCall> = calls.into_iter().collect();
         let log: EffectLog = scope.extensions().get().cloned().unwrap_or_default();
-        async move { Run { router: self, scope, observer, log: &log }.run_all(calls).await }
+        async move {
+            let caller = Caller::Model(&log);
+            Run { router: self, scope, observer, caller }.run_all(calls).await
+        }
     }
 }
 
-/// What all calls of one reply share.
+/// What all calls of one reply share, or all calls of one script.
 #[derive(Clone, Copy)]
-struct Run<'a> {
-    router: &'a Router,
-    scope: &'a CallScope,
-    observer: &'a dyn CallObserver,
-    log: &'a EffectLog,
+pub(crate) struct Run<'a> {
+    pub(crate) router: &'a Router,
+    pub(crate) scope: &'a CallScope,
+    pub(crate) observer: &'a dyn CallObserver,
+    pub(crate) caller: Caller<'a>,
+}
+
+/// Who made the calls, and so receives their results.
+#[derive(Clone, Copy)]
+pub(crate) enum Caller<'a> {
+    /// The model, with the effects of its reply's calls so far.
+    Model(&'a EffectLog),
+    /// A script, with the files that it has seen.
+    Script(Option<&'a FilesSeen>),
+}
+
+/// A call that the router has admitted, and that has had no side effects.
+enum Admitted<'a> {
+    Function(Work<'static>),
+    Script { engine: &'a dyn ScriptEngine, code: String, context: CallContext },
 }
 
 /// One call on its way through the router.
@@ -85,7 +103,7 @@ impl<'a> Run<'a> {
             let expected_count = results.len() + group.len();
             match group {
                 // A single call is faster without a set of futures.
-                [call] => results.extend(self.run_one(call).await),
+                [call] => results.extend(self.run_for_model(call).await),
                 _ => results.extend(self.run_together(group).await),
             }
             is_paused = results.len() < expected_count;
@@ -98,6 +116,18 @@ impl<'a> Run<'a> {
             && self.router.find(&call.name).is_some_and(Tool::is_concurrent)
     }
 
+    fn is_from_script(self) -> bool {
+        matches!(self.caller, Caller::Script(_))
+    }
+
+    /// Returns the tool with this name, if the caller may call it.
+    pub(crate) fn find(self, name: &str) -> Option<&'a Tool> {
+        match self.caller {
+            Caller::Model(_) => self.router.find(name),
+            Caller::Script(_) => self.router.find_for_script(name).filter(|it| !it.is_script()),
+        }
+    }
+
     /// Runs the calls concurrently. Each call that ends frees its slot, so a slow one delays no other.
     async fn run_together(self, calls: &[&ToolCall]) -> Vec<ToolResult> {
         let mut running = FuturesUnordered::new();
@@ -106,7 +136,7 @@ impl<'a> Run<'a> {
             if running.len() == MAX_CONCURRENT_CALLS {
                 ended.extend(running.next().await);
             }
-            running.push(async move { (index, self.run_one(call).await) });
+            running.push(async move { (index, self.run_for_model(call).await) });
         }
         ended.extend(running.collect::<Vec<_>>().await);
         ended.sort_unstable_by_key(|(index, _)| *index);
@@ -114,24 +144,34 @@ impl<'a> Run<'a> {
     }
 
     /// Asks for the approvals of calls that wait behind a paused one, and runs none of them.
-    async fn ask_in_advance(self, calls: &[&ToolCall]) {
+    pub(crate) async fn ask_in_advance(self, calls: &[&ToolCall]) {
         for call in calls {
             let _ = AssertUnwindSafe(self.admit(&mut Attempt::new(call))).catch_unwind().await;
         }
     }
 
-    /// Runs a call as the model has `written` it. Returns `None` if the call is paused.
-    async fn run_one(self, written: &ToolCall) -> Option<ToolResult> {
+    /// Runs one of the model's calls. Returns `None` if the call is paused.
+    async fn run_for_model(self, call: &ToolCall) -> Option<ToolResult> {
+        let (result, effects) = self.run_one(call).await?;
+        if let Caller::Model(log) = self.caller {
+            log.push(&effects);
+        }
+        self.observer.finished(call, &result, effects);
+        Some(result)
+    }
+
+    /// Runs a call as its caller has `written` it. Returns `None` if the call is paused.
+    pub(crate) async fn run_one(self, written: &ToolCall) -> Option<(ToolResult, Effects)> {
         let mut attempt = Attempt::new(written);
         let span = span_of(written);
         let running = self.attempt(&mut attempt).instrument(span.clone());
         let outcome = AssertUnwindSafe(running).catch_unwind().await;
-        let Attempt { call, has_started, note, effects } = attempt;
+        let Attempt { call, has_started, note, effects: reported } = attempt;
         if self.observer.is_paused(&call) {
             self.finish_checkpoints(&call).await;
             return None;
         }
-        let mut effects = effects.take();
+        let mut effects = reported.take();
         effects.edits = self.scope.take_edits(&call.id);
         let is_from_the_handler = has_started && !matches!(outcome, Ok(Err(_)));
         let mut output = match outcome {
@@ -145,32 +185,50 @@ impl<'a> Run<'a> {
                 ToolOutput::error(describe_panic(&*panic, has_started))
             }
         };
+        let mut offered = reported.value.lock().take().filter(|_| is_from_the_handler);
         if is_from_the_handler {
+            let original = offered.is_some().then(|| output.clone());
             output = self.revise(&call, output, &mut effects).instrument(span.clone()).await;
-            output.content.extend(note.map(Content::text));
+            if original.is_some_and(|original| original != output) {
+                offered = offered.and_then(|value| value.after_revision(&output));
+            }
+        } else if let Some(log) = self.observer.script_log(&call) {
+            output.content.extend(log.describe_earlier_calls().map(Content::text));
         }
+        let note = note.filter(|_| is_from_the_handler);
         // This comes after the observer's revision, so that a hook's formatting is undone with the call.
         let observed_edits = self.finish_checkpoints(&call).await;
         // A tool that reports its own edits knows them better than a checkpoint does.
         if effects.edits.is_empty() {
             effects.edits = observed_edits;
         }
-        images::fit_all(&mut output, &self.router.capabilities, self.scope.turn()).await;
-        results::mask_text(&mut output, &self.router.secrets);
-        let room = self.router.capabilities.max_result_bytes();
-        if let Some(long) = results::take_long_text(&mut output, room) {
-            let view = self.keep_and_shorten(&call, long, room, &mut effects);
-            output.content.insert(0, Content::text(view));
+        if self.is_from_script() {
+            script::take_value(self, &mut output, offered, note, &mut effects);
+        } else {
+            output.content.extend(note.map(Content::text));
+            self.fit_for_the_model(&call, &mut output, &mut effects).await;
         }
         if output.is_error {
             span.record("error.type", if has_started { "tool_error" } else { "not_run" });
             span.record("otel.status_code", "error");
         }
+        Some((ToolResult::new(&call.id, output), effects))
+    }
 
-        let result = ToolResult::new(&call.id, output);
-        self.log.push(&effects);
-        self.observer.finished(written, &result, effects);
-        Some(result)
+    /// Scales the output's images, masks its text, and shortens that if it is too long.
+    async fn fit_for_the_model(
+        self,
+        call: &ToolCall,
+        output: &mut ToolOutput,
+        effects: &mut Effects,
+    ) {
+        images::fit_all(output, &self.router.capabilities, self.scope.turn()).await;
+        results::mask_text(output, &self.router.secrets);
+        let room = self.router.capabilities.max_result_bytes();
+        if let Some(long) = results::take_long_text(output, room) {
+            let view = self.keep_and_shorten(call, long, room, effects);
+            output.content.insert(0, Content::text(view));
+        }
     }
 
     /// Passes a long text to the observer to keep, and returns the part that the model is shown.
@@ -232,17 +290,24 @@ impl<'a> Run<'a> {
         if self.observer.is_paused(call) {
             return Err(Refusal::Paused.to_string());
         }
-        if admitted.is_ok() && self.router.find(&call.name).is_some_and(Tool::needs_checkpoint) {
+        let tool = self.find(&call.name);
+        if admitted.is_ok() && tool.is_some_and(Tool::needs_checkpoint) {
             let taking = self.scope.take_checkpoints(&call.id);
             for warning in turn.unless_cancelled(taking).await.map_err(cancelled)? {
                 self.observer.warn(warning);
             }
         }
+        let work = admitted.map(|admitted| match admitted {
+            Admitted::Function(work) => work,
+            Admitted::Script { engine, code, context } => {
+                self.observer.script_starting(call);
+                script::run(self, engine, call.clone().into_owned(), code, context).boxed()
+            }
+        });
         self.observer.starting(call).map_err(not_run)?;
         turn.unless_cancelled(self.observer.stored()).await.map_err(cancelled)?.map_err(not_run)?;
 
-        let work = admitted?;
-        let tool = self.router.find(&call.name);
+        let work = work?;
         if tool.is_some_and(Tool::handles_cancellation) && !turn.cancellation().is_cancelled() {
             *has_started = true;
             return Ok(work.await);
@@ -261,13 +326,13 @@ impl<'a> Run<'a> {
     }
 
     /// Does everything that comes before any side effect: validation, review and approval.
-    async fn admit(self, attempt: &mut Attempt<'_>) -> Result<Work, String> {
+    async fn admit(self, attempt: &mut Attempt<'_>) -> Result<Admitted<'a>, String> {
         if self.scope.has_unfinished_call() {
             return Err(not_run("an earlier call of this reply has not finished its work"));
         }
         let call = &mut attempt.call;
-        let tool = self.router.find(&call.name);
-        let tool = tool.ok_or_else(|| not_run(unknown::explain(self.router, &call.name)))?;
+        let explain = || not_run(unknown::explain(self.router, &call.name, self.is_from_script()));
+        let tool = self.find(&call.name).ok_or_else(explain)?;
         let mut arguments = self.read_arguments(tool, call).map_err(not_run)?;
         let review = self.observer.review(call).await.map_err(not_run)?;
         let Review { arguments: replacement, ask, note } = review;
@@ -279,8 +344,8 @@ impl<'a> Run<'a> {
         }
 
         let mut context = self.scope.context(&call.id).with_extension(attempt.effects.clone());
-        if let Some(files) = self.scope.extensions().get::<FilesSeen>() {
-            context = context.with_extension(self.log.with_writes(files));
+        if let Some(files) = self.files_seen() {
+            context = context.with_extension(files);
         }
         let context = self.observer.context(call, context);
 
@@ -291,14 +356,31 @@ impl<'a> Run<'a> {
         let request = approval.map(|approval| approval.request(tool, &arguments, &hook_reason));
         let handler_context =
             if tool.is_restartable() { context.clone().pausable() } else { context.clone() };
-        let work = tool.prepare(arguments, handler_context).map_err(|error| {
-            not_run(format!("the tool cannot take these arguments: {}", text::clip(&error, 400)))
-        })?;
+        let admitted = match tool.handler() {
+            Handler::Function(prepare) => {
+                Admitted::Function(prepare(arguments, handler_context).map_err(|error| {
+                    let error = text::clip(&error, 400);
+                    not_run(format!("the tool cannot take these arguments: {error}"))
+                })?)
+            }
+            Handler::Script(engine) => {
+                let code = arguments[CODE].as_str().unwrap_or_default().to_owned();
+                Admitted::Script { engine: &**engine, code, context: handler_context }
+            }
+        };
         if let Some(request) = request {
             let answer = context.pausable().approve(&request).await;
             answer.map_err(|refusal| refusal.to_string().trim_end().to_owned())?;
         }
-        Ok(work)
+        Ok(admitted)
+    }
+
+    /// Returns the files that the caller has seen, if they are tracked.
+    fn files_seen(self) -> Option<FilesSeen> {
+        match self.caller {
+            Caller::Model(log) => Some(log.with_writes(self.scope.extensions().get()?)),
+            Caller::Script(files) => files.cloned(),
+        }
     }
 
     /// Validates the call's arguments. If they had to be corrected, the call is updated too.

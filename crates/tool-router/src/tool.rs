@@ -5,10 +5,12 @@ use std::{fmt, sync::Arc};
 use futures::{FutureExt, future::BoxFuture};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use turn_core::{CallContext, FreeForm, ToolOutput, ToolSpec};
 
-use crate::{Approval, IntoOutput, alias::Aliases, contract::Contract, name, text, typed};
+use crate::{
+    Approval, IntoOutput, ScriptEngine, alias::Aliases, contract::Contract, name, text, typed,
+};
 
 /// The size of the largest grammar that is sent to a model.
 const MAX_GRAMMAR_BYTES: usize = 32 * 1024;
@@ -23,7 +25,7 @@ pub struct Tool(Arc<Parts>);
 #[derive(Clone)]
 struct Parts {
     contract: Arc<Contract>,
-    handler: Arc<Handler>,
+    handler: Handler,
     wire_name: Arc<str>,
     namespace: Option<Arc<str>>,
     argument_aliases: Aliases,
@@ -39,11 +41,21 @@ struct Parts {
     approval: Option<Approval>,
 }
 
+/// What runs a tool's calls.
+#[derive(Clone)]
+pub(crate) enum Handler {
+    Function(Arc<Prepare>),
+    Script(Arc<dyn ScriptEngine>),
+}
+
 /// Decodes the arguments, or returns the reason that it cannot. The tool's own code runs only once
 /// the future is polled, so the router can ask for approval in between.
-type Handler = dyn Fn(Value, CallContext) -> Result<Work, String> + Send + Sync;
+type Prepare = dyn Fn(Value, CallContext) -> Result<Work<'static>, String> + Send + Sync;
 /// A call whose arguments are decoded, and whose handler has not started.
-pub(crate) type Work = BoxFuture<'static, ToolOutput>;
+pub(crate) type Work<'a> = BoxFuture<'a, ToolOutput>;
+
+/// The only argument of a [script](Tool::script) tool.
+pub(crate) const CODE: &str = "code";
 
 impl Tool {
     /// Creates a tool whose schema is derived from its argument type, including the doc comments.
@@ -85,10 +97,29 @@ impl Tool {
         }
     }
 
+    /// Creates a tool whose argument, `code`, is a script that calls the router's other tools.
+    ///
+    /// A script's calls are ordinary calls. They are validated, reviewed, approved and recorded like
+    /// the model's, and may also go to [deferred](crate::Router::with_deferred) tools.
+    pub fn script(
+        name: impl Into<Arc<str>>,
+        description: impl Into<Arc<str>>,
+        engine: impl ScriptEngine,
+    ) -> Self {
+        let properties = json!({ CODE: { "type": "string" } });
+        let schema = json!({ "type": "object", "properties": properties, "required": [CODE] });
+        let contract = Contract::new(ToolSpec::new(name, description, schema));
+        // Each of the script's calls takes its own checkpoint.
+        Self::with_handler(contract, Handler::Script(Arc::new(engine)))
+            .free_form(FreeForm::default())
+            .without_checkpoint()
+            .handling_cancellation()
+    }
+
     /// Returns a copy that can be searched for but not called. It does not keep the handler alive.
     #[must_use]
     pub fn without_handler(&self) -> Self {
-        let handler = Arc::new(|_, _| Err("it has no handler".to_owned()));
+        let handler = Handler::Function(Arc::new(|_, _| Err("it has no handler".to_owned())));
         Self(Arc::new(Parts { handler, ..Parts::clone(&self.0) }))
     }
 
@@ -99,14 +130,19 @@ impl Tool {
         Fut: Future<Output: IntoOutput> + Send + 'static,
     {
         let handler = Arc::new(handler);
+        let prepare = move |arguments, context| {
+            let arguments = decode(arguments)?;
+            let handler = handler.clone();
+            Ok(async move { handler(arguments, context).await.into_output() }.boxed())
+        };
+        Self::with_handler(contract, Handler::Function(Arc::new(prepare)))
+    }
+
+    fn with_handler(contract: Contract, handler: Handler) -> Self {
         Self(Arc::new(Parts {
             wire_name: name::wire_name(None, &contract.spec().name),
             contract: Arc::new(contract),
-            handler: Arc::new(move |arguments, context| {
-                let arguments = decode(arguments)?;
-                let handler = handler.clone();
-                Ok(async move { handler(arguments, context).await.into_output() }.boxed())
-            }),
+            handler,
             namespace: None,
             argument_aliases: Aliases::new(),
             free_form: None,
@@ -261,6 +297,11 @@ impl Tool {
         self.0.is_builtin
     }
 
+    /// Returns whether the tool runs [scripts](Self::script).
+    pub fn is_script(&self) -> bool {
+        matches!(self.0.handler, Handler::Script(_))
+    }
+
     /// Returns the size in bytes of the advertised name, description and schema as JSON. Returns 0 if
     /// the schema is unusable, in which case every router drops the tool.
     pub fn wire_size(&self) -> usize {
@@ -289,9 +330,9 @@ impl Tool {
                 && modifiers(&self.0) == modifiers(&other.0)
     }
 
-    /// Returns the namespace, a colon and a digest of the contract. Journals store this value, so the
-    /// way that it is computed must not change.
-    pub(crate) fn contract_id(&self) -> String {
+    /// Returns the namespace, a colon and a digest of the contract.
+    pub fn contract_id(&self) -> String {
+        // Journals store this value, so the way that it is computed must not change.
         let digest = self.0.contract.digest();
         let revised = self.0.revision.as_ref().map(|revision| text::digest([digest, revision]));
         let digest = &revised.as_deref().unwrap_or(digest)[..32];
@@ -317,7 +358,7 @@ impl Tool {
     }
 
     pub(crate) fn is_concurrent(&self) -> bool {
-        self.0.concurrent
+        self.0.concurrent && !self.is_script()
     }
 
     pub(crate) fn needs_checkpoint(&self) -> bool {
@@ -336,8 +377,8 @@ impl Tool {
         self.0.approval.as_ref()
     }
 
-    pub(crate) fn prepare(&self, arguments: Value, context: CallContext) -> Result<Work, String> {
-        (self.0.handler)(arguments, context)
+    pub(crate) fn handler(&self) -> &Handler {
+        &self.0.handler
     }
 }
 

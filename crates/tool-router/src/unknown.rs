@@ -9,16 +9,39 @@ const MIN_SIMILARITY: f64 = 0.6;
 const MAX_LISTED: usize = 12;
 
 /// Returns a message that says why `router` has no tool called `name`, and what to call instead.
-pub(crate) fn explain(router: &Router, name: &str) -> String {
+pub(crate) fn explain(router: &Router, name: &str, is_from_script: bool) -> String {
     if let Some(dropped) = router.dropped().iter().find(|dropped| dropped.name == name) {
         return format!("`{name}` is not available, because {}", dropped.reason);
     }
-    if router.deferred.iter().any(|tool| tool.name() == name) {
-        return format!("`{name}` is not loaded. Load it with `tool_search` first, then call it");
+    let is_outdated = router.outdated().iter().any(|outdated| **outdated == *name);
+    match router.find_for_script(name) {
+        Some(tool) if tool.is_script() => return "a script cannot start another script".to_owned(),
+        Some(_) if is_outdated => {
+            return format!(
+                "`{name}` has changed since it was declared. Read its new definition, and call it \
+                 from a script if that still fits"
+            );
+        }
+        Some(_) if router.runs_scripts() => {
+            return format!(
+                "`{name}` is not in your list of tools. Call it from a script, as `tools.{name}`"
+            );
+        }
+        Some(_) => {
+            return format!(
+                "`{name}` is not loaded. Load it with `tool_search` first, then call it"
+            );
+        }
+        None if is_outdated => return format!("`{name}` is no longer on offer"),
+        None => {}
     }
 
     let name = text::clip(name, 100);
-    let tools = router.tools();
+    let tools: &[Tool] = if is_from_script {
+        &router.all_tools().filter(|tool| !tool.is_script()).cloned().collect::<Vec<_>>()
+    } else {
+        router.tools()
+    };
     let suggestions = most_similar(tools, &name);
     let advice = if !suggestions.is_empty() {
         format!("Did you mean {}?", join_names(suggestions, " or "))

@@ -40,6 +40,9 @@ pub struct ApprovalRequest {
     /// Whether the answer may be [`Decision::Pause`].
     /// [`CallContext::approve`](crate::CallContext::approve) sets this field too.
     pub can_pause: bool,
+    /// Whether a script made the call, so that the answer may be [`Decision::AllowForScript`].
+    /// [`CallContext::approve`](crate::CallContext::approve) sets this field too.
+    pub is_from_script: bool,
     /// The tool's name, as the model sees it.
     pub tool: String,
     /// Exactly what would run, such as the call's arguments. The model wrote this, so display it as
@@ -76,6 +79,7 @@ impl ApprovalRequest {
         Self {
             id: String::new(),
             can_pause: false,
+            is_from_script: false,
             subject: tool.clone(),
             grant: tool.clone(),
             tool,
@@ -92,10 +96,12 @@ impl ApprovalRequest {
     /// Returns the answers to offer the user, each with its label. A label may contain text from
     /// the model, so display it as plain text.
     pub fn choices(&self) -> Vec<(Decision, String)> {
-        let mut choices = vec![
-            (Decision::AllowOnce, "allow once".to_owned()),
-            (Decision::AllowForTurn, format!("allow {}", self.for_turn_label)),
-        ];
+        let mut choices = vec![(Decision::AllowOnce, "allow once".to_owned())];
+        if self.is_from_script {
+            let label = "allow this for the rest of the script".to_owned();
+            choices.push((Decision::AllowForScript, label));
+        }
+        choices.push((Decision::AllowForTurn, format!("allow {}", self.for_turn_label)));
         if !self.for_session.is_empty() {
             choices.push((Decision::AllowForSession, format!("allow {}", self.for_session_label)));
         }
@@ -110,6 +116,9 @@ impl ApprovalRequest {
 pub enum Decision {
     /// Run this call.
     AllowOnce,
+    /// Run this call, and any other call with the same subject that its script makes before it ends
+    /// or pauses. For a call that no script made, this is the same as `AllowOnce`.
+    AllowForScript,
     /// Run this call, and any other call with the same subject until the turn ends.
     AllowForTurn,
     /// Run this call, and grant the request's [`for_session`](ApprovalRequest::for_session) for as long
@@ -127,7 +136,8 @@ pub enum Decision {
 impl Decision {
     /// Returns whether the decision lets the call run.
     pub fn allows(self) -> bool {
-        matches!(self, Self::AllowOnce | Self::AllowForTurn | Self::AllowForSession)
+        use Decision::*;
+        matches!(self, AllowOnce | AllowForScript | AllowForTurn | AllowForSession)
     }
 }
 

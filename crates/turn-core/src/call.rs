@@ -73,6 +73,12 @@ impl CallContext {
         Arc::ptr_eq(&self.scope.successor, &other.scope.successor)
     }
 
+    /// Returns whether a script made the call. A script receives the whole result, so a handler that
+    /// pages its output for the model should return all of it instead.
+    pub fn is_from_script(&self) -> bool {
+        self.scope.script_approvals.is_some()
+    }
+
     /// Reports the call's progress to the [listener](CallScope::on_progress), if there is one.
     pub fn report(&self, progress: Progress) {
         if let Some(listener) = &self.scope.listener {
@@ -133,12 +139,16 @@ impl CallContext {
     /// [pausable](Self::pausable), the error is [`Refusal::NobodyToAsk`].
     pub async fn approve(&self, request: &ApprovalRequest) -> Result<(), Refusal> {
         let can_pause = self.can_pause;
-        let request = &ApprovalRequest { id: self.id().to_owned(), can_pause, ..request.clone() };
+        let (id, is_from_script) = (self.id().to_owned(), self.is_from_script());
+        let request = &ApprovalRequest { id, can_pause, is_from_script, ..request.clone() };
+        let script_approvals = self.scope.script_approvals.as_deref();
         let ask = async {
             // The lock is held while the user is asked. They see one question at a time, and their
             // answer can cover the calls that are waiting for the lock.
             let mut turn = self.scope.successor.lock().await;
-            if turn.is_approved(request) {
+            if turn.is_approved(request)
+                || script_approvals.is_some_and(|all| all.lock().contains(&request.subject))
+            {
                 return Ok(());
             }
             let decision = match (turn.permissions().approval, turn.approver()) {
@@ -149,6 +159,11 @@ impl CallContext {
             };
             match decision {
                 Decision::AllowOnce => {}
+                Decision::AllowForScript => {
+                    if let Some(all) = script_approvals {
+                        all.lock().insert(request.subject.clone());
+                    }
+                }
                 Decision::AllowForTurn => *turn = turn.with_turn_approval(request),
                 Decision::AllowForSession => *turn = turn.with_session_approval(request),
                 Decision::Refuse => return Err(Refusal::ByUser),
@@ -188,6 +203,8 @@ pub struct CallScope {
     extensions: Extensions,
     listener: Option<Arc<ProgressListener>>,
     state: Arc<parking_lot::Mutex<SharedCallState>>,
+    /// In the scope of a script's calls, the subjects that the user has approved for that script.
+    script_approvals: Option<Arc<parking_lot::Mutex<BTreeSet<String>>>>,
 }
 
 type ProgressListener = dyn Fn(&str, Progress) + Send + Sync;
@@ -219,7 +236,15 @@ impl CallScope {
             extensions: Extensions::default(),
             listener: None,
             state: Arc::default(),
+            script_approvals: None,
         }
+    }
+
+    /// Returns the scope for the calls of one script that runs in this scope. They share everything
+    /// with the reply's other calls, except for what the user approves for that script alone.
+    #[must_use]
+    pub fn for_script(&self) -> Self {
+        Self { script_approvals: Some(Arc::default()), ..self.clone() }
     }
 
     /// Sets the extensions that the calls receive, which are those of their Step.

@@ -43,6 +43,9 @@ pub struct Capabilities {
     pub parallel_calls: bool,
     /// Whether the model edits files better with patches than by replacing text.
     pub prefers_patches: bool,
+    /// Whether the model is good at writing scripts that call tools.
+    #[serde(default)]
+    pub writes_scripts: bool,
     /// Whether the provider signs reasoning together with everything that precedes it. Such a
     /// provider rejects earlier reasoning once the system prompt or the tool list has changed.
     pub binds_reasoning: bool,
@@ -95,6 +98,7 @@ impl Default for Capabilities {
             pdfs: true,
             parallel_calls: true,
             prefers_patches: false,
+            writes_scripts: false,
             binds_reasoning: false,
             may_end_silently: false,
             price: None,

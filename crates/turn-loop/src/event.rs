@@ -94,7 +94,7 @@ pub enum Event {
         id: String,
         /// The tool.
         name: String,
-        /// The text that the model receives.
+        /// The text that the model receives. For a script's call, this is up to 2 KiB of its result.
         output: String,
         /// The size of the whole text, if `output` is only its start and its end. The model can read the
         /// rest.
@@ -106,9 +106,10 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         edits: Vec<FileEdit>,
     },
-    /// Something happened in the turn of an agent that runs as a tool.
+    /// Something happened inside a call: in the turn of an agent that runs as a tool, or to a call
+    /// that a script made. A script's calls have the ids `1`, `2` and so on.
     Child {
-        /// The id of the call that the agent runs in.
+        /// The id of the call that the agent or the script runs in.
         id: String,
         /// What happened.
         event: Box<Event>,
@@ -191,21 +192,23 @@ impl Event {
             Record::FellBack { model, reason } => {
                 Some(Self::FellBack { model: model.clone(), reason: reason.clone() })
             }
-            Record::Call { id, .. } => state.call(id).map(|call| Self::CallStarted {
-                id: id.clone(),
-                name: call.written.name.clone(),
-                arguments: call.arguments().to_owned(),
+            Record::Call { id, .. } => state.call(id).map(|call| {
+                Self::about_call(id, state, |id| Self::CallStarted {
+                    id,
+                    name: call.written.name.clone(),
+                    arguments: call.arguments().to_owned(),
+                })
             }),
-            Record::Result { result, effects, .. } => {
-                state.call(&result.call_id).map(|call| Self::CallFinished {
-                    id: result.call_id.clone(),
+            Record::Result { result, effects, .. } => state.call(&result.call_id).map(|call| {
+                Self::about_call(&result.call_id, state, |id| Self::CallFinished {
+                    id,
                     name: call.written.name.clone(),
                     output: result.output.to_text(),
                     whole_bytes: effects.whole_result.map(|whole| whole.bytes),
                     is_error: result.output.is_error,
                     edits: effects.edits.clone(),
                 })
-            }
+            }),
             // The event that ends or pauses a turn is sent only once its record has been synced.
             Record::Paused { .. } | Record::TurnEnded { .. } => None,
             Record::Session { .. }
@@ -220,9 +223,21 @@ impl Event {
             | Record::Decided { .. }
             | Record::Deferred { .. }
             | Record::WholeText { .. }
+            | Record::Script { .. }
+            | Record::ScriptCall { .. }
             | Record::Child { .. }
             | Record::ChildPaused { .. }
             | Record::Held { .. } => None,
+        }
+    }
+
+    /// Returns the `event` for the call with this id, inside its script's call if a script made it.
+    pub(crate) fn about_call(id: &str, state: &State, event: impl FnOnce(String) -> Self) -> Self {
+        match state.place_in_script(id) {
+            Some((script, number)) => {
+                Self::Child { id: script.to_owned(), event: event(number.to_string()).into() }
+            }
+            None => event(id.to_owned()),
         }
     }
 

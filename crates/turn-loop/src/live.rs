@@ -59,6 +59,11 @@ impl LiveState {
         !matches!(self.store, Store::Nowhere)
     }
 
+    /// Returns the id of the call that this session runs inside, if it runs as a tool.
+    pub(crate) fn parent_call_id(&self) -> Option<&String> {
+        if let Store::Parent { call_id, .. } = &self.store { Some(call_id) } else { None }
+    }
+
     /// Returns the state as it is now. A commit has to copy the state if anybody still holds it.
     pub(crate) fn state(&self) -> Arc<State> {
         self.state.lock().clone()

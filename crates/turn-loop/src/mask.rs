@@ -22,6 +22,7 @@ pub(crate) fn record(record: Record, secrets: &Secrets) -> Record {
         | Reply { .. }
         | Compacted { .. }
         | Call { .. }
+        | ScriptCall { .. }
         | Child { .. }
         | WholeText { .. }
         | Held { .. }
@@ -38,6 +39,9 @@ pub(crate) fn event(mut event: Event, secrets: &Secrets) -> Event {
         | Event::CallProgress { message: Some(text), .. } => secrets.redact(text),
         // Only for speed: every Step has these, and they come from masked records.
         Event::StepStarted { .. } | Event::Replied { .. } | Event::CallFinished { .. } => {}
+        Event::Child { event, .. } => {
+            **event = self::event(std::mem::replace(event, Event::Withdrawn), secrets);
+        }
         _ => return data(event, secrets),
     }
     event
@@ -55,11 +59,14 @@ pub(crate) fn reply(mut reply: Reply, secrets: &Secrets) -> Reply {
     reply
 }
 
-/// Masks a call's diffs. A file whose path the journal cannot hold does not count as seen.
+/// Masks a call's diffs and stored values. A file whose path the journal cannot hold does not count as seen.
 pub(crate) fn effects(effects: &mut Effects, secrets: &Secrets) {
     for edit in &mut effects.edits {
         secrets.redact(&mut edit.path);
         secrets.redact(&mut edit.diff);
+    }
+    for value in effects.stored.values_mut().flatten() {
+        *value = json(value, secrets).into();
     }
     let can_be_stored =
         |file: &FileSeen| file.path.to_str().is_some_and(|path| !secrets.appear_in(path));

@@ -8,13 +8,14 @@ use turnstep::{
     capture::Sources,
     exec::{self, Local, Remote},
     mcp::McpRuntimeBuilder,
+    script,
 };
 
 use crate::{
     Config, LeftOut, Review,
     error::{ConfigError, Result},
     reload::Reloader,
-    settings::{BuiltinTool, RemoteSandbox, ToolSearch},
+    settings::{BuiltinTool, CodeMode, RemoteSandbox, ToolSearch},
     trust::Workspace,
 };
 
@@ -193,7 +194,13 @@ impl Agent {
                 .tool_if(|turn| turn.capabilities().prefers_patches, exec::apply_patch(&names))
                 .tool_if(|turn| !turn.capabilities().prefers_patches, exec::edit_file(&names));
         }
-        sources
+        match self.config.settings.code_mode {
+            CodeMode::Auto => {
+                sources.tool_if(|turn| turn.capabilities().writes_scripts, script::exec())
+            }
+            CodeMode::On => sources.tool(script::exec()),
+            CodeMode::Off => sources,
+        }
     }
 }
 

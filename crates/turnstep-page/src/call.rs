@@ -20,7 +20,7 @@ use crate::{
 const REFUSALS: [&str; 3] =
     ["The call was not run", "The call was not sent", "The command was not run"];
 
-pub(crate) fn call(Call { summary, notes, agent }: &Call) -> Markup {
+pub(crate) fn call(Call { summary, notes, agent, script_calls }: &Call) -> Markup {
     let (ToolCall { id, name, arguments, .. }, verdict) = (&summary.call, verdict(summary));
     html! {
         div.call.(verdict.0.class()) {
@@ -44,6 +44,7 @@ pub(crate) fn call(Call { summary, notes, agent }: &Call) -> Markup {
             @for it in &summary.approvals { (approval(it)) }
             @for it in &summary.edits { (edit(it)) }
             @if let Some(session) = agent { (self::agent(session)) }
+            @if !script_calls.is_empty() { (calls_of_script(script_calls)) }
         }
     }
 }
@@ -97,6 +98,22 @@ fn edit(edit: &FileEdit) -> Markup {
             summary.line { span.kind { (change) } code { (edit.path) } }
             (diff(&edit.diff))
             @if edit.is_cut { p.quiet { "The journal leaves out the rest of this diff." } }
+        }
+    }
+}
+
+/// The calls are folded if there are many.
+fn calls_of_script(calls: &[Call]) -> Markup {
+    const MAX_UNFOLDED: usize = 8;
+    let failed = calls.iter().filter(|call| call.summary.is_error).count();
+    html! {
+        details.script open[calls.len() <= MAX_UNFOLDED] {
+            summary.line {
+                span.kind { "script" }
+                "It made " (plural(calls.len(), "call"))
+                @if failed > 0 { ", of which " (failed) " failed or were refused" }
+            }
+            @for it in calls { (call(it)) }
         }
     }
 }

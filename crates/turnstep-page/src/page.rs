@@ -44,7 +44,8 @@ pub(crate) fn page(session: &Session) -> Markup {
 
 fn totals(session: &Session) -> Markup {
     let turns = || session.turns.iter().map(|turn| &turn.summary);
-    let calls = || session.steps().flat_map(|step| &step.calls);
+    let calls =
+        || session.steps().flat_map(|step| &step.calls).flat_map(|it| it.with_script_calls());
     let usage: Usage = turns().map(|turn| turn.usage).sum();
     let millis = turns().filter_map(|turn| turn.duration_ms).reduce(u64::saturating_add);
     let count = |count: usize| Some(grouped(count as u64));

@@ -42,9 +42,33 @@ pub(crate) struct Step {
 }
 
 pub(crate) struct Call {
+    /// The calls of its script have moved to `script_calls`.
     pub(crate) summary: CallSummary,
     pub(crate) notes: Vec<Note>,
     pub(crate) agent: Option<Session>,
+    pub(crate) script_calls: Vec<Call>,
+}
+
+impl Call {
+    /// Takes this call's share of a Step's notes and agents, which are keyed by the ids of their calls.
+    fn new(
+        mut summary: CallSummary,
+        notes: &mut HashMap<&str, Vec<Note>>,
+        agents: &mut HashMap<String, Recording>,
+    ) -> Self {
+        let script_calls = take(&mut summary.script_calls).into_iter();
+        Self {
+            script_calls: script_calls.map(|call| Self::new(call, notes, agents)).collect(),
+            notes: notes.remove(&*summary.call.id).unwrap_or_default(),
+            agent: agents.remove(&summary.call.id).as_ref().map(Session::of),
+            summary,
+        }
+    }
+
+    /// Returns this call, followed by those of its script.
+    pub(crate) fn with_script_calls(&self) -> impl Iterator<Item = &Self> {
+        [self].into_iter().chain(&self.script_calls)
+    }
 }
 
 impl Session {
@@ -116,12 +140,8 @@ impl Reader {
         }
         // A continued turn shows its open calls to the hooks again.
         of_calls.values_mut().for_each(Vec::dedup);
-        let calls = take(&mut summary.calls).into_iter().map(|summary| Call {
-            notes: of_calls.remove(&*summary.call.id).unwrap_or_default(),
-            agent: agents.remove(&summary.call.id).as_ref().map(Session::of),
-            summary,
-        });
-        let calls = calls.collect();
+        let calls = take(&mut summary.calls).into_iter();
+        let calls = calls.map(|call| Call::new(call, &mut of_calls, &mut agents)).collect();
         let differences = self.diffs.remove(&summary.number).unwrap_or_default();
         Step { summary, differences, reasoning, calls, notes }
     }

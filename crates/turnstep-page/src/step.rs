@@ -50,9 +50,10 @@ pub(crate) fn step(step: &Step, anchor: Option<String>, began: u64, largest: u64
 /// The worst that happened in it.
 pub(crate) fn tone(step: &Step) -> Tone {
     let request = of_the_request(&step.summary);
-    let notes = step.calls.iter().flat_map(|it| &it.notes).chain(&step.notes).chain(&request);
-    let calls = step.calls.iter().map(|it| call::verdict(&it.summary).0);
-    notes.map(|it| it.tone).chain(calls).fold(Tone::Plain, Tone::max)
+    let calls = || step.calls.iter().flat_map(|it| it.with_script_calls());
+    let notes = calls().flat_map(|it| &it.notes).chain(&step.notes).chain(&request);
+    let verdicts = calls().map(|it| call::verdict(&it.summary).0);
+    notes.map(|it| it.tone).chain(verdicts).fold(Tone::Plain, Tone::max)
 }
 
 fn said(class: &str, who: &str, words: &str) -> Markup {

@@ -9,6 +9,8 @@ pub use model_wire as wire;
 pub use model_wire::{HttpModel, Provider, Wire};
 pub use step_capture::{self as capture, Step};
 pub use tool_router::{self as tools, Json, Tool};
+#[cfg(feature = "code-mode")]
+pub use tool_script as script;
 pub use turn_core::{
     Access, ApprovalPolicy, ApprovalRequest, Approver, Attachment, Budget, Bytes, CallChanges,
     CallContext, CallScope, CancellationToken, Cancelled, Capabilities, Checkpoint, Content,

@@ -72,6 +72,8 @@ impl<S: Into<String>> From<S> for Message {
 #[must_use]
 pub struct Decisions {
     approved: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    approved_for_script: BTreeSet<String>,
     denied: BTreeMap<String, String>,
 }
 
@@ -87,6 +89,13 @@ impl Decisions {
         self
     }
 
+    /// Approves a script's call and the same for the rest of that script, as
+    /// [`Continuation::approve_for_script`] does.
+    pub fn approve_for_script(mut self, id: impl Into<String>) -> Self {
+        self.approved_for_script.insert(id.into());
+        self
+    }
+
     /// Says no, whatever else is said. The model is told the reason.
     pub fn deny(mut self, id: impl Into<String>, reason: impl Into<String>) -> Self {
         self.denied.insert(id.into(), reason.into());
@@ -98,6 +107,8 @@ impl Decisions {
         let approved = self.approved.into_iter().filter(|id| wanted(id));
         let denied = self.denied.into_iter().filter(|(id, _)| wanted(id));
         let continuation = approved.fold(Continuation::new(), Continuation::approve);
+        let for_script = self.approved_for_script.into_iter().filter(|id| wanted(id));
+        let continuation = for_script.fold(continuation, Continuation::approve_for_script);
         denied.fold(continuation, |it, (id, reason)| it.deny(id, reason))
     }
 }

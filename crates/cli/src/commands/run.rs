@@ -54,6 +54,9 @@ pub(super) async fn continue_turn(global: &GlobalFlags, flags: ContinueFlags) ->
     for id in &flags.approve {
         continuation = continuation.approve(id);
     }
+    for id in &flags.approve_for_script {
+        continuation = continuation.approve_for_script(id);
+    }
     for id in &flags.deny {
         continuation = continuation.deny(id, flags.reason.as_deref().unwrap_or_default());
     }

@@ -6,6 +6,7 @@ use anstyle::Style;
 use serde_json::json;
 use turnstep::{
     OpenApproval, Usage,
+    exec::Outline,
     journal::{ApprovalSummary, CallSummary, StepSummary, TurnSummary},
 };
 use turnstep_config::Dirs;
@@ -23,8 +24,13 @@ use crate::{
 /// How much of each text is shown without `--full`.
 const MAX_TEXT_CHARS: usize = 100;
 
+/// How many of a script's calls are shown without `--full`, not counting those that need attention.
+const MAX_SCRIPT_CALLS: usize = 5;
+
 /// This lines up with the text after a row's label.
 const INDENT: &str = "           ";
+/// This sets a script's calls off from the model's.
+const SCRIPT_MARGIN: &str = "  ";
 
 pub(super) fn run(dirs: &Dirs, id: &str, is_full: bool, format: Format) -> Result {
     let recording = open_recording(dirs, id)?;
@@ -109,17 +115,44 @@ fn show_step(step: &StepSummary, is_full: bool) -> io::Result<()> {
         print_row(WARN, "cut", "the reply is incomplete")?;
     }
     for call in &step.calls {
-        show_call(call, is_full)?;
+        show_call("", call, is_full)?;
     }
     Ok(())
 }
 
-fn show_call(summary: &CallSummary, is_full: bool) -> io::Result<()> {
-    let CallSummary { call, at, duration_ms, output, is_error, was_left_waiting, .. } = summary;
-    print_row(PLAIN, "call", &fit(&format!("{} {}", call.name, call.arguments), is_full))?;
-    for approval in &summary.approvals {
-        show_approval(approval, is_full)?;
+/// Shows a script's first calls, and as many more of those that failed, asked or have no result.
+fn show_script_calls(calls: &[CallSummary], is_full: bool) -> io::Result<()> {
+    let limit = if is_full { usize::MAX } else { MAX_SCRIPT_CALLS };
+    let (first, rest) = calls.split_at(calls.len().min(limit));
+    let needs_attention =
+        |call: &&CallSummary| call.is_error || call.output.is_none() || !call.approvals.is_empty();
+    let shown: Vec<_> =
+        first.iter().chain(rest.iter().filter(needs_attention).take(limit)).collect();
+    for call in &shown {
+        show_call(SCRIPT_MARGIN, call, is_full)?;
     }
+    if shown.len() < calls.len() {
+        let more = calls.len() - shown.len();
+        print(DIM, format!("    {SCRIPT_MARGIN}… and {more} more calls, which --full shows"))?;
+    }
+    Ok(())
+}
+
+/// Shows a call, with `margin` before each of its rows.
+fn show_call(margin: &str, summary: &CallSummary, is_full: bool) -> io::Result<()> {
+    let CallSummary { call, at, duration_ms, output, is_error, was_left_waiting, .. } = summary;
+    let print_row = |style, label: &str, text: &str| {
+        let text = text.replace('\n', &format!("\n{:1$}", "", margin.len()));
+        print_row(style, &format!("{margin}{label:6}"), &text)
+    };
+    match Outline::of(&call.name, &call.arguments) {
+        Outline::Script(code) => print_row(PLAIN, "script", &fit(code.trim(), is_full))?,
+        _ => print_row(PLAIN, "call", &fit(&format!("{} {}", call.name, call.arguments), is_full))?,
+    }
+    for approval in &summary.approvals {
+        print_row(WARN, "asked", &describe_approval(approval, is_full))?;
+    }
+    show_script_calls(&summary.script_calls, is_full)?;
     match output {
         Some(output) => {
             let (style, label) = if *is_error { (BAD, "failed") } else { (DIM, "result") };
@@ -128,6 +161,7 @@ fn show_call(summary: &CallSummary, is_full: bool) -> io::Result<()> {
             print_row(style, label, &format!("{} ({duration})", fit(output, is_full)))?;
         }
         None if *was_left_waiting => print_row(WARN, "result", "none, as it was not approved")?,
+        None if !summary.script_calls.is_empty() => print_row(WARN, "result", "unfinished")?,
         None if at.is_some() => print_row(WARN, "result", "unknown")?,
         None => print_row(WARN, "result", "not run")?,
     }
@@ -135,13 +169,13 @@ fn show_call(summary: &CallSummary, is_full: bool) -> io::Result<()> {
         for edit in &summary.edits {
             let note = if edit.is_cut { " (its end was not kept)" } else { "" };
             print_row(DIM, "diff", &format!("{}{note}", fit(&edit.path, is_full)))?;
-            print_diff(INDENT, &edit.diff)?;
+            print_diff(&format!("{margin}{INDENT}"), &edit.diff)?;
         }
     }
     Ok(())
 }
 
-fn show_approval(approval: &ApprovalSummary, is_full: bool) -> io::Result<()> {
+fn describe_approval(approval: &ApprovalSummary, is_full: bool) -> String {
     let ApprovalSummary { question, is_allowed, waited_ms, .. } = approval;
     let text = if is_full || question.reason.is_empty() {
         format!("{}\n{}", question.reason, question.detail)
@@ -154,7 +188,7 @@ fn show_approval(approval: &ApprovalSummary, is_full: bool) -> io::Result<()> {
         None => "no answer",
     };
     let wait = waited_ms.map(|ms| format!(" after {}", format_duration(ms))).unwrap_or_default();
-    print_row(WARN, "asked", &format!("{} ({answer}{wait})", fit(text.trim(), is_full)))
+    format!("{} ({answer}{wait})", fit(text.trim(), is_full))
 }
 
 fn print_row(style: Style, label: &str, text: &str) -> io::Result<()> {

@@ -108,6 +108,10 @@ impl From<TurnError> for Error {
 
 fn hint_for_turn(error: &TurnError) -> Option<String> {
     let hint = match error {
+        TurnError::Paused(open) if open.iter().any(|it| it.is_from_script) => {
+            "`turnstep continue ID --pause`, with `--approve CALL`, `--approve-for-script CALL` or \
+             `--deny CALL`"
+        }
         TurnError::Paused(_) => {
             "`turnstep continue ID --pause`, with `--approve CALL` or `--deny CALL`"
         }

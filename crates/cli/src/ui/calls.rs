@@ -22,6 +22,11 @@ const MAX_OPEN_LINE_BYTES: usize = 1024;
 /// How many diffs follow the result of a command, which can change any number of files.
 const MAX_COMMAND_DIFFS: usize = 5;
 
+/// How much of a script's code is shown. `show --full` prints the rest.
+const MAX_SCRIPT_LINES: usize = 12;
+/// How many of a script's calls are shown. As many more are shown if they fail or change files.
+const MAX_SCRIPT_CALLS: usize = 10;
+
 /// The tools that run commands. The first line of their result is a headline, and their progress is
 /// the command's output. The rest of the result may hold advice for the model, so it is not shown.
 const COMMAND_TOOLS: [&str; 2] = ["shell", "job"];
@@ -45,6 +50,10 @@ struct RunningCall {
     last_line: Option<String>,
     /// The first line of its progress that mentions an error.
     first_error: Option<String>,
+    /// How many calls its script has started, if it runs one.
+    script_calls: usize,
+    /// How many of those were shown only because they failed or changed files.
+    late_calls_shown: usize,
 }
 
 impl Calls {
@@ -65,16 +74,18 @@ impl Calls {
         match event {
             Event::CallStarted { id, name, arguments } => {
                 let outline = Outline::of(name, arguments);
-                let line = format!("→ {}", one_line(&title(&outline), text_width));
+                let lines = opening_lines(&outline, text_width);
                 let call = RunningCall {
                     outline,
                     open_line: String::new(),
                     last_line: None,
                     first_error: None,
+                    script_calls: 0,
+                    late_calls_shown: 0,
                 };
                 self.running.insert(path_of(id), call);
                 self.newest = Some(path_of(id));
-                vec![(PLAIN, line)]
+                lines
             }
             Event::CallProgress { id, message: Some(message), .. } => {
                 if let Some(call) = self.running.get_mut(&path_of(id)) {
@@ -89,6 +100,11 @@ impl Calls {
             }
             Event::Child { id, event } => {
                 let lines = self.render_inside(&path_of(id), event, width.saturating_sub(2));
+                let outer = self.running.get_mut(&path_of(id));
+                if outer.is_some_and(|outer| outer.folds(event)) {
+                    self.newest = None;
+                    return Vec::new();
+                }
                 lines.into_iter().map(|(style, line)| (style, format!("  {line}"))).collect()
             }
             _ => Vec::new(),
@@ -108,6 +124,7 @@ impl Calls {
 
         let label = match &call {
             Some(_) if is_newest && is_alone => String::new(),
+            Some(RunningCall { outline: Outline::Script(_), .. }) => "script: ".to_owned(),
             Some(call) => cut_middle(&title(&call.outline), width / 2) + ": ",
             // The call was refused or cancelled before it started, so it has no line of its own.
             None => {
@@ -117,7 +134,14 @@ impl Calls {
         let summary = result.summary(call.as_ref(), width.saturating_sub(label.chars().count()));
         let (style, mark) = if result.is_error { (BAD, '✗') } else { (DIM, '←') };
 
-        let mut lines = vec![(style, format!("  {mark} {label}{summary}"))];
+        let mut lines = Vec::new();
+        if let Some(count) = call.map(|it| it.script_calls).filter(|it| *it > MAX_SCRIPT_CALLS) {
+            lines.push((
+                DIM,
+                format!("  … {count} calls in all; `turnstep show --full` lists them"),
+            ));
+        }
+        lines.push((style, format!("  {mark} {label}{summary}")));
         if let Some(whole_bytes) = result.whole_bytes {
             let [shown, whole] =
                 [result.output.len(), whole_bytes].map(|bytes| bytes.div_ceil(1000));
@@ -134,6 +158,30 @@ impl Calls {
 }
 
 impl RunningCall {
+    /// Counts an event from inside this call, and returns whether it is left out because the call is a
+    /// script that has made many calls.
+    fn folds(&mut self, event: &Event) -> bool {
+        if !matches!(self.outline, Outline::Script(_)) {
+            return false;
+        }
+        let (id, is_notable) = match event {
+            Event::CallStarted { id, .. } => {
+                self.script_calls += 1;
+                (id, false)
+            }
+            Event::CallFinished { id, is_error, edits, .. } => (id, *is_error || !edits.is_empty()),
+            Event::Child { id, .. } => (id, false),
+            _ => return false,
+        };
+        // The id of a script's call is its number.
+        if id.parse().is_ok_and(|number: usize| number <= MAX_SCRIPT_CALLS) {
+            return false;
+        }
+        let is_shown = is_notable && self.late_calls_shown < MAX_SCRIPT_CALLS;
+        self.late_calls_shown += usize::from(is_shown);
+        !is_shown
+    }
+
     fn add_progress(&mut self, message: &str) {
         // A line may arrive in several pieces.
         let message = &(std::mem::take(&mut self.open_line) + message);
@@ -203,6 +251,19 @@ impl CallResult<'_> {
 /// Returns the last line of `text` that is not blank.
 pub(super) fn last_line(text: &str) -> Option<&str> {
     text.rsplit(['\r', '\n']).find(|line| !line.trim().is_empty())
+}
+
+/// Returns the lines that announce a call. A script's code keeps its own lines.
+fn opening_lines(outline: &Outline, width: usize) -> Vec<StyledLine> {
+    let Outline::Script(code) = outline else {
+        return vec![(PLAIN, format!("→ {}", one_line(&title(outline), width)))];
+    };
+    let code = excerpt(code.trim(), MAX_SCRIPT_LINES).into_iter().map(|line| {
+        let line = sanitize(&line);
+        let indent = line.chars().take_while(|c| c.is_whitespace()).count().min(width / 2);
+        (DIM, format!("  | {:indent$}{}", "", one_line(&line, width - indent)))
+    });
+    [(PLAIN, "→ script".to_owned())].into_iter().chain(code).collect()
 }
 
 /// Returns the call as sanitized text on one line.
@@ -294,6 +355,20 @@ mod tests {
           ← { "hits": 0 } (3 lines)
           ✗ search (4): The call was not run.
         "#);
+    }
+
+    #[test]
+    fn a_script_shows_its_first_calls_and_any_that_fail() {
+        let inside = |event| Event::Child { id: "s".into(), event: Box::new(event) };
+        let code = "for (const id of ids) {\n  await tools.mark({id})\n}";
+        let mut events = vec![started("s", "exec", json!({ "code": code }))];
+        for id in (1..=100).map(|number| number.to_string()) {
+            let result = if id == "57" { Err("No such record.") } else { Ok("ok") };
+            events.push(inside(started(&id, "mark", json!({ "id": id }))));
+            events.push(inside(finished(&id, "mark", result)));
+        }
+        events.push(finished("s", "exec", Ok("99 marked")));
+        insta::assert_snapshot!(render(events), @"");
     }
 
     #[tokio::test]

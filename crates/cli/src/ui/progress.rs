@@ -146,7 +146,13 @@ impl Progress {
             Event::Text { .. } | Event::Replied { .. } | Event::CallFinished { .. } => {
                 spinner.set_activity("");
             }
-            Event::Child { event, .. } => self.update_activity(event),
+            Event::Child { event, .. } => match &**event {
+                // A script's later calls have no lines of their own.
+                Event::CallFinished { id, name, .. } if id.parse::<usize>().is_ok() => {
+                    spinner.set_activity(&format!("call {id}: {name}"));
+                }
+                event => self.update_activity(event),
+            },
             _ => {}
         }
     }
@@ -227,6 +233,9 @@ pub(super) fn warning_for(event: &Event) -> Option<String> {
         Event::CallFinished { name, output, is_error: true, .. } => {
             let nobody_to_ask = Refusal::NobodyToAsk { remedy: String::new() }.to_string();
             output.starts_with(nobody_to_ask.trim_end()).then(|| format!("{name}: {output}"))
+        }
+        Event::Child { event, .. } if matches!(**event, Event::CallFinished { .. }) => {
+            warning_for(event)
         }
         _ => None,
     }

@@ -156,6 +156,7 @@ async fn ask(
 fn answers_for(decision: Decision) -> [&'static str; 2] {
     match decision {
         Decision::AllowOnce => ["y", "yes"],
+        Decision::AllowForScript => ["r", "rest"],
         Decision::AllowForTurn => ["a", "always"],
         Decision::AllowForSession => ["s", "session"],
         _ => ["n", "no"],

@@ -75,7 +75,7 @@ async fn run(arguments: Arguments, call: CallContext) -> Outcome {
     } else if is_silent {
         result.add_note("There is no new output. To wait longer, pass a larger wait_ms.");
     }
-    Ok(result.into_output())
+    Ok(result.into_output(&call))
 }
 
 fn find(id: u64, call: &CallContext) -> Result<Arc<ShellJob>, String> {

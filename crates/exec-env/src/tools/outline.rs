@@ -19,6 +19,8 @@ pub enum Outline {
     Read(String),
     /// The call changes these files.
     Edit(Vec<String>),
+    /// The call runs this script, which calls other tools.
+    Script(String),
     /// The call is for another tool, or its arguments are not valid. This holds the tool's name and
     /// the arguments.
     Other(String),
@@ -59,6 +61,10 @@ impl Outline {
                     (None, false) => format!("wait for job {id}"),
                 })
             }
+            // A free-form call has its text under `input`.
+            "exec" => {
+                Self::Script(arguments["code"].as_str().or(arguments["input"].as_str())?.into())
+            }
             "read_file" => Self::Read(with_environment(path()?)),
             "edit_file" => Self::Edit(vec![with_environment(path()?)]),
             "apply_patch" => {
@@ -76,6 +82,7 @@ impl std::fmt::Display for Outline {
             Self::Run(command) => write!(f, "$ {command}"),
             Self::Read(path) => write!(f, "read {path}"),
             Self::Edit(paths) => write!(f, "edit {}", paths.join(", ")),
+            Self::Script(code) => write!(f, "script: {}", code.trim()),
             Self::Job(call) | Self::Other(call) => f.write_str(call),
         }
     }

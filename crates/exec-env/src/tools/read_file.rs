@@ -50,22 +50,30 @@ async fn run(Arguments { path: name, offset, limit }: Arguments, env: CallEnviro
     let mut view = version_of(&bytes);
     let capabilities = env.context.turn().capabilities();
     let output = match image_type(&bytes) {
-        Some(media_type) if capabilities.images => {
+        Some(media_type) if capabilities.images || env.context.is_from_script() => {
             let media_type = media_type.to_owned();
             let data = BASE64_STANDARD.encode(&bytes).into();
             ToolOutput { content: vec![Content::Image { media_type, data }], is_error: false }
         }
         Some(_) => ToolOutput::text(format!("{name} is an image, which this model cannot see.")),
         None if is_binary(&bytes) => {
-            ToolOutput::text(format!("{name} is a binary file of {} bytes.", bytes.len()))
+            let message = format!("{name} is a binary file of {} bytes.", bytes.len());
+            // A script would take the message for the file's text.
+            if env.context.is_from_script() {
+                return Err(message);
+            }
+            ToolOutput::text(message)
         }
         None => {
             let mut text = UTF_8.decode(&bytes).0.into_owned();
             // Masking comes before paging, which could otherwise leave half of a secret.
             env.secrets().redact(&mut text);
-            let limit = limit.filter(|limit| *limit > 0).unwrap_or(DEFAULT_LINES);
-            let room = page_bytes(&env);
-            let Page { text, lines, total } = page(&text, offset.unwrap_or(1).max(1), limit, room)?;
+            let (first, limit) = (offset.unwrap_or(1).max(1), limit.filter(|limit| *limit > 0));
+            let Page { text, lines, total } = if env.context.is_from_script() {
+                exact_lines(&text, first, limit.unwrap_or(usize::MAX))
+            } else {
+                page(&text, first, limit.unwrap_or(DEFAULT_LINES), page_bytes(&env))?
+            };
             view = view.with_lines(lines, total);
             ToolOutput::text(text)
         }
@@ -99,6 +107,16 @@ struct Page {
     lines: Range<usize>,
     /// The number of lines in the whole file.
     total: usize,
+}
+
+/// Returns up to `limit` lines of `text`, starting at line `first`, with their own line endings and
+/// without any note. This is what a script receives.
+fn exact_lines(text: &str, first: usize, limit: usize) -> Page {
+    let total = text.lines().count();
+    let start = (first - 1).min(total);
+    let lines = start..start.saturating_add(limit).min(total);
+    let text = text.split_inclusive('\n').skip(start).take(lines.len()).collect();
+    Page { text, lines, total }
 }
 
 /// Returns up to `limit` lines of `text` that fit in about `room` bytes, starting at line `first`,

@@ -152,7 +152,7 @@ async fn wait(job: ShellJob, timeout_ms: Option<u64>, call: &CallContext) -> Too
         }
         _ => keep_as_job(job, call).await,
     };
-    result.into_output()
+    result.into_output(call)
 }
 
 /// Kills the command. The result has the given `headline`, unless the command ends in some other way.

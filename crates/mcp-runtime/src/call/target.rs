@@ -46,7 +46,7 @@ impl CallTarget {
         let mut relist =
             RelistGuard { link, needed: !(link.is_ordered && link.announces_changes.load(SeqCst)) };
         match exchange(link, &context, || self.acquire_permit(), request).await {
-            Ok(result) => output::convert_result(result),
+            Ok(result) => output::convert_result(result, &context),
             Err(error) => {
                 // A server that rejects a call may have changed its tools without announcing it.
                 relist.needed |= error.may_indicate_change;

@@ -32,6 +32,7 @@ pub(crate) struct Profile {
     pub(crate) pdfs: bool,
     pub(crate) parallel_calls: bool,
     pub(crate) prefers_patches: bool,
+    pub(crate) writes_scripts: bool,
     pub(crate) free_form_tools: bool,
     pub(crate) structured_output: bool,
     pub(crate) may_end_silently: bool,

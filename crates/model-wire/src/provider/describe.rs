@@ -167,6 +167,7 @@ pub(super) fn capabilities(profile: &Profile) -> Capabilities {
     capabilities.pdfs = profile.pdfs;
     capabilities.parallel_calls = profile.parallel_calls;
     capabilities.prefers_patches = profile.prefers_patches;
+    capabilities.writes_scripts = profile.writes_scripts;
     capabilities.binds_reasoning = profile.binds_reasoning;
     capabilities.may_end_silently = profile.may_end_silently;
     capabilities

@@ -99,7 +99,7 @@ impl Provider {
 }
 
 /// Returns the capabilities that a profile can set, under their keys there.
-fn as_keys(capabilities: &Capabilities) -> [(&'static str, Value); 12] {
+fn as_keys(capabilities: &Capabilities) -> [(&'static str, Value); 13] {
     [
         ("context_window", json!(capabilities.context_window)),
         ("max_input_tokens", json!(capabilities.max_input_tokens)),
@@ -111,6 +111,7 @@ fn as_keys(capabilities: &Capabilities) -> [(&'static str, Value); 12] {
         ("pdfs", json!(capabilities.pdfs)),
         ("parallel_calls", json!(capabilities.parallel_calls)),
         ("prefers_patches", json!(capabilities.prefers_patches)),
+        ("writes_scripts", json!(capabilities.writes_scripts)),
         ("binds_reasoning", json!(capabilities.binds_reasoning)),
         ("may_end_silently", json!(capabilities.may_end_silently)),
     ]

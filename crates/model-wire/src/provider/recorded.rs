@@ -18,7 +18,7 @@ const PROFILE: &str = "model_profile";
 const FAMILY: &str = "model_family";
 
 /// These keys of the profile describe what the model can take, and are not choices of a turn.
-const UNRECORDED_KEYS: [&str; 11] = [
+const UNRECORDED_KEYS: [&str; 12] = [
     "auto_compact_token_limit",
     "binds_reasoning",
     "context_window",
@@ -30,6 +30,7 @@ const UNRECORDED_KEYS: [&str; 11] = [
     "reserves_output",
     "sellers",
     "tool_output_token_limit",
+    "writes_scripts",
 ];
 
 impl Provider {

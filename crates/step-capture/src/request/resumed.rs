@@ -1,6 +1,6 @@
 //! Finishes a Step that another process sent, using only the tools that have not changed since.
 
-use std::{fmt, sync::Arc, time::SystemTime};
+use std::{collections::HashSet, fmt, sync::Arc, time::SystemTime};
 
 use tool_router::{Contracts, Router};
 use turn_core::{Model, Request};
@@ -30,12 +30,21 @@ impl SentStep {
     /// Makes the new capture wait for the MCP server that provides the tool `name`, and fail if
     /// that server is unavailable. This does nothing for a tool that does not come from a server.
     pub fn require_tool(mut self, name: &str) -> Self {
-        // The contract of an MCP tool has the form `mcp__<server>:<digest>`.
-        if let Some(contract) = self.contracts.get(name)
-            && let Some(server_and_digest) = contract.strip_prefix("mcp__")
-            && let Some((server, _digest)) = server_and_digest.rsplit_once(':')
-        {
-            self.required_servers.push(server.to_owned());
+        self.required_servers.extend(self.contracts.get(name).and_then(|id| server_of(id)));
+        self
+    }
+
+    /// Does the same for every tool, offered or deferred, whose name is in the `code` of a script.
+    pub fn require_tools_of_script(mut self, code: &str) -> Self {
+        // A script may write `_` for the `-` in a name.
+        let code = code.replace('-', "_");
+        let words: HashSet<_> =
+            code.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').collect();
+        for (key, id) in self.contracts.iter() {
+            let name = key.rsplit('.').next().unwrap_or(key);
+            if words.contains(name.replace('-', "_").as_str()) {
+                self.required_servers.extend(server_of(id));
+            }
         }
         self
     }
@@ -55,6 +64,12 @@ impl SentStep {
         let resumed = Some(Arc::new(ResumeOverrides { router, captured_at: self.captured_at }));
         StepRequest { step, resumed, model, bytes }
     }
+}
+
+/// Returns the server of an MCP tool, whose contract has the form `mcp__<server>:<digest>`.
+fn server_of(contract: &str) -> Option<String> {
+    let (server, _digest) = contract.strip_prefix("mcp__")?.rsplit_once(':')?;
+    Some(server.to_owned())
 }
 
 impl fmt::Debug for SentStep {

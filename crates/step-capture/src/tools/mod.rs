@@ -2,6 +2,7 @@
 
 mod searchable;
 mod selection;
+mod tool_list;
 mod tool_search;
 mod wait_for;
 
@@ -12,12 +13,13 @@ use tool_router::{Contracts, Dropped, Router, Tool};
 use turn_core::{Extensions, Secrets, Turn};
 
 use self::searchable::Searchable;
+pub use self::tool_list::ToolList;
 pub(crate) use self::{
     searchable::IndexCache,
     selection::{LastSearchable, Query, Selection},
     tool_search::{CalledTools, SearchContext},
 };
-use crate::Capturer;
+use crate::{Capturer, Section};
 
 /// The tools of one Step. Consecutive Steps share a toolset for as long as it
 /// [can be reused](Self::is_reusable).
@@ -26,6 +28,8 @@ pub(crate) struct Toolset {
     pub(crate) router: Router,
     /// The tools that are not offered until they are loaded.
     pub(crate) deferred: Arc<[Tool]>,
+    /// The sections that correct a [kept list of tools](ToolList::Cached).
+    pub(crate) corrections: Vec<Section>,
     /// The names of the tools that were loaded because they match the input.
     pub(crate) recommended: Vec<String>,
     /// The secrets of the turn, its environments and the servers.
@@ -50,7 +54,7 @@ pub(crate) struct Catalog {
 
 impl Toolset {
     pub(crate) fn new(
-        Selection { offered, deferred, recommended, searchable }: Selection,
+        Selection { offered, deferred, recommended, searchable, list_to_keep }: Selection,
         catalog: Catalog,
         capturer: &Capturer,
         turn: &Turn,
@@ -59,6 +63,14 @@ impl Toolset {
         let secrets = with_server_secrets(catalog.binding.servers(), secrets.and(&turn.secrets()));
         let router = Router::new(offered, turn.capabilities());
         let router = router.with_deferred(deferred.clone()).redacting(secrets.clone());
+        let (router, corrections) = match list_to_keep.map(|list| router.declaring(list)) {
+            // The embedder's own tools, among them the one that runs scripts, must be callable directly.
+            Some(kept) if capturer.memory.own_tools.iter().all(|name| offers(&kept, name)) => {
+                let corrections = tool_list::describe_changes(&router, &kept);
+                (kept, corrections)
+            }
+            _ => (router, Vec::new()),
+        };
         let mut extensions = Extensions::default();
         extensions.insert(capturer.effects.clone());
         extensions.insert(secrets.clone());
@@ -67,13 +79,26 @@ impl Toolset {
             called: capturer.called_tools.clone(),
         });
         let contracts = OnceLock::new();
-        Self { router, deferred, recommended, secrets, extensions, catalog, searchable, contracts }
+        Self {
+            router,
+            deferred,
+            corrections,
+            recommended,
+            secrets,
+            extensions,
+            catalog,
+            searchable,
+            contracts,
+        }
     }
 
     /// Returns whether the next Step can share this toolset. The catalog must be unchanged, and if
-    /// any tools are deferred, there must be no new input to recommend tools for.
-    pub(crate) fn is_reusable(&self, catalog: &Catalog, query: &Query) -> bool {
-        self.catalog.same_as(catalog) && (!query.is_new || self.deferred.is_empty())
+    /// any tools are deferred, there must be no new input to recommend tools for. An outdated list is
+    /// kept only for as long as it is cached.
+    pub(crate) fn is_reusable(&self, catalog: &Catalog, query: &Query, list: &ToolList) -> bool {
+        self.catalog.same_as(catalog)
+            && (!query.is_new || self.deferred.is_empty())
+            && (self.corrections.is_empty() || list.cached().is_some())
     }
 
     pub(crate) fn contracts(&self) -> &Arc<Contracts> {
@@ -82,7 +107,7 @@ impl Toolset {
 
     /// Returns whether a tool with this name is offered or deferred.
     pub(crate) fn contains(&self, name: &str) -> bool {
-        self.router.tools().iter().chain(self.deferred.iter()).any(|tool| tool.name() == name)
+        self.router.current_spec(name).is_some()
     }
 
     /// Returns the tools that cannot be offered, each with the reason.
@@ -106,6 +131,10 @@ impl Catalog {
         self.binding.ptr_eq(&other.binding)
             && self.source_tools.iter().zip(&other.source_tools).all(same)
     }
+}
+
+fn offers(router: &Router, name: &str) -> bool {
+    router.tools().iter().any(|tool| tool.name() == name)
 }
 
 /// Returns `secrets` plus the secrets in each server's configuration.

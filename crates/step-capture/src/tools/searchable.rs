@@ -44,6 +44,12 @@ impl Searchable {
         let matches = self.index_cache.get_or_build(self).search(query, limit);
         matches.iter().filter_map(|tool| self.find(tool.name())).collect()
     }
+
+    /// Returns up to `limit` tools that fit a user's `input`, best fit first.
+    pub(crate) fn recommend(&self, input: &str, limit: usize) -> Vec<&Tool> {
+        let matches = self.index_cache.get_or_build(self).recommend(input, limit);
+        matches.iter().filter_map(|tool| self.find(tool.name())).collect()
+    }
 }
 
 /// Caches the index of the tools that were searched last. The cache outlives turns, and sessions

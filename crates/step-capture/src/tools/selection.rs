@@ -6,11 +6,17 @@ use mcp_runtime::Binding;
 use tool_router::Tool;
 use turn_core::{Capabilities, Readiness, ToolSpec, Turn};
 
-use super::{Catalog, searchable::Searchable, tool_search::tool_search, wait_for::wait_for};
-use crate::{Capturer, Memory};
+use super::{
+    Catalog, ToolList, searchable::Searchable, tool_search::tool_search, wait_for::wait_for,
+};
+use crate::{Capturer, Memory, Sources};
 
 /// The maximum number of tools that are recommended for one input.
 const MAX_RECOMMENDED: usize = 5;
+
+/// Where loading a tool leaves the provider's cache valid, tools are deferred once they take more
+/// tokens than this.
+const MAX_TOKENS_IF_LOADING_IS_CHEAP: usize = 2_000;
 
 /// An embedder's own tools are never deferred, unless there are more than this.
 const MAX_ALWAYS_OFFERED: usize = 32;
@@ -25,6 +31,8 @@ pub(crate) struct Selection {
     pub(super) recommended: Vec<String>,
     /// All tools that can be deferred, whether or not they are loaded.
     pub(super) searchable: Arc<Searchable>,
+    /// The list that the request should declare in place of the offered tools, to keep the cache.
+    pub(super) list_to_keep: Option<Arc<[ToolSpec]>>,
 }
 
 /// The turn's latest input, which is used as the search query for recommending tools.
@@ -63,19 +71,26 @@ impl Selection {
         catalog: &Catalog,
         query: &Query,
         extra_tool: Option<&Tool>,
+        tool_list: &ToolList,
     ) -> Self {
-        let own = capturer.sources.own_tools(turn);
-        let (mut offered, mut deferrable) =
-            if own.len() > MAX_ALWAYS_OFFERED { (Vec::new(), own) } else { (own, Vec::new()) };
-        deferrable.extend(catalog.tools().filter(|tool| turn.offers(tool.name())).cloned());
-        if !offered.is_empty() || !deferrable.is_empty() {
-            let tool = capturer.sources.with_any_tool.as_ref();
-            offered.extend(tool.filter(|tool| turn.offers(tool.name())).cloned());
-        }
+        let (mut offered, deferrable) = split_tools(&capturer.sources, turn, catalog);
         offered.extend(extra_tool.cloned());
         let searchable = Arc::new(Searchable::new(deferrable, &capturer.sources.index_cache));
+        let is_code_mode = offered.iter().any(Tool::is_script);
 
         let mut memory = Memory::clone(&capturer.memory);
+        let own_tools = offered.iter().filter(|_| is_code_mode).map(|tool| tool.name().to_owned());
+        let last_own_tools = std::mem::replace(&mut memory.own_tools, own_tools.collect());
+        // Only the catalog's changes are described in messages. The embedder's own choice of tools, for
+        // the session or for this turn, always shows in the list.
+        let list_to_keep = tool_list.cached().filter(|list| {
+            is_code_mode
+                && last_own_tools == memory.own_tools
+                && list.iter().all(|spec| {
+                    turn.offers(&spec.name) || memory.own_tools.iter().any(|it| **it == *spec.name)
+                })
+        });
+
         memory.offers_waiting |= may_have_to_wait(turn, &catalog.binding);
         if memory.offers_waiting && turn.offers("wait_for") {
             offered.push(wait_for(capturer.sources.runtimes.clone()));
@@ -83,14 +98,16 @@ impl Selection {
         // One more slot is reserved for `tool_search`.
         let companions = offered.iter().filter_map(Tool::companion).count();
         let budget = ToolBudget::new(offered.len() + companions + 1, turn.capabilities());
-        let should_defer = capturer.sources.tool_search && !budget.fits_all(&searchable);
+        let is_loading_cheap = is_code_mode || matches!(tool_list, ToolList::Appended);
+        let should_defer =
+            capturer.sources.tool_search && !budget.fits_all(&searchable, is_loading_cheap);
         let next = LastSearchable { specs: searchable.specs().clone(), was_deferred: should_defer };
         let last = std::mem::replace(&mut capturer.last_searchable, next);
         let mut wanted = capturer.called_tools.take();
         wanted.append(&mut capturer.tools_to_load);
 
         let mut recommended = Vec::new();
-        let mut deferred = Arc::default();
+        let mut deferred = Vec::new();
         if should_defer {
             if !last.was_deferred {
                 // Deferring starts with this Step, so load the tools that the model was already
@@ -98,11 +115,27 @@ impl Selection {
                 memory.load_tools(last.specs.iter().map(|spec| spec.name.to_string()));
             }
             if query.is_new || last.specs != *searchable.specs() {
-                let matches = searchable.search(&query.text, MAX_RECOMMENDED);
+                let matches = searchable.recommend(&query.text, MAX_RECOMMENDED);
                 recommended = matches.iter().map(|tool| tool.name().to_owned()).collect();
             }
             memory.load_tools(recommended.iter().rev().cloned().chain(wanted));
-            deferred = budget.offer_loaded(&searchable, &mut memory, &mut offered);
+            if is_code_mode {
+                // A script could call these under their old definitions, so the model is shown the new.
+                let changed =
+                    searchable.tools().iter().filter(|tool| memory.saw_another_version(tool));
+                let changed: Vec<_> = changed.map(|tool| tool.name().to_owned()).collect();
+                memory.load_tools(changed.into_iter());
+            }
+            let loaded;
+            (loaded, deferred) = budget.split_loaded(&searchable, &mut memory);
+            if is_code_mode {
+                memory
+                    .tools_seen
+                    .extend(loaded.iter().map(|it| (it.name().into(), it.contract_id())));
+                // No script may call a changed tool that there was no room to show.
+                deferred.retain(|tool| !memory.saw_another_version(tool));
+            }
+            offered.extend(loaded);
         } else {
             offered.extend_from_slice(searchable.tools());
         }
@@ -113,8 +146,24 @@ impl Selection {
         if memory != *capturer.memory {
             capturer.memory = Arc::new(memory);
         }
-        Self { offered, deferred, recommended, searchable }
+        let (deferred, list_to_keep) = (deferred.into(), list_to_keep.cloned());
+        Self { offered, deferred, recommended, searchable, list_to_keep }
     }
+}
+
+/// Returns the turn's tools: those that are always offered, and those that can be deferred.
+fn split_tools(sources: &Sources, turn: &Turn, catalog: &Catalog) -> (Vec<Tool>, Vec<Tool>) {
+    let (scripts, own): (Vec<_>, Vec<_>) =
+        sources.own_tools(turn).into_iter().partition(Tool::is_script);
+    let (mut offered, mut deferrable) =
+        if own.len() > MAX_ALWAYS_OFFERED { (Vec::new(), own) } else { (own, Vec::new()) };
+    deferrable.extend(catalog.tools().filter(|tool| turn.offers(tool.name())).cloned());
+    // A script is offered only if there is something for it to call.
+    if !offered.is_empty() || !deferrable.is_empty() {
+        offered.extend(scripts);
+        offered.extend(sources.with_any_tool.iter().filter(|it| turn.offers(it.name())).cloned());
+    }
+    (offered, deferrable)
 }
 
 /// Returns whether the turn has an optional server or environment that the model may need to wait
@@ -154,23 +203,23 @@ impl ToolBudget {
         }
     }
 
-    /// Returns whether all searchable tools fit within the provider's limit and a tenth of the
-    /// window.
-    fn fits_all(&self, searchable: &Searchable) -> bool {
+    /// Returns whether all searchable tools can be offered. They must fit within the provider's limit
+    /// and a tenth of the window, and be small if loading one later costs little.
+    fn fits_all(&self, searchable: &Searchable, is_loading_cheap: bool) -> bool {
+        let mut max_bytes = self.window_bytes / 10;
+        if is_loading_cheap {
+            max_bytes =
+                max_bytes.min(MAX_TOKENS_IF_LOADING_IS_CHEAP * Capabilities::BYTES_PER_TOKEN);
+        }
         let bytes: usize = searchable.tools().iter().map(Tool::wire_size).sum();
-        searchable.tools().len() <= self.max_tools && bytes <= self.window_bytes / 10
+        searchable.tools().len() <= self.max_tools && bytes <= max_bytes
     }
 
-    /// Adds the loaded tools to `offered`, and returns the tools that stay deferred.
+    /// Returns the tools that are loaded, and those that stay deferred.
     ///
     /// Compaction cannot free the space that tools take. If the loaded tools exceed two fifths of
     /// the window or the provider's limit, the least recently used ones are therefore unloaded.
-    fn offer_loaded(
-        &self,
-        searchable: &Searchable,
-        memory: &mut Memory,
-        offered: &mut Vec<Tool>,
-    ) -> Arc<[Tool]> {
+    fn split_loaded(&self, searchable: &Searchable, memory: &mut Memory) -> (Vec<Tool>, Vec<Tool>) {
         let max_bytes = self.window_bytes / 5 * 2;
         let mut loaded = HashSet::new();
         let mut bytes = 0;
@@ -181,13 +230,12 @@ impl ToolBudget {
                 break;
             }
             loaded.insert(tool.name());
-            offered.push(tool.clone());
         }
         // Keep the names of tools that are missing for now, for example while their server
         // restarts, so that they are loaded again when they return.
         memory
             .tools
             .retain(|name| loaded.contains(name.as_str()) || searchable.find(name).is_none());
-        searchable.tools().iter().filter(|tool| !loaded.contains(tool.name())).cloned().collect()
+        searchable.tools().iter().cloned().partition(|tool| loaded.contains(tool.name()))
     }
 }

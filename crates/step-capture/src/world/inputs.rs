@@ -73,6 +73,7 @@ impl WorldInputs {
             },
         ));
         sections.extend(deferred_tools_section(toolset));
+        sections.extend(toolset.corrections.iter().cloned());
         for (prefix, scan) in self.scans() {
             sections.extend(scan.instructions.files.iter().map(|file| {
                 let text = if file.is_cut {
@@ -329,7 +330,11 @@ fn deferred_tools_section(toolset: &Toolset) -> Option<Section> {
     for tool in toolset.deferred.iter() {
         *groups.entry(tool.namespace_name().unwrap_or("other")).or_default() += 1;
     }
-    let mut text = "These are not loaded yet. Find them with tool_search.".to_owned();
+    let mut text = if toolset.router.runs_scripts() {
+        "These are not declared. Scripts can call them, and ALL_TOOLS has them.".to_owned()
+    } else {
+        "These are not loaded yet. Find them with tool_search.".to_owned()
+    };
     for (group, count) in &groups {
         let _ = write!(text, "\n{group}: {count} tools");
     }

@@ -58,7 +58,7 @@ impl World {
 #[non_exhaustive]
 pub struct Section {
     /// The kind of section: `environment`, `permissions`, `server`, `instructions`, `skill`,
-    /// `skill_body`, `deferred_tools`, `job`, or `note` for an embedder's own section.
+    /// `skill_body`, `deferred_tools`, `script_tool`, `job`, or `note` for an embedder's own section.
     pub kind: String,
     /// The name or the path of what the section describes. It may be empty.
     pub name: String,

@@ -15,7 +15,7 @@ pub(crate) const NAME: &str = "read_result";
 const NOTE_BYTES: usize = 100;
 
 /// Returns the tool `read_result {call_id, offset?, pattern?, context?}`, which reads from a [`ResultStore`].
-/// A session offers it by itself.
+/// A session offers it automatically.
 pub fn read_result() -> Tool {
     static TOOL: LazyLock<Tool> = LazyLock::new(|| {
         let description = "Reads or searches a result that was too long to show.";
@@ -45,12 +45,14 @@ async fn run(arguments: Arguments, call: CallContext) -> Result<String, String> 
         return Err(format!("The offset is past the end. The result has {} bytes.", text.len()));
     }
     let start = text.floor_char_boundary(offset);
+    let pattern = pattern.filter(|pattern| !pattern.is_empty());
+    if call.is_from_script() && pattern.is_none() {
+        return Ok(text[start..].to_owned());
+    }
     // The page must fit in a view, or it would be cut in turn.
     let room = call.turn().capabilities().max_result_bytes();
     let room = room.saturating_sub(NOTE_BYTES).max(text::MIN_ROOM);
-    let Some(pattern) = pattern.filter(|pattern| !pattern.is_empty()) else {
-        return Ok(page(&text, start, room));
-    };
+    let Some(pattern) = pattern else { return Ok(page(&text, start, room)) };
     let search = move || Ok(Search::new(&pattern, context.unwrap_or(0), room)?.page(&text, start));
     thread::run(search).await.unwrap_or_else(|| Err("The search could not be run.".to_owned()))
 }

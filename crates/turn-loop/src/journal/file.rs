@@ -112,7 +112,7 @@ impl FileJournal {
         self.set_aside = Some(path);
         self.file.set_len(self.end.byte)?;
         // The lost records may have said that these calls started.
-        let may_have_started = state.turn.calls.iter().filter(|call| {
+        let may_have_started = state.current_calls().filter(|call| {
             !matches!(call.status, CallStatus::Finished { .. }) && !call.outcome_would_be_unknown()
         });
         let mut records: Vec<_> = may_have_started

@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Deserializer, Serialize};
-use turn_core::{Attachment, FileEdit, Item, Reply, ToolResult};
+use turn_core::{Attachment, FileEdit, Item, Reply, ToolCall, ToolResult};
 
 use super::{Fork, HookOutcome, TurnSettings};
 use crate::record::{self, ReplyEnding};
@@ -104,6 +104,14 @@ pub enum RecordView<'a> {
         /// The call's id.
         id: &'a str,
     },
+    /// A script made a call, which has the same records from here on as one of the model's.
+    #[non_exhaustive]
+    ScriptCalled {
+        /// The id of the call that runs the script.
+        script_id: &'a str,
+        /// The call that the script made.
+        call: &'a ToolCall,
+    },
     /// Something happened to the agent that runs inside a call.
     #[non_exhaustive]
     Child {
@@ -113,7 +121,7 @@ pub enum RecordView<'a> {
     /// A call finished.
     #[non_exhaustive]
     CallFinished {
-        /// The result that the model received.
+        /// The result that the model received, or up to 2 KiB of the one that a script did.
         result: &'a ToolResult,
         /// What the call did to files.
         edits: &'a [FileEdit],
@@ -152,6 +160,7 @@ impl<'a> RecordView<'a> {
             }
             FellBack { model, reason } => Self::FellBack { model, reason },
             Call { id, .. } => Self::CallStarted { id },
+            ScriptCall { id, call } => Self::ScriptCalled { script_id: id, call },
             Child { id, .. } => Self::Child { id },
             Result { result, effects, .. } => Self::CallFinished { result, edits: &effects.edits },
             Compacted { .. } => Self::Compacted,

@@ -1,7 +1,10 @@
 //! A session as turns, Steps and calls, for display. These types are the JSON of `turnstep show`, and
 //! the loop never reads them.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use serde::Serialize;
 use step_capture::Change;
@@ -105,7 +108,8 @@ pub struct CallSummary {
     /// The text of its result, if one was recorded.
     pub output: Option<String>,
     /// The whole text, if `output` is only the part that the model was shown. This is not available
-    /// for the calls of an agent that runs as a tool.
+    /// for the calls of an agent that runs as a tool. For a script's call, it is the value that the
+    /// script received.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub whole_output: Option<Arc<String>>,
     /// Whether it failed or was refused.
@@ -119,6 +123,12 @@ pub struct CallSummary {
     /// What the user was asked about it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub approvals: Vec<ApprovalSummary>,
+    /// The calls that its script made, if it ran one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub script_calls: Vec<CallSummary>,
+    /// The index of each of those, by its id.
+    #[serde(skip)]
+    script_call_indexes: BTreeMap<String, usize>,
     /// How long it has waited for approvals since it last started.
     #[serde(skip)]
     waited_ms: u64,
@@ -267,14 +277,23 @@ impl CallSummary {
             was_left_waiting: false,
             edits: Vec::new(),
             approvals: Vec::new(),
+            script_calls: Vec::new(),
+            script_call_indexes: BTreeMap::new(),
             waited_ms: 0,
         }
     }
 
-    /// Adds the record if it is about this call.
+    /// Adds the record if it is about this call, or about one that its script made.
     fn add(&mut self, record: &Record) {
+        if let Some(index) = record.subject_id().and_then(|id| self.script_call_indexes.get(id)) {
+            return self.script_calls[*index].add(record);
+        }
         let own_id = &self.call.id;
         match record {
+            Record::ScriptCall { id, call } if id == own_id => {
+                self.script_call_indexes.insert(call.id.clone(), self.script_calls.len());
+                self.script_calls.push(Self::new(call.clone()));
+            }
             Record::Call { id, arguments, at } if id == own_id => {
                 self.at = Some(*at);
                 self.waited_ms = 0;
@@ -293,6 +312,9 @@ impl CallSummary {
                 if let Some(Choice::Deny(_)) = decisions.get(own_id) {
                     self.end_question(Some(false), *at);
                 }
+                for call in &mut self.script_calls {
+                    call.add(record);
+                }
             }
             Record::Decided { id, is_allowed, at } if id == own_id => {
                 self.was_left_waiting = false;
@@ -306,6 +328,9 @@ impl CallSummary {
                     self.at.map(|start| at.saturating_sub(start).saturating_sub(self.waited_ms));
                 self.output = Some(result.output.to_text());
                 self.is_error = result.output.is_error;
+                if let Some(value) = &effects.script_value {
+                    self.whole_output = Some(value.text.to_string().into());
+                }
             }
             _ => {}
         }

@@ -21,7 +21,7 @@ use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
 
 use serde::{Deserialize, Serialize};
 use tool_router::Effects;
-use turn_core::{Attachment, Capabilities, Item, Price, Reply, ToolResult, Usage};
+use turn_core::{Attachment, Capabilities, Item, Price, Reply, ToolCall, ToolResult, Usage};
 
 pub(crate) use self::{
     failure::Failure,
@@ -165,7 +165,7 @@ pub(crate) enum Record {
     /// The question with this id will be answered in a later process.
     Deferred { id: String },
 
-    /// A call of the last reply is about to run.
+    /// A call of the last reply, or of one of its scripts, is about to run.
     Call {
         id: String,
         /// The arguments that the tool receives, if they differ from what the model wrote.
@@ -173,6 +173,10 @@ pub(crate) enum Record {
         arguments: Option<String>,
         at: u64,
     },
+    /// The call with this id runs a script, which any process can run again from its start.
+    Script { id: String, at: u64 },
+    /// The script of the call with this id has made a call. Later records treat that like any other.
+    ScriptCall { id: String, call: ToolCall },
     /// A record of the work that runs inside the call with this id, such as another agent.
     Child { id: String, record: Box<Record> },
     /// The work inside the call with this id has stopped, and a later process can continue it.
@@ -200,6 +204,15 @@ impl Record {
     /// Returns the record inside any number of `Child` records.
     pub(crate) fn innermost(&self) -> &Self {
         if let Self::Child { record, .. } = self { record.innermost() } else { self }
+    }
+
+    /// Returns the id of the call, input or answer that the record is about.
+    pub(crate) fn subject_id(&self) -> Option<&str> {
+        match self {
+            Self::Call { id, .. } | Self::Asked { id, .. } | Self::Decided { id, .. } => Some(id),
+            Self::Held { result, .. } | Self::Result { result, .. } => Some(&result.call_id),
+            _ => None,
+        }
     }
 
     /// Returns what the provider counted for this record.
@@ -241,6 +254,8 @@ pub(crate) type Decisions = BTreeMap<String, Choice>;
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Choice {
     Approve,
+    /// Approves a script's call, and the same for the rest of that script.
+    ApproveForScript,
     /// Denies it, with a reason for the model.
     Deny(String),
 }

@@ -53,7 +53,11 @@ async fn decide(context: &RunContext, request: &ApprovalRequest) -> Result<Decis
 }
 
 fn as_decision(choice: &Choice) -> Option<Decision> {
-    (*choice == Choice::Approve).then_some(Decision::AllowOnce)
+    match choice {
+        Choice::Approve => Some(Decision::AllowOnce),
+        Choice::ApproveForScript => Some(Decision::AllowForScript),
+        Choice::Deny(_) => None,
+    }
 }
 
 async fn ask_the_user(context: &RunContext, request: &ApprovalRequest) -> Decision {
@@ -81,6 +85,20 @@ impl Runner<'_> {
         &mut self,
         id: &str,
         name: &str,
+        question: Question,
+    ) -> Result<Verdict, TurnError> {
+        let scope = CallScope::new(self.turn.clone());
+        let verdict = self.ask_in_scope(&scope, id, name, question).await;
+        self.turn = scope.successor().await;
+        verdict
+    }
+
+    /// Does the same while calls are running. What the user grants goes to their `scope`.
+    pub(super) async fn ask_in_scope(
+        &self,
+        scope: &CallScope,
+        id: &str,
+        name: &str,
         Question { detail, reason }: Question,
     ) -> Result<Verdict, TurnError> {
         if let Some(reason) = self.context.state().approval(id).and_then(|it| it.denial()) {
@@ -91,10 +109,7 @@ impl Runner<'_> {
         let mut request = ApprovalRequest::new(name, detail);
         request.subject = format!("hook on {name}: {reason}");
         request.reason = reason;
-        let scope = CallScope::new(self.turn.clone());
-        let answer = scope.context(id).pausable().approve(&request).await;
-        self.turn = scope.successor().await;
-        Ok(match answer {
+        Ok(match scope.context(id).pausable().approve(&request).await {
             Ok(()) => Verdict::Allowed,
             Err(Refusal::Paused) => Verdict::Deferred,
             Err(Refusal::Cancelled) => return Err(TurnError::Cancelled),

@@ -1,4 +1,4 @@
-//! Runs a reply's calls, and records each one before it starts and when it finishes.
+//! Runs a reply's calls, and records their results.
 
 use std::{
     pin::pin,
@@ -6,23 +6,22 @@ use std::{
 };
 
 use futures::future::{Either, select};
-use sha2::{Digest, Sha256};
 use step_capture::Sampled;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
-use tool_router::{CallObserver, Effects, ResultStore, Review};
+use tool_router::{Effects, ResultStore};
 use tracing::Instrument;
 use turn_core::{
-    CallContext, CancellationToken, Content, Delta, Model, ModelError, Part, Piece, Refusal, Reply,
-    Request, ToolCall, ToolOutput, ToolResult, async_trait,
+    CancellationToken, Content, Delta, Model, ModelError, Part, Piece, Reply, Request, ToolCall,
+    ToolResult, async_trait,
 };
 
 use turnstep_text::error_chain;
 
-use super::{RunContext, Runner, approver::Verdict, progress::ProgressEvents};
+use super::{RunContext, Runner, approver::Verdict, observer::Observer, progress::ProgressEvents};
 use crate::{
     TurnError, mask,
     record::{Question, Record, now},
-    state::{CallStatus, FINAL_ANSWER, withheld},
+    state::{CallStatus, held_text, withheld},
 };
 
 const AGENT_HAD_BEGUN: &str = "Its agent had begun, and may have done a part of its task.";
@@ -57,7 +56,7 @@ impl Runner<'_> {
         };
         let (errors, mut reported_errors) = unbounded_channel();
         let caller = Caller { context: Arc::downgrade(self.context), errors };
-        let progress = Arc::new(ProgressEvents::new(self.context.events.clone()));
+        let progress = Arc::new(ProgressEvents::new(self.context));
         let steer = CancellationToken::new();
         let observer =
             Observer { runner: self, caller, progress: progress.clone(), steer: steer.clone() };
@@ -80,30 +79,54 @@ impl Runner<'_> {
         reported_errors.try_recv().map_or(Ok(()), Err)
     }
 
-    pub(super) fn skip_call(&self, result: ToolResult) {
+    pub(super) fn skip_call(&self, mut result: ToolResult) {
+        let log = self.context.state().script_log(&result.call_id);
+        result
+            .output
+            .content
+            .extend(log.and_then(|log| log.describe_earlier_calls()).map(Content::text));
         self.commit_result(result, Effects::default());
     }
 
-    /// Asks the user whether the model may see a result that a hook has held back.
+    /// Asks the user whether the model or a script may see a result that a hook has held back.
     pub(super) async fn release_result(
         &mut self,
+        result: ToolResult,
+        effects: Effects,
+    ) -> Result<(), TurnError> {
+        let (name, question) = self.question_about(&result, &effects);
+        let verdict = self.ask_for_hook(&result.call_id, &name, question).await?;
+        self.commit_verdict(result, effects, &verdict);
+        Ok(())
+    }
+
+    /// Returns the name of a held result's tool, and what the user is asked about the result.
+    pub(super) fn question_about(
+        &self,
+        result: &ToolResult,
+        effects: &Effects,
+    ) -> (String, Question) {
+        let name = self.context.state().call(&result.call_id).map(|call| call.written.name.clone());
+        let reason = self.open_reason(&result.call_id).unwrap_or_default();
+        (name.unwrap_or_default(), Question { detail: held_text(result, effects), reason })
+    }
+
+    /// Records a held result as the user has decided, unless they will answer in a later process.
+    pub(super) fn commit_verdict(
+        &self,
         mut result: ToolResult,
         mut effects: Effects,
-    ) -> Result<(), TurnError> {
-        let id = result.call_id.clone();
-        let name = self.context.state().call(&id).map(|call| call.written.name.clone());
-        let reason = self.open_reason(&id).unwrap_or_default();
-        let question = Question { detail: result.output.to_text(), reason };
-        match self.ask_for_hook(&id, &name.unwrap_or_default(), question).await? {
+        verdict: &Verdict,
+    ) {
+        match verdict {
             Verdict::Allowed => {}
             Verdict::Refused(reason) => {
-                result.output = withheld(&reason);
+                result.output = withheld(reason);
                 effects.withhold_result();
             }
-            Verdict::Deferred => return Ok(()),
+            Verdict::Deferred => return,
         }
         self.commit(Record::Result { result, effects, at: now() });
-        Ok(())
     }
 
     /// Rebuilds the reply that an earlier process received, with only the calls that have yet to run.
@@ -124,7 +147,7 @@ impl Runner<'_> {
         request.sample(&mut |_| {}).await.map_err(|error| TurnError::Model { error, attempts: 1 })
     }
 
-    fn commit_result(&self, mut result: ToolResult, mut effects: Effects) {
+    pub(super) fn commit_result(&self, mut result: ToolResult, mut effects: Effects) {
         mask::effects(&mut effects, self.context.secrets());
         let hold_reason = self.context.state().call(&result.call_id).and_then(|call| {
             if call.nested.last().is_some_and(|last| !matches!(last, Record::TurnEnded { .. })) {
@@ -140,119 +163,6 @@ impl Runner<'_> {
             Some(reason) => Record::Held { result, effects, reason },
             None => Record::Result { result, effects, at: now() },
         });
-    }
-}
-
-/// Connects the router to the hooks and the journal, while one reply's calls run.
-struct Observer<'a> {
-    runner: &'a Runner<'a>,
-    caller: Caller,
-    progress: Arc<ProgressEvents>,
-    /// Is cancelled once the user has sent a steer.
-    steer: CancellationToken,
-}
-
-impl Observer<'_> {
-    fn is_the_answer(&self, call: &ToolCall) -> bool {
-        call.name == FINAL_ANSWER && self.runner.needs_answer_tool()
-    }
-
-    fn has_hooks_for(&self, call: &ToolCall) -> bool {
-        self.runner.context.call_hooks().next().is_some() && !self.is_the_answer(call)
-    }
-
-    fn check_for_safety_stop(&self) -> Result<(), String> {
-        if self.runner.context.ancestry().any(|context| context.state().safety_stop().is_some()) {
-            return Err("the provider has stopped this conversation".to_owned());
-        }
-        Ok(())
-    }
-}
-
-#[async_trait]
-impl CallObserver for Observer<'_> {
-    async fn review(&self, call: &ToolCall) -> Result<Review, String> {
-        let context = self.runner.context;
-        self.check_for_safety_stop()?;
-        if context.signals.is_suspended() {
-            return Err(Refusal::Paused.to_string());
-        }
-        if self.is_the_answer(call) && context.state().turn.calls.len() > 1 {
-            return Err("give your answer alone, once you have seen the other results".to_owned());
-        }
-        let mut review = if self.has_hooks_for(call) {
-            Box::pin(self.runner.before_call(call)).await?
-        } else {
-            Review::default()
-        };
-        // A call that has started was asked about by its handler, which asks again if it needs to.
-        let has_started = context.state().call(&call.id).is_some_and(|it| it.started_at.is_some());
-        if !has_started && review.ask.is_none() {
-            review.ask = self.runner.open_reason(&call.id);
-        }
-        Ok(review)
-    }
-
-    fn context(&self, call: &ToolCall, call_context: CallContext) -> CallContext {
-        let context = self.runner.context;
-        let ids = [&call.id].into_iter().chain(context.events.path.iter().rev());
-        let identities =
-            context.ancestry().zip(ids).map(|(turn, id)| turn.state().call_identity(id));
-        let key =
-            hex::encode(&identities.fold(Sha256::new(), Sha256::chain_update).finalize()[..16]);
-        let results: Arc<dyn ResultStore> = Arc::new(self.caller.clone());
-        let call_context = call_context.with_key(key).with_steer_signal(self.steer.clone());
-        call_context.with_extension(self.caller.clone()).with_extension(results)
-    }
-
-    fn is_paused(&self, call: &ToolCall) -> bool {
-        let context = self.runner.context;
-        let signals = &context.signals;
-        context.state().call(&call.id).is_some_and(|call| {
-            // A call that is aborted stays on record as running, exactly as after a kill.
-            let is_stopped = !call.is_running() || signals.abort.is_cancelled();
-            call.is_blocked() || signals.is_suspended() && is_stopped
-        })
-    }
-
-    fn starting(&self, call: &ToolCall) -> Result<(), String> {
-        self.check_for_safety_stop()?;
-        let context = self.runner.context;
-        let is_as_recorded = |arguments: &str| {
-            context.state().call(&call.id).is_some_and(|recorded| recorded.arguments() == arguments)
-        };
-        let arguments = (!is_as_recorded(&call.arguments))
-            .then(|| mask::json(&call.arguments, context.secrets()))
-            .filter(|masked| !is_as_recorded(masked));
-        context.commit(Record::Call { id: call.id.clone(), arguments, at: now() });
-        Ok(())
-    }
-
-    async fn stored(&self) -> Result<(), String> {
-        let live = &self.runner.context.live;
-        let must_sync = live.state().turn.must_sync_calls();
-        let stored = if must_sync { live.synced().await } else { live.stored().await };
-        stored.map_err(|_| "the session's journal cannot be written".to_owned())
-    }
-
-    fn warn(&self, message: String) {
-        self.runner.context.warn(message);
-    }
-
-    async fn revise(&self, call: &ToolCall, output: ToolOutput) -> ToolOutput {
-        if !self.has_hooks_for(call) {
-            return output;
-        }
-        Box::pin(self.runner.after_call(call, output)).await
-    }
-
-    fn keep_whole_text(&self, text: Arc<String>) -> Option<u64> {
-        Some(self.runner.context.live.commit_whole_text(text))
-    }
-
-    fn finished(&self, _: &ToolCall, result: &ToolResult, effects: Effects) {
-        self.progress.finish(&result.call_id);
-        self.runner.commit_result(result.clone(), effects);
     }
 }
 

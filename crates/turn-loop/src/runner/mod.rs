@@ -7,6 +7,7 @@ mod calls;
 mod context;
 mod hooks;
 mod models;
+mod observer;
 mod progress;
 mod question;
 mod reply_check;
@@ -25,6 +26,7 @@ pub(crate) use self::{
     calls::Caller,
     context::{RunContext, StopSignals},
     request_builder::RequestBuilder,
+    step::prepare_capture,
 };
 use crate::{
     TurnError,

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::UNIX_EPOCH};
 
-use step_capture::{SentStep, StepRequest};
+use step_capture::{SentStep, StepRequest, Steps};
 use tracing::{Instrument, Span, info_span};
 use turn_core::{Item, Model, ToolCall};
 
@@ -10,7 +10,7 @@ use super::Runner;
 use crate::{
     Event, TurnError,
     record::{Record, SummaryRequest, now},
-    state::Input,
+    state::{Input, State},
 };
 
 impl Runner<'_> {
@@ -18,7 +18,7 @@ impl Runner<'_> {
     pub(super) async fn capture(&mut self) -> Result<(), TurnError> {
         // The last Step keeps its MCP connections open for as long as it is held.
         self.request = None;
-        self.pass_effects_to_capture();
+        prepare_capture(&mut self.steps, &self.context.state(), &*self.model);
         if self.supported_schema().is_some() {
             // A repair may have withdrawn or restored the schema since the last Step.
             self.set_answer_format();
@@ -52,7 +52,7 @@ impl Runner<'_> {
         model: Arc<dyn Model>,
         calls: &[ToolCall],
     ) -> Result<StepRequest, TurnError> {
-        self.pass_effects_to_capture();
+        prepare_capture(&mut self.steps, &self.context.state(), &*self.model);
         let mut sent = {
             let last_step = &self.context.state().last_step;
             SentStep::new(
@@ -62,6 +62,15 @@ impl Runner<'_> {
         };
         for call in calls {
             sent = sent.require_tool(&call.name);
+            if let Some(script) =
+                self.context.state().call(&call.id).and_then(|it| it.script.as_ref())
+            {
+                // A script may put a name together, so its code does not name every tool that it calls.
+                let names = script.open_calls().map(|call| &call.written.name);
+                sent = names
+                    .chain([&call.arguments])
+                    .fold(sent, |sent, it| sent.require_tools_of_script(it));
+            }
         }
         let resuming = self.steps.resume(&self.turn, sent, model, self.requests.unanswered_step());
         Ok(self.context.signals.unless_suspended(resuming).await??)
@@ -87,9 +96,11 @@ impl Runner<'_> {
             }
         }
     }
+}
 
-    fn pass_effects_to_capture(&mut self) {
-        let state = self.context.state();
-        self.steps.set_effects(state.files_seen(), state.tools_loaded());
-    }
+/// Passes on everything that a capture for `model` needs from the session's state.
+pub(crate) fn prepare_capture(steps: &mut Steps<'_>, state: &State, model: &dyn Model) {
+    steps.set_effects(state.files_seen(), state.tools_loaded());
+    steps.set_tools_seen(state.tools_seen());
+    steps.set_tool_list(state.tool_list(model));
 }

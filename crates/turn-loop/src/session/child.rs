@@ -80,7 +80,10 @@ impl AgentTool {
         driver.parent = Some(Parent { context: parent.clone(), tool_name: self.name.clone() });
 
         let mut events = parent.events.clone();
-        events.path.push(call_id.clone());
+        match parent.state().place_in_script(&call_id) {
+            Some((script, number)) => events.path.extend([script.to_owned(), number.to_string()]),
+            None => events.path.push(call_id.clone()),
+        }
         let mut signals = StopSignals::new(call.turn().cancellation().child_token());
         signals.suspend = parent.signals.suspend.clone();
         match driver.turn(order, TurnChannels::new(Inbox::new(input), events, signals)).await {

@@ -44,6 +44,17 @@ impl<T> Continuation<T> {
         self
     }
 
+    /// Approves a call that a script made, as [`approve`](Self::approve) does. The same tool then needs
+    /// no further approval until the script ends or pauses again. See
+    /// [`Decision::AllowForScript`](turn_core::Decision::AllowForScript).
+    pub fn approve_for_script(mut self, id: impl Into<String>) -> Self {
+        let choice = self.decisions.entry(id.into()).or_insert(Choice::Approve);
+        if *choice == Choice::Approve {
+            *choice = Choice::ApproveForScript;
+        }
+        self
+    }
+
     /// Denies the open approval with this id, even if it is also approved. The model is told the reason.
     pub fn deny(mut self, id: impl Into<String>, reason: impl Into<String>) -> Self {
         self.decisions.insert(id.into(), Choice::Deny(reason.into()));

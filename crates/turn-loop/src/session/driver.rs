@@ -15,7 +15,7 @@ use crate::{
     live::LiveState,
     record::{Record, now},
     replay::Player,
-    runner::{RequestBuilder, RunContext},
+    runner::{RequestBuilder, RunContext, prepare_capture},
     state::State,
 };
 
@@ -112,7 +112,6 @@ impl Driver {
         let mut steps = capturer.steps(&self.agent.secrets());
         let (number, input_tokens, sent_world) = {
             let state = self.live.state();
-            steps.set_effects(state.files_seen(), state.tools_loaded());
             (state.turn.number + 1, state.input_tokens(), state.last_step.world.to_world())
         };
         let mut model = self.agent.model.clone();
@@ -122,6 +121,7 @@ impl Driver {
         {
             model = served;
         }
+        prepare_capture(&mut steps, &self.live.state(), &*model);
         let turn = (self.agent.turn_builder())
             .session(self.id())
             .id(number)

@@ -4,14 +4,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Call, CallStatus, Phase, State, call::Wait};
-use crate::record::{Choice, Decisions, Question};
+use crate::record::{Choice, Decisions, Question, is_default};
 
 /// Something that is waiting for the user's decision in a turn that was paused or killed.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct OpenApproval {
     /// The id to approve or deny it by. For a call this is the call's id, or a path such as
-    /// `call_1/call_2` inside another agent. A second question about one call ends in `~2`, and so on.
+    /// `call_1/call_2` inside another agent and `call_1/3` inside a script. A second question about one call ends in `~2`, and so on.
     pub id: String,
     /// The tool's name. A hook may also ask about the `input` or the `answer`.
     pub name: String,
@@ -21,6 +21,9 @@ pub struct OpenApproval {
     pub detail: String,
     /// Why it needs approval. May be empty.
     pub reason: String,
+    /// Whether a script made the call, so that one approval can cover the rest of that script.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_from_script: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -138,6 +141,7 @@ impl Approval {
             arguments: self.shown.arguments.clone(),
             detail: joined(|question| &question.detail),
             reason: joined(|question| &question.reason),
+            is_from_script: false,
         }
     }
 }
@@ -149,13 +153,16 @@ impl State {
             return Vec::new();
         }
         let mut open = Vec::new();
-        for call in &self.turn.calls {
+        for call in self.current_calls() {
             for mut nested in nested_approvals(call) {
                 nested.id = nested_id(call, &nested.id);
                 open.push(nested);
             }
             if let CallStatus::Waiting(Wait::Answer { .. } | Wait::Release { .. }) = call.status {
-                open.extend(call.approval.iter().map(|it| it.to_open_approval(&call.written.name)));
+                let is_from_script = self.place_in_script(&call.written.id).is_some();
+                let asked =
+                    call.approval.as_ref().map(|it| it.to_open_approval(&call.written.name));
+                open.extend(asked.map(|asked| OpenApproval { is_from_script, ..asked }));
             }
         }
         open.extend(self.turn.input_approval.iter().map(|it| it.to_open_approval("input")));
@@ -165,8 +172,9 @@ impl State {
 
     /// Returns the approval of the call, input or answer with this id, if the user has been asked.
     pub(crate) fn approval(&self, id: &str) -> Option<&Approval> {
-        let of_calls = self.turn.calls.iter().filter_map(|call| call.approval.as_ref());
-        let mut all = of_calls.chain(&self.turn.input_approval).chain(self.answer_approval());
+        let of_call = self.call(id).and_then(|call| call.approval.as_ref());
+        let mut all =
+            of_call.into_iter().chain(&self.turn.input_approval).chain(self.answer_approval());
         all.find(|approval| approval.id == id)
     }
 
@@ -188,6 +196,9 @@ impl State {
     }
 
     pub(super) fn ask(&mut self, id: &str, question: &Question) {
+        if let Some(script) = self.script_with_call(id) {
+            script.has_asked = true;
+        }
         if self.call(id).is_some() {
             return self.update_call(id, |call| call.ask(question));
         }
@@ -204,29 +215,22 @@ impl State {
     }
 
     pub(super) fn defer(&mut self, id: &str) {
-        let approval = match self.turn.calls.iter_mut().find(|call| call.written.id == id) {
-            Some(call) => &mut call.approval,
-            None => self.input_or_answer_approval(id),
+        let defer = |approval: &mut Option<Approval>| {
+            if let Some(approval) = approval {
+                approval.status = ApprovalStatus::Deferred;
+            }
         };
-        if let Some(approval) = approval {
-            approval.status = ApprovalStatus::Deferred;
+        if self.call(id).is_some() {
+            self.update_call(id, |call| defer(&mut call.approval));
+        } else {
+            defer(self.input_or_answer_approval(id));
         }
     }
 
     /// Hands each decision of a continuing process to the approval that it names.
     pub(super) fn receive_decisions(&mut self, decisions: &Decisions) {
         for call in &mut self.turn.calls {
-            call.resume();
-            let nested = nested_approvals(call).into_iter().filter_map(|approval| {
-                let choice = decisions.get(&nested_id(call, &approval.id))?;
-                Some((approval.id, choice.clone()))
-            });
-            call.nested_decisions = nested.collect();
-            // A decision about something inside a call implies that the call itself may run.
-            let implied = (!call.nested_decisions.is_empty()).then_some(&Choice::Approve);
-            if let Some(approval) = &mut call.approval {
-                approval.receive(decisions.get(&approval.public_id()).or(implied));
-            }
+            pass_decisions_to(call, decisions);
         }
         let of_the_answer = match &mut self.turn.phase {
             Phase::Answering(answer) => answer.approval.as_mut(),
@@ -252,6 +256,28 @@ impl State {
             _ => &mut self.turn.input_approval,
         }
     }
+}
+
+/// Resumes a call with the decisions on it and on the work inside it. Returns whether there was any.
+fn pass_decisions_to(call: &mut Call, decisions: &Decisions) -> bool {
+    call.resume();
+    let nested = nested_approvals(call).into_iter().filter_map(|approval| {
+        let choice = decisions.get(&nested_id(call, &approval.id))?;
+        Some((approval.id, choice.clone()))
+    });
+    call.nested_decisions = nested.collect();
+    let mut has_decision = !call.nested_decisions.is_empty();
+    if let Some(script) = &mut call.script {
+        script.update_open_calls(|call| has_decision |= pass_decisions_to(call, decisions));
+    }
+    if let Some(approval) = &mut call.approval {
+        // A decision about something inside a call implies that the call itself may run.
+        let implied = has_decision.then_some(&Choice::Approve);
+        let choice = decisions.get(&approval.public_id()).or(implied);
+        has_decision = choice.is_some();
+        approval.receive(choice);
+    }
+    has_decision
 }
 
 fn nested_approvals(call: &Call) -> Vec<OpenApproval> {

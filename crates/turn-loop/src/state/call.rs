@@ -1,4 +1,4 @@
-//! The state of each call in the last reply.
+//! The state of each call in the last reply, or in one of its [scripts](super::script).
 //!
 //! ```text
 //! Planned ──▶ Running ──▶ Finished
@@ -16,7 +16,11 @@ use serde_json::Value;
 use tool_router::Effects;
 use turn_core::{Refusal, Secrets, ToolCall, ToolOutput, ToolResult};
 
-use super::{Next, Phase, State, approval::Approval};
+use super::{
+    Next, Phase, State,
+    approval::Approval,
+    script::{self, Script},
+};
 use crate::{
     CheckedCall,
     record::{Decisions, Question, Record},
@@ -47,6 +51,8 @@ pub(crate) struct Call {
     pub(crate) nested: Vec<Record>,
     /// The decisions that this process received for that work.
     pub(crate) nested_decisions: Decisions,
+    /// The script that the call runs, from its start until the call has a result.
+    pub(crate) script: Option<Box<Script>>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -72,14 +78,14 @@ pub(crate) enum Wait {
         /// Whether the handler itself asked, so that it carries on as soon as it has an answer.
         is_from_handler: bool,
     },
-    /// The user's approval to show this result to the model.
-    Release { result: ToolResult, effects: Effects },
+    /// The user's approval to show this result to the model or to a script.
+    Release { result: ToolResult, effects: Box<Effects> },
     /// The work inside the call, which has paused.
     Child,
 }
 
 /// What can be done for one call now.
-enum Progress {
+pub(super) enum Progress {
     /// It can be run.
     Runnable,
     /// It needs this action.
@@ -100,6 +106,7 @@ impl Call {
             approval: None,
             nested: Vec::new(),
             nested_decisions: Decisions::new(),
+            script: None,
         }
     }
 
@@ -119,6 +126,14 @@ impl Call {
         matches!(self.status, CallStatus::Running { .. })
     }
 
+    /// Returns the result that is waiting for the user to release it, if there is one.
+    pub(crate) fn held_result(&self) -> Option<(ToolResult, Effects)> {
+        let CallStatus::Waiting(Wait::Release { result, effects }) = &self.status else {
+            return None;
+        };
+        Some((result.clone(), Effects::clone(effects)))
+    }
+
     /// Whether the call has yet to run, or to finish running.
     pub(crate) fn needs_running(&self) -> bool {
         match self.status {
@@ -131,17 +146,23 @@ impl Call {
 
     /// Whether the call is waiting for something that will not arrive in this process.
     pub(crate) fn is_blocked(&self) -> bool {
-        matches!(self.next(), Progress::Blocked)
+        self.open_script_calls().any(Self::is_blocked) || matches!(self.next(), Progress::Blocked)
     }
 
-    /// Whether nobody could tell what came of the call if its process died now. Nested records would.
+    /// Returns the unfinished calls of this call's script, if it runs one.
+    pub(crate) fn open_script_calls(&self) -> impl Iterator<Item = &Self> {
+        self.script.iter().flat_map(|script| script.open_calls())
+    }
+
+    /// Whether nobody could tell what came of the call if its process died now. An agent's or a
+    /// script's records would.
     pub(crate) fn outcome_would_be_unknown(&self) -> bool {
-        self.is_running() && self.nested.is_empty()
+        self.is_running() && self.nested.is_empty() && self.script.is_none()
     }
 
     /// Decides what the call needs. The runner asks only between its actions, so a call that is still
     /// running was started by a process that has died.
-    fn next(&self) -> Progress {
+    pub(super) fn next(&self) -> Progress {
         let approval = self.approval.as_ref();
         let skip = |text: &str| {
             let result = ToolResult::new(&self.written.id, ToolOutput::error(text));
@@ -156,10 +177,10 @@ impl Call {
                 Progress::Blocked
             }
             CallStatus::Waiting(Wait::Release { result, effects }) => {
-                let (result, effects) = (result.clone(), effects.clone());
+                let (result, effects) = (result.clone(), Effects::clone(effects));
                 Progress::Needs(Next::ReleaseResult { result, effects }.into())
             }
-            CallStatus::Running { .. } if self.nested.is_empty() => skip(UNKNOWN),
+            CallStatus::Running { .. } if self.outcome_would_be_unknown() => skip(UNKNOWN),
             CallStatus::Planned
             | CallStatus::Running { .. }
             | CallStatus::Waiting(Wait::Answer { .. }) => {
@@ -168,7 +189,7 @@ impl Call {
                 } else if self.is_resumed && self.written.arguments.contains(Secrets::MASK) {
                     skip(HAD_A_SECRET)
                 } else {
-                    Progress::Runnable
+                    self.script.as_ref().map_or(Progress::Runnable, |script| script.next())
                 }
             }
         }
@@ -177,6 +198,7 @@ impl Call {
     /// What the model is told if the call never finishes.
     fn placeholder(&self) -> Option<ToolOutput> {
         Some(match &self.status {
+            _ if self.script.is_some() => ToolOutput::error(script::UNFINISHED),
             CallStatus::Planned => ToolOutput::error(NOT_STARTED),
             CallStatus::Waiting(Wait::Answer { .. }) if self.nested.is_empty() => {
                 ToolOutput::error(NOT_APPROVED)
@@ -244,7 +266,15 @@ impl Call {
 
 impl State {
     pub(crate) fn call(&self, id: &str) -> Option<&Call> {
-        self.turn.calls.iter().find(|call| call.written.id == id)
+        self.turn.calls.iter().find_map(|call| match &call.script {
+            _ if call.written.id == id => Some(call),
+            script => script.as_ref()?.call(id),
+        })
+    }
+
+    /// Returns the last reply's calls, each after the unfinished calls of its script.
+    pub(crate) fn current_calls(&self) -> impl Iterator<Item = &Call> {
+        self.turn.calls.iter().flat_map(|call| call.open_script_calls().chain([call]))
     }
 
     /// Returns the next action for the open calls, or `None` if they are blocked.
@@ -266,6 +296,9 @@ impl State {
 
     /// Changes a call, and keeps its result in the history true to its status.
     pub(super) fn update_call(&mut self, id: &str, update: impl FnOnce(&mut Call)) {
+        if let Some(call) = self.script_with_call(id).and_then(|script| script.call_mut(id)) {
+            return update(call);
+        }
         let Some(call) = self.turn.calls.iter_mut().find(|call| call.written.id == id) else {
             return;
         };
@@ -277,34 +310,45 @@ impl State {
 
     pub(super) fn hold_result(&mut self, result: &ToolResult, effects: &Effects, reason: &str) {
         self.update_call(&result.call_id, |call| {
-            let wait = Wait::Release { result: result.clone(), effects: effects.clone() };
+            let wait = Wait::Release { result: result.clone(), effects: effects.clone().into() };
             call.status = CallStatus::Waiting(wait);
+            call.script = None;
             if let Some(approval) = &mut call.approval {
                 approval.change_subject();
             }
-            call.ask(&Question { detail: result.output.to_text(), reason: reason.to_owned() });
+            call.ask(&Question { detail: held_text(result, effects), reason: reason.to_owned() });
         });
-        let mut effects = effects.clone();
-        effects.withhold_result();
-        self.set_effects(&result.call_id, effects);
+        if self.place_in_script(&result.call_id).is_none() {
+            let mut effects = effects.clone();
+            effects.withhold_result();
+            self.set_effects(&result.call_id, effects);
+        }
     }
 
     pub(super) fn finish_call(&mut self, result: &ToolResult, effects: &Effects, at: u64) {
+        self.update_call(&result.call_id, |call| {
+            let duration_ms = call.started_at.map_or(0, |start| at.saturating_sub(start));
+            call.status = CallStatus::Finished { duration_ms };
+            call.nested = Vec::new();
+            call.script = None;
+        });
+        if !result.output.is_error {
+            self.settle_unknown_outcome(&result.call_id);
+        }
+        if !self.give_result_to_script(result, effects) {
+            self.give_result_to_model(result, effects);
+        }
+    }
+
+    fn give_result_to_model(&mut self, result: &ToolResult, effects: &Effects) {
         self.history.set_result(&result.call_id, result.output.clone());
         self.set_effects(&result.call_id, effects.clone());
+        self.store_values(effects);
         if let Some(whole) = effects.whole_result {
             Arc::make_mut(&mut self.whole_texts).insert(result.call_id.clone(), whole.key);
         } else if self.whole_texts.contains_key(&result.call_id) {
             // After a compaction, a call may have the id of an earlier one.
             Arc::make_mut(&mut self.whole_texts).remove(&result.call_id);
-        }
-        self.update_call(&result.call_id, |call| {
-            let duration_ms = call.started_at.map_or(0, |start| at.saturating_sub(start));
-            call.status = CallStatus::Finished { duration_ms };
-            call.nested = Vec::new();
-        });
-        if !result.output.is_error {
-            self.settle_unknown_outcome(&result.call_id);
         }
         let is_finished = |call: &Call| matches!(call.status, CallStatus::Finished { .. });
         if self.turn.phase == Phase::Calling && self.turn.calls.iter().all(is_finished) {
@@ -321,6 +365,12 @@ impl State {
             None => self.effects.push((id.to_owned(), effects)),
         }
     }
+}
+
+/// Returns the text that the user is asked to release. A script would receive the whole value.
+pub(crate) fn held_text(result: &ToolResult, effects: &Effects) -> String {
+    let value = effects.script_value.as_ref();
+    value.map_or_else(|| result.output.to_text(), |value| value.text.to_string())
 }
 
 /// What the model is told instead of a result that it may not see.

@@ -170,7 +170,7 @@ impl History {
     /// Returns a function that gives each call of a new reply an id that no other call has.
     ///
     /// Some servers number the calls of each reply from 0, and others reject an id that they have seen.
-    /// An id must not look like that of another approval either.
+    /// An id must not look like that of another approval or of a script's call either.
     pub(crate) fn unique_ids(&self) -> impl FnMut(&mut String) {
         let mut new_ids = HashSet::new();
         move |id| {
@@ -178,6 +178,7 @@ impl History {
             let is_reserved = |id: &str| {
                 id.is_empty()
                     || id.contains('~')
+                    || id.rsplit_once('/').is_some_and(|(_, end)| end.parse::<u32>().is_ok())
                     || id.starts_with("input-")
                     || id.starts_with("answer-")
             };

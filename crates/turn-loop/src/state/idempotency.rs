@@ -4,6 +4,7 @@
 //! A service can then tell that it has seen the call before.
 
 use serde_json::Value;
+use turn_core::ToolCall;
 
 use super::{Call, State};
 use crate::CheckedCall;
@@ -15,7 +16,7 @@ pub(super) struct UnknownOutcome {
     tool: String,
     /// The arguments as the model wrote them.
     arguments: Value,
-    /// The id of the call in the last reply that repeats it.
+    /// The id of the call that repeats it, in the last reply or in one of its scripts.
     repeated_by: Option<String>,
 }
 
@@ -36,7 +37,7 @@ impl State {
 
     /// Remembers the calls that the previous process left running.
     pub(super) fn note_unknown_outcomes(&mut self) {
-        let interrupted = self.turn.calls.iter().filter(|call| call.outcome_would_be_unknown());
+        let interrupted = self.current_calls().filter(|call| call.outcome_would_be_unknown());
         let interrupted: Vec<_> = interrupted
             .map(|Call { written, .. }| UnknownOutcome {
                 identity: self.call_identity(&written.id),
@@ -54,18 +55,33 @@ impl State {
 
     /// Finds the calls of a new reply that repeat a call of unknown outcome.
     pub(super) fn match_repeated_calls(&mut self) {
-        let mut unmatched: Vec<_> = self.turn.calls.iter().collect();
         for unknown in &mut self.turn.unknown_outcomes {
-            let repeat = unmatched.iter().position(|Call { written, .. }| {
-                written.name == unknown.tool
-                    && CheckedCall::parse_arguments(&written.arguments) == unknown.arguments
-            });
-            unknown.repeated_by = repeat.map(|index| unmatched.remove(index).written.id.clone());
+            unknown.repeated_by = None;
         }
+        for call in &self.turn.calls {
+            match_repeat(&mut self.turn.unknown_outcomes, &call.written);
+        }
+    }
+
+    /// Does the same for a call that a script has just made.
+    pub(super) fn match_repeated_call(&mut self, call: &ToolCall) {
+        match_repeat(&mut self.turn.unknown_outcomes, call);
     }
 
     /// Forgets the call of unknown outcome that the successful call with this id has repeated.
     pub(super) fn settle_unknown_outcome(&mut self, id: &str) {
         self.turn.unknown_outcomes.retain(|unknown| unknown.repeated_by.as_deref() != Some(id));
+    }
+}
+
+/// Marks `call` as the repeat of the first call of unknown outcome that is the same and has none yet.
+fn match_repeat(unknown_outcomes: &mut [UnknownOutcome], call: &ToolCall) {
+    let is_repeated = |unknown: &&mut UnknownOutcome| {
+        unknown.repeated_by.is_none()
+            && unknown.tool == call.name
+            && unknown.arguments == CheckedCall::parse_arguments(&call.arguments)
+    };
+    if let Some(unknown) = unknown_outcomes.iter_mut().find(is_repeated) {
+        unknown.repeated_by = Some(call.id.clone());
     }
 }

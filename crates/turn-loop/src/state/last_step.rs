@@ -41,7 +41,8 @@ pub(crate) struct LastStep {
 pub(crate) struct SentWorld {
     /// The sections, by kind and name.
     sections: BTreeMap<(String, String), Section>,
-    tools: BTreeMap<Arc<str>, ToolSpec>,
+    /// The tools, sorted by name.
+    tools: Arc<[ToolSpec]>,
     /// Whether the history still describes this world. If not, the next Step states all of it.
     pub(crate) is_in_history: bool,
 }
@@ -87,7 +88,7 @@ impl SentWorld {
     }
 
     pub(crate) fn tools(&self) -> Arc<[ToolSpec]> {
-        self.tools.values().cloned().collect()
+        self.tools.clone()
     }
 
     pub(super) fn sections(&self) -> impl Iterator<Item = &Section> {
@@ -98,14 +99,16 @@ impl SentWorld {
         for key in &step.removed_sections {
             self.sections.remove(key);
         }
-        for name in &step.removed_tools {
-            self.tools.remove(name.as_str());
-        }
         for section in &step.sections {
             self.sections.insert((section.kind.clone(), section.name.clone()), section.clone());
         }
-        for tool in &step.tools {
-            self.tools.insert(tool.name.clone(), tool.clone());
+        if step.changes_the_tools() {
+            let mut tools: BTreeMap<_, _> = self.tools.iter().map(|it| (&*it.name, it)).collect();
+            for name in &step.removed_tools {
+                tools.remove(name.as_str());
+            }
+            tools.extend(step.tools.iter().map(|tool| (&*tool.name, tool)));
+            self.tools = tools.into_values().cloned().collect();
         }
         self.is_in_history = true;
     }

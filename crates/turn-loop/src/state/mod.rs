@@ -20,6 +20,7 @@ mod recovery;
 mod repair;
 mod repeats;
 mod reply;
+mod script;
 mod summary;
 #[cfg(test)]
 #[path = "../../tests/unit/state.rs"]
@@ -29,14 +30,14 @@ mod turn;
 
 use std::{borrow::Borrow, collections::BTreeMap, sync::Arc};
 
-use step_capture::WorldMarker;
-use tool_router::{Effects, FilesSeen};
-use turn_core::{Item, ModelError, Secrets, ToolResult};
+use step_capture::{ToolList, WorldMarker};
+use tool_router::{Contracts, Effects, FilesSeen, StoredValues};
+use turn_core::{Item, Model, ModelError, Secrets, ToolResult};
 
 pub use self::approval::OpenApproval;
 pub(crate) use self::{
     answer::{Candidate, FINAL_ANSWER},
-    call::{Call, CallStatus, withheld},
+    call::{Call, CallStatus, held_text, withheld},
     history::{History, answer_every_call, world_block},
     input::Input,
     next::{Conditions, Next},
@@ -76,6 +77,8 @@ pub(crate) struct State {
     effects: Vec<(String, Effects)>,
     /// The index of the record that holds the whole text of each long result, by call id.
     pub(crate) whole_texts: Arc<BTreeMap<String, u64>>,
+    /// The values that scripts have stored for later ones.
+    stored: StoredValues,
 
     /// The latest turn.
     pub(crate) turn: TurnState,
@@ -102,6 +105,7 @@ impl State {
             }
 
             Record::Turn { model, settings, at } => {
+                self.abandon_scripts();
                 self.drop_unapproved_input();
                 self.release_checkpoint();
                 self.use_model(model);
@@ -140,6 +144,8 @@ impl State {
             Record::Call { id, arguments, at } => {
                 self.update_call(id, |call| call.start(arguments.as_deref(), *at));
             }
+            Record::Script { id, at } => self.begin_script(id, *at),
+            Record::ScriptCall { id, call } => self.add_script_call(id, call),
             Record::Child { id, record } => {
                 self.stop_with_child(record);
                 self.update_call(id, |call| call.nested.push(Record::clone(record)));
@@ -168,6 +174,23 @@ impl State {
     /// Returns the deferred tools that the last reply's calls have loaded.
     pub(crate) fn tools_loaded(&self) -> Vec<String> {
         self.effects.iter().flat_map(|(_, effects)| effects.tools_loaded.clone()).collect()
+    }
+
+    /// Returns the deferred tools that the last reply's scripts have seen, until a Step has recorded them.
+    pub(crate) fn tools_seen(&self) -> Contracts {
+        let effects = self.effects.iter().filter(|_| self.last_step.has_reply);
+        effects.flat_map(|(_, effects)| effects.tools_seen.clone()).collect()
+    }
+
+    /// Returns what a change to the tools costs in the next request to `model`.
+    pub(crate) fn tool_list(&self, model: &dyn Model) -> ToolList {
+        if model.tool_appender().is_some() && self.may_append_tools() {
+            ToolList::Appended
+        } else if self.history.cached.as_ref().is_some_and(|cached| cached.model == model.name()) {
+            ToolList::Cached(self.world_at_last_reply().tools())
+        } else {
+            ToolList::Rewritten
+        }
     }
 
     /// Whether the next request may append changes to the tools, instead of rewriting the tool list.

@@ -148,7 +148,10 @@ impl TurnState {
     /// Whether each call's start must be synced to disk before it runs. Otherwise a power cut could
     /// leave a journal which says that the call is still waiting.
     pub(crate) fn must_sync_calls(&self) -> bool {
-        self.calls.iter().any(|call| call.is_resumed || call.approval.is_some())
+        self.calls.iter().any(|call| {
+            let script_has_asked = call.script.as_ref().is_some_and(|script| script.has_asked);
+            call.is_resumed || call.approval.is_some() || script_has_asked
+        })
     }
 
     /// Returns the error for a limit that forbids another Step, if the turn has reached one.

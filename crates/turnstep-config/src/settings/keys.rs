@@ -89,6 +89,8 @@ pub(crate) struct Settings {
     pub(crate) shell_environment_policy: VariablePolicy,
     /// Whether a large catalog is deferred behind `tool_search`.
     pub(crate) tool_search: ToolSearch,
+    /// Whether the model may write scripts that call tools. `auto` goes by the model's profile.
+    pub(crate) code_mode: CodeMode,
     /// The built-in tools to offer. The default is all.
     pub(crate) builtin_tools: Option<Vec<BuiltinTool>>,
     /// The nearest folder that holds one of these is the project's root. The default is `.git`.
@@ -179,6 +181,15 @@ pub(crate) struct WorkspaceWrite {
 pub(crate) enum ToolSearch {
     #[default]
     Auto,
+    Off,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum CodeMode {
+    #[default]
+    Auto,
+    On,
     Off,
 }
 

@@ -15,8 +15,8 @@ pub(crate) use self::{
     codex::merge,
     file::ConfigFile,
     keys::{
-        AuthCommand, BuiltinTool, PassedVariable, PriceEntry, ProviderConfig, RemoteSandbox,
-        ServerEntry, Settings, TRANSPORT_HINT, ToolSearch,
+        AuthCommand, BuiltinTool, CodeMode, PassedVariable, PriceEntry, ProviderConfig,
+        RemoteSandbox, ServerEntry, Settings, TRANSPORT_HINT, ToolSearch,
     },
     layer::Layer,
 };

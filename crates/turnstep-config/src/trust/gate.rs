@@ -227,6 +227,8 @@ fn is_harmless(key: &str, value: &Value) -> bool {
         "model_provider" | "model_providers" | "model_fallbacks" => false,
         // A low price would lift a limit on the cost, and a profile can add keys to a request.
         "model_prices" | "model_family" | "model_profiles" => false,
+        // A script can do nothing that the model's own calls cannot.
+        "code_mode" => true,
         "model" | "tool_search" | "project_doc_max_bytes" | "mcp_optional_startup_grace_ms" => true,
         _ => key.starts_with("model_"),
     }

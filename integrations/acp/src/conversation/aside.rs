@@ -96,6 +96,7 @@ impl Editor {
 fn option(decision: Decision, words: &str) -> PermissionOption {
     let (id, kind) = match decision {
         Decision::AllowOnce => ("once", PermissionOptionKind::AllowOnce),
+        Decision::AllowForScript => ("script", PermissionOptionKind::AllowAlways),
         Decision::AllowForTurn => ("turn", PermissionOptionKind::AllowAlways),
         Decision::AllowForSession => ("session", PermissionOptionKind::AllowAlways),
         _ => ("refuse", PermissionOptionKind::RejectOnce),

@@ -15,6 +15,8 @@ use super::{
 const MAX_TITLE_CHARS: usize = 200;
 /// Each update repeats all of a call's content, so one that runs shows only the end of its output.
 const MAX_PROGRESS_BYTES: usize = 4096;
+/// How many of a script's calls are shown. A later one is shown only if it asks, fails or changes files.
+const MAX_SCRIPT_CALLS: usize = 20;
 
 /// A tool call that the editor has been told of.
 pub(super) struct Call {
@@ -22,6 +24,14 @@ pub(super) struct Call {
     /// Whether its paths are the editor's too, as a remote environment's are not.
     is_local: bool,
     progress: String,
+    /// The script that the call runs, if it runs one.
+    script: Option<Script>,
+}
+
+struct Script {
+    code: String,
+    /// How many calls it has made.
+    calls: usize,
 }
 
 impl Call {
@@ -31,8 +41,12 @@ impl Call {
         let is_local = matches!(environment, None | Some("" | "local"));
         let outline = Outline::of(name, arguments);
         let title = one_line(&outline.to_string(), MAX_TITLE_CHARS);
+        let script = match &outline {
+            Outline::Script(code) => Some(Script { code: code.trim().to_owned(), calls: 0 }),
+            _ => None,
+        };
         let (kind, paths) = match outline {
-            Outline::Run(_) | Outline::Job(_) => (ToolKind::Execute, vec![]),
+            Outline::Run(_) | Outline::Job(_) | Outline::Script(_) => (ToolKind::Execute, vec![]),
             Outline::Read(path) => (ToolKind::Read, vec![path]),
             Outline::Edit(paths) => (ToolKind::Edit, paths),
             _ => (ToolKind::Other, vec![]),
@@ -41,7 +55,17 @@ impl Call {
         let locations = paths.iter().filter(|_| is_local).map(locate).map(ToolCallLocation::new);
         let shown = ToolCall::new(id, title).name(name.to_owned()).kind(kind).raw_input(input);
         let shown = shown.locations(locations.collect()).status(ToolCallStatus::InProgress);
-        Self { shown, is_local, progress: String::new() }
+        let shown = shown.content(script.iter().map(Script::content).collect());
+        Self { shown, is_local, progress: String::new(), script }
+    }
+
+    /// Counts a call that was made inside this one. Returns whether that should be left out, because
+    /// this is a script that has made many.
+    pub(super) fn folds_next_call(&mut self) -> bool {
+        self.script.as_mut().is_some_and(|script| {
+            script.calls += 1;
+            script.calls > MAX_SCRIPT_CALLS
+        })
     }
 
     pub(super) fn announcement(&self) -> SessionUpdate {
@@ -71,6 +95,7 @@ impl Call {
         cwd: &Path,
     ) -> SessionUpdate {
         let (mut content, mut locations) = (Vec::<ToolCallContent>::new(), Vec::new());
+        content.extend(self.script.as_ref().map(Script::content));
         for edit in edits {
             if self.is_local {
                 content.extend(diff::content(edit, &cwd.join(&edit.path)));
@@ -90,6 +115,16 @@ impl Call {
 
     fn update(&self, fields: ToolCallUpdateFields) -> SessionUpdate {
         SessionUpdate::ToolCallUpdate(ToolCallUpdate::new(self.shown.tool_call_id.clone(), fields))
+    }
+}
+
+impl Script {
+    fn content(&self) -> ToolCallContent {
+        let mut text = fenced("js", &self.code);
+        if self.calls > MAX_SCRIPT_CALLS {
+            text += &format!("\n\nIt made {} calls, and not all are shown.", self.calls);
+        }
+        text.into()
     }
 }
 

@@ -1,5 +1,7 @@
 //! Tells a journal's records as the events that they were, so that a loaded session looks as it did.
 
+use std::collections::HashMap;
+
 use agent_client_protocol::v1::schema::{
     BlobResourceContents, ContentBlock, ContentChunk, EmbeddedResource, EmbeddedResourceResource,
     ImageContent, SessionUpdate,
@@ -14,6 +16,8 @@ use super::Transcript;
 impl Transcript {
     pub(crate) fn of_history(mut self, recording: &Recording) -> Vec<SessionUpdate> {
         let (mut updates, mut is_summary) = (Vec::new(), false);
+        // The tools of the scripts' unfinished calls, since a folded call is announced only at its end.
+        let mut names = HashMap::<&str, &str>::new();
         for record in recording.records() {
             match record.view() {
                 RecordView::TurnStarted { .. } => updates.extend(self.unfinished_calls()),
@@ -31,8 +35,19 @@ impl Transcript {
                 }
                 RecordView::CallFinished { result, edits, .. } => {
                     let (output, is_error) = (result.output.to_text(), result.output.is_error);
-                    let call = self.calls.remove(&result.call_id);
-                    updates.extend(call.map(|it| it.finished(&output, is_error, edits, &self.cwd)));
+                    let (id, name) = (&result.call_id, names.remove(&*result.call_id));
+                    updates.extend(self.finish_call(
+                        id,
+                        name.unwrap_or_default(),
+                        &output,
+                        is_error,
+                        edits,
+                    ));
+                }
+                RecordView::ScriptCalled { script_id, call, .. } => {
+                    names.insert(&*call.id, &*call.name);
+                    let arguments = call.arguments.clone();
+                    updates.extend(self.start_call(script_id, &call.id, &call.name, arguments));
                 }
                 RecordView::Compacted => {
                     updates.extend(self.of_event(Event::Compacted { summary: String::new() }));

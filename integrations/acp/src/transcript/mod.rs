@@ -11,7 +11,7 @@ use agent_client_protocol::v1::schema::{
     ContentChunk, Notice, NoticeSeverity, SessionInfoUpdate, SessionUpdate, ToolCallUpdate,
     UsageUpdate,
 };
-use turnstep::{ApprovalRequest, Capabilities, Event};
+use turnstep::{ApprovalRequest, Capabilities, Event, FileEdit};
 
 use self::call::Call;
 pub(crate) use self::text::title;
@@ -24,11 +24,20 @@ pub(crate) struct Transcript {
     step: u64,
     /// The calls that have no result yet, by the id that their approvals have.
     calls: BTreeMap<String, Call>,
+    /// The arguments of a script's running calls that the editor has not been told of, by the same ids.
+    folded: BTreeMap<String, String>,
 }
 
 impl Transcript {
     pub(crate) fn new(cwd: PathBuf, takes_notices: bool) -> Self {
-        Self { cwd, takes_notices, window: None, step: 0, calls: BTreeMap::new() }
+        Self {
+            cwd,
+            takes_notices,
+            window: None,
+            step: 0,
+            calls: BTreeMap::new(),
+            folded: BTreeMap::new(),
+        }
     }
 
     /// Has each reply say how full this model's window is.
@@ -74,12 +83,14 @@ impl Transcript {
         &mut self,
         request: &ApprovalRequest,
     ) -> (Option<SessionUpdate>, ToolCallUpdate) {
-        let (announcement, call) = self.call(&request.id, &request.tool, &request.detail);
+        let arguments = self.folded.remove(&request.id).unwrap_or_else(|| request.detail.clone());
+        let (announcement, call) = self.call(&request.id, &request.tool, &arguments);
         (announcement, call.asking(&request.detail, &request.reason))
     }
 
     /// Ends the calls that will get no result, as after a kill, or they would show as running.
     pub(crate) fn unfinished_calls(&mut self) -> Vec<SessionUpdate> {
+        self.folded.clear();
         let calls = std::mem::take(&mut self.calls).into_values();
         calls.map(|call| call.finished("No result was recorded.", true, &[], &self.cwd)).collect()
     }
@@ -102,8 +113,8 @@ impl Transcript {
         match event {
             Event::Child { id, event } => self.of_call(&format!("{within}{id}/"), *event),
             Event::CallStarted { id, name, arguments } => {
-                let (announcement, _) = self.call(&format!("{within}{id}"), &name, &arguments);
-                announcement.into_iter().collect()
+                let outer_id = within.strip_suffix('/').unwrap_or_default();
+                self.start_call(outer_id, &format!("{within}{id}"), &name, arguments)
             }
             Event::CallProgress { id, message, done, total } => {
                 let news = message.or_else(|| Some(format!("{} of {}", done?, total?)));
@@ -111,14 +122,43 @@ impl Transcript {
                 call.zip(news).map(|(call, news)| call.progressed(&news)).into_iter().collect()
             }
             Event::CallFinished { id, name, output, is_error, edits, .. } => {
-                let id = format!("{within}{id}");
-                let (announcement, _) = self.call(&id, &name, "");
-                let call = self.calls.remove(&id);
-                let end = call.map(|call| call.finished(&output, is_error, &edits, &self.cwd));
-                announcement.into_iter().chain(end).collect()
+                self.finish_call(&format!("{within}{id}"), &name, &output, is_error, &edits)
             }
             _ => vec![],
         }
+    }
+
+    /// Announces a call that runs inside the call `outer_id`, unless that is a script with many calls.
+    fn start_call(
+        &mut self,
+        outer_id: &str,
+        id: &str,
+        name: &str,
+        arguments: String,
+    ) -> Vec<SessionUpdate> {
+        let is_folded = self.calls.get_mut(outer_id).is_some_and(Call::folds_next_call);
+        if is_folded && !self.calls.contains_key(id) {
+            self.folded.insert(id.to_owned(), arguments);
+            return vec![];
+        }
+        self.call(id, name, &arguments).0.into_iter().collect()
+    }
+
+    fn finish_call(
+        &mut self,
+        id: &str,
+        name: &str,
+        output: &str,
+        is_error: bool,
+        edits: &[FileEdit],
+    ) -> Vec<SessionUpdate> {
+        let arguments = self.folded.remove(id);
+        if arguments.is_some() && !is_error && edits.is_empty() {
+            return vec![];
+        }
+        let (announcement, _) = self.call(id, name, &arguments.unwrap_or_default());
+        let end = self.calls.remove(id).map(|it| it.finished(output, is_error, edits, &self.cwd));
+        announcement.into_iter().chain(end).collect()
     }
 
     /// A call may first be heard of when it is asked about, when it starts, or when it ends.
@@ -143,6 +183,38 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_long_script_shows_its_code_its_first_calls_and_those_that_fail() {
+        let mut transcript = Transcript::new("/app".into(), false);
+        let started = |id: &str, name: &str, arguments: String| Event::CallStarted {
+            id: id.into(),
+            name: name.into(),
+            arguments,
+        };
+        let finished = |id: &str, name: &str, is_error| Event::CallFinished {
+            id: id.into(),
+            name: name.into(),
+            output: "ok".into(),
+            whole_bytes: None,
+            is_error,
+            edits: vec![],
+        };
+        let mut events = vec![started("s", "exec", json!({ "code": "work()" }).to_string())];
+        for id in (1..=100).map(|number| number.to_string()) {
+            let inner =
+                [started(&id, "mark", format!("[{id}]")), finished(&id, "mark", id == "57")];
+            events.extend(inner.map(|event| Event::Child { id: "s".into(), event: event.into() }));
+        }
+        events.push(finished("s", "exec", false));
+
+        let updates: Vec<_> = events.into_iter().flat_map(|it| transcript.of_event(it)).collect();
+        let updates: Vec<_> = updates.iter().map(|update| json!(update)).collect();
+        let titles: Vec<_> = updates.iter().filter_map(|it| it["title"].as_str()).collect();
+        assert_eq!((titles.len(), titles[0], titles[21]), (22, "script: work()", "mark [57]"));
+        let end = updates[updates.len() - 1].to_string();
+        assert!(end.contains("```js\\nwork()") && end.contains("It made 100 calls"), "{end}");
+    }
 
     #[test]
     fn a_nested_agent_shows_its_calls_under_the_ids_that_it_asks_with() {

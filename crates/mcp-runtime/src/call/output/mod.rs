@@ -2,18 +2,19 @@
 
 mod blob;
 mod duplicates;
+mod for_scripts;
 
 use rmcp::model::{CallToolResult, ContentBlock, ResourceContents, ServerResult};
 use serde::Deserialize;
 use serde_json::Value;
-use turn_core::{Content, ToolOutput};
+use turn_core::{CallContext, Content, ToolOutput};
 
 use self::duplicates::Duplicates;
 use crate::transport::json::numbers;
 
 /// Converts the result of a tool call. Its structured content follows the content blocks as JSON,
-/// without anything that only repeats them.
-pub(crate) fn convert_result(result: ServerResult) -> ToolOutput {
+/// without anything that only repeats them. A script that made the `call` receives the result itself.
+pub(crate) fn convert_result(result: ServerResult, call: &CallContext) -> ToolOutput {
     let result = match result {
         ServerResult::CallToolResult(result) => result,
         ServerResult::EmptyResult(_) | ServerResult::TaskAckResult(_) => CallToolResult::default(),
@@ -25,6 +26,7 @@ pub(crate) fn convert_result(result: ServerResult) -> ToolOutput {
         }
         other => parse_leniently(serde_json::to_value(other).unwrap_or_default()),
     };
+    for_scripts::offer(&result, call);
     let duplicates = Duplicates::new(&result.content);
     let structured = result.structured_content.and_then(|value| duplicates.remove_from_json(value));
     let mut content: Vec<_> = result.content.iter().flat_map(convert_block).collect();

@@ -58,6 +58,9 @@ enum Command {
         /// Let this call run
         #[arg(long, value_name = "CALL")]
         approve: Vec<String>,
+        /// Let this call of a script run, and its tool's later calls in that script
+        #[arg(long, value_name = "CALL")]
+        approve_for_script: Vec<String>,
         /// Refuse this call
         #[arg(long, value_name = "CALL")]
         deny: Vec<String>,
@@ -124,9 +127,11 @@ async fn run(Flags { command, queue }: Flags) -> Outcome {
             let session = fleet().await?.session(id);
             return send(&session, session.prompt(words(prompt)?), flags, false).await;
         }
-        Command::Continue { id, approve, deny, reason, flags } => {
+        Command::Continue { id, approve, approve_for_script, deny, reason, flags } => {
             let (session, reason) = (fleet().await?.session(id), reason.unwrap_or_default());
             let decisions = approve.iter().fold(Decisions::new(), Decisions::approve);
+            let decisions =
+                approve_for_script.iter().fold(decisions, Decisions::approve_for_script);
             let decisions = deny.iter().fold(decisions, |it, id| it.deny(id, &reason));
             return send(&session, session.continue_turn(decisions), flags, false).await;
         }

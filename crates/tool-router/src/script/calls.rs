@@ -1,0 +1,348 @@
+//! Runs the calls of one script, or answers them from its log.
+
+use std::{collections::VecDeque, fmt, future::pending, pin::pin, sync::Arc};
+
+use futures::{
+    FutureExt, StreamExt,
+    future::{BoxFuture, Either, select},
+    stream::FuturesUnordered,
+};
+use turn_core::{CallContext, ToolCall, ToolOutput, ToolSpec};
+
+use super::{ScriptLog, ScriptOutcome, ScriptValue, StoredValues, report};
+use crate::{
+    Effects, FilesSeen, Router, Tool,
+    run::{Caller, MAX_CONCURRENT_CALLS, Run},
+};
+
+/// How many waiting calls a paused script asks about at once. It asks about the rest when it gets there.
+const MAX_QUESTIONS: usize = 100;
+
+/// The calls of one running script.
+///
+/// An [engine](crate::ScriptEngine) alternates between two things. It lets the script compute until
+/// that waits, and passes on each call with [`push`](Self::push). It then takes one completion from
+/// [`next`](Self::next), and gives it to the script.
+///
+/// Calls start in the order that they were pushed. Consecutive calls of
+/// [concurrent](crate::Tool::concurrent) tools run together, up to 16 at a time. No call starts while
+/// a result is waiting for the script, so a script that fails on that result starts no more.
+pub struct ScriptCalls<'a> {
+    run: Run<'a>,
+    script: ToolCall,
+    context: CallContext,
+    /// What earlier runs did, followed by what this run has done.
+    log: ScriptLog,
+    /// How many calls the script has pushed in this run.
+    pushed: usize,
+    /// How many of the log's outcomes the script has received in this run.
+    delivered: usize,
+    /// The calls that have not started, each with its index.
+    queue: VecDeque<(usize, ToolCall)>,
+    /// The calls that have started. One that is paused has no outcome.
+    running: FuturesUnordered<BoxFuture<'a, Option<ScriptOutcome>>>,
+    /// Whether the call that started last must run alone.
+    is_exclusive: bool,
+    /// Whether each call in the log had its outcome when this run began.
+    is_answered: Vec<bool>,
+    /// The files that the script has seen, and how many of the outcomes that includes.
+    files: (Option<FilesSeen>, usize),
+    interruption: Option<Interruption>,
+}
+
+/// The result of one call, for its script.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Completion {
+    /// The call's index: 0 for the first one that was pushed, and so on.
+    pub index: usize,
+    /// What the script receives.
+    pub value: ScriptValue,
+}
+
+/// The reason that a script cannot go on. The message is for the model.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Interruption {
+    /// The Turn was cancelled.
+    #[error("the turn was cancelled")]
+    Cancelled,
+    /// The turn is being paused. The script runs again when the turn continues.
+    #[error("a call waits for the user's approval")]
+    Paused,
+    /// An earlier process died while a call was running.
+    #[error("the session was interrupted during a call, whose outcome is unknown")]
+    UnknownOutcome,
+    /// The script did not make the same calls as before it was interrupted.
+    #[error(
+        "it was run again after an interruption, and took another path. It did not repeat this call, \
+         which it had made before: {expected}"
+    )]
+    Diverged {
+        /// The call that the log has.
+        expected: String,
+    },
+}
+
+impl<'a> ScriptCalls<'a> {
+    pub(super) fn new(
+        run: Run<'a>,
+        script: ToolCall,
+        context: CallContext,
+        log: ScriptLog,
+    ) -> Self {
+        let mut is_answered = vec![false; log.calls.len()];
+        for outcome in &log.outcomes {
+            if let Some(is_answered) = is_answered.get_mut(outcome.index) {
+                *is_answered = true;
+            }
+        }
+        Self {
+            run: Run { caller: Caller::Script(None), ..run },
+            files: (context.extensions().get().cloned(), 0),
+            script,
+            context,
+            log,
+            pushed: 0,
+            delivered: 0,
+            queue: VecDeque::new(),
+            running: FuturesUnordered::new(),
+            is_exclusive: false,
+            is_answered,
+            interruption: None,
+        }
+    }
+
+    /// Returns the context of the script's own call. Its key is the same in every run of the script.
+    pub fn context(&self) -> &CallContext {
+        &self.context
+    }
+
+    /// Returns when the script first started, in milliseconds since 1970.
+    pub fn started_at(&self) -> u64 {
+        self.log.started_at
+    }
+
+    /// Returns the values that earlier scripts stored.
+    pub fn stored(&self) -> &StoredValues {
+        &self.log.stored
+    }
+
+    /// Returns the names of the tools that the script may call, sorted.
+    pub fn tool_names(&self) -> Vec<String> {
+        let tools = self.run.router.all_tools().filter(|tool| !tool.is_script());
+        let mut names: Vec<_> = tools.map(|tool| tool.name().to_owned()).collect();
+        names.sort_unstable();
+        names
+    }
+
+    /// Returns a function that looks up a tool's spec for the script, from any thread.
+    ///
+    /// The model may learn a deferred tool's definition this way, so each lookup is
+    /// [reported](Effects::tools_seen). A later Step then tells the model if that tool has changed.
+    pub fn spec_lookup(&self) -> impl Fn(&str) -> Option<ToolSpec> + Send + Sync + use<> {
+        let (router, context) = (self.run.router.clone(), self.context.clone());
+        move |name| {
+            note_seen(&router, name, &context);
+            router.current_spec(name)
+        }
+    }
+
+    /// Adds a call with these JSON `arguments`. It starts during a later [`next`](Self::next).
+    pub fn push(&mut self, name: &str, arguments: String) {
+        let index = self.pushed;
+        self.pushed += 1;
+        note_seen(self.run.router, name, &self.context);
+        let call = ToolCall::new(format!("{}/{}", self.script.id, index + 1), name, arguments);
+        if self.log.calls.get(index).is_some_and(|logged| !self.is_same_call(logged, &call)) {
+            self.diverge_at(index);
+        } else if self.is_answered.get(index) != Some(&true) {
+            self.queue.push_back((index, call));
+        }
+    }
+
+    /// Returns the next result for the script, or `None` if it has received one for every call.
+    ///
+    /// # Errors
+    ///
+    /// Returns an [`Interruption`] if the script must stop.
+    pub async fn next(&mut self) -> Result<Option<Completion>, Interruption> {
+        loop {
+            if self.context.turn().cancellation().is_cancelled() {
+                return Err(Interruption::Cancelled);
+            }
+            if let Some(interruption) = &self.interruption {
+                return Err(interruption.clone());
+            }
+            match self.log.outcomes.get(self.delivered) {
+                Some(outcome) if outcome.index < self.pushed => {
+                    self.delivered += 1;
+                    return Ok(Some(Completion {
+                        index: outcome.index,
+                        value: outcome.value.clone(),
+                    }));
+                }
+                // The log has a call that the script should have made by now.
+                _ if self.pushed < self.log.calls.len() => self.diverge_at(self.pushed),
+                _ if !self.log.unknown.is_empty() => return Err(Interruption::UnknownOutcome),
+                _ => {
+                    self.start_queued_calls();
+                    let Some(outcome) = self.running.next().await else { return Ok(None) };
+                    self.add_outcome(outcome);
+                }
+            }
+        }
+    }
+
+    /// Waits for `work`, such as the script's computing, and lets the running calls go on meanwhile.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Interruption::Cancelled`] and drops `work` if the Turn is cancelled first.
+    pub async fn wait_for<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Interruption> {
+        let turn = self.context.turn().clone();
+        let work = pin!(turn.unless_cancelled(work));
+        let run_calls = pin!(async {
+            self.wait_for_running_calls().await;
+            pending::<T>().await
+        });
+        match select(work, run_calls).await {
+            Either::Left((outcome, _)) => outcome.map_err(|_| Interruption::Cancelled),
+            Either::Right((never, _)) => Ok(never),
+        }
+    }
+
+    /// Ends the script. Returns what the model should be told about its calls.
+    pub(super) async fn finish(mut self, has_failed: bool) -> Option<String> {
+        self.wait_for_running_calls().await;
+        if self.interruption == Some(Interruption::Paused) {
+            self.ask_in_advance().await;
+        }
+        Effects::report(&self.context, |effects| {
+            for outcome in &self.log.outcomes {
+                effects.tools_loaded.extend_from_slice(&outcome.effects.tools_loaded);
+                // The model knows that its script wrote these files, but has not seen their text.
+                for mut file in outcome.effects.files_written.iter().cloned() {
+                    file.view.forget_text();
+                    effects.files_written.push(file);
+                }
+            }
+        });
+        report::report(&self.log, has_failed)
+    }
+
+    /// A log holds arguments with their secrets masked. It may also spell a name with `-` where a
+    /// script wrote `_`, which the engine cannot know once that tool has gone.
+    fn is_same_call(&self, logged: &ToolCall, call: &ToolCall) -> bool {
+        let masked = || {
+            let mut arguments = call.arguments.clone();
+            self.run.router.secrets.redact_json(&mut arguments);
+            arguments
+        };
+        logged.name.replace('-', "_") == call.name.replace('-', "_")
+            && (logged.arguments == call.arguments || logged.arguments == masked())
+    }
+
+    fn diverge_at(&mut self, index: usize) {
+        let expected = self.log.calls.get(index).map(report::describe).unwrap_or_default();
+        self.interruption.get_or_insert(Interruption::Diverged { expected });
+    }
+
+    fn start_queued_calls(&mut self) {
+        if self.running.is_empty() {
+            self.update_files_seen();
+        }
+        while let Some((_, call)) = self.queue.front() {
+            let is_concurrent = self.run.find(&call.name).is_some_and(Tool::is_concurrent);
+            let may_join =
+                is_concurrent && !self.is_exclusive && self.running.len() < MAX_CONCURRENT_CALLS;
+            if !self.running.is_empty() && !may_join {
+                return;
+            }
+            self.is_exclusive = !is_concurrent;
+            if let Some((index, call)) = self.take_queued_call() {
+                self.running.push(run_call(self.run, self.files.0.clone(), index, call).boxed());
+            }
+        }
+    }
+
+    /// Takes the next call from the queue, and adds it to the log if it is new.
+    fn take_queued_call(&mut self) -> Option<(usize, ToolCall)> {
+        let (index, call) = self.queue.pop_front()?;
+        if index == self.log.calls.len() {
+            self.run.observer.script_called(&self.script, &call);
+            self.log.calls.push(call.clone());
+        }
+        Some((index, call))
+    }
+
+    /// Adds the files of the outcomes so far. Running calls share the value, and updating it while they
+    /// do would copy all of it.
+    fn update_files_seen(&mut self) {
+        if let (Some(files), outcomes_included) = &mut self.files {
+            for outcome in &self.log.outcomes[*outcomes_included..] {
+                files.apply(&outcome.effects);
+            }
+            *outcomes_included = self.log.outcomes.len();
+        }
+    }
+
+    fn add_outcome(&mut self, outcome: Option<ScriptOutcome>) {
+        match outcome {
+            Some(outcome) => self.log.outcomes.push(outcome),
+            None => self.interruption = Some(Interruption::Paused),
+        }
+    }
+
+    async fn wait_for_running_calls(&mut self) {
+        while let Some(outcome) = self.running.next().await {
+            self.add_outcome(outcome);
+        }
+    }
+
+    /// Asks for the approvals of the calls that wait behind a paused one, and runs none of them.
+    async fn ask_in_advance(&mut self) {
+        for _ in 0..MAX_QUESTIONS {
+            let Some((_, call)) = self.take_queued_call() else { return };
+            self.run.ask_in_advance(&[&call]).await;
+        }
+    }
+}
+
+impl fmt::Debug for ScriptCalls<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ScriptCalls").field("script", &self.script.id).finish_non_exhaustive()
+    }
+}
+
+/// Runs one call down the ordinary path. Returns `None` if it is paused.
+async fn run_call(
+    run: Run<'_>,
+    files: Option<FilesSeen>,
+    index: usize,
+    call: ToolCall,
+) -> Option<ScriptOutcome> {
+    let run = Run { caller: Caller::Script(files.as_ref()), ..run };
+    let (result, mut effects) = run.run_one(&call).await?;
+    run.observer.finished(&call, &result, effects.clone());
+    // Nothing is awaited once the result is final, so outcomes keep the order of their records.
+    match run.observer.release(&call, run.scope).await {
+        Ok(()) => Some(ScriptOutcome::new(index, &result.output, effects)),
+        Err(_) if run.observer.is_paused(&call) => None,
+        Err(message) => {
+            effects.withhold_result();
+            Some(ScriptOutcome::new(index, &ToolOutput::error(message), effects))
+        }
+    }
+}
+
+/// Reports that the model may know the contract of the tool `name`, if that is not declared.
+fn note_seen(router: &Router, name: &str, context: &CallContext) {
+    if router.find(name).is_none()
+        && let Some(tool) = router.find_for_script(name)
+    {
+        Effects::report(context, |effects| {
+            effects.tools_seen.entry(Arc::from(name)).or_insert_with(|| tool.contract_id());
+        });
+    }
+}
