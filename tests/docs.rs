@@ -15,3 +15,7 @@ struct Providers;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/undo.md")]
 struct Undo;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/code-mode.md")]
+struct CodeMode;

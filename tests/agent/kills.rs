@@ -212,7 +212,7 @@ impl Model for Seeded {
 }
 
 /// Takes so many records. Its process then does nothing more that could be seen, as after a kill.
-struct Dying(MemoryJournal, usize);
+pub(crate) struct Dying(pub(crate) MemoryJournal, pub(crate) usize);
 
 #[async_trait]
 impl Journal for Dying {

@@ -21,7 +21,7 @@ const MAX_MESSAGE_BYTES: usize = 4096;
 /// A value that a script threw, as the model is told about it.
 #[derive(Clone)]
 pub(crate) struct Thrown {
-    pub(crate) message: String,
+    message: String,
     /// The line of the script, counted from 1.
     line: Option<usize>,
 }
@@ -53,6 +53,12 @@ impl Thrown {
             Some(line) => format!("{} (at line {line})", self.message.trim_end()),
             None => self.message.clone(),
         }
+    }
+
+    /// Adds the place of this interrupt to the `reason` for it. The engine knows only the last line
+    /// that could have thrown.
+    pub(crate) fn locate(&self, reason: &str) -> String {
+        self.line.map_or_else(|| reason.to_owned(), |line| format!("{reason} (near line {line})"))
     }
 }
 

@@ -3,6 +3,8 @@
 mod engine;
 mod errors;
 mod host;
+#[expect(unsafe_code, reason = "rquickjs cannot change a limit while a script runs")]
+mod interrupt;
 mod limits;
 mod vm;
 mod watchdog;
@@ -14,7 +16,7 @@ pub use self::limits::Limits;
 
 /// Every request pays for this text, so it says only what a model cannot guess.
 const DESCRIPTION: &str = "Runs JavaScript as the body of an async function. Use it for many calls, or \
-to filter large results: you see only what it prints. No I/O, imports or timers.
+to filter large results: you see only what it prints. No I/O, imports or timers, and Date stands still between calls.
 `await tools.NAME(args)` calls any other tool, and throws if that fails. It returns whole results: MCP \
 {content, structuredContent?, isError?}, shell {exit_code, output}, others text.
 text(value) and image(block) print. store(key, value) and load(key) keep JSON between scripts. \

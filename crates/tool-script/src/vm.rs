@@ -11,8 +11,10 @@ use rquickjs::{
 use tool_router::Completion;
 
 use crate::{
+    Limits,
     errors::{FILE_NAME, Rejections, Thrown},
     host::Host,
+    interrupt,
     limits::MAX_STACK_BYTES,
 };
 
@@ -53,8 +55,9 @@ impl Vm {
     pub(crate) fn new(host: Arc<Host>) -> Result<Self, String> {
         let cannot_start = |error| format!("its engine could not be started: {error}");
         let rejections = Arc::default();
-        let runtime = new_runtime(&host, &rejections).map_err(cannot_start)?;
+        let runtime = new_runtime(host.limits, &rejections).map_err(cannot_start)?;
         let context = Context::custom::<Intrinsics>(&runtime).map_err(cannot_start)?;
+        interrupt::install(&context, host.clone());
         let controls = context.with(|ctx| {
             let install: Function<'_> = evaluate(&ctx, "globals", GLOBALS)?;
             let controls: Object<'_> = install.call((host_object(&ctx, &host)?,))?;
@@ -113,9 +116,8 @@ impl Vm {
             let outcome = self.controls.clone().restore(&ctx).and_then(|it| work(&ctx, it));
             match (outcome, self.host.stop_reason()) {
                 (Err(rquickjs::Error::Exception), stop_reason) => {
-                    let mut thrown = Thrown::new(&ctx, &ctx.catch(), &self.host.limits);
-                    thrown.message = stop_reason.cloned().unwrap_or(thrown.message);
-                    Err(thrown.describe())
+                    let thrown = Thrown::new(&ctx, &ctx.catch(), &self.host.limits);
+                    Err(stop_reason.map_or_else(|| thrown.describe(), |it| thrown.locate(it)))
                 }
                 // The script may have caught the error about a limit.
                 (_, Some(reason)) => Err(reason.clone()),
@@ -125,13 +127,12 @@ impl Vm {
     }
 }
 
-fn new_runtime(host: &Arc<Host>, rejections: &Arc<Mutex<Rejections>>) -> rquickjs::Result<Runtime> {
+fn new_runtime(limits: Limits, rejections: &Arc<Mutex<Rejections>>) -> rquickjs::Result<Runtime> {
     let runtime = Runtime::new()?;
     // To QuickJS, 0 would mean no limit.
-    runtime.set_memory_limit(host.limits.memory_bytes.max(1));
+    runtime.set_memory_limit(limits.memory_bytes.max(1));
     runtime.set_max_stack_size(MAX_STACK_BYTES);
-    let (limits, host, rejections) = (host.limits, host.clone(), rejections.clone());
-    runtime.set_interrupt_handler(Some(Box::new(move || host.stop_reason().is_some())));
+    let rejections = rejections.clone();
     runtime.set_host_promise_rejection_tracker(Some(Box::new(
         move |ctx, promise, reason, is_handled| {
             if is_handled {

@@ -207,7 +207,14 @@ impl Secrets {
     }
 
     /// Calls `visit` with each text to search for, and the length of the label that it starts with.
-    fn for_each_pattern(&self, mut visit: impl FnMut(&str, usize)) {
+    fn for_each_pattern(&self, mut visit_one: impl FnMut(&str, usize)) {
+        let mut visit = |pattern: &str, label_length: usize| {
+            visit_one(pattern, label_length);
+            // Tools often return JSON, in which these characters are escaped.
+            if pattern.bytes().any(|byte| matches!(byte, b'"' | b'\\' | ..b' ')) {
+                visit_one(&json_escaped(pattern), json_escaped(&pattern[..label_length]).len());
+            }
+        };
         for secret in self.iter() {
             visit(secret, 0);
         }
@@ -222,6 +229,12 @@ impl Secrets {
             }
         }
     }
+}
+
+/// Returns `text` as it appears between the quotes of a JSON string.
+fn json_escaped(text: &str) -> String {
+    let quoted = Value::from(text).to_string();
+    quoted[1..quoted.len() - 1].to_owned()
 }
 
 /// The place of a secret in a text.

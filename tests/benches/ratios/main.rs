@@ -7,6 +7,7 @@ mod commands;
 mod results;
 mod resume;
 mod screenshots;
+mod scripts;
 mod sessions;
 mod support;
 
@@ -21,6 +22,7 @@ fn main() {
         ["child", "commands", folder] => commands::once(folder),
         ["child", "results", bytes] => results::once(bytes.parse().unwrap()),
         ["results"] => results::by_size(),
+        ["scripts"] => scripts::by_calls(),
         ["files"] => {
             capture::by_files();
             commands::by_files();
@@ -35,6 +37,7 @@ fn main() {
             capture::by_files();
             commands::by_files();
             results::by_size();
+            scripts::by_calls();
             binding::under_swaps();
             resume::by_steps();
             screenshots::stored_and_resumed();

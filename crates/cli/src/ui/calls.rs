@@ -368,7 +368,35 @@ mod tests {
             events.push(inside(finished(&id, "mark", result)));
         }
         events.push(finished("s", "exec", Ok("99 marked")));
-        insta::assert_snapshot!(render(events), @"");
+        insta::assert_snapshot!(render(events), @r#"
+        → script
+          | for (const id of ids) {
+          |   await tools.mark({id})
+          | }
+          → mark {"id":"1"}
+            ← ok
+          → mark {"id":"2"}
+            ← ok
+          → mark {"id":"3"}
+            ← ok
+          → mark {"id":"4"}
+            ← ok
+          → mark {"id":"5"}
+            ← ok
+          → mark {"id":"6"}
+            ← ok
+          → mark {"id":"7"}
+            ← ok
+          → mark {"id":"8"}
+            ← ok
+          → mark {"id":"9"}
+            ← ok
+          → mark {"id":"10"}
+            ← ok
+            ✗ mark {"id":"57"}: No such record.
+          … 100 calls in all; `turnstep show --full` lists them
+          ← script: 99 marked
+        "#);
     }
 
     #[tokio::test]

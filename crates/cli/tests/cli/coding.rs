@@ -13,11 +13,13 @@ const PATCH: &str = "*** Begin Patch
 #[test]
 fn the_first_request_is_small() {
     for (wire, model) in [("responses", "gpt-6.1-sol"), ("messages", "claude-opus-5-6")] {
-        let bench = Bench::on(wire);
-        bench.model.will([say("Hello.")]);
-        bench.run(&["run", "-m", model, "Hello."]).ok();
-        let bytes = bench.model.request(1).body.len();
-        assert!(bytes <= 4_800, "{model} is sent {bytes} bytes");
+        for (code_mode, limit) in [("code_mode=off", 4_800), ("code_mode=auto", 5_600)] {
+            let bench = Bench::on(wire);
+            bench.model.will([say("Hello.")]);
+            bench.run(&["run", "-m", model, "-c", code_mode, "Hello."]).ok();
+            let bytes = bench.model.request(1).body.len();
+            assert!(bytes <= limit, "{model} is sent {bytes} bytes with {code_mode}");
+        }
     }
 }
 

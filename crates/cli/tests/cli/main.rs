@@ -1,6 +1,7 @@
 //! Tests the real binary against a scripted model on loopback and real `rmcp` servers.
 #![allow(clippy::unwrap_used, reason = "the helpers are tests too")]
 
+mod code_mode;
 mod codex;
 mod coding;
 mod commands;

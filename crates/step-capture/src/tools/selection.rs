@@ -153,8 +153,10 @@ impl Selection {
 
 /// Returns the turn's tools: those that are always offered, and those that can be deferred.
 fn split_tools(sources: &Sources, turn: &Turn, catalog: &Catalog) -> (Vec<Tool>, Vec<Tool>) {
-    let (scripts, own): (Vec<_>, Vec<_>) =
+    let (mut scripts, own): (Vec<_>, Vec<_>) =
         sources.own_tools(turn).into_iter().partition(Tool::is_script);
+    // A config can turn code mode on for a program that has a tool with the same name.
+    scripts.retain(|script| own.iter().all(|tool| tool.name() != script.name()));
     let (mut offered, mut deferrable) =
         if own.len() > MAX_ALWAYS_OFFERED { (Vec::new(), own) } else { (own, Vec::new()) };
     deferrable.extend(catalog.tools().filter(|tool| turn.offers(tool.name())).cloned());

@@ -1,6 +1,6 @@
 //! Runs the calls of one script, or answers them from its log.
 
-use std::{collections::VecDeque, fmt, future::pending, pin::pin, sync::Arc};
+use std::{collections::VecDeque, fmt, future::pending, pin::pin};
 
 use futures::{
     FutureExt, StreamExt,
@@ -338,11 +338,12 @@ async fn run_call(
 
 /// Reports that the model may know the contract of the tool `name`, if that is not declared.
 fn note_seen(router: &Router, name: &str, context: &CallContext) {
-    if router.find(name).is_none()
-        && let Some(tool) = router.find_for_script(name)
-    {
-        Effects::report(context, |effects| {
-            effects.tools_seen.entry(Arc::from(name)).or_insert_with(|| tool.contract_id());
-        });
-    }
+    let contract = match router.find_for_script(name) {
+        Some(_) if router.find(name).is_some() => return,
+        Some(tool) => tool.contract_id(),
+        // The tool has changed since the script was written, and no contract matches an empty id.
+        None if router.dropped().iter().any(|tool| tool.name == name) => String::new(),
+        None => return,
+    };
+    Effects::report(context, |effects| drop(effects.tools_seen.insert(name.into(), contract)));
 }

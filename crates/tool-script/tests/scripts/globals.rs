@@ -34,7 +34,9 @@ async fn values_are_printed_as_a_person_would_expect() {
 
 #[tokio::test]
 async fn all_tools_has_every_tool_but_the_script_itself() {
-    assert_snapshot!(run("text(ALL_TOOLS[0], ALL_TOOLS.map(it => it.name), Object.keys(tools))").await, @r#"{"name":"echo","description":"A tool.","parameters":{"properties":{},"type":"object"}} ["echo","fail"] ["echo","fail"]"#);
+    let code = "const {name, description, parameters} = JSON.parse(JSON.stringify(ALL_TOOLS[0]));
+        text(name, description, parameters.type, ALL_TOOLS.map(it => it.name), Object.keys(tools))";
+    assert_eq!(run(code).await, r#"echo A tool. object ["echo","fail"] ["echo","fail"]"#);
 }
 
 #[tokio::test]

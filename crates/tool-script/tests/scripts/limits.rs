@@ -4,7 +4,6 @@ use std::{future::ready, time::Duration};
 
 use insta::assert_snapshot;
 use tool_script::Limits;
-use turn_core::Turn;
 
 use crate::support::*;
 
@@ -14,10 +13,12 @@ fn limited(edit: impl FnOnce(&mut Limits)) -> Bench {
     bench
 }
 
-const ENDLESS: [&str; 6] = [
+const ENDLESS: [&str; 8] = [
     "for (;;) try { for (;;); } catch {} finally { continue }",
     "for (;;) await (async () => { for (;;); })().catch(() => {})",
     "for (;;) new Promise(() => { for (;;); })",
+    "for (;;) try { Promise.resolve({get then() { for (;;); }}) } catch {}",
+    "const spin = () => Promise.resolve({then() { spin(); for (;;); }}); await spin()",
     "const spin = () => { Promise.resolve().then(spin, spin) }; spin()",
     "/(a+)+b/.test('a'.repeat(60))",
     "throw {toJSON() { for (;;); }}",
@@ -27,14 +28,24 @@ const ENDLESS: [&str; 6] = [
 async fn computing_time_is_limited() {
     let bench = limited(|it| it.computing_time = Duration::from_millis(50));
     assert_snapshot!(bench.run("text('so far');\nwhile (true) { Math.abs(1) }").await, @"
-    The script failed: it computed for longer than the time limit of 50ms (at line 1)
+    The script failed: it computed for longer than the time limit of 50ms (near line 1)
     Its output so far:
     so far
     No call succeeded.
     ");
+}
+
+#[tokio::test]
+async fn no_script_keeps_its_thread_past_the_time_limit() {
     for code in ENDLESS {
+        // The script's threads hold its router, and with it this tool and its sender.
+        let (sender, mut dropped) = tokio::sync::mpsc::channel::<()>(1);
+        let mut bench = limited(|it| it.computing_time = Duration::from_millis(50));
+        bench.tools.push(tool("holder", move |_, _| ready(sender.capacity().to_string())));
         let output = bench.run(code).await;
         assert!(output.contains("time limit of 50ms"), "{code}: {output}");
+        drop(bench);
+        dropped.recv().await;
     }
 }
 
@@ -49,24 +60,19 @@ async fn waiting_for_a_tool_is_not_computing() {
 }
 
 #[tokio::test]
-async fn a_cancel_stops_a_script_that_computes_and_ends_its_threads() {
-    for endless in ENDLESS {
-        // The script's threads hold its router, and with it this sender.
-        let (sender, mut dropped) = tokio::sync::mpsc::channel::<()>(1);
-        let mut bench = limited(|it| it.computing_time = Duration::MAX);
-        let cancel = tool("cancel", move |_, context| {
-            let _held = &sender;
-            let token = context.turn().cancellation().clone();
-            tokio::spawn(async move { token.cancel() });
-            ready(())
-        });
-        bench.tools.push(cancel);
-        let code = format!("await tools.cancel(); {endless}");
-        let output = bench.run_in(Turn::builder().build(), &(), &code).await.to_text();
-        assert!(output.contains("cancelled") && output.contains("- cancel {}"), "{output}");
-        drop(bench);
-        dropped.recv().await;
-    }
+async fn a_cancel_stops_a_script_that_computes() {
+    let mut bench = limited(|it| it.computing_time = Duration::MAX);
+    // The spawned task runs once the script has been given this call's result.
+    bench.tools.push(tool("cancel", |_, context| {
+        tokio::spawn(async move { context.turn().cancellation().cancel() });
+        ready(())
+    }));
+    let output = bench.run(&format!("await tools.cancel(); {}", ENDLESS[0])).await;
+    assert_snapshot!(output, @"
+    The script failed: the turn was cancelled
+    These calls succeeded, and are not undone:
+    - cancel {}
+    ");
 }
 
 #[tokio::test]
@@ -92,14 +98,14 @@ async fn memory_and_stack_are_limited() {
 async fn output_calls_and_code_are_limited_even_inside_try() {
     let bench = limited(|it| (it.output_bytes, it.calls, it.call_bytes) = (10, 3, 1000));
     assert_snapshot!(bench.run("for (;;) try { text('four') } catch {}").await, @"
-    The script failed: its output passed the limit of 10 bytes (at line 1)
+    The script failed: its output passed the limit of 10 bytes (near line 1)
     Its output so far:
     four
     four
     No call succeeded.
     ");
     assert_snapshot!(bench.run("for (;;) try { await tools.echo() } catch {}").await, @"
-    The script failed: it reached the limit of 3 calls (at line 1)
+    The script failed: it reached the limit of 3 calls (near line 1)
     These calls succeeded, and are not undone:
     - echo {}
     - echo {}

@@ -264,3 +264,20 @@ fn a_writers_failure_is_returned() {
     let error = turnstep_page::write(&Recording::default(), &mut [0; 100][..]).unwrap_err();
     assert_eq!(error.kind(), io::ErrorKind::WriteZero);
 }
+
+#[tokio::test]
+async fn a_scripts_calls_are_under_it_and_folded_if_there_are_many() {
+    let script = |count| json!({ "code": format!("for (let n = 0; n < {count}; n++) await tools.mark({{n}})") });
+    let model = ScriptedModel::new().call("exec", script(2)).call("exec", script(30)).say("Done.");
+    let builder = Session::builder(model).tool(tool("mark", ToolOutput::text(HOSTILE)));
+    let (session, journal) = recorded(builder.tool(turnstep::script::exec())).await;
+    session.prompt("Mark.").await.unwrap();
+
+    let document = parse(&page(&journal.recording()));
+    assert_eq!(
+        texts(&document, ".call .script[open] .call .title"),
+        [r#"mark {"n":0}"#, r#"mark {"n":1}"#]
+    );
+    assert_eq!(texts(&document, ".script:not([open]) > summary"), ["scriptIt made 30 calls"]);
+    assert!(texts(&document, "script, img").is_empty());
+}

@@ -9,7 +9,7 @@ use turnstep::{
 };
 use turnstep_fleet::{Events, Fleet, FleetError, Followed, Sending, Worker};
 
-/// An agent with four tools. `pay` needs approval, `slow` waits until it is let go, and `list` has a
+/// An agent with code mode and four tools. `pay` needs approval, `slow` waits until it is let go, and `list` has a
 /// long result.
 #[derive(Clone)]
 pub(crate) struct Desk {
@@ -44,7 +44,7 @@ impl Desk {
         let rows = || (0..9000).map(|number| format!("row {number}\n")).collect::<String>();
         let list = Tool::typed("list", "Lists the rows.", move |(), _| ready(rows()));
         let builder = Session::builder(self.model.clone()).tool(tool("look")).tool(tool("slow"));
-        builder.tool(pay).tool(list)
+        builder.tool(pay).tool(list).tool(turnstep::script::exec())
     }
 
     pub(crate) fn worker(&self, fleet: &Fleet) -> Worker {

@@ -46,6 +46,39 @@ async fn a_worker_that_stops_ends_its_call_and_hands_the_rest_over_with_the_user
     assert!(second.model.requests()[1].last_results().iter().all(|it| !it.output.is_error));
 }
 
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and Temporal"]
+async fn a_script_moves_from_worker_to_worker_and_repeats_no_call() {
+    let (_engines, fleet) = Engines::start().await;
+    let code = "const [rows] = await Promise.all([tools.list(), tools.look()]);
+        for (const n of [1, 2]) await tools.pay({n, at: Date.now(), salt: Math.random()});
+        await tools.slow(); await tools.look(); return rows.length";
+    let model = ScriptedModel::new().call("exec", json!({ "code": code })).say("Paid.");
+    let ([first, second, third], session) =
+        ([(); 3].map(|()| Desk::new(model.clone())), fleet.session("s"));
+    let worker = first.serve(&fleet);
+    assert_eq!(ending(session.prompt("Pay.")).await, "paused: call_1/3");
+    worker.stopped().await;
+
+    let worker = second.serve(&fleet);
+    let turn =
+        session.continue_turn(Decisions::new().approve_for_script("call_1/3")).await.unwrap();
+    second.is_in_slow().await;
+    worker.stop.cancel();
+    let _next = third.serve(&fleet);
+    // By the time that this has been served, the second worker has heard of its stop.
+    assert!(ending(fleet.session("other").prompt(bad_prompt())).await.starts_with("failed"));
+    second.let_go();
+    worker.stopped().await;
+
+    assert_eq!(ending_of(turn).await, "completed: Paid.");
+    assert_eq!(
+        [first.effects(), second.effects(), third.effects()],
+        ["look", "pay pay slow", "look"]
+    );
+    assert_eq!(model.requests()[1].last_results()[0].output.to_text(), "79890");
+}
+
 fn bad_prompt() -> turnstep_fleet::Message {
     turnstep_fleet::Message::new("Look.").attach("a.txt", "words")
 }
