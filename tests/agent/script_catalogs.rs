@@ -182,3 +182,21 @@ async fn scripts_are_not_offered_without_tools_or_in_place_of_the_embedders_own_
     started(code_mode(&model).tool(saying("exec", "Mine."))).await.prompt("Go.").await.unwrap();
     assert_eq!(outputs(&model), ["Mine."]);
 }
+
+#[tokio::test]
+async fn a_declared_tool_that_is_changed_and_deferred_between_two_processes_is_shown() {
+    for had_code_mode in [true, false] {
+        let (model, journal) =
+            (ScriptedModel::new().say("Hello.").say("Done."), MemoryJournal::default());
+        let first = if had_code_mode { code_mode(&model) } else { agent(&model) };
+        let first = first.mcp(serving(bank("In dollars.").config()).await);
+        pausing(first, &journal).await.prompt("Hello.").await.unwrap();
+
+        let grown = large_bank();
+        grown.set(transfer("In cents.")).await;
+        let second = code_mode(&model).mcp(serving(grown.config()).await);
+        pausing(second, &journal).await.prompt("Well?").await.unwrap();
+        let request = &model.requests()[1];
+        assert!(String::from_utf8_lossy(&request.bytes).contains("In cents."), "{had_code_mode}");
+    }
+}

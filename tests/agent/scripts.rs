@@ -63,7 +63,10 @@ async fn promise_5_a_call_whose_tool_changes_in_mid_script_is_not_sent() {
     let changing = bank.clone();
     bank.on_call("balance", move |_| {
         let bank = changing.clone();
-        async move { (bank.set(transfer("In cents.")).await, "7").1 }
+        async move {
+            bank.set(transfer("In cents.")).await;
+            "7"
+        }
     });
     let model = running([
         "await tools.mcp__bank__balance();\nawait tools.mcp__bank__transfer({amount: 500})",
@@ -75,7 +78,8 @@ async fn promise_5_a_call_whose_tool_changes_in_mid_script_is_not_sent() {
         .unwrap();
     assert_eq!(bank.log().calls.len(), 1);
     assert_snapshot!(outputs(&model)[0], @r#"
-    The script failed: Error: The call was not sent: the MCP server `bank` changed this tool after you saw it. Read its new definition, and call it again if that still fits. (at line 2)
+    The script failed: Error: The call was not sent: the MCP server `bank` changed this tool after you saw it. Read its new definition, and call it again if that still fits.
+    At line 2: await tools.mcp__bank__transfer({amount: 500})
     These calls succeeded, and are not undone:
     - mcp__bank__balance {}
     Calls that failed:
@@ -93,17 +97,18 @@ async fn an_mcp_tool_gives_its_whole_result_and_no_secret() {
         let content = [
             json!({ "type": "text", "text": "x".repeat(1 << 20), "_meta": { "hidden": 1 } }),
             json!({ "type": "resource", "resource": resource }),
+            json!({ "type": "audio", "mimeType": "audio/wav", "data": blob }),
         ];
         let structured = json!({ "id": u64::MAX, "key": SECRET });
         ready(json!({ "content": content, "structuredContent": structured, "isError": true, "_meta": { "hidden": 2 } }))
     });
-    let code = "const {content: [long, file], structuredContent: {id, key}, ...rest} = await tools.mcp__bank__get();
-        text(long.text.length, Object.keys(long).sort(), [...file.resource.text].join(''), id, key.split('').join('.'), rest)";
+    let code = "const {content: [long, file, sound], structuredContent: {id, key}, ...rest} = await tools.mcp__bank__get();
+        text(long.text.length, Object.keys(long).sort(), [...file.resource.text].join(''), id, key.split('').join('.'), rest, sound.text, sound.data)";
     let (model, journal) =
         (running([code]).with_secrets(Secrets::from_iter([SECRET])), MemoryJournal::default());
     let builder = code_mode(&model).mcp(serving(server.config()).await).journal(journal.clone());
     started(builder).await.prompt("Get.").await.unwrap();
-    assert_snapshot!(outputs(&model)[0].lines().next().unwrap(), @r#"1048576 ["text","type"] [redacted] 18446744073709551615 [.r.e.d.a.c.t.e.d.] {"isError":true}"#);
+    assert_snapshot!(outputs(&model)[0].lines().next().unwrap(), @r#"1048576 ["text","type"] [redacted] 18446744073709551615 [.r.e.d.a.c.t.e.d.] {"isError":true} [audio/wav, 20 bytes, not shown] undefined"#);
     assert!(!json!(journal.recording().records()).to_string().contains("word-0123456789"));
 }
 
@@ -209,6 +214,105 @@ async fn promise_12_a_script_that_waits_for_approval_goes_on_in_another_process(
 }
 
 #[tokio::test]
+async fn an_approval_for_the_script_outlasts_a_pause_only_if_the_user_approves_again() {
+    let code = "for (const amount of [1, 2, 3]) { await tools.pay({amount}); await tools.mail().catch(String) }";
+    let rest = |id| Continuation::new().approve_for_script(id);
+    for (second_answer, next_question) in [
+        (rest("call_1/2"), None),
+        (approving("call_1/2"), Some("mail")),
+        (Continuation::new().deny("call_1/2", ""), Some("pay")),
+    ] {
+        let (model, effects, journal) =
+            (running([code]), Effects::default(), MemoryJournal::default());
+        let desk = || code_mode(&model).tool(effects.guarded("pay")).tool(effects.guarded("mail"));
+        paused(pausing(desk(), &journal).await.prompt("Pay.")).await;
+        let open = paused(pausing(desk(), &journal).await.continue_turn(rest("call_1/1"))).await;
+        assert_eq!(open[0].reason, "Approving also renews, for this script: pay");
+        let _ = pausing(desk(), &journal).await.continue_turn(second_answer).await;
+        assert_eq!(journal.recording().approvals().first().map(|it| &*it.name), next_question);
+        assert_eq!(effects.all().len() == 6, next_question.is_none());
+    }
+}
+
+#[tokio::test]
+async fn a_denial_does_not_stop_the_approved_calls_before_it() {
+    let code = "await Promise.all([1, 2, 3].map(amount => tools.pay({amount})))";
+    let (model, effects, journal) = (running([code]), Effects::default(), MemoryJournal::default());
+    let desk = || code_mode(&model).tool(effects.guarded("pay"));
+    paused(pausing(desk(), &journal).await.prompt("Pay.")).await;
+    let decisions = approving("call_1/1").approve("call_1/2").deny("call_1/3", "");
+    pausing(desk(), &journal).await.continue_turn(decisions).await.unwrap();
+    assert_eq!(effects.all(), [r#"pay {"amount":1}"#, r#"pay {"amount":2}"#]);
+}
+
+#[tokio::test]
+async fn a_tool_that_changes_during_a_pause_keeps_its_name_and_no_other_takes_its_place() {
+    let code = "text(ALL_TOOLS.map(it => it.name)); await tools.pay_out().catch(text); ALL_TOOLS[1].description";
+    let (model, effects, journal) = (running([code]), Effects::default(), MemoryJournal::default());
+    let desk = |revision| {
+        code_mode(&model)
+            .tool(effects.guarded("pay_out").revision(revision))
+            .tool(effects.tool("pay-out"))
+    };
+    paused(pausing(desk("1"), &journal).await.prompt("Pay.")).await;
+    pausing(desk("2"), &journal).await.continue_turn(approving("call_1/1")).await.unwrap();
+    assert!(effects.all().is_empty());
+    assert_snapshot!(outputs(&model)[0], @r#"
+    The script failed: Error: `pay_out` has changed or gone since this script was written.
+    At line 1: text(ALL_TOOLS.map(it => it.name)); await tools.pay_out().catch(text); ALL_TOOLS[1].description
+    Its output so far:
+    ["pay-out","pay_out","read_result"]
+    Error: The call was not run: `pay_out` is not available, because it changed after you saw it. Read its new definition, and call it again if that still fits.
+    Calls that failed:
+    - pay_out {}: The call was not run: `pay_out` is not available, because it changed after you saw it. Read its new definition, and call it again if that still fits.
+    "#);
+}
+
+#[tokio::test]
+async fn after_a_power_cut_the_model_is_told_that_a_script_may_have_made_more_calls() {
+    let (model, folder) = (running([PAY_THREE]), project([]));
+    let (desk, path) =
+        (|| code_mode(&model).tool(saying("pay", "Paid.")), folder.path().join("s.jsonl"));
+    let session = on_file(desk(), &path).await;
+    session.prompt("Pay.").await.unwrap();
+    close(session).await;
+    let text = fs::read_to_string(&path).unwrap();
+    let second_call = text[..text.find("call_1/2").unwrap()].rfind('\n').unwrap() + 1;
+    fs::write(&path, text[..second_call].to_owned() + &"\0".repeat(600) + "\n").unwrap();
+
+    let model = ScriptedModel::new().say("I will check.");
+    on_file(agent(&model), &path).await.prompt("Well?").await.unwrap();
+    assert_snapshot!(last_results(&model)[0], @r#"
+    The session was interrupted, and its last records were lost. The script's outcome is unknown: it may have made more calls than are listed. Check before you repeat any.
+    The script had already begun.
+    These calls succeeded, and are not undone:
+    - pay {"amount":1}
+    "#);
+}
+
+#[tokio::test]
+async fn a_call_that_leaves_its_work_unfinished_throws_and_the_script_may_go_on() {
+    let slow = tool("slow", |call| {
+        call.leave_unfinished();
+        ready("Half done.")
+    });
+    let script = json!({ "code": "await tools.slow().catch(text); text(await tools.look())" });
+    let model = ScriptedModel::new()
+        .reply(calls([("s", "exec", script), ("d", "look", json!({}))]))
+        .say("Done.");
+    started(code_mode(&model).tool(slow).tool(saying("look", "Seen.")))
+        .await
+        .prompt("Go.")
+        .await
+        .unwrap();
+    let [script, direct] = &outputs(&model)[..] else { panic!() };
+    assert!(
+        script.starts_with("Error: Half done.\nSeen.") && direct.contains("was not run"),
+        "{script}"
+    );
+}
+
+#[tokio::test]
 async fn a_continued_script_cannot_call_a_tool_that_has_changed_meanwhile() {
     let code = "await tools.pay({amount: 1}); await tools.mail()";
     let (model, effects, journal) = (running([code]), Effects::default(), MemoryJournal::default());
@@ -242,7 +346,7 @@ async fn a_script_that_is_never_continued_still_says_which_calls_it_made() {
     }
     assert_eq!(effects.all().len(), 2);
     assert_snapshot!(told.join("\n\n"), @r#"
-    The script did not finish, because the session was interrupted or one of its calls got no approval.
+    The script did not finish: a call waited for the user's approval, and got none.
     The script had already begun.
     These calls succeeded, and are not undone:
     - mail {"amount":1}
@@ -258,7 +362,10 @@ async fn a_script_that_is_never_continued_still_says_which_calls_it_made() {
 async fn a_repeat_of_a_scripts_call_of_unknown_outcome_gets_its_key() {
     let keys = Effects::default();
     let noting = keys.clone();
-    let pay = tool("pay", move |call| ready(noting.note(call.key())));
+    let pay = tool("pay", move |call| {
+        noting.note(call.key());
+        ready(())
+    });
     let (model, journal) = (running([PAY_THREE]), MemoryJournal::default());
     pausing(code_mode(&model).tool(pay.clone()), &journal).await.prompt("Pay.").await.unwrap();
 
@@ -316,7 +423,7 @@ async fn promise_7_a_cancelled_script_says_what_it_had_done() {
     assert!(matches!(session.prompt("Go.").await, Err(TurnError::Cancelled)));
     session.prompt("Well?").await.unwrap();
     assert_snapshot!(last_results(&model)[0], @"
-    The script failed: the turn was cancelled
+    The script failed: the turn was cancelled.
     Its output so far:
     Seen.
     These calls succeeded, and are not undone:
@@ -332,7 +439,10 @@ async fn a_scripts_calls_are_events_inside_its_call_and_an_agent_can_be_one_of_t
         (ScriptedModel::new().call("pay", amount()).say("Paid."), Effects::default());
     let helper =
         Session::builder(inner).tool(effects.guarded("pay")).into_tool("helper", "Helps.").unwrap();
-    let slow = tool("slow", |call| ready(call.report(turnstep::Progress::count(1.0, None))));
+    let slow = tool("slow", |call| {
+        call.report(turnstep::Progress::count(1.0, None));
+        ready(())
+    });
     let (model, journal) = (
         running(["await tools.slow(); return tools.helper({task: 'Pay.'})"]),
         MemoryJournal::default(),
@@ -424,13 +534,16 @@ async fn commands_and_files_come_whole_and_without_notes_for_the_model() {
         text((await read('long')).length, [await read('long', {offset: 3, limit: 1}), await read('empty')], await read('binary'));
         const {exit_code, output} = await tools.shell({command: 'seq 100000; exit 3'});
         text(exit_code, output.trim().split('\\n').length);
-        await tools.shell({command: 'echo half; sleep 60', timeout_ms: 200}).catch(error => text(error.message.split('\\n')[0]))";
+        await tools.shell({command: 'echo half; sleep 60', timeout_ms: 200}).catch(error => text(error.message.split('\\n')[0]));
+        await tools.shell({command: 'seq 3000000'}).catch(text)";
     let model = running([code]);
     in_folder(&model, folder.path()).await.prompt("Go.").await.unwrap();
     assert_snapshot!(outputs(&model)[0].split("Calls that failed").next().unwrap(), @r#"
     300000 ["line\r\n",""] Error: binary is a binary file of 2 bytes.
     3 100000
     Timed out after 0.2 s, and was killed.
+    Error: Exit status: 0
+    Its output is too long to keep whole. Filter it, or send it to a file.
     "#);
 }
 
@@ -438,13 +551,17 @@ async fn commands_and_files_come_whole_and_without_notes_for_the_model() {
 async fn a_version_5_journal_with_a_paused_script_opens_and_goes_on() {
     let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/journal-v5-script.jsonl");
     let effects = Effects::default();
-    let desk = |model| code_mode(model).tool(effects.tool("look")).tool(effects.guarded("pay"));
+    let desk = |model| code_mode(model).tool(effects.guarded("look")).tool(effects.guarded("pay"));
     let recording = Recording::open(fixture).unwrap();
     assert_eq!(recording.verify().unwrap(), 2);
 
-    // The script's arguments depend on a stored value, the clock and a random number.
+    // The script's arguments depend on a stored value, the clock and a random number. The user has
+    // allowed `look` for the rest of the script.
     let (model, journal) =
         (ScriptedModel::new().say("Done."), journal_of(recording.records()).await);
     pausing(desk(&model), &journal).await.continue_turn(approving("call_2/2")).await.unwrap();
-    assert_eq!(effects.all(), [format!("pay {}", recording.approvals()[0].arguments)]);
+    assert_eq!(
+        effects.all(),
+        [format!("pay {}", recording.approvals()[0].arguments), "look {}".to_owned()]
+    );
 }

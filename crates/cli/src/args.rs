@@ -114,7 +114,7 @@ pub(crate) struct ContinueFlags {
     /// Run this call; may be repeated
     #[arg(long, value_name = "CALL")]
     pub(crate) approve: Vec<String>,
-    /// Run this call of a script, and its tool's later calls in that script; may be repeated
+    /// Run this call of a script, and do not ask the same again in that script; may be repeated
     #[arg(long, value_name = "CALL")]
     pub(crate) approve_for_script: Vec<String>,
     /// Refuse this call; may be repeated

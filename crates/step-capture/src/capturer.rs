@@ -41,6 +41,8 @@ pub struct Capturer {
     pub(crate) last_searchable: LastSearchable,
     /// If the session was resumed, the time at which its last Step was captured.
     pub(crate) resumed_after: Option<SystemTime>,
+    /// The contracts of that Step, until a Step in code mode has taken note of them.
+    pub(crate) resumed_contracts: Option<Arc<Contracts>>,
 }
 
 impl Capturer {
@@ -54,6 +56,13 @@ impl Capturer {
     /// was captured.
     pub fn resume(sources: Sources, memory: Arc<Memory>, captured_at: SystemTime) -> Self {
         Self { memory, resumed_after: Some(captured_at), ..Self::new(sources) }
+    }
+
+    /// Passes the [contracts](crate::Step::contracts) of the resumed session's last Step. If that had no
+    /// code mode and later ones do, these tell which tools have changed since the model saw them.
+    #[must_use]
+    pub fn with_last_contracts(self, contracts: Arc<Contracts>) -> Self {
+        Self { resumed_contracts: Some(contracts), ..self }
     }
 
     /// Returns the sources that Steps are captured from.
@@ -91,6 +100,7 @@ impl Capturer {
             called_tools: self.called_tools.deep_clone(),
             last_searchable: self.last_searchable.clone(),
             resumed_after: self.resumed_after,
+            resumed_contracts: self.resumed_contracts.clone(),
         }
     }
 

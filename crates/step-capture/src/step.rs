@@ -143,7 +143,9 @@ impl Step {
             }
         }
         let deferred = self.deferred_tools().collect::<Vec<_>>().join(", ");
-        if !deferred.is_empty() {
+        if !deferred.is_empty() && self.0.toolset.router.runs_scripts() {
+            lines.push(format!("only for scripts, until tool_search loads them: {deferred}"));
+        } else if !deferred.is_empty() {
             lines.push(format!(
                 "deferred until tool_search loads them, unless that is turned off: {deferred}"
             ));

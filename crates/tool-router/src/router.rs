@@ -18,13 +18,17 @@ pub struct Router {
     dropped: Arc<[Dropped]>,
     /// The tools that only a script may call, sorted by name.
     pub(crate) deferred: Arc<[Tool]>,
+    /// The names of the specs that are still advertised, although their tools have changed or are gone.
     outdated: Arc<[Arc<str>]>,
+    /// Whether the router is [restricted](Self::restricted_to), so that `dropped` holds the tools that
+    /// the model was offered and that have changed or are gone.
+    pub(crate) is_restricted: bool,
     pub(crate) capabilities: Capabilities,
     pub(crate) secrets: Secrets,
 }
 
-/// The id of each tool's contract, keyed by the tool's name. An id starts with the tool's namespace and
-/// a colon.
+/// The id of each tool's contract, keyed by the tool's name, or by `tools.NAME` if only a script may
+/// call it. An id starts with the tool's namespace and a colon.
 pub type Contracts = BTreeMap<Arc<str>, String>;
 
 /// Precedes the name of a tool that only a script may call, in [`Router::contracts`]. No tool's name
@@ -80,6 +84,7 @@ impl Router {
             dropped: dropped.into(),
             deferred: Arc::default(),
             outdated: Arc::default(),
+            is_restricted: false,
             capabilities: capabilities.clone(),
             secrets: Secrets::default(),
         }
@@ -108,7 +113,7 @@ impl Router {
     /// The model may directly call each tool that still has its declared spec. Every other tool
     /// becomes deferred, so that only a script can call it.
     #[must_use]
-    pub fn declaring(&self, declared: Arc<[ToolSpec]>) -> Self {
+    pub fn keeping_specs(&self, declared: Arc<[ToolSpec]>) -> Self {
         let is_declared = |tool: &Tool| {
             let index = declared.binary_search_by(|spec| (*spec.name).cmp(tool.name()));
             index.is_ok_and(|index| self.masked_spec(tool).as_ref() == Some(&declared[index]))
@@ -164,7 +169,7 @@ impl Router {
         });
         let mut lost: Vec<_> = lost.collect();
         lost.sort_unstable();
-        Self { dropped: lost.into(), ..router }
+        Self { dropped: lost.into(), is_restricted: true, ..router }
     }
 
     /// Returns a router like this one that has these tools instead.
@@ -183,7 +188,7 @@ impl Router {
         &self.tools
     }
 
-    /// Returns the names of the specs that are still [declared](Self::declaring), although their tools
+    /// Returns the names of the specs that are still [declared](Self::keeping_specs), although their tools
     /// have changed or are gone.
     pub fn outdated(&self) -> &[Arc<str>] {
         &self.outdated

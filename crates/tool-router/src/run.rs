@@ -43,8 +43,8 @@ impl Router {
         let calls: Vec<&ToolCall> = calls.into_iter().collect();
         let log: EffectLog = scope.extensions().get().cloned().unwrap_or_default();
         async move {
-            let caller = Caller::Model(&log);
-            Run { router: self, scope, observer, caller }.run_all(calls).await
+            let origin = Origin::Model(&log);
+            Run { router: self, scope, observer, origin }.run_all(calls).await
         }
     }
 }
@@ -55,12 +55,12 @@ pub(crate) struct Run<'a> {
     pub(crate) router: &'a Router,
     pub(crate) scope: &'a CallScope,
     pub(crate) observer: &'a dyn CallObserver,
-    pub(crate) caller: Caller<'a>,
+    pub(crate) origin: Origin<'a>,
 }
 
 /// Who made the calls, and so receives their results.
 #[derive(Clone, Copy)]
-pub(crate) enum Caller<'a> {
+pub(crate) enum Origin<'a> {
     /// The model, with the effects of its reply's calls so far.
     Model(&'a EffectLog),
     /// A script, with the files that it has seen.
@@ -117,14 +117,14 @@ impl<'a> Run<'a> {
     }
 
     fn is_from_script(self) -> bool {
-        matches!(self.caller, Caller::Script(_))
+        matches!(self.origin, Origin::Script(_))
     }
 
     /// Returns the tool with this name, if the caller may call it.
     pub(crate) fn find(self, name: &str) -> Option<&'a Tool> {
-        match self.caller {
-            Caller::Model(_) => self.router.find(name),
-            Caller::Script(_) => self.router.find_for_script(name).filter(|it| !it.is_script()),
+        match self.origin {
+            Origin::Model(_) => self.router.find(name),
+            Origin::Script(_) => self.router.find_for_script(name).filter(|it| !it.is_script()),
         }
     }
 
@@ -153,7 +153,7 @@ impl<'a> Run<'a> {
     /// Runs one of the model's calls. Returns `None` if the call is paused.
     async fn run_for_model(self, call: &ToolCall) -> Option<ToolResult> {
         let (result, effects) = self.run_one(call).await?;
-        if let Caller::Model(log) = self.caller {
+        if let Origin::Model(log) = self.origin {
             log.push(&effects);
         }
         self.observer.finished(call, &result, effects);
@@ -203,7 +203,7 @@ impl<'a> Run<'a> {
             effects.edits = observed_edits;
         }
         if self.is_from_script() {
-            script::take_value(self, &mut output, offered, note, &mut effects);
+            script::take_value(self, &call.id, &mut output, offered, note, &mut effects);
         } else {
             output.content.extend(note.map(Content::text));
             self.fit_for_the_model(&call, &mut output, &mut effects).await;
@@ -327,7 +327,8 @@ impl<'a> Run<'a> {
 
     /// Does everything that comes before any side effect: validation, review and approval.
     async fn admit(self, attempt: &mut Attempt<'_>) -> Result<Admitted<'a>, String> {
-        if self.scope.has_unfinished_call() {
+        // A script has been told of its unfinished call, and decides for itself how to go on.
+        if self.scope.has_unfinished_call() && !self.is_from_script() {
             return Err(not_run("an earlier call of this reply has not finished its work"));
         }
         let call = &mut attempt.call;
@@ -377,9 +378,9 @@ impl<'a> Run<'a> {
 
     /// Returns the files that the caller has seen, if they are tracked.
     fn files_seen(self) -> Option<FilesSeen> {
-        match self.caller {
-            Caller::Model(log) => Some(log.with_writes(self.scope.extensions().get()?)),
-            Caller::Script(files) => files.cloned(),
+        match self.origin {
+            Origin::Model(log) => Some(log.with_writes(self.scope.extensions().get()?)),
+            Origin::Script(files) => files.cloned(),
         }
     }
 

@@ -101,6 +101,9 @@ impl Tool {
     ///
     /// A script's calls are ordinary calls. They are validated, reviewed, approved and recorded like
     /// the model's, and may also go to [deferred](crate::Router::with_deferred) tools.
+    ///
+    /// The description is not part of this tool's contract, so that rewording it does not end a paused
+    /// script. Set a new [`revision`](Self::revision) when the same code would behave differently.
     pub fn script(
         name: impl Into<Arc<str>>,
         description: impl Into<Arc<str>>,
@@ -333,7 +336,8 @@ impl Tool {
     /// Returns the namespace, a colon and a digest of the contract.
     pub fn contract_id(&self) -> String {
         // Journals store this value, so the way that it is computed must not change.
-        let digest = self.0.contract.digest();
+        let of_name = self.is_script().then(|| text::digest([self.name()]));
+        let digest = of_name.as_deref().unwrap_or_else(|| self.0.contract.digest());
         let revised = self.0.revision.as_ref().map(|revision| text::digest([digest, revision]));
         let digest = &revised.as_deref().unwrap_or(digest)[..32];
         format!("{}:{digest}", self.namespace_name().unwrap_or_default())

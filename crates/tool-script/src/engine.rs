@@ -34,8 +34,17 @@ impl ScriptEngine for JavaScript {
             }
             // The failure comes first, since the first line of a result is what people are shown.
             Err(failure) => {
+                // A full stop ends the first line, unless that ends with its own punctuation.
+                let (first_line, rest) =
+                    failure.split_at(failure.find('\n').unwrap_or(failure.len()));
+                let full_stop = if first_line.ends_with(['.', '?', '!', ':']) { "" } else { "." };
                 let heading = if content.is_empty() { "" } else { "\nIts output so far:" };
-                content.insert(0, Content::text(format!("The script failed: {failure}{heading}")));
+                content.insert(
+                    0,
+                    Content::text(format!(
+                        "The script failed: {first_line}{full_stop}{rest}{heading}"
+                    )),
+                );
             }
         }
         ToolOutput { content, is_error: outcome.is_err() }

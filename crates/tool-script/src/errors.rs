@@ -15,15 +15,24 @@ use crate::{
 /// The name under which the script's own code appears in a stack trace.
 pub(crate) const FILE_NAME: &str = "script";
 
+/// What precedes that code. It has no line break, so that lines keep the numbers that the model sees.
+pub(crate) const CODE_PREFIX: &str = "(async function () { ";
+
 /// A tool's error can hold all of a command's output.
 const MAX_MESSAGE_BYTES: usize = 4096;
 
+/// How much of a line of code is quoted.
+const MAX_QUOTED_BYTES: usize = 120;
+
+/// Follows an error about an unknown name, which usually comes from a habit of another environment.
+const UNKNOWN_NAME_HINT: &str =
+    "\nScripts have no Node.js or web APIs. Write `_` for a `-` in a tool's name.";
+
 /// A value that a script threw, as the model is told about it.
-#[derive(Clone)]
 pub(crate) struct Thrown {
     message: String,
-    /// The line of the script, counted from 1.
-    line: Option<usize>,
+    /// The line and the column in the script, each counted from 1.
+    place: Option<(usize, usize)>,
 }
 
 impl Thrown {
@@ -44,22 +53,39 @@ impl Thrown {
             message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
             message += "...";
         }
-        Self { message, line: stack.as_deref().and_then(innermost_line) }
+        Self { message, place: stack.as_deref().and_then(innermost_place) }
     }
 
-    /// Returns the message, followed by the line if that is known.
-    pub(crate) fn describe(&self) -> String {
-        match self.line {
-            Some(line) => format!("{} (at line {line})", self.message.trim_end()),
-            None => self.message.clone(),
+    /// Returns the message, followed by the line of `code` that threw, if that is known.
+    pub(crate) fn describe(&self, code: &str) -> String {
+        let mut text = self.message.trim_end().to_owned();
+        if let Some((number, column)) = self.place
+            && let Some(line) = code.lines().nth(number.saturating_sub(1))
+        {
+            let column =
+                if number == 1 { column.saturating_sub(CODE_PREFIX.len()) } else { column };
+            text += &format!("\nAt line {number}: {}", excerpt_around(line, column));
         }
+        if self.message.starts_with("ReferenceError") && self.message.ends_with("not defined") {
+            text += UNKNOWN_NAME_HINT;
+        }
+        text
     }
 
     /// Adds the place of this interrupt to the `reason` for it. The engine knows only the last line
     /// that could have thrown.
     pub(crate) fn locate(&self, reason: &str) -> String {
-        self.line.map_or_else(|| reason.to_owned(), |line| format!("{reason} (near line {line})"))
+        self.place
+            .map_or_else(|| reason.to_owned(), |(line, _)| format!("{reason}\nNear line {line}."))
     }
+}
+
+/// Returns `line`, or the part of it around `column` if it is long.
+fn excerpt_around(line: &str, column: usize) -> &str {
+    let latest_start = line.len().saturating_sub(MAX_QUOTED_BYTES);
+    let start =
+        line.floor_char_boundary(column.saturating_sub(MAX_QUOTED_BYTES / 2).min(latest_start));
+    line[start..line.floor_char_boundary(start + MAX_QUOTED_BYTES)].trim()
 }
 
 fn to_text<'js>(ctx: &Ctx<'js>, value: &Value<'js>) -> Option<String> {
@@ -70,9 +96,10 @@ fn to_text<'js>(ctx: &Ctx<'js>, value: &Value<'js>) -> Option<String> {
 }
 
 /// Finds the script's innermost frame in a stack trace, such as `at f (script:3:14)`.
-fn innermost_line(stack: &str) -> Option<usize> {
+fn innermost_place(stack: &str) -> Option<(usize, usize)> {
     let (_, place) = stack.split_once(&format!("{FILE_NAME}:"))?;
-    place.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+    let mut numbers = place.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().ok());
+    Some((numbers.next()??, numbers.next().flatten().unwrap_or(1)))
 }
 
 /// The promises that were rejected and have no handler yet.

@@ -169,7 +169,7 @@
   dateMethods.constructor = ScriptDate;
 
   Math.random = host.random;
-  const console = { log: text, info: text, warn: text, error: text, debug: text };
+  const console = { log: text, info: text, warn: text, error: text, debug: text, table: text, dir: text };
   Object.assign(globalThis, { tools, ALL_TOOLS, text, image, store, load, console, Date: ScriptDate });
 
   return {

@@ -24,7 +24,7 @@ pub(crate) struct Host {
     pub(crate) limits: Limits,
     /// When the script first started, in milliseconds since 1970.
     pub(crate) started_at: u64,
-    /// The tools that the script may call, sorted.
+    /// The tools that the script was offered, sorted.
     pub(crate) tool_names: Vec<String>,
     look_up: Box<SpecLookup>,
     /// The values that earlier scripts stored.
@@ -92,7 +92,7 @@ impl Host {
         if state.call_count == self.limits.calls {
             return Err(self.stop(format!("it reached the limit of {} calls", self.limits.calls)));
         }
-        state.new_calls.push((self.real_name(name), arguments));
+        state.new_calls.push((name, arguments));
         state.call_count += 1;
         Ok(state.call_count - 1)
     }
@@ -111,10 +111,10 @@ impl Host {
     }
 
     /// Returns the description and the parameters of a tool, as JSON.
-    pub(crate) fn describe(&self, name: &str) -> String {
-        let spec = (self.look_up)(name);
-        let (description, parameters) = spec.map(|spec| (spec.description, spec.schema)).unzip();
-        json!({ "description": description, "parameters": parameters }).to_string()
+    pub(crate) fn describe(&self, name: &str) -> Result<String, String> {
+        let is_lost = || format!("`{name}` has changed or gone since this script was written");
+        let ToolSpec { description, schema, .. } = (self.look_up)(name).ok_or_else(is_lost)?;
+        Ok(json!({ "description": description, "parameters": schema }).to_string())
     }
 
     /// Adds a line to the output.
@@ -177,19 +177,6 @@ impl Host {
 
     pub(crate) fn take_stored(&self) -> BTreeMap<String, Option<Arc<str>>> {
         std::mem::take(&mut self.state.lock().stored)
-    }
-
-    /// A `-` cannot follow `tools.`, so models write `_` for it. That is accepted if it can mean only
-    /// one tool.
-    fn real_name(&self, name: String) -> String {
-        if self.tool_names.binary_search(&name).is_ok() {
-            return name;
-        }
-        let mut matches = self.tool_names.iter().filter(|real| real.replace('-', "_") == name);
-        match (matches.next(), matches.next()) {
-            (Some(real), None) => real.clone(),
-            _ => name,
-        }
     }
 
     fn reserve_output(&self, bytes: usize) -> Result<MutexGuard<'_, State>, String> {

@@ -16,9 +16,10 @@ pub use self::limits::Limits;
 
 /// Every request pays for this text, so it says only what a model cannot guess.
 const DESCRIPTION: &str = "Runs JavaScript as the body of an async function. Use it for many calls, or \
-to filter large results: you see only what it prints. No I/O, imports or timers, and Date stands still between calls.
-`await tools.NAME(args)` calls any other tool, and throws if that fails. It returns whole results: MCP \
-{content, structuredContent?, isError?}, shell {exit_code, output}, others text.
+to filter large results: you see only what it prints. No I/O, imports or timers, and no busy waiting.
+`await tools.NAME(args)` calls any other tool and returns its whole result: MCP {content, \
+structuredContent?, isError?}, shell {exit_code, output}, others text. Check isError and exit_code; \
+other failures throw.
 text(value) and image(block) print. store(key, value) and load(key) keep JSON between scripts. \
 ALL_TOOLS is [{name, description, parameters}].";
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 /// The limits on one script. Start from the default, and set the fields that differ.
 ///
-/// A script that exceeds one is stopped, and the model is told which. Its stack is limited to 1 MiB and
+/// Past the limit on memory an error is thrown, and past any other the script is stopped. Its stack is limited to 1 MiB and
 /// its code to 1 MiB, and all stored values together may have 1 MiB.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]

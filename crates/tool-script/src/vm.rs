@@ -12,7 +12,7 @@ use tool_router::Completion;
 
 use crate::{
     Limits,
-    errors::{FILE_NAME, Rejections, Thrown},
+    errors::{CODE_PREFIX, FILE_NAME, Rejections, Thrown},
     host::Host,
     interrupt,
     limits::MAX_STACK_BYTES,
@@ -47,6 +47,8 @@ pub(crate) struct Vm {
     /// The promise of the script's body, once that has started.
     body: Option<Persistent<Promise<'static>>>,
     context: Context,
+    /// The script's code, for quoting in an error.
+    code: String,
     host: Arc<Host>,
     rejections: Arc<Mutex<Rejections>>,
 }
@@ -66,6 +68,7 @@ impl Vm {
         Ok(Self {
             controls: controls.map_err(cannot_start)?,
             body: None,
+            code: String::new(),
             context,
             host,
             rejections,
@@ -74,8 +77,8 @@ impl Vm {
 
     /// Runs `code` until it waits or ends.
     pub(crate) fn start(&mut self, code: &str) -> Result<Status, String> {
-        // The code begins on the first line, so that errors have the line numbers that the model sees.
-        let function = format!("(async function () {{ {code}\n}})");
+        let function = format!("{CODE_PREFIX}{code}\n}})");
+        code.clone_into(&mut self.code);
         let body = self.enter(|ctx, controls| {
             let body: Function<'_> = evaluate(ctx, FILE_NAME, &function)?;
             let body: Promise<'_> = controls.get::<_, Function<'_>>("run")?.call((body,))?;
@@ -104,7 +107,10 @@ impl Vm {
             let Some(body) = self.body.clone() else { return Ok(false) };
             Ok(body.restore(ctx)?.result::<()>().transpose()?.is_some())
         })?;
-        Ok(Status { has_returned, unhandled: self.rejections.lock().first().map(Thrown::describe) })
+        Ok(Status {
+            has_returned,
+            unhandled: self.rejections.lock().first().map(|it| it.describe(&self.code)),
+        })
     }
 
     /// Runs `work` in the engine. An error says why the script has failed.
@@ -117,7 +123,8 @@ impl Vm {
             match (outcome, self.host.stop_reason()) {
                 (Err(rquickjs::Error::Exception), stop_reason) => {
                     let thrown = Thrown::new(&ctx, &ctx.catch(), &self.host.limits);
-                    Err(stop_reason.map_or_else(|| thrown.describe(), |it| thrown.locate(it)))
+                    Err(stop_reason
+                        .map_or_else(|| thrown.describe(&self.code), |it| thrown.locate(it)))
                 }
                 // The script may have caught the error about a limit.
                 (_, Some(reason)) => Err(reason.clone()),
@@ -170,7 +177,7 @@ fn host_object<'js>(ctx: &Ctx<'js>, host: &Arc<Host>) -> rquickjs::Result<Object
         };
     }
     add_function!("call", |host, name: String, arguments: String| host.call(name, arguments));
-    add_function!("describe", |host, name: String| Ok(host.describe(&name)));
+    add_function!("describe", |host, name: String| host.describe(&name));
     add_function!("print", |host, line: String| host.print(&line));
     add_function!("showImage", |host, media_type: String, data: String| host
         .show_image(media_type, &data));

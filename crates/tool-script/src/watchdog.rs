@@ -50,7 +50,7 @@ impl Watchdog {
                     return;
                 }
             }
-            let reason = format!("it computed for longer than the time limit of {limit:?}");
+            let reason = format!("it computed for longer than the time limit of {limit:?}. `Date` advances only when a call returns.");
             host.stop(reason.clone());
             if is_alive_after(GRACE) {
                 let _ = reports.unbounded_send(Err(reason));

@@ -98,7 +98,11 @@ impl ApprovalRequest {
     pub fn choices(&self) -> Vec<(Decision, String)> {
         let mut choices = vec![(Decision::AllowOnce, "allow once".to_owned())];
         if self.is_from_script {
-            let label = "allow this for the rest of the script".to_owned();
+            let label = if self.grant == self.tool {
+                format!("allow every call of {} for the rest of the script", self.tool)
+            } else {
+                format!("allow {} for the rest of the script", self.grant)
+            };
             choices.push((Decision::AllowForScript, label));
         }
         choices.push((Decision::AllowForTurn, format!("allow {}", self.for_turn_label)));
@@ -116,8 +120,8 @@ impl ApprovalRequest {
 pub enum Decision {
     /// Run this call.
     AllowOnce,
-    /// Run this call, and any other call with the same subject that its script makes before it ends
-    /// or pauses. For a call that no script made, this is the same as `AllowOnce`.
+    /// Run this call, and any other call with the same subject that its script makes.
+    /// For a call that no script made, this is the same as `AllowOnce`.
     AllowForScript,
     /// Run this call, and any other call with the same subject until the turn ends.
     AllowForTurn,

@@ -120,9 +120,9 @@ impl CallContext {
     }
 
     /// Declares that the call returns before its work is done. The later calls of the same reply
-    /// may depend on that work, so they are not run.
+    /// may depend on that work, so they are not run. If a script made the call, it receives an error.
     pub fn leave_unfinished(&self) {
-        self.scope.state.lock().has_unfinished_call = true;
+        self.scope.state.lock().unfinished.insert(self.id.clone());
     }
 
     /// Returns whether this call has needed the user's approval, and has received it.
@@ -218,8 +218,8 @@ struct SharedCallState {
     awaiting_approval: BTreeSet<Arc<str>>,
     /// The ids of the calls that have received an approval.
     approved: BTreeSet<Arc<str>>,
-    /// Whether a call has returned before its work was done.
-    has_unfinished_call: bool,
+    /// The ids of the calls that have returned before their work was done.
+    unfinished: BTreeSet<Arc<str>>,
     /// The checkpoints of each running call, keyed by its id.
     checkpoints: BTreeMap<Arc<str>, Vec<Box<dyn Checkpoint>>>,
     /// What each call's checkpoints saw before it asked for approval.
@@ -347,7 +347,12 @@ impl CallScope {
 
     /// Returns whether a call has [left its work unfinished](CallContext::leave_unfinished).
     pub fn has_unfinished_call(&self) -> bool {
-        self.state.lock().has_unfinished_call
+        !self.state.lock().unfinished.is_empty()
+    }
+
+    /// Returns whether the call with this id has left its work unfinished.
+    pub fn is_unfinished(&self, call_id: &str) -> bool {
+        self.state.lock().unfinished.contains(call_id)
     }
 
     /// Returns the Turn for later Steps. It has the same baseline, plus what the user granted

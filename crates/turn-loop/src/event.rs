@@ -221,6 +221,7 @@ impl Event {
             | Record::Compacted { .. }
             | Record::Asked { .. }
             | Record::Decided { .. }
+            | Record::ApprovedForScript { .. }
             | Record::Deferred { .. }
             | Record::WholeText { .. }
             | Record::Script { .. }

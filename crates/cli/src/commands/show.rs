@@ -133,7 +133,7 @@ fn show_script_calls(calls: &[CallSummary], is_full: bool) -> io::Result<()> {
     }
     if shown.len() < calls.len() {
         let more = calls.len() - shown.len();
-        print(DIM, format!("    {SCRIPT_MARGIN}… and {more} more calls, which --full shows"))?;
+        print(DIM, format!("    {SCRIPT_MARGIN}({more} calls are left out; --full shows them)"))?;
     }
     Ok(())
 }

@@ -24,7 +24,7 @@ const MAX_COMMAND_DIFFS: usize = 5;
 
 /// How much of a script's code is shown. `show --full` prints the rest.
 const MAX_SCRIPT_LINES: usize = 12;
-/// How many of a script's calls are shown. As many more are shown if they fail or change files.
+/// How many of a script's calls are shown. So are as many later ones that fail, and as many that change files.
 const MAX_SCRIPT_CALLS: usize = 10;
 
 /// The tools that run commands. The first line of their result is a headline, and their progress is
@@ -50,10 +50,17 @@ struct RunningCall {
     last_line: Option<String>,
     /// The first line of its progress that mentions an error.
     first_error: Option<String>,
-    /// How many calls its script has started, if it runs one.
-    script_calls: usize,
-    /// How many of those were shown only because they failed or changed files.
-    late_calls_shown: usize,
+    /// The calls of its script, if it runs one.
+    script_calls: ScriptCalls,
+}
+
+#[derive(Default)]
+struct ScriptCalls {
+    started: usize,
+    failed: usize,
+    /// How many calls after the first few have failed, and how many have changed files.
+    late_failures: usize,
+    late_edits: usize,
 }
 
 impl Calls {
@@ -80,8 +87,7 @@ impl Calls {
                     open_line: String::new(),
                     last_line: None,
                     first_error: None,
-                    script_calls: 0,
-                    late_calls_shown: 0,
+                    script_calls: ScriptCalls::default(),
                 };
                 self.running.insert(path_of(id), call);
                 self.newest = Some(path_of(id));
@@ -135,11 +141,16 @@ impl Calls {
         let (style, mark) = if result.is_error { (BAD, '✗') } else { (DIM, '←') };
 
         let mut lines = Vec::new();
-        if let Some(count) = call.map(|it| it.script_calls).filter(|it| *it > MAX_SCRIPT_CALLS) {
-            lines.push((
-                DIM,
-                format!("  … {count} calls in all; `turnstep show --full` lists them"),
-            ));
+        if let Some(ScriptCalls { started, failed, .. }) = call.map(|call| call.script_calls)
+            && started > MAX_SCRIPT_CALLS
+        {
+            let (style, failures) = match failed {
+                0 => (DIM, String::new()),
+                _ => (BAD, format!(", of which {failed} failed")),
+            };
+            let note =
+                format!("  … {started} calls{failures}; `turnstep show last --full` lists them");
+            lines.push((style, note));
         }
         lines.push((style, format!("  {mark} {label}{summary}")));
         if let Some(whole_bytes) = result.whole_bytes {
@@ -164,22 +175,28 @@ impl RunningCall {
         if !matches!(self.outline, Outline::Script(_)) {
             return false;
         }
-        let (id, is_notable) = match event {
-            Event::CallStarted { id, .. } => {
-                self.script_calls += 1;
-                (id, false)
-            }
-            Event::CallFinished { id, is_error, edits, .. } => (id, *is_error || !edits.is_empty()),
-            Event::Child { id, .. } => (id, false),
-            _ => return false,
-        };
+        let calls = &mut self.script_calls;
         // The id of a script's call is its number.
-        if id.parse().is_ok_and(|number: usize| number <= MAX_SCRIPT_CALLS) {
-            return false;
+        let is_late = |id: &str| id.parse().is_ok_and(|number: usize| number > MAX_SCRIPT_CALLS);
+        match event {
+            Event::CallStarted { id, .. } => {
+                calls.started += 1;
+                is_late(id)
+            }
+            Event::CallFinished { id, is_error, edits, .. } => {
+                calls.failed += usize::from(*is_error);
+                let count = match (is_late(id), is_error) {
+                    (false, _) => return false,
+                    (true, true) => &mut calls.late_failures,
+                    (true, false) if edits.is_empty() => return true,
+                    (true, false) => &mut calls.late_edits,
+                };
+                *count += 1;
+                *count > MAX_SCRIPT_CALLS
+            }
+            Event::Child { id, .. } => is_late(id),
+            _ => false,
         }
-        let is_shown = is_notable && self.late_calls_shown < MAX_SCRIPT_CALLS;
-        self.late_calls_shown += usize::from(is_shown);
-        !is_shown
     }
 
     fn add_progress(&mut self, message: &str) {
@@ -394,7 +411,7 @@ mod tests {
           → mark {"id":"10"}
             ← ok
             ✗ mark {"id":"57"}: No such record.
-          … 100 calls in all; `turnstep show --full` lists them
+          … 100 calls, of which 1 failed; `turnstep show last --full` lists them
           ← script: 99 marked
         "#);
     }

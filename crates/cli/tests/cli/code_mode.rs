@@ -45,11 +45,27 @@ fn a_paused_script_is_approved_to_its_end_and_shown_with_its_calls() {
 }
 
 #[test]
+fn refusing_a_call_with_a_sentence_stops_its_script() {
+    let bench = Bench::new();
+    bench.configure(&format!("code_mode = \"on\"\n{}", BANK.replace("approve", "prompt")));
+    let code =
+        "await Promise.allSettled([1, 2].map(amount => tools.mcp__bank__transfer({amount})))";
+    bench.model.will([call("exec", json!({ "code": code })), say("Stopped.")]);
+    let mut terminal = Terminal::open(&bench, &[]);
+    terminal.enter("Pay").expect("Allow?").press("no, pay nobody\r").expect("Stopped.");
+    let request = bench.model.request(2);
+    assert!(request.has("pay nobody") && request.has("the user has sent a message"));
+}
+
+#[test]
 fn a_terminal_shows_the_script_and_one_answer_covers_the_rest_of_it() {
     let bench = paying_twelve_times();
     let mut terminal = Terminal::open(&bench, &[]);
     terminal.enter("Pay");
     terminal.expect("|   await tools.mcp__bank__transfer({amount});").expect(r#"| {"amount":1}"#);
-    terminal.expect("[r] allow this for the rest of the script").expect("Allow?").press("r\r");
-    terminal.expect("12 calls in all").expect("script: 12 paid").expect("All paid.");
+    terminal
+        .expect("[r] allow every call of mcp__bank__transfer for the rest of the script")
+        .expect("Allow?")
+        .press("r\r");
+    terminal.expect("… 12 calls;").expect("script: 12 paid").expect("All paid.");
 }

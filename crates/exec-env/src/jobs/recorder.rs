@@ -55,6 +55,8 @@ pub(crate) struct Update {
     pub(crate) output: String,
     /// Whether some of the output was overwritten by later output.
     pub(crate) was_redrawn: bool,
+    /// Whether the output was so long that its middle is lost.
+    pub(crate) is_cut: bool,
     pub(crate) is_at_prompt: bool,
     /// Sentences for the model.
     pub(crate) notes: Vec<String>,
@@ -166,6 +168,7 @@ impl Record {
             output,
             was_redrawn: self.output.screen.take_was_redrawn(),
             is_at_prompt: self.output.screen.is_at_prompt(),
+            is_cut: lost_bytes > 0,
             notes,
             progress: self.progress.finish_call(state.has_ended()),
         }

@@ -13,6 +13,7 @@ pub(super) struct JobResult {
     pub(super) headline: String,
     pub(super) is_error: bool,
     output: String,
+    is_cut: bool,
     notes: Vec<String>,
     exit_code: Option<i32>,
     /// The job's id, if any of the command's processes is still running.
@@ -22,7 +23,8 @@ pub(super) struct JobResult {
 impl JobResult {
     /// Creates the result for an update. `id` is the job's id, if it has one.
     pub(super) fn new(update: Update, id: Option<u64>) -> Self {
-        let Update { state, is_new_state, error, output, was_redrawn, mut notes, .. } = update;
+        let Update { state, is_new_state, error, output, was_redrawn, is_cut, mut notes, .. } =
+            update;
         if was_redrawn {
             notes
                 .push("Redrawn lines show only their last state. `| cat -v` shows all.".to_owned());
@@ -46,7 +48,7 @@ impl JobResult {
         };
         let exit_code = if let Some(Exit::Status(code)) = exit { Some(code) } else { None };
         let running_job = id.filter(|_| !state.has_ended());
-        Self { headline, is_error, output, notes, exit_code, running_job }
+        Self { headline, is_error, output, is_cut, notes, exit_code, running_job }
     }
 
     pub(super) fn add_note(&mut self, note: impl Into<String>) {
@@ -54,6 +56,10 @@ impl JobResult {
     }
 
     pub(super) fn into_output(self, call: &CallContext) -> ToolOutput {
+        if self.is_cut && call.is_from_script() {
+            let advice = "Its output is too long to keep whole. Filter it, or send it to a file.";
+            return ToolOutput::error(format!("{}\n{advice}", self.headline));
+        }
         // A command that was killed or lost has only a part of its output, so its script gets an error.
         if self.exit_code.is_some() || !self.is_error {
             ScriptValue::offer(call, || self.to_json().to_string(), revised_json);

@@ -63,7 +63,7 @@ impl Toolset {
         let secrets = with_server_secrets(catalog.binding.servers(), secrets.and(&turn.secrets()));
         let router = Router::new(offered, turn.capabilities());
         let router = router.with_deferred(deferred.clone()).redacting(secrets.clone());
-        let (router, corrections) = match list_to_keep.map(|list| router.declaring(list)) {
+        let (router, corrections) = match list_to_keep.map(|list| router.keeping_specs(list)) {
             // The embedder's own tools, among them the one that runs scripts, must be callable directly.
             Some(kept) if capturer.memory.own_tools.iter().all(|name| offers(&kept, name)) => {
                 let corrections = tool_list::describe_changes(&router, &kept);

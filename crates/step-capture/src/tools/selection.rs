@@ -79,16 +79,20 @@ impl Selection {
         let is_code_mode = offered.iter().any(Tool::is_script);
 
         let mut memory = Memory::clone(&capturer.memory);
+        if is_code_mode && let Some(contracts) = capturer.resumed_contracts.take() {
+            let of_searchable =
+                contracts.iter().filter(|(name, _)| searchable.find(name).is_some());
+            memory.tools_seen.extend(of_searchable.map(|(name, id)| (name.clone(), id.clone())));
+        }
         let own_tools = offered.iter().filter(|_| is_code_mode).map(|tool| tool.name().to_owned());
         let last_own_tools = std::mem::replace(&mut memory.own_tools, own_tools.collect());
         // Only the catalog's changes are described in messages. The embedder's own choice of tools, for
         // the session or for this turn, always shows in the list.
+        let is_allowed = |spec: &ToolSpec| {
+            turn.offers(&spec.name) || memory.own_tools.iter().any(|name| **name == *spec.name)
+        };
         let list_to_keep = tool_list.cached().filter(|list| {
-            is_code_mode
-                && last_own_tools == memory.own_tools
-                && list.iter().all(|spec| {
-                    turn.offers(&spec.name) || memory.own_tools.iter().any(|it| **it == *spec.name)
-                })
+            is_code_mode && last_own_tools == memory.own_tools && list.iter().all(is_allowed)
         });
 
         memory.offers_waiting |= may_have_to_wait(turn, &catalog.binding);
@@ -107,8 +111,7 @@ impl Selection {
         wanted.append(&mut capturer.tools_to_load);
 
         let mut recommended = Vec::new();
-        let mut deferred = Vec::new();
-        if should_defer {
+        let (loaded, mut deferred) = if should_defer {
             if !last.was_deferred {
                 // Deferring starts with this Step, so load the tools that the model was already
                 // offered.
@@ -119,26 +122,21 @@ impl Selection {
                 recommended = matches.iter().map(|tool| tool.name().to_owned()).collect();
             }
             memory.load_tools(recommended.iter().rev().cloned().chain(wanted));
-            if is_code_mode {
-                // A script could call these under their old definitions, so the model is shown the new.
-                let changed =
-                    searchable.tools().iter().filter(|tool| memory.saw_another_version(tool));
-                let changed: Vec<_> = changed.map(|tool| tool.name().to_owned()).collect();
-                memory.load_tools(changed.into_iter());
-            }
-            let loaded;
-            (loaded, deferred) = budget.split_loaded(&searchable, &mut memory);
-            if is_code_mode {
-                memory
-                    .tools_seen
-                    .extend(loaded.iter().map(|it| (it.name().into(), it.contract_id())));
-                // No script may call a changed tool that there was no room to show.
-                deferred.retain(|tool| !memory.saw_another_version(tool));
-            }
-            offered.extend(loaded);
+            // A script could call these under their old definitions, so the model is shown the new.
+            let is_outdated = |tool: &&Tool| is_code_mode && memory.saw_another_version(tool);
+            let outdated = searchable.tools().iter().filter(is_outdated);
+            let outdated: Vec<_> = outdated.map(|tool| tool.name().to_owned()).collect();
+            memory.load_tools(outdated.into_iter());
+            budget.split_loaded(&searchable, &mut memory)
         } else {
-            offered.extend_from_slice(searchable.tools());
+            (searchable.tools().to_vec(), Vec::new())
+        };
+        if is_code_mode {
+            memory.tools_seen.extend(loaded.iter().map(|it| (it.name().into(), it.contract_id())));
+            // No script may call a changed tool that there was no room to show.
+            deferred.retain(|tool| !memory.saw_another_version(tool));
         }
+        offered.extend(loaded);
         memory.offers_search |= should_defer;
         if should_defer || (memory.offers_search && turn.offers("tool_search")) {
             offered.push(tool_search());

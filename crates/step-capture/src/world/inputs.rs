@@ -324,19 +324,24 @@ fn short_reason(reason: &str) -> String {
     clip(line.trim_end_matches(", and its stderr ends with:"), MAX_REASON_BYTES)
 }
 
-/// Describes how many tools are deferred in each namespace, or returns `None` if none are.
+/// Describes the deferred tools in one line for each namespace, or returns `None` if there are none.
 fn deferred_tools_section(toolset: &Toolset) -> Option<Section> {
-    let mut groups = BTreeMap::<&str, usize>::new();
+    /// A namespace with more tools than this is only counted.
+    const MAX_NAMED: usize = 3;
+    let mut groups = BTreeMap::<&str, Vec<&str>>::new();
     for tool in toolset.deferred.iter() {
-        *groups.entry(tool.namespace_name().unwrap_or("other")).or_default() += 1;
+        groups.entry(tool.namespace_name().unwrap_or("other")).or_default().push(tool.name());
     }
     let mut text = if toolset.router.runs_scripts() {
         "These are not declared. Scripts can call them, and ALL_TOOLS has them.".to_owned()
     } else {
         "These are not loaded yet. Find them with tool_search.".to_owned()
     };
-    for (group, count) in &groups {
-        let _ = write!(text, "\n{group}: {count} tools");
+    for (group, names) in &groups {
+        let _ = match names.len() {
+            ..=MAX_NAMED => write!(text, "\n{group}: {}", names.join(", ")),
+            count => write!(text, "\n{group}: {count} tools"),
+        };
     }
     (!groups.is_empty()).then(|| Section::new("deferred_tools", "", text))
 }

@@ -9,10 +9,14 @@ use futures::{
 };
 use turn_core::{CallContext, ToolCall, ToolOutput, ToolSpec};
 
-use super::{ScriptLog, ScriptOutcome, ScriptValue, StoredValues, report};
+use super::{
+    ScriptLog, ScriptOutcome, ScriptValue, StoredValues,
+    report::{self, Ending},
+    tools::{note_seen, offered_names, real_name},
+};
 use crate::{
-    Effects, FilesSeen, Router, Tool,
-    run::{Caller, MAX_CONCURRENT_CALLS, Run},
+    Effects, FilesSeen, Tool,
+    run::{MAX_CONCURRENT_CALLS, Origin, Run},
 };
 
 /// How many waiting calls a paused script asks about at once. It asks about the rest when it gets there.
@@ -45,8 +49,10 @@ pub struct ScriptCalls<'a> {
     is_exclusive: bool,
     /// Whether each call in the log had its outcome when this run began.
     is_answered: Vec<bool>,
-    /// The files that the script has seen, and how many of the outcomes that includes.
-    files: (Option<FilesSeen>, usize),
+    /// The files that the script has seen, if they are tracked.
+    files_seen: Option<FilesSeen>,
+    /// How many of the log's outcomes `files_seen` includes.
+    outcomes_in_files_seen: usize,
     interruption: Option<Interruption>,
 }
 
@@ -70,6 +76,9 @@ pub enum Interruption {
     /// The turn is being paused. The script runs again when the turn continues.
     #[error("a call waits for the user's approval")]
     Paused,
+    /// A call was refused or failed after the user had sent a steer.
+    #[error("the user has sent a message, and a call has failed since")]
+    Steered,
     /// An earlier process died while a call was running.
     #[error("the session was interrupted during a call, whose outcome is unknown")]
     UnknownOutcome,
@@ -98,8 +107,9 @@ impl<'a> ScriptCalls<'a> {
             }
         }
         Self {
-            run: Run { caller: Caller::Script(None), ..run },
-            files: (context.extensions().get().cloned(), 0),
+            run: Run { origin: Origin::Script(None), ..run },
+            files_seen: context.extensions().get().cloned(),
+            outcomes_in_files_seen: 0,
             script,
             context,
             log,
@@ -128,10 +138,10 @@ impl<'a> ScriptCalls<'a> {
         &self.log.stored
     }
 
-    /// Returns the names of the tools that the script may call, sorted.
+    /// Returns the names of the tools that the script was offered, sorted. They are the same in every
+    /// run, so a continued script may find that one has changed or is gone.
     pub fn tool_names(&self) -> Vec<String> {
-        let tools = self.run.router.all_tools().filter(|tool| !tool.is_script());
-        let mut names: Vec<_> = tools.map(|tool| tool.name().to_owned()).collect();
+        let mut names: Vec<_> = offered_names(self.run.router).map(str::to_owned).collect();
         names.sort_unstable();
         names
     }
@@ -149,9 +159,12 @@ impl<'a> ScriptCalls<'a> {
     }
 
     /// Adds a call with these JSON `arguments`. It starts during a later [`next`](Self::next).
+    ///
+    /// The name may have `_` in place of `-`, which few languages allow, if that can mean only one tool.
     pub fn push(&mut self, name: &str, arguments: String) {
         let index = self.pushed;
         self.pushed += 1;
+        let name = real_name(self.run.router, name);
         note_seen(self.run.router, name, &self.context);
         let call = ToolCall::new(format!("{}/{}", self.script.id, index + 1), name, arguments);
         if self.log.calls.get(index).is_some_and(|logged| !self.is_same_call(logged, &call)) {
@@ -185,6 +198,7 @@ impl<'a> ScriptCalls<'a> {
                 // The log has a call that the script should have made by now.
                 _ if self.pushed < self.log.calls.len() => self.diverge_at(self.pushed),
                 _ if !self.log.unknown.is_empty() => return Err(Interruption::UnknownOutcome),
+                _ if self.must_yield_to_the_user() => return Err(Interruption::Steered),
                 _ => {
                     self.start_queued_calls();
                     let Some(outcome) = self.running.next().await else { return Ok(None) };
@@ -228,24 +242,38 @@ impl<'a> ScriptCalls<'a> {
                 }
             }
         });
-        report::report(&self.log, has_failed)
+        let ending = if self.context.turn().cancellation().is_cancelled() {
+            Ending::Cancelled
+        } else if has_failed {
+            Ending::Failed
+        } else {
+            Ending::Succeeded
+        };
+        report::report(&self.log, ending)
     }
 
-    /// A log holds arguments with their secrets masked. It may also spell a name with `-` where a
-    /// script wrote `_`, which the engine cannot know once that tool has gone.
+    /// A log holds arguments with their secrets masked.
     fn is_same_call(&self, logged: &ToolCall, call: &ToolCall) -> bool {
         let masked = || {
             let mut arguments = call.arguments.clone();
             self.run.router.secrets.redact_json(&mut arguments);
             arguments
         };
-        logged.name.replace('-', "_") == call.name.replace('-', "_")
+        logged.name == call.name
             && (logged.arguments == call.arguments || logged.arguments == masked())
     }
 
     fn diverge_at(&mut self, index: usize) {
         let expected = self.log.calls.get(index).map(report::describe).unwrap_or_default();
         self.interruption.get_or_insert(Interruption::Diverged { expected });
+    }
+
+    /// A user who refuses a call and says why does not want to be asked about the next hundred. And once
+    /// they have sent a steer, no slow command is waited for.
+    fn must_yield_to_the_user(&self) -> bool {
+        self.context.is_steered()
+            && !self.queue.is_empty()
+            && self.log.outcomes.last().is_some_and(|outcome| outcome.value.is_error)
     }
 
     fn start_queued_calls(&mut self) {
@@ -261,7 +289,7 @@ impl<'a> ScriptCalls<'a> {
             }
             self.is_exclusive = !is_concurrent;
             if let Some((index, call)) = self.take_queued_call() {
-                self.running.push(run_call(self.run, self.files.0.clone(), index, call).boxed());
+                self.running.push(run_call(self.run, self.files_seen.clone(), index, call).boxed());
             }
         }
     }
@@ -279,11 +307,11 @@ impl<'a> ScriptCalls<'a> {
     /// Adds the files of the outcomes so far. Running calls share the value, and updating it while they
     /// do would copy all of it.
     fn update_files_seen(&mut self) {
-        if let (Some(files), outcomes_included) = &mut self.files {
-            for outcome in &self.log.outcomes[*outcomes_included..] {
+        if let Some(files) = &mut self.files_seen {
+            for outcome in &self.log.outcomes[self.outcomes_in_files_seen..] {
                 files.apply(&outcome.effects);
             }
-            *outcomes_included = self.log.outcomes.len();
+            self.outcomes_in_files_seen = self.log.outcomes.len();
         }
     }
 
@@ -322,7 +350,7 @@ async fn run_call(
     index: usize,
     call: ToolCall,
 ) -> Option<ScriptOutcome> {
-    let run = Run { caller: Caller::Script(files.as_ref()), ..run };
+    let run = Run { origin: Origin::Script(files.as_ref()), ..run };
     let (result, mut effects) = run.run_one(&call).await?;
     run.observer.finished(&call, &result, effects.clone());
     // Nothing is awaited once the result is final, so outcomes keep the order of their records.
@@ -334,16 +362,4 @@ async fn run_call(
             Some(ScriptOutcome::new(index, &ToolOutput::error(message), effects))
         }
     }
-}
-
-/// Reports that the model may know the contract of the tool `name`, if that is not declared.
-fn note_seen(router: &Router, name: &str, context: &CallContext) {
-    let contract = match router.find_for_script(name) {
-        Some(_) if router.find(name).is_some() => return,
-        Some(tool) => tool.contract_id(),
-        // The tool has changed since the script was written, and no contract matches an empty id.
-        None if router.dropped().iter().any(|tool| tool.name == name) => String::new(),
-        None => return,
-    };
-    Effects::report(context, |effects| drop(effects.tools_seen.insert(name.into(), contract)));
 }

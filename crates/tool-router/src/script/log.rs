@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
 
 use turn_core::{ToolCall, ToolOutput};
 
-use super::report::{brief, report};
+use super::report::{Ending, brief, report};
 use crate::{Effects, ScriptValue};
 
 /// The values that scripts have stored, as JSON, by their keys. Clones are cheap.
@@ -29,7 +29,7 @@ pub struct ScriptLog {
 impl ScriptLog {
     /// Tells the model which calls a script had made, if any, when it is not going to run again.
     pub fn describe_earlier_calls(&self) -> Option<String> {
-        let report = report(self, true).filter(|_| !self.calls.is_empty())?;
+        let report = report(self, Ending::Failed).filter(|_| !self.calls.is_empty())?;
         Some(format!("The script had already begun.\n{report}"))
     }
 }

@@ -7,6 +7,7 @@
 mod calls;
 mod log;
 mod report;
+mod tools;
 mod value;
 
 use turn_core::{CallContext, Content, ToolCall, ToolOutput, async_trait};

@@ -1,75 +1,81 @@
 //! Tells the model which of a script's calls ran. It sees nothing else of them.
 
-use std::{collections::BTreeMap, fmt::Write};
+use std::collections::BTreeMap;
 
 use turn_core::ToolCall;
 
 use super::ScriptLog;
 use crate::{run::MAX_CONCURRENT_CALLS, text};
 
-/// How many calls that succeeded are quoted. The rest are only counted.
-const MAX_SUCCESSES: usize = 8;
-/// The same for the other lists. They can name all calls that were running at one time.
-const MAX_LISTED: usize = MAX_CONCURRENT_CALLS;
+/// How many of each tool's last calls a list quotes. The rest are only counted.
+const MAX_QUOTED_CALLS: usize = 3;
+/// How many calls a list quotes in all. That is enough for every call that can run at one time.
+const MAX_LINES: usize = MAX_CONCURRENT_CALLS;
 /// How much of a call's arguments or of its error is quoted.
 const MAX_QUOTED_BYTES: usize = 200;
 
+/// How a script ended.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Ending {
+    Succeeded,
+    Failed,
+    /// Any call that was running may have had its effect, so the model must be told of each.
+    Cancelled,
+}
+
 /// Returns the report on a script that has ended, unless it succeeded and so did all of its calls.
-pub(super) fn report(log: &ScriptLog, has_failed: bool) -> Option<String> {
-    let quoted = |index: usize| log.calls.get(index).map(describe).unwrap_or_default();
+pub(super) fn report(log: &ScriptLog, ending: Ending) -> Option<String> {
     let mut outcomes: Vec<_> = log.outcomes.iter().collect();
     outcomes.sort_by_key(|outcome| outcome.index);
-    let mut report = String::new();
-
-    if has_failed {
-        let succeeded = outcomes.iter().filter(|outcome| outcome.failure.is_none());
-        let succeeded = succeeded.filter_map(|outcome| log.calls.get(outcome.index));
-        report += &describe_successes(&succeeded.collect::<Vec<_>>());
+    let (mut succeeded, mut failed, mut noted) = (Vec::new(), Vec::new(), Vec::new());
+    for outcome in outcomes {
+        let Some(call) = log.calls.get(outcome.index) else { continue };
+        match &outcome.failure {
+            Some(failure) => failed.push((call, failure.as_str())),
+            None => succeeded.push((call, "")),
+        }
+        noted.extend(outcome.value.note.as_deref().map(|note| (call, note)));
     }
-    let unknown = log.unknown.iter().map(|index| quoted(*index));
-    let heading = "The outcome of these calls is unknown. Check before you repeat them";
-    add_list(&mut report, heading, unknown.collect());
-    let failed = outcomes.iter().filter_map(|outcome| {
-        Some(format!("{}: {}", quoted(outcome.index), outcome.failure.as_ref()?))
-    });
-    add_list(&mut report, "Calls that failed", failed.collect());
-    let noted = outcomes.iter().filter_map(|outcome| {
-        Some(format!("{}: {}", quoted(outcome.index), brief(outcome.value.note.as_ref()?)))
-    });
-    add_list(&mut report, "Notes on calls", noted.collect());
+    let unknown = log.unknown.iter().filter_map(|index| Some((log.calls.get(*index)?, "")));
 
-    (!report.is_empty()).then(|| report.trim_end().to_owned())
+    let successes = match ending {
+        Ending::Succeeded => None,
+        _ if log.calls.is_empty() => Some("It made no calls.".to_owned()),
+        _ => list("These calls succeeded, and are not undone", &succeeded, MAX_QUOTED_CALLS),
+    };
+    let max_failures = if ending == Ending::Cancelled { MAX_LINES } else { MAX_QUOTED_CALLS };
+    let check_these = "The outcome of these calls is unknown. Check before you repeat them";
+    let parts = [
+        successes,
+        list(check_these, &unknown.collect::<Vec<_>>(), MAX_LINES),
+        list("Calls that failed", &failed, max_failures),
+        list("Notes on calls", &noted, MAX_QUOTED_CALLS),
+    ];
+    parts.into_iter().flatten().reduce(|report, part| report + "\n" + &part)
 }
 
-/// Counts the calls of each tool, and quotes the last calls, from which the model can carry on.
-fn describe_successes(calls: &[&ToolCall]) -> String {
-    if calls.is_empty() {
-        return "No call succeeded.\n".to_owned();
-    }
-    let mut text = "These calls succeeded, and are not undone".to_owned();
-    let (earlier, last) = calls.split_at(calls.len().saturating_sub(MAX_SUCCESSES));
-    if !earlier.is_empty() {
-        let mut counts = BTreeMap::<&str, usize>::new();
-        for call in calls {
-            *counts.entry(&call.name).or_default() += 1;
+/// Lists the last calls of each tool with their remarks, so that one tool's many failures cannot hide
+/// another's. If that is not all of the calls, it also counts them.
+fn list(heading: &str, calls: &[(&ToolCall, &str)], max_per_tool: usize) -> Option<String> {
+    let mut counts = BTreeMap::<&str, usize>::new();
+    let mut lines = Vec::new();
+    for (call, remark) in calls.iter().rev() {
+        let count = counts.entry(&call.name).or_default();
+        *count += 1;
+        if *count <= max_per_tool && lines.len() < MAX_LINES {
+            let separator = if remark.is_empty() { "" } else { ": " };
+            lines.push(format!("\n- {}{separator}{}", describe(call), brief(remark)));
         }
+    }
+    let mut text = format!("{heading}:");
+    if lines.len() < calls.len() {
         let counts: Vec<_> =
             counts.iter().map(|(name, count)| format!("{count} × {name}")).collect();
-        let _ = write!(text, ": {}. The last were", counts.join(", "));
+        let counts = counts.join(", ");
+        text += &format!(" {}. The last of each were:", text::clip(&counts, 5 * MAX_QUOTED_BYTES));
     }
-    last.iter().fold(text + ":\n", |text, call| text + "- " + &describe(call) + "\n")
-}
-
-fn add_list(report: &mut String, heading: &str, lines: Vec<String>) {
-    let (earlier, last) = lines.split_at(lines.len().saturating_sub(MAX_LISTED));
-    let _ = match (earlier, last) {
-        (_, []) => return,
-        ([], _) => writeln!(report, "{heading}:"),
-        _ => writeln!(report, "{heading}: {}. The last were:", lines.len()),
-    };
-    for line in last {
-        let _ = writeln!(report, "- {line}");
-    }
+    text.extend(lines.into_iter().rev());
+    (!calls.is_empty()).then_some(text)
 }
 
 pub(super) fn describe(call: &ToolCall) -> String {

@@ -83,6 +83,7 @@ impl OfferedValue {
 /// Moves the whole result of a script's call into its `effects`, and leaves a preview in `output`.
 pub(crate) fn take_value(
     run: Run<'_>,
+    call_id: &str,
     output: &mut ToolOutput,
     offered: Option<OfferedValue>,
     note: Option<String>,
@@ -91,7 +92,7 @@ pub(crate) fn take_value(
     let secrets = &run.router.secrets;
     // A script must not take the first part of a command's output for all of it.
     let json = match offered {
-        _ if run.scope.has_unfinished_call() => None,
+        _ if run.scope.is_unfinished(call_id) => None,
         Some(offered) => Some(offered.json),
         None if output.is_error => None,
         None => Some(default_value(output).to_string()),

@@ -15,15 +15,11 @@ async fn a_failure_gives_its_line_the_output_so_far_and_the_calls_that_ran() {
         await tools.fail({why: 'test'});
         text('never')";
     assert_snapshot!(run(code).await, @r#"
-    The script failed: Error: It broke. (at line 3)
+    The script failed: Error: It broke.
+    At line 3: await tools.fail({why: 'test'});
     Its output so far:
     starting
-    These calls succeeded, and are not undone: 10 × echo. The last were:
-    - echo {"n":3}
-    - echo {"n":4}
-    - echo {"n":5}
-    - echo {"n":6}
-    - echo {"n":7}
+    These calls succeeded, and are not undone: 10 × echo. The last of each were:
     - echo {"n":8}
     - echo {"n":9}
     - echo {"n":10}
@@ -31,16 +27,18 @@ async fn a_failure_gives_its_line_the_output_so_far_and_the_calls_that_ran() {
     - fail {"why":"test"}: It broke.
     "#);
     assert_snapshot!(run("text(1);\nconst = 2").await, @"
-    The script failed: SyntaxError: variable name expected (at line 2)
-    No call succeeded.
+    The script failed: SyntaxError: variable name expected.
+    At line 2: const = 2
+    It made no calls.
     ");
     assert_snapshot!(run("const f = (x) => x.y.z;\n\nf({})").await, @"
-    The script failed: TypeError: cannot read property 'z' of undefined (at line 1)
-    No call succeeded.
+    The script failed: TypeError: cannot read property 'z' of undefined.
+    At line 1: const f = (x) => x.y.z;
+    It made no calls.
     ");
     assert_snapshot!(run("throw {code: 7}").await, @r#"
-    The script failed: {"code":7}
-    No call succeeded.
+    The script failed: {"code":7}.
+    It made no calls.
     "#);
 }
 
@@ -55,6 +53,36 @@ async fn a_failed_call_is_reported_even_if_the_script_hides_it() {
 }
 
 #[tokio::test]
+async fn one_tools_many_failures_do_not_hide_anothers() {
+    let code = "await tools.fail().catch(() => {}); for (let n = 0; n < 30; n++) await tools.other({n}).catch(() => {})";
+    let other = tool("other", |_, _| ready(Err::<(), _>("No match.")));
+    assert_snapshot!(Bench::with([other]).run(code).await, @r#"
+    The script finished, and printed nothing.
+    Calls that failed: 1 × fail, 30 × other. The last of each were:
+    - fail {}: It broke.
+    - other {"n":27}: No match.
+    - other {"n":28}: No match.
+    - other {"n":29}: No match.
+    "#);
+}
+
+#[tokio::test]
+async fn a_mistake_from_habit_is_quoted() {
+    let padding = "0;".repeat(100);
+    assert_snapshot!(run(&format!("{padding} const text = 'a'; text(text); {padding}")).await, @"
+    The script failed: TypeError: not a function.
+    At line 1: ;0;0;0;0;0;0;0;0;0;0;0;0;0;0;0;0;0; const text = 'a'; text(text); 0;0;0;0;0;0;0;0;0;0;0;0;0;0;0;0;0;0;0;0;0;0;0;0;0;0;0;
+    It made no calls.
+    ");
+    assert_snapshot!(run("const fs = require('fs')").await, @"
+    The script failed: ReferenceError: require is not defined.
+    At line 1: const fs = require('fs')
+    Scripts have no Node.js or web APIs. Write `_` for a `-` in a tool's name.
+    It made no calls.
+    ");
+}
+
+#[tokio::test]
 async fn calls_that_are_not_awaited_still_finish_and_their_errors_count() {
     let bench = Bench::default();
     bench
@@ -62,16 +90,16 @@ async fn calls_that_are_not_awaited_still_finish_and_their_errors_count() {
         .await;
     assert_eq!(*bench.echoed.lock(), [r#"{"n":1}"#, r#"{"n":2}"#, r#"{"n":10}"#, r#"{"n":20}"#]);
     assert_snapshot!(run("\ntools.fail(); text('sent')").await, @"
-    The script failed: a promise that it did not await was rejected: Error: It broke. (at line 2)
+    The script failed: a promise that it did not await was rejected: Error: It broke.
+    At line 2: tools.fail(); text('sent')
     Its output so far:
     sent
-    No call succeeded.
     Calls that failed:
     - fail {}: It broke.
     ");
     assert_snapshot!(run("await new Promise(() => {})").await, @"
-    The script failed: it waits for a promise that nothing will settle
-    No call succeeded.
+    The script failed: it waits for a promise that nothing will settle.
+    It made no calls.
     ");
 }
 
@@ -92,7 +120,7 @@ async fn concurrent_tools_run_side_by_side_and_any_other_runs_alone() {
             async move {
                 log.lock().0 += 1;
                 if name == "read" {
-                    drop(barrier.wait().await)
+                    barrier.wait().await;
                 } else {
                     yield_now().await
                 }

@@ -12,8 +12,8 @@ use crate::support::*;
 async fn the_globals_are_the_languages_own_and_ours() {
     assert_snapshot!(run("text(Object.getOwnPropertyNames(globalThis).sort().join(' '))").await, @"ALL_TOOLS AggregateError Array ArrayBuffer AsyncDisposableStack Atomics BigInt BigInt64Array BigUint64Array Boolean DataView Date DisposableStack Error EvalError Float16Array Float32Array Float64Array Function Infinity Int16Array Int32Array Int8Array InternalError Iterator JSON Map Math NaN Number Object Promise Proxy RangeError ReferenceError Reflect RegExp Set SharedArrayBuffer String SuppressedError Symbol SyntaxError TypeError URIError Uint16Array Uint32Array Uint8Array Uint8ClampedArray WeakMap WeakSet console decodeURI decodeURIComponent encodeURI encodeURIComponent escape eval globalThis image isFinite isNaN load parseFloat parseInt queueMicrotask store text tools undefined unescape");
     assert_snapshot!(run("await import('fs')").await, @"
-    The script failed: ReferenceError: could not load module 'fs'
-    No call succeeded.
+    The script failed: ReferenceError: could not load module 'fs'.
+    It made no calls.
     ");
 }
 

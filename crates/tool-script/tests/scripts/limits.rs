@@ -28,10 +28,11 @@ const ENDLESS: [&str; 8] = [
 async fn computing_time_is_limited() {
     let bench = limited(|it| it.computing_time = Duration::from_millis(50));
     assert_snapshot!(bench.run("text('so far');\nwhile (true) { Math.abs(1) }").await, @"
-    The script failed: it computed for longer than the time limit of 50ms (near line 1)
+    The script failed: it computed for longer than the time limit of 50ms. `Date` advances only when a call returns.
+    Near line 1.
     Its output so far:
     so far
-    No call succeeded.
+    It made no calls.
     ");
 }
 
@@ -69,7 +70,7 @@ async fn a_cancel_stops_a_script_that_computes() {
     }));
     let output = bench.run(&format!("await tools.cancel(); {}", ENDLESS[0])).await;
     assert_snapshot!(output, @"
-    The script failed: the turn was cancelled
+    The script failed: the turn was cancelled.
     These calls succeeded, and are not undone:
     - cancel {}
     ");
@@ -98,27 +99,30 @@ async fn memory_and_stack_are_limited() {
 async fn output_calls_and_code_are_limited_even_inside_try() {
     let bench = limited(|it| (it.output_bytes, it.calls, it.call_bytes) = (10, 3, 1000));
     assert_snapshot!(bench.run("for (;;) try { text('four') } catch {}").await, @"
-    The script failed: its output passed the limit of 10 bytes (near line 1)
+    The script failed: its output passed the limit of 10 bytes.
+    Near line 1.
     Its output so far:
     four
     four
-    No call succeeded.
+    It made no calls.
     ");
     assert_snapshot!(bench.run("for (;;) try { await tools.echo() } catch {}").await, @"
-    The script failed: it reached the limit of 3 calls (near line 1)
+    The script failed: it reached the limit of 3 calls.
+    Near line 1.
     These calls succeeded, and are not undone:
     - echo {}
     - echo {}
     - echo {}
     ");
-    assert_snapshot!(bench.run("await tools.echo({a: 'x'.repeat(600)}); text('no')").await.lines().next().unwrap(), @"The script failed: its calls and their results passed the limit of 1000 bytes");
+    assert_snapshot!(bench.run("await tools.echo({a: 'x'.repeat(600)}); text('no')").await.lines().next().unwrap(), @"The script failed: its calls and their results passed the limit of 1000 bytes.");
     assert_snapshot!(run(&" ".repeat(2 << 20)).await, @"
-    The script failed: its code is longer than the limit of 1 MiB
-    No call succeeded.
+    The script failed: its code is longer than the limit of 1 MiB.
+    It made no calls.
     ");
     assert_snapshot!(run("store('a', 'x'.repeat(6e5)); store('a', 'y'.repeat(6e5));\nstore('b', load('a'))").await, @"
-    The script failed: Error: stored values may have 1 MiB in all; store undefined to remove one (at line 2)
-    No call succeeded.
+    The script failed: Error: stored values may have 1 MiB in all; store undefined to remove one.
+    At line 2: store('b', load('a'))
+    It made no calls.
     ");
 }
 

@@ -43,7 +43,10 @@ async fn races_time_and_randomness_come_out_as_they_did() {
         let signal = signal.clone();
         async move { signal.notified().await }
     });
-    let fast = tool("fast", move |_, _| ready(fast_is_done.notify_one()));
+    let fast = tool("fast", move |_, _| {
+        fast_is_done.notify_one();
+        ready(())
+    });
     let code = "const started = Date.now();
         const winner = await Promise.race(['slow', 'fast'].map(name => tools[name]().then(() => name)));
         text(winner, await tools.echo({at: new Date(), random: Math.random()}), Date.now() - started)";
@@ -74,7 +77,7 @@ async fn a_replay_that_takes_another_path_ends_and_runs_nothing() {
     let other_call = "await tools.echo({n: 1}); tools.echo({n: 3}); tools.echo({n: 4})";
     let output = recorded(&bench, &recorder, other_call).await;
     assert_snapshot!(output, @r#"
-    The script failed: it was run again after an interruption, and took another path. It did not repeat this call, which it had made before: echo {"n":2}
+    The script failed: it was run again after an interruption, and took another path. It did not repeat this call, which it had made before: echo {"n":2}.
     These calls succeeded, and are not undone:
     - echo {"n":1}
     - echo {"n":2}
@@ -95,7 +98,7 @@ async fn a_replay_ends_at_a_call_of_unknown_outcome() {
     recorder.0.lock().outcomes.pop();
     recorder.0.lock().unknown.push(1);
     assert_snapshot!(recorded(&bench, &recorder, &code(3)).await, @r#"
-    The script failed: the session was interrupted during a call, whose outcome is unknown
+    The script failed: the session was interrupted during a call, whose outcome is unknown.
     Its output so far:
     {"n":1}
     These calls succeeded, and are not undone:

@@ -10,7 +10,7 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
-use turn_core::async_trait;
+use turn_core::{ToolOutput, ToolResult, async_trait};
 
 use super::{
     Journal, JournalError, Record, RecordReader, Records,
@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     record::{self, now},
-    state::{CallStatus, State},
+    state::{Call, CallStatus, State},
 };
 
 /// The line buffer is shrunk to this size after each write.
@@ -111,17 +111,7 @@ impl FileJournal {
         copy.sync_all()?;
         self.set_aside = Some(path);
         self.file.set_len(self.end.byte)?;
-        // The lost records may have said that these calls started.
-        let may_have_started = state.current_calls().filter(|call| {
-            !matches!(call.status, CallStatus::Finished { .. }) && !call.outcome_would_be_unknown()
-        });
-        let mut records: Vec<_> = may_have_started
-            .map(|call| record::Record::Call {
-                id: call.written.id.clone(),
-                arguments: None,
-                at: now(),
-            })
-            .collect();
+        let mut records: Vec<_> = state.turn.calls.iter().filter_map(unknown_outcome).collect();
         // They may also have held whole Steps, which a continued turn would do again.
         if state.is_open() {
             let error = Some("its last records were lost".to_owned());
@@ -162,6 +152,21 @@ impl FileJournal {
     fn failed(&self, source: io::Error) -> JournalError {
         JournalError::Io { path: self.path.clone(), source }
     }
+}
+
+/// Returns a record that makes a call's outcome unknown, since lost records may have said more about it.
+fn unknown_outcome(call: &Call) -> Option<record::Record> {
+    const SCRIPT_RECORDS_LOST: &str = "The session was interrupted, and its last records were lost. The \
+        script's outcome is unknown: it may have made more calls than are listed. Check before you repeat any.";
+    let (id, at) = (call.written.id.clone(), now());
+    if let Some(script) = &call.script {
+        let output = script.with_earlier_calls(ToolOutput::error(SCRIPT_RECORDS_LOST));
+        let result = ToolResult::new(id, output);
+        return Some(record::Record::Result { result, effects: Default::default(), at });
+    }
+    let needs_no_record =
+        matches!(call.status, CallStatus::Finished { .. }) || call.outcome_would_be_unknown();
+    (!needs_no_record).then_some(record::Record::Call { id, arguments: None, at })
 }
 
 #[async_trait]

@@ -162,6 +162,14 @@ pub(crate) enum Record {
         #[serde(default)]
         at: u64,
     },
+    /// The user's answer about the call with this id also covers the rest of its script.
+    ApprovedForScript {
+        id: String,
+        /// The digest of the question's [subject](turn_core::ApprovalRequest::subject).
+        subject: String,
+        /// A description of that subject.
+        label: String,
+    },
     /// The question with this id will be answered in a later process.
     Deferred { id: String },
 

@@ -3,6 +3,7 @@
 
 use std::sync::Weak;
 
+use sha2::{Digest, Sha256};
 use turn_core::{ApprovalRequest, Approver, CallScope, Decision, Refusal, async_trait};
 
 use super::{RunContext, Runner};
@@ -24,7 +25,15 @@ impl Approver for RecordingApprover {
 
     async fn decide(&self, request: &ApprovalRequest) -> Decision {
         let Some(context) = self.0.upgrade() else { return Decision::NobodyToAsk };
-        decide(&context, request).await.unwrap_or(Decision::NobodyToAsk)
+        let (id, subject) = (request.id.clone(), hex::encode(Sha256::digest(&request.subject)));
+        if context.state().is_approved_for_script(&id, &subject) {
+            return Decision::AllowForScript;
+        }
+        let decision = decide(&context, request).await.unwrap_or(Decision::NobodyToAsk);
+        if decision == Decision::AllowForScript && request.is_from_script {
+            context.commit(Record::ApprovedForScript { id, subject, label: request.grant.clone() });
+        }
+        decision
     }
 }
 
@@ -87,7 +96,10 @@ impl Runner<'_> {
         name: &str,
         question: Question,
     ) -> Result<Verdict, TurnError> {
-        let scope = CallScope::new(self.turn.clone());
+        let mut scope = CallScope::new(self.turn.clone());
+        if self.context.state().place_in_script(id).is_some() {
+            scope = scope.for_script();
+        }
         let verdict = self.ask_in_scope(&scope, id, name, question).await;
         self.turn = scope.successor().await;
         verdict

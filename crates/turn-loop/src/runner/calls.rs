@@ -64,12 +64,13 @@ impl Runner<'_> {
         let (_, turn) = {
             let running =
                 pin!(sampled.run(&observer, on_progress).instrument(self.step_span.clone()));
-            match select(running, pin!(self.context.live.steered())).await {
-                Either::Left((outcome, _)) => outcome,
-                Either::Right(((), running)) => {
+            // The steer is polled first, so that a call which ends after it knows of it.
+            match select(pin!(self.context.live.steered()), running).await {
+                Either::Left(((), running)) => {
                     steer.cancel();
                     running.await
                 }
+                Either::Right((outcome, _)) => outcome,
             }
         };
         self.turn = turn;
@@ -80,11 +81,11 @@ impl Runner<'_> {
     }
 
     pub(super) fn skip_call(&self, mut result: ToolResult) {
-        let log = self.context.state().script_log(&result.call_id);
-        result
-            .output
-            .content
-            .extend(log.and_then(|log| log.describe_earlier_calls()).map(Content::text));
+        if let Some(script) =
+            self.context.state().call(&result.call_id).and_then(|it| it.script.as_ref())
+        {
+            result.output = script.with_earlier_calls(result.output);
+        }
         self.commit_result(result, Effects::default());
     }
 

@@ -50,6 +50,10 @@ impl CallObserver for Observer<'_> {
         if context.signals.is_suspended() {
             return Err(Refusal::Paused.to_string());
         }
+        // The model's own calls are skipped before they get here, but a script's must keep its place.
+        if let Some(reason) = context.state().call(&call.id).and_then(Call::denial) {
+            return Err(reason);
+        }
         if self.is_the_answer(call) && context.state().current_calls().nth(1).is_some() {
             return Err("give your answer alone, once you have seen the other results".to_owned());
         }

@@ -44,9 +44,10 @@ impl<T> Continuation<T> {
         self
     }
 
-    /// Approves a call that a script made, as [`approve`](Self::approve) does. The same tool then needs
-    /// no further approval until the script ends or pauses again. See
-    /// [`Decision::AllowForScript`](turn_core::Decision::AllowForScript).
+    /// Approves a call that a script made, as [`approve`](Self::approve) does. The same question is then
+    /// not asked again in that script. See [`Decision::AllowForScript`](turn_core::Decision::AllowForScript).
+    ///
+    /// If the script stops again, this is kept only by a continuation that approves another of its calls.
     pub fn approve_for_script(mut self, id: impl Into<String>) -> Self {
         let choice = self.decisions.entry(id.into()).or_insert(Choice::Approve);
         if *choice == Choice::Approve {

@@ -142,7 +142,8 @@ pub(super) fn first_record(id: String, agent: &Agent, history: Vec<Item>) -> Rec
 pub(super) fn capturer_for(sources: Sources, state: &State) -> Capturer {
     let sources = sources.with_any_tool(tool_router::read_result());
     let capturer = match state.last_step.captured_at() {
-        Some(time) => Capturer::resume(sources, state.last_step.memory.clone(), time),
+        Some(time) => Capturer::resume(sources, state.last_step.memory.clone(), time)
+            .with_last_contracts(state.last_step.contracts.clone()),
         None => Capturer::new(sources),
     };
     if state.may_show_a_mask() {

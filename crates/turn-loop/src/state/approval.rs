@@ -154,15 +154,22 @@ impl State {
         }
         let mut open = Vec::new();
         for call in self.current_calls() {
-            for mut nested in nested_approvals(call) {
+            let mut of_call = nested_approvals(call);
+            for nested in &mut of_call {
                 nested.id = nested_id(call, &nested.id);
-                open.push(nested);
             }
-            if let CallStatus::Waiting(Wait::Answer { .. } | Wait::Release { .. }) = call.status {
-                let is_from_script = self.place_in_script(&call.written.id).is_some();
-                let asked =
-                    call.approval.as_ref().map(|it| it.to_open_approval(&call.written.name));
-                open.extend(asked.map(|asked| OpenApproval { is_from_script, ..asked }));
+            let script = self.script_of(&call.written.id);
+            if let CallStatus::Waiting(Wait::Answer { .. } | Wait::Release { .. }) = call.status
+                && let Some(approval) = &call.approval
+            {
+                let listed = approval.to_open_approval(&call.written.name);
+                of_call.push(OpenApproval { is_from_script: script.is_some(), ..listed });
+            }
+            for mut listed in of_call {
+                if let Some(script) = script {
+                    script.mention_standing_approvals(&mut listed);
+                }
+                open.push(listed);
             }
         }
         open.extend(self.turn.input_approval.iter().map(|it| it.to_open_approval("input")));
@@ -196,7 +203,7 @@ impl State {
     }
 
     pub(super) fn ask(&mut self, id: &str, question: &Question) {
-        if let Some(script) = self.script_with_call(id) {
+        if let Some(script) = self.script_of_mut(id) {
             script.has_asked = true;
         }
         if self.call(id).is_some() {
@@ -258,26 +265,29 @@ impl State {
     }
 }
 
-/// Resumes a call with the decisions on it and on the work inside it. Returns whether there was any.
-fn pass_decisions_to(call: &mut Call, decisions: &Decisions) -> bool {
+/// Resumes a call with the decisions on it and on the work inside it, and returns those decisions.
+fn pass_decisions_to(call: &mut Call, decisions: &Decisions) -> Vec<Choice> {
     call.resume();
     let nested = nested_approvals(call).into_iter().filter_map(|approval| {
         let choice = decisions.get(&nested_id(call, &approval.id))?;
         Some((approval.id, choice.clone()))
     });
     call.nested_decisions = nested.collect();
-    let mut has_decision = !call.nested_decisions.is_empty();
+    let mut choices: Vec<_> = call.nested_decisions.values().cloned().collect();
     if let Some(script) = &mut call.script {
-        script.update_open_calls(|call| has_decision |= pass_decisions_to(call, decisions));
+        script.update_open_calls(|call| choices.extend(pass_decisions_to(call, decisions)));
+        if choices.iter().all(|choice| matches!(choice, Choice::Deny(_))) {
+            script.standing_approvals.clear();
+        }
     }
     if let Some(approval) = &mut call.approval {
+        let own = decisions.get(&approval.public_id());
         // A decision about something inside a call implies that the call itself may run.
-        let implied = has_decision.then_some(&Choice::Approve);
-        let choice = decisions.get(&approval.public_id()).or(implied);
-        has_decision = choice.is_some();
-        approval.receive(choice);
+        let implied = (!choices.is_empty()).then_some(&Choice::Approve);
+        approval.receive(own.or(implied));
+        choices.extend(own.cloned());
     }
-    has_decision
+    choices
 }
 
 fn nested_approvals(call: &Call) -> Vec<OpenApproval> {

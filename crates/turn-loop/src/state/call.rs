@@ -14,13 +14,9 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use tool_router::Effects;
-use turn_core::{Refusal, Secrets, ToolCall, ToolOutput, ToolResult};
+use turn_core::{Secrets, ToolCall, ToolOutput, ToolResult};
 
-use super::{
-    Next, Phase, State,
-    approval::Approval,
-    script::{self, Script},
-};
+use super::{Next, Phase, State, approval::Approval, script::Script};
 use crate::{
     CheckedCall,
     record::{Decisions, Question, Record},
@@ -134,6 +130,14 @@ impl Call {
         Some((result.clone(), Effects::clone(effects)))
     }
 
+    /// Returns the reason not to run the call, if the user denied it when the turn was continued.
+    pub(crate) fn denial(&self) -> Option<String> {
+        Some(match self.approval.as_ref()?.denial()?.trim() {
+            "" => "the user refused it.".to_owned(),
+            reason => format!("the user refused it. Their reason: {reason}"),
+        })
+    }
+
     /// Whether the call has yet to run, or to finish running.
     pub(crate) fn needs_running(&self) -> bool {
         match self.status {
@@ -184,8 +188,8 @@ impl Call {
             CallStatus::Planned
             | CallStatus::Running { .. }
             | CallStatus::Waiting(Wait::Answer { .. }) => {
-                if let Some(reason) = approval.and_then(Approval::denial) {
-                    skip(&denied(reason))
+                if let Some(reason) = self.denial() {
+                    skip(&format!("The call was not run: {reason}"))
                 } else if self.is_resumed && self.written.arguments.contains(Secrets::MASK) {
                     skip(HAD_A_SECRET)
                 } else {
@@ -197,8 +201,10 @@ impl Call {
 
     /// What the model is told if the call never finishes.
     fn placeholder(&self) -> Option<ToolOutput> {
+        if let Some(script) = &self.script {
+            return Some(script.placeholder());
+        }
         Some(match &self.status {
-            _ if self.script.is_some() => ToolOutput::error(script::UNFINISHED),
             CallStatus::Planned => ToolOutput::error(NOT_STARTED),
             CallStatus::Waiting(Wait::Answer { .. }) if self.nested.is_empty() => {
                 ToolOutput::error(NOT_APPROVED)
@@ -296,7 +302,7 @@ impl State {
 
     /// Changes a call, and keeps its result in the history true to its status.
     pub(super) fn update_call(&mut self, id: &str, update: impl FnOnce(&mut Call)) {
-        if let Some(call) = self.script_with_call(id).and_then(|script| script.call_mut(id)) {
+        if let Some(call) = self.script_of_mut(id).and_then(|script| script.call_mut(id)) {
             return update(call);
         }
         let Some(call) = self.turn.calls.iter_mut().find(|call| call.written.id == id) else {
@@ -376,11 +382,4 @@ pub(crate) fn held_text(result: &ToolResult, effects: &Effects) -> String {
 /// What the model is told instead of a result that it may not see.
 pub(crate) fn withheld(reason: &str) -> ToolOutput {
     ToolOutput::error(format!("The call ran, but its result is withheld: {reason}"))
-}
-
-fn denied(reason: &str) -> String {
-    match reason.trim() {
-        "" => Refusal::ByUser.to_string(),
-        reason => format!("{} Their reason: {reason}", Refusal::ByUser),
-    }
 }

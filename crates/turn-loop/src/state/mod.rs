@@ -139,6 +139,9 @@ impl State {
             Record::Asked { can_pause: false, .. } => {}
             Record::Asked { id, question, .. } => self.ask(id, question),
             Record::Decided { id, is_allowed, .. } => self.decide(id, *is_allowed),
+            Record::ApprovedForScript { id, subject, label } => {
+                self.approve_for_script(id, subject, label);
+            }
             Record::Deferred { id } => self.defer(id),
 
             Record::Call { id, arguments, at } => {

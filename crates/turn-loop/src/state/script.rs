@@ -4,18 +4,14 @@
 //! lives inside its script's call, and that its result goes to the script and not into the history.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
 use tool_router::{Effects, ScriptLog, ScriptOutcome, StoredValues};
 use turn_core::{Content, ToolCall, ToolOutput, ToolResult};
 
-use super::{Call, State, call::Progress};
-
-/// What the model is told about a script that was paused or killed, and never continued.
-pub(super) const UNFINISHED: &str = "The script did not finish, because the session was interrupted \
-                                     or one of its calls got no approval.";
+use super::{Call, CallStatus, OpenApproval, State, call::Progress};
 
 /// A script that has started and not ended. It may make many thousands of calls, so nothing that is
 /// done for each of them looks at the finished ones.
@@ -32,6 +28,11 @@ pub(crate) struct Script {
     outcomes: Vec<ScriptOutcome>,
     /// Whether the user has been asked about any of its calls.
     pub(super) has_asked: bool,
+    /// What the user has approved for the rest of the script: a label for each subject's digest.
+    ///
+    /// A journal alone grants nothing, so a continuing process keeps these only if it is given an
+    /// approval for one of the script's calls. The listing of that call names them.
+    pub(super) standing_approvals: BTreeMap<String, String>,
 }
 
 impl Script {
@@ -53,21 +54,47 @@ impl Script {
         }
     }
 
-    /// Decides what must happen before the script can run again. A call of unknown outcome needs
-    /// nothing, because the script ends when it gets there.
+    /// Decides what must happen before the script can run again. A call that was denied, or whose
+    /// outcome is unknown, needs nothing yet: the script meets it after the calls before it.
     pub(super) fn next(&self) -> Progress {
         let mut progress = Progress::Runnable;
-        for call in self.open_calls().filter(|call| !call.outcome_would_be_unknown()) {
-            match (call.next(), &progress) {
-                (needs @ Progress::Needs(_), _) if call.needs_running() => return needs,
-                (needs @ Progress::Needs(_), Progress::Runnable | Progress::Blocked) => {
-                    progress = needs;
-                }
-                (Progress::Blocked, Progress::Runnable) => progress = Progress::Blocked,
+        for call in self.open_calls() {
+            match call.next() {
+                release @ Progress::Needs(_) if !call.needs_running() => return release,
+                Progress::Blocked => progress = Progress::Blocked,
                 _ => {}
             }
         }
         progress
+    }
+
+    /// Returns what the model is told if the script is never continued.
+    pub(super) fn placeholder(&self) -> ToolOutput {
+        let is_waiting = |call: &Call| matches!(call.status, CallStatus::Waiting(_));
+        ToolOutput::error(if self.open_calls().any(is_waiting) {
+            "The script did not finish: a call waited for the user's approval, and got none."
+        } else {
+            "The script did not finish: the session was interrupted."
+        })
+    }
+
+    /// Adds which calls the script has made to `output`, which says why it will not run again.
+    pub(crate) fn with_earlier_calls(&self, mut output: ToolOutput) -> ToolOutput {
+        let calls = self.log(StoredValues::default()).describe_earlier_calls();
+        output.content.extend(calls.map(Content::text));
+        output
+    }
+
+    /// Adds what else an approval would cover to the listing of one of the script's questions.
+    pub(super) fn mention_standing_approvals(&self, listed: &mut OpenApproval) {
+        if !self.standing_approvals.is_empty() {
+            let mut labels: Vec<_> = self.standing_approvals.values().map(String::as_str).collect();
+            labels.sort_unstable();
+            let renewed = labels.join(", ");
+            let reason =
+                format!("{}\nApproving also renews, for this script: {renewed}", listed.reason);
+            reason.trim_start().clone_into(&mut listed.reason);
+        }
     }
 
     fn log(&self, stored: StoredValues) -> ScriptLog {
@@ -110,6 +137,22 @@ impl State {
         })
     }
 
+    /// Whether the script that made the call with this id has a standing approval for `subject`.
+    pub(crate) fn is_approved_for_script(&self, id: &str, subject: &str) -> bool {
+        self.script_of(id).is_some_and(|script| script.standing_approvals.contains_key(subject))
+    }
+
+    /// Returns the script that made the call with this id, if one did.
+    pub(super) fn script_of(&self, id: &str) -> Option<&Script> {
+        self.call(self.place_in_script(id)?.0)?.script.as_deref()
+    }
+
+    pub(super) fn approve_for_script(&mut self, id: &str, subject: &str, label: &str) {
+        if let Some(script) = self.script_of_mut(id) {
+            script.standing_approvals.insert(subject.to_owned(), label.to_owned());
+        }
+    }
+
     pub(super) fn begin_script(&mut self, id: &str, at: u64) {
         let script = Script { started_at: at, ..Script::default() };
         self.update_call(id, |call| call.script = Some(script.into()));
@@ -124,15 +167,14 @@ impl State {
         self.match_repeated_call(call);
     }
 
-    /// Returns the script that made the call with this id, if one did.
-    pub(super) fn script_with_call(&mut self, id: &str) -> Option<&mut Script> {
+    pub(super) fn script_of_mut(&mut self, id: &str) -> Option<&mut Script> {
         let mut scripts = self.turn.calls.iter_mut().filter_map(|call| call.script.as_deref_mut());
         scripts.find(|script| script.index_by_id.contains_key(id))
     }
 
     /// Gives a result to the script that made its call. Returns `false` if the model made the call.
     pub(super) fn give_result_to_script(&mut self, result: &ToolResult, effects: &Effects) -> bool {
-        let Some(script) = self.script_with_call(&result.call_id) else { return false };
+        let Some(script) = self.script_of_mut(&result.call_id) else { return false };
         script.add_outcome(result, effects);
         true
     }
@@ -150,9 +192,8 @@ impl State {
     /// Tells the model what each script of the last turn had done, since none can be continued now.
     pub(super) fn abandon_scripts(&mut self) {
         for call in &self.turn.calls {
-            if let Some(log) = self.script_log(&call.written.id) {
-                let mut output = ToolOutput::error(UNFINISHED);
-                output.content.extend(log.describe_earlier_calls().map(Content::text));
+            if let Some(script) = &call.script {
+                let output = script.with_earlier_calls(script.placeholder());
                 self.history.set_result(&call.written.id, output);
             }
         }

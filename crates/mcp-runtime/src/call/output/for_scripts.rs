@@ -3,9 +3,9 @@
 use rmcp::model::{CallToolResult, ContentBlock};
 use serde_json::{Value, json};
 use tool_router::{ScriptValue, content_blocks};
-use turn_core::{CallContext, ToolOutput};
+use turn_core::{CallContext, Content, ToolOutput};
 
-use super::blob;
+use super::{blob, convert_block};
 use crate::transport::json::numbers;
 
 pub(super) fn offer(result: &CallToolResult, call: &CallContext) {
@@ -25,28 +25,29 @@ fn to_json(result: &CallToolResult) -> Value {
     json
 }
 
-/// Text that the server sent in base64 is decoded, because a secret in it could not be masked otherwise.
+/// Returns a block as the server sent it, unless it holds base64 other than a picture. Nobody could mask a
+/// secret in that, so text is decoded, and anything else is only described, as it is for the model.
 fn block_to_json(block: &ContentBlock) -> Value {
-    let mut block = json!(block);
-    if let Some(text) = decoded(&block, "data") {
-        return json!({ "type": "text", "text": text });
-    }
-    let resource_text = decoded(&block["resource"], "blob");
-    if let Some(resource) = block.get_mut("resource").and_then(Value::as_object_mut) {
+    let mut json = json!(block);
+    if let Some(resource) = json.get_mut("resource").and_then(Value::as_object_mut) {
         resource.remove("_meta");
-        if let Some(text) = resource_text {
+        let [media_type, blob] = ["mimeType", "blob"].map(|key| resource.get(key)?.as_str());
+        if let Some(text) = blob.and_then(|blob| blob::decode_text(media_type, blob)) {
             resource.remove("blob");
             resource.insert("text".to_owned(), text.into());
         }
     }
-    if let Some(fields) = block.as_object_mut() {
+    if json["data"].is_string() || json["resource"]["blob"].is_string() {
+        let shown = convert_block(block);
+        if !shown.iter().any(|part| matches!(part, Content::Image { .. })) {
+            let text = ToolOutput { content: shown, is_error: false }.to_text();
+            return json!({ "type": "text", "text": text });
+        }
+    }
+    if let Some(fields) = json.as_object_mut() {
         fields.remove("_meta");
     }
-    block
-}
-
-fn decoded(object: &Value, key: &str) -> Option<String> {
-    blob::decode_text(object["mimeType"].as_str(), object[key].as_str()?)
+    json
 }
 
 fn from_output(output: &ToolOutput) -> Value {

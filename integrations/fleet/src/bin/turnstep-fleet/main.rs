@@ -58,7 +58,7 @@ enum Command {
         /// Let this call run
         #[arg(long, value_name = "CALL")]
         approve: Vec<String>,
-        /// Let this call of a script run, and its tool's later calls in that script
+        /// Let this call of a script run, and do not ask the same again in that script
         #[arg(long, value_name = "CALL")]
         approve_for_script: Vec<String>,
         /// Refuse this call
