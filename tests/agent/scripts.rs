@@ -481,7 +481,8 @@ async fn a_script_can_call_only_what_its_turn_offers_and_cannot_give_the_answer(
         started(code_mode(&model).tool(effects.tool("pay")).tool(effects.tool("look"))).await;
     let prompt = Prompt::new("Go.").only_tools(["exec", "look"]).answer(Typed::<u8>::new());
     assert_eq!((session.prompt(prompt).await.unwrap().value, effects.all().len()), (7, 0));
-    assert_eq!(outputs(&model)[0].matches("Error: The call was not run").count(), 2);
+    let refusals = ["there is no tool named `pay`", "give your answer alone"];
+    assert!(refusals.iter().all(|it| outputs(&model)[0].contains(it)), "{:?}", outputs(&model));
 }
 
 #[tokio::test]

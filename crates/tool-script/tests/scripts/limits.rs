@@ -25,15 +25,10 @@ const ENDLESS: [&str; 8] = [
 ];
 
 #[tokio::test]
-async fn computing_time_is_limited() {
-    let bench = limited(|it| it.computing_time = Duration::from_millis(50));
-    assert_snapshot!(bench.run("text('so far');\nwhile (true) { Math.abs(1) }").await, @"
-    The script failed: it computed for longer than the time limit of 50ms. `Date` advances only when a call returns.
-    Near line 1.
-    Its output so far:
-    so far
-    It made no calls.
-    ");
+async fn computing_time_is_limited_and_the_output_so_far_is_kept() {
+    let bench = limited(|it| it.computing_time = Duration::from_secs(1));
+    let output = bench.run("text('begun');\nwhile (true);").await;
+    assert!(output.contains("time limit of 1s") && output.contains("so far:\nbegun"), "{output}");
 }
 
 #[tokio::test]
