@@ -132,9 +132,11 @@ impl Router {
     /// [`restricted_to`](Self::restricted_to). If a script can call the deferred tools, theirs are
     /// included as `tools.NAME`.
     pub fn contracts(&self) -> Contracts {
-        let direct = self.tools.iter().map(|tool| (tool.name().into(), tool.contract_id()));
+        let direct = self.tools.iter().map(|tool| (tool.name().into(), tool.contract_id().into()));
         let script_only = if self.runs_scripts() { &self.deferred[..] } else { &[] };
-        direct.chain(script_only.iter().map(|it| (script_only_key(it), it.contract_id()))).collect()
+        direct
+            .chain(script_only.iter().map(|it| (script_only_key(it), it.contract_id().into())))
+            .collect()
     }
 
     /// Returns a router for calls that were written for the `recorded` contracts. It has only the tools

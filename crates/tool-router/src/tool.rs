@@ -1,6 +1,9 @@
 //! A tool: its spec, its handler, and the settings that tell a router how to run it.
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+};
 
 use futures::{FutureExt, future::BoxFuture};
 use schemars::JsonSchema;
@@ -34,6 +37,8 @@ struct Parts {
     reads_masks: bool,
     is_restartable: bool,
     revision: Option<Arc<str>>,
+    /// This is computed on first use, and depends on `namespace` and `revision`.
+    contract_id: OnceLock<String>,
     is_builtin: bool,
     needs_checkpoint: bool,
     handles_cancellation: bool,
@@ -153,6 +158,7 @@ impl Tool {
             reads_masks: false,
             is_restartable: false,
             revision: None,
+            contract_id: OnceLock::new(),
             is_builtin: false,
             needs_checkpoint: true,
             handles_cancellation: false,
@@ -167,6 +173,7 @@ impl Tool {
         let parts = Arc::make_mut(&mut self.0);
         parts.wire_name = name::wire_name(Some(namespace.as_ref()), &parts.contract.spec().name);
         parts.namespace = Some(namespace.as_ref().into());
+        parts.contract_id = OnceLock::new();
         self
     }
 
@@ -275,7 +282,9 @@ impl Tool {
     /// call from before a pause or a crash runs only if the contract is still the same.
     #[must_use]
     pub fn revision(mut self, revision: impl Into<Arc<str>>) -> Self {
-        Arc::make_mut(&mut self.0).revision = Some(revision.into());
+        let parts = Arc::make_mut(&mut self.0);
+        parts.revision = Some(revision.into());
+        parts.contract_id = OnceLock::new();
         self
     }
 
@@ -334,8 +343,12 @@ impl Tool {
     }
 
     /// Returns the namespace, a colon and a digest of the contract.
-    pub fn contract_id(&self) -> String {
-        // Journals store this value, so the way that it is computed must not change.
+    pub fn contract_id(&self) -> &str {
+        self.0.contract_id.get_or_init(|| self.compute_contract_id())
+    }
+
+    /// Journals store this value, so the way that it is computed must not change.
+    fn compute_contract_id(&self) -> String {
         let of_name = self.is_script().then(|| text::digest([self.name()]));
         let digest = of_name.as_deref().unwrap_or_else(|| self.0.contract.digest());
         let revised = self.0.revision.as_ref().map(|revision| text::digest([digest, revision]));

@@ -103,7 +103,9 @@ impl Secrets {
     /// Returns whether [`redact`](Self::redact) would change `text`.
     pub fn appear_in(&self, text: &str) -> bool {
         let mut appears = false;
-        self.for_each_pattern(|pattern, _| appears = appears || text.contains(pattern));
+        self.for_each_pattern(text.contains('\\'), |pattern, _| {
+            appears = appears || text.contains(pattern)
+        });
         appears
     }
 
@@ -113,7 +115,9 @@ impl Secrets {
             texts.iter().map(|text| text.as_ref().matches(pattern).count()).sum()
         }
         let mut is_removed = false;
-        self.for_each_pattern(|pattern, _| is_removed |= count(new, pattern) < count(old, pattern));
+        self.for_each_pattern(true, |pattern, _| {
+            is_removed |= count(new, pattern) < count(old, pattern)
+        });
         is_removed
     }
 
@@ -155,7 +159,7 @@ impl Secrets {
     /// Returns the secrets in `text`, in order. Secrets that overlap form one match.
     pub(crate) fn find(&self, text: &str) -> Vec<Match> {
         let mut matches = Vec::new();
-        self.for_each_pattern(|pattern, label_length| {
+        self.for_each_pattern(text.contains('\\'), |pattern, label_length| {
             // `contains` is several times faster than `match_indices`, and usually finds nothing.
             if text.contains(pattern) {
                 matches.extend(text.match_indices(pattern).map(|(start, _)| Match {
@@ -180,7 +184,7 @@ impl Secrets {
     pub(crate) fn find_unfinished(&self, text: &str) -> Option<usize> {
         let text = text.as_bytes();
         let mut earliest = text.len();
-        self.for_each_pattern(|pattern, _| {
+        self.for_each_pattern(text.contains(&b'\\'), |pattern, _| {
             let pattern = pattern.as_bytes();
             let mut starts = (text.len() + 1).saturating_sub(pattern.len())..earliest;
             let begins_pattern =
@@ -207,11 +211,13 @@ impl Secrets {
     }
 
     /// Calls `visit` with each text to search for, and the length of the label that it starts with.
-    fn for_each_pattern(&self, mut visit_one: impl FnMut(&str, usize)) {
+    ///
+    /// Tools often return JSON, in which some characters of a secret are escaped. If the text to search
+    /// `has_escapes`, that form is visited too.
+    fn for_each_pattern(&self, has_escapes: bool, mut visit_one: impl FnMut(&str, usize)) {
         let mut visit = |pattern: &str, label_length: usize| {
             visit_one(pattern, label_length);
-            // Tools often return JSON, in which these characters are escaped.
-            if pattern.bytes().any(|byte| matches!(byte, b'"' | b'\\' | ..b' ')) {
+            if has_escapes && pattern.bytes().any(|byte| matches!(byte, b'"' | b'\\' | ..b' ')) {
                 visit_one(&json_escaped(pattern), json_escaped(&pattern[..label_length]).len());
             }
         };

@@ -132,7 +132,9 @@ impl Selection {
             (searchable.tools().to_vec(), Vec::new())
         };
         if is_code_mode {
-            memory.tools_seen.extend(loaded.iter().map(|it| (it.name().into(), it.contract_id())));
+            memory
+                .tools_seen
+                .extend(loaded.iter().map(|it| (it.name().into(), it.contract_id().into())));
             // No script may call a changed tool that there was no room to show.
             deferred.retain(|tool| !memory.saw_another_version(tool));
         }

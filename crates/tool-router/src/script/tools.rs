@@ -31,10 +31,10 @@ pub(super) fn note_seen(router: &Router, name: &str, context: &CallContext) {
     let contract = match router.find_for_script(name) {
         Some(_) if router.find(name).is_some() => return,
         Some(tool) => tool.contract_id(),
-        None if router.dropped().iter().any(|tool| tool.name == name) => {
-            OUTDATED_CONTRACT.to_owned()
-        }
+        None if router.dropped().iter().any(|tool| tool.name == name) => OUTDATED_CONTRACT,
         None => return,
     };
-    Effects::report(context, |effects| drop(effects.tools_seen.insert(name.into(), contract)));
+    Effects::report(context, |effects| {
+        drop(effects.tools_seen.insert(name.into(), contract.into()))
+    });
 }
