@@ -313,6 +313,21 @@ async fn a_call_that_leaves_its_work_unfinished_throws_and_the_script_may_go_on(
 }
 
 #[tokio::test]
+async fn a_continued_script_cannot_write_a_mask_that_it_read_before_the_pause() {
+    let code = "const config = await tools.read(); await tools.pay(); await tools.write({config})";
+    let model = running([code]).with_secrets(Secrets::from_iter(["sk-0123456789"]));
+    let (effects, journal) = (Effects::default(), MemoryJournal::default());
+    let desk = || {
+        let tools =
+            [saying("read", "key=sk-0123456789"), effects.guarded("pay"), effects.tool("write")];
+        tools.into_iter().fold(code_mode(&model), SessionBuilder::tool)
+    };
+    paused(pausing(desk(), &journal).await.prompt("Go.")).await;
+    pausing(desk(), &journal).await.continue_turn(approving("call_1/2")).await.unwrap();
+    assert_eq!(effects.all(), ["pay {}"]);
+}
+
+#[tokio::test]
 async fn a_continued_script_cannot_call_a_tool_that_has_changed_meanwhile() {
     let code = "await tools.pay({amount: 1}); await tools.mail()";
     let (model, effects, journal) = (running([code]), Effects::default(), MemoryJournal::default());

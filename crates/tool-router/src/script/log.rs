@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
 
-use turn_core::{ToolCall, ToolOutput};
+use turn_core::{Secrets, ToolCall, ToolOutput};
 
 use super::report::{Ending, brief, report};
 use crate::{Effects, ScriptValue};
@@ -31,6 +31,12 @@ impl ScriptLog {
     pub fn describe_earlier_calls(&self) -> Option<String> {
         let report = report(self, Ending::Failed).filter(|_| !self.calls.is_empty())?;
         Some(format!("The script had already begun.\n{report}"))
+    }
+
+    /// Returns whether the script can receive a secret's mask from this log.
+    pub(super) fn has_a_mask(&self) -> bool {
+        let results = self.outcomes.iter().map(|outcome| &outcome.value.text);
+        results.chain(self.stored.values()).any(|text| text.contains(Secrets::MASK))
     }
 }
 

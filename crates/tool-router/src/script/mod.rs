@@ -40,6 +40,10 @@ pub(crate) async fn run(
     context: CallContext,
 ) -> ToolOutput {
     let log = outer.observer.script_log(&script).unwrap_or_default();
+    // An earlier process masked those secrets, and this one must still refuse to write their masks.
+    if log.has_a_mask() {
+        outer.router.secrets.note_masked();
+    }
     let scope = outer.scope.for_script();
     let mut calls = ScriptCalls::new(Run { scope: &scope, ..outer }, script, context, log);
     let mut output = engine.run(code, &mut calls).await;
