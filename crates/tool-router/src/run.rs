@@ -69,7 +69,7 @@ pub(crate) enum Origin<'a> {
 
 /// A call that the router has admitted, and that has had no side effects.
 enum Admitted<'a> {
-    Function(Work<'static>),
+    Function(Work),
     Script { engine: &'a dyn ScriptEngine, code: String, context: CallContext },
 }
 

@@ -55,9 +55,9 @@ pub(crate) enum Handler {
 
 /// Decodes the arguments, or returns the reason that it cannot. The tool's own code runs only once
 /// the future is polled, so the router can ask for approval in between.
-type Prepare = dyn Fn(Value, CallContext) -> Result<Work<'static>, String> + Send + Sync;
+type Prepare = dyn Fn(Value, CallContext) -> Result<Work, String> + Send + Sync;
 /// A call whose arguments are decoded, and whose handler has not started.
-pub(crate) type Work<'a> = BoxFuture<'a, ToolOutput>;
+pub(crate) type Work = BoxFuture<'static, ToolOutput>;
 
 /// The only argument of a [script](Tool::script) tool.
 pub(crate) const CODE: &str = "code";

@@ -149,6 +149,7 @@
   /** @type {(text: unknown) => number} */
   function parseDate(text) {
     const date = String(text).trim();
+    // The text names a zone or an offset, or it is a bare date, which is read as UTC already.
     const hasZone = /(Z|GMT|UTC?|[ECMP][SD]T|:\d\d(\.\d+)? ?[+-]\d\d(:?\d\d)?)(?![a-z])|^[\d-]+$/i.test(date);
     return RealDate.parse(hasZone ? date : date + (/\dT\d/.test(date) ? "Z" : " UTC"));
   }

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 /// The limits on one script. Start from the default, and set the fields that differ.
 ///
-/// Past the limit on memory an error is thrown, and past any other the script is stopped. Its stack is limited to 1 MiB and
-/// its code to 1 MiB, and all stored values together may have 1 MiB.
+/// Passing the limit on memory throws an error, and passing any other limit stops the script.
+///
+/// Three more limits are fixed at 1 MiB each: the stack, the code, and all stored values together.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {

@@ -24,7 +24,8 @@ const MAX_COMMAND_DIFFS: usize = 5;
 
 /// How much of a script's code is shown. `show --full` prints the rest.
 const MAX_SCRIPT_LINES: usize = 12;
-/// How many of a script's calls are shown. So are as many later ones that fail, and as many that change files.
+/// How many of a script's first calls are shown. Of its later calls, up to this many that fail are
+/// shown too, and up to this many that change files.
 const MAX_SCRIPT_CALLS: usize = 10;
 
 /// The tools that run commands. The first line of their result is a headline, and their progress is
@@ -51,11 +52,11 @@ struct RunningCall {
     /// The first line of its progress that mentions an error.
     first_error: Option<String>,
     /// The calls of its script, if it runs one.
-    script_calls: ScriptCalls,
+    script_calls: ScriptCounts,
 }
 
 #[derive(Default)]
-struct ScriptCalls {
+struct ScriptCounts {
     started: usize,
     failed: usize,
     /// How many calls after the first few have failed, and how many have changed files.
@@ -87,7 +88,7 @@ impl Calls {
                     open_line: String::new(),
                     last_line: None,
                     first_error: None,
-                    script_calls: ScriptCalls::default(),
+                    script_calls: ScriptCounts::default(),
                 };
                 self.running.insert(path_of(id), call);
                 self.newest = Some(path_of(id));
@@ -141,7 +142,7 @@ impl Calls {
         let (style, mark) = if result.is_error { (BAD, '✗') } else { (DIM, '←') };
 
         let mut lines = Vec::new();
-        if let Some(ScriptCalls { started, failed, .. }) = call.map(|call| call.script_calls)
+        if let Some(ScriptCounts { started, failed, .. }) = call.map(|call| call.script_calls)
             && started > MAX_SCRIPT_CALLS
         {
             let (style, failures) = match failed {

@@ -14,7 +14,8 @@ pub enum ToolList {
     /// A change rewrites the request's list of tools, and no earlier list is worth keeping.
     #[default]
     Rewritten,
-    /// The same, but the provider has cached a request with this list, which is sorted by name.
+    /// The provider behaves as for [`Rewritten`](Self::Rewritten), and has cached a request with this
+    /// list, which is sorted by name.
     ///
     /// In code mode the Step keeps the list. Its world then describes each tool that is new or has
     /// changed, and scripts can call those.

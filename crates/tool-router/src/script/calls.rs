@@ -268,8 +268,11 @@ impl<'a> ScriptCalls<'a> {
         self.interruption.get_or_insert(Interruption::Diverged { expected });
     }
 
-    /// A user who refuses a call and says why does not want to be asked about the next hundred. And once
-    /// they have sent a steer, no slow command is waited for.
+    /// Whether the script must stop before its next call, because the user has sent a steer and the
+    /// last call failed.
+    ///
+    /// A user who refuses a call and says why does not want to be asked about the next hundred. A
+    /// steer also ends the wait for a slow command, so later ones would fail in the same way.
     fn must_yield_to_the_user(&self) -> bool {
         self.context.is_steered()
             && !self.queue.is_empty()

@@ -35,6 +35,6 @@ pub(super) fn note_seen(router: &Router, name: &str, context: &CallContext) {
         None => return,
     };
     Effects::report(context, |effects| {
-        drop(effects.tools_seen.insert(name.into(), contract.into()))
+        effects.tools_seen.insert(name.into(), contract.into());
     });
 }

@@ -81,9 +81,7 @@ impl Runner<'_> {
     }
 
     pub(super) fn skip_call(&self, mut result: ToolResult) {
-        if let Some(script) =
-            self.context.state().call(&result.call_id).and_then(|it| it.script.as_ref())
-        {
+        if let Some(script) = self.context.state().script_run_by(&result.call_id) {
             result.output = script.with_earlier_calls(result.output);
         }
         self.commit_result(result, Effects::default());

@@ -62,14 +62,12 @@ impl Runner<'_> {
         };
         for call in calls {
             sent = sent.require_tool(&call.name);
-            if let Some(script) =
-                self.context.state().call(&call.id).and_then(|it| it.script.as_ref())
-            {
+            if let Some(script) = self.context.state().script_run_by(&call.id) {
                 // A script may put a name together, so its code does not name every tool that it calls.
-                let names = script.open_calls().map(|call| &call.written.name);
-                sent = names
-                    .chain([&call.arguments])
-                    .fold(sent, |sent, it| sent.require_tools_of_script(it));
+                for open in script.open_calls() {
+                    sent = sent.require_tools_of_script(&open.written.name);
+                }
+                sent = sent.require_tools_of_script(&call.arguments);
             }
         }
         let resuming = self.steps.resume(&self.turn, sent, model, self.requests.unanswered_step());

@@ -272,9 +272,8 @@ impl Call {
 
 impl State {
     pub(crate) fn call(&self, id: &str) -> Option<&Call> {
-        self.turn.calls.iter().find_map(|call| match &call.script {
-            _ if call.written.id == id => Some(call),
-            script => script.as_ref()?.call(id),
+        self.turn.calls.iter().find_map(|call| {
+            if call.written.id == id { Some(call) } else { call.script.as_ref()?.call(id) }
         })
     }
 

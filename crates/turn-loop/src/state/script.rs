@@ -124,9 +124,14 @@ impl Script {
 }
 
 impl State {
+    /// Returns the script that the call with this id runs, if it has started and not ended.
+    pub(crate) fn script_run_by(&self, id: &str) -> Option<&Script> {
+        self.call(id)?.script.as_deref()
+    }
+
     /// Returns what the script of the call with this id needs in order to run, or to run again.
     pub(crate) fn script_log(&self, id: &str) -> Option<ScriptLog> {
-        Some(self.call(id)?.script.as_ref()?.log(self.stored.clone()))
+        Some(self.script_run_by(id)?.log(self.stored.clone()))
     }
 
     /// If a script made the call with this id, returns the script's id and the call's number in it.
@@ -144,7 +149,13 @@ impl State {
 
     /// Returns the script that made the call with this id, if one did.
     pub(super) fn script_of(&self, id: &str) -> Option<&Script> {
-        self.call(self.place_in_script(id)?.0)?.script.as_deref()
+        let mut scripts = self.turn.calls.iter().filter_map(|call| call.script.as_deref());
+        scripts.find(|script| script.index_by_id.contains_key(id))
+    }
+
+    pub(super) fn script_of_mut(&mut self, id: &str) -> Option<&mut Script> {
+        let mut scripts = self.turn.calls.iter_mut().filter_map(|call| call.script.as_deref_mut());
+        scripts.find(|script| script.index_by_id.contains_key(id))
     }
 
     pub(super) fn approve_for_script(&mut self, id: &str, subject: &str, label: &str) {
@@ -165,11 +176,6 @@ impl State {
             }
         });
         self.match_repeated_call(call);
-    }
-
-    pub(super) fn script_of_mut(&mut self, id: &str) -> Option<&mut Script> {
-        let mut scripts = self.turn.calls.iter_mut().filter_map(|call| call.script.as_deref_mut());
-        scripts.find(|script| script.index_by_id.contains_key(id))
     }
 
     /// Gives a result to the script that made its call. Returns `false` if the model made the call.
