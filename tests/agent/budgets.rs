@@ -55,6 +55,7 @@ async fn broken_streams_lapses_summaries_and_a_failed_turn_all_count() {
         input_tokens: 150,
         output_tokens: 25,
         cost_usd: Some(2.0.into()),
+        is_estimate: true,
         ..Usage::default()
     };
     assert!(matches!(events.last(), Some(Event::TurnFailed { usage, .. }) if *usage == total));

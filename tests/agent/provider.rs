@@ -28,6 +28,11 @@ impl Hosted {
         Self { wire, script, objection: |_| None, bodies: Arc::default() }
     }
 
+    pub(crate) fn searching((wire, name): (Wire, &str), script: ScriptedModel) -> Self {
+        let provider = Provider::new(wire, "http://127.0.0.1:1").web_search(true);
+        Self { wire: provider.model(name).unwrap(), ..Self::new((wire, name), script) }
+    }
+
     pub(crate) fn refusing(self, objection: fn(&Body) -> Option<ModelError>) -> Self {
         Self { objection, ..self }
     }

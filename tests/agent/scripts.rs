@@ -474,11 +474,13 @@ async fn a_scripts_calls_are_events_inside_its_call_and_an_agent_can_be_one_of_t
         }
     }
     assert_snapshot!(events.iter().filter_map(outline).collect::<Vec<_>>().join("\n"), @"
+    call_1 call_arguments
     call_1 call_started
     call_1 > 1 call_started
     call_1 > 1 call_progress
     call_1 > 1 call_finished
     call_1 > 2 call_started
+    call_1 > 2 > call_1 call_arguments
     call_1 > 2 > paused for call_1
     paused for call_1/2/call_1
     ");

@@ -26,6 +26,8 @@ async fn a_turn_as_events() {
     {"type":"turn_started","turn":1}
     {"type":"warning","message":"/project/.agents/skills/broken/SKILL.md is left out: it does not begin with front matter between `---` lines"}
     {"type":"step_started","step":1,"input":["Go."],"changes":[{"kind":"environment","name":"local","change":"added"},{"kind":"permissions","name":"","change":"added"}]}
+    {"type":"call_arguments","id":"call00000","name":"report","text":"{\"amount\":500}"}
+    {"type":"call_arguments","id":"call00001","name":"nothing","text":"{\"amount\":500}"}
     {"type":"replied","usage":{"input_tokens":0,"cached_tokens":0,"cache_write_tokens":0,"output_tokens":0}}
     {"type":"call_started","id":"call00000","name":"report","arguments":"{\"amount\":500}"}
     {"type":"call_progress","id":"call00000","message":"half","done":null,"total":null}
@@ -36,8 +38,8 @@ async fn a_turn_as_events() {
     {"type":"text","text":"Don"}
     {"type":"withdrawn"}
     {"type":"text","text":"Done."}
-    {"type":"replied","usage":{"input_tokens":0,"cached_tokens":0,"cache_write_tokens":0,"output_tokens":0}}
-    {"type":"turn_completed","answer":"Done.","usage":{"input_tokens":0,"cached_tokens":0,"cache_write_tokens":0,"output_tokens":0}}
+    {"type":"replied","usage":{"input_tokens":256,"cached_tokens":0,"cache_write_tokens":0,"output_tokens":1,"is_estimate":true}}
+    {"type":"turn_completed","answer":"Done.","usage":{"input_tokens":256,"cached_tokens":0,"cache_write_tokens":0,"output_tokens":1,"is_estimate":true}}
     "#);
 }
 

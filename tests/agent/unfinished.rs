@@ -36,10 +36,9 @@ async fn the_model_is_told_of_each_reply_that_was_of_no_use() {
         follow(started(agent(&model).tool(saying("pay", "Paid."))).await.prompt("Go.")).await;
 
     let answer = answer.unwrap();
-    assert_eq!(
-        (&*answer.text, answer.usage.input_tokens, warnings(&events).len()),
-        ("Done.", 11, 4)
-    );
+    assert_eq!((&*answer.text, warnings(&events).len()), ("Done.", 4));
+    // Two of the replies were counted, and the others are estimated.
+    assert!(answer.usage.is_estimate && answer.usage.input_tokens > 11);
     assert_eq!(events.iter().filter(|it| **it == Event::Withdrawn).count(), 2);
     insta::assert_snapshot!(notices(&model.requests()[5].items).join("\n"), @r#"
     Your last reply was dropped, and no call in it was run. It was empty or unfinished. Go on with the task, or give your answer.

@@ -127,6 +127,21 @@ pub(crate) struct ContinueFlags {
     pub(crate) turn: TurnFlags,
 }
 
+#[derive(clap::Args)]
+pub(crate) struct RerunFlags {
+    /// The session's id, a unique part of it, its file, or `last`
+    pub(crate) id: String,
+    /// Use the system prompt in this file, instead of the recorded one
+    #[arg(long, value_name = "FILE")]
+    pub(crate) system_prompt: Option<PathBuf>,
+    /// Stop once the requests have cost this many US dollars
+    #[arg(long, value_name = "USD", value_parser = parse_dollars, allow_negative_numbers = true)]
+    pub(crate) max_cost: Option<f64>,
+    /// Print each step, and then the totals, as a line of JSON
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Show a whole turn, with no key and no network
@@ -210,6 +225,8 @@ pub(crate) enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Send a session's steps to the configured model, run no tool, and show where the replies differ
+    Rerun(RerunFlags),
     /// List MCP servers, or log in to one
     #[command(subcommand)]
     Mcp(McpCommand),

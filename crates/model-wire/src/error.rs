@@ -38,6 +38,11 @@ pub enum ProviderError {
     /// [family](crate::Provider::family).
     #[error("the family `{0}` is not a known model; name one such as `gpt-6.2-sol`")]
     UnknownFamily(String),
+    /// [Web search](crate::Provider::web_search) is turned on, and the model with this name has none.
+    #[error(
+        "`{0}` has no web search here; it needs a provider that offers one on Responses or Messages"
+    )]
+    NoWebSearch(String),
     /// The wire's Cargo feature is off.
     #[error("model-wire was built without its `{0}` feature")]
     WireDisabled(Wire),

@@ -198,6 +198,7 @@ impl Model for ScriptedModel {
             match part {
                 Part::Text { text, .. } => on_delta(Delta::Text(text.clone())),
                 Part::Reasoning { text, .. } => on_delta(Delta::Reasoning(text.clone())),
+                Part::ProviderCall { call, .. } => on_delta(Delta::ProviderCall(call.clone())),
                 _ => {}
             }
         }

@@ -10,6 +10,7 @@ use turn_core::ToolSpec;
 use crate::{
     arguments,
     contract::Contract,
+    partial_json,
     schema::{Schema, is_not_a_schema},
     typed, violation,
 };
@@ -91,6 +92,17 @@ impl AnswerSchema {
         let wrapper = value.as_object().filter(|object| self.is_wrapped && object.len() == 1);
         let unwrapped = wrapper.and_then(|wrapper| wrapper.get(WRAPPER)).cloned();
         self.check(unwrapped.unwrap_or(value))
+    }
+
+    /// Parses the start of what a model is writing for the [`wire`](Self::wire) form, without validating
+    /// it. A string may be unfinished, and anything else that is unfinished is left out. Returns `None`
+    /// if there is no value yet.
+    pub fn read_partial(&self, written: &str) -> Option<Value> {
+        let written = written.trim_start();
+        let json =
+            written.strip_prefix("```").map_or(written, |rest| rest.trim_start_matches("json"));
+        let mut object = partial_json::parse(json).filter(Value::is_object)?;
+        if self.is_wrapped { object.get_mut(WRAPPER).map(Value::take) } else { Some(object) }
     }
 
     /// Returns `value` if it fits the schema.

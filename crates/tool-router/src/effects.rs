@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use turn_core::{CallContext, FileEdit};
+use turn_core::{CallContext, FileEdit, UiData};
 
 use crate::{Contracts, FileSeen, FilesSeen, ScriptValue, WholeResult, script::OfferedValue};
 
@@ -19,6 +19,9 @@ pub struct Effects {
     /// The diffs to show the user. A handler adds one with [`CallContext::report_edit`].
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub edits: Vec<FileEdit>,
+    /// What the output held for the user interface alone. The router moves it here.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ui_data: Vec<UiData>,
     /// The files whose text or absence the result shows.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub files_read: Vec<FileSeen>,
@@ -53,6 +56,7 @@ impl Effects {
 
     /// Drops the effects that hold only if the model is shown the call's result.
     pub fn withhold_result(&mut self) {
+        self.ui_data.clear();
         self.files_read.clear();
         self.tools_loaded.clear();
         self.whole_result = None;

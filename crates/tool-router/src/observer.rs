@@ -12,6 +12,13 @@ use crate::{Effects, ScriptLog};
 /// [script](crate::Tool::script) makes pass through the same ones. The last four concern only scripts.
 #[async_trait]
 pub trait CallObserver: Sync {
+    /// Returns the result of an [external](crate::Tool::external) call, if one has been supplied. The
+    /// call has run by then, so it goes straight to [`revise`](Self::revise), whatever has become of
+    /// its tool.
+    fn supplied_result(&self, _call: &ToolCall) -> Option<ToolOutput> {
+        None
+    }
+
     /// Inspects a call whose arguments fit its tool, before the user is asked. Cancelling the Turn
     /// drops the future.
     ///
@@ -42,6 +49,16 @@ pub trait CallObserver: Sync {
     /// Return a reason to refuse the call.
     fn starting(&self, _call: &ToolCall) -> Result<(), String> {
         Ok(())
+    }
+
+    /// Called in place of [`starting`](Self::starting) for a call of an [external](crate::Tool::external)
+    /// tool. The call must be [paused](Self::is_paused) from now on, until its result is supplied.
+    ///
+    /// # Errors
+    ///
+    /// Return a reason to refuse the call.
+    fn hand_out(&self, _call: &ToolCall) -> Result<(), String> {
+        Err("its tool runs elsewhere, and only a session can wait for that".to_owned())
     }
 
     /// Waits until the call's start has been stored. Cancelling the Turn drops the future.

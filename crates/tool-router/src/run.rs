@@ -14,7 +14,7 @@ use crate::{
     results::{self, LongText, MAX_RESULT_BYTES, READ_RESULT},
     script, text,
     tool::{CODE, Handler, Work},
-    unknown,
+    ui_data, unknown,
 };
 
 pub(crate) const MAX_CONCURRENT_CALLS: usize = 16;
@@ -71,6 +71,7 @@ pub(crate) enum Origin<'a> {
 enum Admitted<'a> {
     Function(Work),
     Script { engine: &'a dyn ScriptEngine, code: String, context: CallContext },
+    External,
 }
 
 /// One call on its way through the router.
@@ -195,6 +196,9 @@ impl<'a> Run<'a> {
         } else if let Some(log) = self.observer.script_log(&call) {
             output.content.extend(log.describe_earlier_calls().map(Content::text));
         }
+        effects.ui_data = ui_data::take(&mut output, &self.router.secrets, |problem| {
+            self.observer.warn(format!("`{}` returned {problem}", call.name));
+        });
         let note = note.filter(|_| is_from_the_handler);
         // This comes after the observer's revision, so that a hook's formatting is undone with the call.
         let observed_edits = self.finish_checkpoints(&call).await;
@@ -283,6 +287,10 @@ impl<'a> Run<'a> {
 
     /// Admits, records and runs a call. An error explains why there is no output from the handler.
     async fn attempt(self, attempt: &mut Attempt<'_>) -> Result<ToolOutput, String> {
+        if let Some(output) = self.observer.supplied_result(&attempt.call) {
+            attempt.has_started = true;
+            return Ok(output);
+        }
         let turn = self.scope.turn();
         let cancelled = |_| Refusal::Cancelled.to_string();
         let admitted = turn.unless_cancelled(self.admit(attempt)).await.map_err(cancelled)?;
@@ -297,13 +305,18 @@ impl<'a> Run<'a> {
                 self.observer.warn(warning);
             }
         }
-        let work = admitted.map(|admitted| match admitted {
-            Admitted::Function(work) => work,
-            Admitted::Script { engine, code, context } => {
+        let work = match admitted {
+            Ok(Admitted::Function(work)) => Ok(work),
+            Ok(Admitted::Script { engine, code, context }) => {
                 self.observer.script_starting(call);
-                script::run(self, engine, call.clone().into_owned(), code, context).boxed()
+                Ok(script::run(self, engine, call.clone().into_owned(), code, context).boxed())
             }
-        });
+            Ok(Admitted::External) => {
+                self.observer.hand_out(call).map_err(not_run)?;
+                return Err(Refusal::Paused.to_string());
+            }
+            Err(refusal) => Err(refusal),
+        };
         self.observer.starting(call).map_err(not_run)?;
         turn.unless_cancelled(self.observer.stored()).await.map_err(cancelled)?.map_err(not_run)?;
 
@@ -368,6 +381,7 @@ impl<'a> Run<'a> {
                 let code = arguments[CODE].as_str().unwrap_or_default().to_owned();
                 Admitted::Script { engine: &**engine, code, context: handler_context }
             }
+            Handler::External => Admitted::External,
         };
         if let Some(request) = request {
             let answer = context.pausable().approve(&request).await;

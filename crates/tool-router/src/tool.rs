@@ -51,6 +51,8 @@ struct Parts {
 pub(crate) enum Handler {
     Function(Arc<Prepare>),
     Script(Arc<dyn ScriptEngine>),
+    /// Somebody outside this process.
+    External,
 }
 
 /// Decodes the arguments, or returns the reason that it cannot. The tool's own code runs only once
@@ -100,6 +102,28 @@ impl Tool {
             Some(format) => tool.free_form(format),
             None => tool,
         }
+    }
+
+    /// Creates a tool that runs elsewhere, such as in the user's browser, or that asks the user a
+    /// question. Its schema is derived from `A`, as for a [typed](Self::typed) tool.
+    ///
+    /// A call is validated, reviewed and approved like any other. A session then pauses its turn until
+    /// the result is supplied, in this process or in any other. Consecutive calls wait together.
+    pub fn external<A: DeserializeOwned + JsonSchema>(
+        name: impl Into<Arc<str>>,
+        description: impl Into<Arc<str>>,
+    ) -> Self {
+        let (schema, _) = typed::describe::<A>();
+        Self::external_with(Contract::derived(ToolSpec::new(name, description, schema)))
+    }
+
+    /// Creates an [external](Self::external) tool whose spec is known only at run time.
+    pub fn dynamic_external(spec: ToolSpec) -> Self {
+        Self::external_with(Contract::new(spec))
+    }
+
+    fn external_with(contract: Contract) -> Self {
+        Self::with_handler(contract, Handler::External).concurrent(true).without_checkpoint()
     }
 
     /// Creates a tool whose argument, `code`, is a script that calls the router's other tools.

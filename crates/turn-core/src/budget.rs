@@ -4,7 +4,7 @@ use std::{fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::Usd;
+use crate::{Usage, Usd};
 
 /// The limits on what one Turn may spend. The default has no limits.
 ///
@@ -39,6 +39,24 @@ impl Budget {
     pub fn time(self, time: Duration) -> Self {
         Self { time: Some(time), ..self }
     }
+
+    /// Returns the limit on tokens or cost that `spent` has reached, if there is one.
+    pub fn limit_reached_by(&self, spent: Usage) -> Option<Limit> {
+        let limits = [self.tokens.map(Limit::Tokens), self.cost.map(Limit::Cost)];
+        limits.into_iter().flatten().find(|limit| limit.is_reached_by(spent))
+    }
+
+    /// Returns the budget that has the lower of each limit in `self` and `other`.
+    pub fn within(self, other: Self) -> Self {
+        fn lower<T: Ord>(one: Option<T>, other: Option<T>) -> Option<T> {
+            one.into_iter().chain(other).min()
+        }
+        Self {
+            tokens: lower(self.tokens, other.tokens),
+            cost: lower(self.cost, other.cost),
+            time: lower(self.time, other.time),
+        }
+    }
 }
 
 /// One limit of a [`Budget`].
@@ -51,6 +69,17 @@ pub enum Limit {
     Cost(Usd),
     /// A limit on the running time.
     Time(Duration),
+}
+
+impl Limit {
+    /// Returns whether `spent` has reached this limit. No usage reaches a limit on time.
+    pub fn is_reached_by(self, spent: Usage) -> bool {
+        match self {
+            Self::Tokens(tokens) => spent.tokens() >= tokens,
+            Self::Cost(cost) => spent.cost_usd.unwrap_or_default() >= cost,
+            Self::Time(_) => false,
+        }
+    }
 }
 
 impl fmt::Display for Limit {

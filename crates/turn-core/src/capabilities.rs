@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Attachment, Price};
+use crate::{Attachment, Price, Usage};
 
 /// The limits and features of a model and its provider. Start from the default, and set the fields
 /// that differ.
@@ -65,6 +65,12 @@ impl Capabilities {
     /// Returns the maximum number of tokens in one request.
     pub fn input_limit(&self) -> usize {
         self.context_window.min(self.max_input_tokens.unwrap_or(usize::MAX))
+    }
+
+    /// Returns `usage` with its cost at this model's price, unless it has a cost already or no tokens.
+    pub fn priced(&self, usage: Usage) -> Usage {
+        let price = self.price.as_ref().filter(|_| usage.tokens() > 0);
+        Usage { cost_usd: usage.cost_usd.or(price.map(|price| price.of(&usage))), ..usage }
     }
 
     /// Returns whether the model can be shown `attachment`.

@@ -1,6 +1,6 @@
 //! The entries of a conversation, and the parts of a model's reply.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -33,9 +33,9 @@ impl Item {
     pub fn starts_exchange(&self) -> bool {
         let Self::Reply(reply) = self else { return false };
         reply.parts.iter().any(|part| match part {
-            Part::Call { .. } => true,
+            Part::Call { .. } | Part::ProviderCall { .. } | Part::ProviderResult { .. } => true,
             Part::Text { text, .. } => !text.trim().is_empty(),
-            Part::Reasoning { .. } => false,
+            Part::Reasoning { .. } | Part::Citation(_) => false,
         })
     }
 
@@ -47,7 +47,7 @@ impl Item {
         let contents = results.iter().flat_map(|result| &result.output.content);
         let images = contents.filter_map(|content| match content {
             Content::Image { data, .. } => Some(data),
-            Content::Text { .. } => None,
+            Content::Text { .. } | Content::UiData(_) => None,
         });
         images.chain(attachments.iter().map(|attachment| &attachment.data))
     }
@@ -65,6 +65,10 @@ pub struct Reply {
     /// The tokens and cost of the request and the reply.
     #[serde(default)]
     pub usage: Usage,
+    /// Whether the provider paused the reply while it ran its own tools. To get the rest, send the
+    /// conversation again with this reply at its very end.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_paused: bool,
 }
 
 impl Reply {
@@ -95,11 +99,20 @@ impl Reply {
             _ => None,
         })
     }
+
+    /// Returns the pages that the reply cites, each once, in order.
+    pub fn citations(&self) -> impl Iterator<Item = &Citation> {
+        let mut urls = HashSet::new();
+        self.parts.iter().filter_map(move |part| match part {
+            Part::Citation(citation) if urls.insert(&citation.url) => Some(citation),
+            _ => None,
+        })
+    }
 }
 
 impl FromIterator<Part> for Reply {
     fn from_iter<I: IntoIterator<Item = Part>>(parts: I) -> Self {
-        Self { parts: parts.into_iter().collect(), usage: Usage::default() }
+        Self { parts: parts.into_iter().collect(), ..Self::default() }
     }
 }
 
@@ -133,9 +146,40 @@ pub enum Part {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         native: Option<Native>,
     },
+    /// A call of one of the provider's own tools, such as its web search. The provider runs it.
+    ProviderCall {
+        /// The call.
+        #[serde(flatten)]
+        call: ToolCall,
+        /// The provider's own form of the call, which goes back to it unchanged.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        native: Option<Native>,
+    },
+    /// The result of such a call. If the reply with the call was paused, this is in the next reply.
+    ProviderResult {
+        /// The call's id.
+        call_id: String,
+        /// The provider's own form of the result, which goes back to it unchanged.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        native: Option<Native>,
+    },
+    /// A source for the text before it.
+    Citation(Citation),
 }
 
 impl Part {
+    /// Returns the place for the data that only the part's own model understands, if it has one.
+    pub fn native_mut(&mut self) -> Option<&mut Option<Native>> {
+        match self {
+            Self::Reasoning { native, .. }
+            | Self::Text { native, .. }
+            | Self::Call { native, .. }
+            | Self::ProviderCall { native, .. }
+            | Self::ProviderResult { native, .. } => Some(native),
+            Self::Citation(_) => None,
+        }
+    }
+
     /// Creates a text part.
     pub fn text(text: impl Into<String>) -> Self {
         Self::Text { text: text.into(), native: None }
@@ -144,6 +188,23 @@ impl Part {
     /// Creates a part that holds a tool call.
     pub fn call(call: ToolCall) -> Self {
         Self::Call { call, native: None }
+    }
+}
+
+/// A web page that a reply cites. The page's author chose its title, so display that as plain text.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Citation {
+    /// The page's address.
+    pub url: String,
+    /// The page's title, which may be empty.
+    pub title: String,
+}
+
+impl Citation {
+    /// Creates a citation of the page at `url`.
+    pub fn new(url: impl Into<String>, title: impl Into<String>) -> Self {
+        Self { url: url.into(), title: title.into() }
     }
 }
 

@@ -6,7 +6,9 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use serde_json::{Map, Value};
 
-use crate::{Capabilities, Item, ModelError, Reply, Secrets, ToolAppender, ToolSpec, Usage};
+use crate::{
+    Capabilities, Item, ModelError, Reply, Secrets, ToolAppender, ToolCall, ToolSpec, Usage,
+};
 
 /// A language model, together with the wire protocol that is used to reach it.
 ///
@@ -203,6 +205,19 @@ pub enum Delta {
     Text(String),
     /// The model's reasoning.
     Reasoning(String),
+    /// The next piece of a call's arguments. The pieces of one call join to a JSON text.
+    CallArguments {
+        /// The call's position among the reply's calls, counted from 0.
+        index: usize,
+        /// The provider's id for the call, which may be empty.
+        id: String,
+        /// The tool's name.
+        name: String,
+        /// The piece.
+        text: String,
+    },
+    /// The provider is running one of its own tools.
+    ProviderCall(ToolCall),
     /// The tokens that the provider has counted so far. They are charged even if the reply is
     /// abandoned.
     Usage(Usage),

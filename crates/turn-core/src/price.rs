@@ -9,6 +9,8 @@ use crate::Usage;
 /// The number of tokens that a rate is quoted for.
 const TOKENS_PER_RATE: u128 = 1_000_000;
 const BILLIONTHS_PER_DOLLAR: f64 = 1e9;
+/// What both OpenAI and Anthropic charge for one web search, in US dollars.
+const USUAL_WEB_SEARCH_FEE: f64 = 0.01;
 
 /// The prices of a model's tokens, in US dollars per million tokens.
 ///
@@ -30,6 +32,9 @@ pub struct Price {
     cache_write: Usd,
     /// The price of output.
     output: Usd,
+    /// The fee for one web search, if it is not the usual one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    web_search: Option<Usd>,
     /// A number of input tokens, and the price that applies to requests with more than that.
     above: Option<(u64, Box<Price>)>,
 }
@@ -39,7 +44,14 @@ impl Price {
     /// other input.
     pub fn per_million(input: f64, output: f64) -> Self {
         let (input, output) = (input.into(), output.into());
-        Self { input, cached_input: input, cache_write: input, output, above: None }
+        Self {
+            input,
+            cached_input: input,
+            cache_write: input,
+            output,
+            web_search: None,
+            above: None,
+        }
     }
 
     /// Sets the price of input that is read from the cache.
@@ -50,6 +62,12 @@ impl Price {
     /// Sets the price of input that is written to the cache.
     pub fn cache_write(self, per_million: f64) -> Self {
         Self { cache_write: per_million.into(), ..self }
+    }
+
+    /// Sets the fee for each web search that the provider runs. The default is $0.01, which is what
+    /// OpenAI and Anthropic charge.
+    pub fn web_search(self, per_search: f64) -> Self {
+        Self { web_search: Some(per_search.into()), ..self }
     }
 
     /// Sets a different price for requests with more than `input_tokens` tokens of input. That
@@ -65,10 +83,15 @@ impl Price {
 
     /// Returns the cost of one request and its reply.
     pub fn of(&self, usage: &Usage) -> Usd {
+        let Usd(fee) = self.web_search.unwrap_or(USUAL_WEB_SEARCH_FEE.into());
+        self.of_tokens(usage) + Usd(fee.saturating_mul(usage.web_searches))
+    }
+
+    fn of_tokens(&self, usage: &Usage) -> Usd {
         if let Some((threshold, price)) = &self.above
             && usage.input_tokens > *threshold
         {
-            return price.of(usage);
+            return price.of_tokens(usage);
         }
         let cache_tokens = usage.cached_tokens.saturating_add(usage.cache_write_tokens);
         let rates_and_tokens = [

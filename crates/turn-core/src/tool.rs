@@ -151,11 +151,19 @@ impl ToolOutput {
         Self { content: vec![Content::text(text)], is_error: true }
     }
 
+    /// Adds data for the user interface alone, such as a chart. `kind` tells the interface how to
+    /// show it. A session records the data and sends it as an event, and the model never sees it.
+    #[must_use]
+    pub fn with_ui_data(mut self, kind: impl Into<String>, data: Value) -> Self {
+        self.content.push(Content::UiData(UiData { kind: kind.into(), data }));
+        self
+    }
+
     /// Returns the text parts joined with newlines.
     pub fn to_text(&self) -> String {
         let texts = self.content.iter().filter_map(|content| match content {
             Content::Text { text } => Some(text.as_str()),
-            Content::Image { .. } => None,
+            Content::Image { .. } | Content::UiData(_) => None,
         });
         texts.collect::<Vec<_>>().join("\n")
     }
@@ -178,6 +186,8 @@ pub enum Content {
         /// The image in base64. The history, the requests and the journal all share this one copy.
         data: Arc<str>,
     },
+    /// Data for the user interface alone. A router takes it out before the model sees the output.
+    UiData(UiData),
 }
 
 impl Content {
@@ -185,4 +195,14 @@ impl Content {
     pub fn text(text: impl Into<String>) -> Self {
         Self::Text { text: text.into() }
     }
+}
+
+/// Data that a tool returns for the user interface alone. See [`ToolOutput::with_ui_data`].
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct UiData {
+    /// What the data is, such as `chart`.
+    pub kind: String,
+    /// The data.
+    pub data: Value,
 }

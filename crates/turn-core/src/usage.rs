@@ -20,10 +20,20 @@ pub struct Usage {
     pub cache_write_tokens: u64,
     /// All tokens of the reply, reasoning included.
     pub output_tokens: u64,
+    /// The web searches that the provider ran and charges for.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub web_searches: u64,
     /// The cost in US dollars. It is absent if any of these tokens has no known price.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<f64>")]
     pub cost_usd: Option<Usd>,
+    /// Whether some of this is estimated, because a reply stopped before the provider had counted it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_estimate: bool,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl Usage {
@@ -53,6 +63,8 @@ impl AddAssign for Usage {
         self.cached_tokens = self.cached_tokens.saturating_add(other.cached_tokens);
         self.cache_write_tokens = self.cache_write_tokens.saturating_add(other.cache_write_tokens);
         self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
+        self.web_searches = self.web_searches.saturating_add(other.web_searches);
+        self.is_estimate |= other.is_estimate;
     }
 }
 

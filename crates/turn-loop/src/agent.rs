@@ -7,7 +7,7 @@ use tool_router::{AnswerSchema, SchemaError};
 use turn_core::{Approver, Decision, Environment, Model, Secrets, Turn, TurnBuilder};
 
 use crate::{
-    Hook, Retries, Typed, mask,
+    Hook, Retries, SharedBudget, Typed, mask,
     settings::{ModelSettings, TurnSettings},
     typed::Check,
 };
@@ -23,6 +23,7 @@ pub(crate) struct Agent {
     pub(crate) fallbacks: Vec<Arc<dyn Model>>,
     pub(crate) system: String,
     pub(crate) retries: Retries,
+    pub(crate) shared_budgets: Vec<SharedBudget>,
     pub(crate) approver: Arc<dyn Approver>,
     pub(crate) hooks: Vec<Arc<dyn Hook>>,
     /// The compiled form of `settings.answer_schema`.
@@ -43,6 +44,7 @@ impl Agent {
             fallbacks: Vec::new(),
             system: String::new(),
             retries: Retries::default(),
+            shared_budgets: Vec::new(),
             approver: Arc::new(Decision::NobodyToAsk),
             hooks: Vec::new(),
             answer_schema: None,

@@ -21,7 +21,7 @@ pub enum TurnError {
     /// The turn was cancelled.
     #[error("the turn was cancelled")]
     Cancelled,
-    /// The turn is waiting for these approvals, and has not ended. Nothing of it is still running, and
+    /// The turn is waiting for these approvals or results, and has not ended. Nothing of it is still running, and
     /// any process can [continue](crate::Session::continue_turn) it.
     #[error("the turn is paused, and waits for approval")]
     Paused(Vec<OpenApproval>),
@@ -37,6 +37,12 @@ pub enum TurnError {
     /// A decision has an id that no open approval has. The turn is unchanged.
     #[error("no approval with the id `{0}` is open")]
     NoSuchApproval(String),
+    /// A result was supplied for something that needs approval. The turn is unchanged.
+    #[error("`{0}` is waiting for approval, and not for a result")]
+    NeedsApproval(String),
+    /// A call that runs elsewhere was approved, but it needs a result. The turn is unchanged.
+    #[error("`{0}` is waiting for its result, and not for approval")]
+    NeedsResult(String),
     /// The prompt has settings that cannot be used, so no turn began.
     #[error("{0}")]
     BadPrompt(String),
@@ -67,7 +73,8 @@ pub enum TurnError {
     /// The model had not answered after this many Steps.
     #[error("the turn reached its limit of {0} steps without an answer")]
     StepLimit(usize),
-    /// The turn reached this limit of its [`Budget`](turn_core::Budget). Its work stays in the history.
+    /// The turn reached this limit of its [`Budget`](turn_core::Budget), or of a
+    /// [`SharedBudget`](crate::SharedBudget). Its work stays in the history.
     #[error("the turn reached its budget of {0} without an answer")]
     OverBudget(Limit),
     /// The budget limits the cost, but this model has no known price. Nothing was sent.

@@ -2,9 +2,10 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use step_capture::Change;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
-use turn_core::{FileEdit, Part, Reply, Secrets, Usage};
+use turn_core::{Citation, FileEdit, Part, Reply, Secrets, ToolCall, UiData, Usage};
 
 use crate::{
     Answer, OpenApproval, TurnError, mask,
@@ -46,8 +47,33 @@ pub enum Event {
         /// The next piece.
         text: String,
     },
-    /// The text and reasoning since this Step began are void. Either their reply failed, or a hook or
-    /// a check did not accept it as the answer.
+    /// More of a call's arguments, while the model writes them. The pieces join to a JSON text.
+    CallArguments {
+        /// The call's id, which its later events have too.
+        id: String,
+        /// The tool.
+        name: String,
+        /// The next piece.
+        text: String,
+    },
+    /// The provider is running one of its own tools, such as its web search.
+    ProviderCall {
+        /// The provider's id for the call.
+        id: String,
+        /// The tool.
+        name: String,
+        /// The arguments, as JSON.
+        arguments: String,
+    },
+    /// The reply cites this web page. Citations come after the reply's text, each once.
+    Citation {
+        /// The page's address.
+        url: String,
+        /// The page's title, which may be empty.
+        title: String,
+    },
+    /// Everything that the model has written since this Step began is void. Either its reply failed, or
+    /// a hook or a check did not accept it as the answer.
     Withdrawn,
     /// The request failed, and will be sent again.
     Retrying {
@@ -87,6 +113,15 @@ pub enum Event {
         done: Option<f64>,
         /// Units of work in all.
         total: Option<f64>,
+    },
+    /// A call returned data for the user interface alone. This comes just before the call's result.
+    UiData {
+        /// The call's id.
+        id: String,
+        /// What the data is, such as `chart`. An MCP server's content for the user has the kind `mcp`.
+        kind: String,
+        /// The data.
+        data: Value,
     },
     /// A call has its result. A call that was cancelled before it started has only this event.
     CallFinished {
@@ -135,9 +170,9 @@ pub enum Event {
     },
     /// The turn has stopped until it is continued.
     TurnPaused {
-        /// What is waiting for approval. A suspended turn lists nothing.
+        /// What is waiting for approval or for a result. A suspended turn lists nothing.
         calls: Vec<OpenApproval>,
-        /// What the turn has cost so far.
+        /// What the turn has cost so far. The last event of the continued turn includes this again.
         usage: Usage,
     },
     /// The turn ended with an error.
@@ -166,8 +201,30 @@ impl Event {
         )
     }
 
-    /// Returns the event for a record, given the state after it. A replay sends the same events.
-    pub(crate) fn of(record: &Record, state: &State) -> Option<Self> {
+    /// Returns the events for a record, given the state after it. A replay sends the same events.
+    pub(crate) fn all_of(record: &Record, state: &State) -> impl Iterator<Item = Self> {
+        let mut events = Vec::new();
+        match record {
+            Record::Reply { reply, .. }
+                if !matches!(state.turn.phase, Phase::Summarized { .. }) =>
+            {
+                for Citation { url, title, .. } in reply.citations().cloned() {
+                    events.push(Self::Citation { url, title });
+                }
+            }
+            Record::Result { result, effects, .. } => {
+                for UiData { kind, data, .. } in effects.ui_data.iter().cloned() {
+                    let event = |id| Self::UiData { id, kind, data };
+                    events.push(Self::about_call(&result.call_id, state, event));
+                }
+            }
+            _ => {}
+        }
+        events.into_iter().chain(Self::of(record, state))
+    }
+
+    /// Returns the event that says what a record is.
+    fn of(record: &Record, state: &State) -> Option<Self> {
         let turn = &state.turn;
         match record {
             Record::Turn { .. } | Record::Continued { .. } => {
@@ -301,7 +358,7 @@ impl Events {
         let _ = self.sender.send(event);
     }
 
-    /// Sends the text and reasoning of a reply that is already complete.
+    /// Sends the events that would have streamed, for a reply that is already complete.
     pub(crate) fn stream(&self, reply: &Reply) {
         for part in &reply.parts {
             match part {
@@ -309,8 +366,22 @@ impl Events {
                 Part::Reasoning { text, .. } => {
                     self.send(|| Event::Reasoning { text: text.clone() })
                 }
+                Part::Call { call, .. } => self.send_arguments(call),
+                Part::ProviderCall { call, .. } => self.send_provider_call(call.clone()),
                 _ => {}
             }
         }
+    }
+
+    /// Sends all of a call's arguments as one piece.
+    pub(crate) fn send_arguments(&self, ToolCall { id, name, arguments, .. }: &ToolCall) {
+        self.send(|| {
+            let text = mask::json(arguments, &self.secrets);
+            Event::CallArguments { id: id.clone(), name: name.clone(), text }
+        });
+    }
+
+    pub(crate) fn send_provider_call(&self, ToolCall { id, name, arguments, .. }: ToolCall) {
+        self.send(|| Event::ProviderCall { id, name, arguments });
     }
 }

@@ -110,10 +110,10 @@ impl LiveState {
         let mut state = self.state.lock();
         self.apply(&mut state, &record);
         // The event goes first, so that a store which also keeps events has each one before its record.
-        if events.have_a_reader()
-            && let Some(event) = Event::of(&record, &state)
-        {
-            events.send(|| event);
+        if events.have_a_reader() {
+            for event in Event::all_of(&record, &state) {
+                events.send(|| event);
+            }
         }
         match &self.store {
             Store::Nowhere => {}

@@ -36,9 +36,13 @@ pub(crate) fn event(mut event: Event, secrets: &Secrets) -> Event {
         Event::CallStarted { arguments, .. } => secrets.redact_json(arguments),
         Event::Text { text }
         | Event::Reasoning { text }
+        | Event::CallArguments { text, .. }
         | Event::CallProgress { message: Some(text), .. } => secrets.redact(text),
-        // Only for speed: every Step has these, and they come from masked records.
-        Event::StepStarted { .. } | Event::Replied { .. } | Event::CallFinished { .. } => {}
+        // Only for speed: these are frequent or large, and they come from masked records.
+        Event::StepStarted { .. }
+        | Event::Replied { .. }
+        | Event::UiData { .. }
+        | Event::CallFinished { .. } => {}
         Event::Child { event, .. } => {
             **event = self::event(std::mem::replace(event, Event::Withdrawn), secrets);
         }
@@ -52,7 +56,13 @@ pub(crate) fn reply(mut reply: Reply, secrets: &Secrets) -> Reply {
     for part in &mut reply.parts {
         match part {
             Part::Text { text, .. } | Part::Reasoning { text, .. } => secrets.redact(text),
-            Part::Call { call, .. } => secrets.redact_json(&mut call.arguments),
+            Part::Call { call, .. } | Part::ProviderCall { call, .. } => {
+                secrets.redact_json(&mut call.arguments);
+            }
+            Part::Citation(citation) => {
+                secrets.redact(&mut citation.url);
+                secrets.redact(&mut citation.title);
+            }
             _ => {}
         }
     }

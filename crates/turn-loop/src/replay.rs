@@ -100,8 +100,12 @@ impl Player {
 
     fn compare_opening(&self, present: &Record) -> Result<String, TurnError> {
         match (self.records.front(), present) {
-            (Some(Record::Turn { model: recorded, .. }), Record::Turn { model, .. }) => {
-                Ok(diff("model", recorded, model))
+            (
+                Some(Record::Turn { model: recorded, rewind: recorded_rewind, .. }),
+                Record::Turn { model, rewind, .. },
+            ) => {
+                let [before, now] = [recorded_rewind, rewind].map(|it| Some(it.as_ref()?.turn));
+                Ok(diff("model", recorded, model) + &json_diff("replaced turn", &before, &now))
             }
             (
                 Some(Record::Continued { decisions: recorded, .. }),

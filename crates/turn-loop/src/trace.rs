@@ -47,26 +47,23 @@ pub(crate) fn chat(model: &dyn Model) -> Span {
     )
 }
 
-/// Adds the tokens that were spent between `before` and `after` to the span.
-pub(crate) fn record_usage(span: &Span, before: Usage, after: Usage) {
-    let counts = |usage: Usage| {
-        [usage.input_tokens, usage.output_tokens, usage.cached_tokens, usage.cache_write_tokens]
-    };
-    let fields = [
-        "gen_ai.usage.input_tokens",
-        "gen_ai.usage.output_tokens",
-        "gen_ai.usage.cache_read.input_tokens",
-        "gen_ai.usage.cache_creation.input_tokens",
+/// Adds the tokens of `usage` to the span.
+pub(crate) fn record_usage(span: &Span, usage: Usage) {
+    let counts = [
+        ("gen_ai.usage.input_tokens", usage.input_tokens),
+        ("gen_ai.usage.output_tokens", usage.output_tokens),
+        ("gen_ai.usage.cache_read.input_tokens", usage.cached_tokens),
+        ("gen_ai.usage.cache_creation.input_tokens", usage.cache_write_tokens),
     ];
-    for ((field, before), after) in fields.into_iter().zip(counts(before)).zip(counts(after)) {
+    for (field, count) in counts {
         // OpenTelemetry's integers are signed.
-        span.record(field, i64::try_from(after.saturating_sub(before)).unwrap_or(i64::MAX));
+        span.record(field, i64::try_from(count).unwrap_or(i64::MAX));
     }
 }
 
 pub(crate) fn attempt_ended(span: &Span, outcome: Result<&Reply, &ModelError>) {
     let usage = outcome.map_or_else(|error| error.usage, |reply| reply.usage);
-    record_usage(span, Usage::default(), usage);
+    record_usage(span, usage);
     if let Err(error) = outcome {
         attempt_failed(span, error);
     }

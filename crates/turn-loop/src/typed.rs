@@ -23,8 +23,19 @@ pub struct Typed<T> {
 /// Checks an answer that fits the schema, and returns what is wrong with it.
 pub(crate) type Check = Arc<dyn Fn(&Value) -> Result<(), String> + Send + Sync>;
 
-/// Converts the text of an answer into its value.
-pub(crate) type Read<T> = fn(&str) -> Result<T, String>;
+/// How a turn's handle reads its answer.
+pub(crate) struct Reader<T> {
+    /// Converts the text of the answer into its value.
+    pub(crate) read: fn(&str) -> Result<T, String>,
+    /// The answer's schema, if it is typed.
+    pub(crate) schema: Option<AnswerSchema>,
+}
+
+impl Reader<()> {
+    pub(crate) fn untyped() -> Self {
+        Self { read: |_| Ok(()), schema: None }
+    }
+}
 
 impl<T: DeserializeOwned + 'static> Typed<T> {
     /// Asks for a `T`. The model sees its doc comments. If its schema is too large, the turn fails.
@@ -52,8 +63,11 @@ impl<T: DeserializeOwned + 'static> Typed<T> {
         Self { check: Arc::new(both), has_own_check: true, ..self }
     }
 
-    pub(crate) fn read(text: &str) -> Result<T, String> {
-        AnswerSchema::decode(serde_json::from_str(text).map_err(|error| error.to_string())?)
+    pub(crate) fn reader(&self) -> Reader<T> {
+        let read = |text: &str| {
+            AnswerSchema::decode(serde_json::from_str(text).map_err(|error| error.to_string())?)
+        };
+        Reader { read, schema: self.schema.clone().ok() }
     }
 
     fn with_schema(schema: Result<AnswerSchema, SchemaError>) -> Self {

@@ -24,7 +24,8 @@ pub(crate) fn tokens(usage: Usage) -> String {
         [usage.cached_tokens, fresh(usage), usage.cache_write_tokens, usage.output_tokens]
             .map(grouped);
     let written = (usage.cache_write_tokens > 0).then(|| format!(" ({written} put in the cache)"));
-    let cost = usage.cost_usd.map(|cost| format!(" · {cost}"));
+    let about = if usage.is_estimate { "about " } else { "" };
+    let cost = usage.cost_usd.map(|cost| format!(" · {about}{cost}"));
     let [written, cost] = [written, cost].map(Option::unwrap_or_default);
     format!("{cached} cached · {fresh} fresh{written} · {out} out{cost}")
 }

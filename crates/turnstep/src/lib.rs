@@ -13,18 +13,20 @@ pub use tool_router::{self as tools, Json, Tool};
 pub use tool_script as script;
 pub use turn_core::{
     Access, ApprovalPolicy, ApprovalRequest, Approver, Attachment, Budget, Bytes, CallChanges,
-    CallContext, CallScope, CancellationToken, Cancelled, Capabilities, Checkpoint, Content,
-    Decision, Delta, Environment, EnvironmentError, Exit, Extensions, FileChange, FileChanges,
-    FileEdit, FileRead, FileWrite, Finding, FreeForm, Grant, Head, Item, Job, JobState, JobSummary,
-    Jobs, Limit, Machine, MachineError, Masker, Model, ModelError, ModelErrorKind, Native, Part,
-    Permissions, Piece, Price, Probe, Process, ProcessEvent, ProcessListener, Progress, Readiness,
-    Refusal, Reply, Request, RotatingKey, SandboxMode, SecretList, Secrets, ShellCommand,
-    ToolAppender, ToolCall, ToolChanges, ToolOutput, ToolResult, ToolSpec, Turn, TurnBuilder,
-    TurnKey, Usage, Usd, async_trait, names_a_secret,
+    CallContext, CallScope, CancellationToken, Cancelled, Capabilities, Checkpoint, Citation,
+    Content, Decision, Delta, Environment, EnvironmentError, Exit, Extensions, FileChange,
+    FileChanges, FileEdit, FileRead, FileWrite, Finding, FreeForm, Grant, Head, Item, Job,
+    JobState, JobSummary, Jobs, JsonMasker, Limit, Machine, MachineError, Masker, Model,
+    ModelError, ModelErrorKind, Native, Part, Permissions, Piece, Price, Probe, Process,
+    ProcessEvent, ProcessListener, Progress, Readiness, Refusal, Reply, Request, RotatingKey,
+    SandboxMode, SecretList, Secrets, ShellCommand, ToolAppender, ToolCall, ToolChanges,
+    ToolOutput, ToolResult, ToolSpec, Turn, TurnBuilder, TurnKey, UiData, Usage, Usd, async_trait,
+    names_a_secret,
 };
 pub use turn_loop::{
     Answer, BuildError, CheckedCall, Continuation, Event, Hook, OpenApproval, Prompt, Retries,
-    Ruling, Session, SessionBuilder, TooLate, TurnControl, TurnError, TurnHandle, Typed, journal,
+    Ruling, Session, SessionBuilder, SharedBudget, TooLate, TurnControl, TurnError, TurnHandle,
+    Typed, journal,
 };
 
 /// Stand-ins for the model, an MCP server and an environment, to test an agent offline.

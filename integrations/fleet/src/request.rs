@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use turnstep::{Continuation, Prompt};
+use turnstep::{Continuation, Prompt, ToolOutput, tools::IntoOutput};
 
 use crate::error::Cause;
 
@@ -75,6 +75,8 @@ pub struct Decisions {
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     approved_for_script: BTreeSet<String>,
     denied: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    results: BTreeMap<String, ToolOutput>,
 }
 
 impl Decisions {
@@ -102,6 +104,12 @@ impl Decisions {
         self
     }
 
+    /// Supplies the result of a call that runs elsewhere, as [`Continuation::result`] does.
+    pub fn result(mut self, id: impl Into<String>, output: impl IntoOutput) -> Self {
+        self.results.insert(id.into(), output.into_output());
+        self
+    }
+
     /// Gives those for the ids that are `wanted`.
     pub(crate) fn into_continuation(self, wanted: impl Fn(&str) -> bool) -> Continuation {
         let approved = self.approved.into_iter().filter(|id| wanted(id));
@@ -109,6 +117,8 @@ impl Decisions {
         let continuation = approved.fold(Continuation::new(), Continuation::approve);
         let for_script = self.approved_for_script.into_iter().filter(|id| wanted(id));
         let continuation = for_script.fold(continuation, Continuation::approve_for_script);
+        let results = self.results.into_iter().filter(|(id, _)| wanted(id));
+        let continuation = results.fold(continuation, |it, (id, output)| it.result(id, output));
         denied.fold(continuation, |it, (id, reason)| it.deny(id, reason))
     }
 }

@@ -4,6 +4,7 @@ mod conversation;
 mod demo;
 mod inspect;
 mod mcp;
+mod rerun;
 mod run;
 mod sessions;
 mod show;
@@ -37,6 +38,13 @@ pub(crate) async fn run(Args { command, session: outer_flags, global }: Args) ->
             };
             run::run(&global, &session, run).await
         }
+        Command::Rerun(mut flags)
+            if outer_flags.resume.is_none() && outer_flags.max_steps.is_none() =>
+        {
+            flags.max_cost = flags.max_cost.or(outer_flags.max_cost);
+            rerun::run(&global, flags).await
+        }
+        Command::Rerun(_) => Err(Error::usage("`rerun` takes no `--resume` or `--max-steps`")),
         _ if outer_flags != SessionFlags::default() => {
             Err(Error::usage("this command takes no `--resume`, `--max-steps` or `--max-cost`")
                 .hint("they go with `run`, or with no command"))

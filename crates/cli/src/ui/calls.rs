@@ -22,6 +22,9 @@ const MAX_OPEN_LINE_BYTES: usize = 1024;
 /// How many diffs follow the result of a command, which can change any number of files.
 const MAX_COMMAND_DIFFS: usize = 5;
 
+/// How much is shown of a text that a tool returns for the user alone.
+const MAX_UI_DATA_LINES: usize = 40;
+
 /// How much of a script's code is shown. `show --full` prints the rest.
 const MAX_SCRIPT_LINES: usize = 12;
 /// How many of a script's first calls are shown. Of its later calls, up to this many that fail are
@@ -104,6 +107,18 @@ impl Calls {
                 let (whole_bytes, is_error) = (*whole_bytes, *is_error);
                 let result = CallResult { id, name, output, whole_bytes, is_error, edits };
                 self.finish(path_of(id), &result, text_width)
+            }
+            Event::ProviderCall { name, arguments, .. } => {
+                opening_lines(&Outline::of(name, arguments), text_width)
+            }
+            Event::UiData { kind, data, .. } => {
+                // Of an MCP server's content for the user, only text suits a terminal.
+                let text =
+                    data["text"].as_str().map_or_else(|| format!("[{kind} data]"), str::to_owned);
+                let lines = excerpt(&sanitize(&text), MAX_UI_DATA_LINES).into_iter();
+                lines
+                    .map(|line| (PLAIN, format!("  {}", cut_middle(&line, MAX_DIFF_LINE_BYTES))))
+                    .collect()
             }
             Event::Child { id, event } => {
                 let lines = self.render_inside(&path_of(id), event, width.saturating_sub(2));
@@ -195,7 +210,7 @@ impl RunningCall {
                 *count += 1;
                 *count > MAX_SCRIPT_CALLS
             }
-            Event::Child { id, .. } => is_late(id),
+            Event::Child { id, .. } | Event::UiData { id, .. } => is_late(id),
             _ => false,
         }
     }

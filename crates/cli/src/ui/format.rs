@@ -52,10 +52,18 @@ pub(crate) fn format_changes(changes: &[Change]) -> String {
 
 /// Formats token counts, and the cost if it is known.
 pub(crate) fn format_usage(usage: Usage) -> String {
-    let Usage { input_tokens, output_tokens, cost_usd, .. } = usage;
+    let Usage { input_tokens, output_tokens, web_searches, cost_usd, .. } = usage;
+    let about = if usage.is_estimate { "about " } else { "" };
+    let searches = match web_searches {
+        0 => String::new(),
+        1 => ", 1 search".to_owned(),
+        count => format!(", {count} searches"),
+    };
     let cached = (100.0 * usage.cached_share()).floor();
     let cost = cost_usd.map(|cost| format!(", {cost}")).unwrap_or_default();
-    format!("{input_tokens} tokens in ({cached}% cached), {output_tokens} out{cost}")
+    format!(
+        "{about}{input_tokens} tokens in ({cached}% cached), {output_tokens} out{searches}{cost}"
+    )
 }
 
 pub(crate) fn format_duration(millis: u64) -> String {

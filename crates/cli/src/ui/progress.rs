@@ -36,6 +36,8 @@ pub(super) struct Progress {
     streams_text: bool,
     /// The text that has been printed since the turn began, or since text was last withdrawn.
     streamed_text: String,
+    /// The title of each page that the turn has cited, keyed by its address.
+    sources: BTreeMap<String, String>,
     /// Whether stderr is a terminal. Otherwise it gets only warnings and errors.
     is_on_terminal: bool,
     /// The first Step reports the whole world as changed, which is not worth showing.
@@ -53,6 +55,7 @@ impl Progress {
         Self {
             streams_text: may_stream && io::stdout().is_terminal(),
             streamed_text: String::new(),
+            sources: BTreeMap::new(),
             is_on_terminal: io::stderr().is_terminal(),
             is_first_step: true,
             server_states: BTreeMap::new(),
@@ -82,6 +85,7 @@ impl Progress {
             Event::TurnStarted { .. } => {
                 self.spinner = Some(Spinner::start());
                 self.calls = Calls::default();
+                self.sources.clear();
                 self.streamed_text.clear();
             }
             Event::StepStarted { step, changes, .. } => self.show_changes(step, changes),
@@ -93,6 +97,7 @@ impl Progress {
                 self.streamed_text.clear();
                 print(WARN, "[the text above is withdrawn: its reply was not finished]")?;
             }
+            Event::Citation { url, title } => _ = self.sources.insert(url, title),
             Event::Retrying { reason, pause_ms } => {
                 warn(format!("{reason}; trying again in {:.1} s", pause_ms as f64 / 1e3));
             }
@@ -135,6 +140,7 @@ impl Progress {
         let Some(spinner) = &mut self.spinner else { return };
         match event {
             Event::Reasoning { .. } => spinner.set_activity("thinking…"),
+            Event::CallArguments { name, .. } => spinner.set_activity(&format!("calling {name}…")),
             Event::CallProgress { message: Some(message), .. } => {
                 if let Some(line) = last_line(message) {
                     spinner.set_activity(line);
@@ -178,6 +184,12 @@ impl Progress {
         match event {
             Event::TurnCompleted { answer, usage } => {
                 self.show_answer(&answer)?;
+                for (url, title) in &self.sources {
+                    status(
+                        DIM,
+                        format!("source: {url} {}", one_line(title, MAX_QUOTED_CHARS)).trim_end(),
+                    );
+                }
                 show_totals(usage);
             }
             Event::TurnPaused { calls, usage } => {
@@ -246,7 +258,10 @@ pub(super) fn warning_for(event: &Event) -> Option<String> {
 fn ends_the_text(event: &Event) -> bool {
     match event {
         Event::StepStarted { input, .. } => !input.is_empty(),
-        Event::Reasoning { .. } | Event::CallStarted { .. } | Event::CallFinished { .. } => true,
+        Event::Reasoning { .. }
+        | Event::ProviderCall { .. }
+        | Event::CallStarted { .. }
+        | Event::CallFinished { .. } => true,
         event => event.is_last(),
     }
 }

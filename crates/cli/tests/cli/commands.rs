@@ -65,6 +65,7 @@ fn help() {
       show         Show a session's turns and steps
       diff         Show what changed between two steps of a session
       replay       Rebuild every request of a session from its journal, and check it
+      rerun        Send a session's steps to the configured model, run no tool, and show where the replies differ
       mcp          List MCP servers, or log in to one
       trust        Review and trust the servers and settings that this project defines
       schema       Print a JSON Schema

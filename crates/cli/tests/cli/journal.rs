@@ -49,15 +49,15 @@ fn show() {
     let bench = recorded();
     assert_snapshot!(bench.run(&["show", "last"]), @"
     $ turnstep show last
-    session [ID]: 20 tokens in (0% cached), 10 out
+    session [ID]: about N tokens in (0% cached), 11 out
 
-    turn 1: scripted, [TIME], 20 tokens in (0% cached), 10 out, N ms
+    turn 1: scripted, [TIME], about N tokens in (0% cached), 11 out, N ms
       step 1: 10 tokens in (0% cached), 5 out, N ms
         world  added environment local, added permissions, added note date, added server bank, added instructions [ROOT]/home/AGENTS.md
         user   Switch to cents
         call   mcp__bank__reprice {}
         result Done. (N ms)
-      step 2: 10 tokens in (0% cached), 5 out, N ms
+      step 2: about N tokens in (0% cached), 6 out, N ms
         cache  rewritten, as the tools changed and that was not appended
         world  changed instructions [ROOT]/home/AGENTS.md, changed tool mcp__bank__transfer
         retry  127.0.0.1:PORT ended its stream before the reply was finished
@@ -66,7 +66,7 @@ fn show() {
     ");
     assert_snapshot!(bench.run(&["show", "last", "--json"]), @r#"
     $ turnstep show last --json
-    {"id":"[ID]","usage":{"input_tokens":20,"cached_tokens":0,"cache_write_tokens":0,"output_tokens":10},"turns":[{"model":"scripted","at":N,"duration_ms":N,"error":null,"usage":{"input_tokens":20,"cached_tokens":0,"cache_write_tokens":0,"output_tokens":10},"steps":[{"number":1,"is_summary":false,"input":["Switch to cents"],"changes":[{"kind":"environment","name":"local","change":"added"},{"kind":"permissions","name":"","change":"added"},{"kind":"note","name":"date","change":"added"},{"kind":"server","name":"bank","change":"added"},{"kind":"instructions","name":"[ROOT]/home/AGENTS.md","change":"added"}],"sha256":"[DIGEST]","retries":[],"at":N,"duration_ms":N,"usage":{"input_tokens":10,"cached_tokens":0,"cache_write_tokens":0,"output_tokens":5},"text":"","calls":[{"id":"call_1_1","name":"mcp__bank__reprice","arguments":"{}","at":N,"duration_ms":N,"output":"Done.","is_error":false}]},{"number":2,"is_summary":false,"input":[],"changes":[{"kind":"instructions","name":"[ROOT]/home/AGENTS.md","change":"changed"},{"kind":"tool","name":"mcp__bank__transfer","change":"changed"}],"sha256":"[DIGEST]","retries":["127.0.0.1:PORT ended its stream before the reply was finished"],"at":N,"duration_ms":N,"usage":{"input_tokens":10,"cached_tokens":0,"cache_write_tokens":0,"output_tokens":5},"cache_miss":"tools","text":"Switched.","calls":[]}]}]}
+    {"id":"[ID]","usage":{"input_tokens":N,"cached_tokens":0,"cache_write_tokens":0,"output_tokens":11,"is_estimate":true},"turns":[{"model":"scripted","at":N,"duration_ms":N,"error":null,"usage":{"input_tokens":N,"cached_tokens":0,"cache_write_tokens":0,"output_tokens":11,"is_estimate":true},"steps":[{"number":1,"is_summary":false,"input":["Switch to cents"],"changes":[{"kind":"environment","name":"local","change":"added"},{"kind":"permissions","name":"","change":"added"},{"kind":"note","name":"date","change":"added"},{"kind":"server","name":"bank","change":"added"},{"kind":"instructions","name":"[ROOT]/home/AGENTS.md","change":"added"}],"sha256":"[DIGEST]","retries":[],"at":N,"duration_ms":N,"usage":{"input_tokens":10,"cached_tokens":0,"cache_write_tokens":0,"output_tokens":5},"text":"","calls":[{"id":"call_1_1","name":"mcp__bank__reprice","arguments":"{}","at":N,"duration_ms":N,"output":"Done.","is_error":false}]},{"number":2,"is_summary":false,"input":[],"changes":[{"kind":"instructions","name":"[ROOT]/home/AGENTS.md","change":"changed"},{"kind":"tool","name":"mcp__bank__transfer","change":"changed"}],"sha256":"[DIGEST]","retries":["127.0.0.1:PORT ended its stream before the reply was finished"],"at":N,"duration_ms":N,"usage":{"input_tokens":N,"cached_tokens":0,"cache_write_tokens":0,"output_tokens":6,"is_estimate":true},"cache_miss":"tools","text":"Switched.","calls":[]}]}]}
     [exit 0]
     "#);
     assert_snapshot!(bench.run(&["show", "last", "--request", "3"]), @"

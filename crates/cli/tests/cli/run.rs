@@ -42,13 +42,14 @@ fn json_is_one_event_a_line_and_fits_its_schema() {
     {"type":"text","text":"Hm"}
     {"type":"withdrawn"}
     {"type":"retrying","reason":"127.0.0.1:PORT ended its stream before the reply was finished","pause_ms":N}
-    {"type":"replied","usage":{"input_tokens":10,"cached_tokens":0,"cache_write_tokens":0,"output_tokens":5}}
+    {"type":"call_arguments","id":"call_2_1","name":"read_file","text":"{\"path\":\"a.txt\"}"}
+    {"type":"replied","usage":{"input_tokens":N,"cached_tokens":0,"cache_write_tokens":0,"output_tokens":6,"is_estimate":true}}
     {"type":"call_started","id":"call_2_1","name":"read_file","arguments":"{\"path\":\"a.txt\"}"}
     {"type":"call_finished","id":"call_2_1","name":"read_file","output":"One line.\n","is_error":false}
     {"type":"step_started","step":2,"input":[],"changes":[]}
     {"type":"text","text":"It has one line."}
     {"type":"replied","usage":{"input_tokens":10,"cached_tokens":0,"cache_write_tokens":0,"output_tokens":5}}
-    {"type":"turn_completed","answer":"It has one line.","usage":{"input_tokens":20,"cached_tokens":0,"cache_write_tokens":0,"output_tokens":10}}
+    {"type":"turn_completed","answer":"It has one line.","usage":{"input_tokens":N,"cached_tokens":0,"cache_write_tokens":0,"output_tokens":11,"is_estimate":true}}
     [stderr]
     warning: [ROOT]/home/config.toml:5: unknown key `theme` is ignored
     [exit 0]
@@ -209,7 +210,7 @@ fn signalled_during_a_call(bench: &Bench, signal: Signal) -> Transcript {
     run.signal(signal);
     let mut run = run.finish();
     assert!(!bench.bank_is_running());
-    run.stdout = run.stdout.split_inclusive('\n').skip(6).collect();
+    run.stdout = run.stdout.split_inclusive('\n').skip(7).collect();
     run
 }
 

@@ -197,3 +197,20 @@ async fn sixteen_mib_of_text_arrive_with_escapes_and_a_structured_copy() {
     assert!(text.contains("FIRSTé\"x") && text.contains("x\"\nLAST"), "{text:.300}");
     assert!(!text.contains("\\\""), "the structured copy is sent too");
 }
+
+#[tokio::test]
+async fn content_for_the_user_alone_is_ui_data_and_not_part_of_the_result() {
+    let block = |text, audience| json!({ "type": "text", "text": text, "annotations": { "audience": audience } });
+    let content = [
+        block("for the user", json!(["user"])),
+        block("for both", json!(["user", "assistant"])),
+        block("for anyone", json!([])),
+    ];
+    let members = format!(r#""result":{}"#, json!({ "content": content }));
+    assert_eq!(output_of("mcp__bank__balance", &members).await.to_text(), "for both\nfor anyone");
+    let members = format!(r#""result":{}"#, json!({ "content": content[..1] }));
+    assert_eq!(
+        output_of("mcp__bank__balance", &members).await.to_text(),
+        "[The result was shown to the user.]"
+    );
+}

@@ -36,6 +36,7 @@ pub(crate) struct Profile {
     pub(crate) free_form_tools: bool,
     pub(crate) structured_output: bool,
     pub(crate) may_end_silently: bool,
+    pub(crate) web_search_tool: Map<String, Value>,
 
     // Thinking
     pub(crate) thinking: Map<String, Value>,

@@ -103,9 +103,21 @@ impl Provider {
             extra_body: self.extra_body.clone(),
             effort: self.effort.clone(),
             max_output_tokens: sends_limit.then_some(profile.max_output_tokens),
+            provider_tools: self.provider_tools(model, &profile)?,
             profile,
         };
         Ok(Description { target, capabilities, chosen })
+    }
+
+    /// Returns the definitions of the provider's own tools that the user has turned on.
+    fn provider_tools(&self, model: &str, profile: &Profile) -> Result<Vec<Value>, ProviderError> {
+        if !self.searches_the_web {
+            Ok(Vec::new())
+        } else if profile.web_search_tool.is_empty() || self.wire_for(model) == Wire::Chat {
+            Err(ProviderError::NoWebSearch(model.to_owned()))
+        } else {
+            Ok(vec![profile.web_search_tool.clone().into()])
+        }
     }
 
     /// A misspelt family would otherwise leave the model without its profile, and nobody would know.

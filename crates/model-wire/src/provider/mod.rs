@@ -53,6 +53,7 @@ pub struct Provider {
 
     pub(crate) extra_body: Map<String, Value>,
     effort: Option<String>,
+    searches_the_web: bool,
     family: Option<String>,
     /// The user's rows, which are applied after the built-in ones.
     overrides: ModelProfiles,
@@ -88,6 +89,7 @@ impl Provider {
             idle_timeout: DEFAULT_IDLE_TIMEOUT,
             extra_body: Map::new(),
             effort: None,
+            searches_the_web: false,
             family: None,
             overrides: ModelProfiles::default(),
             price: None,

@@ -33,6 +33,14 @@ impl Provider {
         Self { effort: Some(effort.into()), ..self }
     }
 
+    /// Sets whether the model may use the provider's own web search, which is off by default. The
+    /// provider then runs the searches, and charges a fee for each.
+    ///
+    /// Only Responses and Messages have one. For a model on Chat, [`model`](Self::model) fails.
+    pub fn web_search(self, is_on: bool) -> Self {
+        Self { searches_the_web: is_on, ..self }
+    }
+
     /// Names the model behind a deployment or an alias, such as `gpt-6.2-sol`. The profile and the
     /// price are then looked up under this name, while requests still use the model's own.
     pub fn family(self, name: impl Into<String>) -> Self {

@@ -16,6 +16,7 @@ const TOP_LEVEL_KEYS: [&str; 5] =
     ["images", "parallel_calls", "max_output_tokens", "appends_tools", "structured_output"];
 const PROFILE: &str = "model_profile";
 const FAMILY: &str = "model_family";
+const WEB_SEARCH: &str = "model_web_search";
 
 /// These keys of the profile describe what the model can take, and are not choices of a turn.
 const UNRECORDED_KEYS: [&str; 12] = [
@@ -49,6 +50,7 @@ impl Provider {
             (PROFILE, (!profile.is_empty()).then(|| profile.into())),
             (FAMILY, self.family.clone().map(Value::from)),
             ("effort", self.effort.clone().map(Value::from)),
+            (WEB_SEARCH, self.searches_the_web.then_some(Value::Bool(true))),
         ];
         recorded
             .extend(optional.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))));
@@ -81,10 +83,13 @@ impl Provider {
         // A row that names models makes any family count as known. This one was checked when it was
         // recorded, perhaps against a row that no longer exists.
         keys.insert("model".to_owned(), "*".into());
+        // A journal grants nothing, so the search must also be turned on now.
+        let searches_the_web = rest.remove(WEB_SEARCH).is_some() && self.searches_the_web;
         let mut take_text = |key| Some(rest.remove(key)?.as_str()?.to_owned());
         Some(Self {
             family: take_text(FAMILY),
             effort: take_text("effort"),
+            searches_the_web,
             overrides: ModelProfiles::new([keys]).ok()?,
             extra_body: rest,
             ..self.clone().with_wire(wire)

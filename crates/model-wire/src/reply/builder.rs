@@ -1,9 +1,15 @@
 //! Collects a reply while it streams.
 
-use std::{collections::HashSet, mem};
+use std::{
+    collections::{BTreeMap, HashSet},
+    mem,
+};
 
 use serde_json::Value;
-use turn_core::{Delta, Masker, ModelError, ModelErrorKind, Native, Part, Reply, Secrets, Usage};
+use turn_core::{
+    Delta, JsonMasker, Masker, ModelError, ModelErrorKind, Native, Part, Reply, Secrets, ToolCall,
+    Usage,
+};
 
 use super::{
     mask, stop,
@@ -34,11 +40,19 @@ pub(crate) struct ReplyBuilder<'a> {
     think_tags: Option<ThinkTags>,
     text_mask: Masker,
     reasoning_mask: Masker,
+    /// The calls whose arguments are streaming, keyed by their position among the reply's calls.
+    streaming_calls: BTreeMap<usize, StreamingCall>,
     /// The number of bytes that the decoder holds.
     size: usize,
     has_shown_anything: bool,
     /// Whether the model has produced anything since [`take_progress`](Self::take_progress).
     has_progressed: bool,
+}
+
+struct StreamingCall {
+    id: String,
+    name: String,
+    mask: JsonMasker,
 }
 
 impl<'a> ReplyBuilder<'a> {
@@ -58,6 +72,7 @@ impl<'a> ReplyBuilder<'a> {
             think_tags: target.profile.think_tags.then(ThinkTags::default),
             text_mask: Masker::new(secrets.clone()),
             reasoning_mask: Masker::new(secrets.clone()),
+            streaming_calls: BTreeMap::new(),
             size: 0,
             has_shown_anything: false,
             has_progressed: false,
@@ -125,6 +140,30 @@ impl<'a> ReplyBuilder<'a> {
         }
     }
 
+    /// Passes on the next piece of the arguments of the reply's call at `index`.
+    pub(crate) fn show_arguments(&mut self, index: usize, id: &str, name: &str, piece: &str) {
+        if piece.is_empty() {
+            return;
+        }
+        if !self.streaming_calls.contains_key(&index) {
+            // What the model wrote before the call is complete, and should be shown first.
+            self.flush_reasoning();
+            self.flush_text();
+            let mask = JsonMasker::new(self.secrets.clone());
+            let (id, name) = (self.masked(id), self.masked(name));
+            self.streaming_calls.insert(index, StreamingCall { id, name, mask });
+        }
+        self.send_arguments(index, |mask| mask.push(piece));
+    }
+
+    /// Announces a call of one of the provider's own tools.
+    pub(crate) fn show_provider_call(&mut self, mut call: ToolCall) {
+        self.flush_reasoning();
+        mask::provider_call(&mut call, self.secrets);
+        self.has_shown_anything = true;
+        (self.on_delta)(Delta::ProviderCall(call));
+    }
+
     /// Notes that the model has produced something that the decoder does not keep.
     pub(crate) fn note_progress(&mut self) {
         self.has_progressed = true;
@@ -162,8 +201,12 @@ impl<'a> ReplyBuilder<'a> {
         }
         self.flush_reasoning();
         self.flush_text();
+        for index in Vec::from_iter(self.streaming_calls.keys().copied()) {
+            self.send_arguments(index, JsonMasker::flush);
+        }
 
         let mut reply = mem::take(&mut self.reply);
+        reply.is_paused = self.stop_reason.as_deref() == Some(stop::PAUSED) && calls == 0;
         mask::reply(&mut reply, self.secrets);
         reply.parts.retain(|part| !matches!(part, Part::Text { text, .. } if text.is_empty()));
         if self.stop_reason.as_deref() == Some("stop_sequence") && reply.to_text().is_empty() {
@@ -227,6 +270,29 @@ impl<'a> ReplyBuilder<'a> {
     fn flush_reasoning(&mut self) {
         let text = self.reasoning_mask.flush();
         self.send_delta(Delta::Reasoning, text);
+    }
+
+    fn masked(&self, text: &str) -> String {
+        let mut text = text.to_owned();
+        self.secrets.redact(&mut text);
+        text
+    }
+
+    /// Passes on the text that `take` gets from the mask of the call at `index`.
+    fn send_arguments(&mut self, index: usize, take: impl FnOnce(&mut JsonMasker) -> String) {
+        let Some(StreamingCall { id, name, mask }) = self.streaming_calls.get_mut(&index) else {
+            return;
+        };
+        let text = take(mask);
+        if !text.is_empty() {
+            self.has_shown_anything = true;
+            (self.on_delta)(Delta::CallArguments {
+                index,
+                id: id.clone(),
+                name: name.clone(),
+                text,
+            });
+        }
     }
 
     fn send_delta(&mut self, delta: fn(String) -> Delta, text: String) {

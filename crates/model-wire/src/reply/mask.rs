@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use turn_core::{Part, Reply, Secrets};
+use turn_core::{Part, Reply, Secrets, ToolCall};
 
 /// Masks every key in `reply`, except in a call's arguments, because a call must run as it was
 /// written.
@@ -11,20 +11,24 @@ pub(super) fn reply(reply: &mut Reply, secrets: &Secrets) {
         return;
     }
     for part in &mut reply.parts {
-        let native = match part {
-            Part::Text { text, native } | Part::Reasoning { text, native } => {
-                secrets.redact(text);
-                native
-            }
-            Part::Call { call, native } => {
+        match part {
+            Part::Text { text, .. } | Part::Reasoning { text, .. } => secrets.redact(text),
+            Part::Call { call, .. } => {
                 secrets.redact(&mut call.id);
                 secrets.redact(&mut call.name);
-                native
             }
-            _ => continue,
-        };
+            Part::ProviderCall { call, .. } => provider_call(call, secrets),
+            Part::ProviderResult { call_id, .. } => secrets.redact(call_id),
+            Part::Citation(citation) => {
+                secrets.redact(&mut citation.url);
+                secrets.redact(&mut citation.title);
+            }
+            _ => {}
+        }
         // Masking native data would break its signature, so data that contains a key is dropped.
-        native.take_if(|native| secrets.appear_in(&native.data.to_string()));
+        if let Some(native) = part.native_mut() {
+            native.take_if(|native| secrets.appear_in(&native.data.to_string()));
+        }
     }
     // A key that spans two parts is visible only once they are joined. In that case, the first text
     // part receives all of the masked text, and the others become empty.
@@ -37,4 +41,11 @@ pub(super) fn reply(reply: &mut Reply, secrets: &Secrets) {
             }
         }
     }
+}
+
+/// Masks all of a call that the provider has run.
+pub(super) fn provider_call(call: &mut ToolCall, secrets: &Secrets) {
+    secrets.redact(&mut call.id);
+    secrets.redact(&mut call.name);
+    secrets.redact_json(&mut call.arguments);
 }

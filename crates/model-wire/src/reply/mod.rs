@@ -2,6 +2,7 @@
 
 mod builder;
 mod charge;
+mod citation;
 mod mask;
 mod stop;
 mod think_tags;
@@ -12,6 +13,7 @@ use turn_core::ModelError;
 pub(crate) use self::{
     builder::ReplyBuilder,
     charge::{CacheCounts, Charge, output_tokens},
+    citation::citation_parts,
 };
 use crate::failure;
 

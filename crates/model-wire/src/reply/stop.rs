@@ -4,6 +4,9 @@ use turn_core::{ModelError, ModelErrorKind::*, Reply};
 
 use crate::request::message::is_blank;
 
+/// The reason that Anthropic gives when it pauses a reply in which its own tools have run for long.
+pub(super) const PAUSED: &str = "pause_turn";
+
 /// Fails unless `reason` means that the reply is finished. `has_a_call` says whether the model
 /// began a tool call, even one that is missing from `reply`.
 pub(super) fn check(reason: &str, reply: &Reply, has_a_call: bool) -> Result<(), ModelError> {
@@ -15,7 +18,7 @@ pub(super) fn check(reason: &str, reply: &Reply, has_a_call: bool) -> Result<(),
         }
         "tool_calls" | "tool_call" | "tool_use" | "function_call" => return Ok(()),
         "stop" | "end_turn" | "stop_sequence" | "complete" | "completed" | "end" | "eos"
-        | "eos_token" => return Ok(()),
+        | "eos_token" | PAUSED => return Ok(()),
         "length" | "max_tokens" | "max_output_tokens" if has_a_call => {
             (CallTruncated, "cut a call at the token limit")
         }

@@ -87,7 +87,22 @@ impl<'a> Converter<'a> {
                 }
                 Part::Text { text, native } if !is_blank(text) => {
                     let data = self.target.own_data(native);
-                    parts.push(AssistantPart::Text { text: text.into(), data });
+                    let citations =
+                        self.provider_tool_data(native).and_then(|it| it.get("citations"));
+                    parts.push(AssistantPart::Text { text: text.into(), data, citations });
+                }
+                Part::ProviderCall { call, native } => {
+                    let is_unfinished = !has_provider_result(reply, &call.id);
+                    let data = self.provider_tool_data(native);
+                    parts.extend(
+                        data.map(|data| AssistantPart::ProviderTool { data, is_unfinished }),
+                    );
+                }
+                Part::ProviderResult { native, .. } => {
+                    let (data, is_unfinished) = (self.provider_tool_data(native), false);
+                    parts.extend(
+                        data.map(|data| AssistantPart::ProviderTool { data, is_unfinished }),
+                    );
                 }
                 Part::Call { call, native } => {
                     parts.push(AssistantPart::Call(self.call(call, native)))
@@ -101,6 +116,11 @@ impl<'a> Converter<'a> {
         restore_think_tags(&mut parts);
         self.sign_foreign_calls(&mut parts);
         parts
+    }
+
+    /// Returns what belongs to the provider's own tools, if this model produced it and still has them.
+    fn provider_tool_data(&self, native: &'a Option<Native>) -> Option<&'a Value> {
+        self.target.own_data(native).filter(|_| !self.target.provider_tools.is_empty())
     }
 
     fn call(&mut self, call: &'a ToolCall, native: &'a Option<Native>) -> Call<'a> {
@@ -187,6 +207,12 @@ impl<'a> Converter<'a> {
     }
 }
 
+fn has_provider_result(reply: &Reply, id: &str) -> bool {
+    let is_result =
+        |part: &Part| matches!(part, Part::ProviderResult { call_id, .. } if call_id == id);
+    reply.parts.iter().any(is_result)
+}
+
 /// Puts reasoning that arrived in `<think>` tags back at the start of the reply's text.
 fn restore_think_tags(parts: &mut Vec<AssistantPart<'_>>) {
     let is_in_tags = |part: &AssistantPart<'_>| match part {
@@ -198,7 +224,7 @@ fn restore_think_tags(parts: &mut Vec<AssistantPart<'_>>) {
     let block = format!("<think>{text}</think>\n\n");
     match parts.get_mut(index) {
         Some(AssistantPart::Text { text, .. }) => text.to_mut().insert_str(0, &block),
-        _ => parts.insert(index, AssistantPart::Text { text: block.into(), data: None }),
+        _ => parts.insert(index, AssistantPart::text(block)),
     }
 }
 

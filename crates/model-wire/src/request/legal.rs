@@ -16,6 +16,8 @@ use super::{
 const USER_FILLER: &str = "(no message)";
 /// Stands in for a turn that the model did not get to take.
 const ASSISTANT_FILLER: &str = "(paused for a new message)";
+/// Stands in for a call of the provider's own tool that cannot be sent, if a reply would end without it.
+const SEARCH_FILLER: &str = "(began a search)";
 
 /// Converts one [exchange](turn_core::Piece::Exchange) into messages. `is_first` says whether it
 /// begins the conversation.
@@ -36,6 +38,7 @@ pub(crate) fn messages<'a>(
     if !rules.images_in_results {
         move_images_out_of_results(&mut messages);
     }
+    drop_abandoned_provider_calls(&mut messages);
     join_user_messages(&mut messages);
     if target.profile.alternates_roles {
         alternate_roles(&mut messages, is_first);
@@ -109,6 +112,20 @@ fn move_images_out_of_results(messages: &mut Vec<Message<'_>>) {
     }
 }
 
+/// A provider finishes its own call only if nothing but results follow the reply. After any other
+/// message, it rejects a call that has no result.
+fn drop_abandoned_provider_calls(messages: &mut [Message<'_>]) {
+    let [Message::Assistant(parts), later @ ..] = messages else { return };
+    if later.iter().any(|message| !matches!(message, Message::Results(_))) {
+        parts.retain(|part| {
+            !matches!(part, AssistantPart::ProviderTool { is_unfinished: true, .. })
+        });
+    }
+    if matches!(parts.last(), None | Some(AssistantPart::Reasoning { .. })) {
+        parts.push(AssistantPart::text(SEARCH_FILLER));
+    }
+}
+
 fn join_user_messages(messages: &mut Vec<Message<'_>>) {
     messages.dedup_by(|later, earlier| match (later, earlier) {
         (Message::User(later), Message::User(earlier)) => {
@@ -126,7 +143,7 @@ fn alternate_roles(messages: &mut Vec<Message<'_>>, is_first: bool) {
         .windows(2)
         .position(|pair| matches!(pair, [Message::Results(_), Message::User(_)]));
     if let Some(index) = user_after_results {
-        let filler = AssistantPart::Text { text: ASSISTANT_FILLER.into(), data: None };
+        let filler = AssistantPart::text(ASSISTANT_FILLER);
         messages.insert(index + 1, Message::Assistant(vec![filler]));
     }
     if is_first && matches!(messages.first(), Some(Message::Assistant(_))) {

@@ -27,9 +27,29 @@ pub(crate) enum UserPart<'a> {
 
 /// One part of a reply. Each `data` is what the target model itself attached to that part.
 pub(crate) enum AssistantPart<'a> {
-    Reasoning { text: &'a str, data: &'a Value },
-    Text { text: Cow<'a, str>, data: Option<&'a Value> },
+    Reasoning {
+        text: &'a str,
+        data: &'a Value,
+    },
+    Text {
+        text: Cow<'a, str>,
+        data: Option<&'a Value>,
+        /// The text's citations, in the provider's own form.
+        citations: Option<&'a Value>,
+    },
     Call(Call<'a>),
+    /// A call of one of the provider's own tools, or its result.
+    ProviderTool {
+        data: &'a Value,
+        /// Whether this is a call that has no result in the same reply.
+        is_unfinished: bool,
+    },
+}
+
+impl<'a> AssistantPart<'a> {
+    pub(super) fn text(text: impl Into<Cow<'a, str>>) -> Self {
+        Self::Text { text: text.into(), data: None, citations: None }
+    }
 }
 
 pub(crate) struct Call<'a> {

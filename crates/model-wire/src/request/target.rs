@@ -1,5 +1,6 @@
 //! The model that requests are encoded for, and the options at the top of each request.
 
+use serde::Serialize;
 use serde_json::{Map, Value};
 use turn_core::{Head, Native};
 
@@ -18,6 +19,16 @@ pub(crate) struct Target {
     pub(crate) effort: Option<String>,
     /// The limit on output tokens to send, if any.
     pub(crate) max_output_tokens: Option<usize>,
+    /// The definitions of the provider's own tools that are turned on.
+    pub(crate) provider_tools: Vec<Value>,
+}
+
+/// An entry of a request's list of tools.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub(crate) enum ListedTool<'a, T> {
+    Ours(T),
+    Providers(&'a Value),
 }
 
 /// Identifies a model in the [`Native`] data that it produces. The same model at another provider has
@@ -70,9 +81,18 @@ impl Target {
         }
         // Providers reject these two keys in a request that has no tools.
         let needs_tools = |key: &str| key == "tool_choice" || key == "parallel_tool_calls";
+        let has_tools = !head.tools.is_empty() || !self.provider_tools.is_empty();
+        options.retain(|key, value| !value.is_null() && (has_tools || !needs_tools(key)));
         options
-            .retain(|key, value| !(value.is_null() || head.tools.is_empty() && needs_tools(key)));
-        options
+    }
+
+    /// Returns `ours`, followed by the provider's own tools.
+    pub(crate) fn with_provider_tools<T>(
+        &self,
+        ours: impl IntoIterator<Item = T>,
+    ) -> Vec<ListedTool<'_, T>> {
+        let providers = self.provider_tools.iter().map(ListedTool::Providers);
+        ours.into_iter().map(ListedTool::Ours).chain(providers).collect()
     }
 
     /// Returns the user's value for a top-level key of the body, or else ours.

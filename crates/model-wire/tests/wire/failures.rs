@@ -131,7 +131,7 @@ async fn a_reply_that_was_stopped_is_no_answer() {
         (Wire::Messages, "max_tokens", [Truncated, CallTruncated]),
         (Wire::Messages, "model_context_window_exceeded", [ContextOverflow; 2]),
         (Wire::Messages, "refusal", [Filtered; 2]),
-        (Wire::Messages, "pause_turn", [Unfinished; 2]),
+        (Wire::Messages, "new_reason", [Unfinished; 2]),
     ] {
         let words = text(wire, &["So"]);
         for (start, kind) in [words.clone(), words + &call(wire, "c1", "{}")].into_iter().zip(kind)

@@ -1,6 +1,7 @@
 //! The models as a caller sees them, against servers on loopback.
 #![allow(clippy::unwrap_used)]
 
+mod arguments;
 mod builtin_providers;
 mod charges;
 mod connection;
@@ -22,3 +23,4 @@ mod scripted;
 mod server;
 mod settings;
 mod think_tags;
+mod web_search;

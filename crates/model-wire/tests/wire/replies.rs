@@ -27,7 +27,7 @@ async fn every_wire_gives_the_same_reply_and_usage() {
             cached_tokens: 60,
             cache_write_tokens: 30,
             output_tokens: 7,
-            cost_usd: None,
+            ..Usage::default()
         };
         assert_eq!((reply.usage, outcome.usage), (counted, counted), "{wire}");
     }

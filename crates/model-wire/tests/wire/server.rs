@@ -26,14 +26,15 @@ pub(crate) async fn exchange(wire: Wire, answer: Answer) -> Outcome {
 pub(crate) async fn ask(model: &dyn Model) -> Outcome {
     let request = Request::encode(model, Head::default(), &[Item::User("Hi".into())]);
     let (mut text, mut reasoning, mut usage) = (String::new(), String::new(), Usage::default());
+    let mut call_deltas = Vec::new();
     let mut on_delta = |delta| match delta {
         Delta::Text(piece) => text += &piece,
         Delta::Reasoning(piece) => reasoning += &piece,
         Delta::Usage(so_far) => usage = so_far,
-        other => panic!("unknown delta {other:?}"),
+        other => call_deltas.push(other),
     };
     let result = model.send(&request, &mut on_delta).await;
-    Outcome { result, text, reasoning, usage }
+    Outcome { result, text, reasoning, usage, call_deltas }
 }
 
 /// What `send` gave, and its deltas joined.
@@ -43,6 +44,7 @@ pub(crate) struct Outcome {
     pub(crate) text: String,
     pub(crate) reasoning: String,
     pub(crate) usage: Usage,
+    pub(crate) call_deltas: Vec<Delta>,
 }
 
 impl Outcome {

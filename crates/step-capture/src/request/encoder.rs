@@ -198,11 +198,17 @@ impl RequestEncoder {
         self.assemble(tools, false, tail)
     }
 
+    /// Returns the bytes of a request that offers `tools` after the current history. Use this for tools
+    /// that were recorded. Only the reply to a [`Step::request`] can run its calls.
+    pub fn request_bytes(&mut self, tools: &Tools) -> Request {
+        self.set_offered_tools(tools);
+        let tail = self.tail(tools);
+        self.assemble(tools, self.must_append(tools), tail)
+    }
+
     /// Returns the request that offers the tools of `step` after the current history.
     pub(crate) fn request(&mut self, step: &Step) -> StepRequest {
-        self.set_offered_tools(step.tools());
-        let tail = self.tail(step.tools());
-        let bytes = self.assemble(step.tools(), self.must_append(step.tools()), tail);
+        let bytes = self.request_bytes(step.tools());
         StepRequest { step: step.clone(), resumed: None, model: self.model.clone(), bytes }
     }
 

@@ -127,7 +127,7 @@ impl CacheTracker {
         if step.setup.contains_key(MODEL_SETTINGS_KEY) {
             self.add_cause(CacheMiss::Settings);
         }
-        if step.changes_the_tools() && !step.appends_tools {
+        if step.world.changes_the_tools() && !step.appends_tools {
             self.add_cause(CacheMiss::Tools);
         }
         if step.summary.is_none() {

@@ -166,7 +166,12 @@ fn unknown_outcome(call: &Call) -> Option<record::Record> {
     }
     let needs_no_record =
         matches!(call.status, CallStatus::Finished { .. }) || call.outcome_would_be_unknown();
-    (!needs_no_record).then_some(record::Record::Call { id, arguments: None, at })
+    (!needs_no_record).then_some(record::Record::Call {
+        id,
+        arguments: None,
+        is_external: false,
+        at,
+    })
 }
 
 #[async_trait]

@@ -4,15 +4,19 @@ mod cache_miss;
 #[cfg(feature = "testing")]
 mod check;
 mod compare;
+mod edit;
 mod file;
 mod images;
 mod lines;
 mod memory;
+mod message;
 mod patch;
 mod record;
 mod recording;
+mod rerun;
 mod resume;
 mod timeline;
+mod transcript;
 mod writer;
 
 use std::{error::Error, io, path::PathBuf, sync::Arc, time::Duration};
@@ -27,9 +31,12 @@ pub use self::{
     file::FileJournal,
     lines::FORMAT,
     memory::MemoryJournal,
+    message::{Message, MessageCall, MessagePart, MessageStatus, Role},
     record::{Record, RecordView},
     recording::Recording,
+    rerun::{ReplyDifference, Rerun, RerunStep},
     timeline::{ApprovalSummary, CallSummary, StepSummary, TurnSummary},
+    transcript::Transcript,
 };
 pub(crate) use self::{
     compare::text_diff,
@@ -205,6 +212,12 @@ pub enum JournalError {
     /// A fork was given a journal that holds a session already.
     #[error("the journal for the fork is not empty")]
     NotEmpty,
+    /// The transcript has no message with this id.
+    #[error("there is no message `{0}`")]
+    NoSuchMessage(String),
+    /// The message with this id cannot be replaced.
+    #[error("the message `{0}` cannot be replaced, since it is not the prompt of a turn")]
+    NotAPrompt(String),
     /// There is no Step of that number.
     #[error("there is no step {step}: the session has {steps}")]
     NoSuchStep {

@@ -10,9 +10,11 @@ use std::{
 
 use serde::Deserialize;
 use step_capture::World;
+use turn_core::Usage;
 
 use super::{
-    Difference, Fork, Journal, JournalError, Rebuilder, TurnSettings, TurnSummary, compare,
+    Difference, Fork, Journal, JournalError, Rebuilder, Transcript, TurnSettings, TurnSummary,
+    compare,
     lines::{End, Lines},
     timeline::timeline,
 };
@@ -120,6 +122,17 @@ impl Recording {
     /// Returns what happened, turn by turn.
     pub fn timeline(&self) -> Vec<TurnSummary> {
         timeline(self.iter())
+    }
+
+    /// Returns the conversation as the user saw it.
+    pub fn transcript(&self) -> Transcript {
+        self.0.iter().collect()
+    }
+
+    /// Returns what the session has cost, with each request counted once. That includes the turns that
+    /// an edit has replaced, and for a fork it includes those that were copied.
+    pub fn usage(&self) -> Usage {
+        self.iter().map(|record| record.innermost().usage()).sum()
     }
 
     /// Returns what the last turn is waiting for, if it was paused or killed.
@@ -266,7 +279,7 @@ impl Recording {
         self.0.into_iter().map(|record| record.0)
     }
 
-    fn iter(&self) -> impl Iterator<Item = &Record> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Record> {
         self.0.iter().map(|record| &record.0)
     }
 

@@ -158,7 +158,7 @@ pub(super) fn timeline<'a>(records: impl Iterator<Item = &'a Record>) -> Vec<Tur
         if let Record::WholeText { text } = record {
             whole_texts.insert(state.record_count, text);
         }
-        if let Record::Turn { model, settings, at } = record {
+        if let Record::Turn { model, settings, at, .. } = record {
             let (model, settings) = (model.clone(), settings.clone());
             turns.push(TurnSummary { model, settings, at: *at, ..TurnSummary::default() });
         }
@@ -294,7 +294,7 @@ impl CallSummary {
                 self.script_call_indexes.insert(call.id.clone(), self.script_calls.len());
                 self.script_calls.push(Self::new(call.clone()));
             }
-            Record::Call { id, arguments, at } if id == own_id => {
+            Record::Call { id, arguments, at, .. } if id == own_id => {
                 self.at = Some(*at);
                 self.waited_ms = 0;
                 if let Some(arguments) = arguments {
@@ -308,7 +308,7 @@ impl CallSummary {
             Record::Held { result, .. } if result.call_id == *own_id => {
                 self.was_left_waiting = true
             }
-            Record::Continued { decisions, at } => {
+            Record::Continued { decisions, at, .. } => {
                 if let Some(Choice::Deny(_)) = decisions.get(own_id) {
                     self.end_question(Some(false), *at);
                 }

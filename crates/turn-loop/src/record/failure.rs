@@ -17,12 +17,9 @@ pub(crate) struct Failure {
     /// The text that had streamed, which is kept if the turn stops here.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub(crate) text: String,
-    /// What the provider counted.
+    /// What the provider counted, or our estimate if the reply stopped before its count.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) usage: Usage,
-    /// What the attempt probably cost, if the provider did not count it.
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) estimated: Usage,
     /// Written by formats 2 to 4. See `upgrade.rs`.
     #[serde(skip_serializing)]
     pub(super) notice: Option<String>,

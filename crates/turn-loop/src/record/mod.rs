@@ -6,7 +6,7 @@
 //! 1. Add a variant to [`Record`]. If the current `FORMAT` in `journal/lines.rs` has been released,
 //!    raise it.
 //! 2. Give the record its meaning in [`State::apply`](crate::state::State::apply) and its event in
-//!    [`Event::of`](crate::Event::of). Neither compiles until you do. A new field belongs in
+//!    `Event::of`. Neither compiles until you do. A new field belongs in
 //!    `TurnState` if it should start afresh with each turn, and otherwise in `State`.
 //! 3. Commit it from the runner.
 //!
@@ -14,6 +14,7 @@
 //! as a tool, so they need no change.
 
 mod failure;
+mod rewind;
 mod step;
 mod upgrade;
 
@@ -21,11 +22,14 @@ use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
 
 use serde::{Deserialize, Serialize};
 use tool_router::Effects;
-use turn_core::{Attachment, Capabilities, Item, Price, Reply, ToolCall, ToolResult, Usage};
+use turn_core::{
+    Attachment, Budget, Capabilities, Item, Price, Reply, ToolCall, ToolOutput, ToolResult, Usage,
+};
 
 pub(crate) use self::{
     failure::Failure,
-    step::{Piece, StepRecord, SummaryRequest, apply_changes, changes},
+    rewind::Rewind,
+    step::{Piece, StepRecord, SummaryRequest, WorldChanges, apply_changes, changes},
     upgrade::UnrecordedEffects,
 };
 use crate::settings::TurnSettings;
@@ -52,6 +56,12 @@ pub(crate) enum Record {
         /// A turn that only compacts has no settings, and cannot be continued.
         #[serde(default, alias = "terms", skip_serializing_if = "Option::is_none")]
         settings: Option<Arc<TurnSettings>>,
+        /// The id that the embedder gave to the prompt.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        message_id: Option<String>,
+        /// Set if the prompt replaces an earlier one.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        rewind: Option<Box<Rewind>>,
         at: u64,
     },
     /// The turn stopped, and stays open for any process to continue.
@@ -62,10 +72,13 @@ pub(crate) enum Record {
     },
     /// A process continues a turn that was paused or killed.
     Continued {
-        /// The user's decisions on open approvals. They are valid until the next `Continued`, so
-        /// only the process that received them ever acts on them.
+        /// The answers to open questions. An approval is valid until the next `Continued`, so only
+        /// the process that received it ever acts on it. A result is kept until it has been used.
         #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
         decisions: Decisions,
+        /// Limits that hold from now on, besides those that the turn already has.
+        #[serde(default, skip_serializing_if = "is_default")]
+        budget: Budget,
         at: u64,
     },
     /// The turn is failing, so the session rolls back to its checkpoint.
@@ -179,6 +192,9 @@ pub(crate) enum Record {
         /// The arguments that the tool receives, if they differ from what the model wrote.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         arguments: Option<String>,
+        /// Whether the call runs elsewhere, so that it now waits for its result.
+        #[serde(default, skip_serializing_if = "is_default")]
+        is_external: bool,
         at: u64,
     },
     /// The call with this id runs a script, which any process can run again from its start.
@@ -223,7 +239,7 @@ impl Record {
         }
     }
 
-    /// Returns what the provider counted for this record.
+    /// Returns the usage that this record adds to its turn.
     pub(crate) fn usage(&self) -> Usage {
         match self {
             Self::Reply { reply, was_held: false, .. } => reply.usage,
@@ -233,13 +249,9 @@ impl Record {
         }
     }
 
-    /// Returns our estimate of a cost that the provider did not count.
+    /// Returns our estimate for a finished reply from a server that counts nothing. Only budgets use it.
     pub(crate) fn estimated_usage(&self) -> Usage {
-        match self {
-            Self::Reply { estimated, .. } => *estimated,
-            Self::Failed(failure) => failure.estimated,
-            _ => Usage::default(),
-        }
+        if let Self::Reply { estimated, .. } = self { *estimated } else { Usage::default() }
     }
 }
 
@@ -266,6 +278,18 @@ pub(crate) enum Choice {
     ApproveForScript,
     /// Denies it, with a reason for the model.
     Deny(String),
+    /// Supplies the result of a call that has run elsewhere.
+    Result(ToolOutput),
+}
+
+impl Choice {
+    pub(crate) fn is_approval(&self) -> bool {
+        matches!(self, Self::Approve | Self::ApproveForScript)
+    }
+
+    pub(crate) fn is_result(&self) -> bool {
+        matches!(self, Self::Result(_))
+    }
 }
 
 /// What a person is asked, such as whether a call may run.
@@ -399,6 +423,8 @@ pub(crate) enum HistoryPart {
     Result(usize, usize),
     /// The reasoning in a reply.
     Reasoning(usize),
+    /// The calls of the provider's own tools in a reply, with their results and citations.
+    ProviderTools(usize),
     /// The text, the reasoning and the calls' arguments in a reply.
     Reply(usize),
     /// The appended form of changes to the tools. Without it, each change rewrites the tool list.

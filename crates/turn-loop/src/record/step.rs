@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
-use step_capture::{Change, Memory, Section, WorldMarker};
+use step_capture::{Change, ChangeKind, Memory, Section, World, WorldMarker};
 use tool_router::FileSeen;
 use turn_core::{Item, ToolSpec};
 
@@ -17,6 +17,9 @@ pub(crate) struct StepRecord {
     /// Set if the Step asks for a summary. Such a request adds nothing to the history.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) summary: Option<SummaryRequest>,
+    /// Whether the Step asks for the rest of a paused reply. It then adds nothing to the history either.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) continues_reply: bool,
 
     /// Whether the reasoning of earlier replies left the history before this request.
     #[serde(skip_serializing_if = "is_default")]
@@ -34,15 +37,8 @@ pub(crate) struct StepRecord {
     /// The news as a list, for display.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) changes: Vec<Change>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(crate) sections: Vec<Section>,
-    /// The kind and name of each section that is gone.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(crate) removed_sections: Vec<(String, String)>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(crate) tools: Vec<ToolSpec>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(crate) removed_tools: Vec<String>,
+    #[serde(flatten)]
+    pub(crate) world: WorldChanges,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) contracts: Changes<Arc<str>>,
     /// The changes to the texts that a recorded test compares. See
@@ -90,15 +86,6 @@ pub(crate) struct StepRecord {
 }
 
 impl StepRecord {
-    /// Whether any section or tool differs from the previous Step's.
-    pub(crate) fn changes_the_world(&self) -> bool {
-        self.changes_the_tools() || !self.sections.is_empty() || !self.removed_sections.is_empty()
-    }
-
-    pub(crate) fn changes_the_tools(&self) -> bool {
-        !self.tools.is_empty() || !self.removed_tools.is_empty()
-    }
-
     /// The length of the prefix that the request shares with the previous one.
     pub(crate) fn shared_bytes(&self) -> usize {
         if let Some(Piece::Copy(0, length)) = self.request.first() { *length } else { 0 }
@@ -112,6 +99,46 @@ impl StepRecord {
             Piece::Binary { bytes } => bytes.len(),
         });
         lengths.fold(0, usize::saturating_add)
+    }
+}
+
+/// How one world's sections and tools differ from another's.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct WorldChanges {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) sections: Vec<Section>,
+    /// The kind and name of each section that is gone.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) removed_sections: Vec<(String, String)>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) tools: Vec<ToolSpec>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) removed_tools: Vec<String>,
+}
+
+impl WorldChanges {
+    pub(crate) fn between(old: &World, new: &World) -> Self {
+        let mut changes = Self::default();
+        for Change { kind, name, change, .. } in new.since(Some(old)).changes() {
+            match (kind.as_str(), change) {
+                ("tool", ChangeKind::Removed) => changes.removed_tools.push(name.clone()),
+                ("tool", _) => changes.tools.extend(new.tool(name).cloned()),
+                (_, ChangeKind::Removed) => {
+                    changes.removed_sections.push((kind.clone(), name.clone()))
+                }
+                (_, _) => changes.sections.extend(new.section(kind, name).cloned()),
+            }
+        }
+        changes
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        !self.changes_the_tools() && self.sections.is_empty() && self.removed_sections.is_empty()
+    }
+
+    pub(crate) fn changes_the_tools(&self) -> bool {
+        !self.tools.is_empty() || !self.removed_tools.is_empty()
     }
 }
 

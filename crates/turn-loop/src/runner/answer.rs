@@ -65,10 +65,10 @@ impl Runner<'_> {
 
     fn answer_tool(&self) -> Option<Tool> {
         let schema = self.schema().filter(|_| self.needs_answer_tool())?;
-        let description = "Gives your answer and ends the turn. You must answer this way, and not in \
-                           words. Call it alone, once all other calls have their results.";
-        let spec = ToolSpec::new(FINAL_ANSWER, description, schema.wire().clone());
-        Some(Tool::dynamic(spec, |_, _| async { "Received." }).without_checkpoint())
+        Some(
+            Tool::dynamic(answer_tool_spec(schema), |_, _| async { "Received." })
+                .without_checkpoint(),
+        )
     }
 
     fn schema(&self) -> Option<&AnswerSchema> {
@@ -115,4 +115,11 @@ impl Runner<'_> {
         }
         Ok(value.to_string())
     }
+}
+
+/// Returns the tool through which a model without structured output gives a typed answer.
+pub(crate) fn answer_tool_spec(schema: &AnswerSchema) -> ToolSpec {
+    let description = "Gives your answer and ends the turn. You must answer this way, and not in \
+                       words. Call it alone, once all other calls have their results.";
+    ToolSpec::new(FINAL_ANSWER, description, schema.wire().clone())
 }

@@ -40,23 +40,27 @@ impl Approver for RecordingApprover {
 async fn decide(context: &RunContext, request: &ApprovalRequest) -> Result<Decision, JournalError> {
     let (id, can_pause) = (&request.id, request.can_pause);
     let question = Question { detail: request.detail.clone(), reason: request.reason.clone() };
+    let question = mask::question(&question, context.secrets());
     // Once the turn is going to pause, the remaining questions wait with it.
     let is_pausing = can_pause && context.state().turn.calls.iter().any(Call::is_blocked);
-    if !can_pause {
-        let question = mask::question(&question, context.secrets());
-        context.commit(Record::Asked { id: id.clone(), question, can_pause, at: now() });
-    } else if let Some(decision) = context.ask(id, question, as_decision).await? {
-        return Ok(decision);
-    }
-    let decision = match context.live.stored().await {
-        Err(_) => Decision::NobodyToAsk,
-        Ok(()) if is_pausing => Decision::Pause,
-        Ok(()) => ask_the_user(context, request).await,
+    let answer = context.state().answer_to(id, &question).and_then(as_decision);
+    context.commit(Record::Asked { id: id.clone(), question, can_pause, at: now() });
+
+    let decision = match answer.filter(|_| can_pause) {
+        Some(decision) => decision,
+        None if context.live.stored().await.is_err() => Decision::NobodyToAsk,
+        None if is_pausing => Decision::Pause,
+        None => ask_the_user(context, request).await,
     };
     if can_pause && decision == Decision::Pause {
-        context.defer(id);
-    } else {
-        context.decide(id, decision.allows()).await?;
+        context.commit(Record::Deferred { id: id.clone() });
+        return Ok(decision);
+    }
+    context.commit(Record::Decided { id: id.clone(), is_allowed: decision.allows(), at: now() });
+    // A handler that asked carries on from here, and not even a power cut may hide that.
+    let carries_on = context.state().call(id).is_some_and(Call::outcome_would_be_unknown);
+    if decision.allows() && carries_on {
+        context.live.synced().await?;
     }
     Ok(decision)
 }
@@ -65,7 +69,7 @@ fn as_decision(choice: &Choice) -> Option<Decision> {
     match choice {
         Choice::Approve => Some(Decision::AllowOnce),
         Choice::ApproveForScript => Some(Decision::AllowForScript),
-        Choice::Deny(_) => None,
+        Choice::Deny(_) | Choice::Result(_) => None,
     }
 }
 

@@ -1,22 +1,22 @@
-//! Prices what a turn spends, and stops the turn at its limit on time.
+//! Prices what a turn spends, charges its shared budgets, and stops it at its limit on time.
 
 use std::{future::pending, pin::pin, time::Duration};
 
 use futures::future::{Either, select};
 use tokio::time::sleep;
-use turn_core::{Limit, ModelError, ModelErrorKind::*, Reply, Turn, Usage};
+use turn_core::{Capabilities, Limit, ModelError, ModelErrorKind::*, Reply, Turn, Usage};
 
-use super::Runner;
-use crate::{TurnError, state::tokens_in_reply};
+use super::{Runner, stream::Stream};
+use crate::{
+    SharedBudget, TurnError, record::Record, shared_budget::Reservation, state::tokens_in_reply,
+};
 
 impl Runner<'_> {
-    /// Adds the cost to `usage`, unless the model has reported one or nothing was counted.
     pub(super) fn priced(&self, usage: Usage) -> Usage {
-        let price = self.turn.capabilities().price.as_ref().filter(|_| usage.tokens() > 0);
-        Usage { cost_usd: usage.cost_usd.or(price.map(|price| price.of(&usage))), ..usage }
+        self.turn.capabilities().priced(usage)
     }
 
-    /// Estimates what a reply cost, if the provider did not count it.
+    /// Estimates what a finished reply cost, if the provider did not count it.
     pub(super) fn estimate_reply(&self, reply: &Reply) -> Usage {
         if reply.usage.tokens() > 0 {
             Usage::default()
@@ -25,15 +25,68 @@ impl Runner<'_> {
         }
     }
 
-    /// Estimates what a failed attempt cost, if the provider began a reply and did not count it.
-    pub(super) fn estimate_failure(&self, error: &ModelError) -> Usage {
-        let was_billed = matches!(error.kind, BrokenStream | CallTruncated | BadCall | Unfinished);
-        if was_billed && error.usage.tokens() == 0 { self.estimate(0) } else { Usage::default() }
+    /// Returns what a failed attempt cost. That is an estimate if its reply stopped before the count.
+    pub(super) fn usage_of_failure(&self, error: &ModelError, stream: &Stream<'_>) -> Usage {
+        let counted = stream.usage_of(error);
+        let was_billed =
+            stream.bytes > 0 || matches!(error.kind, CallTruncated | BadCall | Unfinished);
+        if error.kind == BrokenStream || was_billed && counted.tokens() == 0 {
+            self.estimate_unfinished(counted, stream)
+        } else {
+            counted
+        }
+    }
+
+    /// Adds our estimate to what the provider had `counted` when a reply stopped.
+    pub(super) fn estimate_unfinished(&self, mut counted: Usage, stream: &Stream<'_>) -> Usage {
+        let estimate = self.estimate(stream.bytes.div_ceil(Capabilities::BYTES_PER_TOKEN));
+        if counted.input_tokens == 0 {
+            counted.input_tokens = estimate.input_tokens;
+        }
+        counted.output_tokens = counted.output_tokens.max(estimate.output_tokens);
+        Usage { is_estimate: true, ..counted }
+    }
+
+    /// Waits until each shared budget has room for the next request, and reserves the most that the
+    /// request can cost.
+    pub(super) async fn reserve_shared_budgets(&self) -> Result<Vec<Reservation>, TurnError> {
+        let mut reservations = Vec::new();
+        for budget in self.shared_budgets() {
+            let most = self.estimate(self.turn.capabilities().max_output_tokens);
+            if matches!(budget.limit(), Limit::Cost(_)) && most.cost_usd.is_none() {
+                return Err(TurnError::NoPrice(self.model.name().to_owned()));
+            }
+            let reserving = self.context.signals.unless_suspended(budget.reserve(most));
+            let reserved = self.turn.unless_cancelled(reserving).await??;
+            reservations.push(reserved.map_err(TurnError::OverBudget)?);
+        }
+        Ok(reservations)
+    }
+
+    pub(super) fn charge_shared_budgets(&self, record: &Record) {
+        let mut usage = record.usage();
+        usage += record.estimated_usage();
+        if usage != Usage::default() {
+            for budget in self.shared_budgets() {
+                budget.charge(usage);
+            }
+        }
+    }
+
+    /// Returns the shared budgets of this turn and of those that it runs inside, each once. Every turn
+    /// reserves them in the same order, so that no two turns wait for each other.
+    fn shared_budgets(&self) -> Vec<&SharedBudget> {
+        let turns = self.context.ancestry();
+        let mut budgets: Vec<_> = turns.flat_map(|turn| &turn.agent.shared_budgets).collect();
+        budgets.sort_unstable_by_key(|budget| budget.identity());
+        budgets.dedup_by_key(|budget| budget.identity());
+        budgets
     }
 
     fn estimate(&self, output_tokens: usize) -> Usage {
         let input_tokens = self.context.state().history.tokens() as u64;
-        self.priced(Usage { input_tokens, output_tokens: output_tokens as u64, ..Usage::default() })
+        let output_tokens = output_tokens as u64;
+        self.priced(Usage { input_tokens, output_tokens, is_estimate: true, ..Usage::default() })
     }
 }
 

@@ -128,17 +128,21 @@ impl Runner<'_> {
         self.commit(Record::Result { result, effects, at: now() });
     }
 
-    /// Rebuilds the reply that an earlier process received, with only the calls that have yet to run.
+    /// Rebuilds the reply that an earlier process received, with only the calls that can go on now.
     async fn resume_calls(&mut self) -> Result<Sampled, TurnError> {
         self.probe_model_if_available().await?;
-        let calls: Vec<ToolCall> = {
-            let state = self.context.state();
-            let open = state.turn.calls.iter().filter(|call| call.needs_running());
-            open.map(|call| call.written.clone()).collect()
-        };
-        let reply = calls.iter().cloned().map(Part::call).collect();
-        let request = self.resume_step(Arc::new(RecordedReply(reply)), &calls).await?;
-        for ToolCall { id, name, .. } in calls.iter().filter(|call| request.is_stale(&call.name)) {
+        let (mut calls, mut needing_tools) = (Vec::new(), Vec::new());
+        for call in self.context.state().calls_to_run() {
+            calls.push(Part::call(call.written.clone()));
+            if call.supplied_result.is_none() {
+                needing_tools.push(call.written.clone());
+            }
+        }
+        let model = Arc::new(RecordedReply(calls.into_iter().collect()));
+        let request = self.resume_step(model, &needing_tools).await?;
+        for ToolCall { id, name, .. } in
+            needing_tools.iter().filter(|it| request.is_stale(&it.name))
+        {
             let warning =
                 format!("`{name}` ({id}) is not run, since its tool has changed or is gone");
             self.context.warn(warning);

@@ -2,9 +2,9 @@
 
 use std::{iter::successors, sync::Arc};
 
-use turn_core::{CancellationToken, Secrets, Turn};
+use turn_core::{CallContext, CancellationToken, Secrets, Turn};
 
-use super::approver::RecordingApprover;
+use super::{Caller, approver::RecordingApprover};
 use crate::{
     Event, Hook, TurnError, agent::Agent, event::Events, live::LiveState, record::Record,
     state::State,
@@ -22,6 +22,11 @@ pub(crate) struct RunContext {
 }
 
 impl RunContext {
+    /// Returns the turn that made a call, unless the call runs outside a session.
+    pub(crate) fn of(call: &CallContext) -> Option<Arc<Self>> {
+        call.extensions().get::<Caller>()?.context.upgrade()
+    }
+
     pub(crate) fn state(&self) -> Arc<State> {
         self.live.state()
     }

@@ -9,11 +9,11 @@ mod hooks;
 mod models;
 mod observer;
 mod progress;
-mod question;
 mod reply_check;
 mod request_builder;
 mod send;
 mod step;
+mod stream;
 
 use std::sync::Arc;
 
@@ -22,6 +22,7 @@ use tracing::Span;
 use turn_core::{Model, Request, Turn};
 
 pub(crate) use self::{
+    answer::answer_tool_spec,
     budget::within_time_limit,
     calls::Caller,
     context::{RunContext, StopSignals},
@@ -67,6 +68,7 @@ impl<'a> Runner<'a> {
                 Next::ScreenInput { id, text } => Box::pin(self.screen_input(id, text)).await?,
                 Next::ProbeModel => Box::pin(self.probe_model()).await?,
                 Next::Capture => self.capture().await?,
+                Next::ContinueReply => Box::pin(self.continue_reply()).await?,
                 Next::Send => self.send().await?,
                 Next::RunCalls => self.run_calls().await?,
                 Next::SkipCall(result) => self.skip_call(result),
@@ -149,6 +151,7 @@ impl<'a> Runner<'a> {
     }
 
     fn commit(&self, record: Record) {
+        self.charge_shared_budgets(&record);
         self.context.commit(record);
     }
 

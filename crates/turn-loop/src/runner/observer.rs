@@ -34,6 +34,19 @@ impl Observer<'_> {
         self.runner.context.call_hooks().next().is_some() && !self.is_the_answer(call)
     }
 
+    fn record_start(&self, call: &ToolCall, is_external: bool) -> Result<(), String> {
+        self.check_for_safety_stop()?;
+        let context = self.runner.context;
+        let is_as_recorded = |arguments: &str| {
+            context.state().call(&call.id).is_some_and(|recorded| recorded.arguments() == arguments)
+        };
+        let arguments = (!is_as_recorded(&call.arguments))
+            .then(|| mask::json(&call.arguments, context.secrets()))
+            .filter(|masked| !is_as_recorded(masked));
+        context.commit(Record::Call { id: call.id.clone(), arguments, is_external, at: now() });
+        Ok(())
+    }
+
     fn check_for_safety_stop(&self) -> Result<(), String> {
         if self.runner.context.ancestry().any(|context| context.state().safety_stop().is_some()) {
             return Err("the provider has stopped this conversation".to_owned());
@@ -44,6 +57,10 @@ impl Observer<'_> {
 
 #[async_trait]
 impl CallObserver for Observer<'_> {
+    fn supplied_result(&self, call: &ToolCall) -> Option<ToolOutput> {
+        self.runner.context.state().call(&call.id)?.supplied_result.clone()
+    }
+
     async fn review(&self, call: &ToolCall) -> Result<Review, String> {
         let context = self.runner.context;
         self.check_for_safety_stop()?;
@@ -96,16 +113,11 @@ impl CallObserver for Observer<'_> {
     }
 
     fn starting(&self, call: &ToolCall) -> Result<(), String> {
-        self.check_for_safety_stop()?;
-        let context = self.runner.context;
-        let is_as_recorded = |arguments: &str| {
-            context.state().call(&call.id).is_some_and(|recorded| recorded.arguments() == arguments)
-        };
-        let arguments = (!is_as_recorded(&call.arguments))
-            .then(|| mask::json(&call.arguments, context.secrets()))
-            .filter(|masked| !is_as_recorded(masked));
-        context.commit(Record::Call { id: call.id.clone(), arguments, at: now() });
-        Ok(())
+        self.record_start(call, false)
+    }
+
+    fn hand_out(&self, call: &ToolCall) -> Result<(), String> {
+        self.record_start(call, true)
     }
 
     async fn stored(&self) -> Result<(), String> {

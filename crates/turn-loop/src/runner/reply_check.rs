@@ -58,7 +58,7 @@ fn has_content(reply: &Reply) -> bool {
     reply.parts.iter().any(|part| match part {
         Part::Text { text, .. } => text.is_empty() || !text.trim().is_empty(),
         part => matches!(part, Part::Call { .. }),
-    })
+    }) || reply.is_paused && !reply.parts.is_empty()
 }
 
 fn may_be_empty(reply: &Reply, history: &History, capabilities: &Capabilities) -> bool {

@@ -3,14 +3,14 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::Value;
-use step_capture::{ChangeKind, RequestEncoder, Step, StepRequest, World};
+use step_capture::{RequestEncoder, Step, StepRequest, World};
 use tool_router::Contracts;
-use turn_core::{Bytes, Head, Item, Model, Request};
+use turn_core::{Bytes, Head, Item, Model, Request, ToolSpec};
 
 use crate::{
     agent::Agent,
     journal::{Differ, Frame, LastRequests},
-    record::{StepRecord, SummaryRequest, changes, now},
+    record::{StepRecord, SummaryRequest, WorldChanges, changes, now},
     state::{History, Input, State, world_block},
 };
 
@@ -79,7 +79,7 @@ impl RequestBuilder {
         }
     }
 
-    pub(super) fn set_turn_options(&mut self, agent: &Agent, answer_schema: Option<&Value>) {
+    pub(crate) fn set_turn_options(&mut self, agent: &Agent, answer_schema: Option<&Value>) {
         self.encoder.set_turn_options(agent.settings.effort.as_deref(), answer_schema);
     }
 
@@ -138,6 +138,7 @@ impl RequestBuilder {
             notice,
             input: input.iter().map(|input| input.text.clone()).collect(),
             changes: diff.changes().to_vec(),
+            world: WorldChanges::between(&self.world, step.world()),
             setup: self.setup.take().map(|setup| changes(&last.setup, &setup)).unwrap_or_default(),
             memory: (last.memory != *step.memory()).then(|| step.memory().clone()),
             shows_a_mask: step.secrets().has_masked() && !last.shows_a_mask,
@@ -146,12 +147,32 @@ impl RequestBuilder {
             appends_tools: self.encoder.appends_tools(),
             ..self.record_request(state, request.bytes(), frame)
         };
-        self.record_world(step.world(), &mut record);
+        self.world = step.world().clone();
         if !Arc::ptr_eq(&self.contracts, step.contracts()) {
             self.contracts = step.contracts().clone();
             record.contracts = changes(&last.contracts, &self.contracts);
         }
         (record, request)
+    }
+
+    /// Builds the request that ends with a paused reply, and offers the same tools as the one before.
+    pub(super) fn continuing_step(&mut self, state: &State) -> StepRecord {
+        let tools = state.last_step.world.tools();
+        let request = self.request_for(state, &state.history, &tools);
+        let (head, tail) = (self.encoder.head(&tools).len(), self.encoder.tail(&tools).len());
+        let record = self.record_request(state, &request, Frame { head, tail });
+        StepRecord { continues_reply: true, ..record }
+    }
+
+    /// Encodes a request that offers `tools` after `history`, and records nothing.
+    pub(crate) fn request_for(
+        &mut self,
+        state: &State,
+        history: &History,
+        tools: &Arc<[ToolSpec]>,
+    ) -> Request {
+        self.encode(state, history, &[]);
+        self.encoder.request_bytes(tools)
     }
 
     /// Builds the request for a summary. Unless it is a transcript, it starts exactly like the last
@@ -227,21 +248,6 @@ impl RequestBuilder {
             marker: self.encoder.marker().filter(|_| state.marker.is_none()).cloned(),
             ..stored.unwrap_or_default()
         }
-    }
-
-    fn record_world(&mut self, world: &World, record: &mut StepRecord) {
-        for change in world.since(Some(&self.world)).changes() {
-            let (kind, name) = (&change.kind, &change.name);
-            match (kind.as_str(), change.change) {
-                ("tool", ChangeKind::Removed) => record.removed_tools.push(name.clone()),
-                ("tool", _) => record.tools.extend(world.tool(name).cloned()),
-                (_, ChangeKind::Removed) => {
-                    record.removed_sections.push((kind.clone(), name.clone()))
-                }
-                (_, _) => record.sections.extend(world.section(kind, name).cloned()),
-            }
-        }
-        self.world = world.clone();
     }
 }
 

@@ -6,13 +6,11 @@ use serde_json::Value;
 use step_capture::{Sampled, StepRequest};
 use tokio::time::sleep;
 use tracing::{Instrument, Span};
-use turn_core::{Cancelled, Delta, Masker, ModelError, ModelErrorKind, Part, Reply, Usage};
+use turn_core::{Cancelled, ModelError, ModelErrorKind, Part, Reply};
 
-use super::{Runner, reply_check};
+use super::{Runner, reply_check, stream::Stream};
 use crate::{
-    Event, TurnError,
-    event::Events,
-    mask,
+    Event, TurnError, mask,
     record::{Failure, Record, ReplyEnding, SummaryRequest, now},
     state::Next,
     trace,
@@ -36,14 +34,17 @@ impl Runner<'_> {
             None => Box::pin(self.resume_request()).await?,
         };
         self.stored().await?;
-        if let Some(sampled) = self.take_held_reply(&request) {
+        if let Some(mut sampled) = self.take_held_reply(&request) {
+            Stream::hidden(self.context).assign_call_ids(&mut sampled);
             self.context.events.stream(sampled.reply());
             self.accept(sampled, Arrival::Held);
             return Ok(());
         }
 
+        let _reservations = self.reserve_shared_budgets().await?;
         let is_trial = self.context.state().is_trying_a_repair();
-        let mut stream = Stream::new((!is_trial).then_some(&self.context.events));
+        let mut stream =
+            if is_trial { Stream::hidden(self.context) } else { Stream::new(self.context) };
         let span = self.step_span.in_scope(|| trace::chat(&*self.model));
         let mut on_delta = |delta| stream.push(delta);
         let sampling = request.sample(&mut on_delta).instrument(span.clone());
@@ -64,7 +65,11 @@ impl Runner<'_> {
                 self.commit(Record::RepairAccepted { usage: self.priced(sampled.reply().usage) });
                 self.held_reply = Some((request.bytes().clone(), sampled));
             }
-            Ok(sampled) => self.accept(sampled, Arrival::Fresh),
+            Ok(mut sampled) => {
+                stream.assign_call_ids(&mut sampled);
+                stream.show_remaining_calls(sampled.reply());
+                self.accept(sampled, Arrival::Fresh);
+            }
             Err(error) if is_trial && was_accepted(&error) => {
                 self.commit(Record::RepairAccepted { usage: self.priced(stream.usage_of(&error)) });
             }
@@ -83,7 +88,8 @@ impl Runner<'_> {
     /// Sends the request for a summary that was recorded last.
     pub(super) async fn send_summary(&mut self, request: SummaryRequest) -> Result<(), TurnError> {
         self.stored().await?;
-        let (bytes, mut stream) = (self.requests.unanswered(), Stream::new(None));
+        let _reservations = self.reserve_shared_budgets().await?;
+        let (bytes, mut stream) = (self.requests.unanswered(), Stream::hidden(self.context));
         let span: Span = trace::chat(&*self.model);
         let mut on_delta = |delta| stream.push(delta);
         let sending = self.model.send(&bytes, &mut on_delta).instrument(span.clone());
@@ -118,7 +124,6 @@ impl Runner<'_> {
     pub(super) fn commit_failure(&self, error: ModelError, text: &str) {
         let mut failure = Failure::of(&error);
         failure.usage = self.priced(error.usage);
-        failure.estimated = self.estimate_failure(&error);
         failure.text = text.to_owned();
         self.commit(Record::Failed(failure.into()));
     }
@@ -141,8 +146,7 @@ impl Runner<'_> {
     }
 
     /// Records a finished reply, and keeps it until its calls run.
-    fn accept(&mut self, mut sampled: Sampled, arrival: Arrival) {
-        sampled.edit_call_ids(self.context.state().history.unique_ids());
+    fn accept(&mut self, sampled: Sampled, arrival: Arrival) {
         let reply = mask::reply(sampled.reply().clone(), sampled.secrets());
         self.commit_reply(reply, ReplyEnding::Finished, arrival);
         let has_calls = sampled.reply().calls().next().is_some();
@@ -166,7 +170,7 @@ impl Runner<'_> {
     }
 
     fn fail_attempt(&self, mut error: ModelError, stream: &Stream<'_>) {
-        error.usage = stream.usage_of(&error);
+        error.usage = self.usage_of_failure(&error, stream);
         // Only text that broke off is worth keeping. Any other was refused, or belongs to a bad reply.
         let text = if error.kind == ModelErrorKind::BrokenStream { stream.text() } else { "" };
         self.commit_failure(error, text);
@@ -183,14 +187,13 @@ impl Runner<'_> {
         stream: &Stream<'_>,
     ) -> Result<T, Cancelled> {
         if outcome.is_err() {
-            let mut failure = Failure::abandoned(self.priced(stream.usage));
+            let mut failure =
+                Failure::abandoned(self.priced(self.estimate_unfinished(stream.usage, stream)));
             failure.text = stream.text().to_owned();
             if failure.text.is_empty() {
                 stream.withdraw();
             }
-            if !failure.text.is_empty() || failure.usage != Usage::default() {
-                self.commit(Record::Failed(failure.into()));
-            }
+            self.commit(Record::Failed(failure.into()));
         }
         outcome
     }
@@ -202,83 +205,6 @@ fn was_accepted(error: &ModelError) -> bool {
     matches!(error.kind, BadCall | CallTruncated | Truncated | Unfinished)
 }
 
-/// What one attempt has streamed so far.
-struct Stream<'a> {
-    /// Where to show it. The user is not shown a summary, or a reply that may never be used.
-    events: Option<&'a Events>,
-    /// The text that the user has been shown.
-    text: String,
-    has_shown_anything: bool,
-    text_masker: Masker,
-    reasoning_masker: Masker,
-    /// The provider's count, which is owed even if the attempt is abandoned.
-    usage: Usage,
-}
-
-impl<'a> Stream<'a> {
-    fn new(events: Option<&'a Events>) -> Self {
-        let masker = Masker::new(events.map(|events| events.secrets.clone()).unwrap_or_default());
-        Self {
-            events,
-            text: String::new(),
-            has_shown_anything: false,
-            text_masker: masker.clone(),
-            reasoning_masker: masker,
-            usage: Usage::default(),
-        }
-    }
-
-    fn push(&mut self, delta: Delta) {
-        match delta {
-            Delta::Usage(usage) => self.usage = usage,
-            Delta::Text(piece) => {
-                let (reasoning, text) =
-                    (self.reasoning_masker.flush(), self.text_masker.push(&piece));
-                self.show(reasoning, text);
-            }
-            Delta::Reasoning(piece) => {
-                let reasoning = self.reasoning_masker.push(&piece);
-                self.show(reasoning, String::new());
-            }
-            _ => {}
-        }
-    }
-
-    /// Shows the text that was held back because it could have been the start of a secret.
-    fn flush(&mut self) {
-        let (reasoning, text) = (self.reasoning_masker.flush(), self.text_masker.flush());
-        self.show(reasoning, text);
-    }
-
-    fn show(&mut self, reasoning: String, text: String) {
-        let Some(events) = self.events else { return };
-        self.has_shown_anything |= !reasoning.is_empty() || !text.is_empty();
-        if !reasoning.is_empty() {
-            events.send(|| Event::Reasoning { text: reasoning });
-        }
-        if !text.is_empty() {
-            self.text.push_str(&text);
-            events.send(|| Event::Text { text });
-        }
-    }
-
-    /// Returns the text so far, or nothing if it is only white space.
-    fn text(&self) -> &str {
-        if self.text.trim().is_empty() { "" } else { &self.text }
-    }
-
-    fn usage_of(&self, error: &ModelError) -> Usage {
-        if error.usage.tokens() > 0 { error.usage } else { self.usage }
-    }
-
-    /// Tells the user that what they were shown is void.
-    fn withdraw(&self) {
-        if let Some(events) = self.events.filter(|_| self.has_shown_anything) {
-            events.send(|| Event::Withdrawn);
-        }
-    }
-}
-
 fn drop_native_if_too_deep(part: &mut Part) {
     fn fits(value: &Value, levels: usize) -> bool {
         match value {
@@ -287,9 +213,7 @@ fn drop_native_if_too_deep(part: &mut Part) {
             _ => true,
         }
     }
-    if let Part::Text { native, .. } | Part::Reasoning { native, .. } | Part::Call { native, .. } =
-        part
-    {
+    if let Some(native) = part.native_mut() {
         native.take_if(|native| !fits(&native.data, MAX_NATIVE_DEPTH));
     }
 }

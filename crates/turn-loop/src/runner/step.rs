@@ -45,6 +45,15 @@ impl Runner<'_> {
         Ok(())
     }
 
+    /// Records the request for the rest of a paused reply. The provider takes nothing after that reply,
+    /// so the model is told of no change, and its calls run only under the contracts that it has seen.
+    pub(super) async fn continue_reply(&mut self) -> Result<(), TurnError> {
+        let record = self.requests.continuing_step(&self.context.state());
+        self.commit(Record::Step(record.into()));
+        self.request = Some(self.resume_step(self.model.clone(), &[]).await?);
+        Ok(())
+    }
+
     /// Captures the world anew for a Step that an earlier process recorded, to be answered by `model`.
     /// The servers of the `calls` are required.
     pub(super) async fn resume_step(

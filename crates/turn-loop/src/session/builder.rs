@@ -14,7 +14,7 @@ use super::{
     driver::{Driver, first_record},
 };
 use crate::{
-    BuildError, Hook, Retries,
+    BuildError, Hook, Retries, SharedBudget,
     agent::Agent,
     event::Events,
     journal::{Journal, JournalError, LastRequests, Recording, Writer, resume},
@@ -137,6 +137,13 @@ impl SessionBuilder {
     /// Sets how much each Turn may spend. For one turn, see [`Prompt::budget`](crate::Prompt::budget).
     pub fn budget(mut self, budget: Budget) -> Self {
         self.agent.settings.budget = budget;
+        self
+    }
+
+    /// Makes every turn also spend from `budget`, together with the other sessions that have it. A
+    /// session may have several, such as its tenant's and the whole service's.
+    pub fn shared_budget(mut self, budget: SharedBudget) -> Self {
+        self.agent.shared_budgets.push(budget);
         self
     }
 

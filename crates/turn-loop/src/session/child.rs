@@ -5,12 +5,13 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use step_capture::Sources;
-use turn_core::{CallContext, Item, Refusal};
+use turn_core::{Budget, CallContext, Item, Refusal};
 
 use super::{
     driver::{Driver, Parent, first_record},
     handle::TurnChannels,
     order::Order,
+    prompt::Details,
 };
 use crate::{
     TurnError,
@@ -63,8 +64,11 @@ impl AgentTool {
             Phase::Ended(Outcome::Cancelled) => {
                 return Err(no_answer(&TurnError::Cancelled.to_string()));
             }
-            _ if state.is_open() => (Order::Continue { edits: Vec::new(), decisions }, Vec::new()),
-            _ => (Order::Prompt { edits: Vec::new(), files: Vec::new() }, vec![task]),
+            _ if state.is_open() => {
+                let budget = Budget::default();
+                (Order::Continue { edits: Vec::new(), decisions, budget }, Vec::new())
+            }
+            _ => (Order::Prompt { edits: Vec::new(), details: Details::default() }, vec![task]),
         };
 
         let mut agent = self.agent.clone();

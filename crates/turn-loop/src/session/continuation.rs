@@ -3,36 +3,44 @@
 use std::{any::Any, fmt, sync::Arc};
 
 use serde::de::DeserializeOwned;
-use turn_core::{Environment, Model, Permissions};
+use tool_router::IntoOutput;
+use turn_core::{Budget, Environment, Model, Permissions};
 
 use super::prompt::Edit;
 use crate::{
     Typed,
     agent::Agent,
     record::{Choice, Decisions},
-    typed::Read,
+    typed::Reader,
 };
 
 /// What is needed to [continue](crate::Session::continue_turn) a paused or killed turn: the user's
-/// decisions, and the parts of its [`Prompt`](crate::Prompt) that no journal can hold.
+/// decisions, the results from elsewhere, and the parts of its [`Prompt`](crate::Prompt) that no journal can hold.
 #[must_use]
 pub struct Continuation<T = ()> {
     pub(super) decisions: Decisions,
+    pub(super) budget: Budget,
     pub(super) edits: Vec<Edit>,
-    pub(super) read: Read<T>,
+    pub(super) reader: Reader<T>,
 }
 
 impl Continuation {
     /// Creates a continuation with no decisions. Whatever is left undecided goes to the session's
     /// approver, and stays open if that has nobody to ask.
     pub fn new() -> Self {
-        Self { decisions: Decisions::new(), edits: Vec::new(), read: |_| Ok(()) }
+        Self {
+            decisions: Decisions::new(),
+            budget: Budget::default(),
+            edits: Vec::new(),
+            reader: Reader::untyped(),
+        }
     }
 
     /// Passes the type and the checks of a typed answer again. The model still sees the recorded schema.
     pub fn answer<T: DeserializeOwned + 'static>(self, typed: Typed<T>) -> Continuation<T> {
-        let Self { decisions, edits, .. } = self.edit(|agent| agent.expect_answer(typed));
-        Continuation { decisions, edits, read: Typed::<T>::read }
+        let reader = typed.reader();
+        let Self { decisions, budget, edits, .. } = self.edit(|agent| agent.expect_answer(typed));
+        Continuation { decisions, budget, edits, reader }
     }
 }
 
@@ -60,6 +68,21 @@ impl<T> Continuation<T> {
     pub fn deny(mut self, id: impl Into<String>, reason: impl Into<String>) -> Self {
         self.decisions.insert(id.into(), Choice::Deny(reason.into()));
         self
+    }
+
+    /// Supplies the result of the call with this id, which [runs elsewhere](tool_router::Tool::external).
+    ///
+    /// The result is recorded at once, even if other calls stay open, and it is accepted even if the tool
+    /// has changed since. It then passes the hooks, and is masked and shortened like any other.
+    pub fn result(mut self, id: impl Into<String>, output: impl IntoOutput) -> Self {
+        self.decisions.insert(id.into(), Choice::Result(output.into_output()));
+        self
+    }
+
+    /// Adds limits for the rest of the turn. What the turn has spent so far counts towards them, and
+    /// its own limits still hold, so this can only make its budget tighter.
+    pub fn budget(self, budget: Budget) -> Self {
+        Self { budget, ..self }
     }
 
     /// Passes the prompt's [data](crate::Prompt::data) again.

@@ -3,13 +3,14 @@
 use std::{
     pin::{Pin, pin},
     sync::{Arc, OnceLock, Weak},
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
 };
 
 use futures::{
     FutureExt, Stream, StreamExt,
     future::{BoxFuture, Either, select},
 };
+use serde_json::Value;
 use tokio::{
     sync::{mpsc, oneshot, watch},
     task,
@@ -20,8 +21,8 @@ use turn_core::{CancellationToken, Secrets, Usage};
 
 use super::check_not_inside;
 use crate::{
-    Event, TooLate, TurnError, event::Events, inbox::Inbox, live::LiveState, runner::StopSignals,
-    typed::Read,
+    Event, TooLate, TurnError, event::Events, inbox::Inbox, live::LiveState,
+    partial_answer::PartialAnswer, runner::StopSignals, typed::Reader,
 };
 
 /// The result of a turn that succeeded.
@@ -48,7 +49,9 @@ pub struct TurnHandle<T = ()> {
     outcome: oneshot::Receiver<Result<Answer, TurnError>>,
     control: TurnControl,
     cancel_on_drop: DropGuard,
-    read: Read<T>,
+    read: fn(&str) -> Result<T, String>,
+    /// This is `None` unless the answer is typed.
+    partial_answer: Option<PartialAnswer>,
     session_task: task::Id,
 }
 
@@ -70,6 +73,7 @@ impl TurnChannels {
             signals,
             handed_back: Arc::default(),
             usage: Arc::default(),
+            added_usage: Arc::default(),
             live,
         };
         Self { events, control, started, caller: Span::current() }
@@ -80,7 +84,7 @@ impl<T> TurnHandle<T> {
     /// Returns the handle, the session's end of it, and the sender for the turn's outcome.
     pub(super) fn new(
         inbox: Inbox,
-        read: Read<T>,
+        Reader { read, schema }: Reader<T>,
         session_task: task::Id,
     ) -> (Self, TurnChannels, oneshot::Sender<Result<Answer, TurnError>>) {
         let (sender, events) = mpsc::unbounded_channel();
@@ -89,12 +93,23 @@ impl<T> TurnHandle<T> {
         let channels = TurnChannels::new(inbox, sender, StopSignals::new(CancellationToken::new()));
         let control = channels.control.clone();
         let cancel_on_drop = control.signals.cancel.clone().drop_guard();
-        (Self { events, outcome, control, cancel_on_drop, read, session_task }, channels, reply)
+        let partial_answer = schema.map(PartialAnswer::new);
+        let handle =
+            Self { events, outcome, control, cancel_on_drop, read, partial_answer, session_task };
+        (handle, channels, reply)
     }
 
     /// Returns the next event, or `None` after the last. Dropping the future loses no event.
     pub async fn next_event(&mut self) -> Option<Event> {
         self.next().await
+    }
+
+    /// Returns as much of a [typed](crate::Typed) answer as the events that you have read contain.
+    ///
+    /// The value has not been checked. Its last string may be unfinished, and later fields are missing. It
+    /// starts again from `None` if the model has to answer again. Each call parses the text so far.
+    pub fn partial_answer(&self) -> Option<Value> {
+        self.partial_answer.as_ref()?.value()
     }
 
     /// Returns a handle that steers, suspends or cancels this turn from any task.
@@ -110,7 +125,11 @@ impl<T> Stream for TurnHandle<T> {
         if check_not_inside(self.session_task).is_err() {
             return Poll::Ready(None);
         }
-        self.events.poll_recv(context)
+        let event = ready!(self.events.poll_recv(context));
+        if let (Some(event), Some(answer)) = (&event, &mut self.partial_answer) {
+            answer.follow(event);
+        }
+        Poll::Ready(event)
     }
 }
 
@@ -137,6 +156,7 @@ pub struct TurnControl {
     pub(super) signals: StopSignals,
     pub(super) handed_back: Arc<OnceLock<Vec<String>>>,
     pub(super) usage: Arc<OnceLock<Usage>>,
+    pub(super) added_usage: Arc<OnceLock<Usage>>,
     /// Set when the turn starts. It is weak, so that it does not keep the journal open.
     pub(crate) live: watch::Receiver<Weak<LiveState>>,
 }
@@ -181,9 +201,15 @@ impl TurnControl {
         self.handed_back.get().map_or(&[], Vec::as_slice)
     }
 
-    /// Returns what the turn cost, once it has ended or paused.
+    /// Returns what the whole turn has cost, once it has ended or paused.
     pub fn usage(&self) -> Option<Usage> {
         self.usage.get().copied()
+    }
+
+    /// Returns the part of the [usage](Self::usage) that this prompt or continuation added. Add these
+    /// up for a bill, since they count nothing twice, however often a turn pauses.
+    pub fn added_usage(&self) -> Option<Usage> {
+        self.added_usage.get().copied()
     }
 
     /// Stops the turn before its next request or call, as for a deploy, and leaves it open for any

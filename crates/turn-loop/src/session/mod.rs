@@ -29,7 +29,7 @@ use self::{
     order::Order,
 };
 use crate::{
-    OpenApproval, TurnError, inbox::Inbox, journal::JournalError, live::LiveState, typed::Read,
+    OpenApproval, TurnError, inbox::Inbox, journal::JournalError, live::LiveState, typed::Reader,
 };
 
 /// One conversation with a model. Clones share it.
@@ -65,8 +65,8 @@ impl Session {
     /// If the previous turn was paused or killed, it can no longer be continued, and the model is told
     /// that its open calls were not run.
     pub fn prompt<T>(&self, prompt: impl Into<Prompt<T>>) -> TurnHandle<T> {
-        let Prompt { text, quote, files, edits, read } = prompt.into();
-        self.start(Order::Prompt { edits, files }, Inbox::with_quote(text, &quote), read)
+        let Prompt { text, quote, details, edits, reader } = prompt.into();
+        self.start(Order::Prompt { edits, details }, Inbox::with_quote(text, &quote), reader)
     }
 
     /// Continues the last turn, which was paused or whose process was killed.
@@ -75,8 +75,8 @@ impl Session {
     /// other call runs only if its tool still has the recorded contract. The turn keeps its models and
     /// settings, and has only the permissions that both it and this session allow.
     pub fn continue_turn<T>(&self, continuation: Continuation<T>) -> TurnHandle<T> {
-        let Continuation { decisions, edits, read } = continuation;
-        self.start(Order::Continue { edits, decisions }, Inbox::new(Vec::new()), read)
+        let Continuation { decisions, budget, edits, reader } = continuation;
+        self.start(Order::Continue { edits, decisions, budget }, Inbox::new(Vec::new()), reader)
     }
 
     /// Returns what the last turn is waiting for, once that turn has stopped.
@@ -92,7 +92,7 @@ impl Session {
     /// Asks the model to summarise the history, in a turn of its own whose answer is empty. If that
     /// turn fails or is cancelled, the history is unchanged.
     pub fn compact(&self) -> TurnHandle {
-        self.start(Order::Compact, Inbox::closed(), |_| Ok(()))
+        self.start(Order::Compact, Inbox::closed(), Reader::untyped())
     }
 
     /// Uses `model` from the next turn on.
@@ -154,8 +154,8 @@ impl Session {
         self.request(|reply| Command::Preview { input: input.map(str::to_owned), reply }).await?
     }
 
-    fn start<T>(&self, order: Order, inbox: Inbox, read: Read<T>) -> TurnHandle<T> {
-        let (handle, channels, reply) = TurnHandle::new(inbox, read, self.task);
+    fn start<T>(&self, order: Order, inbox: Inbox, reader: Reader<T>) -> TurnHandle<T> {
+        let (handle, channels, reply) = TurnHandle::new(inbox, reader, self.task);
         let (channels, is_from_inside) = (channels.into(), check_not_inside(self.task).is_err());
         // If the session has ended, the command is dropped, and the handle reports that.
         let _ = self.commands.send(Command::Turn { order, channels, reply, is_from_inside });

@@ -4,20 +4,20 @@
 use std::mem::take;
 
 use tokio::task::spawn_blocking;
-use turn_core::{Attachment, Secrets};
+use turn_core::{Attachment, Budget, Secrets};
 
-use super::prompt::{Edit, Files};
+use super::prompt::{Details, Edit};
 use crate::{
     TurnError,
     agent::Agent,
     mask,
-    record::{Decisions, Record, now},
+    record::{Decisions, Record, Rewind, now},
     state::State,
 };
 
 pub(super) enum Order {
-    Prompt { edits: Vec<Edit>, files: Files },
-    Continue { edits: Vec<Edit>, decisions: Decisions },
+    Prompt { edits: Vec<Edit>, details: Details },
+    Continue { edits: Vec<Edit>, decisions: Decisions, budget: Budget },
     Compact,
 }
 
@@ -37,12 +37,14 @@ impl Order {
     }
 
     pub(super) async fn attachments(&mut self) -> Result<Vec<Attachment>, TurnError> {
-        let files = match self {
-            Self::Prompt { files, .. } if !files.is_empty() => take(files),
-            _ => return Ok(Vec::new()),
-        };
-        let prepared = spawn_blocking(|| tool_router::prepare_attachments(files)).await;
-        Ok(prepared.map_err(|_| TurnError::BadPrompt("a file could not be read".to_owned()))??)
+        let Self::Prompt { details, .. } = self else { return Ok(Vec::new()) };
+        let (mut attachments, files) = (take(&mut details.attachments), take(&mut details.files));
+        if !files.is_empty() {
+            let prepared = spawn_blocking(|| tool_router::prepare_attachments(files)).await;
+            let unreadable = |_| TurnError::BadPrompt("a file could not be read".to_owned());
+            attachments.extend(prepared.map_err(unreadable)??);
+        }
+        Ok(attachments)
     }
 
     /// Returns the record that begins or continues the turn.
@@ -52,23 +54,50 @@ impl Order {
         state: &State,
         secrets: &Secrets,
     ) -> Result<Record, TurnError> {
-        let model = agent.model.name().to_owned();
+        let (model, at) = (agent.model.name().to_owned(), now());
         match self {
-            Self::Prompt { .. } => {
-                let settings = Some(agent.settings_to_record(secrets).into());
-                Ok(Record::Turn { model, settings, at: now() })
+            Self::Prompt { details, .. } => Ok(Record::Turn {
+                model,
+                settings: Some(agent.settings_to_record(secrets).into()),
+                message_id: details.message_id.clone(),
+                rewind: details.replaces.as_ref().map(|it| rewind(state, it)).transpose()?,
+                at,
+            }),
+            Self::Compact => {
+                Ok(Record::Turn { model, settings: None, message_id: None, rewind: None, at })
             }
-            Self::Compact => Ok(Record::Turn { model, settings: None, at: now() }),
             Self::Continue { .. } if !state.is_open() => Err(TurnError::NothingToContinue),
-            Self::Continue { decisions, .. } => {
-                let open = state.approvals();
-                let unknown = decisions.keys().find(|id| open.iter().all(|open| open.id != **id));
-                if let Some(id) = unknown {
-                    return Err(TurnError::NoSuchApproval(id.clone()));
-                }
+            Self::Continue { decisions, budget, .. } => {
+                check_decisions(decisions, state)?;
                 let decisions = mask::data(decisions.clone(), secrets);
-                Ok(Record::Continued { decisions, at: now() })
+                Ok(Record::Continued { decisions, budget: *budget, at })
             }
         }
     }
+}
+
+fn rewind(state: &State, earlier: &State) -> Result<Box<Rewind>, TurnError> {
+    let refuse = |reason: &str| Err(TurnError::BadPrompt(reason.to_owned()));
+    if earlier.id != state.id {
+        refuse("the prompt replaces a message of another session")
+    } else if state.is_history_frozen() {
+        refuse("the provider made a safety stop, so no earlier message can be replaced")
+    } else {
+        Ok(state.rewind_to(earlier).into())
+    }
+}
+
+/// Checks that each decision is for something that is open, and is of the kind that it waits for.
+fn check_decisions(decisions: &Decisions, state: &State) -> Result<(), TurnError> {
+    let open = state.approvals();
+    for (id, choice) in decisions {
+        let error = match open.iter().find(|open| open.id == *id) {
+            None => TurnError::NoSuchApproval,
+            Some(open) if open.needs_result && choice.is_approval() => TurnError::NeedsResult,
+            Some(open) if !open.needs_result && choice.is_result() => TurnError::NeedsApproval,
+            Some(_) => continue,
+        };
+        return Err(error(id.clone()));
+    }
+    Ok(())
 }

@@ -3,9 +3,9 @@
 use std::{any::Any, fmt, sync::Arc};
 
 use serde::de::DeserializeOwned;
-use turn_core::{Budget, Environment, Model, Permissions};
+use turn_core::{Attachment, Budget, Environment, Model, Permissions};
 
-use crate::{Typed, agent::Agent, typed::Read};
+use crate::{Typed, agent::Agent, state::State, typed::Reader};
 
 /// The user's input, and any settings that differ from the session's for this turn alone.
 ///
@@ -14,13 +14,23 @@ use crate::{Typed, agent::Agent, typed::Read};
 pub struct Prompt<T = ()> {
     pub(super) text: String,
     pub(super) quote: String,
-    pub(super) files: Files,
+    pub(super) details: Details,
     pub(super) edits: Vec<Edit>,
-    pub(super) read: Read<T>,
+    pub(super) reader: Reader<T>,
 }
 
-/// The name and the bytes of each attached file.
-pub(super) type Files = Vec<(String, Vec<u8>)>;
+/// What a prompt has besides its text and its settings.
+#[derive(Default)]
+pub(super) struct Details {
+    /// The name and the bytes of each attached file.
+    pub(super) files: Vec<(String, Vec<u8>)>,
+    /// The files of a recorded prompt that is sent again.
+    pub(super) attachments: Vec<Attachment>,
+    pub(super) message_id: Option<String>,
+    /// The session as it was before the prompt that this one replaces.
+    pub(super) replaces: Option<Box<State>>,
+}
+
 /// A change to the session's agent for one turn.
 pub(super) type Edit = Box<dyn FnOnce(&mut Agent) + Send>;
 
@@ -30,16 +40,25 @@ impl Prompt {
         Self {
             text: text.into(),
             quote: String::new(),
-            files: Vec::new(),
+            details: Details::default(),
             edits: Vec::new(),
-            read: |_| Ok(()),
+            reader: Reader::untyped(),
         }
     }
 
     /// Asks for an answer of type `T`, which is returned as [`Answer::value`](crate::Answer::value).
     pub fn answer<T: DeserializeOwned + 'static>(self, typed: Typed<T>) -> Prompt<T> {
-        let Self { text, quote, files, edits, .. } = self.edit(|agent| agent.expect_answer(typed));
-        Prompt { text, quote, files, edits, read: Typed::<T>::read }
+        let reader = typed.reader();
+        let Self { text, quote, details, edits, .. } =
+            self.edit(|agent| agent.expect_answer(typed));
+        Prompt { text, quote, details, edits, reader }
+    }
+
+    /// Makes this the next prompt after the conversation of `earlier`, whatever has been said since.
+    pub(crate) fn after(mut self, earlier: State, attachments: Vec<Attachment>) -> Self {
+        self.details.replaces = Some(earlier.into());
+        self.details.attachments = attachments;
+        self
     }
 }
 
@@ -48,7 +67,14 @@ impl<T> Prompt<T> {
     /// down. Any other file fails the turn before a request is sent, and so does one that the model
     /// cannot be shown.
     pub fn attach(mut self, name: impl Into<String>, bytes: impl Into<Vec<u8>>) -> Self {
-        self.files.push((name.into(), bytes.into()));
+        self.details.files.push((name.into(), bytes.into()));
+        self
+    }
+
+    /// Sets the id that the prompt has in the [transcript](crate::journal::Transcript), such as one that
+    /// your client chose. It should differ from those of the other messages there.
+    pub fn message_id(mut self, id: impl Into<String>) -> Self {
+        self.details.message_id = Some(id.into());
         self
     }
 

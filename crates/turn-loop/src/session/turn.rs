@@ -54,21 +54,18 @@ impl Driver {
         let tool_name = self.parent.as_ref().map(|parent| &*parent.tool_name);
         let span = trace::turn(caller, &self.id(), tool_name, &*agent.model);
 
-        let (outcome, handed_back, usage) = match prepared {
+        let (outcome, handed_back, usage, added_usage) = match prepared {
             Ok(prepared) => {
-                let is_continued = matches!(prepared.opening, Record::Continued { .. });
-                let usage_before =
-                    if is_continued { self.live.state().turn.usage } else { Usage::default() };
                 let outcome = self.run(prepared, &channels).instrument(span.clone()).await;
                 let outcome = self.sync(outcome, &channels).await;
                 let turn = &self.live.state().turn;
-                trace::record_usage(&span, usage_before, turn.usage);
-                (outcome, turn.handed_back.clone(), turn.usage)
+                trace::record_usage(&span, turn.usage_since_continued);
+                (outcome, turn.handed_back.clone(), turn.usage, turn.usage_since_continued)
             }
             Err(error) => {
                 let input = control.inbox.close();
                 let input = input.iter().map(|text| mask::text(text, &events.secrets)).collect();
-                (Err(error), input, Usage::default())
+                (Err(error), input, Usage::default(), Usage::default())
             }
         };
         if let Err(error) = &outcome {
@@ -76,6 +73,7 @@ impl Driver {
         }
         let _ = control.handed_back.set(handed_back);
         let _ = control.usage.set(usage);
+        let _ = control.added_usage.set(added_usage);
         events.send(|| Event::ending(&outcome, usage));
         outcome
     }
@@ -94,11 +92,12 @@ impl Driver {
         let state = self.live.state();
         let opening = order.opening(&agent, &state, &events.secrets)?;
         // A replay needs none of the models and environments that the turn began with.
-        if let (Order::Continue { .. }, Some(recorded), None) =
+        if let (Order::Continue { budget, .. }, Some(recorded), None) =
             (&order, &state.turn.settings, &self.player)
         {
             agent = (agent.continuing(recorded, state.turn.model_index, &events.secrets))
                 .map_err(TurnError::CannotContinue)?;
+            agent.settings.budget = agent.settings.budget.within(*budget);
         }
         Ok(Prepared { agent, opening, attachments })
     }
@@ -152,9 +151,10 @@ impl Driver {
             self.keep_partial_text(events);
         }
         self.live.commit(opening, events);
-        for OpenApproval { id, name, .. } in abandoned {
+        for OpenApproval { id, name, needs_result, .. } in abandoned {
+            let awaited = if needs_result { "its result" } else { "approval" };
             let message =
-                format!("`{name}` ({id}) waited for approval, and a new turn has ended that");
+                format!("`{name}` ({id}) waited for {awaited}, and a new turn has ended that");
             events.send(|| Event::Warning { message });
         }
     }

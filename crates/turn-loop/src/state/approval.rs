@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use super::{Call, CallStatus, Phase, State, call::Wait};
 use crate::record::{Choice, Decisions, Question, is_default};
 
-/// Something that is waiting for the user's decision in a turn that was paused or killed.
+/// Something that a paused or killed turn is waiting for: the user's decision, or the result of a call
+/// that runs elsewhere.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct OpenApproval {
@@ -24,6 +25,21 @@ pub struct OpenApproval {
     /// Whether a script made the call, so that one approval can cover the rest of that script.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_from_script: bool,
+    /// Whether the call runs elsewhere, so that it needs a result and not an approval.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub needs_result: bool,
+}
+
+impl OpenApproval {
+    /// Returns the id of the call that this is about, which is the same for each question about it.
+    pub fn call_id(&self) -> &str {
+        call_id_of(&self.id)
+    }
+}
+
+/// Removes the version from the id of an [`OpenApproval`].
+pub(crate) fn call_id_of(approval_id: &str) -> &str {
+    approval_id.split_once('~').map_or(approval_id, |(call_id, _version)| call_id)
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -142,6 +158,7 @@ impl Approval {
             detail: joined(|question| &question.detail),
             reason: joined(|question| &question.reason),
             is_from_script: false,
+            needs_result: false,
         }
     }
 }
@@ -155,18 +172,18 @@ impl State {
         let mut open = Vec::new();
         for call in self.current_calls() {
             let mut of_call = nested_approvals(call);
+            of_call.retain(|nested| {
+                !call.nested_decisions.get(&nested.id).is_some_and(Choice::is_result)
+            });
             for nested in &mut of_call {
                 nested.id = nested_id(call, &nested.id);
             }
             let script = self.script_of(&call.written.id);
-            if let CallStatus::Waiting(Wait::Answer { .. } | Wait::Release { .. }) = call.status
-                && let Some(approval) = &call.approval
-            {
-                let listed = approval.to_open_approval(&call.written.name);
+            if let Some(listed) = call.request_for_result().or_else(|| open_approval_of(call)) {
                 of_call.push(OpenApproval { is_from_script: script.is_some(), ..listed });
             }
             for mut listed in of_call {
-                if let Some(script) = script {
+                if let Some(script) = script.filter(|_| !listed.needs_result) {
                     script.mention_standing_approvals(&mut listed);
                 }
                 open.push(listed);
@@ -265,18 +282,31 @@ impl State {
     }
 }
 
+fn open_approval_of(call: &Call) -> Option<OpenApproval> {
+    let is_asking =
+        matches!(call.status, CallStatus::Waiting(Wait::Answer { .. } | Wait::Release { .. }));
+    Some(call.approval.as_ref().filter(|_| is_asking)?.to_open_approval(&call.written.name))
+}
+
 /// Resumes a call with the decisions on it and on the work inside it, and returns those decisions.
 fn pass_decisions_to(call: &mut Call, decisions: &Decisions) -> Vec<Choice> {
     call.resume();
+    if let Some(choice) = decisions.get(&call.written.id)
+        && call.receive_result(choice)
+    {
+        return vec![choice.clone()];
+    }
     let nested = nested_approvals(call).into_iter().filter_map(|approval| {
-        let choice = decisions.get(&nested_id(call, &approval.id))?;
+        // A result that an earlier process received is kept until the work inside has taken it.
+        let earlier = call.nested_decisions.get(&approval.id).filter(|choice| choice.is_result());
+        let choice = decisions.get(&nested_id(call, &approval.id)).or(earlier)?;
         Some((approval.id, choice.clone()))
     });
     call.nested_decisions = nested.collect();
     let mut choices: Vec<_> = call.nested_decisions.values().cloned().collect();
     if let Some(script) = &mut call.script {
         script.update_open_calls(|call| choices.extend(pass_decisions_to(call, decisions)));
-        if choices.iter().all(|choice| matches!(choice, Choice::Deny(_))) {
+        if !choices.iter().any(Choice::is_approval) {
             script.standing_approvals.clear();
         }
     }

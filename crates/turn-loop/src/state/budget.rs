@@ -24,8 +24,6 @@ impl State {
     fn reached_limit(&self, budget: &Budget) -> Option<Limit> {
         let mut spent = self.turn.estimated;
         spent += self.turn.usage;
-        let tokens = budget.tokens.filter(|limit| spent.tokens() >= *limit);
-        let cost = budget.cost.filter(|limit| spent.cost_usd.unwrap_or_default() >= *limit);
-        tokens.map(Limit::Tokens).or(cost.map(Limit::Cost))
+        budget.limit_reached_by(spent)
     }
 }

@@ -7,8 +7,7 @@
 //!    └───────▶ Waiting ──────┘
 //! ```
 //!
-//! The turn pauses when no unfinished call can go on in this process. `runner/question.rs` says how to
-//! add a new kind of wait, which needs no change here.
+//! The turn pauses when no unfinished call can go on in this process.
 
 use std::sync::Arc;
 
@@ -27,6 +26,8 @@ pub(super) const UNKNOWN: &str = "The session was interrupted during this call. 
 pub(super) const NOT_STARTED: &str =
     "The call was not run: the session was interrupted before it started.";
 const NOT_APPROVED: &str = "The call was not run: it waited for the user's approval, and got none.";
+const NO_RESULT: &str =
+    "The call was handed to the user's side, and no result came back. It may have run.";
 const HAD_A_SECRET: &str =
     "The call was not run: it held a secret, which is not kept when a turn stops.";
 
@@ -43,6 +44,8 @@ pub(crate) struct Call {
     pub(crate) started_at: Option<u64>,
     /// What the user has been asked about the call.
     pub(super) approval: Option<Approval>,
+    /// The result that was supplied for a call that has run elsewhere, until the hooks have seen it.
+    pub(crate) supplied_result: Option<ToolOutput>,
     /// The records of the work that runs inside the call, such as another agent's session.
     pub(crate) nested: Vec<Record>,
     /// The decisions that this process received for that work.
@@ -78,6 +81,8 @@ pub(crate) enum Wait {
     Release { result: ToolResult, effects: Box<Effects> },
     /// The work inside the call, which has paused.
     Child,
+    /// The result of a call that [runs elsewhere](super::external).
+    Result,
 }
 
 /// What can be done for one call now.
@@ -100,6 +105,7 @@ impl Call {
             is_resumed: false,
             started_at: None,
             approval: None,
+            supplied_result: None,
             nested: Vec::new(),
             nested_decisions: Decisions::new(),
             script: None,
@@ -143,7 +149,7 @@ impl Call {
         match self.status {
             CallStatus::Planned
             | CallStatus::Running { .. }
-            | CallStatus::Waiting(Wait::Answer { .. } | Wait::Child) => true,
+            | CallStatus::Waiting(Wait::Answer { .. } | Wait::Child | Wait::Result) => true,
             CallStatus::Waiting(Wait::Release { .. }) | CallStatus::Finished { .. } => false,
         }
     }
@@ -159,9 +165,12 @@ impl Call {
     }
 
     /// Whether nobody could tell what came of the call if its process died now. An agent's or a
-    /// script's records would.
+    /// script's records would, and so would a result that was supplied.
     pub(crate) fn outcome_would_be_unknown(&self) -> bool {
-        self.is_running() && self.nested.is_empty() && self.script.is_none()
+        self.is_running()
+            && self.nested.is_empty()
+            && self.script.is_none()
+            && self.supplied_result.is_none()
     }
 
     /// Decides what the call needs. The runner asks only between its actions, so a call that is still
@@ -174,7 +183,7 @@ impl Call {
         };
         match &self.status {
             CallStatus::Finished { .. } => Progress::Done,
-            CallStatus::Waiting(Wait::Child) => Progress::Blocked,
+            CallStatus::Waiting(Wait::Child | Wait::Result) => Progress::Blocked,
             CallStatus::Waiting(Wait::Answer { .. } | Wait::Release { .. })
                 if approval.is_some_and(Approval::is_deferred) =>
             {
@@ -185,6 +194,7 @@ impl Call {
                 Progress::Needs(Next::ReleaseResult { result, effects }.into())
             }
             CallStatus::Running { .. } if self.outcome_would_be_unknown() => skip(UNKNOWN),
+            CallStatus::Running { .. } if self.supplied_result.is_some() => Progress::Runnable,
             CallStatus::Planned
             | CallStatus::Running { .. }
             | CallStatus::Waiting(Wait::Answer { .. }) => {
@@ -209,6 +219,7 @@ impl Call {
             CallStatus::Waiting(Wait::Answer { .. }) if self.nested.is_empty() => {
                 ToolOutput::error(NOT_APPROVED)
             }
+            CallStatus::Waiting(Wait::Result) => ToolOutput::error(NO_RESULT),
             CallStatus::Waiting(Wait::Release { .. }) => withheld("the user did not release it."),
             CallStatus::Waiting(Wait::Answer { .. } | Wait::Child) | CallStatus::Running { .. } => {
                 ToolOutput::error(UNKNOWN)
@@ -284,19 +295,29 @@ impl State {
 
     /// Returns the next action for the open calls, or `None` if they are blocked.
     pub(super) fn advance_calls(&self) -> Option<Next> {
-        let (mut can_run, mut must_wait, mut release) = (false, false, None);
+        let mut release = None;
         for call in &self.turn.calls {
             match call.next() {
                 // The user is asked about results once every call has had its chance to run.
                 Progress::Needs(next) if !call.needs_running() => release = release.or(Some(*next)),
                 Progress::Needs(next) => return Some(*next),
-                Progress::Runnable => can_run = true,
-                // Calls keep their order, so the ones that are left wait behind this one.
-                Progress::Blocked => must_wait |= call.needs_running(),
-                Progress::Done => {}
+                Progress::Runnable | Progress::Blocked | Progress::Done => {}
             }
         }
-        if can_run && !must_wait { Some(Next::RunCalls) } else { release }
+        if self.calls_to_run().is_empty() { release } else { Some(Next::RunCalls) }
+    }
+
+    /// Returns the calls of the last reply that can go on now.
+    ///
+    /// Calls keep their order, so those after a blocked one wait behind it. A call that has run
+    /// elsewhere needs only to have its result recorded, and waits for nothing.
+    pub(crate) fn calls_to_run(&self) -> Vec<&Call> {
+        let open = self.turn.calls.iter().filter(|call| call.needs_running());
+        let supplied: Vec<_> = open.clone().filter(|call| call.supplied_result.is_some()).collect();
+        if !supplied.is_empty() {
+            return supplied;
+        }
+        open.take_while(|call| !matches!(call.next(), Progress::Blocked)).collect()
     }
 
     /// Changes a call, and keeps its result in the history true to its status.
@@ -318,6 +339,7 @@ impl State {
             let wait = Wait::Release { result: result.clone(), effects: effects.clone().into() };
             call.status = CallStatus::Waiting(wait);
             call.script = None;
+            call.supplied_result = None;
             if let Some(approval) = &mut call.approval {
                 approval.change_subject();
             }
@@ -334,6 +356,7 @@ impl State {
         self.update_call(&result.call_id, |call| {
             let duration_ms = call.started_at.map_or(0, |start| at.saturating_sub(start));
             call.status = CallStatus::Finished { duration_ms };
+            call.supplied_result = None;
             call.nested = Vec::new();
             call.script = None;
         });
@@ -365,6 +388,7 @@ impl State {
     /// A held result keeps its position when it is released, since later calls may have written since.
     fn set_effects(&mut self, id: &str, mut effects: Effects) {
         effects.edits = Vec::new();
+        effects.ui_data = Vec::new();
         match self.effects.iter_mut().find(|(call_id, _)| call_id == id) {
             Some((_, earlier)) => *earlier = effects,
             None => self.effects.push((id.to_owned(), effects)),

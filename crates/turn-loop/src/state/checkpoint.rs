@@ -49,9 +49,13 @@ impl State {
         self.history.confirm_omissions();
         self.turn.repair = None;
         self.input.remove_sent();
-        self.checkpoint = Checkpoint { world: self.last_step.world.clone(), replaced: None };
+        self.reset_checkpoint();
         self.has_failed = false;
         self.safety_stop = None;
+    }
+
+    pub(super) fn reset_checkpoint(&mut self) {
+        self.checkpoint = Checkpoint { world: self.last_step.world.clone(), replaced: None };
     }
 
     /// Rolls back a turn that is failing, and hands its unanswered input back to the caller.

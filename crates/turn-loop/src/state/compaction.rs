@@ -17,7 +17,7 @@ use turn_core::{Capabilities, Content, Item, ModelError, ToolResult, Usage};
 use super::{
     Next, Phase, State,
     history::world_block,
-    omit::{is_image, keep_only_call_names, remove_reasoning},
+    omit::{is_image, keep_only_call_names, remove_provider_tools, remove_reasoning},
     summary::{cut_middle, fair_share},
     tokens::{tokens_in, tokens_in_item, tokens_in_reply},
 };
@@ -231,6 +231,7 @@ impl State {
         };
         // The reply's usage counted the history that is being replaced.
         let mut reply = reply.clone().with_usage(Usage::default());
+        remove_provider_tools(&mut reply);
         if self.turn.limits.is_some_and(|limits| limits.binds_reasoning) {
             remove_reasoning(&mut reply);
         }

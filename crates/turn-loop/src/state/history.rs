@@ -62,6 +62,11 @@ impl History {
     /// Creates a history from the embedder's items, whose origins only their text can tell.
     pub(crate) fn imported(items: &[Item]) -> Self {
         let mut history = Self { revision: 1, ..Self::default() };
+        history.import(items);
+        history
+    }
+
+    fn import(&mut self, items: &[Item]) {
         for item in items {
             let origin = match item {
                 Item::World(text) if text.starts_with(r#"<world kind="summary""#) => {
@@ -71,9 +76,8 @@ impl History {
                 Item::World(_) => Origin::News,
                 _ => Origin::Other,
             };
-            history.push(item.clone(), origin);
+            self.push(item.clone(), origin);
         }
-        history
     }
 
     pub(crate) fn items(&self) -> &[Item] {
@@ -167,25 +171,25 @@ impl History {
             && counted < self.items.iter().map(tokens::word_count).sum::<usize>() / 10 * 9
     }
 
-    /// Returns a function that gives each call of a new reply an id that no other call has.
+    /// Returns an id for a call of a new reply that no other call has, and adds it to that reply's
+    /// `new_ids`. It is the `wanted` one if possible.
     ///
     /// Some servers number the calls of each reply from 0, and others reject an id that they have seen.
     /// An id must not look like that of another approval or of a script's call either.
-    pub(crate) fn unique_ids(&self) -> impl FnMut(&mut String) {
-        let mut new_ids = HashSet::new();
-        move |id| {
-            let mut numbers = self.call_ids.len() + new_ids.len()..;
-            let is_reserved = |id: &str| {
-                id.is_empty()
-                    || id.contains('~')
-                    || id.rsplit_once('/').is_some_and(|(_, end)| end.parse::<u32>().is_ok())
-                    || id.starts_with("input-")
-                    || id.starts_with("answer-")
-            };
-            while is_reserved(id) || self.call_ids.contains(id) || !new_ids.insert(id.clone()) {
-                *id = format!("call{:05}", numbers.next().unwrap_or_default());
-            }
+    pub(crate) fn unique_id(&self, wanted: &str, new_ids: &mut HashSet<String>) -> String {
+        let mut numbers = self.call_ids.len() + new_ids.len()..;
+        let is_reserved = |id: &str| {
+            id.trim().is_empty()
+                || id.contains('~')
+                || id.rsplit_once('/').is_some_and(|(_, end)| end.parse::<u32>().is_ok())
+                || id.starts_with("input-")
+                || id.starts_with("answer-")
+        };
+        let mut id = wanted.to_owned();
+        while is_reserved(&id) || self.call_ids.contains(&id) || !new_ids.insert(id.clone()) {
+            id = format!("call{:05}", numbers.next().unwrap_or_default());
         }
+        id
     }
 
     fn unanswered_start(&self) -> usize {
@@ -196,9 +200,14 @@ impl History {
 /// Appending.
 impl History {
     pub(super) fn push(&mut self, item: Item, origin: Origin) {
+        let estimate = || self.tokens.saturating_add(tokens_in_item(&item));
         self.tokens = match &item {
+            // A provider that runs its own tools counts the history once for each round of them.
+            Item::Reply(reply) if reply.usage.web_searches > 0 => {
+                estimate().min(reply.usage.tokens() as usize)
+            }
             Item::Reply(Reply { usage, .. }) if usage.input_tokens > 0 => usage.tokens() as usize,
-            item => self.tokens.saturating_add(tokens_in_item(item)),
+            _ => estimate(),
         };
         if let Item::Reply(reply) = &item {
             self.call_ids.extend(reply.calls().map(|call| call.id.clone()));
@@ -273,6 +282,24 @@ impl History {
                 if Some(index) == summary_index { Origin::Summary } else { Origin::Other },
             );
         }
+    }
+
+    /// Keeps only the first `kept` items, and adds `items` after them.
+    pub(super) fn rewind(&mut self, kept: usize, items: &[Item]) {
+        let old = std::mem::take(self);
+        *self = Self {
+            revision: old.revision + 1,
+            offered_tools: old.offered_tools,
+            cached: old.cached,
+            call_ids: old.call_ids,
+            ..Self::default()
+        };
+        self.offered_tools.retain(|(index, _)| *index < kept);
+        self.set_head_bytes(old.head_bytes);
+        for (item, origin) in old.items.into_iter().zip(old.origins).take(kept) {
+            self.push(item, origin);
+        }
+        self.import(items);
     }
 
     pub(super) fn restore(&mut self, saved: Self) {

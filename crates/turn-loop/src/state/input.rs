@@ -88,6 +88,10 @@ impl InputQueue {
         self.inputs.retain(|input| input.stage != Stage::Sent || input.turn == turn);
     }
 
+    pub(super) fn clear(&mut self) {
+        self.inputs.clear();
+    }
+
     /// Goes back to the inputs that were `saved`, but never reuses a number.
     pub(super) fn restore(&mut self, saved: Self) {
         self.inputs = saved.inputs;

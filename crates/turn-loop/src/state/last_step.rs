@@ -10,7 +10,7 @@ use step_capture::{Memory, Section, World};
 use tool_router::Contracts;
 use turn_core::ToolSpec;
 
-use crate::record::{StepRecord, apply_changes};
+use crate::record::{StepRecord, WorldChanges, apply_changes};
 
 /// The size of the tail on each of our own wires, unless a Step records another.
 const USUAL_TAIL_BYTES: usize = "]}".len();
@@ -59,9 +59,11 @@ impl LastStep {
     }
 
     pub(super) fn apply(&mut self, step: &StepRecord) {
-        if step.changes_the_world() || !self.world.is_in_history {
-            Arc::make_mut(&mut self.world).apply(step);
+        self.has_reply = false;
+        if step.continues_reply {
+            return;
         }
+        self.change_world(&step.world);
         if !step.contracts.is_empty() {
             apply_changes(Arc::make_mut(&mut self.contracts), &step.contracts);
         }
@@ -71,9 +73,15 @@ impl LastStep {
         }
         self.shows_a_mask |= step.shows_a_mask;
         self.appends_tools = step.appends_tools;
-        self.has_reply = false;
         self.at = Some(step.at);
         self.tail_bytes = step.tail_bytes.or(self.tail_bytes);
+    }
+
+    /// Notes that the history now describes the world with these changes.
+    pub(super) fn change_world(&mut self, changes: &WorldChanges) {
+        if !changes.is_empty() || !self.world.is_in_history {
+            Arc::make_mut(&mut self.world).apply(changes);
+        }
     }
 
     /// Makes the next Step state the whole world again.
@@ -95,19 +103,19 @@ impl SentWorld {
         self.sections.values()
     }
 
-    fn apply(&mut self, step: &StepRecord) {
-        for key in &step.removed_sections {
+    fn apply(&mut self, changes: &WorldChanges) {
+        for key in &changes.removed_sections {
             self.sections.remove(key);
         }
-        for section in &step.sections {
+        for section in &changes.sections {
             self.sections.insert((section.kind.clone(), section.name.clone()), section.clone());
         }
-        if step.changes_the_tools() {
+        if changes.changes_the_tools() {
             let mut tools: BTreeMap<_, _> = self.tools.iter().map(|it| (&*it.name, it)).collect();
-            for name in &step.removed_tools {
+            for name in &changes.removed_tools {
                 tools.remove(name.as_str());
             }
-            tools.extend(step.tools.iter().map(|tool| (&*tool.name, tool)));
+            tools.extend(changes.tools.iter().map(|tool| (&*tool.name, tool)));
             self.tools = tools.into_values().cloned().collect();
         }
         self.is_in_history = true;

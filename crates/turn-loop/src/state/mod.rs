@@ -10,6 +10,7 @@ mod budget;
 mod call;
 mod checkpoint;
 mod compaction;
+mod external;
 mod history;
 mod idempotency;
 mod input;
@@ -20,6 +21,7 @@ mod recovery;
 mod repair;
 mod repeats;
 mod reply;
+mod rewind;
 mod script;
 mod summary;
 #[cfg(test)]
@@ -37,6 +39,7 @@ use turn_core::{Item, Model, ModelError, Secrets, ToolResult};
 pub use self::approval::OpenApproval;
 pub(crate) use self::{
     answer::{Candidate, FINAL_ANSWER},
+    approval::call_id_of,
     call::{Call, CallStatus, held_text, withheld},
     history::{History, answer_every_call, world_block},
     input::Input,
@@ -104,16 +107,17 @@ impl State {
                 self.history = History::imported(history);
             }
 
-            Record::Turn { model, settings, at } => {
-                self.abandon_scripts();
-                self.drop_unapproved_input();
-                self.release_checkpoint();
+            Record::Turn { model, settings, at, .. } => {
+                self.prepare_for_turn(record);
                 self.use_model(model);
                 self.turn = TurnState::new(self.turn.number + 1, settings.clone(), *at);
             }
             Record::Paused { unrecorded: None, .. } => {}
             Record::Paused { unrecorded: Some(effects), .. } => self.add_unrecorded(effects),
-            Record::Continued { decisions, .. } => self.continue_turn(decisions),
+            Record::Continued { decisions, budget, .. } => {
+                self.turn.tighten_budget(*budget);
+                self.continue_turn(decisions);
+            }
             Record::HandedBack { was_refused } => self.roll_back(*was_refused),
             Record::TurnEnded { error, was_cancelled, .. } => {
                 self.release_checkpoint();
@@ -144,9 +148,12 @@ impl State {
             }
             Record::Deferred { id } => self.defer(id),
 
-            Record::Call { id, arguments, at } => {
-                self.update_call(id, |call| call.start(arguments.as_deref(), *at));
-            }
+            Record::Call { id, arguments, is_external, at } => self.update_call(id, |call| {
+                call.start(arguments.as_deref(), *at);
+                if *is_external {
+                    call.wait_for_result();
+                }
+            }),
             Record::Script { id, at } => self.begin_script(id, *at),
             Record::ScriptCall { id, call } => self.add_script_call(id, call),
             Record::Child { id, record } => {
@@ -219,6 +226,16 @@ impl State {
             && self.turn.number > self.forked_turns
     }
 
+    /// Brings the conversation to where the turn with this first record starts from.
+    pub(crate) fn prepare_for_turn(&mut self, opening: &Record) {
+        self.abandon_scripts();
+        self.drop_unapproved_input();
+        self.release_checkpoint();
+        if let Record::Turn { rewind: Some(rewind), .. } = opening {
+            self.rewind(rewind);
+        }
+    }
+
     fn use_model(&mut self, model: &str) {
         if self.model != model {
             model.clone_into(&mut self.model);
@@ -259,7 +276,7 @@ impl State {
         if step.marker.is_some() {
             self.marker.clone_from(&step.marker);
         }
-        self.turn.begin_step(step.summary);
+        self.turn.begin_step(step);
         if step.summary.is_some() {
             return self.end_repair();
         }

@@ -20,9 +20,11 @@ pub(crate) enum Next {
     ProbeModel,
     /// Captures a Step and records its request.
     Capture,
+    /// Records a request for the rest of a paused reply, with the world and the tools unchanged.
+    ContinueReply,
     /// Makes one attempt at the last Step's request.
     Send,
-    /// Runs the calls that have no result.
+    /// Runs the calls that are [ready](State::calls_to_run).
     RunCalls,
     /// Gives a call this result without running it.
     SkipCall(ToolResult),
@@ -92,6 +94,10 @@ impl State {
                 items: self.compacted_history(summary, request),
                 summary: Some(summary.clone()),
             },
+            Phase::ReplyPaused if !is_probed => Next::ProbeModel,
+            Phase::ReplyPaused => {
+                self.turn.exceeded_limit().map_or(Next::ContinueReply, Next::Stop)
+            }
             Phase::RepairAccepted => self.resend_original(&conditions.retries),
 
             Phase::Calling => self.advance_calls().unwrap_or_else(|| self.pause()),
@@ -169,7 +175,13 @@ impl Next {
         use Next::*;
         matches!(
             self,
-            Capture | Send | Retry { .. } | Repair { .. } | Summarize(_) | SendSummary(_)
+            Capture
+                | ContinueReply
+                | Send
+                | Retry { .. }
+                | Repair { .. }
+                | Summarize(_)
+                | SendSummary(_)
         )
     }
 

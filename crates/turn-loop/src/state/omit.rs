@@ -21,6 +21,7 @@ impl HistoryPart {
             | Self::Result(index, _)
             | Self::Attachments(index)
             | Self::Reasoning(index)
+            | Self::ProviderTools(index)
             | Self::Reply(index)
             | Self::Input(index)
             | Self::World(index) => index,
@@ -45,6 +46,7 @@ impl HistoryPart {
             }
             (Self::Attachments(_), Item::Attachments(_)) => *item = Item::World(FILES.to_owned()),
             (Self::Reasoning(_), Item::Reply(reply)) => remove_reasoning(reply),
+            (Self::ProviderTools(_), Item::Reply(reply)) => remove_provider_tools(reply),
             (Self::Reply(_), Item::Reply(reply)) => keep_only_call_names(reply, WORDS),
             (Self::Input(_), Item::User(text)) | (Self::World(_), Item::World(text)) => {
                 WORDS.clone_into(text);
@@ -76,6 +78,7 @@ impl HistoryPart {
             Self::Result(_, n) => format!("the result of `{}`", call(n)),
             Self::Attachments(_) => "the files of an earlier message".to_owned(),
             Self::Reasoning(_) => "the reasoning of a reply".to_owned(),
+            Self::ProviderTools(_) => "the results of a web search".to_owned(),
             Self::Reply(_) => "a reply of the model's".to_owned(),
             Self::Input(_) => "an earlier message of yours".to_owned(),
             Self::World(_) => "earlier updates about the environment".to_owned(),
@@ -101,6 +104,29 @@ pub(super) fn remove_reasoning(reply: &mut Reply) {
 
 pub(super) fn has_reasoning(item: &Item) -> bool {
     matches!(item, Item::Reply(reply) if reply.parts.iter().any(is_reasoning))
+}
+
+/// Leaves the provider nothing to send back of its own tools. A citation refers to a result, so those
+/// go too. The parts stay, so that the reply still says what happened.
+pub(super) fn remove_provider_tools(reply: &mut Reply) {
+    let mut is_cited = false;
+    for part in reply.parts.iter_mut().rev() {
+        match part {
+            Part::ProviderCall { native, .. } | Part::ProviderResult { native, .. } => {
+                *native = None
+            }
+            Part::Text { native, .. } if is_cited => *native = None,
+            _ => {}
+        }
+        is_cited = matches!(part, Part::Citation(_));
+    }
+}
+
+pub(super) fn has_provider_tools(item: &Item) -> bool {
+    let Item::Reply(reply) = item else { return false };
+    let mut without = reply.clone();
+    remove_provider_tools(&mut without);
+    without != *reply
 }
 
 pub(super) fn has_image(result: &ToolResult) -> bool {

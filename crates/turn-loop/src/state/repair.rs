@@ -12,7 +12,7 @@ use turn_core::{Item, ModelError, ModelErrorKind};
 
 use super::{
     Next, Phase, State,
-    omit::{has_image, has_reasoning},
+    omit::{has_image, has_provider_tools, has_reasoning},
 };
 use crate::{Retries, record::HistoryPart};
 
@@ -44,6 +44,8 @@ enum Rung {
     SeenImages,
     AllImages,
     Reasoning,
+    /// The provider's own tools, and the reasoning that led to them.
+    ProviderTools,
     NewestResults,
     NewestResultsAndAppendedTools,
     /// The last reply and its results, with everything that the rungs above leave out.
@@ -95,6 +97,7 @@ impl Cause {
                 SeenImages,
                 AllImages,
                 Reasoning,
+                ProviderTools,
                 NewestResults,
                 NewestResultsAndAppendedTools,
                 LastExchange,
@@ -274,6 +277,7 @@ impl State {
             Rung::SeenImages => self.images_before(last_reply.unwrap_or(0)),
             Rung::AllImages => self.images_before(usize::MAX),
             Rung::Reasoning => self.reasoning_from(0),
+            Rung::ProviderTools => [self.reasoning_from(0), self.provider_tools()].concat(),
             Rung::NewestResults => self.newest_results(),
             Rung::NewestResultsAndAppendedTools => [self.newest_results(), appended_tools].concat(),
             Rung::LastExchange => [
@@ -281,6 +285,7 @@ impl State {
                 self.newest_results(),
                 self.images_before(last_reply.unwrap_or(0)),
                 self.reasoning_from(0),
+                self.provider_tools(),
                 appended_tools,
             ]
             .concat(),
@@ -321,6 +326,12 @@ impl State {
             .filter(|(_, item)| has_reasoning(item))
             .map(|(index, _)| HistoryPart::Reasoning(index))
             .collect()
+    }
+
+    fn provider_tools(&self) -> Vec<HistoryPart> {
+        let items = self.history.items().iter().enumerate();
+        let with_tools = items.filter(|(_, item)| has_provider_tools(item));
+        with_tools.map(|(index, _)| HistoryPart::ProviderTools(index)).collect()
     }
 
     fn newest_results(&self) -> Vec<HistoryPart> {

@@ -15,6 +15,7 @@ const TRUNCATED: &str = "Your reply above was cut off by the limit on output tok
 const CONTINUE: &str = "Continue your reply exactly where it stopped, even in the middle of a word. \
                         Repeat nothing, and add no introduction.";
 const START_AGAIN: &str = "Your last answer was cut off. When you answer, give all of it again.";
+const PAUSED: &str = "Your reply above was paused before its end. Go on from where it stopped.";
 const INTERRUPTED: &str = "Your reply above was interrupted before its end.";
 
 impl State {
@@ -33,12 +34,19 @@ impl State {
         let turn = &mut self.turn;
         turn.enter(Phase::BetweenSteps);
         turn.has_reply = true;
+        turn.notice = None;
         turn.steps += 1;
         turn.unusable_replies = 0;
         turn.failed_attempts = 0;
         turn.calls = reply.calls().cloned().map(Call::new).collect();
         turn.truncations = if ending == ReplyEnding::Truncated { turn.truncations + 1 } else { 0 };
         match ending {
+            ReplyEnding::Finished if reply.is_paused && turn.calls.is_empty() => {
+                turn.cut_answer.push_str(&reply.to_text());
+                turn.phase = Phase::ReplyPaused;
+                // This is sent only if the request for the rest fails, and a new Step is captured.
+                turn.notice = Some(PAUSED.to_owned());
+            }
             ReplyEnding::Finished if turn.calls.is_empty() => turn.propose_answer(reply.to_text()),
             ReplyEnding::Finished => {
                 turn.cut_answer.clear();

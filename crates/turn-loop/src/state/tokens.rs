@@ -16,6 +16,7 @@ pub(crate) fn tokens_in_reply(reply: &Reply) -> usize {
     let tokens_in_part = |part: &Part| match part {
         Part::Text { text, .. } | Part::Reasoning { text, .. } => tokens_in(text),
         Part::Call { call, .. } => tokens_in(&call.name) + tokens_in(&call.arguments),
+        Part::ProviderResult { native: Some(native), .. } => tokens_in(&native.data.to_string()),
         _ => 0,
     };
     reply.parts.iter().map(tokens_in_part).sum()

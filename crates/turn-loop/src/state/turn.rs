@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use turn_core::{ModelError, ModelErrorKind, Usage};
+use turn_core::{Budget, ModelError, ModelErrorKind, Usage};
 
 use super::{
     Call, Candidate, approval::Approval, idempotency::UnknownOutcome, repair::Repair,
@@ -11,7 +11,7 @@ use super::{
 use crate::{
     TurnError,
     error::is_external,
-    record::{ModelLimits, Record, SummaryRequest},
+    record::{ModelLimits, Record, StepRecord, SummaryRequest},
     retries::RetryCount,
     settings::TurnSettings,
 };
@@ -62,7 +62,7 @@ pub(crate) struct TurnState {
     pub(super) steps: usize,
     /// How many replies in a row were unusable.
     pub(super) unusable_replies: usize,
-    /// The answer so far, if the limit on output tokens has cut it and the model is to continue it.
+    /// The answer so far, if it was cut or paused and the model is to continue it.
     pub(super) cut_answer: String,
     /// How many replies in a row that limit has cut.
     pub(super) truncations: usize,
@@ -78,11 +78,13 @@ pub(crate) struct TurnState {
     /// Whether the turn has been continued after a pause or a kill.
     pub(super) was_continued: bool,
 
-    /// What the provider has counted, including the requests of agents that ran as tools.
+    /// What the turn's requests cost, including those of agents that ran as tools.
     pub(crate) usage: Usage,
-    /// What the provider has counted for the last Step alone.
+    /// The part of that which was spent since the turn began, or was last continued.
+    pub(crate) usage_since_continued: Usage,
+    /// What the last Step alone cost.
     pub(crate) step_usage: Usage,
-    /// Our estimate for the attempts that the provider did not count, so that a budget still holds.
+    /// Our estimate for the replies of a server that counts nothing, so that a budget still holds.
     pub(crate) estimated: Usage,
     /// How long the turn has run, without the time that it was paused or dead.
     pub(crate) elapsed_ms: u64,
@@ -98,6 +100,8 @@ pub(crate) enum Phase {
     BetweenSteps,
     /// A Step has been recorded, and the model has not replied.
     AwaitingReply,
+    /// The provider has paused the last reply, and the request for its rest has not been recorded.
+    ReplyPaused,
     /// Some calls of the last reply have no result.
     Calling,
     /// The last reply is an answer that has not been checked.
@@ -173,12 +177,14 @@ impl TurnState {
     /// Adds the tokens and the time that `record` accounts for.
     pub(super) fn count_spending(&mut self, record: &Record) {
         self.usage += record.innermost().usage();
+        self.usage_since_continued += record.innermost().usage();
         self.estimated += record.innermost().estimated_usage();
         self.step_usage += record.usage();
         let at = match record {
             Record::Step(step) => step.at,
             Record::Reply { at, .. } | Record::Result { at, .. } | Record::Paused { at, .. } => *at,
             Record::Continued { at, .. } => {
+                self.usage_since_continued = Usage::default();
                 self.now = *at;
                 return;
             }
@@ -195,13 +201,19 @@ impl TurnState {
         self.retries = RetryCount::default();
     }
 
-    pub(super) fn begin_step(&mut self, summary: Option<SummaryRequest>) {
-        self.enter(summary.map_or(Phase::AwaitingReply, Phase::AwaitingSummary));
+    pub(super) fn tighten_budget(&mut self, budget: Budget) {
+        if let Some(settings) = &mut self.settings {
+            Arc::make_mut(settings).budget = settings.budget.within(budget);
+        }
+    }
+
+    pub(super) fn begin_step(&mut self, step: &StepRecord) {
+        self.enter(step.summary.map_or(Phase::AwaitingReply, Phase::AwaitingSummary));
         self.has_steps = true;
         self.calls.clear();
         self.input_approval = None;
         self.step_usage = Usage::default();
-        if summary.is_none() {
+        if step.summary.is_none() && !step.continues_reply {
             self.notice = None;
         }
     }

@@ -1,7 +1,6 @@
 //! What single records do to the state.
 
 mod fold;
-mod waits;
 
 use serde_json::{Value, json};
 use tool_router::FileView;
@@ -73,9 +72,9 @@ fn reasoning_stays_until_a_step_forgets_it() {
 fn a_repeated_or_empty_id_gets_the_number_of_its_call() {
     let mut ids = ["b", "", "a", "b"].map(str::to_owned);
     let state = after([calling(&["a", "call00004"])]);
-    let mut make_unique = state.history.unique_ids();
+    let mut new_ids = Default::default();
     for id in &mut ids {
-        make_unique(id);
+        *id = state.history.unique_id(id, &mut new_ids);
     }
     assert_eq!(ids, ["b", "call00003", "call00005", "call00006"]);
 }

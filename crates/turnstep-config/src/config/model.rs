@@ -14,7 +14,7 @@ use super::Config;
 use crate::{
     ConfigErrorKind,
     error::{ConfigError, Result},
-    settings::{Layer, PriceEntry, ProviderConfig},
+    settings::{Layer, PriceEntry, ProviderConfig, WebSearch},
 };
 
 impl Config {
@@ -60,7 +60,7 @@ impl Config {
             if let Some(family) = &it.model_family {
                 provider = provider.family(family);
             }
-            self.keyed(id, provider, &it.model)
+            self.keyed_fallback(id, provider, &it.model)
         });
         models.collect()
     }
@@ -80,7 +80,7 @@ impl Config {
             if place == 0 && id == self.provider_id() {
                 self.model_named(name)
             } else {
-                self.keyed(id, self.provider(id, "model_provider")?, name)
+                self.keyed_fallback(id, self.provider(id, "model_provider")?, name)
             }
         })
     }
@@ -92,7 +92,8 @@ impl Config {
         model.map_err(|error| self.provider_error(self.provider_id(), &error))
     }
 
-    pub(crate) fn retries(&self) -> Retries {
+    /// The limits on retries that the configured provider has.
+    pub fn retries(&self) -> Retries {
         let (entry, mut retries) = (self.provider_entry(self.provider_id()), Retries::default());
         retries.requests = entry.request_max_retries.unwrap_or(retries.requests);
         retries.streams = entry.stream_max_retries.unwrap_or(retries.streams);
@@ -171,6 +172,13 @@ impl Config {
             .map_err(|error| self.provider_error(id, &error))
     }
 
+    /// The same for a fallback, which does without the web search if it has none.
+    fn keyed_fallback(&self, id: &str, provider: Provider, name: &str) -> Result<HttpModel> {
+        let lacks_search = self.settings.web_search == WebSearch::Live
+            && matches!(provider.model(name), Err(ProviderError::NoWebSearch(_)));
+        self.keyed(id, if lacks_search { provider.web_search(false) } else { provider }, name)
+    }
+
     fn provider_error(&self, id: &str, error: &ProviderError) -> ConfigError {
         match error {
             ProviderError::UnknownFamily(family)
@@ -179,6 +187,7 @@ impl Config {
                 self.error_at(&["model_family"], error)
             }
             ProviderError::UnknownFamily(_) => self.error_at(&["model_fallbacks"], error),
+            ProviderError::NoWebSearch(_) => self.error_at(&["web_search"], error),
             _ => self.error_at(&["model_providers", id], error),
         }
     }
@@ -250,6 +259,7 @@ impl Config {
             .map(|limit| Map::from_iter([("tool_output_token_limit".to_owned(), json!(limit))]));
         provider = provider.profiles(self.profiles(Vec::from_iter(for_all_models))?);
         let profiles = self.profiles(self.settings.model_profiles.clone())?;
+        provider = provider.web_search(self.settings.web_search == WebSearch::Live);
         Ok(provider.named(id).extra_body(entry.extra_body).profiles(profiles))
     }
 

@@ -91,6 +91,8 @@ pub(crate) struct Settings {
     pub(crate) tool_search: ToolSearch,
     /// Whether the model may write scripts that call tools. `auto` goes by the model's profile.
     pub(crate) code_mode: CodeMode,
+    /// Whether the model may use its provider's own web search.
+    pub(crate) web_search: WebSearch,
     /// The built-in tools to offer. The default is all.
     pub(crate) builtin_tools: Option<Vec<BuiltinTool>>,
     /// The nearest folder that holds one of these is the project's root. The default is `.git`.
@@ -191,6 +193,16 @@ pub(crate) enum CodeMode {
     Auto,
     On,
     Off,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum WebSearch {
+    // These two modes of Codex keep the model off the live web, so neither may count as `live`.
+    #[default]
+    #[serde(alias = "cached", alias = "indexed")]
+    Disabled,
+    Live,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize, JsonSchema)]

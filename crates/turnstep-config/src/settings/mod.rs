@@ -16,7 +16,7 @@ pub(crate) use self::{
     file::ConfigFile,
     keys::{
         AuthCommand, BuiltinTool, CodeMode, PassedVariable, PriceEntry, ProviderConfig,
-        RemoteSandbox, ServerEntry, Settings, TRANSPORT_HINT, ToolSearch,
+        RemoteSandbox, ServerEntry, Settings, TRANSPORT_HINT, ToolSearch, WebSearch,
     },
     layer::Layer,
 };

@@ -222,6 +222,7 @@ fn is_harmless(key: &str, value: &Value) -> bool {
     match key {
         "sandbox_mode" => value == "read-only",
         "approval_policy" => value == "never",
+        "web_search" => value == "disabled",
         "mcp_servers" | "environments" => *value == json!({ "enabled": false }),
         // Even an empty entry would replace the user's, and with it the `base_url`.
         "model_provider" | "model_providers" | "model_fallbacks" => false,

@@ -54,7 +54,7 @@ async fn bars_share_one_scale_and_diffs_mark_the_words_that_changed() {
             |it: ElementRef<'_>| [it.attr("class"), it.attr("style")].map(Option::unwrap).join(" ");
         document.select(&parts).map(width).collect()
     };
-    assert_eq!(widths("step-1"), ["cached width:0.0%", "fresh width:50.0%"]);
+    assert_eq!(widths("step-1"), ["cached width:0.0%", "fresh width:57.6%"]);
     assert_eq!(widths("step-4"), ["cached width:75.0%", "fresh width:25.0%"]);
     assert_eq!(texts(&document, "#step-2 .world del mark"), ["dollars."]);
     assert_eq!(texts(&document, "#step-2 .world ins mark"), ["very", "cents."]);

@@ -98,6 +98,12 @@ fn join(last: &mut Event, next: &Event) -> bool {
     match (last, next) {
         (Event::Text { text }, Event::Text { text: more })
         | (Event::Reasoning { text }, Event::Reasoning { text: more }) => text.push_str(more),
+        (
+            Event::CallArguments { id, text, .. },
+            Event::CallArguments { id: same, text: more, .. },
+        ) if id == same => {
+            text.push_str(more);
+        }
         (Event::Child { id, event }, Event::Child { id: same, event: more }) if id == same => {
             return join(event, more);
         }

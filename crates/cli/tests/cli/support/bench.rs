@@ -31,7 +31,9 @@ default_tools_approval_mode = "approve"
 "#;
 
 /// Patterns for text that differs between runs or machines, each with its replacement in snapshots.
-const FILTERS: [(&str, &str); 12] = [
+const FILTERS: [(&str, &str); 13] = [
+    // An estimate depends on the size of the request, which has this machine's paths.
+    (r#""input_tokens":\d+([^{}]*"is_estimate")"#, r#""input_tokens":N$1"#),
     (r"127\.0\.0\.1:\d+", "127.0.0.1:PORT"),
     (r"\d{8}-\d{6}-[0-9a-f]{6}-[0-9a-f]{6}", "[ID]"),
     (r"\d{4}-\d\d-\d\d \d\d:\d\d", "[TIME]"),

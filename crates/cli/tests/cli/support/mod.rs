@@ -15,7 +15,7 @@ pub(crate) use self::{
     http::{Response, serve},
     model::Model,
     process::{Process, Transcript},
-    reply::{Reply, call, say},
+    reply::{Reply, call, say, stream_of},
     request::{Entry, Request, WIRES},
     terminal::Terminal,
     watched::{Watched, spin_until},

@@ -9,6 +9,8 @@ pub(crate) struct Reply {
     text: String,
     calls: Vec<(String, Value)>,
     ending: Ending,
+    /// Events to send in place of the text and the calls.
+    events: Option<Vec<Value>>,
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -27,6 +29,11 @@ pub(crate) fn say(text: &str) -> Reply {
 
 pub(crate) fn call(tool: &str, arguments: Value) -> Reply {
     Reply::default().and_call(tool, arguments)
+}
+
+/// Returns a reply that consists of exactly these events.
+pub(crate) fn stream_of(events: impl IntoIterator<Item = Value>) -> Reply {
+    Reply { events: Some(events.into_iter().collect()), ..Reply::default() }
 }
 
 /// A call's id, tool and arguments.
@@ -87,6 +94,7 @@ impl Reply {
             Ending::Truncated => events.extend(ending.iter().map(as_truncated)),
             _ => {}
         }
+        let events = self.events.clone().unwrap_or(events);
         let frame = |event: &Value| match event.as_str() {
             Some(word) => format!("data: {word}\n\n"),
             None => format!("data: {event}\n\n"),

@@ -27,7 +27,7 @@ fn to_json(result: &CallToolResult) -> Value {
 
 /// Returns a block as the server sent it, unless it holds base64 other than a picture. Nobody could mask a
 /// secret in that, so text is decoded, and anything else is only described, as it is for the model.
-fn block_to_json(block: &ContentBlock) -> Value {
+pub(super) fn block_to_json(block: &ContentBlock) -> Value {
     let mut json = json!(block);
     if let Some(resource) = json.get_mut("resource").and_then(Value::as_object_mut) {
         resource.remove("_meta");

@@ -4,7 +4,7 @@ mod blob;
 mod duplicates;
 mod for_scripts;
 
-use rmcp::model::{CallToolResult, ContentBlock, ResourceContents, ServerResult};
+use rmcp::model::{CallToolResult, ContentBlock, ResourceContents, Role, ServerResult};
 use serde::Deserialize;
 use serde_json::Value;
 use turn_core::{CallContext, Content, ToolOutput};
@@ -12,10 +12,13 @@ use turn_core::{CallContext, Content, ToolOutput};
 use self::duplicates::Duplicates;
 use crate::transport::json::numbers;
 
+/// The kind of the UI data that holds a content block for the user alone.
+const UI_DATA_KIND: &str = "mcp";
+
 /// Converts the result of a tool call. Its structured content follows the content blocks as JSON,
 /// without anything that only repeats them. A script that made the `call` receives the result itself.
 pub(crate) fn convert_result(result: ServerResult, call: &CallContext) -> ToolOutput {
-    let result = match result {
+    let mut result = match result {
         ServerResult::CallToolResult(result) => result,
         ServerResult::EmptyResult(_) | ServerResult::TaskAckResult(_) => CallToolResult::default(),
         ServerResult::CreateTaskResult(_) => {
@@ -26,6 +29,8 @@ pub(crate) fn convert_result(result: ServerResult, call: &CallContext) -> ToolOu
         }
         other => parse_leniently(serde_json::to_value(other).unwrap_or_default()),
     };
+    let for_the_user: Vec<_> =
+        result.content.extract_if(.., |it| is_only_for_the_user(it)).collect();
     for_scripts::offer(&result, call);
     let duplicates = Duplicates::new(&result.content);
     let structured = result.structured_content.and_then(|value| duplicates.remove_from_json(value));
@@ -38,7 +43,23 @@ pub(crate) fn convert_result(result: ServerResult, call: &CallContext) -> ToolOu
             *part = Content::text(shorter);
         }
     }
-    ToolOutput { content, is_error: result.is_error == Some(true) }
+    let output = ToolOutput { content, is_error: result.is_error == Some(true) };
+    let blocks = for_the_user.iter().map(for_scripts::block_to_json);
+    blocks.fold(output, |output, block| output.with_ui_data(UI_DATA_KIND, block))
+}
+
+/// Returns whether the block's audience names the user, and not the assistant.
+fn is_only_for_the_user(block: &ContentBlock) -> bool {
+    let annotations = match block {
+        ContentBlock::Text(block) => &block.annotations,
+        ContentBlock::Image(block) => &block.annotations,
+        ContentBlock::Audio(block) => &block.annotations,
+        ContentBlock::Resource(block) => &block.annotations,
+        ContentBlock::ResourceLink(link) => &link.annotations,
+        _ => return false,
+    };
+    let audience = annotations.as_ref().and_then(|annotations| annotations.audience.as_ref());
+    audience.is_some_and(|roles| roles.contains(&Role::User) && !roles.contains(&Role::Assistant))
 }
 
 /// Converts a resource that was read, or that is embedded in a tool's result.

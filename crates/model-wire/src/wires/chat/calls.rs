@@ -23,13 +23,21 @@ impl Calls {
         let extra_size = fragment.extra_content.map_or(0, |raw| raw.get().len());
         let next = Call::new(fragment)?;
         builder.count_bytes(next.id.len() + next.name.len() + next.arguments.len() + extra_size)?;
-        match self.best_match(&next).filter(|call| call.is_continued_by(&next)) {
-            Some(call) => call.extend(next),
-            None if next.is_empty() => {}
+        let continued =
+            self.best_match(&next).filter(|&index| self.0[index].is_continued_by(&next));
+        match continued {
+            Some(index) => self.0[index].extend(next),
+            None if next.is_empty() => return Ok(()),
             None => {
                 ReplyBuilder::check_room(self.0.len())?;
                 self.0.push(next);
             }
+        }
+        let index = continued.unwrap_or(self.0.len() - 1);
+        let Call { id, name, arguments, shown_bytes, .. } = &mut self.0[index];
+        if !name.is_empty() {
+            builder.show_arguments(index, id, name, &arguments[*shown_bytes..]);
+            *shown_bytes = arguments.len();
         }
         Ok(())
     }
@@ -45,21 +53,16 @@ impl Calls {
         })
     }
 
-    /// Returns the call that `next` most likely belongs to. Among the calls whose index does not
-    /// conflict with it, that is the latest one with the same id, or else the latest one.
-    fn best_match(&mut self, next: &Call) -> Option<&mut Call> {
+    /// Returns the position of the call that `next` most likely belongs to. Among the calls whose index
+    /// does not conflict with it, that is the latest one with the same id, or else the latest one.
+    fn best_match(&self, next: &Call) -> Option<usize> {
         let index_matches = |call: &Call| match (call.index, next.index) {
             (Some(index), Some(next_index)) => index == next_index,
             _ => true,
         };
         let id_matches =
             |call: &Call| index_matches(call) && !next.id.is_empty() && call.id == next.id;
-        let position = self
-            .0
-            .iter()
-            .rposition(id_matches)
-            .or_else(|| self.0.iter().rposition(index_matches))?;
-        self.0.get_mut(position)
+        self.0.iter().rposition(id_matches).or_else(|| self.0.iter().rposition(index_matches))
     }
 }
 
@@ -69,6 +72,8 @@ struct Call {
     id: String,
     name: String,
     arguments: String,
+    /// How much of the arguments has been passed on as deltas.
+    shown_bytes: usize,
     extra_content: Option<Value>,
 }
 
@@ -83,6 +88,7 @@ impl Call {
                 Some(quoted) if quoted.starts_with('"') => parse(quoted)?,
                 object => object.unwrap_or_default().to_owned(),
             },
+            shown_bytes: 0,
             extra_content: fragment.extra_content.map(|raw| parse(raw.get())).transpose()?,
         })
     }

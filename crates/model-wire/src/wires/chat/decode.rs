@@ -194,6 +194,7 @@ impl From<WireUsage> for Usage {
                 tokens.total_tokens,
             ),
             cost_usd: tokens.charge.total(),
+            ..Self::default()
         }
     }
 }

@@ -1,9 +1,10 @@
 //! Decodes a stream of Anthropic's Messages into a reply.
 
 use serde::{Deserialize, de::IgnoredAny};
-use serde_json::{Value, json, value::RawValue};
-use turn_core::{ModelError, Part, ToolCall, Usage};
+use serde_json::{Value, value::RawValue};
+use turn_core::{ModelError, Usage};
 
+use super::block::{Block, Delta};
 use crate::{
     codec::{Decoder, Progress},
     failure,
@@ -25,6 +26,7 @@ impl Decoder for MessagesDecoder {
         builder: &mut ReplyBuilder<'_>,
     ) -> Result<Progress, ModelError> {
         if name == "content_block_stop" {
+            self.end_block(builder);
             return Ok(Progress::Streaming);
         }
         let event: Event<'_> = parse(data)?;
@@ -40,9 +42,9 @@ impl Decoder for MessagesDecoder {
                 let BlockStart { index, content_block } = parse(data)?;
                 ReplyBuilder::check_room(self.blocks.len())?;
                 builder.count_bytes(data.len())?;
-                builder.show_reasoning(&content_block.thinking);
-                builder.show_text(&content_block.text);
-                self.blocks.push(Block { index, ..content_block });
+                self.end_block(builder);
+                let block = Block::begin(index, content_block, builder)?;
+                self.blocks.push(block);
             }
             "content_block_delta" => {
                 let BlockDelta { index, delta } = parse(data)?;
@@ -68,65 +70,17 @@ impl Decoder for MessagesDecoder {
     }
 
     fn finish(&mut self, builder: &mut ReplyBuilder<'_>) {
-        let parts = self.blocks.drain(..).filter_map(|block| block.into_part(builder));
+        self.end_block(builder);
+        let parts = self.blocks.drain(..).flat_map(|block| block.into_parts(builder));
         builder.reply.parts = parts.collect();
     }
 }
 
-/// The part of a content block that has arrived so far. Its type decides which fields are used.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Block {
-    #[serde(skip)]
-    index: Option<u64>,
-    r#type: String,
-    text: String,
-    thinking: String,
-    signature: Option<String>,
-    data: String,
-    id: Option<String>,
-    name: String,
-    input: Option<Box<RawValue>>,
-    #[serde(skip)]
-    streamed_input: String,
-}
-
-impl Block {
-    fn add(&mut self, delta: Delta, builder: &mut ReplyBuilder<'_>) -> Result<(), ModelError> {
-        let Delta { text, thinking, signature, partial_json } = delta;
-        builder.count_bytes(text.len() + thinking.len() + signature.len() + partial_json.len())?;
-        builder.show_reasoning(&thinking);
-        builder.show_text(&text);
-        self.text += &text;
-        self.thinking += &thinking;
-        *self.signature.get_or_insert_default() += &signature;
-        self.streamed_input += &partial_json;
-        Ok(())
-    }
-
-    fn into_part(self, builder: &ReplyBuilder<'_>) -> Option<Part> {
-        let Self { text, thinking, signature, data, id, name, input, streamed_input, .. } = self;
-        Some(match self.r#type.as_str() {
-            "text" => Part::text(text),
-            "thinking" => {
-                let signature = signature.unwrap_or_default();
-                let block =
-                    json!({ "type": "thinking", "thinking": thinking, "signature": signature });
-                Part::Reasoning { text: thinking, native: Some(builder.native(block)) }
-            }
-            "redacted_thinking" => {
-                let block = json!({ "type": "redacted_thinking", "data": data });
-                Part::Reasoning { text: String::new(), native: Some(builder.native(block)) }
-            }
-            "tool_use" => {
-                let arguments = match input {
-                    Some(input) if streamed_input.is_empty() => input.get().to_owned(),
-                    _ => streamed_input,
-                };
-                Part::call(ToolCall::new(id.unwrap_or_default(), name, arguments))
-            }
-            _ => return None,
-        })
+impl MessagesDecoder {
+    fn end_block(&mut self, builder: &mut ReplyBuilder<'_>) {
+        if let Some(block) = self.blocks.last_mut() {
+            block.end(builder);
+        }
     }
 }
 
@@ -149,24 +103,16 @@ struct Message {
 }
 
 #[derive(Deserialize)]
-struct BlockStart {
+struct BlockStart<'a> {
     index: Option<u64>,
-    content_block: Block,
+    #[serde(borrow)]
+    content_block: &'a RawValue,
 }
 
 #[derive(Deserialize)]
 struct BlockDelta {
     index: Option<u64>,
     delta: Delta,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Delta {
-    text: String,
-    thinking: String,
-    signature: String,
-    partial_json: String,
 }
 
 #[derive(Deserialize)]
@@ -196,6 +142,8 @@ struct WireUsage {
     cache_creation_input_tokens: Option<u64>,
     cache_read_input_tokens: Option<u64>,
     output_tokens: Option<u64>,
+    #[serde(default)]
+    server_tool_use: Value,
     #[serde(flatten)]
     charge: Charge,
 }
@@ -211,6 +159,9 @@ impl WireUsage {
         self.cache_read_input_tokens =
             newer.cache_read_input_tokens.or(self.cache_read_input_tokens);
         self.output_tokens = newer.output_tokens.or(self.output_tokens);
+        if !newer.server_tool_use.is_null() {
+            self.server_tool_use = newer.server_tool_use;
+        }
         if newer.charge.total().is_some() {
             self.charge = newer.charge;
         }
@@ -227,7 +178,9 @@ impl WireUsage {
             cached_tokens: self.cache_read_input_tokens.unwrap_or(0),
             cache_write_tokens: self.cache_creation_input_tokens.unwrap_or(0),
             output_tokens: self.output_tokens.unwrap_or(0),
+            web_searches: self.server_tool_use["web_search_requests"].as_u64().unwrap_or(0),
             cost_usd: self.charge.total(),
+            is_estimate: false,
         }
     }
 }

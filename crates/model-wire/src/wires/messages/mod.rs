@@ -1,5 +1,6 @@
 //! Encodes requests for Anthropic's Messages.
 
+mod block;
 mod decode;
 
 use memchr::memmem;
@@ -138,17 +139,17 @@ impl AppendingCodec for Messages {
 
     /// A gateway that rejects this form may reject its header too, so the header is sent only with
     /// requests that use the form. Those start their tools with the placeholder or, if the head has
-    /// no tools, contain an added tool.
+    /// none of our tools, contain an added tool.
     fn header(&self, request: &Request) -> Option<(&'static str, &'static str)> {
         const FIRST_TOOL: &[u8] = br#""tools":[{"name":""#;
         let head = request.chunks().first()?;
         let adds_a_tool =
             |chunk: &Bytes| memmem::find(chunk, br#"{"type":"tool_addition""#).is_some();
-        let uses_this_form = match memmem::find(head, FIRST_TOOL) {
-            Some(index) => {
-                head[index + FIRST_TOOL.len()..].starts_with(PLACEHOLDER_TOOL.as_bytes())
-            }
-            None => request.chunks().iter().any(adds_a_tool),
+        let first_tool = memmem::find(head, FIRST_TOOL).map(|at| &head[at + FIRST_TOOL.len()..]);
+        let uses_this_form = match first_tool {
+            Some(name) if name.starts_with(PLACEHOLDER_TOOL.as_bytes()) => true,
+            Some(name) if !name.starts_with(br#"web_search""#) => false,
+            _ => request.chunks().iter().any(adds_a_tool),
         };
         uses_this_form.then_some(("anthropic-beta", TOOL_CHANGE_BETAS))
     }
@@ -165,14 +166,20 @@ fn write_head(target: &Target, head: Head<'_>, placeholder: Option<Tool<'_>>, ou
     if !is_blank(head.system) {
         body.field(
             "system",
-            &[Block::Text { text: head.system, cache_control: target.cache_mark() }],
+            &[Block::Text {
+                text: head.system,
+                citations: None,
+                cache_control: target.cache_mark(),
+            }],
         );
     } else if let Some(last) = tools.last_mut() {
         last.cache_control = target.cache_mark();
     }
     // Anthropic rejects a request whose only tool is deferred.
+    let placeholder = placeholder.filter(|_| !tools.is_empty());
+    let tools = target.with_provider_tools(placeholder.into_iter().chain(tools));
     if !tools.is_empty() {
-        body.field("tools", &placeholder.into_iter().chain(tools).collect::<Vec<_>>());
+        body.field("tools", &tools);
     }
     body.open_list("messages", &[] as &[WireMessage<'_>]);
 }
@@ -235,6 +242,8 @@ enum Block<'a> {
     Text {
         text: &'a str,
         #[serde(skip_serializing_if = "Option::is_none")]
+        citations: Option<&'a Value>,
+        #[serde(skip_serializing_if = "Option::is_none")]
         cache_control: Option<&'a Value>,
     },
     Image {
@@ -264,14 +273,14 @@ enum Block<'a> {
         #[serde(skip_serializing_if = "Option::is_none")]
         cache_control: Option<&'a Value>,
     },
-    /// A thinking block, exactly as it arrived.
+    /// A thinking block or a block of the provider's own tool, exactly as it arrived.
     #[serde(untagged)]
     Native(&'a Value),
 }
 
 impl<'a> Block<'a> {
     fn text(text: &'a str) -> Self {
-        Self::Text { text, cache_control: None }
+        Self::Text { text, citations: None, cache_control: None }
     }
 
     fn user_part(part: &'a UserPart<'_>) -> Self {
@@ -284,8 +293,12 @@ impl<'a> Block<'a> {
 
     fn assistant_part(part: &'a AssistantPart<'_>) -> Option<Self> {
         Some(match part {
-            AssistantPart::Reasoning { data, .. } => Self::Native(data),
-            AssistantPart::Text { text, .. } => Self::text(text),
+            AssistantPart::Reasoning { data, .. } | AssistantPart::ProviderTool { data, .. } => {
+                Self::Native(data)
+            }
+            AssistantPart::Text { text, citations, .. } => {
+                Self::Text { text, citations: *citations, cache_control: None }
+            }
             AssistantPart::Call(call) => Self::ToolUse {
                 id: &call.id,
                 name: &call.name,

@@ -42,6 +42,9 @@ impl Decoder for OllamaDecoder {
         self.message.content += &content;
         for call in tool_calls {
             ReplyBuilder::check_room(self.message.tool_calls.len())?;
+            let arguments = call.function.arguments.as_deref().map_or("", RawValue::get);
+            let index = self.message.tool_calls.len();
+            builder.show_arguments(index, &call.id, &call.function.name, arguments);
             self.message.tool_calls.push(call);
         }
 

@@ -1,13 +1,14 @@
 //! Decodes a stream of OpenAI's Responses into a reply.
 
 use serde::{Deserialize, de::IgnoredAny};
-use serde_json::{Value, json, value::RawValue};
+use serde_json::{Map, Value, json, value::RawValue};
 use turn_core::{ModelError, Part, ToolCall, Usage};
 
+use super::arguments::ArgumentStreams;
 use crate::{
     codec::{Decoder, Progress},
     failure,
-    reply::{CacheCounts, Charge, ReplyBuilder, output_tokens, parse},
+    reply::{CacheCounts, Charge, ReplyBuilder, citation_parts, output_tokens, parse},
 };
 
 /// Decodes one reply. Deltas are only shown, and the reply is built from the finished items.
@@ -17,7 +18,10 @@ pub(super) struct ResponsesDecoder {
     token_limit: Option<u64>,
     /// The text that has been passed on as deltas.
     shown_text: String,
+    arguments: ArgumentStreams,
     items_done: usize,
+    /// How many web searches have finished. Opening a page is not a search.
+    searches: u64,
 }
 
 impl Decoder for ResponsesDecoder {
@@ -49,19 +53,18 @@ impl Decoder for ResponsesDecoder {
             Some(EventKind::Reasoning) => {
                 builder.show_reasoning(&parse_required::<String>(event.delta)?)
             }
+            Some(EventKind::Arguments) => {
+                let piece: String = parse_required(event.delta).unwrap_or_default();
+                self.arguments.add(event.output_index.as_u64(), &piece, builder)?;
+            }
             Some(EventKind::ItemAdded) => {
-                let item: Begun = parse_required(event.item)?;
-                if matches!(item.r#type.as_str(), "function_call" | "custom_tool_call") {
-                    builder.calls_begun += 1;
-                }
+                let item = parse_required(event.item)?;
+                self.arguments.begin(event.output_index.as_u64(), item, builder)?;
             }
-            Some(EventKind::ItemDone) => {
-                self.items_done += 1;
-                add_item(parse_required(event.item)?, builder)?;
-            }
+            Some(EventKind::ItemDone) => self.finish_item(parse_required(event.item)?, builder)?,
             Some(kind @ (EventKind::Completed | EventKind::Incomplete)) => {
                 let mut response: Response<'_> = parse_required(event.response)?;
-                builder.set_usage(response.usage.take().map(Usage::from).unwrap_or_default());
+                builder.set_usage(self.usage_of(&mut response));
                 if response.error.is_some() || response.status.as_deref() == Some("failed") {
                     return Err(failure::from_error_event(data));
                 }
@@ -71,20 +74,49 @@ impl Decoder for ResponsesDecoder {
                 return Ok(Progress::Ended);
             }
             Some(EventKind::Failed) => {
-                let tokens =
-                    parse_required::<Response<'_>>(event.response).ok().and_then(|it| it.usage);
-                builder.set_usage(tokens.map(Usage::from).unwrap_or_default());
+                if let Ok(mut response) = parse_required(event.response) {
+                    builder.set_usage(self.usage_of(&mut response));
+                }
                 return Err(failure::from_error_event(data));
             }
             None => {}
         }
         Ok(Progress::Streaming)
     }
+
+    fn finish(&mut self, builder: &mut ReplyBuilder<'_>) {
+        self.arguments.finish(builder);
+    }
 }
 
 impl ResponsesDecoder {
     pub(super) fn new(token_limit: Option<u64>) -> Self {
         Self { token_limit, ..Self::default() }
+    }
+
+    fn finish_item(
+        &mut self,
+        raw: &RawValue,
+        builder: &mut ReplyBuilder<'_>,
+    ) -> Result<(), ModelError> {
+        self.items_done += 1;
+        let first_new_part = builder.reply.parts.len();
+        add_item(raw, builder)?;
+        if let Some(Part::ProviderCall { call, native }) = builder.reply.parts.get(first_new_part) {
+            let is_search = native.as_ref().is_some_and(|it| it.data["action"]["type"] == "search");
+            self.searches += u64::from(is_search);
+            builder.show_provider_call(call.clone());
+            // The search is billed even if the reply breaks off.
+            builder.set_usage(Usage { web_searches: self.searches, ..builder.reply.usage });
+        }
+        Ok(())
+    }
+
+    /// Returns the final count. Not every server says how many searches it charges for.
+    fn usage_of(&self, response: &mut Response<'_>) -> Usage {
+        let billed = response.tool_usage["web_search"]["num_requests"].as_u64();
+        let tokens = response.usage.take().map(Usage::from).unwrap_or_default();
+        Usage { web_searches: billed.unwrap_or(self.searches), ..tokens }
     }
 
     /// Sets the stop reason from the final `response`, and adds anything that the stream left out.
@@ -136,12 +168,9 @@ fn note_progress(name: &str, builder: &mut ReplyBuilder<'_>) {
 fn add_item(raw: &RawValue, builder: &mut ReplyBuilder<'_>) -> Result<(), ModelError> {
     ReplyBuilder::check_room(builder.reply.parts.len())?;
     let item: OutputItem = parse(raw.get())?;
-    let part = match item.r#type.as_str() {
-        "message" => {
-            let native = item.phase.map(|phase| builder.native(json!({ "phase": phase })));
-            Part::Text { text: join_texts(item.content, ""), native }
-        }
-        "reasoning" => reasoning_part(item, raw, builder)?,
+    let parts = match item.r#type.as_str() {
+        "message" => message_parts(item, builder),
+        "reasoning" => vec![reasoning_part(item, raw, builder)?],
         "function_call" => {
             let arguments = match item.arguments {
                 Value::String(text) => text,
@@ -149,17 +178,44 @@ fn add_item(raw: &RawValue, builder: &mut ReplyBuilder<'_>) -> Result<(), ModelE
                 object => object.to_string(),
             };
             let (id, name) = (item.call_id.unwrap_or_default(), item.name.unwrap_or_default());
-            Part::call(ToolCall::new(id, name, arguments))
+            vec![Part::call(ToolCall::new(id, name, arguments))]
         }
         "custom_tool_call" => {
             let (id, name) = (item.call_id.unwrap_or_default(), item.name.unwrap_or_default());
-            Part::call(ToolCall::free_form(id, name, item.input.as_str().unwrap_or_default()))
+            vec![Part::call(ToolCall::free_form(id, name, item.input.as_str().unwrap_or_default()))]
         }
+        "web_search_call" => search_parts(parse(raw.get())?, builder),
         _ => return Ok(()),
     };
     builder.count_bytes(raw.get().len())?;
-    builder.reply.parts.push(part);
+    builder.reply.parts.extend(parts);
     Ok(())
+}
+
+/// Returns a message's text, followed by the pages that it cites.
+fn message_parts(mut item: OutputItem, builder: &ReplyBuilder<'_>) -> Vec<Part> {
+    let words = item.content.iter_mut().flatten();
+    let annotations: Vec<_> = words.filter_map(|it| it.annotations.take()).flatten().collect();
+    let pages = citation_parts(&annotations);
+    let mut data = Map::new();
+    if let Some(phase) = item.phase {
+        data.insert("phase".to_owned(), phase.into());
+    }
+    if !pages.is_empty() {
+        data.insert("citations".to_owned(), annotations.into());
+    }
+    let native = (!data.is_empty()).then(|| builder.native(data.into()));
+    [Part::Text { text: join_texts(item.content, ""), native }].into_iter().chain(pages).collect()
+}
+
+/// Returns a search as a call and its result. On this wire, one item stands for both.
+fn search_parts(item: Value, builder: &ReplyBuilder<'_>) -> Vec<Part> {
+    let id = item["id"].as_str().unwrap_or_default().to_owned();
+    let call = ToolCall::new(&id, "web_search", item.get("action").unwrap_or(&json!({})));
+    vec![
+        Part::ProviderCall { call, native: Some(builder.native(item)) },
+        Part::ProviderResult { call_id: id, native: None },
+    ]
 }
 
 /// Fills in reasoning parts that lack `encrypted_content`, which Azure sends only in the final
@@ -224,6 +280,7 @@ fn parse_required<'a, T: Deserialize<'a>>(field: Option<&'a RawValue>) -> Result
 enum EventKind {
     Text,
     Reasoning,
+    Arguments,
     ItemAdded,
     ItemDone,
     Completed,
@@ -236,6 +293,7 @@ impl EventKind {
         Some(match name.strip_prefix("response.").unwrap_or(name) {
             "output_text.delta" | "refusal.delta" => Self::Text,
             "reasoning_text.delta" | "reasoning_summary_text.delta" => Self::Reasoning,
+            "function_call_arguments.delta" | "custom_tool_call_input.delta" => Self::Arguments,
             "output_item.added" => Self::ItemAdded,
             "output_item.done" => Self::ItemDone,
             "completed" => Self::Completed,
@@ -251,6 +309,8 @@ impl EventKind {
 #[derive(Deserialize)]
 struct Event<'a> {
     r#type: Option<String>,
+    #[serde(default)]
+    output_index: Value,
     #[serde(borrow)]
     delta: Option<&'a RawValue>,
     #[serde(borrow)]
@@ -258,12 +318,6 @@ struct Event<'a> {
     #[serde(borrow)]
     response: Option<&'a RawValue>,
     error: Option<IgnoredAny>,
-}
-
-/// An output item that has been announced, but is not finished.
-#[derive(Deserialize)]
-struct Begun {
-    r#type: String,
 }
 
 #[derive(Deserialize)]
@@ -287,6 +341,7 @@ struct OutputItem {
 struct Words {
     text: Option<String>,
     refusal: Option<String>,
+    annotations: Option<Vec<Value>>,
 }
 
 #[derive(Deserialize)]
@@ -297,6 +352,8 @@ struct Response<'a> {
     #[serde(borrow)]
     output: Option<Vec<&'a RawValue>>,
     usage: Option<WireUsage>,
+    #[serde(default)]
+    tool_usage: Value,
 }
 
 /// The explanation of why a response is incomplete.
@@ -329,6 +386,7 @@ impl From<WireUsage> for Usage {
                 tokens.total_tokens,
             ),
             cost_usd: tokens.charge.total(),
+            ..Self::default()
         }
     }
 }

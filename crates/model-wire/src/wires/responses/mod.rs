@@ -1,5 +1,6 @@
 //! Encodes requests for OpenAI's Responses.
 
+mod arguments;
 mod decode;
 mod tool;
 
@@ -63,10 +64,7 @@ impl Codec for Responses {
         } else if !is_blank(head.system) {
             body.field("instructions", &head.system);
         }
-        if !head.tools.is_empty() {
-            let tools: Vec<_> = head.tools.iter().map(|spec| Tool::new(target, spec)).collect();
-            body.field("tools", &tools);
-        }
+        list_tools(target, head.tools, &mut body);
         body.open_list("input", &first_items);
     }
 
@@ -114,7 +112,9 @@ impl AppendingCodec for Responses {
         let system = system_prompt(head.system, has_breakpoint);
         let first_items: Vec<_> =
             additional_tools(target, head.tools).into_iter().chain(system).collect();
-        open_body(target, head, out).open_list("input", &first_items);
+        let mut body = open_body(target, head, out);
+        list_tools(target, &[], &mut body);
+        body.open_list("input", &first_items);
     }
 
     fn messages_before_changes(
@@ -145,11 +145,12 @@ impl AppendingCodec for Responses {
         if !target.profile.allowed_tools || target.option("tool_choice").is_some() {
             return None;
         }
-        if callable.is_empty() {
+        let ours = callable.iter().map(|spec| Tool::new(target, spec).reference());
+        let providers = target.provider_tools.iter().map(|tool| json!({ "type": tool["type"] }));
+        let tools: Vec<_> = ours.chain(providers).collect();
+        if tools.is_empty() {
             return Some("none".into());
         }
-        let tools: Vec<_> =
-            callable.iter().map(|spec| Tool::new(target, spec).reference()).collect();
         Some(json!({ "type": "allowed_tools", "mode": "auto", "tools": tools }))
     }
 }
@@ -157,6 +158,14 @@ impl AppendingCodec for Responses {
 fn open_body<'a>(target: &Target, head: Head<'_>, out: &'a mut Vec<u8>) -> Object<'a> {
     let schema = head.answer_schema.and_then(|schema| Responses.answer_schema(schema));
     Object::open(out, &target.options(head, schema))
+}
+
+/// Writes the top-level list of tools, which also has the provider's own.
+fn list_tools(target: &Target, ours: &[ToolSpec], body: &mut Object<'_>) {
+    let tools = target.with_provider_tools(ours.iter().map(|spec| Tool::new(target, spec)));
+    if !tools.is_empty() {
+        body.field("tools", &tools);
+    }
 }
 
 fn additional_tools<'a>(
@@ -205,7 +214,7 @@ enum Input<'a> {
         call_id: &'a str,
         output: CallOutput<'a>,
     },
-    /// A reasoning item, exactly as it arrived.
+    /// A reasoning item or a call of the provider's own tool, exactly as it arrived.
     #[serde(untagged)]
     Native(&'a Value),
 }
@@ -217,10 +226,12 @@ impl<'a> Input<'a> {
 
     fn assistant_part(part: &'a AssistantPart<'_>) -> Self {
         match part {
-            AssistantPart::Reasoning { data, .. } => Self::Native(data),
-            AssistantPart::Text { text, data } => Self::Message {
+            AssistantPart::Reasoning { data, .. } | AssistantPart::ProviderTool { data, .. } => {
+                Self::Native(data)
+            }
+            AssistantPart::Text { text, data, citations } => Self::Message {
                 role: "assistant",
-                content: vec![Content::OutputText { text }],
+                content: vec![Content::OutputText { text, annotations: *citations }],
                 phase: data.and_then(|data| data.get("phase")),
             },
             AssistantPart::Call(call) => match &call.free_form_text {
@@ -274,6 +285,8 @@ enum Content<'a> {
     },
     OutputText {
         text: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        annotations: Option<&'a Value>,
     },
 }
 

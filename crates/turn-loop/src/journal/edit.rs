@@ -1,0 +1,76 @@
+//! Makes prompts that replace an earlier message of a session.
+
+use turn_core::Attachment;
+
+use super::{JournalError, Message, Recording, Role};
+use crate::{Prompt, record::Record, state::State};
+
+impl Recording {
+    /// Returns a prompt with this `text` that replaces the user's message with this
+    /// [id](Message::id). Pass it to the session that this is a recording of.
+    ///
+    /// The message and everything after it then leave the [transcript](Self::transcript), and the
+    /// model no longer sees them. The journal keeps them, and nothing that a tool did is undone. The new
+    /// message has the same id, and none of the old one's files or settings.
+    ///
+    /// # Errors
+    ///
+    /// Fails if there is no such message, or if it is not the prompt of a turn.
+    pub fn edit(&self, id: &str, text: impl Into<String>) -> Result<Prompt, JournalError> {
+        let prompt = self.prompt_of_turn_with(id)?;
+        if prompt.id != id {
+            return Err(JournalError::NotAPrompt(id.to_owned()));
+        }
+        Ok(Prompt::new(text).message_id(prompt.id).after(prompt.state_before, Vec::new()))
+    }
+
+    /// Returns a prompt that asks again for the turn that has the message with this id. It is an
+    /// [edit](Self::edit) of that turn's prompt that keeps its text and its files.
+    ///
+    /// # Errors
+    ///
+    /// Fails if there is no such message, or if it is from the history that the session started with.
+    pub fn regenerate(&self, id: &str) -> Result<Prompt, JournalError> {
+        let prompt = self.prompt_of_turn_with(id)?;
+        let quote_start = prompt.quote_start.unwrap_or(usize::MAX);
+        let (text, quote) = prompt.text.split_at_checked(quote_start).unwrap_or((prompt.text, ""));
+        let again = Prompt::new(text).quote(quote).message_id(prompt.id);
+        Ok(again.after(prompt.state_before, prompt.attachments.to_vec()))
+    }
+
+    fn prompt_of_turn_with(&self, id: &str) -> Result<RecordedPrompt<'_>, JournalError> {
+        let transcript = self.transcript();
+        let turn = transcript.message(id)?.turn;
+        let is_its_prompt = |message: &&Message| message.turn == turn && message.role == Role::User;
+        let prompt = transcript.messages().iter().find(is_its_prompt).filter(|_| turn > 0);
+        let not_a_prompt = || JournalError::NotAPrompt(id.to_owned());
+        let id = prompt.ok_or_else(not_a_prompt)?.id.clone();
+
+        let (mut state_before, mut records) = (State::default(), self.iter());
+        for record in records.by_ref() {
+            if matches!(record, Record::Turn { .. }) && state_before.turn.number + 1 == turn {
+                state_before.prepare_for_turn(record);
+                break;
+            }
+            state_before.apply(record);
+        }
+        match records.find(|record| matches!(record, Record::Input { .. })) {
+            Some(Record::Input { text, attachments, quote_start, .. }) => Ok(RecordedPrompt {
+                id,
+                text,
+                attachments,
+                quote_start: *quote_start,
+                state_before,
+            }),
+            _ => Err(not_a_prompt()),
+        }
+    }
+}
+
+struct RecordedPrompt<'a> {
+    id: String,
+    text: &'a str,
+    attachments: &'a [Attachment],
+    quote_start: Option<usize>,
+    state_before: State,
+}

@@ -1,0 +1,311 @@
+//! Sends a session's recorded Steps to another model, and compares the replies.
+
+use std::{fmt, sync::Arc, vec};
+
+use serde::Serialize;
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+use tokio::time::sleep;
+use tool_router::AnswerSchema;
+use turn_core::{Budget, Model, ModelError, ModelErrorKind, Reply, Request, Usage};
+
+use super::Recording;
+use crate::{
+    CheckedCall, Retries, TurnError,
+    agent::Agent,
+    error::is_external,
+    mask,
+    record::{Record, ReplyEnding, StepRecord},
+    retries::RetryCount,
+    runner::{RequestBuilder, answer_tool_spec},
+    settings::SYSTEM_PROMPT_KEY,
+    state::{FINAL_ANSWER, History, Phase, State, tokens_in_reply},
+};
+
+impl Recording {
+    /// Prepares to send each recorded Step to `model`, to see what a change of model or prompt does.
+    ///
+    /// Every request has the history, the world and the tools that its Step had. So no tool runs, and one
+    /// reply that differs does not affect the next. Only Steps that had a reply are sent, and no request
+    /// for a summary is. The agents that ran as tools have [recordings of their own](Self::children).
+    pub fn rerun(self, model: impl Model) -> Rerun {
+        let mut cursor = Cursor::default();
+        let mut step_count = 0;
+        for record in self.iter() {
+            step_count += usize::from(cursor.reply_in(record).is_some());
+            cursor.apply(record);
+        }
+        Rerun {
+            records: Vec::from_iter(self.into_records()).into_iter(),
+            cursor: Cursor::default(),
+            step_count,
+            model: Arc::new(model),
+            is_probed: false,
+            system: None,
+            budget: Budget::default(),
+            retries: Retries::default(),
+            usage: Usage::default(),
+        }
+    }
+}
+
+/// The Steps of a recording, on their way to another model. See [`Recording::rerun`].
+#[must_use]
+pub struct Rerun {
+    records: vec::IntoIter<Record>,
+    cursor: Cursor,
+    step_count: usize,
+    model: Arc<dyn Model>,
+    is_probed: bool,
+    system: Option<String>,
+    budget: Budget,
+    retries: Retries,
+    usage: Usage,
+}
+
+/// One Step of a [`Rerun`], with both of its replies.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct RerunStep {
+    /// The Step's number in the session.
+    pub number: u64,
+    /// The user's input that the Step carried for the first time.
+    pub input: Vec<String>,
+    /// The reply in the recording, with what it cost.
+    pub recorded: Reply,
+    /// The new reply, or why the model gave none.
+    pub reply: Result<Reply, ModelError>,
+    /// What the new request cost, including its failed attempts.
+    pub usage: Usage,
+    /// How the replies differ.
+    pub difference: ReplyDifference,
+}
+
+/// The largest way in which two replies differ. Reasoning, call ids and the order of JSON keys are ignored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ReplyDifference {
+    /// They have the same text and the same calls.
+    Same,
+    /// They have the same calls, or none, and other text.
+    Text,
+    /// They call the same tools with other arguments.
+    Arguments,
+    /// They call other tools, or only one of them calls any.
+    Tools,
+    /// The model gave no reply.
+    Failed,
+}
+
+impl Rerun {
+    /// Uses this system prompt instead of the recorded one.
+    pub fn system(self, prompt: impl Into<String>) -> Self {
+        Self { system: Some(prompt.into()), ..self }
+    }
+
+    /// Limits the tokens and the cost of all requests together. A limit on time is ignored.
+    pub fn budget(self, budget: Budget) -> Self {
+        Self { budget, ..self }
+    }
+
+    /// Sets when a failed request is sent again.
+    pub fn retries(self, retries: Retries) -> Self {
+        Self { retries, ..self }
+    }
+
+    /// Returns how many Steps there are to send in all.
+    pub fn step_count(&self) -> usize {
+        self.step_count
+    }
+
+    /// Returns what the requests so far have cost.
+    pub fn usage(&self) -> Usage {
+        self.usage
+    }
+
+    /// Sends the next Step, or returns `None` after the last. If this fails, or its future is dropped,
+    /// the next call sends the same Step.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the budget is spent, or if it limits the cost of a model without a price. It also fails
+    /// for an outage, a refused key, a spent quota or a safety stop. Any other failure is the Step's
+    /// [`reply`](RerunStep::reply).
+    pub async fn next_step(&mut self) -> Result<Option<RerunStep>, TurnError> {
+        let Some(recorded) = self.advance_to_reply() else { return Ok(None) };
+        self.probe_model().await?;
+        let request = self.request()?;
+        let (reply, usage) = self.send(&request).await?;
+        if let Some(record) = self.records.next() {
+            self.cursor.apply(&record);
+        }
+        let difference = match &reply {
+            Ok(reply) => ReplyDifference::between(&recorded, reply),
+            Err(_) => ReplyDifference::Failed,
+        };
+        let StepRecord { number, input, .. } = std::mem::take(&mut self.cursor.step);
+        Ok(Some(RerunStep { number, input, recorded, reply, usage, difference }))
+    }
+
+    /// Applies the records before the next reply to compare, and returns that reply.
+    fn advance_to_reply(&mut self) -> Option<Reply> {
+        loop {
+            if let Some(reply) = self.cursor.reply_in(self.records.as_slice().first()?) {
+                return Some(reply.clone());
+            }
+            self.cursor.apply(&self.records.next()?);
+        }
+    }
+
+    async fn probe_model(&mut self) -> Result<(), TurnError> {
+        if !self.is_probed {
+            let served = self.model.for_turn(self.cursor.state.input_tokens()).await;
+            if let Some(served) = served.map_err(|error| TurnError::Model { error, attempts: 1 })? {
+                self.model = served;
+            }
+            self.is_probed = true;
+        }
+        if self.budget.cost.is_some() && self.model.capabilities().price.is_none() {
+            return Err(TurnError::NoPrice(self.model.name().to_owned()));
+        }
+        Ok(())
+    }
+
+    /// Encodes what the Step saw for the new model.
+    fn request(&self) -> Result<Request, TurnError> {
+        let mut history = self.cursor.state.history.as_sent();
+        let request = self.encode(&history)?;
+        let digest = request.chunks().iter().fold(Sha256::new(), Sha256::chain_update).finalize();
+        // Such a model rejects its earlier reasoning if anything before that has changed.
+        if self.model.capabilities().binds_reasoning
+            && history.has_reasoning()
+            && hex::encode(digest) != self.cursor.step.sha256
+        {
+            history.to_mut().forget_reasoning();
+            return self.encode(&history);
+        }
+        Ok(request)
+    }
+
+    fn encode(&self, history: &History) -> Result<Request, TurnError> {
+        let state = &self.cursor.state;
+        let settings = state.turn.settings.as_deref().cloned().unwrap_or_default();
+        let system = self.system.as_ref().or(state.last_step.setup.get(SYSTEM_PROMPT_KEY));
+        let unknown =
+            || TurnError::BadPrompt("the recording has no system prompt, so give one".into());
+        let mut agent = Agent::new(self.model.clone());
+        agent.system = system.ok_or_else(unknown)?.clone();
+        agent.settings.effort = settings.effort;
+
+        let mut tools = state.last_step.world.tools().to_vec();
+        let has_answer_tool = tools.iter().any(|tool| &*tool.name == FINAL_ANSWER);
+        let mut schema = settings.answer_schema.and_then(|schema| AnswerSchema::new(schema).ok());
+        schema.take_if(|_| has_answer_tool);
+        if let Some(schema) = schema.take_if(|it| !self.model.takes_answer_schema(it.wire())) {
+            tools.push(answer_tool_spec(&schema));
+        }
+        let mut requests = RequestBuilder::new(&agent, state, None);
+        requests.set_turn_options(&agent, schema.as_ref().map(AnswerSchema::wire));
+        Ok(requests.request_for(state, history, &tools.into()))
+    }
+
+    /// Sends `request` with retries, and returns its outcome and what all attempts cost.
+    async fn send(
+        &mut self,
+        request: &Request,
+    ) -> Result<(Result<Reply, ModelError>, Usage), TurnError> {
+        let (mut count, mut usage, mut attempts) = (RetryCount::default(), Usage::default(), 0);
+        loop {
+            if let Some(limit) = self.budget.limit_reached_by(self.usage) {
+                return Err(TurnError::OverBudget(limit));
+            }
+            let outcome = self.model.send(request, &mut |_| {}).await;
+            attempts += 1;
+            let spent = self.usage_of(&outcome);
+            usage += spent;
+            self.usage += spent;
+            let error = match outcome {
+                Ok(reply) => return Ok((Ok(mask::reply(reply, &self.model.secrets())), usage)),
+                Err(error) => error,
+            };
+            match count.next_retry(&error, &self.retries) {
+                Some(so_far) => sleep(self.retries.pause(&error, so_far)).await,
+                None if is_external(&error) || error.kind == ModelErrorKind::SafetyStop => {
+                    return Err(TurnError::Model { error, attempts });
+                }
+                None => return Ok((Err(error), usage)),
+            }
+            count.count_retry(&error);
+        }
+    }
+
+    /// Returns what an attempt cost. One that was billed and not counted is estimated, so that the budget
+    /// still holds.
+    fn usage_of(&self, outcome: &Result<Reply, ModelError>) -> Usage {
+        let (mut usage, is_billed) = match outcome {
+            Ok(reply) => (reply.usage, true),
+            Err(error) => (error.usage, error.kind == ModelErrorKind::BrokenStream),
+        };
+        if is_billed && usage.tokens() == 0 {
+            usage.input_tokens = self.cursor.state.history.tokens() as u64;
+            usage.output_tokens = outcome.as_ref().map_or(0, tokens_in_reply) as u64;
+            usage.is_estimate = true;
+        }
+        self.model.capabilities().priced(usage)
+    }
+}
+
+impl fmt::Debug for Rerun {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Rerun").field("model", &self.model.name()).finish_non_exhaustive()
+    }
+}
+
+/// A position in the recording.
+#[derive(Default)]
+struct Cursor {
+    state: State,
+    /// The last Step, without its request.
+    step: StepRecord,
+}
+
+impl Cursor {
+    fn apply(&mut self, record: &Record) {
+        self.state.apply(record);
+        if let Record::Step(step) = record {
+            let (number, continues_reply) = (step.number, step.continues_reply);
+            let (input, sha256) = (step.input.clone(), step.sha256.clone());
+            self.step = StepRecord { number, continues_reply, input, sha256, ..Default::default() };
+        }
+    }
+
+    /// Returns the reply in the next record, if it is one that another model could be asked for.
+    fn reply_in<'a>(&self, record: &'a Record) -> Option<&'a Reply> {
+        let Record::Reply { reply, ending, .. } = record else { return None };
+        let is_comparable = self.state.turn.phase == Phase::AwaitingReply
+            && *ending != ReplyEnding::Interrupted
+            && !self.step.continues_reply;
+        is_comparable.then_some(reply)
+    }
+}
+
+impl ReplyDifference {
+    fn between(recorded: &Reply, new: &Reply) -> Self {
+        let [(old_tools, old_arguments), (new_tools, new_arguments)] =
+            [recorded, new].map(|reply| {
+                let calls = reply.calls();
+                let calls = calls.map(|it| (&it.name, CheckedCall::parse_arguments(&it.arguments)));
+                calls.unzip::<_, _, Vec<_>, Vec<Value>>()
+            });
+        if old_tools != new_tools {
+            Self::Tools
+        } else if old_arguments != new_arguments {
+            Self::Arguments
+        } else if recorded.to_text().trim() != new.to_text().trim() {
+            Self::Text
+        } else {
+            Self::Same
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! A limit on what many turns spend together.
+
+use std::{fmt, sync::Arc};
+
+use parking_lot::Mutex;
+use tokio::sync::{Mutex as AsyncMutex, Notify};
+use turn_core::{Limit, Usage, Usd};
+
+/// A limit that any number of sessions spend from, such as one for each tenant. Clones share it.
+///
+/// While a request is under way, the most that it can cost is reserved. Another request waits if the
+/// spending and the reservations together have reached the limit, and fails its turn with
+/// [`OverBudget`](crate::TurnError::OverBudget) once the spending alone has. So the limit is passed by
+/// at most one request, however many turns run at once.
+///
+/// The budget lives in one process. To keep it across restarts, store what [`on_spend`](Self::on_spend)
+/// reports, and pass the total to [`set_spent`](Self::set_spent).
+#[derive(Clone)]
+pub struct SharedBudget(Arc<Shared>);
+
+struct Shared {
+    limit: Limit,
+    ledger: Mutex<Ledger>,
+    /// Held by the request that is next in line, so that requests go ahead in the order they came.
+    queue: AsyncMutex<()>,
+    /// Is notified whenever there may be more room.
+    changed: Notify,
+}
+
+#[derive(Default)]
+struct Ledger {
+    spent: Usage,
+    /// The most that each request under way can cost.
+    reserved: Vec<Usage>,
+    listener: Option<Arc<dyn Fn(Usage) + Send + Sync>>,
+}
+
+impl SharedBudget {
+    /// Creates a budget that limits the cost, in US dollars. Every model that spends from it needs a
+    /// [`Price`](turn_core::Price).
+    pub fn dollars(limit: impl Into<Usd>) -> Self {
+        Self::new(Limit::Cost(limit.into()))
+    }
+
+    /// Creates a budget that limits the sum of input and output tokens.
+    pub fn tokens(limit: u64) -> Self {
+        Self::new(Limit::Tokens(limit))
+    }
+
+    fn new(limit: Limit) -> Self {
+        let (ledger, queue, changed) = Default::default();
+        Self(Arc::new(Shared { limit, ledger, queue, changed }))
+    }
+
+    /// Calls `listener` with the usage of each request, exactly once. It runs on the session's task,
+    /// so it must not block.
+    #[must_use]
+    pub fn on_spend(self, listener: impl Fn(Usage) + Send + Sync + 'static) -> Self {
+        self.0.ledger.lock().listener = Some(Arc::new(listener));
+        self
+    }
+
+    /// Returns the limit.
+    pub fn limit(&self) -> Limit {
+        self.0.limit
+    }
+
+    /// Returns what has been spent so far.
+    pub fn spent(&self) -> Usage {
+        self.0.ledger.lock().spent
+    }
+
+    /// Replaces what has been spent, for example after a restart or at the start of a month.
+    pub fn set_spent(&self, spent: Usage) {
+        self.0.ledger.lock().spent = spent;
+        self.0.changed.notify_waiters();
+    }
+
+    /// Waits until there is room for a request that can cost at `most` this. Fails if none is left.
+    pub(crate) async fn reserve(&self, most: Usage) -> Result<Reservation, Limit> {
+        let _next_in_line = self.0.queue.lock().await;
+        loop {
+            let changed = self.0.changed.notified();
+            if self.try_reserve(most)? {
+                return Ok(Reservation { budget: self.clone(), most });
+            }
+            changed.await;
+        }
+    }
+
+    pub(crate) fn charge(&self, usage: Usage) {
+        let listener = {
+            let mut ledger = self.0.ledger.lock();
+            ledger.spent = add(ledger.spent, usage);
+            ledger.listener.clone()
+        };
+        if let Some(listener) = listener {
+            listener(usage);
+        }
+    }
+
+    /// Returns a number that only this budget and its clones have.
+    pub(crate) fn identity(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
+    fn try_reserve(&self, most: Usage) -> Result<bool, Limit> {
+        let (limit, mut ledger) = (self.0.limit, self.0.ledger.lock());
+        if limit.is_reached_by(ledger.spent) {
+            return Err(limit);
+        }
+        let has_room =
+            !limit.is_reached_by(ledger.reserved.iter().copied().fold(ledger.spent, add));
+        if has_room {
+            ledger.reserved.push(most);
+        }
+        Ok(has_room)
+    }
+}
+
+/// Adds two usages. Unlike `+=`, this keeps the known cost even if some tokens have none.
+fn add(mut sum: Usage, more: Usage) -> Usage {
+    let cost_usd = sum.cost_usd.into_iter().chain(more.cost_usd).reduce(|sum, more| sum + more);
+    sum += more;
+    Usage { cost_usd, ..sum }
+}
+
+impl fmt::Debug for SharedBudget {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (limit, spent) = (self.limit(), self.spent());
+        f.debug_struct("SharedBudget").field("limit", &limit).field("spent", &spent).finish()
+    }
+}
+
+/// Room for one request. Drop it once the request has been charged.
+pub(crate) struct Reservation {
+    budget: SharedBudget,
+    most: Usage,
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        let mut ledger = self.budget.0.ledger.lock();
+        if let Some(index) = ledger.reserved.iter().position(|reserved| *reserved == self.most) {
+            ledger.reserved.swap_remove(index);
+        }
+        self.budget.0.changed.notify_waiters();
+    }
+}

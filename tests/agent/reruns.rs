@@ -1,0 +1,114 @@
+//! A recording's Steps can be sent to another model or prompt, and no tool runs.
+
+use serde_json::json;
+use turnstep::{
+    Budget, ModelError, ModelErrorKind, Prompt, Reply, Session, TurnError, Typed,
+    journal::{MemoryJournal, Recording, ReplyDifference::*, Rerun, RerunStep},
+    testing::ScriptedModel,
+};
+
+use crate::{provider::*, support::*};
+
+async fn all(rerun: &mut Rerun) -> Vec<RerunStep> {
+    let mut steps = Vec::new();
+    while let Some(step) = rerun.next_step().await.unwrap() {
+        steps.push(step);
+    }
+    steps
+}
+
+/// Five Steps with replies, and between them a broken stream and a summary.
+async fn recorded(effects: &Effects) -> (Recording, ScriptedModel) {
+    let paying = || counting(100, calling(["pay"]));
+    let model = ScriptedModel::new().reply(paying()).cut("Oops").reply(paying()).say("A.");
+    let (model, journal) =
+        (model.say("A summary.").reply(paying()).say("B."), MemoryJournal::default());
+    let session =
+        started(agent(&model).system("Old.").tool(effects.tool("pay")).journal(journal.clone()))
+            .await;
+    session.prompt("a").await.unwrap();
+    session.compact().await.unwrap();
+    session.prompt("b").await.unwrap();
+    (journal.recording(), model)
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_step_gets_its_recorded_history_and_each_kind_of_difference_is_reported() {
+    let effects = Effects::default();
+    let (recording, original) = recorded(&effects).await;
+    let model = ScriptedModel::new()
+        .call("pay", amount())
+        .fail(outage())
+        .call("pay", json!({ "amount": 1 }));
+    let model =
+        model.say("Other.").say("No call.").fail(ModelError::new(ModelErrorKind::Filtered, "no"));
+    let mut rerun = recording.rerun(model.clone()).system("New.");
+    assert_eq!(rerun.step_count(), 5);
+
+    let steps = all(&mut rerun).await;
+    let differences: Vec<_> = steps.iter().map(|step| (step.number, step.difference)).collect();
+    assert_eq!(differences, [(1, Same), (2, Arguments), (3, Text), (5, Tools), (6, Failed)]);
+    assert_eq!((effects.all().len(), &steps[3].input), (3, &vec!["b".to_owned()]));
+    let (mut old, new) = (original.requests(), model.requests());
+    old.remove(4);
+    for (old, new) in old.iter().zip(&new) {
+        assert_eq!((&*new.system, &new.items, &new.tools), ("New.", &old.items, &old.tools));
+    }
+}
+
+#[tokio::test]
+async fn the_same_model_gets_the_same_bytes_and_loses_bound_reasoning_under_another_prompt() {
+    for wire in APPENDING {
+        let script =
+            || ScriptedModel::new().reply(after_thought(calling(["pay"]))).say("A.").say("B.");
+        let (model, journal) = (Hosted::new(wire, script()), MemoryJournal::default());
+        let desk = Session::builder(model.clone())
+            .system("Old.")
+            .tool(saying("pay", "Paid."))
+            .tool(saying("x", ""));
+        let session = started(desk.journal(journal.clone())).await;
+        session.prompt(Prompt::new("a").effort("low")).await.unwrap();
+        session.prompt(Prompt::new("b").effort("low").only_tools(["x"])).await.unwrap();
+
+        let [same, reworded] = [(); 2].map(|()| Hosted::new(wire, script()));
+        all(&mut journal.recording().rerun(same.clone())).await;
+        assert_eq!(same.bodies(), model.bodies());
+        all(&mut journal.recording().rerun(reworded.clone()).system("New.")).await;
+        assert!(reworded.bodies().iter().all(|body| !body.0.contains("SEALED")));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_budget_or_a_refused_key_stops_it_and_the_same_step_can_be_sent_again() {
+    let (recording, _) = recorded(&Effects::default()).await;
+    let no_key = ModelError::new(ModelErrorKind::Unauthorized, "no key");
+    let model = ScriptedModel::new()
+        .fail(no_key)
+        .reply(counting(60, Reply::text("A.")))
+        .reply(counting(60, Reply::text("B.")));
+    let mut rerun = recording.clone().rerun(model.clone()).budget(Budget::default().tokens(100));
+    assert!(matches!(rerun.next_step().await, Err(TurnError::Model { .. })));
+    for number in [1, 2] {
+        assert_eq!(rerun.next_step().await.unwrap().unwrap().number, number);
+    }
+    assert!(matches!(rerun.next_step().await, Err(TurnError::OverBudget(_))));
+    assert_eq!((rerun.usage().input_tokens, model.requests().len()), (120, 3));
+
+    let mut unpriced = recording.rerun(model).budget(Budget::default().cost(1.0));
+    assert!(matches!(unpriced.next_step().await, Err(TurnError::NoPrice(_))));
+}
+
+#[tokio::test]
+async fn a_typed_answer_is_asked_for_in_the_way_that_the_new_model_takes() {
+    let model = ScriptedModel::new().with_structured_output().say(r#"{"value":1}"#);
+    let journal = MemoryJournal::default();
+    let session = started(agent(&model).journal(journal.clone())).await;
+    session.prompt(Prompt::new("a").answer(Typed::<u8>::new())).await.unwrap();
+
+    let [with, without] = [ScriptedModel::new().with_structured_output(), ScriptedModel::new()];
+    for model in [&with, &without] {
+        all(&mut journal.recording().rerun(model.clone().say("1"))).await;
+    }
+    assert_eq!(with.requests(), model.requests());
+    assert!(without.requests()[0].tool("final_answer").is_some());
+}
