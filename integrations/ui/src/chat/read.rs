@@ -1,0 +1,69 @@
+//! Serves the requests that read a chat: a page of its messages, and the stream of its last one.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::json;
+use turn_loop::journal::{Message, Role, Transcript};
+
+use super::{Chat, submit::is_interrupted};
+use crate::{
+    ChatError, Response,
+    draft::{Draft, metadata_chunk},
+    live::LiveStream,
+    message, response,
+    store::blocking,
+};
+
+impl Chat {
+    pub(super) async fn page(
+        &mut self,
+        before: Option<&str>,
+        limit: usize,
+    ) -> Result<Response, ChatError> {
+        let transcript = self.transcript().await?;
+        let transcript = transcript.lock();
+        let (page, all, open) =
+            (transcript.page(before, limit)?, transcript.messages(), transcript.approvals());
+        let is = |message: &Message, other: Option<&Message>| {
+            other.is_some_and(|it| it.id == message.id)
+        };
+        let to_json = |it| message::to_json(it, if is(it, all.last()) { &open } else { &[] });
+        let has_more = page.first().is_some_and(|first| !is(first, all.first()));
+        Ok(response::json(
+            &json!({ "messages": Vec::from_iter(page.iter().map(to_json)), "hasMore": has_more }),
+        ))
+    }
+
+    /// A finished message is replayed too, since its turn may have ended while the client was away.
+    pub(super) async fn reconnect(&mut self) -> Result<Response, ChatError> {
+        if self.turn.is_none() {
+            let transcript = self.transcript().await?;
+            if !is_interrupted(&transcript.lock()) {
+                return Ok(self.replay_last(&transcript.lock()));
+            }
+            self.answer(None).await?;
+        }
+        let turn = self.turn.as_ref().ok_or(ChatError::Unavailable)?;
+        Ok(turn.stream.subscribe(&turn.draft.replay()))
+    }
+
+    fn replay_last(&self, transcript: &Transcript) -> Response {
+        let Some(last) = transcript.messages().last().filter(|it| it.role == Role::Assistant)
+        else {
+            return response::no_content();
+        };
+        let mut chunks = Draft::of(last, &transcript.approvals(), self.chats.client).replay();
+        chunks.extend([metadata_chunk(last), json!({ "type": "finish" })]);
+        LiveStream::new().subscribe(&chunks)
+    }
+
+    /// Returns the transcript without opening the chat, so that reading creates and locks nothing.
+    async fn transcript(&mut self) -> Result<Arc<Mutex<Transcript>>, ChatError> {
+        if let Some(open) = &self.open {
+            return Ok(open.transcript.clone());
+        }
+        let recording = self.chats.store.read(&self.key).await?;
+        Ok(Arc::new(Mutex::new(blocking(move || Ok(recording.transcript())).await?)))
+    }
+}

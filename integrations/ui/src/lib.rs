@@ -1,0 +1,21 @@
+#![doc = include_str!("../README.md")]
+
+mod chat;
+mod chats;
+mod draft;
+mod error;
+mod live;
+mod message;
+mod request;
+mod response;
+mod store;
+mod tool_part;
+mod transcribed;
+
+pub use self::{
+    chats::{AiSdk, Chats},
+    error::ChatError,
+    request::MAX_REQUEST_BYTES,
+    response::{Body, Response},
+    store::{ChatKey, ChatStore, FolderStore},
+};
