@@ -9,6 +9,10 @@ struct Readme;
 struct Embedding;
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/chat.md")]
+struct Chat;
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/providers.md")]
 struct Providers;
 

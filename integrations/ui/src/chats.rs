@@ -5,7 +5,7 @@ use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
 use futures::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
-use turn_loop::{Prompt, SessionBuilder, TurnError};
+use turn_loop::{Continuation, Prompt, SessionBuilder, TurnError};
 
 use crate::{
     ChatError, ChatKey, ChatStore, Response,
@@ -36,9 +36,12 @@ pub struct Chats {
     pub(crate) store: Arc<dyn ChatStore>,
     pub(crate) agent: Arc<dyn Fn(&ChatKey) -> SessionBuilder + Send + Sync>,
     pub(crate) error_text: Arc<dyn Fn(&TurnError) -> String + Send + Sync>,
+    pub(crate) on_continue: Arc<AdjustContinuation>,
     keep_open: Duration,
     tasks: Arc<Mutex<Tasks>>,
 }
+
+type AdjustContinuation = dyn Fn(&ChatKey, Continuation) -> Continuation + Send + Sync;
 
 #[derive(Default)]
 struct Tasks {
@@ -59,6 +62,7 @@ impl Chats {
             store: Arc::new(store),
             agent: Arc::new(agent),
             error_text: Arc::new(public_text),
+            on_continue: Arc::new(|_, continuation| continuation),
             keep_open: DEFAULT_KEEP_OPEN,
             tasks: Arc::default(),
         }
@@ -78,6 +82,18 @@ impl Chats {
         Self { error_text: Arc::new(text), ..self }
     }
 
+    /// Lets `adjust` add to each continuation of a turn, whether after an answer or after a restart.
+    ///
+    /// No journal can hold a prompt's `data`, `model` or `environment`. If you set one of those in
+    /// [`submit_with`](Self::submit_with), pass it again here.
+    #[must_use]
+    pub fn on_continue(
+        self,
+        adjust: impl Fn(&ChatKey, Continuation) -> Continuation + Send + Sync + 'static,
+    ) -> Self {
+        Self { on_continue: Arc::new(adjust), ..self }
+    }
+
     /// Serves the `body` of a POST from the client, and returns the stream of the assistant's message.
     ///
     /// The request sends, edits or regenerates a message, or answers approvals and calls in the browser.
@@ -91,7 +107,8 @@ impl Chats {
         self.submit_with(tenant, body, |prompt| prompt).await
     }
 
-    /// Does the same, and lets `adjust` add settings to the prompt if the request begins a turn.
+    /// Does the same as [`submit`](Self::submit), and lets `adjust` add settings to the prompt if the
+    /// request begins a turn. See also [`on_continue`](Self::on_continue).
     ///
     /// # Errors
     ///

@@ -63,6 +63,7 @@ impl Chat {
     ) -> Result<Response, ChatError> {
         let open = self.open().await?;
         let (draft, continuation) = self.read_answers(answers, &open.transcript.lock())?;
+        let continuation = (self.chats.on_continue)(&self.key, continuation);
         self.begin(open.session.continue_turn(continuation), |_| draft).await
     }
 
