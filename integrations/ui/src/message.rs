@@ -96,6 +96,11 @@ pub(crate) fn metadata_of(message: &Message) -> Value {
 }
 
 pub(crate) fn parts_of(message: &Message, open: &[OpenApproval]) -> Vec<Part> {
+    let without_result = match message.status {
+        MessageStatus::Running | MessageStatus::Paused if open.is_empty() => ToolState::Running,
+        MessageStatus::Running | MessageStatus::Paused => ToolState::Error(WAITING.to_owned()),
+        _ => ToolState::Error(NO_RESULT.to_owned()),
+    };
     let mut open: Vec<_> = open.iter().collect();
     let mut parts = Vec::new();
     for part in &message.parts {
@@ -108,7 +113,7 @@ pub(crate) fn parts_of(message: &Message, open: &[OpenApproval]) -> Vec<Part> {
                 let own = open.iter().position(|open| open.call_id() == call.call.id);
                 Part::Tool(match own {
                     Some(index) => ToolPart::waiting_for(open.remove(index)),
-                    None => tool_part(call, &message.status),
+                    None => tool_part(call, &without_result),
                 })
             }
             MessagePart::ProviderCall(call) => Part::Tool(ToolPart::new(
@@ -127,14 +132,12 @@ pub(crate) fn parts_of(message: &Message, open: &[OpenApproval]) -> Vec<Part> {
     parts
 }
 
-fn tool_part(call: &MessageCall, status: &MessageStatus) -> ToolPart {
-    let state = match (&call.output, status) {
-        (Some(_), _) if call.is_error && call.is_denied => ToolState::Denied,
-        (Some(error), _) if call.is_error => ToolState::Error(error.clone()),
-        (Some(output), _) => ToolState::Output(output.clone()),
-        (None, MessageStatus::Running) => ToolState::Running,
-        (None, MessageStatus::Paused) => ToolState::Error(WAITING.to_owned()),
-        (None, _) => ToolState::Error(NO_RESULT.to_owned()),
+fn tool_part(call: &MessageCall, without_result: &ToolState) -> ToolPart {
+    let state = match &call.output {
+        Some(_) if call.is_error && call.is_denied => ToolState::Denied,
+        Some(error) if call.is_error => ToolState::Error(error.clone()),
+        Some(output) => ToolState::Output(output.clone()),
+        None => without_result.clone(),
     };
     ToolPart::new(&call.call.id, &call.call.name, &call.call.arguments, state)
 }

@@ -27,7 +27,8 @@ fn offers_a_search(bench: &Bench) -> bool {
 #[test]
 fn a_search_that_pauses_is_continued_cited_and_paid_for() {
     let bench = Bench::on("messages");
-    bench.configure("web_search = \"live\"\nmodel_prices.scripted = { input = 1_000, output = 0 }");
+    let prices = "model_prices.scripted = { input = 1_000, output = 0, web_search = 0.03 }";
+    bench.configure(&format!("web_search = \"live\"\n{prices}"));
     let search = json!({ "type": "server_tool_use", "id": "s1", "name": "web_search", "input": { "query": "oslo" } });
     let result = json!({ "type": "web_search_tool_result", "tool_use_id": "s1", "content": [] });
     let citations = json!([{ "url": "https://weather.example", "title": "Oslo\u{1b}[2J" }]);
@@ -43,13 +44,13 @@ fn a_search_that_pauses_is_continued_cited_and_paid_for() {
     source: https://weather.example Oslo\u{1b}[2J
     [exit 0]
     $ turnstep show last
-    session [ID]: 20 tokens in (0% cached), 0 out, 1 search, $0.03
+    session [ID]: 20 tokens in (0% cached), 0 out, 1 search, $0.05
 
-    turn 1: scripted, [TIME], 20 tokens in (0% cached), 0 out, 1 search, $0.03, N ms
+    turn 1: scripted, [TIME], 20 tokens in (0% cached), 0 out, 1 search, $0.05, N ms
       step 1: 10 tokens in (0% cached), 0 out, $0.01, N ms
         world  added environment local, added permissions, added note date
         user   Weather?
-      step 2: 10 tokens in (0% cached), 0 out, 1 search, $0.02, N ms
+      step 2: 10 tokens in (0% cached), 0 out, 1 search, $0.04, N ms
         model  It snows.
     [exit 0]
     ");

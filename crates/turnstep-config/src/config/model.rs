@@ -320,6 +320,7 @@ fn price(entry: &PriceEntry) -> Price {
     let own = Price::per_million(input, output)
         .cached_input(cached_input.unwrap_or(input))
         .cache_write(cache_write.unwrap_or(input));
+    let own = entry.web_search.into_iter().fold(own, Price::web_search);
     match &entry.above {
         Some(step) => own.above(step.tokens, price(&step.price)),
         None => own,

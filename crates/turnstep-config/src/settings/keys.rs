@@ -140,6 +140,9 @@ pub(crate) struct PriceEntry {
     /// Of input that is written to the cache. The default is `input`.
     #[serde(default, deserialize_with = "some_dollars")]
     pub(crate) cache_write: Option<f64>,
+    /// The fee in US dollars for one web search. The default is 0.01.
+    #[serde(default, deserialize_with = "some_dollars")]
+    pub(crate) web_search: Option<f64>,
     /// The price of long requests, if that is higher.
     pub(crate) above: Option<Box<PriceStep>>,
 }
