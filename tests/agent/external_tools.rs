@@ -174,3 +174,28 @@ async fn a_new_prompt_tells_the_model_which_results_came() {
     ];
     assert_eq!(last_results(&model), expected);
 }
+
+#[tokio::test]
+async fn a_hook_can_ask_about_a_result_that_an_inner_agent_was_given() {
+    let inner = ScriptedModel::new().call("locate", json!({})).say("Found.");
+    let child = locating(&inner).hook(Rules { result: |_| Ruling::Ask("Share?".into()), ..ALLOW });
+    let parent = ScriptedModel::new().call("helper", json!({ "task": "Go." })).say("Done.");
+    let session = pausing(as_a_child(child, &parent), &MemoryJournal::default()).await;
+    let asked = paused(session.prompt("Go.")).await;
+    let held = paused(session.continue_turn(result(&asked[0].id, "Oslo"))).await;
+    assert_eq!(Vec::from_iter(held.iter().map(|it| it.needs_result)), [false]);
+    session.continue_turn(approving(&held[0].id)).await.unwrap();
+    assert_eq!(last_results(&inner), ["Oslo"]);
+}
+
+#[tokio::test]
+async fn a_result_that_no_journal_could_read_back_is_refused() {
+    let model = ScriptedModel::new().call("locate", json!({})).say("Done.");
+    let session = started(locating(&model)).await;
+    paused(session.prompt("Go.")).await;
+    let deep = (0..200).fold(json!(0), |inner, _| json!([inner]));
+    let output = ToolOutput::text("Oslo").with_ui_data("map", deep);
+    let refused = session.continue_turn(Continuation::new().result("call_1", output)).await;
+    assert_eq!(refused.unwrap_err().to_string(), "the result for `call_1` is nested too deeply");
+    session.continue_turn(result("call_1", "Oslo")).await.unwrap();
+}

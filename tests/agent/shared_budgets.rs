@@ -147,3 +147,57 @@ async fn a_continuation_can_tighten_the_budget_for_good_and_never_loosen_it() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_tenant_that_waits_for_its_own_budget_holds_up_no_other() {
+    // The outcome must not depend on which of the two budgets is tried first.
+    let pair = [SharedBudget::dollars(1.0), SharedBudget::dollars(1.0)];
+    for [tenant, service] in [[&pair[0], &pair[1]], [&pair[1], &pair[0]]] {
+        tenant.set_spent(Usage { cost_usd: Some(0.9.into()), ..Usage::default() });
+        service.set_spent(Usage::default());
+        let start = Instant::now();
+        let chat = async |budgets: Vec<&SharedBudget>| {
+            let desk = agent(&slowly(priced(), costing(0, Reply::text("Hi."))));
+            let desk = budgets.into_iter().cloned().fold(desk, |desk, it| desk.shared_budget(it));
+            started(desk).await.prompt("Go.").await.unwrap();
+            start.elapsed().as_millis()
+        };
+        let busy = join_all((0..10).map(|_| chat(vec![tenant, service])));
+        let other = async {
+            sleep(Duration::from_millis(1)).await;
+            chat(vec![service]).await
+        };
+        assert_eq!(tokio::join!(busy, other).1, 1_001);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn searches_whose_results_are_billed_as_input_do_not_overrun_the_limit() {
+    let budget = SharedBudget::dollars(1.0);
+    let mut capabilities = Capabilities::default();
+    capabilities.searches_the_web = true;
+    capabilities.max_output_tokens = 1;
+    capabilities.price = Some(Price::per_million(5.0, 5.0));
+    let chats = (0..10).map(async |_| {
+        let model = ScriptedModel::new().with_capabilities(capabilities.clone());
+        let usage = Usage { input_tokens: 60_000, ..Usage::default() };
+        let model = slowly(model, Reply::text("Found.").with_usage(usage));
+        started(agent(&model).shared_budget(budget.clone())).await.prompt("Go.").await
+    });
+    join_all(chats).await;
+    assert_eq!(cents(budget.spent()), 120);
+}
+
+#[tokio::test]
+async fn the_estimate_for_a_stopped_reply_counts_on_the_cache() {
+    let usage = Usage { input_tokens: 1_000, cached_tokens: 900, ..Usage::default() };
+    let model = priced().reply(Reply::text("Hi.").with_usage(usage)).stall("Well");
+    let session = started(agent(&model)).await;
+    session.prompt("Go.").await.unwrap();
+    let mut turn = session.prompt("Go on.");
+    while !matches!(turn.next_event().await, Some(Event::Text { .. })) {}
+    let control = turn.control();
+    control.cancel();
+    turn.await.unwrap_err();
+    assert_eq!(control.usage().map(|it| (it.cached_tokens, it.is_estimate)), Some((900, true)));
+}

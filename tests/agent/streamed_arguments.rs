@@ -121,3 +121,17 @@ async fn a_typed_answer_grows_whether_it_is_text_or_a_call_and_starts_again_if_i
         assert_eq!(turn.await.unwrap().value, ["Oslo", "Bergen"]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_typed_answer_keeps_growing_when_it_is_cut_and_continued() {
+    let model = turnstep::testing::ScriptedModel::new().with_structured_output();
+    let model = model.truncate(r#"{"value":["Os"#).cut("aka").say(r#"lo"]}"#);
+    let session = started(agent(&model)).await;
+    let mut turn = session.prompt(Prompt::new("Go.").answer(Typed::<Vec<String>>::new()));
+    let mut values = Vec::new();
+    while turn.next_event().await.is_some() {
+        values.push(turn.partial_answer().unwrap_or_default());
+    }
+    values.dedup();
+    assert_eq!(Value::from(values), json!([null, ["Os"], ["Osaka"], ["Os"], ["Oslo"]]));
+}

@@ -226,3 +226,62 @@ fn every_committed_journal_has_a_transcript() {
         assert!(recording.transcript().messages().iter().any(|it| it.text() == first), "{path:?}");
     }
 }
+
+#[tokio::test]
+async fn an_edit_that_gets_no_reply_replaces_nothing() {
+    let refused = ModelError::new(ModelErrorKind::Unauthorized, "wrong key");
+    let script = || ScriptedModel::new().say("A.").call("pay", json!({})).say("B.");
+    for wire in APPENDING {
+        let mut last_requests = Vec::new();
+        for is_edited in [false, true] {
+            let script = if is_edited { script().fail(refused.clone()) } else { script() };
+            let (model, journal) = (Hosted::new(wire, script.say("C.")), MemoryJournal::default());
+            let desk = Session::builder(model.clone()).id("s").tool(saying("pay", "Paid."));
+            let session = started(desk.journal(journal.clone())).await;
+            session.prompt("a").await.unwrap();
+            session.prompt("b").await.unwrap();
+            if is_edited {
+                let before = transcript(&journal);
+                let edit = journal.recording().edit("1.0", "z").unwrap();
+                session.prompt(edit.instructions("Only once.")).await.unwrap_err();
+                assert_eq!(transcript(&journal), before);
+            }
+            session.prompt("c").await.unwrap();
+            journal.recording().verify().unwrap();
+            last_requests.extend(model.bodies().pop());
+        }
+        assert_eq!(last_requests[0], last_requests[1]);
+    }
+}
+
+#[tokio::test]
+async fn the_timeline_says_which_turn_was_edited_and_why_the_cache_missed() {
+    let model = ScriptedModel::new().say("A.").say("B.").say("Z.");
+    let journal = MemoryJournal::default();
+    let session = started(agent(&model).journal(journal.clone())).await;
+    session.prompt("a").await.unwrap();
+    session.prompt("b").await.unwrap();
+    session.prompt(journal.recording().edit("1.0", "z").unwrap()).await.unwrap();
+    let edit = &json!(journal.recording().timeline())[2];
+    assert_eq!(json!([edit["replaces_turn"], edit["steps"][0]["cache_miss"]]), json!([1, "edit"]));
+}
+
+#[tokio::test]
+async fn a_version_5_journal_of_a_chat_opens_and_goes_on() {
+    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/journal-v5-chat.jsonl");
+    let recording = Recording::open(fixture).unwrap();
+    assert_eq!(recording.verify().unwrap(), 4);
+    let usage = recording.usage();
+    assert_eq!((usage.web_searches, usage.is_estimate), (1, true));
+
+    let (model, journal) =
+        (ScriptedModel::new().say("In Norway."), journal_of(recording.records()).await);
+    let session = pausing(agent(&model), &journal).await;
+    session.continue_turn(turnstep::Continuation::new().result("c", "Norway")).await.unwrap();
+    assert_snapshot!(transcript(&journal), @r#"
+    m1 User Complete: Weather?
+    1.1 Assistant Complete: | ProviderCall(ToolCall { id: "s1", name: "web_search", arguments: "{\"query\":\"oslo\"}", is_free_form: false }) It snows. Citation(Citation { url: "https://weather.example", title: "Weather" })
+    m2 User Complete: Where am I?
+    3.1 Assistant Complete: | [chart {} → Some("Drawn.")] [locate {} → Some("Oslo")] [locate {} → Some("Norway")] chart=[1,2] | In Norway.
+    "#);
+}

@@ -4,7 +4,7 @@ use serde_json::json;
 use turnstep::{
     Budget, Citation, Continuation, Event, ModelError, ModelErrorKind, Native, Part, Reply,
     Session, SessionBuilder, ToolCall, TurnError, Usage,
-    journal::MemoryJournal,
+    journal::{MemoryJournal, ReplyDifference},
     testing::{InMemory, ScriptedModel},
 };
 
@@ -131,4 +131,17 @@ async fn results_that_the_provider_no_longer_takes_are_set_aside() {
     assert_eq!(answer.unwrap().text, "Hello.");
     assert!(warnings(&events)[0].contains("the results of a web search"));
     assert!(model.bodies().pop().unwrap().0.contains("It snows."));
+}
+
+#[tokio::test]
+async fn a_rerun_compares_paused_replies_as_a_whole() {
+    let searching = || claude(ScriptedModel::new().reply(paused_search()).reply(rest_of_search()));
+    let journal = MemoryJournal::default();
+    started(desk(&searching()).journal(journal.clone())).await.prompt("Go.").await.unwrap();
+
+    let mut rerun = journal.recording().rerun(searching());
+    let step = rerun.next_step().await.unwrap().unwrap();
+    assert_eq!(step.reply.unwrap().to_text(), "I will look. It snows.");
+    assert_eq!((step.difference, step.usage), (ReplyDifference::Same, step.recorded.usage));
+    assert_eq!(rerun.next_step().await.unwrap(), None);
 }

@@ -46,6 +46,10 @@ pub struct Capabilities {
     /// Whether the model is good at writing scripts that call tools.
     #[serde(default)]
     pub writes_scripts: bool,
+    /// Whether the provider may search the web during a reply. The results are billed as input, so
+    /// the cost of a request cannot be told from its size.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub searches_the_web: bool,
     /// Whether the provider signs reasoning together with everything that precedes it. Such a
     /// provider rejects earlier reasoning once the system prompt or the tool list has changed.
     pub binds_reasoning: bool,
@@ -105,6 +109,7 @@ impl Default for Capabilities {
             parallel_calls: true,
             prefers_patches: false,
             writes_scripts: false,
+            searches_the_web: false,
             binds_reasoning: false,
             may_end_silently: false,
             price: None,

@@ -29,8 +29,9 @@ pub trait Hook: Send + Sync + 'static {
     }
 
     /// Receives a call's output before it is masked and cut. An output that is refused or replaced
-    /// reaches neither the model nor the journal, although an agent's answer stays in that agent's own
-    /// records and events.
+    /// reaches neither the model nor the journal, with two exceptions. An agent's answer stays in that
+    /// agent's own records and events, and a [supplied result](crate::Continuation::result) is recorded
+    /// before any hook sees it.
     ///
     /// A file that the call read counts as seen only if the model receives all of the output's text.
     async fn after_call(

@@ -11,22 +11,45 @@ pub(crate) struct PartialAnswer {
     schema: AnswerSchema,
     text: String,
     arguments: String,
+    /// How much of the text stays if a reply is withdrawn.
+    kept_bytes: usize,
+    /// Whether the last reply had a call. Otherwise the next one continues its text.
+    has_call: bool,
 }
 
 impl PartialAnswer {
     pub(crate) fn new(schema: AnswerSchema) -> Self {
-        Self { schema, text: String::new(), arguments: String::new() }
+        Self {
+            schema,
+            text: String::new(),
+            arguments: String::new(),
+            kept_bytes: 0,
+            has_call: false,
+        }
     }
 
     pub(crate) fn follow(&mut self, event: &Event) {
         match event {
-            Event::StepStarted { .. } | Event::Withdrawn => {
-                self.text.clear();
+            Event::StepStarted { .. } => {
+                if std::mem::take(&mut self.has_call) {
+                    self.text.clear();
+                }
                 self.arguments.clear();
+                self.kept_bytes = self.text.len();
+            }
+            // What is withdrawn after a finished reply is the whole answer.
+            Event::Replied { .. } => self.kept_bytes = 0,
+            Event::Withdrawn => {
+                self.text.truncate(self.kept_bytes);
+                self.arguments.clear();
+                self.has_call = false;
             }
             Event::Text { text } => self.text.push_str(text),
-            Event::CallArguments { name, text, .. } if name == FINAL_ANSWER => {
-                self.arguments.push_str(text);
+            Event::CallArguments { name, text, .. } => {
+                self.has_call = true;
+                if name == FINAL_ANSWER {
+                    self.arguments.push_str(text);
+                }
             }
             _ => {}
         }

@@ -10,8 +10,8 @@ use turn_core::{Limit, Usage, Usd};
 ///
 /// While a request is under way, the most that it can cost is reserved. Another request waits if the
 /// spending and the reservations together have reached the limit, and fails its turn with
-/// [`OverBudget`](crate::TurnError::OverBudget) once the spending alone has. So the limit is passed by
-/// at most one request, however many turns run at once.
+/// [`OverBudget`](crate::TurnError::OverBudget) once the spending alone has. So the spending exceeds
+/// the limit by about the cost of one request at most, however many turns run at once.
 ///
 /// The budget lives in one process. To keep it across restarts, store what [`on_spend`](Self::on_spend)
 /// reports, and pass the total to [`set_spent`](Self::set_spent).
@@ -53,7 +53,7 @@ impl SharedBudget {
     }
 
     /// Calls `listener` with the usage of each request, exactly once. It runs on the session's task,
-    /// so it must not block.
+    /// so it must not block. A budget and all of its clones have one listener, which this replaces.
     #[must_use]
     pub fn on_spend(self, listener: impl Fn(Usage) + Send + Sync + 'static) -> Self {
         self.0.ledger.lock().listener = Some(Arc::new(listener));
@@ -77,12 +77,12 @@ impl SharedBudget {
     }
 
     /// Waits until there is room for a request that can cost at `most` this. Fails if none is left.
-    pub(crate) async fn reserve(&self, most: Usage) -> Result<Reservation, Limit> {
+    async fn reserve(&self, most: Usage) -> Result<Reservation, Limit> {
         let _next_in_line = self.0.queue.lock().await;
         loop {
             let changed = self.0.changed.notified();
-            if self.try_reserve(most)? {
-                return Ok(Reservation { budget: self.clone(), most });
+            if let Some(reservation) = self.try_reserve(most)? {
+                return Ok(reservation);
             }
             changed.await;
         }
@@ -104,17 +104,39 @@ impl SharedBudget {
         Arc::as_ptr(&self.0).addr()
     }
 
-    fn try_reserve(&self, most: Usage) -> Result<bool, Limit> {
+    fn try_reserve(&self, most: Usage) -> Result<Option<Reservation>, Limit> {
         let (limit, mut ledger) = (self.0.limit, self.0.ledger.lock());
         if limit.is_reached_by(ledger.spent) {
             return Err(limit);
         }
-        let has_room =
-            !limit.is_reached_by(ledger.reserved.iter().copied().fold(ledger.spent, add));
-        if has_room {
-            ledger.reserved.push(most);
+        if limit.is_reached_by(ledger.reserved.iter().copied().fold(ledger.spent, add)) {
+            return Ok(None);
         }
-        Ok(has_room)
+        ledger.reserved.push(most);
+        Ok(Some(Reservation { budget: self.clone(), most }))
+    }
+}
+
+/// Reserves room for a request in all of the `budgets`. While it waits for one, it holds none of the
+/// others. Otherwise a tenant at its own limit could use up a budget that all tenants share.
+pub(crate) async fn reserve_all(
+    budgets: &[&SharedBudget],
+    most: Usage,
+) -> Result<Vec<Reservation>, Limit> {
+    let mut awaited = 0;
+    'again: loop {
+        let Some(first) = budgets.get(awaited) else { return Ok(Vec::new()) };
+        let mut reservations = vec![first.reserve(most).await?];
+        for (index, budget) in budgets.iter().enumerate() {
+            if index != awaited {
+                let Some(reservation) = budget.try_reserve(most)? else {
+                    awaited = index;
+                    continue 'again;
+                };
+                reservations.push(reservation);
+            }
+        }
+        return Ok(reservations);
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use turnstep::{Continuation, Prompt, ToolOutput, tools::IntoOutput};
+use turnstep::{Continuation, OpenApproval, Prompt, ToolOutput, tools::IntoOutput};
 
 use crate::error::Cause;
 
@@ -110,14 +110,21 @@ impl Decisions {
         self
     }
 
-    /// Gives those for the ids that are `wanted`.
-    pub(crate) fn into_continuation(self, wanted: impl Fn(&str) -> bool) -> Continuation {
-        let approved = self.approved.into_iter().filter(|id| wanted(id));
-        let denied = self.denied.into_iter().filter(|(id, _)| wanted(id));
+    /// Drops each answer that is not what one of the `open` calls is still waiting for.
+    pub(crate) fn retain_for(&mut self, open: &[OpenApproval]) {
+        let needs_result = |id: &str| Some(open.iter().find(|it| it.id == id)?.needs_result);
+        self.approved.retain(|id| needs_result(id) == Some(false));
+        self.approved_for_script.retain(|id| needs_result(id) == Some(false));
+        self.results.retain(|id, _| needs_result(id) == Some(true));
+        self.denied.retain(|id, _| needs_result(id).is_some());
+    }
+
+    pub(crate) fn into_continuation(self) -> Continuation {
+        let (approved, for_script) =
+            (self.approved.into_iter(), self.approved_for_script.into_iter());
+        let (results, denied) = (self.results.into_iter(), self.denied.into_iter());
         let continuation = approved.fold(Continuation::new(), Continuation::approve);
-        let for_script = self.approved_for_script.into_iter().filter(|id| wanted(id));
         let continuation = for_script.fold(continuation, Continuation::approve_for_script);
-        let results = self.results.into_iter().filter(|(id, _)| wanted(id));
         let continuation = results.fold(continuation, |it, (id, output)| it.result(id, output));
         denied.fold(continuation, |it, (id, reason)| it.deny(id, reason))
     }

@@ -66,6 +66,9 @@ fn show_turn(number: usize, turn: &TurnSummary, is_full: bool) -> io::Result<()>
     let began = format_time(turn.at);
     let totals = format_totals(turn.usage, turn.duration_ms);
     print(BOLD, format!("\nturn {number}: {}, {began}, {totals}", turn.model))?;
+    if let Some(replaced) = turn.replaces_turn {
+        print(WARN, format!("  edits the prompt of turn {replaced}"))?;
+    }
     for step in &turn.steps {
         show_step(step, is_full)?;
     }

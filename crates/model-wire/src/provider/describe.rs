@@ -97,6 +97,7 @@ impl Provider {
         let mut capabilities = capabilities(&profile);
         capabilities.window_is_assumed = !has_chosen_window && server.is_none();
         capabilities.price = price;
+        capabilities.searches_the_web = self.searches_the_web;
         let target = Target {
             origin: Origin::new(self.name(), wire, model),
             base_options: self.base_options(model, wire, codec, &profile),

@@ -24,6 +24,8 @@ const SHORTEST_LIFETIME_MS: u64 = 5 * 60 * 1000;
 pub enum CacheMiss {
     /// Another model was asked.
     Model,
+    /// A message was edited or regenerated.
+    Edit,
     /// A summary replaced the history.
     Compaction,
     /// The provider refused a request, and a repair left out a part of it.
@@ -48,6 +50,7 @@ impl fmt::Display for CacheMiss {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Model => "rewritten for another model",
+            Self::Edit => "rewritten from an edited message on",
             Self::Compaction => "rewritten by a compaction",
             Self::Repair => "rewritten by a repair",
             Self::SystemPrompt => "rewritten, as the system prompt changed",
@@ -106,6 +109,8 @@ impl CacheTracker {
                     self.cause = None;
                 }
             }
+            Record::Turn { rewind: Some(_), .. } => self.add_cause(CacheMiss::Edit),
+            Record::HandedBack { .. } if state.has_provisional_rewind() => self.cause = None,
             Record::Compacted { .. } => self.add_cause(CacheMiss::Compaction),
             Record::HandedBack { was_refused: true } if state.has_provisional_compaction() => {
                 self.cause.take_if(|cause| *cause == CacheMiss::Compaction);

@@ -3,15 +3,22 @@
 use turn_core::Attachment;
 
 use super::{JournalError, Message, Recording, Role};
-use crate::{Prompt, record::Record, state::State};
+use crate::{
+    Prompt,
+    record::Record,
+    state::{RewindTarget, State},
+};
 
 impl Recording {
     /// Returns a prompt with this `text` that replaces the user's message with this
-    /// [id](Message::id). Pass it to the session that this is a recording of.
+    /// [id](Message::id). Pass it to the session that this is a recording of. Read the recording again
+    /// for each edit.
     ///
     /// The message and everything after it then leave the [transcript](Self::transcript), and the
     /// model no longer sees them. The journal keeps them, and nothing that a tool did is undone. The new
     /// message has the same id, and none of the old one's files or settings.
+    ///
+    /// If the turn fails or is cancelled before the model has written anything, nothing is replaced.
     ///
     /// # Errors
     ///
@@ -21,7 +28,7 @@ impl Recording {
         if prompt.id != id {
             return Err(JournalError::NotAPrompt(id.to_owned()));
         }
-        Ok(Prompt::new(text).message_id(prompt.id).after(prompt.state_before, Vec::new()))
+        Ok(Prompt::new(text).message_id(prompt.id).after(prompt.target, Vec::new()))
     }
 
     /// Returns a prompt that asks again for the turn that has the message with this id. It is an
@@ -35,7 +42,7 @@ impl Recording {
         let quote_start = prompt.quote_start.unwrap_or(usize::MAX);
         let (text, quote) = prompt.text.split_at_checked(quote_start).unwrap_or((prompt.text, ""));
         let again = Prompt::new(text).quote(quote).message_id(prompt.id);
-        Ok(again.after(prompt.state_before, prompt.attachments.to_vec()))
+        Ok(again.after(prompt.target, prompt.attachments.to_vec()))
     }
 
     fn prompt_of_turn_with(&self, id: &str) -> Result<RecordedPrompt<'_>, JournalError> {
@@ -60,7 +67,10 @@ impl Recording {
                 text,
                 attachments,
                 quote_start: *quote_start,
-                state_before,
+                target: RewindTarget {
+                    state: state_before,
+                    rewind_count: transcript.rewind_count(),
+                },
             }),
             _ => Err(not_a_prompt()),
         }
@@ -72,5 +82,5 @@ struct RecordedPrompt<'a> {
     text: &'a str,
     attachments: &'a [Attachment],
     quote_start: Option<usize>,
-    state_before: State,
+    target: RewindTarget,
 }

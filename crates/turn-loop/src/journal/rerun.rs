@@ -1,6 +1,6 @@
 //! Sends a session's recorded Steps to another model, and compares the replies.
 
-use std::{fmt, sync::Arc, vec};
+use std::{borrow::Cow, fmt, sync::Arc, vec};
 
 use serde::Serialize;
 use serde_json::Value;
@@ -22,11 +22,14 @@ use crate::{
     state::{FINAL_ANSWER, History, Phase, State, tokens_in_reply},
 };
 
+/// A reply that the provider pauses more often than this is compared as far as it has come.
+const MAX_PAUSES: usize = 20;
+
 impl Recording {
     /// Prepares to send each recorded Step to `model`, to see what a change of model or prompt does.
     ///
-    /// Every request has the history, the world and the tools that its Step had. So no tool runs, and one
-    /// reply that differs does not affect the next. Only Steps that had a reply are sent, and no request
+    /// Every request has the history, the world and the tools that its Step had. So none of your tools
+    /// runs, and one reply that differs does not affect the next. Only Steps that had a reply are sent, and no request
     /// for a summary is. The agents that ran as tools have [recordings of their own](Self::children).
     pub fn rerun(self, model: impl Model) -> Rerun {
         let mut cursor = Cursor::default();
@@ -135,8 +138,7 @@ impl Rerun {
     pub async fn next_step(&mut self) -> Result<Option<RerunStep>, TurnError> {
         let Some(recorded) = self.advance_to_reply() else { return Ok(None) };
         self.probe_model().await?;
-        let request = self.request()?;
-        let (reply, usage) = self.send(&request).await?;
+        let (reply, usage) = self.whole_reply().await?;
         if let Some(record) = self.records.next() {
             self.cursor.apply(&record);
         }
@@ -152,7 +154,7 @@ impl Rerun {
     fn advance_to_reply(&mut self) -> Option<Reply> {
         loop {
             if let Some(reply) = self.cursor.reply_in(self.records.as_slice().first()?) {
-                return Some(reply.clone());
+                return Some(with_its_rest(reply, &self.records.as_slice()[1..]));
             }
             self.cursor.apply(&self.records.next()?);
         }
@@ -172,10 +174,29 @@ impl Rerun {
         Ok(())
     }
 
-    /// Encodes what the Step saw for the new model.
-    fn request(&self) -> Result<Request, TurnError> {
+    /// Asks for the Step's reply, and for the rest of it whenever the provider pauses.
+    async fn whole_reply(&mut self) -> Result<(Result<Reply, ModelError>, Usage), TurnError> {
+        let (mut request, history) = self.request()?;
+        let mut history = history.into_owned();
+        let (mut whole, mut usage) = (Reply::default(), Usage::default());
+        for _ in 0..=MAX_PAUSES {
+            let (reply, spent) = self.send(&request).await?;
+            usage += spent;
+            let Ok(reply) = reply else { return Ok((reply, usage)) };
+            append(&mut whole, &reply);
+            if !is_unfinished(&whole) {
+                break;
+            }
+            history.add_reply(reply, "");
+            request = self.encode(&history)?;
+        }
+        Ok((Ok(whole), usage))
+    }
+
+    /// Encodes what the Step saw for the new model. Also returns the history that the request holds.
+    fn request(&self) -> Result<(Request, Cow<'_, History>), TurnError> {
         let mut history = self.cursor.state.history.as_sent();
-        let request = self.encode(&history)?;
+        let mut request = self.encode(&history)?;
         let digest = request.chunks().iter().fold(Sha256::new(), Sha256::chain_update).finalize();
         // Such a model rejects its earlier reasoning if anything before that has changed.
         if self.model.capabilities().binds_reasoning
@@ -183,9 +204,9 @@ impl Rerun {
             && hex::encode(digest) != self.cursor.step.sha256
         {
             history.to_mut().forget_reasoning();
-            return self.encode(&history);
+            request = self.encode(&history)?;
         }
-        Ok(request)
+        Ok((request, history))
     }
 
     fn encode(&self, history: &History) -> Result<Request, TurnError> {
@@ -260,6 +281,30 @@ impl fmt::Debug for Rerun {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Rerun").field("model", &self.model.name()).finish_non_exhaustive()
     }
+}
+
+fn is_unfinished(reply: &Reply) -> bool {
+    reply.is_paused && reply.calls().next().is_none()
+}
+
+fn append(whole: &mut Reply, rest: &Reply) {
+    whole.parts.extend_from_slice(&rest.parts);
+    whole.usage += rest.usage;
+    whole.is_paused = rest.is_paused;
+}
+
+/// Returns `reply`, together with its rest in the `later` records if the provider paused it.
+fn with_its_rest(reply: &Reply, later: &[Record]) -> Reply {
+    let mut whole = reply.clone();
+    for record in later {
+        match record {
+            _ if !is_unfinished(&whole) => break,
+            Record::Step(step) if !step.continues_reply => break,
+            Record::Reply { reply, .. } => append(&mut whole, reply),
+            _ => {}
+        }
+    }
+    whole
 }
 
 /// A position in the recording.

@@ -31,6 +31,9 @@ pub struct TurnSummary {
     pub at: u64,
     /// How long it took. This is `None` if it is running or paused, or if its process was killed.
     pub duration_ms: Option<u64>,
+    /// The earlier turn whose prompt this one was to [replace](super::Recording::edit).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replaces_turn: Option<u64>,
     /// Why it ended without an answer.
     pub error: Option<String>,
     /// The input that had no reply, and so left the session.
@@ -158,9 +161,16 @@ pub(super) fn timeline<'a>(records: impl Iterator<Item = &'a Record>) -> Vec<Tur
         if let Record::WholeText { text } = record {
             whole_texts.insert(state.record_count, text);
         }
-        if let Record::Turn { model, settings, at, .. } = record {
+        if let Record::Turn { model, settings, rewind, at, .. } = record {
             let (model, settings) = (model.clone(), settings.clone());
-            turns.push(TurnSummary { model, settings, at: *at, ..TurnSummary::default() });
+            let replaces_turn = rewind.as_ref().map(|rewind| rewind.turn);
+            turns.push(TurnSummary {
+                model,
+                settings,
+                replaces_turn,
+                at: *at,
+                ..TurnSummary::default()
+            });
         }
         let cache_miss = cache.follow(record, &state);
         if let Some(turn) = turns.last_mut() {

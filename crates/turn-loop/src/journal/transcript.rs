@@ -29,6 +29,8 @@ struct TurnProgress {
     at: u64,
     /// The id that the embedder gave to the prompt.
     prompt_id: Option<String>,
+    /// The messages that the prompt has replaced. They come back if it gets no reply.
+    replaced: Vec<Message>,
     /// How many messages the turn has had.
     message_count: usize,
     /// The steers that have arrived since the last Step. They are listed where the model sees them.
@@ -68,11 +70,18 @@ impl Transcript {
         self.state.approvals()
     }
 
+    /// Returns whether the last turn has not ended, so that it is running or can be
+    /// [continued](crate::Session::continue_turn).
+    pub fn has_open_turn(&self) -> bool {
+        self.state.is_open()
+    }
+
     /// Adds the session's next record. A server can use this to keep a transcript up to date, without
     /// reading the journal again.
     pub fn push(&mut self, record: &journal::Record) {
         let journal::Record(record) = record;
         let is_summary = matches!(self.state.turn.phase, Phase::AwaitingSummary(_));
+        let has_provisional_rewind = self.state.has_provisional_rewind();
         self.state.apply(record);
         match record {
             Record::Session { history, at, .. } => {
@@ -81,15 +90,19 @@ impl Transcript {
             }
             Record::Turn { message_id, rewind, at, .. } => {
                 self.abandon_turn();
-                if let Some(rewind) = rewind {
-                    let kept = self.messages.partition_point(|message| message.turn < rewind.turn);
-                    self.messages.truncate(kept);
-                }
                 self.turn =
                     TurnProgress { at: *at, prompt_id: message_id.clone(), ..Default::default() };
+                if let Some(rewind) = rewind {
+                    self.turn.replaced = self.remove_turns_from(rewind.turn);
+                }
             }
             Record::Input { text, attachments, .. } => self.add_input(text, attachments),
             Record::Step(step) if !step.input.is_empty() => self.list_steers(),
+            Record::HandedBack { .. } if has_provisional_rewind => {
+                self.remove_turns_from(self.state.turn.number);
+                self.messages.append(&mut self.turn.replaced);
+                self.turn.steers.clear();
+            }
             Record::HandedBack { .. } => self.mark_handed_back(),
             Record::Reply { .. } if is_summary => {}
             record => self.add_to_reply(record),
@@ -99,9 +112,17 @@ impl Transcript {
         }
     }
 
+    pub(super) fn rewind_count(&self) -> u64 {
+        self.state.rewind_count
+    }
+
     fn position(&self, id: &str) -> Result<usize, JournalError> {
         let position = self.messages.iter().rposition(|message| message.id == id);
         position.ok_or_else(|| JournalError::NoSuchMessage(id.to_owned()))
+    }
+
+    fn remove_turns_from(&mut self, turn: u64) -> Vec<Message> {
+        self.messages.split_off(self.messages.partition_point(|message| message.turn < turn))
     }
 
     /// Returns the assistant's latest message, if it belongs to the latest turn.

@@ -21,6 +21,7 @@ mod upgrade;
 use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use tool_router::Effects;
 use turn_core::{
     Attachment, Budget, Capabilities, Item, Price, Reply, ToolCall, ToolOutput, ToolResult, Usage,
@@ -439,6 +440,19 @@ pub(crate) enum HistoryPart {
 
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
+}
+
+/// Returns whether a record that holds `value` can be read back. A store that uses `serde_json` accepts
+/// 128 levels, including the record's own.
+pub(crate) fn is_shallow_enough(value: &Value) -> bool {
+    fn fits(value: &Value, levels: usize) -> bool {
+        match value {
+            Value::Array(items) => levels > 0 && items.iter().all(|it| fits(it, levels - 1)),
+            Value::Object(fields) => levels > 0 && fields.values().all(|it| fits(it, levels - 1)),
+            _ => true,
+        }
+    }
+    fits(value, 100)
 }
 
 /// Returns the time for a new record.

@@ -1,6 +1,6 @@
 //! Prices what a turn spends, charges its shared budgets, and stops it at its limit on time.
 
-use std::{future::pending, pin::pin, time::Duration};
+use std::{cmp::max_by_key, future::pending, pin::pin, time::Duration};
 
 use futures::future::{Either, select};
 use tokio::time::sleep;
@@ -8,7 +8,10 @@ use turn_core::{Capabilities, Limit, ModelError, ModelErrorKind::*, Reply, Turn,
 
 use super::{Runner, stream::Stream};
 use crate::{
-    SharedBudget, TurnError, record::Record, shared_budget::Reservation, state::tokens_in_reply,
+    SharedBudget, TurnError,
+    record::Record,
+    shared_budget::{Reservation, reserve_all},
+    state::tokens_in_reply,
 };
 
 impl Runner<'_> {
@@ -41,7 +44,10 @@ impl Runner<'_> {
     pub(super) fn estimate_unfinished(&self, mut counted: Usage, stream: &Stream<'_>) -> Usage {
         let estimate = self.estimate(stream.bytes.div_ceil(Capabilities::BYTES_PER_TOKEN));
         if counted.input_tokens == 0 {
+            // What the provider had cached for the last reply is probably cached still.
+            let cached = self.context.state().history.last_reply().map(|it| it.usage.cached_tokens);
             counted.input_tokens = estimate.input_tokens;
+            counted.cached_tokens = cached.unwrap_or(0).min(estimate.input_tokens);
         }
         counted.output_tokens = counted.output_tokens.max(estimate.output_tokens);
         Usage { is_estimate: true, ..counted }
@@ -50,17 +56,32 @@ impl Runner<'_> {
     /// Waits until each shared budget has room for the next request, and reserves the most that the
     /// request can cost.
     pub(super) async fn reserve_shared_budgets(&self) -> Result<Vec<Reservation>, TurnError> {
-        let mut reservations = Vec::new();
-        for budget in self.shared_budgets() {
-            let most = self.estimate(self.turn.capabilities().max_output_tokens);
-            if matches!(budget.limit(), Limit::Cost(_)) && most.cost_usd.is_none() {
-                return Err(TurnError::NoPrice(self.model.name().to_owned()));
-            }
-            let reserving = self.context.signals.unless_suspended(budget.reserve(most));
-            let reserved = self.turn.unless_cancelled(reserving).await??;
-            reservations.push(reserved.map_err(TurnError::OverBudget)?);
+        let budgets = self.shared_budgets();
+        if budgets.is_empty() {
+            return Ok(Vec::new());
         }
-        Ok(reservations)
+        let most = self.most_a_request_costs();
+        if most.cost_usd.is_none() && budgets.iter().any(|it| matches!(it.limit(), Limit::Cost(_)))
+        {
+            return Err(TurnError::NoPrice(self.model.name().to_owned()));
+        }
+        let reserving = self.context.signals.unless_suspended(reserve_all(&budgets, most));
+        self.turn.unless_cancelled(reserving).await??.map_err(TurnError::OverBudget)
+    }
+
+    /// Assumes the longest reply, and that all input is written to the cache. If the provider may search,
+    /// its results are assumed to fill the context window.
+    fn most_a_request_costs(&self) -> Usage {
+        let capabilities = self.turn.capabilities();
+        let input_tokens = if capabilities.searches_the_web {
+            capabilities.input_limit() as u64
+        } else {
+            self.context.state().history.tokens() as u64
+        };
+        let output_tokens = capabilities.max_output_tokens as u64;
+        let plain = Usage { input_tokens, output_tokens, ..Usage::default() };
+        let written = Usage { cache_write_tokens: input_tokens, ..plain };
+        max_by_key(self.priced(plain), self.priced(written), |usage| usage.cost_usd)
     }
 
     pub(super) fn charge_shared_budgets(&self, record: &Record) {
@@ -73,8 +94,7 @@ impl Runner<'_> {
         }
     }
 
-    /// Returns the shared budgets of this turn and of those that it runs inside, each once. Every turn
-    /// reserves them in the same order, so that no two turns wait for each other.
+    /// Returns the shared budgets of this turn and of those that it runs inside, each once.
     fn shared_budgets(&self) -> Vec<&SharedBudget> {
         let turns = self.context.ancestry();
         let mut budgets: Vec<_> = turns.flat_map(|turn| &turn.agent.shared_budgets).collect();

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
 use step_capture::{Sampled, StepRequest};
 use tokio::time::sleep;
 use tracing::{Instrument, Span};
@@ -11,13 +10,10 @@ use turn_core::{Cancelled, ModelError, ModelErrorKind, Part, Reply};
 use super::{Runner, reply_check, stream::Stream};
 use crate::{
     Event, TurnError, mask,
-    record::{Failure, Record, ReplyEnding, SummaryRequest, now},
+    record::{Failure, Record, ReplyEnding, SummaryRequest, is_shallow_enough, now},
     state::Next,
     trace,
 };
-
-/// A store that reads its records with `serde_json` accepts 128 levels, including the record's own.
-const MAX_NATIVE_DEPTH: usize = 100;
 
 /// Whether a reply has just arrived, or was held back while a repair was being confirmed.
 #[derive(Clone, Copy, PartialEq)]
@@ -206,14 +202,7 @@ fn was_accepted(error: &ModelError) -> bool {
 }
 
 fn drop_native_if_too_deep(part: &mut Part) {
-    fn fits(value: &Value, levels: usize) -> bool {
-        match value {
-            Value::Array(items) => levels > 0 && items.iter().all(|it| fits(it, levels - 1)),
-            Value::Object(fields) => levels > 0 && fields.values().all(|it| fits(it, levels - 1)),
-            _ => true,
-        }
-    }
     if let Some(native) = part.native_mut() {
-        native.take_if(|native| !fits(&native.data, MAX_NATIVE_DEPTH));
+        native.take_if(|native| !is_shallow_enough(&native.data));
     }
 }

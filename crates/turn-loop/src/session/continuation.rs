@@ -73,7 +73,8 @@ impl<T> Continuation<T> {
     /// Supplies the result of the call with this id, which [runs elsewhere](tool_router::Tool::external).
     ///
     /// The result is recorded at once, even if other calls stay open, and it is accepted even if the tool
-    /// has changed since. It then passes the hooks, and is masked and shortened like any other.
+    /// has changed since. It then passes the hooks, and is masked and shortened like any other. The journal
+    /// keeps it as you gave it, apart from known secrets, whatever a hook makes of it.
     pub fn result(mut self, id: impl Into<String>, output: impl IntoOutput) -> Self {
         self.decisions.insert(id.into(), Choice::Result(output.into_output()));
         self

@@ -3,6 +3,7 @@
 
 use std::mem::take;
 
+use serde_json::json;
 use tokio::task::spawn_blocking;
 use turn_core::{Attachment, Budget, Secrets};
 
@@ -11,8 +12,8 @@ use crate::{
     TurnError,
     agent::Agent,
     mask,
-    record::{Decisions, Record, Rewind, now},
-    state::State,
+    record::{Choice, Decisions, Record, Rewind, is_shallow_enough, now},
+    state::{RewindTarget, State},
 };
 
 pub(super) enum Order {
@@ -76,14 +77,16 @@ impl Order {
     }
 }
 
-fn rewind(state: &State, earlier: &State) -> Result<Box<Rewind>, TurnError> {
+fn rewind(state: &State, target: &RewindTarget) -> Result<Box<Rewind>, TurnError> {
     let refuse = |reason: &str| Err(TurnError::BadPrompt(reason.to_owned()));
-    if earlier.id != state.id {
+    if target.state.id != state.id {
         refuse("the prompt replaces a message of another session")
+    } else if target.rewind_count != state.rewind_count {
+        refuse("another message has been edited since this recording was read")
     } else if state.is_history_frozen() {
         refuse("the provider made a safety stop, so no earlier message can be replaced")
     } else {
-        Ok(state.rewind_to(earlier).into())
+        Ok(state.rewind_to(&target.state).into())
     }
 }
 
@@ -91,6 +94,13 @@ fn rewind(state: &State, earlier: &State) -> Result<Box<Rewind>, TurnError> {
 fn check_decisions(decisions: &Decisions, state: &State) -> Result<(), TurnError> {
     let open = state.approvals();
     for (id, choice) in decisions {
+        if let Choice::Result(output) = choice
+            && !is_shallow_enough(&json!(output))
+        {
+            return Err(TurnError::BadPrompt(format!(
+                "the result for `{id}` is nested too deeply"
+            )));
+        }
         let error = match open.iter().find(|open| open.id == *id) {
             None => TurnError::NoSuchApproval,
             Some(open) if open.needs_result && choice.is_approval() => TurnError::NeedsResult,

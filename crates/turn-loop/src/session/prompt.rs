@@ -5,7 +5,7 @@ use std::{any::Any, fmt, sync::Arc};
 use serde::de::DeserializeOwned;
 use turn_core::{Attachment, Budget, Environment, Model, Permissions};
 
-use crate::{Typed, agent::Agent, state::State, typed::Reader};
+use crate::{Typed, agent::Agent, state::RewindTarget, typed::Reader};
 
 /// The user's input, and any settings that differ from the session's for this turn alone.
 ///
@@ -27,8 +27,7 @@ pub(super) struct Details {
     /// The files of a recorded prompt that is sent again.
     pub(super) attachments: Vec<Attachment>,
     pub(super) message_id: Option<String>,
-    /// The session as it was before the prompt that this one replaces.
-    pub(super) replaces: Option<Box<State>>,
+    pub(super) replaces: Option<Box<RewindTarget>>,
 }
 
 /// A change to the session's agent for one turn.
@@ -55,7 +54,7 @@ impl Prompt {
     }
 
     /// Makes this the next prompt after the conversation of `earlier`, whatever has been said since.
-    pub(crate) fn after(mut self, earlier: State, attachments: Vec<Attachment>) -> Self {
+    pub(crate) fn after(mut self, earlier: RewindTarget, attachments: Vec<Attachment>) -> Self {
         self.details.replaces = Some(earlier.into());
         self.details.attachments = attachments;
         self

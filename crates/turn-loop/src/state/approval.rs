@@ -172,9 +172,7 @@ impl State {
         let mut open = Vec::new();
         for call in self.current_calls() {
             let mut of_call = nested_approvals(call);
-            of_call.retain(|nested| {
-                !call.nested_decisions.get(&nested.id).is_some_and(Choice::is_result)
-            });
+            of_call.retain(|nested| result_kept_for(nested, call).is_none());
             for nested in &mut of_call {
                 nested.id = nested_id(call, &nested.id);
             }
@@ -297,8 +295,7 @@ fn pass_decisions_to(call: &mut Call, decisions: &Decisions) -> Vec<Choice> {
         return vec![choice.clone()];
     }
     let nested = nested_approvals(call).into_iter().filter_map(|approval| {
-        // A result that an earlier process received is kept until the work inside has taken it.
-        let earlier = call.nested_decisions.get(&approval.id).filter(|choice| choice.is_result());
+        let earlier = result_kept_for(&approval, call);
         let choice = decisions.get(&nested_id(call, &approval.id)).or(earlier)?;
         Some((approval.id, choice.clone()))
     });
@@ -318,6 +315,11 @@ fn pass_decisions_to(call: &mut Call, decisions: &Decisions) -> Vec<Choice> {
         choices.extend(own.cloned());
     }
     choices
+}
+
+/// Returns the result that `call` has received for the work inside it, until that work has taken it.
+fn result_kept_for<'a>(nested: &OpenApproval, call: &'a Call) -> Option<&'a Choice> {
+    call.nested_decisions.get(&nested.id).filter(|choice| nested.needs_result && choice.is_result())
 }
 
 fn nested_approvals(call: &Call) -> Vec<OpenApproval> {

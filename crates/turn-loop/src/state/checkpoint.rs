@@ -1,7 +1,7 @@
 //! The session as it was at the model's last reply.
 //!
 //! Everything after that reply is provisional, because the provider has not accepted it yet: input,
-//! news of the world, a compaction and a repair. The next reply confirms all of it. If the turn fails
+//! news of the world, a compaction, a repair and a rewind. The next reply confirms all of it. If the turn fails
 //! first, the session rolls back, so that nothing the provider refused can block the next turn.
 
 use std::sync::Arc;
@@ -50,6 +50,7 @@ impl State {
         self.turn.repair = None;
         self.input.remove_sent();
         self.reset_checkpoint();
+        self.before_rewind = None;
         self.has_failed = false;
         self.safety_stop = None;
     }
@@ -75,13 +76,16 @@ impl State {
         }
         self.history.remove_unanswered(Origin::Notice);
         self.remove_own_inputs();
+        self.undo_rewind();
         self.has_failed = true;
         self.turn.input_approval = None;
         self.turn.enter(Phase::Ended(Outcome::Failed("it failed".to_owned())));
     }
 
-    /// Ends a turn's chance to roll back. Its compaction stays, and an unconfirmed repair does not.
+    /// Ends a turn's chance to roll back. Its compaction and its rewind stay, and an unconfirmed repair
+    /// does not.
     pub(super) fn release_checkpoint(&mut self) {
+        self.before_rewind = None;
         self.end_repair();
         if self.checkpoint.replaced.take().is_some() {
             Arc::make_mut(&mut self.checkpoint.world).is_in_history = false;

@@ -2,7 +2,8 @@
 //!
 //! It is handed out once, and then waits until a continuation supplies its result. From that record on
 //! it counts as running, so that the result passes the hooks and the router like any other. Unlike an
-//! approval, a supplied result grants nothing, and so it stays valid in every later process.
+//! approval, a supplied result stays valid in every later process. It allows no new call, though the
+//! agent or the script that was waiting for it goes on.
 
 use turn_core::ToolOutput;
 

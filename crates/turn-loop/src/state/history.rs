@@ -217,7 +217,7 @@ impl History {
     }
 
     /// Adds a reply, and gives each of its calls the result `placeholder` for now.
-    pub(super) fn add_reply(&mut self, reply: Reply, placeholder: &str) {
+    pub(crate) fn add_reply(&mut self, reply: Reply, placeholder: &str) {
         let results: Vec<_> = reply
             .calls()
             .map(|call| ToolResult::new(&call.id, ToolOutput::error(placeholder)))

@@ -44,12 +44,13 @@ pub(crate) use self::{
     history::{History, answer_every_call, world_block},
     input::Input,
     next::{Conditions, Next},
+    rewind::RewindTarget,
     tokens::tokens_in_reply,
     turn::{Outcome, Phase},
 };
 use self::{
     checkpoint::Checkpoint, history::Origin, input::InputQueue, last_step::LastStep,
-    turn::TurnState,
+    rewind::BeforeRewind, turn::TurnState,
 };
 use crate::record::{Decisions, HookOutcome, HookPoint, Record, StepRecord, UnrecordedEffects};
 
@@ -64,6 +65,8 @@ pub(crate) struct State {
     pub(crate) forked_turns: u64,
     /// How many records have been applied.
     pub(crate) record_count: u64,
+    /// How often the conversation has been rewound, or a rewind has been undone.
+    pub(crate) rewind_count: u64,
 
     /// The conversation. Every call in it has a result, if only one that says why there is none yet.
     pub(crate) history: History,
@@ -73,6 +76,8 @@ pub(crate) struct State {
     pub(crate) last_step: LastStep,
     /// What the session rolls back to if the turn fails before the next reply.
     checkpoint: Checkpoint,
+    /// What it rolls back to instead, if the turn's prompt replaces an earlier one.
+    before_rewind: Option<Box<BeforeRewind>>,
 
     /// The files that the model had seen when it wrote its last reply.
     files: FilesSeen,

@@ -1,12 +1,35 @@
 //! Takes the conversation back to where it was before an earlier turn.
 //!
 //! The journal keeps every record, and nothing that a tool did is undone. Only what the model is shown
-//! goes back.
+//! goes back. Like input, a rewind is provisional until the model replies.
 
+use std::{mem::take, sync::Arc};
+
+use tool_router::{Effects, FilesSeen};
 use turn_core::Item;
 
-use super::{State, omit::remove_reasoning};
+use super::{Checkpoint, History, InputQueue, State, last_step::SentWorld, omit::remove_reasoning};
 use crate::record::{Rewind, WorldChanges};
+
+/// The conversation that an edited prompt goes back to.
+pub(crate) struct RewindTarget {
+    /// The session as it was before the prompt that is replaced.
+    pub(crate) state: State,
+    /// The [`State::rewind_count`] of the recording that this was read from. After another rewind, the
+    /// same message id may name another prompt.
+    pub(crate) rewind_count: u64,
+}
+
+/// Everything that a rewind changes, as it was before.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct BeforeRewind {
+    history: History,
+    input: InputQueue,
+    world: Arc<SentWorld>,
+    checkpoint: Checkpoint,
+    files: FilesSeen,
+    effects: Vec<(String, Effects)>,
+}
 
 impl State {
     /// Returns the record that leads from this state back to the conversation of `earlier`.
@@ -36,7 +59,22 @@ impl State {
         }
     }
 
+    /// Whether rolling back would undo a rewind.
+    pub(crate) fn has_provisional_rewind(&self) -> bool {
+        self.before_rewind.is_some()
+    }
+
     pub(super) fn rewind(&mut self, rewind: &Rewind) {
+        self.before_rewind = Some(Box::new(BeforeRewind {
+            history: self.history.clone(),
+            input: self.input.clone(),
+            world: self.last_step.world.clone(),
+            checkpoint: self.checkpoint.clone(),
+            // The files are as the dropped turns left them, so the model must read them again.
+            files: take(&mut self.files),
+            effects: take(&mut self.effects),
+        }));
+        self.rewind_count += 1;
         self.history.rewind(rewind.kept_items, &rewind.items);
         self.input.clear();
         self.last_step.change_world(&rewind.world);
@@ -44,8 +82,17 @@ impl State {
             self.last_step.forget_world();
         }
         self.reset_checkpoint();
-        // The files are as the dropped turns left them, and the model must read them again.
-        self.files = Default::default();
-        self.effects.clear();
+    }
+
+    /// Brings back the conversation that this turn's prompt was to replace, if it has had no reply.
+    pub(super) fn undo_rewind(&mut self) {
+        let Some(before) = self.before_rewind.take() else { return };
+        self.rewind_count += 1;
+        self.history.restore(before.history);
+        self.input.restore(before.input);
+        self.last_step.world = before.world;
+        self.checkpoint = before.checkpoint;
+        self.files = before.files;
+        self.effects = before.effects;
     }
 }

@@ -14,7 +14,7 @@ use turn_core::{
 
 use crate::{
     CheckedCall, Continuation, Hook, Ruling, Session, TurnHandle,
-    journal::{self, Journal, JournalError, Recording},
+    journal::{self, Journal, JournalError, Recording, Transcript},
     record::Record,
     state::{Conditions, Next, State, answer_every_call},
 };
@@ -45,6 +45,7 @@ fn at_every_record_the_journal_gives_the_live_state_and_the_runners_next_action(
             let stored_before = faults.records().len();
             let (trace, sent) = runtime.block_on(one_process(&faults));
             actions.extend(compare(&faults.records(), stored_before, trace, sent, seed));
+            check_transcript(&faults.records(), seed);
             // The process is killed, and its last records are lost.
             let kept = 1 + faults.roll(faults.records().len());
             faults.0.lock().1.truncate(kept);
@@ -91,14 +92,21 @@ async fn one_process(faults: &Faults) -> (Vec<Observed>, Vec<ScriptedRequest>) {
 }
 
 async fn next_turn(session: &Session, faults: &Faults) -> TurnHandle {
-    let is_open = Recording::new(faults.records()).open_turn().is_some();
-    match faults.roll(6) {
+    let recording = Recording::new(faults.records());
+    let (is_open, transcript) = (recording.open_turn().is_some(), recording.transcript());
+    match faults.roll(8) {
         0 => session.compact(),
+        6.. if !transcript.messages().is_empty() => {
+            let id = &transcript.messages()[faults.roll(transcript.messages().len())].id;
+            let edit = recording.edit(id, format!("Edit {}.", recording.records().len()));
+            session.prompt(edit.or_else(|_| recording.regenerate(id)).unwrap())
+        }
         2.. if is_open => {
             let mut continuation = Continuation::new();
             for approval in session.approvals().await.unwrap() {
                 continuation = match faults.roll(3) {
                     0 => continuation.deny(approval.id, "No."),
+                    _ if approval.needs_result => continuation.result(approval.id, "Here."),
                     _ => continuation.approve(approval.id),
                 };
             }
@@ -152,6 +160,21 @@ fn compare(
     assert_eq!(records.next(), None, "seed {seed}");
     assert_eq!(sent, [], "seed {seed}: these were sent with no record");
     actions
+}
+
+/// Checks at every record that ids are unique, and that the model sees no edit that the user does not.
+fn check_transcript(records: &[journal::Record], seed: u64) {
+    let (mut transcript, mut state) = (Transcript::default(), State::default());
+    for record in records {
+        transcript.push(record);
+        state.apply(&record.0);
+        let messages = transcript.messages();
+        let ids = BTreeSet::from_iter(messages.iter().map(|message| &message.id));
+        assert_eq!(ids.len(), messages.len(), "seed {seed}");
+        for (_, text) in state.history.user_messages().filter(|(_, it)| it.starts_with("Edit")) {
+            assert!(messages.iter().any(|message| message.text() == text), "seed {seed}: {text}");
+        }
+    }
 }
 
 /// The dice, and the lines of a journal.
@@ -277,6 +300,7 @@ impl ToolSource for Faults {
         match self.roll(20) {
             0 => Err("no".into()),
             1..4 => Ok([tool("read"), tool("other")].into()),
+            4..7 => Ok([Tool::dynamic_external(ToolSpec::new("read", "Asks.", json!({})))].into()),
             _ => Ok([tool("read")].into()),
         }
     }

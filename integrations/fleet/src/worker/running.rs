@@ -65,9 +65,11 @@ impl Running<'_> {
                 turn
             }
             // A yes holds only in the process that was given it, so what is still open gets it again.
-            Request::Continue(decisions) => {
-                let is_wanted = |id: &str| is_new || open.iter().any(|it| it.id == id);
-                self.session.continue_turn(decisions.into_continuation(is_wanted))
+            Request::Continue(mut decisions) => {
+                if !is_new {
+                    decisions.retain_for(&open);
+                }
+                self.session.continue_turn(decisions.into_continuation())
             }
             Request::Cancel => {
                 let turn = go_on();

@@ -3,7 +3,7 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::future::join_all;
 use serde_json::json;
-use turnstep::{Event, Item, Session, testing::ScriptedModel};
+use turnstep::{Event, Item, Session, Tool, testing::ScriptedModel};
 use turnstep_fleet::{
     Decisions, FleetError, FleetSession, Message, Sending, Worker, postgres::StoreError,
 };
@@ -333,4 +333,20 @@ async fn a_long_result_can_be_read_in_its_own_turn_and_on_another_worker() {
         worker.stopped().await;
     }
     assert_eq!(desk.model.requests().len(), 5);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and Temporal"]
+async fn a_client_supplies_the_result_of_a_call_that_runs_elsewhere() {
+    let (_engines, fleet) = Engines::start().await;
+    let model = ScriptedModel::new().call("locate", json!({})).say("Done.");
+    let (shared, locate) = (model.clone(), Tool::external::<()>("locate", "Finds the user."));
+    let build = move |_| {
+        std::future::ready(Ok::<_, String>(Session::builder(shared.clone()).tool(locate.clone())))
+    };
+    let (_worker, session) = (Serving::new(Worker::new(fleet.clone(), build)), fleet.session("s"));
+    assert_eq!(ending(session.prompt("Where am I?")).await, "paused: call_1");
+    let supplied = session.continue_turn(Decisions::new().result("call_1", "Oslo"));
+    assert_eq!(ending(supplied).await, "completed: Done.");
+    assert_eq!(model.requests()[1].last_results()[0].output.to_text(), "Oslo");
 }
