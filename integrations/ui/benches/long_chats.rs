@@ -7,6 +7,7 @@
 
 use std::{
     fs,
+    future::ready,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -77,7 +78,8 @@ impl LongChat {
         let closed_start = server.time_until_request(message("first")).await;
         let open_page = server.time_last_page().await;
         let open_start = server.time_until_request(message("second")).await;
-        let regenerate = json!({ "id": "chat", "trigger": "regenerate-message" });
+        let mut regenerate = message("second");
+        regenerate["trigger"] = "regenerate-message".into();
         let regenerating = server.time_until_request(regenerate).await;
         server.chats.shutdown().await;
         [open_page, closed_page, open_start, closed_start, regenerating]
@@ -86,7 +88,7 @@ impl LongChat {
 
 fn message(id: &str) -> Value {
     let parts = json!([{ "type": "text", "text": words("question", 200) }]);
-    json!({ "id": "chat", "message": { "id": id, "role": "user", "parts": parts } })
+    json!({ "id": "chat", "messages": [{ "id": id, "role": "user", "parts": parts }] })
 }
 
 fn words(word: &str, bytes: usize) -> String {
@@ -108,7 +110,7 @@ impl Server {
         let chats = Chats::new(AiSdk::V7, FolderStore::new(folder.path()), move |_| {
             let look =
                 Tool::typed("look", "Looks it up.", |(): (), _| async { words("fact", 1_000) });
-            Session::builder(shared.clone()).tool(look)
+            ready(Ok(Session::builder(shared.clone()).tool(look)))
         });
         Self { folder, chats, model }
     }

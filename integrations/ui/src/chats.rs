@@ -1,8 +1,8 @@
 //! The entry points, which pass each request to the task of its chat.
 
-use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
+use std::{collections::HashMap, error::Error, fmt, sync::Arc, time::Duration};
 
-use futures::future::join_all;
+use futures::future::{BoxFuture, FutureExt, join_all};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use turn_loop::{Continuation, Prompt, SessionBuilder, TurnError};
@@ -29,19 +29,28 @@ pub enum AiSdk {
     V7,
 }
 
-/// The chats of all tenants. Create one for the whole server. Clones share it.
+/// The chats of all tenants. Create one for the whole server.
+///
+/// Clones share the chats. Each request is served with the settings of the clone that it is given to.
 #[derive(Clone)]
 pub struct Chats {
     pub(crate) client: AiSdk,
     pub(crate) store: Arc<dyn ChatStore>,
-    pub(crate) agent: Arc<dyn Fn(&ChatKey) -> SessionBuilder + Send + Sync>,
+    pub(crate) agent: Arc<MakeAgent>,
     pub(crate) error_text: Arc<dyn Fn(&TurnError) -> String + Send + Sync>,
-    pub(crate) on_continue: Arc<AdjustContinuation>,
+    pub(crate) call_error_text: CallErrorText,
+    pub(crate) on_prompt: Arc<dyn Fn(Prompt) -> Prompt + Send + Sync>,
+    pub(crate) on_continue: Arc<dyn Fn(Continuation) -> Continuation + Send + Sync>,
     keep_open: Duration,
     tasks: Arc<Mutex<Tasks>>,
 }
 
-type AdjustContinuation = dyn Fn(&ChatKey, Continuation) -> Continuation + Send + Sync;
+type MakeAgent =
+    dyn Fn(ChatKey) -> BoxFuture<'static, Result<SessionBuilder, BoxError>> + Send + Sync;
+type BoxError = Box<dyn Error + Send + Sync>;
+
+/// Takes a tool's name and its error, and returns what the client is told.
+pub(crate) type CallErrorText = Arc<dyn Fn(&str, &str) -> String + Send + Sync>;
 
 #[derive(Default)]
 struct Tasks {
@@ -52,17 +61,22 @@ struct Tasks {
 impl Chats {
     /// Creates the chats in `store`. `agent` is called each time that a chat is opened. Its journal and
     /// its approver are set for you, and each approval goes to the client.
-    pub fn new(
+    pub fn new<F>(
         client: AiSdk,
         store: impl ChatStore,
-        agent: impl Fn(&ChatKey) -> SessionBuilder + Send + Sync + 'static,
-    ) -> Self {
+        agent: impl Fn(ChatKey) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<SessionBuilder, Box<dyn Error + Send + Sync>>> + Send + 'static,
+    {
         Self {
             client,
             store: Arc::new(store),
-            agent: Arc::new(agent),
+            agent: Arc::new(move |chat| agent(chat).boxed()),
             error_text: Arc::new(public_text),
-            on_continue: Arc::new(|_, continuation| continuation),
+            call_error_text: Arc::new(|_, _| "The call failed.".to_owned()),
+            on_prompt: Arc::new(|prompt| prompt),
+            on_continue: Arc::new(|continuation| continuation),
             keep_open: DEFAULT_KEEP_OPEN,
             tasks: Arc::default(),
         }
@@ -82,16 +96,27 @@ impl Chats {
         Self { error_text: Arc::new(text), ..self }
     }
 
-    /// Lets `adjust` add to each continuation of a turn, whether after an answer or after a restart.
-    ///
-    /// No journal can hold a prompt's `data`, `model` or `environment`. If you set one of those in
-    /// [`submit_with`](Self::submit_with), pass it again here.
+    /// Sets what the client is told when a call fails, given the tool's name and the error that the model
+    /// sees. That may name paths and hosts, so by default the client learns only that the call failed.
     #[must_use]
-    pub fn on_continue(
+    pub fn call_error_text(
         self,
-        adjust: impl Fn(&ChatKey, Continuation) -> Continuation + Send + Sync + 'static,
+        text: impl Fn(&str, &str) -> String + Send + Sync + 'static,
     ) -> Self {
-        Self { on_continue: Arc::new(adjust), ..self }
+        Self { call_error_text: Arc::new(text), ..self }
+    }
+
+    /// Returns a clone that adds settings to turns, such as the user who sent this request.
+    ///
+    /// A request either begins a turn or continues one, so give both. A prompt's `data`, `model` and
+    /// `environment` are not saved in the journal, and its continuation needs them again.
+    #[must_use]
+    pub fn for_request(
+        &self,
+        on_prompt: impl Fn(Prompt) -> Prompt + Send + Sync + 'static,
+        on_continue: impl Fn(Continuation) -> Continuation + Send + Sync + 'static,
+    ) -> Self {
+        Self { on_prompt: Arc::new(on_prompt), on_continue: Arc::new(on_continue), ..self.clone() }
     }
 
     /// Serves the `body` of a POST from the client, and returns the stream of the assistant's message.
@@ -104,23 +129,8 @@ impl Chats {
     /// Fails if the request is invalid, too large or answers nothing that is open, if the chat has a
     /// running turn, or if it cannot be opened. An error after the turn has begun is sent in the stream.
     pub async fn submit(&self, tenant: &str, body: &[u8]) -> Result<Response, ChatError> {
-        self.submit_with(tenant, body, |prompt| prompt).await
-    }
-
-    /// Does the same as [`submit`](Self::submit), and lets `adjust` add settings to the prompt if the
-    /// request begins a turn. See also [`on_continue`](Self::on_continue).
-    ///
-    /// # Errors
-    ///
-    /// Fails as [`submit`](Self::submit) does.
-    pub async fn submit_with(
-        &self,
-        tenant: &str,
-        body: &[u8],
-        adjust: impl FnOnce(Prompt) -> Prompt + Send + 'static,
-    ) -> Result<Response, ChatError> {
         let Request { chat_id, action } = Request::parse(body)?;
-        self.send(ChatKey::new(tenant, chat_id)?, Command::Submit(action, Box::new(adjust))).await
+        self.send(ChatKey::new(tenant, chat_id)?, Command::Submit(action)).await
     }
 
     /// Returns the stream of the assistant's last message from its start, whether or not its turn is still
@@ -150,13 +160,23 @@ impl Chats {
         self.send(ChatKey::new(tenant, chat_id)?, Command::Page { before, limit }).await
     }
 
-    /// Cancels the chat's running turn, if it has one, and waits until that has ended.
+    /// Cancels the chat's running or interrupted turn, and waits until that has ended. A turn that is
+    /// waiting for the user stays open.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the id is invalid, or if the chat cannot be read or opened.
+    pub async fn stop(&self, tenant: &str, chat_id: &str) -> Result<Response, ChatError> {
+        self.send(ChatKey::new(tenant, chat_id)?, Command::Stop).await
+    }
+
+    /// Suspends the chat's running turn and frees its journal, for example so that you can delete it.
     ///
     /// # Errors
     ///
     /// Fails if the id is invalid.
-    pub async fn stop(&self, tenant: &str, chat_id: &str) -> Result<Response, ChatError> {
-        self.send(ChatKey::new(tenant, chat_id)?, Command::Stop).await
+    pub async fn close(&self, tenant: &str, chat_id: &str) -> Result<(), ChatError> {
+        self.send(ChatKey::new(tenant, chat_id)?, Command::Close).await.map(drop)
     }
 
     /// Suspends every running turn, closes every chat, and refuses all later requests. A reply or a call
@@ -169,7 +189,7 @@ impl Chats {
         };
         let closing = tasks.into_values().map(|task| {
             let (reply, closed) = oneshot::channel();
-            let _ = task.send((Command::Close, reply));
+            let _ = task.send(Envelope { command: Command::Close, chats: self.clone(), reply });
             closed
         });
         join_all(closing).await;
@@ -211,7 +231,7 @@ impl Chats {
                 tokio::spawn(Chat::new(key.clone(), self.clone()).serve(requests));
                 tasks.by_chat.insert(key.clone(), sender);
             }
-            let _ = tasks.by_chat[&key].send((command, reply));
+            let _ = tasks.by_chat[&key].send(Envelope { command, chats: self.clone(), reply });
         }
         response.await.map_err(|_| ChatError::Unavailable)?
     }

@@ -8,7 +8,7 @@ use crate::{Response, response};
 
 const INTERNAL_ERROR: &str = "something went wrong on the server";
 
-/// Why a request was not served. The chat is unchanged.
+/// Why a request was not served. The chat's messages are unchanged.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ChatError {
@@ -29,6 +29,9 @@ pub enum ChatError {
     /// The request answers no approval and no call that is open.
     #[error("nothing in this request is waiting for an answer")]
     NothingOpen,
+    /// The chat has messages that the client has not seen, or lacks some that the client has.
+    #[error("the chat has changed; load it again")]
+    OutOfDate,
     /// An earlier message has the id of the new one.
     #[error("the chat already has a message with this id")]
     RepeatedMessage,
@@ -38,6 +41,9 @@ pub enum ChatError {
     /// The store failed, or the chat has no message with the id that the request names.
     #[error(transparent)]
     Journal(#[from] JournalError),
+    /// Your function for the agent failed.
+    #[error("the chat's agent could not be made")]
+    Agent(#[source] Box<dyn std::error::Error + Send + Sync>),
     /// The session could not be built.
     #[error(transparent)]
     Build(#[from] BuildError),
@@ -56,12 +62,16 @@ impl ChatError {
                 StatusCode::BAD_REQUEST
             }
             Self::Journal(JournalError::NoSuchMessage(_)) => StatusCode::NOT_FOUND,
-            Self::Busy | Self::NothingOpen | Self::RepeatedMessage => StatusCode::CONFLICT,
+            Self::Busy | Self::NothingOpen | Self::OutOfDate | Self::RepeatedMessage => {
+                StatusCode::CONFLICT
+            }
             Self::TooLarge { .. } => StatusCode::PAYLOAD_TOO_LARGE,
             Self::Unavailable | Self::Journal(JournalError::InUse(_)) => {
                 StatusCode::SERVICE_UNAVAILABLE
             }
-            Self::Journal(_) | Self::Build(_) | Self::Turn(_) => StatusCode::INTERNAL_SERVER_ERROR,
+            Self::Journal(_) | Self::Agent(_) | Self::Build(_) | Self::Turn(_) => {
+                StatusCode::INTERNAL_SERVER_ERROR
+            }
         }
     }
 

@@ -4,6 +4,7 @@ mod chat;
 mod chats;
 mod draft;
 mod error;
+mod last_items;
 mod live;
 mod message;
 mod request;

@@ -7,7 +7,10 @@ use turn_loop::{
     journal::{Message, MessageCall, MessagePart, MessageStatus, Role},
 };
 
-use crate::tool_part::{ToolPart, ToolState};
+use crate::{
+    chats::CallErrorText,
+    tool_part::{ToolPart, ToolState},
+};
 
 /// The client sends its answers only once every other call of the step has an outcome. So a call that
 /// waits behind an open one is shown with this as its error, until it runs.
@@ -80,8 +83,13 @@ impl Part {
 }
 
 /// Returns `message` as a `UIMessage`. `open` is what it is waiting for.
-pub(crate) fn to_json(message: &Message, open: &[OpenApproval]) -> Value {
-    let parts: Vec<_> = parts_of(message, open).into_iter().map(Part::into_json).collect();
+pub(crate) fn to_json(
+    message: &Message,
+    open: &[OpenApproval],
+    error_text: &CallErrorText,
+) -> Value {
+    let parts: Vec<_> =
+        parts_of(message, open, error_text).into_iter().map(Part::into_json).collect();
     let role = if message.role == Role::User { "user" } else { "assistant" };
     json!({ "id": message.id, "role": role, "metadata": metadata_of(message), "parts": parts })
 }
@@ -95,7 +103,11 @@ pub(crate) fn metadata_of(message: &Message) -> Value {
     json!({ "status": status, "createdAt": message.at })
 }
 
-pub(crate) fn parts_of(message: &Message, open: &[OpenApproval]) -> Vec<Part> {
+pub(crate) fn parts_of(
+    message: &Message,
+    open: &[OpenApproval],
+    error_text: &CallErrorText,
+) -> Vec<Part> {
     let without_result = match message.status {
         MessageStatus::Running | MessageStatus::Paused if open.is_empty() => ToolState::Running,
         MessageStatus::Running | MessageStatus::Paused => ToolState::Error(WAITING.to_owned()),
@@ -113,7 +125,7 @@ pub(crate) fn parts_of(message: &Message, open: &[OpenApproval]) -> Vec<Part> {
                 let own = open.iter().position(|open| open.call_id() == call.call.id);
                 Part::Tool(match own {
                     Some(index) => ToolPart::waiting_for(open.remove(index)),
-                    None => tool_part(call, &without_result),
+                    None => tool_part(call, &without_result, error_text),
                 })
             }
             MessagePart::ProviderCall(call) => Part::Tool(ToolPart::new(
@@ -132,10 +144,14 @@ pub(crate) fn parts_of(message: &Message, open: &[OpenApproval]) -> Vec<Part> {
     parts
 }
 
-fn tool_part(call: &MessageCall, without_result: &ToolState) -> ToolPart {
+fn tool_part(
+    call: &MessageCall,
+    without_result: &ToolState,
+    error_text: &CallErrorText,
+) -> ToolPart {
     let state = match &call.output {
         Some(_) if call.is_error && call.is_denied => ToolState::Denied,
-        Some(error) if call.is_error => ToolState::Error(error.clone()),
+        Some(error) if call.is_error => ToolState::Error(error_text(&call.call.name, error)),
         Some(output) => ToolState::Output(output.clone()),
         None => without_result.clone(),
     };

@@ -5,16 +5,18 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Deserialize;
-use serde_json::{Value, value::RawValue};
+use serde_json::value::RawValue;
 use turn_core::ToolOutput;
 use turn_loop::{Continuation, OpenApproval, Prompt};
 
-use crate::ChatError;
+use crate::{ChatError, last_items::LastItems};
 
 /// The most that a request's body may have. Give your framework the same limit.
 pub const MAX_REQUEST_BYTES: usize = 32 << 20;
 /// The most that a message's text, a tool's output or the reason for a denial may have.
 const MAX_TEXT_BYTES: usize = 1 << 20;
+/// A user's message may have this many parts. Of an assistant's, only the last ones are read.
+const MAX_PARTS: usize = 10_000;
 const MAX_ID_BYTES: usize = 128;
 const MAX_FILE_NAME_BYTES: usize = 1024;
 
@@ -26,10 +28,11 @@ pub(crate) struct Request {
 pub(crate) enum Action {
     /// Sends a new message.
     Send(UserMessage),
-    /// Replaces the message with the same id.
+    /// Replaces the message with the same id, and everything after it. To regenerate an answer, the client
+    /// sends the message before that answer again.
     Edit(UserMessage),
-    /// Asks again for the turn that has the message `id`, or else the client's last `message`.
-    Regenerate { id: Option<String>, message: Option<UserMessage> },
+    /// Does the same for what the client takes to be the last message.
+    Retry(UserMessage),
     /// Answers the approvals and the calls that a turn is waiting for.
     Answer(Answers),
 }
@@ -37,6 +40,8 @@ pub(crate) enum Action {
 pub(crate) struct UserMessage {
     pub(crate) id: String,
     pub(crate) text: String,
+    /// The id of the message before this one, if the client sent that and it is the assistant's.
+    pub(crate) follows_reply: Option<String>,
     /// The name and the bytes of each file.
     files: Vec<(String, Vec<u8>)>,
 }
@@ -48,30 +53,40 @@ impl Request {
     pub(crate) fn parse(body: &[u8]) -> Result<Self, ChatError> {
         check_size("a request", body.len(), MAX_REQUEST_BYTES)?;
         let body: Body<'_> = serde_json::from_slice(body).map_err(unreadable)?;
-        let last = body.message.or(body.messages.last().copied());
-        let last = last.map(|json| serde_json::from_str::<ClientMessage>(json.get()));
-        let action = match (body.trigger, last.transpose().map_err(unreadable)?) {
-            (Trigger::RegenerateMessage, last) => {
-                let message = last.filter(|last| last.role == Role::User).map(UserMessage::new);
-                Action::Regenerate { id: body.message_id, message: message.transpose()? }
+        let mut newest_first = body.messages.items.into_iter().rev();
+        let last = newest_first.next().ok_or_else(|| bad("the request has no message"))?;
+        let last: ClientMessage<'_> = read(last)?;
+        let previous = newest_first.next().and_then(|json| read::<ClientMessage<'_>>(json).ok());
+        let follows_reply = previous.filter(|it| it.role == Role::Assistant).map(|it| it.id);
+
+        let action = match (last.role, body.trigger, body.message_id) {
+            (Role::Assistant, Trigger::SubmitMessage, _) => {
+                Action::Answer(Answers(last.read_parts()?))
             }
-            (Trigger::SubmitMessage, None) => return Err(bad("the request has no message")),
-            (Trigger::SubmitMessage, Some(last)) => match last.role {
-                Role::Assistant => Action::Answer(Answers(last.parts)),
-                Role::User if body.message_id.as_ref() == Some(&last.id) => {
-                    Action::Edit(UserMessage::new(last)?)
+            (Role::Assistant, Trigger::RegenerateMessage, _) => {
+                return Err(bad("only the answer to a user's message can be regenerated"));
+            }
+            (Role::User, trigger, named_id) => {
+                let message = UserMessage::new(last, follows_reply)?;
+                match (trigger, named_id) {
+                    (Trigger::RegenerateMessage, None) => Action::Retry(message),
+                    (Trigger::RegenerateMessage, Some(_)) => Action::Edit(message),
+                    (Trigger::SubmitMessage, Some(id)) if id == message.id => Action::Edit(message),
+                    (Trigger::SubmitMessage, _) => Action::Send(message),
                 }
-                Role::User => Action::Send(UserMessage::new(last)?),
-            },
+            }
         };
         Ok(Self { chat_id: body.id, action })
     }
 }
 
 impl UserMessage {
-    fn new(ClientMessage { id, parts, .. }: ClientMessage) -> Result<Self, ChatError> {
+    fn new(message: ClientMessage<'_>, follows_reply: Option<String>) -> Result<Self, ChatError> {
+        if !message.parts.is_whole {
+            return Err(bad(format!("a user's message may have at most {MAX_PARTS} parts")));
+        }
         let (mut texts, mut files) = (Vec::new(), Vec::new());
-        for part in parts {
+        for part in message.read_parts()? {
             match part.r#type.as_str() {
                 "text" => texts.push(part.text),
                 "file" => files.push(part.into_file()?),
@@ -83,7 +98,7 @@ impl UserMessage {
         if text.trim().is_empty() && files.is_empty() {
             return Err(bad("the message is empty"));
         }
-        Ok(Self { id, text, files })
+        Ok(Self { id: message.id, text, follows_reply, files })
     }
 
     /// Returns the prompt for a message that the chat does not have yet.
@@ -127,8 +142,8 @@ impl Answers {
         };
         Ok(Some(match (open.needs_result, part.state.as_str(), &part.approval) {
             (true, "output-available", _) => {
-                let text =
-                    part.output.as_str().map_or_else(|| part.output.to_string(), str::to_owned);
+                let json = part.output.as_deref().map_or("null", RawValue::get);
+                let text = serde_json::from_str(json).unwrap_or_else(|_| json.to_owned());
                 Answer::Result(ToolOutput::text(checked(text)?))
             }
             (true, "output-error", _) => {
@@ -166,6 +181,10 @@ fn bad(reason: impl Into<String>) -> ChatError {
     ChatError::BadRequest(reason.into())
 }
 
+fn read<'a, T: Deserialize<'a>>(json: &'a RawValue) -> Result<T, ChatError> {
+    serde_json::from_str(json.get()).map_err(unreadable)
+}
+
 fn unreadable(error: serde_json::Error) -> ChatError {
     // serde quotes the value that it cannot use, which may be huge.
     let reason: String = error.to_string().chars().take(200).collect();
@@ -179,11 +198,8 @@ struct Body<'a> {
     #[serde(default)]
     trigger: Trigger,
     message_id: Option<String>,
-    #[serde(borrow, default)]
-    messages: Vec<&'a RawValue>,
-    /// The last message alone, which a client may send in place of all of them.
     #[serde(borrow)]
-    message: Option<&'a RawValue>,
+    messages: LastItems<'a, 2>,
 }
 
 #[derive(Default, Deserialize)]
@@ -195,13 +211,20 @@ enum Trigger {
 }
 
 #[derive(Deserialize)]
-struct ClientMessage {
+struct ClientMessage<'a> {
     id: String,
     role: Role,
-    parts: Vec<ClientPart>,
+    #[serde(borrow)]
+    parts: LastItems<'a, MAX_PARTS>,
 }
 
-#[derive(PartialEq, Deserialize)]
+impl ClientMessage<'_> {
+    fn read_parts(&self) -> Result<Vec<ClientPart>, ChatError> {
+        self.parts.items.iter().copied().map(read).collect()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Role {
     User,
@@ -222,8 +245,7 @@ struct ClientPart {
     tool_call_id: String,
     #[serde(default)]
     state: String,
-    #[serde(default)]
-    output: Value,
+    output: Option<Box<RawValue>>,
     #[serde(default)]
     error_text: String,
     approval: Option<ClientApproval>,

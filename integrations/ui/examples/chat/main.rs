@@ -10,7 +10,7 @@
 mod offline_model;
 mod shop;
 
-use std::{env, error::Error};
+use std::{env, error::Error, future::ready};
 
 use axum::{
     Router,
@@ -29,7 +29,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let client = if setting("AI_SDK", "7") == "6" { AiSdk::V6 } else { AiSdk::V7 };
     let shop = shop::Shop::default();
     let store = FolderStore::new(setting("CHAT_FOLDER", "target/chats"));
-    let chats = Chats::new(client, store, move |chat| shop.agent(chat.tenant()));
+    let chats = Chats::new(client, store, move |chat| ready(Ok(shop.agent(chat.tenant()))));
 
     // The tenant is in the path so that the example needs no login. Take yours from your authentication.
     let script = ([("content-type", "text/javascript")], include_str!("page.js"));

@@ -139,7 +139,7 @@ async function follow(request, isReplay = false) {
 
 /** @type {(fields?: object) => Promise<void>} */
 function post(fields) {
-  const body = JSON.stringify({ id: chatId, message: messages.at(-1), ...fields });
+  const body = JSON.stringify({ id: chatId, messages: messages.slice(-2), ...fields });
   return follow(fetch("api/chat", { method: "POST", headers: { "content-type": "application/json" }, body }));
 }
 

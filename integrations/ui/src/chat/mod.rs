@@ -13,29 +13,34 @@ use tokio::{
     time::sleep,
 };
 use turn_core::Decision;
-use turn_loop::{Event, Prompt, Session, TurnControl, TurnError, TurnHandle, journal::Transcript};
+use turn_loop::{Event, Session, TurnControl, TurnError, TurnHandle, journal::Transcript};
 use turnstep_text::error_chain;
 
+use self::submit::is_interrupted;
 use crate::{
     ChatError, ChatKey, Chats, Response, draft::Draft, live::LiveStream, request::Action, response,
     transcribed::TranscribedJournal,
 };
 
 pub(crate) enum Command {
-    Submit(Action, AdjustPrompt),
+    Submit(Action),
     Reconnect,
     Page { before: Option<String>, limit: usize },
     Stop,
     Close,
 }
 
-type AdjustPrompt = Box<dyn FnOnce(Prompt) -> Prompt + Send>;
-
-/// A command, with the channel for its response.
-pub(crate) type Envelope = (Command, oneshot::Sender<Result<Response, ChatError>>);
+/// A command on its way to a chat's task.
+pub(crate) struct Envelope {
+    pub(crate) command: Command,
+    /// The settings to serve it with.
+    pub(crate) chats: Chats,
+    pub(crate) reply: oneshot::Sender<Result<Response, ChatError>>,
+}
 
 pub(crate) struct Chat {
     key: ChatKey,
+    /// The settings of the latest request.
     chats: Chats,
     /// This is `None` until a request needs to write, and again once the chat has been idle.
     open: Option<OpenChat>,
@@ -70,7 +75,8 @@ impl Chat {
             tokio::select! {
                 biased;
                 request = requests.recv() => {
-                    let Some((command, reply)) = request else { return };
+                    let Some(Envelope { command, chats, reply }) = request else { return };
+                    self.chats = chats;
                     // If the client has gone, the turn that it began still runs.
                     let _ = reply.send(self.handle(command).await);
                 }
@@ -88,10 +94,16 @@ impl Chat {
 
     async fn handle(&mut self, command: Command) -> Result<Response, ChatError> {
         match command {
-            Command::Submit(action, adjust) => return self.submit(action, adjust).await,
+            Command::Submit(action) => return self.submit(action).await,
             Command::Reconnect => return self.reconnect().await,
             Command::Page { before, limit } => return self.page(before.as_deref(), limit).await,
-            Command::Stop => self.stop_turn(TurnControl::cancel).await,
+            Command::Stop => {
+                // Only a running turn can be cancelled.
+                if self.turn.is_none() && is_interrupted(&self.transcript().await?.lock()) {
+                    self.answer(None).await?;
+                }
+                self.stop_turn(TurnControl::cancel).await;
+            }
             Command::Close => {
                 self.stop_turn(TurnControl::suspend).await;
                 self.close().await;
@@ -104,10 +116,10 @@ impl Chat {
         if let Some(open) = &self.open {
             return Ok(open.clone());
         }
+        let agent = (self.chats.agent)(self.key.clone()).await.map_err(ChatError::Agent)?;
         let (journal, transcript) = (self.chats.store.open(&self.key).await?, Arc::default());
         let journal = TranscribedJournal { journal, transcript: Arc::clone(&transcript) };
-        let agent = (self.chats.agent)(&self.key).approver(Decision::Pause);
-        let session = agent.journal(journal).build().await?;
+        let session = agent.approver(Decision::Pause).journal(journal).build().await?;
         Ok(self.open.insert(OpenChat { session, transcript }).clone())
     }
 

@@ -28,7 +28,10 @@ impl Chat {
         let is = |message: &Message, other: Option<&Message>| {
             other.is_some_and(|it| it.id == message.id)
         };
-        let to_json = |it| message::to_json(it, if is(it, all.last()) { &open } else { &[] });
+        let to_json = |it| {
+            let open = if is(it, all.last()) { &open[..] } else { &[] };
+            message::to_json(it, open, &self.chats.call_error_text)
+        };
         let has_more = page.first().is_some_and(|first| !is(first, all.first()));
         Ok(response::json(
             &json!({ "messages": Vec::from_iter(page.iter().map(to_json)), "hasMore": has_more }),
@@ -53,13 +56,13 @@ impl Chat {
         else {
             return response::no_content();
         };
-        let mut chunks = Draft::of(last, &transcript.approvals(), self.chats.client).replay();
+        let mut chunks = Draft::of(last, &transcript.approvals(), &self.chats).replay();
         chunks.extend([metadata_chunk(last), json!({ "type": "finish" })]);
         LiveStream::new().subscribe(&chunks)
     }
 
     /// Returns the transcript without opening the chat, so that reading creates and locks nothing.
-    async fn transcript(&mut self) -> Result<Arc<Mutex<Transcript>>, ChatError> {
+    pub(super) async fn transcript(&mut self) -> Result<Arc<Mutex<Transcript>>, ChatError> {
         if let Some(open) = &self.open {
             return Ok(open.transcript.clone());
         }

@@ -2,38 +2,33 @@
 
 use turn_loop::{
     Continuation, Event, Prompt, TurnHandle,
-    journal::{JournalError, Message, MessagePart, MessageStatus, Recording, Role, Transcript},
+    journal::{JournalError, Message, MessagePart, Recording, Role, Transcript},
 };
 
-use super::{AdjustPrompt, Chat, RunningTurn};
+use super::{Chat, RunningTurn};
 use crate::{
     ChatError, Response,
     draft::Draft,
     live::LiveStream,
-    request::{Action, Answer, Answers},
+    request::{Action, Answer, Answers, UserMessage},
     store::blocking,
 };
 
 impl Chat {
-    pub(super) async fn submit(
-        &mut self,
-        action: Action,
-        adjust: AdjustPrompt,
-    ) -> Result<Response, ChatError> {
+    pub(super) async fn submit(&mut self, action: Action) -> Result<Response, ChatError> {
         let open = self.open().await?;
-        let has = |id: &str| open.transcript.lock().message(id).is_ok();
-        // The client did not receive the response to its last request, and has sent that again.
-        if matches!(&action, Action::Send(message) if is_last_prompt(&open.transcript.lock(), &message.id))
-        {
+        if is_a_repeat(&action, &open.transcript.lock()) {
             return self.reconnect().await;
         }
         if self.turn.is_some() {
             return Err(ChatError::Busy);
         }
+        check_up_to_date(&action, &open.transcript.lock())?;
+        let has = |id: &str| open.transcript.lock().message(id).is_ok();
         let prompt = match action {
             Action::Answer(answers) => return self.answer(Some(&answers)).await,
             Action::Send(message) if has(&message.id) => return Err(ChatError::RepeatedMessage),
-            Action::Edit(message) if has(&message.id) => {
+            Action::Edit(message) | Action::Retry(message) if has(&message.id) => {
                 self.prompt_from_recording(move |recording| {
                     let prompt = recording.edit(&message.id, &message.text)?;
                     Ok(message.attach_files_to(prompt))
@@ -41,19 +36,13 @@ impl Chat {
                 .await?
             }
             // A message that the chat does not have is new to it, whatever the client takes it for.
-            Action::Send(message) | Action::Edit(message) => message.into_new_prompt()?,
-            Action::Regenerate { message: Some(message), .. } if !has(&message.id) => {
+            Action::Send(message) | Action::Edit(message) | Action::Retry(message) => {
                 message.into_new_prompt()?
             }
-            Action::Regenerate { id, message } => {
-                let last = open.transcript.lock().messages().last().map(|last| last.id.clone());
-                let id = message.map(|message| message.id).or(id).or(last).unwrap_or_default();
-                self.prompt_from_recording(move |recording| recording.regenerate(&id)).await?
-            }
         };
-        let client = self.chats.client;
-        let handle = open.session.prompt(adjust(prompt));
-        self.begin(handle, |turn| Draft::new(Message::reply_id(turn), client)).await
+        let (chats, handle) =
+            (self.chats.clone(), open.session.prompt((self.chats.on_prompt)(prompt)));
+        self.begin(handle, |turn| Draft::new(Message::reply_id(turn), &chats)).await
     }
 
     /// Continues the last turn with those of the client's `answers` that it is waiting for.
@@ -63,7 +52,7 @@ impl Chat {
     ) -> Result<Response, ChatError> {
         let open = self.open().await?;
         let (draft, continuation) = self.read_answers(answers, &open.transcript.lock())?;
-        let continuation = (self.chats.on_continue)(&self.key, continuation);
+        let continuation = (self.chats.on_continue)(continuation);
         self.begin(open.session.continue_turn(continuation), |_| draft).await
     }
 
@@ -74,7 +63,7 @@ impl Chat {
     ) -> Result<(Draft, Continuation), ChatError> {
         let (last, waiting) = (transcript.messages().last(), transcript.approvals());
         let last = last.ok_or(ChatError::NothingOpen)?;
-        let mut draft = Draft::of(last, &waiting, self.chats.client);
+        let mut draft = Draft::of(last, &waiting, &self.chats);
         let (mut continuation, mut can_go_on) = (Continuation::new(), is_interrupted(transcript));
         for open in &waiting {
             if let Some(answer) = answers.map_or(Ok(None), |answers| answers.to(open))? {
@@ -114,9 +103,28 @@ impl Chat {
 
 /// Whether the last turn, which is not running here, can go on without any answer from the user.
 pub(super) fn is_interrupted(transcript: &Transcript) -> bool {
-    let status = transcript.messages().last().map(|last| &last.status);
-    matches!(status, Some(MessageStatus::Running | MessageStatus::Paused))
-        && transcript.approvals().is_empty()
+    transcript.has_open_turn() && transcript.approvals().is_empty()
+}
+
+/// Whether the client has sent its last message again, because it did not receive the response.
+fn is_a_repeat(action: &Action, transcript: &Transcript) -> bool {
+    matches!(action, Action::Send(message) if is_last_prompt(transcript, &message.id))
+}
+
+/// Refuses a request from a client that has missed a change to the chat, such as one in another tab. The
+/// model would answer from a conversation that its user does not see, or unseen turns would be removed.
+fn check_up_to_date(action: &Action, transcript: &Transcript) -> Result<(), ChatError> {
+    let has = |message: &UserMessage| transcript.message(&message.id).is_ok();
+    let is_out_of_date = match action {
+        Action::Answer(_) => false,
+        Action::Edit(message) if has(message) => false,
+        Action::Retry(message) if has(message) => !is_last_prompt(transcript, &message.id),
+        Action::Send(message) | Action::Edit(message) | Action::Retry(message) => {
+            let ids = message.follows_reply.as_ref().zip(transcript.messages().last());
+            ids.is_some_and(|(last_seen, last)| *last_seen != last.id)
+        }
+    };
+    if is_out_of_date { Err(ChatError::OutOfDate) } else { Ok(()) }
 }
 
 fn is_last_prompt(transcript: &Transcript, id: &str) -> bool {

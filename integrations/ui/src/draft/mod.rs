@@ -9,7 +9,8 @@ use turn_loop::{Event, OpenApproval, journal::Message};
 
 use self::retry::Position;
 use crate::{
-    AiSdk,
+    AiSdk, Chats,
+    chats::CallErrorText,
     message::{NO_RESULT, Part, TextKind, TextPart, metadata_of, parts_of},
     tool_part::{ToolPart, ToolState},
 };
@@ -18,6 +19,7 @@ use crate::{
 pub(crate) struct Draft {
     id: String,
     client: AiSdk,
+    call_error_text: CallErrorText,
     parts: Vec<Part>,
     /// The chunks that have not been taken yet.
     chunks: Vec<Value>,
@@ -34,10 +36,11 @@ pub(crate) struct Draft {
 }
 
 impl Draft {
-    pub(crate) fn new(id: String, client: AiSdk) -> Self {
+    pub(crate) fn new(id: String, chats: &Chats) -> Self {
         Self {
             id,
-            client,
+            client: chats.client,
+            call_error_text: chats.call_error_text.clone(),
             parts: Vec::new(),
             chunks: Vec::new(),
             stream_ids: 0,
@@ -49,11 +52,14 @@ impl Draft {
     }
 
     /// Starts from a recorded message, which is waiting for `open`.
-    pub(crate) fn of(message: &Message, open: &[OpenApproval], client: AiSdk) -> Self {
-        let mut draft =
-            Self { parts: parts_of(message, open), ..Self::new(message.id.clone(), client) };
+    pub(crate) fn of(message: &Message, open: &[OpenApproval], chats: &Chats) -> Self {
+        let mut draft = Self::new(message.id.clone(), chats);
+        draft.parts = parts_of(message, &[], &draft.call_error_text);
         draft.needs_step = draft.parts.is_empty() || draft.step_has_calls();
-        draft.withdrawable = draft.end();
+        // A question that follows a step without calls is about the answer, which a denial withdraws.
+        let awaits_a_verdict = !draft.needs_step && !open.is_empty();
+        draft.parts = parts_of(message, open, &draft.call_error_text);
+        draft.withdrawable = if awaits_a_verdict { draft.start_of_step() } else { draft.end() };
         draft
     }
 
@@ -79,8 +85,16 @@ impl Draft {
             let state =
                 if is_denied { ToolState::Denied } else { ToolState::Output(String::new()) };
             self.set_tool(ToolPart { state, ..ToolPart::waiting_for(open) });
-        } else if is_denied {
+            return;
+        }
+        if is_denied {
             self.denied.insert(open.call_id().to_owned());
+        }
+        // The client that answered needs no chunk, but one that reconnects must not be asked again.
+        if let Some(index) = self.tool_index(open.call_id())
+            && let Part::Tool(tool) = &mut self.parts[index]
+        {
+            tool.state = if is_denied { ToolState::Denied } else { ToolState::Running };
         }
     }
 
@@ -133,7 +147,8 @@ impl Draft {
         self.settle_retry();
         self.end_texts(json!({}));
         let message = message.filter(|message| message.id == self.id);
-        let recorded = message.map(|message| parts_of(message, open)).unwrap_or_default();
+        let recorded =
+            message.map(|it| parts_of(it, open, &self.call_error_text)).unwrap_or_default();
         let recorded: Vec<_> = tools_in_last_step(&recorded).cloned().collect();
         let shown: Vec<_> = tools_in_last_step(&self.parts).cloned().collect();
         for tool in &recorded {
@@ -149,9 +164,9 @@ impl Draft {
         for tool in shown.into_iter().filter(|tool| !tool.is_finished() && !is_recorded(tool)) {
             self.set_tool(ToolPart { state: ToolState::Error(NO_RESULT.to_owned()), ..tool });
         }
-        if let Some(message) = message {
-            self.chunks.push(metadata_chunk(message));
-        }
+        // The chat has no such message if it answers an edit that got no reply.
+        let gone = json!({ "type": "message-metadata", "messageMetadata": { "status": "failed" } });
+        self.chunks.push(message.map_or(gone, metadata_chunk));
     }
 
     fn start_step(&mut self) {
@@ -171,7 +186,7 @@ impl Draft {
             self.end_texts(json!({}));
         }
         // What is withdrawn after a finished reply is the whole answer.
-        self.withdrawable = Position::before_part(last_step_start(&self.parts));
+        self.withdrawable = self.start_of_step();
     }
 
     fn add_text(&mut self, kind: TextKind, piece: &str) {
@@ -207,7 +222,7 @@ impl Draft {
     fn finish_call(&mut self, id: &str, name: &str, output: String, is_error: bool) {
         let state = match (is_error, self.denied.remove(id)) {
             (false, _) => ToolState::Output(output),
-            (true, false) => ToolState::Error(output),
+            (true, false) => ToolState::Error((self.call_error_text)(name, &output)),
             (true, true) => ToolState::Denied,
         };
         let shown = tools_in_last_step(&self.parts).find(|tool| tool.id == id);

@@ -19,7 +19,7 @@ pub(super) struct Position {
 }
 
 impl Position {
-    pub(super) fn before_part(part: usize) -> Self {
+    fn before_part(part: usize) -> Self {
         Self { part, offset: 0 }
     }
 }
@@ -33,6 +33,10 @@ impl Draft {
             }
             _ => Position::before_part(self.parts.len()),
         }
+    }
+
+    pub(super) fn start_of_step(&self) -> Position {
+        Position::before_part(last_step_start(&self.parts))
     }
 
     /// Returns the end of `piece` that the client does not have from a withdrawn attempt.

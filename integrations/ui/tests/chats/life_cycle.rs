@@ -5,7 +5,10 @@ use std::time::Duration;
 use futures::StreamExt;
 use serde_json::json;
 use tokio::{sync::oneshot, time::sleep};
-use turnstep::{Reply, SharedBudget, journal::FileJournal, testing::ScriptedModel};
+use turnstep::{
+    Part, Reply, SharedBudget, Tool, ToolCall, Usage, journal::FileJournal, testing::ScriptedModel,
+    tools::Approval,
+};
 use turnstep_ui::{AiSdk, ChatKey, FolderStore};
 
 use crate::support::*;
@@ -59,7 +62,7 @@ async fn reading_creates_nothing_and_an_idle_chat_frees_its_journal() {
 
 #[tokio::test]
 async fn a_shutdown_keeps_the_reply_under_way_and_the_next_process_goes_on() {
-    let call = turnstep::Part::call(turnstep::ToolCall::new("here", "locate", json!({})));
+    let call = Part::call(ToolCall::new("here", "locate", json!({})));
     let (model, was_asked, release) = slow(Reply::from_iter([call]));
     let server = Server::new(agent(&model));
     let stream = server.submit(&say("m1", "Hi")).await;
@@ -86,24 +89,81 @@ async fn a_prompts_own_model_is_given_again_when_its_turn_goes_on() {
     let large = ScriptedModel::new().with_name("large").call("pay", json!({})).say("Large.");
     let mut server = Server::new(agent(&ScriptedModel::new()));
     let same = large.clone();
-    server.chats = server.chats.on_continue(move |_, it| it.model(same.clone()));
-    let body = say("m1", "Pay.").to_string();
-    outline(server.chats.submit_with(TENANT, body.as_bytes(), |it| it.model(large)).await).await;
+    server.chats = server
+        .chats
+        .for_request(move |it| it.model(large.clone()), move |it| it.model(same.clone()));
+    server.post(say("m1", "Pay.")).await;
     assert!(server.post(answer("call_1", approval("call_1"))).await.contains("Large."));
 }
 
 #[tokio::test]
 async fn a_message_over_the_budget_can_be_sent_again_later() {
     let (budget, build) = (SharedBudget::tokens(10), agent(&ScriptedModel::new().say("Hello.")));
-    budget.set_spent(turnstep::Usage { input_tokens: 10, ..Default::default() });
+    budget.set_spent(Usage { input_tokens: 10, ..Default::default() });
     let shared = budget.clone();
     let server = Server::new(move || build().shared_budget(shared.clone()));
     assert!(server.post(say("m1", "Hi")).await.ends_with("the limit on spending has been reached"));
     assert_eq!(server.messages().await[0]["metadata"]["status"], "handed_back");
 
-    budget.set_spent(turnstep::Usage::default());
-    let mut retry = say("m1", "Hi");
-    retry["trigger"] = "regenerate-message".into();
-    assert!(server.post(retry).await.contains("Hello."));
+    budget.set_spent(Usage::default());
+    assert!(server.post(regenerate(say("m1", "Hi"))).await.contains("Hello."));
     assert_eq!(server.messages().await.as_array().unwrap().len(), 2);
+}
+
+#[tokio::test]
+async fn a_tab_that_has_missed_a_turn_can_neither_remove_it_nor_write_past_it() {
+    let model = ScriptedModel::new().say("One.").say("Two.").say("Two again.");
+    let server = Server::new(agent(&model));
+    let after = |reply, id| {
+        let messages = [message(reply, "assistant", text("")), message(id, "user", text("Hi"))];
+        json!({ "id": "c", "messages": messages })
+    };
+    // A page may show a greeting of its own.
+    server.post(after("greeting", "m1")).await;
+    server.post(after("1.1", "m2")).await;
+    for stale in [after("1.1", "m3"), regenerate(say("m1", "Hi")), regenerate(after("1.1", "m3"))] {
+        assert_eq!(server.post(stale).await, "409 the chat has changed; load it again");
+    }
+    // The client retries an edit that did not arrive in this way.
+    server.post(regenerate(say("m2", "Changed"))).await;
+    assert_eq!(server.messages().await[2]["parts"][0]["text"], "Changed");
+}
+
+#[tokio::test]
+async fn a_client_that_reconnects_is_not_asked_what_it_has_answered() {
+    let calls = [("a", "wait"), ("b", "pay")].map(|(id, it)| ToolCall::new(id, it, json!({})));
+    let build = agent(&ScriptedModel::new().reply(calls.map(Part::call).into_iter().collect()));
+    let wait = Tool::typed("wait", "Waits.", |(): (), _| std::future::pending::<String>());
+    let server = Server::new(move || build().tool(wait.clone().needs_approval(Approval::new())));
+    server.post(say("m1", "Go.")).await;
+    let mut both = answer("a", approval("a"));
+    let second = answer("b", approval("b"))["messages"][0]["parts"][0].take();
+    both["messages"][0]["parts"].as_array_mut().unwrap().push(second);
+    server.submit(&both).await.unwrap();
+
+    let replay = server.chats.reconnect(TENANT, "c").await;
+    server.chats.stop(TENANT, "c").await.unwrap();
+    let replay = outline(replay).await;
+    assert!(replay.contains("tool-input-available b") && !replay.contains("approval"), "{replay}");
+}
+
+#[tokio::test]
+async fn a_turn_that_was_interrupted_can_be_stopped_and_a_closed_chat_can_be_deleted() {
+    let (model, was_asked, release) =
+        slow(Reply::from_iter([Part::call(ToolCall::new("a", "unknown", json!({})))]));
+    let server = Server::new(agent(&model.stall("Hm")));
+    server.submit(&say("m1", "Hi")).await.unwrap();
+    was_asked.await.unwrap();
+    let releasing = async {
+        tokio::task::yield_now().await;
+        release.send(()).unwrap();
+    };
+    tokio::join!(server.chats.close(TENANT, "c"), releasing).0.unwrap();
+    assert_eq!(server.messages().await[1]["metadata"]["status"], "paused");
+    server.chats.stop(TENANT, "c").await.unwrap();
+    assert_eq!(server.messages().await[1]["metadata"]["status"], "cancelled");
+
+    server.chats.close(TENANT, "c").await.unwrap();
+    std::fs::remove_file(server.folder.path().join("tenant-acme/c.jsonl")).unwrap();
+    assert_eq!(server.messages().await, json!([]));
 }

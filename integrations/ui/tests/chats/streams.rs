@@ -93,6 +93,7 @@ impl Hook for Censor {
     async fn on_answer(&self, answer: &str, _: &Turn) -> Ruling<String> {
         match answer {
             "Rude." => Ruling::Refuse("Be polite.".into()),
+            "Risky." => Ruling::Ask("Send this?".into()),
             _ => Ruling::Replace("Kind.".into()),
         }
     }
@@ -170,4 +171,26 @@ async fn an_inner_agent_shows_its_approvals_and_its_data_and_not_its_words() {
     finish
     ");
     assert_eq!(payments.0.lock().len(), 1);
+}
+
+#[tokio::test]
+async fn an_answer_that_the_user_denies_is_taken_back() {
+    let build = agent(&ScriptedModel::new().say("Risky.").say("Safe."));
+    let server = Server::new(move || build().hook(Censor));
+    server.post(say("m", "Hi")).await;
+    let id = server.messages().await[1]["parts"][2]["approval"]["id"].take();
+    let no = json!({ "state": "approval-responded", "approval": { "id": id, "approved": false } });
+    assert_snapshot!(server.post(answer(id.as_str().unwrap(), no)).await, @"
+    start running
+    tool-output-denied answer-1
+    reset-step
+    text-start
+    text-delta Safe.
+    reset-step
+    text-start
+    text-delta Kind.
+    text-end
+    message-metadata complete
+    finish
+    ");
 }

@@ -1,6 +1,6 @@
 //! A server with a scripted model, and a short form of its streams for snapshots.
 
-use std::sync::Arc;
+use std::{future::ready, sync::Arc};
 
 use futures::StreamExt;
 use parking_lot::Mutex;
@@ -26,7 +26,8 @@ impl Server {
         folder: Arc<TempDir>,
         agent: impl Fn() -> SessionBuilder + Send + Sync + 'static,
     ) -> Self {
-        let chats = Chats::new(client, FolderStore::new(folder.path()), move |_| agent());
+        let chats =
+            Chats::new(client, FolderStore::new(folder.path()), move |_| ready(Ok(agent())));
         Self { chats, folder }
     }
 
@@ -128,4 +129,9 @@ pub(crate) async fn outline(response: Result<Response, ChatError>) -> String {
         Vec::from_iter(fields.map(as_text)).join(" ").trim_end().to_owned()
     });
     Vec::from_iter(lines).join("\n")
+}
+
+pub(crate) fn regenerate(mut request: Value) -> Value {
+    request["trigger"] = "regenerate-message".into();
+    request
 }

@@ -2,7 +2,7 @@
 
 use insta::assert_snapshot;
 use serde_json::json;
-use turnstep::{Item, ModelError, ModelErrorKind, testing::ScriptedModel};
+use turnstep::{Item, ModelError, ModelErrorKind, Tool, testing::ScriptedModel};
 use turnstep_ui::{FolderStore, MAX_REQUEST_BYTES};
 
 use crate::support::*;
@@ -81,8 +81,8 @@ async fn a_bad_request_names_its_fault_and_changes_nothing() {
     let mut errors = Vec::new();
     for body in [
         json!("text"),
-        json!({ "id": "c" }),
-        json!({ "id": "../c", "message": message("m3", "user", text("Hi")) }),
+        json!({ "id": "c", "messages": [] }),
+        json!({ "id": "../c", "messages": [message("m3", "user", text("Hi"))] }),
         say("3.1", "Hi"),
         say("m1", "Hi again"),
         say("m3", " "),
@@ -93,7 +93,8 @@ async fn a_bad_request_names_its_fault_and_changes_nothing() {
         file("https://files.example/a.png"),
         file("data:image/png;base64,AAAA"),
         edit_of_a_reply,
-        json!({ "id": "c", "trigger": "regenerate-message", "messageId": "9.1" }),
+        regenerate(request(message("1.1", "assistant", text("One.")))),
+        request(message("m3", "user", vec![json!({ "type": "text" }); 10_001].into())),
     ] {
         errors.push(server.post(body).await);
     }
@@ -111,7 +112,8 @@ async fn a_bad_request_names_its_fault_and_changes_nothing() {
     400 a file must be a `data:` URL in base64
     400 `file` cannot be attached: it is not a PNG, JPEG, GIF, WebP or PDF
     400 the message `1.1` cannot be replaced, since it is not the prompt of a turn
-    404 there is no message `9.1`
+    400 only the answer to a user's message can be regenerated
+    400 a user's message may have at most 10000 parts
     "#);
     assert_eq!((server.messages().await, model.requests().len()), (before, 2));
 }
@@ -142,14 +144,26 @@ async fn the_cause_of_a_failure_stays_on_the_server() {
     ");
     assert!(!server.messages().await.to_string().contains("internal"));
 
-    let chat =
-        r#"{"id":"d","message":{"id":"m","role":"user","parts":[{"type":"text","text":"Hi"}]}}"#;
+    let chat = json!({ "id": "d", "messages": [message("m", "user", text("Hi"))] });
     std::fs::write(server.folder.path().join("tenant-acme/d.jsonl"), "damaged\nlines\n").unwrap();
-    let damaged = outline(server.chats.submit(TENANT, chat.as_bytes()).await).await;
+    let damaged = server.post(chat).await;
     assert_eq!(damaged, "500 something went wrong on the server");
 
     server.chats = server.chats.error_text(|error| format!("{error:?}"));
     let stream =
-        server.post(json!({ "id": "e", "message": message("m", "user", text("Hi")) })).await;
+        server.post(json!({ "id": "e", "messages": [message("m", "user", text("Hi"))] })).await;
     assert!(stream.contains("gateway.internal"), "{stream}");
+}
+
+#[tokio::test]
+async fn so_does_a_tools_error() {
+    let build = agent(&ScriptedModel::new().call("look", json!({})).say("Sorry."));
+    let look = Tool::typed("look", "Looks.", |(): (), _| async { Err::<&str, _>("db.internal") });
+    let mut server = Server::new(move || build().tool(look.clone()));
+    let (stream, page) = (server.post(say("m1", "Hi")).await, server.messages().await.to_string());
+    for sent in [stream, page] {
+        assert!(sent.contains("The call failed.") && !sent.contains("internal"), "{sent}");
+    }
+    server.chats = server.chats.call_error_text(|tool, error| format!("{tool}: {error}"));
+    assert_eq!(server.messages().await[1]["parts"][1]["errorText"], "look: db.internal");
 }

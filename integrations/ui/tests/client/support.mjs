@@ -66,6 +66,10 @@ export class Server {
   }
 }
 
+/** The run on version 6 also covers the default transport, which sends every message. */
+const sendsAll = version === "6";
+const sendLastTwo = ({ id, trigger, messageId, messages }) => ({ body: { id, trigger, messageId, messages: messages.slice(-2) } });
+
 /** The client, set up as the manual says. */
 export class Chat extends ai.AbstractChat {
   constructor(api, messages) {
@@ -88,7 +92,7 @@ export class Chat extends ai.AbstractChat {
     super({
       id: "c1",
       state,
-      transport: new ai.DefaultChatTransport({ api }),
+      transport: new ai.DefaultChatTransport({ api, prepareSendMessagesRequest: sendsAll ? undefined : sendLastTwo }),
       sendAutomaticallyWhen: (options) =>
         ai.lastAssistantMessageIsCompleteWithApprovalResponses(options) ||
         ai.lastAssistantMessageIsCompleteWithToolCalls(options),
