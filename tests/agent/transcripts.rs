@@ -285,3 +285,14 @@ async fn a_version_5_journal_of_a_chat_opens_and_goes_on() {
     3.1 Assistant Complete: | [chart {} → Some("Drawn.")] [locate {} → Some("Oslo")] [locate {} → Some("Norway")] chart=[1,2] | In Norway.
     "#);
 }
+
+#[tokio::test]
+async fn a_summary_that_is_written_during_a_turn_is_no_part_of_its_answer() {
+    let overflow = ModelError::new(ModelErrorKind::ContextOverflow, "too long");
+    let model = ScriptedModel::new().say("A. ".repeat(2_000)).fail(overflow);
+    let (model, journal) = (model.say("A summary.").say("B."), MemoryJournal::default());
+    let session = started(agent(&model).journal(journal.clone())).await;
+    session.prompt("a").await.unwrap();
+    assert_eq!(session.prompt("b").await.unwrap().text, "B.");
+    assert_eq!(journal.recording().transcript().message("2.1").unwrap().text(), "B.");
+}
