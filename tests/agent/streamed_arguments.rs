@@ -122,6 +122,20 @@ async fn a_typed_answer_grows_whether_it_is_text_or_a_call_and_starts_again_if_i
     }
 }
 
+#[tokio::test]
+async fn a_typed_answer_starts_again_after_a_steer() {
+    let (release, released) = tokio::sync::oneshot::channel();
+    let first = thinking(async { released.await.unwrap() }, Ok(Reply::text(r#"{"value":["A"]}"#)));
+    let model = turnstep::testing::ScriptedModel::new().with_structured_output();
+    let session = started(agent(&model.then(first).say(r#"{"value":["B"]}"#))).await;
+    let mut turn = session.prompt(Prompt::new("Go.").answer(Typed::<Vec<String>>::new()));
+    while !matches!(turn.next_event().await, Some(Event::StepStarted { .. })) {}
+    turn.control().steer("B instead.").unwrap();
+    release.send(()).unwrap();
+    while turn.next_event().await.is_some() {}
+    assert_eq!(turn.partial_answer(), Some(json!(["B"])));
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_typed_answer_keeps_growing_when_it_is_cut_and_continued() {
     let model = turnstep::testing::ScriptedModel::new().with_structured_output();

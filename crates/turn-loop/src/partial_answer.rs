@@ -13,7 +13,8 @@ pub(crate) struct PartialAnswer {
     arguments: String,
     /// How much of the text stays if a reply is withdrawn.
     kept_bytes: usize,
-    /// Whether the last reply had a call. Otherwise the next one continues its text.
+    /// Whether the last reply had a call. Otherwise the next one continues its text, unless a steer or a
+    /// compaction comes between them.
     has_call: bool,
 }
 
@@ -30,8 +31,9 @@ impl PartialAnswer {
 
     pub(crate) fn follow(&mut self, event: &Event) {
         match event {
-            Event::StepStarted { .. } => {
-                if std::mem::take(&mut self.has_call) {
+            Event::Compacted { .. } => self.text.clear(),
+            Event::StepStarted { input, .. } => {
+                if std::mem::take(&mut self.has_call) || !input.is_empty() {
                     self.text.clear();
                 }
                 self.arguments.clear();

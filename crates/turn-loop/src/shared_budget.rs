@@ -21,7 +21,8 @@ pub struct SharedBudget(Arc<Shared>);
 struct Shared {
     limit: Limit,
     ledger: Mutex<Ledger>,
-    /// Held by the request that is next in line, so that requests go ahead in the order they came.
+    /// Held by the request that is next in line, so that those which wait go ahead in the order they came.
+    /// One that has just got room in another budget does not join the line if there is room here.
     queue: AsyncMutex<()>,
     /// Is notified whenever there may be more room.
     changed: Notify,

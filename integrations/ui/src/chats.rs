@@ -37,7 +37,7 @@ pub struct Chats {
     pub(crate) client: AiSdk,
     pub(crate) store: Arc<dyn ChatStore>,
     pub(crate) agent: Arc<MakeAgent>,
-    pub(crate) error_text: Arc<dyn Fn(&TurnError) -> String + Send + Sync>,
+    pub(crate) error_text: ErrorText,
     pub(crate) call_error_text: CallErrorText,
     pub(crate) on_prompt: Arc<dyn Fn(Prompt) -> Prompt + Send + Sync>,
     pub(crate) on_continue: Arc<dyn Fn(Continuation) -> Continuation + Send + Sync>,
@@ -49,6 +49,7 @@ type MakeAgent =
     dyn Fn(ChatKey) -> BoxFuture<'static, Result<SessionBuilder, BoxError>> + Send + Sync;
 type BoxError = Box<dyn Error + Send + Sync>;
 
+pub(crate) type ErrorText = Arc<dyn Fn(&TurnError) -> String + Send + Sync>;
 /// Takes a tool's name and its error, and returns what the client is told.
 pub(crate) type CallErrorText = Arc<dyn Fn(&str, &str) -> String + Send + Sync>;
 
@@ -170,7 +171,8 @@ impl Chats {
         self.send(ChatKey::new(tenant, chat_id)?, Command::Stop).await
     }
 
-    /// Suspends the chat's running turn and frees its journal, for example so that you can delete it.
+    /// Suspends the chat's running turn and frees its journal. To delete a chat, [`stop`](Self::stop) it,
+    /// close it, and then remove the journal.
     ///
     /// # Errors
     ///

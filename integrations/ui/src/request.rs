@@ -28,11 +28,11 @@ pub(crate) struct Request {
 pub(crate) enum Action {
     /// Sends a new message.
     Send(UserMessage),
-    /// Replaces the message with the same id, and everything after it. To regenerate an answer, the client
-    /// sends the message before that answer again.
+    /// Replaces the message with the same id, and everything after it.
     Edit(UserMessage),
-    /// Does the same for what the client takes to be the last message.
-    Retry(UserMessage),
+    /// Asks for another answer to the `message`. The client names the message that its user chose, unless
+    /// it takes this for the last turn.
+    Regenerate { message: UserMessage, named_id: Option<String> },
     /// Answers the approvals and the calls that a turn is waiting for.
     Answer(Answers),
 }
@@ -53,7 +53,8 @@ impl Request {
     pub(crate) fn parse(body: &[u8]) -> Result<Self, ChatError> {
         check_size("a request", body.len(), MAX_REQUEST_BYTES)?;
         let body: Body<'_> = serde_json::from_slice(body).map_err(unreadable)?;
-        let mut newest_first = body.messages.items.into_iter().rev();
+        let mut newest_first =
+            body.messages.into_iter().flat_map(|it| it.items).chain(body.message).rev();
         let last = newest_first.next().ok_or_else(|| bad("the request has no message"))?;
         let last: ClientMessage<'_> = read(last)?;
         let previous = newest_first.next().and_then(|json| read::<ClientMessage<'_>>(json).ok());
@@ -69,8 +70,9 @@ impl Request {
             (Role::User, trigger, named_id) => {
                 let message = UserMessage::new(last, follows_reply)?;
                 match (trigger, named_id) {
-                    (Trigger::RegenerateMessage, None) => Action::Retry(message),
-                    (Trigger::RegenerateMessage, Some(_)) => Action::Edit(message),
+                    (Trigger::RegenerateMessage, named_id) => {
+                        Action::Regenerate { message, named_id }
+                    }
                     (Trigger::SubmitMessage, Some(id)) if id == message.id => Action::Edit(message),
                     (Trigger::SubmitMessage, _) => Action::Send(message),
                 }
@@ -199,7 +201,10 @@ struct Body<'a> {
     trigger: Trigger,
     message_id: Option<String>,
     #[serde(borrow)]
-    messages: LastItems<'a, 2>,
+    messages: Option<LastItems<'a, 2>>,
+    /// The last message alone, which the AI SDK's guides send in place of `messages`.
+    #[serde(borrow)]
+    message: Option<&'a RawValue>,
 }
 
 #[derive(Default, Deserialize)]

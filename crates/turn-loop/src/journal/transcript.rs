@@ -31,6 +31,8 @@ struct TurnProgress {
     prompt_id: Option<String>,
     /// The messages that the prompt has replaced. They come back if it gets no reply.
     replaced: Vec<Message>,
+    /// The prompt's id, if those messages have come back.
+    unanswered_edit: Option<String>,
     /// How many messages the turn has had.
     message_count: usize,
     /// The steers that have arrived since the last Step. They are listed where the model sees them.
@@ -76,6 +78,12 @@ impl Transcript {
         self.state.is_open()
     }
 
+    /// Returns the id of the message that the last turn was to [replace](super::Recording::edit), if that
+    /// turn got no reply and so replaced nothing.
+    pub fn unanswered_edit(&self) -> Option<&str> {
+        self.turn.unanswered_edit.as_deref()
+    }
+
     /// Adds the session's next record. A server can use this to keep a transcript up to date, without
     /// reading the journal again.
     pub fn push(&mut self, record: &journal::Record) {
@@ -99,7 +107,8 @@ impl Transcript {
             Record::Input { text, attachments, .. } => self.add_input(text, attachments),
             Record::Step(step) if !step.input.is_empty() => self.list_steers(),
             Record::HandedBack { .. } if has_provisional_rewind => {
-                self.remove_turns_from(self.state.turn.number);
+                let prompt = self.remove_turns_from(self.state.turn.number).into_iter().next();
+                self.turn.unanswered_edit = prompt.map(|prompt| prompt.id);
                 self.messages.append(&mut self.turn.replaced);
                 self.turn.steers.clear();
             }

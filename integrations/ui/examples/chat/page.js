@@ -133,6 +133,7 @@ async function follow(request, isReplay = false) {
     find("#error").textContent = `${error}`;
   }
   isStreaming = false;
+  if (find("#error").textContent) await reload();
   render();
   runBrowserTools();
 }
@@ -179,6 +180,13 @@ async function loadEarlier() {
   messages = [...page.messages, ...messages];
   find("#earlier").hidden = !page.hasMore;
   render();
+}
+
+/** After an error, the page's messages may differ from the chat's. They stay if the server is away. */
+async function reload() {
+  const page = await fetch(`api/chat/${chatId}`).then((response) => response.json()).catch(() => undefined);
+  messages = page?.messages ?? messages;
+  find("#earlier").hidden = !page?.hasMore;
 }
 
 find("form").onsubmit = (event) => {

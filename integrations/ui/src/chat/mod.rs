@@ -1,6 +1,7 @@
 //! The task of one chat. It serves the chat's requests one at a time, and follows its running turn
 //! whether or not any client is listening.
 
+mod plan;
 mod read;
 mod submit;
 
@@ -18,8 +19,8 @@ use turnstep_text::error_chain;
 
 use self::submit::is_interrupted;
 use crate::{
-    ChatError, ChatKey, Chats, Response, draft::Draft, live::LiveStream, request::Action, response,
-    transcribed::TranscribedJournal,
+    ChatError, ChatKey, Chats, Response, chats::ErrorText, draft::Draft, live::LiveStream,
+    request::Action, response, transcribed::TranscribedJournal,
 };
 
 pub(crate) enum Command {
@@ -57,6 +58,7 @@ struct RunningTurn {
     handle: TurnHandle,
     draft: Draft,
     stream: LiveStream,
+    error_text: ErrorText,
 }
 
 impl Chat {
@@ -98,9 +100,8 @@ impl Chat {
             Command::Reconnect => return self.reconnect().await,
             Command::Page { before, limit } => return self.page(before.as_deref(), limit).await,
             Command::Stop => {
-                // Only a running turn can be cancelled.
                 if self.turn.is_none() && is_interrupted(&self.transcript().await?.lock()) {
-                    self.answer(None).await?;
+                    self.cancel_interrupted_turn().await?;
                 }
                 self.stop_turn(TurnControl::cancel).await;
             }
@@ -143,20 +144,28 @@ impl Chat {
     }
 
     async fn end_turn(&mut self) {
-        let Some(RunningTurn { handle, mut draft, stream }) = self.turn.take() else { return };
+        let Some(RunningTurn { handle, mut draft, stream, error_text }) = self.turn.take() else {
+            return;
+        };
         let outcome = handle.await;
+        let mut is_unanswered_edit = false;
         if let Some(open) = &self.open {
             let transcript = open.transcript.lock();
+            is_unanswered_edit = transcript.unanswered_edit().is_some();
             draft.finish(transcript.messages().last(), &transcript.approvals());
         }
         stream.send(&draft.take_chunks());
         stream.send(&[match &outcome {
             Ok(_) => json!({ "type": "finish", "finishReason": "stop" }),
             Err(TurnError::Paused(_)) => json!({ "type": "finish", "finishReason": "tool-calls" }),
+            // The client has removed messages that the chat still has, and only an error tells it so.
+            Err(TurnError::Cancelled) if is_unanswered_edit => {
+                json!({ "type": "error", "errorText": "stopped before any answer, so nothing was replaced" })
+            }
             Err(TurnError::Cancelled) => json!({ "type": "abort" }),
             Err(error) => {
                 self.log_failure(error);
-                json!({ "type": "error", "errorText": (self.chats.error_text)(error) })
+                json!({ "type": "error", "errorText": error_text(error) })
             }
         }]);
         // Such a session takes no further turn, so the next request opens a new one.

@@ -1,16 +1,19 @@
 //! Serves the requests that begin or continue a turn.
 
 use turn_loop::{
-    Continuation, Event, Prompt, TurnHandle,
-    journal::{JournalError, Message, MessagePart, Recording, Role, Transcript},
+    Continuation, Event, Prompt, TurnError, TurnHandle,
+    journal::{JournalError, Message, MessagePart, Recording, Transcript},
 };
 
-use super::{Chat, RunningTurn};
+use super::{
+    Chat, RunningTurn,
+    plan::{Plan, is_a_repeat},
+};
 use crate::{
     ChatError, Response,
     draft::Draft,
     live::LiveStream,
-    request::{Action, Answer, Answers, UserMessage},
+    request::{Action, Answer, Answers},
     store::blocking,
 };
 
@@ -23,21 +26,19 @@ impl Chat {
         if self.turn.is_some() {
             return Err(ChatError::Busy);
         }
-        check_up_to_date(&action, &open.transcript.lock())?;
-        let has = |id: &str| open.transcript.lock().message(id).is_ok();
-        let prompt = match action {
-            Action::Answer(answers) => return self.answer(Some(&answers)).await,
-            Action::Send(message) if has(&message.id) => return Err(ChatError::RepeatedMessage),
-            Action::Edit(message) | Action::Retry(message) if has(&message.id) => {
+        let plan = Plan::for_action(action, &open.transcript.lock())?;
+        let prompt = match plan {
+            Plan::Answer(answers) => return self.answer(Some(&answers)).await,
+            Plan::Append(message) => message.into_new_prompt()?,
+            Plan::Replace(message) => {
                 self.prompt_from_recording(move |recording| {
                     let prompt = recording.edit(&message.id, &message.text)?;
                     Ok(message.attach_files_to(prompt))
                 })
                 .await?
             }
-            // A message that the chat does not have is new to it, whatever the client takes it for.
-            Action::Send(message) | Action::Edit(message) | Action::Retry(message) => {
-                message.into_new_prompt()?
+            Plan::Regenerate { id } => {
+                self.prompt_from_recording(move |recording| recording.regenerate(&id)).await?
             }
         };
         let (chats, handle) =
@@ -50,10 +51,27 @@ impl Chat {
         &mut self,
         answers: Option<&Answers>,
     ) -> Result<Response, ChatError> {
+        let (handle, draft) = self.continue_turn(answers).await?;
+        self.begin(handle, |_| draft).await
+    }
+
+    /// Cancels a turn that is not running here, which takes continuing it.
+    pub(super) async fn cancel_interrupted_turn(&mut self) -> Result<(), ChatError> {
+        let (handle, _) = self.continue_turn(None).await?;
+        handle.control().cancel();
+        match handle.await {
+            Ok(_) | Err(TurnError::Cancelled | TurnError::Paused(_)) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn continue_turn(
+        &mut self,
+        answers: Option<&Answers>,
+    ) -> Result<(TurnHandle, Draft), ChatError> {
         let open = self.open().await?;
         let (draft, continuation) = self.read_answers(answers, &open.transcript.lock())?;
-        let continuation = (self.chats.on_continue)(continuation);
-        self.begin(open.session.continue_turn(continuation), |_| draft).await
+        Ok((open.session.continue_turn((self.chats.on_continue)(continuation)), draft))
     }
 
     fn read_answers(
@@ -96,7 +114,8 @@ impl Chat {
         let (mut draft, stream) = (draft_for_turn(turn), LiveStream::new());
         let first: Vec<_> = [draft.start_chunk()].into_iter().chain(draft.take_chunks()).collect();
         let response = stream.subscribe(&first);
-        self.turn = Some(RunningTurn { handle, draft, stream });
+        self.turn =
+            Some(RunningTurn { handle, draft, stream, error_text: self.chats.error_text.clone() });
         Ok(response)
     }
 }
@@ -104,31 +123,6 @@ impl Chat {
 /// Whether the last turn, which is not running here, can go on without any answer from the user.
 pub(super) fn is_interrupted(transcript: &Transcript) -> bool {
     transcript.has_open_turn() && transcript.approvals().is_empty()
-}
-
-/// Whether the client has sent its last message again, because it did not receive the response.
-fn is_a_repeat(action: &Action, transcript: &Transcript) -> bool {
-    matches!(action, Action::Send(message) if is_last_prompt(transcript, &message.id))
-}
-
-/// Refuses a request from a client that has missed a change to the chat, such as one in another tab. The
-/// model would answer from a conversation that its user does not see, or unseen turns would be removed.
-fn check_up_to_date(action: &Action, transcript: &Transcript) -> Result<(), ChatError> {
-    let has = |message: &UserMessage| transcript.message(&message.id).is_ok();
-    let is_out_of_date = match action {
-        Action::Answer(_) => false,
-        Action::Edit(message) if has(message) => false,
-        Action::Retry(message) if has(message) => !is_last_prompt(transcript, &message.id),
-        Action::Send(message) | Action::Edit(message) | Action::Retry(message) => {
-            let ids = message.follows_reply.as_ref().zip(transcript.messages().last());
-            ids.is_some_and(|(last_seen, last)| *last_seen != last.id)
-        }
-    };
-    if is_out_of_date { Err(ChatError::OutOfDate) } else { Ok(()) }
-}
-
-fn is_last_prompt(transcript: &Transcript, id: &str) -> bool {
-    transcript.messages().iter().rfind(|it| it.role == Role::User).is_some_and(|it| it.id == id)
 }
 
 fn has_call(message: &Message, id: &str) -> bool {

@@ -73,7 +73,7 @@ async fn a_shutdown_keeps_the_reply_under_way_and_the_next_process_goes_on() {
         release.send(()).unwrap();
     };
     tokio::join!(server.chats.shutdown(), releasing);
-    assert!(outline(stream).await.ends_with("the server is restarting; reconnect to go on"));
+    assert!(outline(stream).await.ends_with("the answer was interrupted; reconnect to go on"));
     assert!(server.post(say("m2", "Hi")).await.starts_with("503"));
 
     let next = Server::start(AiSdk::V7, server.folder, agent(&model));
@@ -124,9 +124,41 @@ async fn a_tab_that_has_missed_a_turn_can_neither_remove_it_nor_write_past_it() 
     for stale in [after("1.1", "m3"), regenerate(say("m1", "Hi")), regenerate(after("1.1", "m3"))] {
         assert_eq!(server.post(stale).await, "409 the chat has changed; load it again");
     }
-    // The client retries an edit that did not arrive in this way.
-    server.post(regenerate(say("m2", "Changed"))).await;
+
+    // This tab has missed an edit of the last message.
+    let mut edit = say("m2", "Changed");
+    edit["messageId"] = "m2".into();
+    server.post(edit).await;
+    let mut of_the_old_reply = regenerate(say("m2", "Changed"));
+    of_the_old_reply["messageId"] = "2.1".into();
+    for stale in [regenerate(say("m2", "Hi")), of_the_old_reply] {
+        assert_eq!(server.post(stale).await, "409 the chat has changed; load it again");
+    }
     assert_eq!(server.messages().await[2]["parts"][0]["text"], "Changed");
+}
+
+#[tokio::test]
+async fn an_edit_that_is_stopped_at_once_says_so_and_can_be_tried_again() {
+    let model = ScriptedModel::new().say("One.").say("Two.").stall("").say("New.");
+    let server = Server::new(agent(&model));
+    for id in ["m1", "m2"] {
+        server.post(json!({ "id": "c", "message": message(id, "user", text("Hi")) })).await;
+    }
+    let (before, mut edit) = (server.messages().await, say("m1", "Changed"));
+    edit["messageId"] = "m1".into();
+    let stream = server.submit(&edit).await;
+    while model.requests().len() < 3 {
+        tokio::task::yield_now().await;
+    }
+    server.chats.stop(TENANT, "c").await.unwrap();
+    assert!(
+        outline(stream).await.ends_with("error stopped before any answer, so nothing was replaced")
+    );
+    assert_eq!(server.messages().await, before);
+
+    server.post(regenerate(say("m1", "Changed"))).await;
+    let after = server.messages().await;
+    assert_eq!((&after[0]["parts"][0]["text"], after.get(2)), (&json!("Changed"), None));
 }
 
 #[tokio::test]

@@ -1,0 +1,60 @@
+//! Decides what a request means for the chat as it is now.
+//!
+//! A client may have missed a change, such as one in another tab. Its request is then refused, since the
+//! model would answer from a conversation that the user does not see, or unseen turns would be removed.
+
+use turn_loop::journal::{Role, Transcript};
+
+use crate::{
+    ChatError,
+    request::{Action, Answers, UserMessage},
+};
+
+pub(super) enum Plan {
+    Answer(Answers),
+    Append(UserMessage),
+    Replace(UserMessage),
+    Regenerate { id: String },
+}
+
+impl Plan {
+    pub(super) fn for_action(action: Action, transcript: &Transcript) -> Result<Self, ChatError> {
+        let has = |id: &str| transcript.message(id).is_ok();
+        match action {
+            Action::Answer(answers) => Ok(Self::Answer(answers)),
+            Action::Send(message) if has(&message.id) => Err(ChatError::RepeatedMessage),
+            Action::Edit(message) if has(&message.id) => Ok(Self::Replace(message)),
+            // The client is trying an edit again that has failed.
+            Action::Regenerate { message, .. }
+                if transcript.unanswered_edit() == Some(&message.id) =>
+            {
+                Ok(Self::Replace(message))
+            }
+            Action::Regenerate { message, named_id } if has(&message.id) => {
+                let is_same_text = transcript.message(&message.id)?.text() == message.text;
+                let is_same_turn =
+                    named_id.map_or_else(|| is_last_prompt(transcript, &message.id), |id| has(&id));
+                let plan = Self::Regenerate { id: message.id };
+                (is_same_text && is_same_turn).then_some(plan).ok_or(ChatError::OutOfDate)
+            }
+            // A message that the chat does not have is new to it, whatever the client takes it for.
+            Action::Send(message) | Action::Edit(message) | Action::Regenerate { message, .. } => {
+                match (&message.follows_reply, transcript.messages().last()) {
+                    (Some(last_seen), Some(last)) if *last_seen != last.id => {
+                        Err(ChatError::OutOfDate)
+                    }
+                    _ => Ok(Self::Append(message)),
+                }
+            }
+        }
+    }
+}
+
+/// Whether the client has sent its last message again, because it did not receive the response.
+pub(super) fn is_a_repeat(action: &Action, transcript: &Transcript) -> bool {
+    matches!(action, Action::Send(message) if is_last_prompt(transcript, &message.id))
+}
+
+fn is_last_prompt(transcript: &Transcript, id: &str) -> bool {
+    transcript.messages().iter().rfind(|it| it.role == Role::User).is_some_and(|it| it.id == id)
+}
