@@ -24,7 +24,7 @@ async fn a_prompt_sent_twice_with_one_key_is_one_turn_with_the_same_events() {
     let (first, second) = tokio::join!(send(), send());
     until_there_is(&fleet, "SELECT FROM turnstep_requests WHERE body IS NULL").await;
 
-    let expected = "turn_started step_started replied call_started call_finished step_started text replied completed: Hi.";
+    let expected = "turn_started step_started call_arguments replied call_started call_finished step_started text replied completed: Hi.";
     assert_eq!(outline(&first), expected);
     assert_eq!((&second, &send().await), (&first, &first));
     assert_eq!(fleet.store().recording("s").await.unwrap().timeline().len(), 1);
