@@ -38,7 +38,9 @@ pub(crate) fn parse(json: &str) -> Option<Value> {
                     end = index;
                 }
                 if !is_closed {
-                    closers.extend((!expects_key).then_some('"'));
+                    if !expects_key {
+                        closers.push('"');
+                    }
                     break;
                 }
             }

@@ -104,7 +104,8 @@ impl Player {
                 Some(Record::Turn { model: recorded, rewind: recorded_rewind, .. }),
                 Record::Turn { model, rewind, .. },
             ) => {
-                let [before, now] = [recorded_rewind, rewind].map(|it| Some(it.as_ref()?.turn));
+                let before = recorded_rewind.as_ref().map(|rewind| rewind.turn);
+                let now = rewind.as_ref().map(|rewind| rewind.turn);
                 Ok(diff("model", recorded, model) + &json_diff("replaced turn", &before, &now))
             }
             (

@@ -21,8 +21,8 @@ pub struct SharedBudget(Arc<Shared>);
 struct Shared {
     limit: Limit,
     ledger: Mutex<Ledger>,
-    /// Held by the request that is next in line, so that those which wait go ahead in the order they came.
-    /// One that has just got room in another budget does not join the line if there is room here.
+    /// Makes waiting requests go ahead in the order they came. A request that has several budgets joins
+    /// only the queue of the one that it waits for.
     queue: AsyncMutex<()>,
     /// Is notified whenever there may be more room.
     changed: Notify,
@@ -49,8 +49,12 @@ impl SharedBudget {
     }
 
     fn new(limit: Limit) -> Self {
-        let (ledger, queue, changed) = Default::default();
-        Self(Arc::new(Shared { limit, ledger, queue, changed }))
+        Self(Arc::new(Shared {
+            limit,
+            ledger: Mutex::default(),
+            queue: AsyncMutex::default(),
+            changed: Notify::new(),
+        }))
     }
 
     /// Calls `listener` with the usage of each request, exactly once. It runs on the session's task,
@@ -77,7 +81,7 @@ impl SharedBudget {
         self.0.changed.notify_waiters();
     }
 
-    /// Waits until there is room for a request that can cost at `most` this. Fails if none is left.
+    /// Waits until there is room for a request that costs up to `most`. Fails if the budget is spent.
     async fn reserve(&self, most: Usage) -> Result<Reservation, Limit> {
         let _next_in_line = self.0.queue.lock().await;
         loop {

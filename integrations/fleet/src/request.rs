@@ -120,12 +120,19 @@ impl Decisions {
     }
 
     pub(crate) fn into_continuation(self) -> Continuation {
-        let (approved, for_script) =
-            (self.approved.into_iter(), self.approved_for_script.into_iter());
-        let (results, denied) = (self.results.into_iter(), self.denied.into_iter());
-        let continuation = approved.fold(Continuation::new(), Continuation::approve);
-        let continuation = for_script.fold(continuation, Continuation::approve_for_script);
-        let continuation = results.fold(continuation, |it, (id, output)| it.result(id, output));
-        denied.fold(continuation, |it, (id, reason)| it.deny(id, reason))
+        let mut continuation = Continuation::new();
+        for id in self.approved {
+            continuation = continuation.approve(id);
+        }
+        for id in self.approved_for_script {
+            continuation = continuation.approve_for_script(id);
+        }
+        for (id, output) in self.results {
+            continuation = continuation.result(id, output);
+        }
+        for (id, reason) in self.denied {
+            continuation = continuation.deny(id, reason);
+        }
+        continuation
     }
 }

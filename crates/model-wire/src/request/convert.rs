@@ -92,17 +92,15 @@ impl<'a> Converter<'a> {
                     parts.push(AssistantPart::Text { text: text.into(), data, citations });
                 }
                 Part::ProviderCall { call, native } => {
-                    let is_unfinished = !has_provider_result(reply, &call.id);
-                    let data = self.provider_tool_data(native);
-                    parts.extend(
-                        data.map(|data| AssistantPart::ProviderTool { data, is_unfinished }),
-                    );
+                    if let Some(data) = self.provider_tool_data(native) {
+                        let is_unfinished = !has_provider_result(reply, &call.id);
+                        parts.push(AssistantPart::ProviderTool { data, is_unfinished });
+                    }
                 }
                 Part::ProviderResult { native, .. } => {
-                    let (data, is_unfinished) = (self.provider_tool_data(native), false);
-                    parts.extend(
-                        data.map(|data| AssistantPart::ProviderTool { data, is_unfinished }),
-                    );
+                    if let Some(data) = self.provider_tool_data(native) {
+                        parts.push(AssistantPart::ProviderTool { data, is_unfinished: false });
+                    }
                 }
                 Part::Call { call, native } => {
                     parts.push(AssistantPart::Call(self.call(call, native)))

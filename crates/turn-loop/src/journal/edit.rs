@@ -28,7 +28,7 @@ impl Recording {
         if prompt.id != id {
             return Err(JournalError::NotAPrompt(id.to_owned()));
         }
-        Ok(Prompt::new(text).message_id(prompt.id).after(prompt.target, Vec::new()))
+        Ok(Prompt::new(text).message_id(prompt.id).rewinding_to(prompt.target, Vec::new()))
     }
 
     /// Returns a prompt that asks again for the turn that has the message with this id. It is an
@@ -42,7 +42,7 @@ impl Recording {
         let quote_start = prompt.quote_start.unwrap_or(usize::MAX);
         let (text, quote) = prompt.text.split_at_checked(quote_start).unwrap_or((prompt.text, ""));
         let again = Prompt::new(text).quote(quote).message_id(prompt.id);
-        Ok(again.after(prompt.target, prompt.attachments.to_vec()))
+        Ok(again.rewinding_to(prompt.target, prompt.attachments.to_vec()))
     }
 
     fn prompt_of_turn_with(&self, id: &str) -> Result<RecordedPrompt<'_>, JournalError> {

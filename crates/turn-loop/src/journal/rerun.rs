@@ -1,6 +1,6 @@
 //! Sends a session's recorded Steps to another model, and compares the replies.
 
-use std::{borrow::Cow, fmt, sync::Arc, vec};
+use std::{fmt, sync::Arc, vec};
 
 use serde::Serialize;
 use serde_json::Value;
@@ -28,9 +28,11 @@ const MAX_PAUSES: usize = 20;
 impl Recording {
     /// Prepares to send each recorded Step to `model`, to see what a change of model or prompt does.
     ///
-    /// Every request has the history, the world and the tools that its Step had. So none of your tools
-    /// runs, and one reply that differs does not affect the next. Only Steps that had a reply are sent, and no request
-    /// for a summary is. The agents that ran as tools have [recordings of their own](Self::children).
+    /// Every request has the history, the world and the tools that its Step had. So none of your
+    /// tools runs, and one reply that differs does not affect the next.
+    ///
+    /// Requests for a summary are left out, and so are Steps that had no reply. The agents that ran as
+    /// tools have [recordings of their own](Self::children).
     pub fn rerun(self, model: impl Model) -> Rerun {
         let mut cursor = Cursor::default();
         let mut step_count = 0;
@@ -176,10 +178,10 @@ impl Rerun {
 
     /// Asks for the Step's reply, and for the rest of it whenever the provider pauses.
     async fn whole_reply(&mut self) -> Result<(Result<Reply, ModelError>, Usage), TurnError> {
-        let (mut request, history) = self.request()?;
-        let mut history = history.into_owned();
         let (mut whole, mut usage) = (Reply::default(), Usage::default());
+        let mut paused_replies = Vec::new();
         for _ in 0..=MAX_PAUSES {
+            let request = self.request(&paused_replies)?;
             let (reply, spent) = self.send(&request).await?;
             usage += spent;
             let Ok(reply) = reply else { return Ok((reply, usage)) };
@@ -187,26 +189,30 @@ impl Rerun {
             if !is_unfinished(&whole) {
                 break;
             }
-            history.add_reply(reply, "");
-            request = self.encode(&history)?;
+            paused_replies.push(reply);
         }
         Ok((Ok(whole), usage))
     }
 
-    /// Encodes what the Step saw for the new model. Also returns the history that the request holds.
-    fn request(&self) -> Result<(Request, Cow<'_, History>), TurnError> {
+    /// Encodes what the Step saw for the new model, followed by that model's `paused_replies`.
+    fn request(&self, paused_replies: &[Reply]) -> Result<Request, TurnError> {
         let mut history = self.cursor.state.history.as_sent();
-        let mut request = self.encode(&history)?;
-        let digest = request.chunks().iter().fold(Sha256::new(), Sha256::chain_update).finalize();
         // Such a model rejects its earlier reasoning if anything before that has changed.
         if self.model.capabilities().binds_reasoning
             && history.has_reasoning()
-            && hex::encode(digest) != self.cursor.step.sha256
+            && !self.is_the_recorded_request(&self.encode(&history)?)
         {
             history.to_mut().forget_reasoning();
-            request = self.encode(&history)?;
         }
-        Ok((request, history))
+        for reply in paused_replies {
+            history.to_mut().add_reply(reply.clone(), "");
+        }
+        self.encode(&history)
+    }
+
+    fn is_the_recorded_request(&self, request: &Request) -> bool {
+        let digest = request.chunks().iter().fold(Sha256::new(), Sha256::chain_update).finalize();
+        hex::encode(digest) == self.cursor.step.sha256
     }
 
     fn encode(&self, history: &History) -> Result<Request, TurnError> {
@@ -221,8 +227,9 @@ impl Rerun {
 
         let mut tools = state.last_step.world.tools().to_vec();
         let has_answer_tool = tools.iter().any(|tool| &*tool.name == FINAL_ANSWER);
-        let mut schema = settings.answer_schema.and_then(|schema| AnswerSchema::new(schema).ok());
-        schema.take_if(|_| has_answer_tool);
+        let schema = settings.answer_schema.filter(|_| !has_answer_tool);
+        let mut schema = schema.and_then(|schema| AnswerSchema::new(schema).ok());
+        // A model that cannot take the schema directly gets it as a tool.
         if let Some(schema) = schema.take_if(|it| !self.model.takes_answer_schema(it.wire())) {
             tools.push(answer_tool_spec(&schema));
         }
@@ -297,8 +304,10 @@ fn append(whole: &mut Reply, rest: &Reply) {
 fn with_its_rest(reply: &Reply, later: &[Record]) -> Reply {
     let mut whole = reply.clone();
     for record in later {
+        if !is_unfinished(&whole) {
+            break;
+        }
         match record {
-            _ if !is_unfinished(&whole) => break,
             Record::Step(step) if !step.continues_reply => break,
             Record::Reply { reply, .. } => append(&mut whole, reply),
             _ => {}
@@ -337,15 +346,13 @@ impl Cursor {
 
 impl ReplyDifference {
     fn between(recorded: &Reply, new: &Reply) -> Self {
-        let [(old_tools, old_arguments), (new_tools, new_arguments)] =
-            [recorded, new].map(|reply| {
-                let calls = reply.calls();
-                let calls = calls.map(|it| (&it.name, CheckedCall::parse_arguments(&it.arguments)));
-                calls.unzip::<_, _, Vec<_>, Vec<Value>>()
-            });
-        if old_tools != new_tools {
+        let tools = |reply: &Reply| Vec::from_iter(reply.calls().map(|call| call.name.clone()));
+        let arguments = |reply: &Reply| -> Vec<Value> {
+            reply.calls().map(|call| CheckedCall::parse_arguments(&call.arguments)).collect()
+        };
+        if tools(recorded) != tools(new) {
             Self::Tools
-        } else if old_arguments != new_arguments {
+        } else if arguments(recorded) != arguments(new) {
             Self::Arguments
         } else if recorded.to_text().trim() != new.to_text().trim() {
             Self::Text

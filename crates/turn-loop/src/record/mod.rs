@@ -442,8 +442,10 @@ pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// Returns whether a record that holds `value` can be read back. A store that uses `serde_json` accepts
-/// 128 levels, including the record's own.
+/// A store that reads its records with `serde_json` accepts 128 levels, including the record's own.
+const MAX_VALUE_DEPTH: usize = 100;
+
+/// Returns whether a record that holds `value` can be read back.
 pub(crate) fn is_shallow_enough(value: &Value) -> bool {
     fn fits(value: &Value, levels: usize) -> bool {
         match value {
@@ -452,7 +454,7 @@ pub(crate) fn is_shallow_enough(value: &Value) -> bool {
             _ => true,
         }
     }
-    fits(value, 100)
+    fits(value, MAX_VALUE_DEPTH)
 }
 
 /// Returns the time for a new record.

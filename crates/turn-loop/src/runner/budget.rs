@@ -22,10 +22,11 @@ impl Runner<'_> {
     /// Estimates what a finished reply cost, if the provider did not count it.
     pub(super) fn estimate_reply(&self, reply: &Reply) -> Usage {
         if reply.usage.tokens() > 0 {
-            Usage::default()
-        } else {
-            self.estimate(tokens_in_reply(reply))
+            return Usage::default();
         }
+        let input_tokens = self.context.state().history.tokens() as u64;
+        let output_tokens = tokens_in_reply(reply) as u64;
+        self.priced(Usage { input_tokens, output_tokens, is_estimate: true, ..Usage::default() })
     }
 
     /// Returns what a failed attempt cost. That is an estimate if its reply stopped before the count.
@@ -33,7 +34,7 @@ impl Runner<'_> {
         let counted = stream.usage_of(error);
         let was_billed =
             stream.bytes > 0 || matches!(error.kind, CallTruncated | BadCall | Unfinished);
-        if error.kind == BrokenStream || was_billed && counted.tokens() == 0 {
+        if error.kind == BrokenStream || (was_billed && counted.tokens() == 0) {
             self.estimate_unfinished(counted, stream)
         } else {
             counted
@@ -42,14 +43,15 @@ impl Runner<'_> {
 
     /// Adds our estimate to what the provider had `counted` when a reply stopped.
     pub(super) fn estimate_unfinished(&self, mut counted: Usage, stream: &Stream<'_>) -> Usage {
-        let estimate = self.estimate(stream.bytes.div_ceil(Capabilities::BYTES_PER_TOKEN));
         if counted.input_tokens == 0 {
+            let history = &self.context.state().history;
             // What the provider had cached for the last reply is probably cached still.
-            let cached = self.context.state().history.last_reply().map(|it| it.usage.cached_tokens);
-            counted.input_tokens = estimate.input_tokens;
-            counted.cached_tokens = cached.unwrap_or(0).min(estimate.input_tokens);
+            let cached = history.last_reply().map_or(0, |reply| reply.usage.cached_tokens);
+            counted.input_tokens = history.tokens() as u64;
+            counted.cached_tokens = cached.min(counted.input_tokens);
         }
-        counted.output_tokens = counted.output_tokens.max(estimate.output_tokens);
+        let streamed_tokens = stream.bytes.div_ceil(Capabilities::BYTES_PER_TOKEN) as u64;
+        counted.output_tokens = counted.output_tokens.max(streamed_tokens);
         Usage { is_estimate: true, ..counted }
     }
 
@@ -101,12 +103,6 @@ impl Runner<'_> {
         budgets.sort_unstable_by_key(|budget| budget.identity());
         budgets.dedup_by_key(|budget| budget.identity());
         budgets
-    }
-
-    fn estimate(&self, output_tokens: usize) -> Usage {
-        let input_tokens = self.context.state().history.tokens() as u64;
-        let output_tokens = output_tokens as u64;
-        self.priced(Usage { input_tokens, output_tokens, is_estimate: true, ..Usage::default() })
     }
 }
 

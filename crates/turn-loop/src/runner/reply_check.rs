@@ -55,10 +55,14 @@ pub(super) fn classify(mut error: ModelError, capabilities: &Capabilities) -> Mo
 
 /// An empty text part counts, because it stands for a silence that a stop sequence asked for.
 fn has_content(reply: &Reply) -> bool {
+    // A paused reply may hold nothing but the start of a search.
+    if reply.is_paused {
+        return !reply.parts.is_empty();
+    }
     reply.parts.iter().any(|part| match part {
         Part::Text { text, .. } => text.is_empty() || !text.trim().is_empty(),
         part => matches!(part, Part::Call { .. }),
-    }) || reply.is_paused && !reply.parts.is_empty()
+    })
 }
 
 fn may_be_empty(reply: &Reply, history: &History, capabilities: &Capabilities) -> bool {

@@ -53,9 +53,13 @@ impl Prompt {
         Prompt { text, quote, details, edits, reader }
     }
 
-    /// Makes this the next prompt after the conversation of `earlier`, whatever has been said since.
-    pub(crate) fn after(mut self, earlier: RewindTarget, attachments: Vec<Attachment>) -> Self {
-        self.details.replaces = Some(earlier.into());
+    /// Makes this prompt rewind the conversation to `target` first, and gives it recorded `attachments`.
+    pub(crate) fn rewinding_to(
+        mut self,
+        target: RewindTarget,
+        attachments: Vec<Attachment>,
+    ) -> Self {
+        self.details.replaces = Some(target.into());
         self.details.attachments = attachments;
         self
     }

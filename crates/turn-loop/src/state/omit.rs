@@ -106,8 +106,8 @@ pub(super) fn has_reasoning(item: &Item) -> bool {
     matches!(item, Item::Reply(reply) if reply.parts.iter().any(is_reasoning))
 }
 
-/// Leaves the provider nothing to send back of its own tools. A citation refers to a result, so those
-/// go too. The parts stay, so that the reply still says what happened.
+/// Removes the native data of the provider's own tools, so that none of it is sent again. A cited text
+/// loses its data too, because that refers to their results. The parts themselves stay.
 pub(super) fn remove_provider_tools(reply: &mut Reply) {
     let mut is_cited = false;
     for part in reply.parts.iter_mut().rev() {

@@ -36,10 +36,7 @@ impl State {
     pub(crate) fn rewind_to(&self, earlier: &Self) -> Rewind {
         let (present, wanted) = (self.history.items(), earlier.history.items());
         // What follows the last reply may still change when the next turn begins.
-        let settled = match self.history.unread_results() {
-            Some((index, _)) => index,
-            None => present.len() - self.history.unanswered().len(),
-        };
+        let settled = present.len() - self.history.unanswered().len();
         let pairs = present[..settled].iter().zip(wanted);
         let kept_items = pairs.take_while(|(present, wanted)| present == wanted).count();
         let mut items = wanted[kept_items..].to_vec();
@@ -49,12 +46,13 @@ impl State {
                 remove_reasoning(reply);
             }
         }
-        let [old_world, new_world] = [self, earlier].map(|state| state.last_step.world.to_world());
+        let present_world = self.last_step.world.to_world();
+        let wanted_world = earlier.last_step.world.to_world();
         Rewind {
             turn: earlier.turn.number + 1,
             kept_items,
             items,
-            world: WorldChanges::between(&old_world, &new_world),
+            world: WorldChanges::between(&present_world, &wanted_world),
             describes_world: earlier.last_step.world.is_in_history,
         }
     }

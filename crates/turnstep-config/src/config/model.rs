@@ -172,7 +172,7 @@ impl Config {
             .map_err(|error| self.provider_error(id, &error))
     }
 
-    /// The same for a fallback, which does without the web search if it has none.
+    /// Creates a fallback model with its key. One that has no web search goes without it.
     fn keyed_fallback(&self, id: &str, provider: Provider, name: &str) -> Result<HttpModel> {
         let lacks_search = self.settings.web_search == WebSearch::Live
             && matches!(provider.model(name), Err(ProviderError::NoWebSearch(_)));
@@ -317,10 +317,12 @@ impl Config {
 
 fn price(entry: &PriceEntry) -> Price {
     let &PriceEntry { input, output, cached_input, cache_write, .. } = entry;
-    let own = Price::per_million(input, output)
+    let mut own = Price::per_million(input, output)
         .cached_input(cached_input.unwrap_or(input))
         .cache_write(cache_write.unwrap_or(input));
-    let own = entry.web_search.into_iter().fold(own, Price::web_search);
+    if let Some(fee) = entry.web_search {
+        own = own.web_search(fee);
+    }
     match &entry.above {
         Some(step) => own.above(step.tokens, price(&step.price)),
         None => own,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde_json::json;
-use turn_loop::journal::{Message, Role, Transcript};
+use turn_loop::journal::{Role, Transcript};
 
 use super::{Chat, submit::is_interrupted};
 use crate::{
@@ -23,19 +23,16 @@ impl Chat {
     ) -> Result<Response, ChatError> {
         let transcript = self.transcript().await?;
         let transcript = transcript.lock();
-        let (page, all, open) =
-            (transcript.page(before, limit)?, transcript.messages(), transcript.approvals());
-        let is = |message: &Message, other: Option<&Message>| {
-            other.is_some_and(|it| it.id == message.id)
-        };
-        let to_json = |it| {
-            let open = if is(it, all.last()) { &open[..] } else { &[] };
-            message::to_json(it, open, &self.chats.call_error_text)
-        };
-        let has_more = page.first().is_some_and(|first| !is(first, all.first()));
-        Ok(response::json(
-            &json!({ "messages": Vec::from_iter(page.iter().map(to_json)), "hasMore": has_more }),
-        ))
+        let page = transcript.page(before, limit)?;
+        let (all, open) = (transcript.messages(), transcript.approvals());
+        let mut messages = Vec::new();
+        for message in page {
+            let is_last = all.last().is_some_and(|last| last.id == message.id);
+            let open = if is_last { open.as_slice() } else { &[] };
+            messages.push(message::to_json(message, open, &self.chats.call_error_text));
+        }
+        let has_more = page.first().is_some_and(|first| first.id != all[0].id);
+        Ok(response::json(&json!({ "messages": messages, "hasMore": has_more })))
     }
 
     /// A finished message is replayed too, since its turn may have ended while the client was away.

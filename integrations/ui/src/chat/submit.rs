@@ -41,8 +41,8 @@ impl Chat {
                 self.prompt_from_recording(move |recording| recording.regenerate(&id)).await?
             }
         };
-        let (chats, handle) =
-            (self.chats.clone(), open.session.prompt((self.chats.on_prompt)(prompt)));
+        let chats = self.chats.clone();
+        let handle = open.session.prompt((chats.on_prompt)(prompt));
         self.begin(handle, |turn| Draft::new(Message::reply_id(turn), &chats)).await
     }
 
@@ -55,7 +55,7 @@ impl Chat {
         self.begin(handle, |_| draft).await
     }
 
-    /// Cancels a turn that is not running here, which takes continuing it.
+    /// Cancels an interrupted turn. Only a running turn can be cancelled, so this continues it first.
     pub(super) async fn cancel_interrupted_turn(&mut self) -> Result<(), ChatError> {
         let (handle, _) = self.continue_turn(None).await?;
         handle.control().cancel();
@@ -82,7 +82,8 @@ impl Chat {
         let (last, waiting) = (transcript.messages().last(), transcript.approvals());
         let last = last.ok_or(ChatError::NothingOpen)?;
         let mut draft = Draft::of(last, &waiting, &self.chats);
-        let (mut continuation, mut can_go_on) = (Continuation::new(), is_interrupted(transcript));
+        let mut continuation = Continuation::new();
+        let mut can_go_on = is_interrupted(transcript);
         for open in &waiting {
             if let Some(answer) = answers.map_or(Ok(None), |answers| answers.to(open))? {
                 let is_own_call = has_call(last, open.call_id());

@@ -5,7 +5,10 @@ mod retry;
 use std::collections::HashSet;
 
 use serde_json::{Value, json};
-use turn_loop::{Event, OpenApproval, journal::Message};
+use turn_loop::{
+    Event, OpenApproval,
+    journal::{Message, MessagePart},
+};
 
 use self::retry::Position;
 use crate::{
@@ -23,8 +26,8 @@ pub(crate) struct Draft {
     parts: Vec<Part>,
     /// The chunks that have not been taken yet.
     chunks: Vec<Value>,
-    /// How many ids of text chunks have been used.
-    stream_ids: usize,
+    /// The id of the chunks of the latest text. Ids are counted from 1.
+    last_stream_id: usize,
     /// Whether the model's next reply starts a step. One that follows no call continues the last step.
     needs_step: bool,
     /// Where the parts begin that [`Event::Withdrawn`] would make void.
@@ -43,7 +46,7 @@ impl Draft {
             call_error_text: chats.call_error_text.clone(),
             parts: Vec::new(),
             chunks: Vec::new(),
-            stream_ids: 0,
+            last_stream_id: 0,
             needs_step: true,
             withdrawable: Position::default(),
             repeated: None,
@@ -54,11 +57,10 @@ impl Draft {
     /// Starts from a recorded message, which is waiting for `open`.
     pub(crate) fn of(message: &Message, open: &[OpenApproval], chats: &Chats) -> Self {
         let mut draft = Self::new(message.id.clone(), chats);
-        draft.parts = parts_of(message, &[], &draft.call_error_text);
-        draft.needs_step = draft.parts.is_empty() || draft.step_has_calls();
+        draft.parts = parts_of(message, open, &draft.call_error_text);
+        draft.needs_step = message.parts.is_empty() || last_step_has_calls(message);
         // A question that follows a step without calls is about the answer, which a denial withdraws.
         let awaits_a_verdict = !draft.needs_step && !open.is_empty();
-        draft.parts = parts_of(message, open, &draft.call_error_text);
         draft.withdrawable = if awaits_a_verdict { draft.start_of_step() } else { draft.end() };
         draft
     }
@@ -248,8 +250,8 @@ impl Draft {
             self.end_texts(json!({}));
         }
         if let Part::Text(text) = &mut part {
-            self.stream_ids += 1;
-            text.stream_id = Some(self.stream_ids);
+            self.last_stream_id += 1;
+            text.stream_id = Some(self.last_stream_id);
         }
         self.chunks.extend(chunks_of(&part));
         self.parts.push(part);
@@ -280,6 +282,12 @@ impl Draft {
 
 pub(crate) fn metadata_chunk(message: &Message) -> Value {
     json!({ "type": "message-metadata", "messageMetadata": metadata_of(message) })
+}
+
+/// Whether the model made a call in the message's last step. The parts for other questions do not count.
+fn last_step_has_calls(message: &Message) -> bool {
+    let mut step = message.parts.iter().rev().take_while(|part| **part != MessagePart::StepStart);
+    step.any(|part| matches!(part, MessagePart::Call(_)))
 }
 
 /// Returns the index after the last `StepStart`.
