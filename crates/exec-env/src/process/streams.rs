@@ -17,6 +17,8 @@ use tokio::{
     net::unix::pipe::{Receiver, Sender},
 };
 
+use super::session::reset_terminal_signals;
+
 pub(crate) const TERMINAL_ROWS: u16 = 50;
 pub(crate) const TERMINAL_COLUMNS: u16 = 160;
 
@@ -57,6 +59,7 @@ impl Streams {
         tcsetwinsize(&theirs, size)?;
         // In a dumb terminal, programs print plain lines instead of drawing on the whole screen.
         command.env("TERM", "dumb");
+        reset_terminal_signals(command);
         command.stdin(theirs.try_clone()?).stdout(theirs.try_clone()?).stderr(theirs);
         // A terminal is not a pipe, but it can be read and written like one.
         ioctl_fionbio(&ours, true)?;

@@ -1,6 +1,6 @@
 //! Commands that outlive their calls: terminals, background processes and slow commands.
 
-use std::time::Duration;
+use std::{env, process::Command, time::Duration};
 
 use serde_json::{Value, json};
 use turn_core::{CancellationToken, Decision, Exit, JobState, Jobs, Permissions, SandboxMode};
@@ -99,6 +99,15 @@ async fn a_terminal_is_a_real_one(bench: Bench) {
     assert!(started.starts_with("Still running as job 1.\n50 160\ndumb\nready"), "{started}");
     let (_, output) = bench.read_to_end(bench.job(json!({ "input": "\u{3}" })).await).await;
     assert!(output.ends_with("interrupted\n"), "{output}");
+}
+
+/// A program that a script starts in the background inherits an ignored SIGINT.
+#[test]
+fn ctrl_c_reaches_a_job_even_if_our_own_process_ignores_it() {
+    let script = r#"trap '' INT; exec "$0" --exact jobs::a_terminal_is_a_real_one::local"#;
+    let output = Command::new("sh").args(["-c", script]).arg(env::current_exe().unwrap()).output();
+    let report = String::from_utf8(output.unwrap().stdout).unwrap();
+    assert!(report.contains("1 passed"), "{report}");
 }
 
 async fn a_job_can_be_stopped(bench: Bench) {
