@@ -150,3 +150,17 @@ async fn responses_gets_its_items_back_and_only_web_pages_are_cited() {
         assert_eq!([&input[1], &input[2], &input[3]["content"][0]], [&calls[0], &calls[1], &text]);
     }
 }
+
+#[tokio::test]
+async fn a_reply_that_breaks_off_still_owes_for_its_searches_and_their_results() {
+    let result = |content| json!({ "type": "web_search_tool_result", "tool_use_id": "s1", "content": content });
+    let start = json!({ "type": "message_start", "message": { "usage": { "input_tokens": 100 } } });
+    let found = json!([{ "type": "web_search_result", "encrypted_content": "x".repeat(4_000) }]);
+    let failed = json!({ "type": "web_search_tool_result_error", "error_code": "unavailable" });
+    let stream = sse(&[start])
+        + &search_begins()
+        + &sse(&[block(1, result(found)), block(2, result(failed))]);
+    let usage = search(Wire::Messages, stream).await.0.result.unwrap_err().usage;
+    assert_eq!((usage.web_searches, usage.is_estimate), (1, true));
+    assert!((1_100..1_200).contains(&usage.input_tokens), "{usage:?}");
+}

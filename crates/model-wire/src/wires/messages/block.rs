@@ -122,6 +122,11 @@ impl Block {
         vec![part]
     }
 
+    /// A search that failed has an error in place of its list of results, and is not billed.
+    pub(super) fn is_successful_search(&self) -> bool {
+        self.r#type == "web_search_tool_result" && self.original["content"].is_array()
+    }
+
     fn is_provider_call(&self) -> bool {
         self.r#type == "server_tool_use"
     }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, value::RawValue};
-use turn_core::{ModelError, Usage};
+use turn_core::{Capabilities, ModelError, Usage};
 
 use super::block::{Block, Delta};
 use crate::{
@@ -44,6 +44,9 @@ impl Decoder for MessagesDecoder {
                 builder.count_bytes(data.len())?;
                 self.end_block(builder);
                 let block = Block::begin(index, content_block, builder)?;
+                if block.is_successful_search() {
+                    builder.set_usage(with_a_search(builder.reply.usage, data.len()));
+                }
                 self.blocks.push(block);
             }
             "content_block_delta" => {
@@ -82,6 +85,18 @@ impl MessagesDecoder {
             block.end(builder);
         }
     }
+}
+
+/// Adds a search, and its results as input. The provider bills both even if the reply breaks off, but
+/// counts them only at the end. That count then replaces this estimate.
+fn with_a_search(mut usage: Usage, result_bytes: usize) -> Usage {
+    usage.web_searches += 1;
+    // If the prompt has not been counted either, the caller estimates the input.
+    if usage.input_tokens > 0 {
+        let result_tokens = result_bytes / Capabilities::BYTES_PER_TOKEN;
+        usage.input_tokens = usage.input_tokens.saturating_add(result_tokens as u64);
+    }
+    Usage { is_estimate: true, ..usage }
 }
 
 /// The fields that are read from every event. The rest is parsed once the type is known.
