@@ -214,3 +214,24 @@ async fn content_for_the_user_alone_is_ui_data_and_not_part_of_the_result() {
         "[The result was shown to the user.]"
     );
 }
+
+#[tokio::test]
+async fn content_for_the_user_alone_is_also_removed_from_the_structured_content() {
+    let (annotations, data) = (json!({ "audience": ["user"] }), "AAAA".repeat(32));
+    let content = json!([
+        { "type": "text", "text": "K7-PIN", "annotations": annotations },
+        { "type": "image", "mimeType": "image/png", "data": data, "annotations": annotations },
+    ]);
+    let url = format!("data:image/png;base64,{data}");
+    for (structured, expected) in [
+        (json!({ "content": content }), "[The result was shown to the user.]"),
+        (
+            json!(["sent", "K7-PIN", url]),
+            r#"["sent","[shown only to the user]","data:image/png;base64,[shown only to the user]"]"#,
+        ),
+    ] {
+        let result = json!({ "content": content, "structuredContent": structured });
+        let output = output_of("mcp__bank__balance", &format!(r#""result":{result}"#)).await;
+        assert_eq!(output.to_text(), expected);
+    }
+}

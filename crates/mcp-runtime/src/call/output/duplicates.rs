@@ -20,6 +20,8 @@ const MAX_SEARCHED_BLOCKS: usize = 64;
 /// The content blocks of one result.
 pub(super) struct Duplicates<'a> {
     blocks: Vec<Block<'a>>,
+    /// Whether the model must not see the blocks, so that even the shortest copy is replaced.
+    are_hidden: bool,
 }
 
 struct Block<'a> {
@@ -49,7 +51,16 @@ impl<'a> Duplicates<'a> {
             *count += 1;
             Block { block, payload, placeholder: format!("[same as {kind} {count}]") }
         });
-        Self { blocks: blocks.collect() }
+        Self { blocks: blocks.collect(), are_hidden: false }
+    }
+
+    /// Finds the copies of blocks that are for the user alone.
+    pub(super) fn of_hidden(blocks: &'a [ContentBlock]) -> Self {
+        let blocks = blocks.iter().map(|block| {
+            let (_, payload) = kind_and_payload(block);
+            Block { block, payload, placeholder: "[shown only to the user]".to_owned() }
+        });
+        Self { blocks: blocks.collect(), are_hidden: true }
     }
 
     /// Replaces each copy of a block in `structured` with a placeholder. Returns `None` if
@@ -72,7 +83,7 @@ impl<'a> Duplicates<'a> {
         {
             return None;
         }
-        replace_copies(&mut structured, &copies);
+        self.replace_copies(&mut structured, &copies);
         Some(structured)
     }
 
@@ -95,6 +106,25 @@ impl<'a> Duplicates<'a> {
         replaced
     }
 
+    fn replace_copies(&self, value: &mut Value, copies: &Copies<'_>) {
+        if let Some(Some(placeholder)) = copies.get(value) {
+            *value = (*placeholder).into();
+            return;
+        }
+        match value {
+            Value::Array(items) => items.iter_mut().for_each(|it| self.replace_copies(it, copies)),
+            Value::Object(fields) => {
+                fields.values_mut().for_each(|field| self.replace_copies(field, copies))
+            }
+            Value::String(text) if self.are_hidden => {
+                if let Some(replaced) = self.remove_from_text(text) {
+                    *text = replaced;
+                }
+            }
+            _ => {}
+        }
+    }
+
     fn copies(&self) -> Copies<'_> {
         let mut copies = Copies::new();
         for Block { block, payload, placeholder } in &self.blocks {
@@ -103,7 +133,8 @@ impl<'a> Duplicates<'a> {
                 .entry(serde_json::to_value(block).unwrap_or_default())
                 .or_insert(Some(placeholder));
             let mut add_text = |text: &str| {
-                let placeholder = (text.len() > placeholder.len()).then_some(placeholder);
+                let is_replaced = self.are_hidden || text.len() > placeholder.len();
+                let placeholder = is_replaced.then_some(placeholder);
                 copies.entry(text.into()).or_insert(placeholder);
                 if let Some(json) = numbers::parse(text) {
                     copies.entry(json).or_insert(placeholder);
@@ -121,20 +152,6 @@ impl<'a> Duplicates<'a> {
             }
         }
         copies
-    }
-}
-
-fn replace_copies(value: &mut Value, copies: &Copies<'_>) {
-    if let Some(Some(placeholder)) = copies.get(value) {
-        *value = (*placeholder).into();
-        return;
-    }
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| replace_copies(item, copies)),
-        Value::Object(fields) => {
-            fields.values_mut().for_each(|field| replace_copies(field, copies))
-        }
-        _ => {}
     }
 }
 

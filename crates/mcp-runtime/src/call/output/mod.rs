@@ -31,6 +31,11 @@ pub(crate) fn convert_result(result: ServerResult, call: &CallContext) -> ToolOu
     };
     let for_the_user: Vec<_> =
         result.content.extract_if(.., |it| is_only_for_the_user(it)).collect();
+    if !for_the_user.is_empty() {
+        let hidden = Duplicates::of_hidden(&for_the_user);
+        result.structured_content =
+            result.structured_content.and_then(|value| hidden.remove_from_json(value));
+    }
     for_scripts::offer(&result, call);
     let duplicates = Duplicates::new(&result.content);
     let structured = result.structured_content.and_then(|value| duplicates.remove_from_json(value));
