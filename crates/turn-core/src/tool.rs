@@ -206,3 +206,13 @@ pub struct UiData {
     /// The data.
     pub data: Value,
 }
+
+impl UiData {
+    /// Returns a text for an interface that cannot draw `data`. That is its text or its address if it is
+    /// an MCP content block that has one, and otherwise a note that names its `kind`.
+    pub fn describe(kind: &str, data: &Value) -> String {
+        let fields = [&data["text"], &data["resource"]["text"], &data["uri"]];
+        let text = fields.into_iter().find_map(Value::as_str);
+        text.map_or_else(|| format!("[{kind} data]"), str::to_owned)
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use turnstep::{Event, FileEdit, exec::Outline};
+use turnstep::{Event, FileEdit, UiData, exec::Outline};
 
 use super::{
     BAD, DIM, PLAIN, excerpt,
@@ -112,9 +112,7 @@ impl Calls {
                 opening_lines(&Outline::of(name, arguments), text_width)
             }
             Event::UiData { kind, data, .. } => {
-                // Of an MCP server's content for the user, only text suits a terminal.
-                let text =
-                    data["text"].as_str().map_or_else(|| format!("[{kind} data]"), str::to_owned);
+                let text = UiData::describe(kind, data);
                 let lines = excerpt(&sanitize(&text), MAX_UI_DATA_LINES).into_iter();
                 lines
                     .map(|line| (PLAIN, format!("  {}", cut_middle(&line, MAX_DIFF_LINE_BYTES))))

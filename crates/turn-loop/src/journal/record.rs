@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Deserializer, Serialize};
-use turn_core::{Attachment, FileEdit, Item, Reply, ToolCall, ToolResult};
+use turn_core::{Attachment, FileEdit, Item, Reply, ToolCall, ToolResult, UiData};
 
 use super::{Fork, HookOutcome, TurnSettings};
 use crate::record::{self, ReplyEnding};
@@ -125,6 +125,8 @@ pub enum RecordView<'a> {
         result: &'a ToolResult,
         /// What the call did to files.
         edits: &'a [FileEdit],
+        /// What it returned for the user interface alone.
+        ui_data: &'a [UiData],
     },
     /// The history was compacted.
     Compacted,
@@ -162,7 +164,9 @@ impl<'a> RecordView<'a> {
             Call { id, .. } => Self::CallStarted { id },
             ScriptCall { id, call } => Self::ScriptCalled { script_id: id, call },
             Child { id, .. } => Self::Child { id },
-            Result { result, effects, .. } => Self::CallFinished { result, edits: &effects.edits },
+            Result { result, effects, .. } => {
+                Self::CallFinished { result, edits: &effects.edits, ui_data: &effects.ui_data }
+            }
             Compacted { .. } => Self::Compacted,
             Paused { .. } => Self::Paused,
             Continued { .. } => Self::Continued,

@@ -7,7 +7,7 @@ use agent_client_protocol::v1::schema::{
     ImageContent, SessionUpdate,
 };
 use turnstep::{
-    Attachment, Event, Part, ToolCall,
+    Attachment, Event, Part, ToolCall, UiData,
     journal::{RecordView, Recording},
 };
 
@@ -30,10 +30,15 @@ impl Transcript {
                     (self.step, is_summary) = (number, asks_for_a_summary);
                 }
                 RecordView::Replied { reply, .. } if !is_summary => {
-                    let events = reply.parts.iter().filter_map(event);
+                    let sources = reply.citations().cloned();
+                    let sources =
+                        sources.map(|it| Event::Citation { url: it.url, title: it.title });
+                    let events = reply.parts.iter().filter_map(event).chain(sources);
                     updates.extend(events.flat_map(|event| self.of_event(event)));
                 }
-                RecordView::CallFinished { result, edits, .. } => {
+                RecordView::CallFinished { result, edits, ui_data, .. } => {
+                    let texts = ui_data.iter().map(|it| UiData::describe(&it.kind, &it.data));
+                    self.ui_texts.extend(texts);
                     let (output, is_error) = (result.output.to_text(), result.output.is_error);
                     let (id, name) = (&result.call_id, names.remove(&*result.call_id));
                     updates.extend(self.finish_call(
@@ -69,6 +74,9 @@ fn event(part: &Part) -> Option<Event> {
         Part::Reasoning { text, .. } if !text.is_empty() => Event::Reasoning { text },
         Part::Call { call: ToolCall { id, name, arguments, .. }, .. } => {
             Event::CallStarted { id, name, arguments }
+        }
+        Part::ProviderCall { call: ToolCall { id, name, arguments, .. }, .. } => {
+            Event::ProviderCall { id, name, arguments }
         }
         _ => return None,
     })

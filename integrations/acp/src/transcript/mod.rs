@@ -11,7 +11,7 @@ use agent_client_protocol::v1::schema::{
     ContentChunk, Notice, NoticeSeverity, SessionInfoUpdate, SessionUpdate, ToolCallUpdate,
     UsageUpdate,
 };
-use turnstep::{ApprovalRequest, Capabilities, Event, FileEdit};
+use turnstep::{ApprovalRequest, Capabilities, Event, FileEdit, UiData};
 
 use self::call::Call;
 pub(crate) use self::text::title;
@@ -26,6 +26,8 @@ pub(crate) struct Transcript {
     calls: BTreeMap<String, Call>,
     /// The arguments of a script's running calls that the editor has not been told of, by the same ids.
     folded: BTreeMap<String, String>,
+    /// What the call that is about to finish has returned for the user alone.
+    ui_texts: Vec<String>,
 }
 
 impl Transcript {
@@ -37,6 +39,7 @@ impl Transcript {
             step: 0,
             calls: BTreeMap::new(),
             folded: BTreeMap::new(),
+            ui_texts: Vec::new(),
         }
     }
 
@@ -58,6 +61,7 @@ impl Transcript {
                 let Some(window) = self.window else { return vec![] };
                 SessionUpdate::UsageUpdate(UsageUpdate::new(usage.tokens(), window))
             }
+            Event::Citation { url, .. } => Self::note(&format!("Source: {}", text::link(&url))),
             // The protocol cannot take a chunk back.
             Event::Withdrawn => Self::note("The unfinished reply above is withdrawn."),
             Event::Compacting => Self::note("Compacting the history…"),
@@ -121,6 +125,16 @@ impl Transcript {
                 let call = self.calls.get_mut(&format!("{within}{id}"));
                 call.zip(news).map(|(call, news)| call.progressed(&news)).into_iter().collect()
             }
+            Event::ProviderCall { id, name, arguments } => {
+                let id = format!("{within}{id}");
+                let mut updates = Vec::from_iter(self.call(&id, &name, &arguments).0);
+                updates.extend(self.finish_call(&id, &name, "Run by the provider.", false, &[]));
+                updates
+            }
+            Event::UiData { kind, data, .. } => {
+                self.ui_texts.push(UiData::describe(&kind, &data));
+                vec![]
+            }
             Event::CallFinished { id, name, output, is_error, edits, .. } => {
                 self.finish_call(&format!("{within}{id}"), &name, &output, is_error, &edits)
             }
@@ -153,11 +167,14 @@ impl Transcript {
         edits: &[FileEdit],
     ) -> Vec<SessionUpdate> {
         let arguments = self.folded.remove(id);
-        if arguments.is_some() && !is_error && edits.is_empty() {
+        if arguments.is_some() && !is_error && edits.is_empty() && self.ui_texts.is_empty() {
             return vec![];
         }
+        let mut texts = std::mem::take(&mut self.ui_texts);
+        texts.push(output.to_owned());
+        let output = texts.join("\n");
         let (announcement, _) = self.call(id, name, &arguments.unwrap_or_default());
-        let end = self.calls.remove(id).map(|it| it.finished(output, is_error, edits, &self.cwd));
+        let end = self.calls.remove(id).map(|it| it.finished(&output, is_error, edits, &self.cwd));
         announcement.into_iter().chain(end).collect()
     }
 
@@ -214,6 +231,40 @@ mod tests {
         assert_eq!((titles.len(), titles[0], titles[21]), (22, "script: work()", "mark [57]"));
         let end = updates[updates.len() - 1].to_string();
         assert!(end.contains("```js\\nwork()") && end.contains("It made 100 calls"), "{end}");
+    }
+
+    #[test]
+    fn data_for_the_user_searches_and_sources_are_shown() {
+        let ui_data = |data| Event::UiData { id: "a".into(), kind: "mcp".into(), data };
+        let events = [
+            Event::ProviderCall {
+                id: "s".into(),
+                name: "web_search".into(),
+                arguments: "{}".into(),
+            },
+            Event::Citation { url: "https://a.example/> ![b](c)".into(), title: "![d](e)".into() },
+            ui_data(json!({ "type": "text", "text": "Sign in first." })),
+            ui_data(json!({ "type": "resource_link", "uri": "https://a.example/login" })),
+            Event::CallFinished {
+                id: "a".into(),
+                name: "bank".into(),
+                output: "ok".into(),
+                whole_bytes: None,
+                is_error: false,
+                edits: vec![],
+            },
+        ];
+        let mut transcript = Transcript::new("/app".into(), false);
+        let updates =
+            json!(Vec::from_iter(events.into_iter().flat_map(|it| transcript.of_event(it))));
+        assert_eq!(updates[0]["name"], "web_search");
+        assert_eq!(updates[1]["status"], "completed");
+        assert_eq!(
+            updates[2]["content"]["text"],
+            "\n\n> Source: <https://a.example/%3E%20![b](c)>\n\n"
+        );
+        let shown = updates[4]["content"].to_string();
+        assert!(shown.contains("Sign in first.") && shown.contains("a.example/login"), "{shown}");
     }
 
     #[test]

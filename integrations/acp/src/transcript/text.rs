@@ -22,6 +22,12 @@ pub(super) fn fenced(language: &str, text: &str) -> String {
     format!("{fence}{language}\n{}\n{fence}", escape_controls(text).trim_end_matches('\n'))
 }
 
+/// A link that nothing in `url` can end.
+pub(super) fn link(url: &str) -> String {
+    let url = one_line(url, usize::MAX).replace(' ', "%20").replace('<', "%3C").replace('>', "%3E");
+    format!("<{url}>")
+}
+
 /// A quotation that stands apart from the text around it.
 pub(super) fn quoted(text: &str) -> String {
     format!("\n\n> {}\n\n", escape_controls(text).replace('\n', "\n> "))
