@@ -1,8 +1,12 @@
 //! A recording's Steps can be sent to another model or prompt, and no tool runs.
 
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 use serde_json::json;
 use turnstep::{
-    Budget, ModelError, ModelErrorKind, Prompt, Reply, Session, TurnError, Typed,
+    Budget, Capabilities, Delta, Model, ModelError, ModelErrorKind, Piece, Prompt, Reply, Request,
+    Session, TurnError, Typed, async_trait,
     journal::{MemoryJournal, Recording, ReplyDifference::*, Rerun, RerunStep},
     testing::ScriptedModel,
 };
@@ -111,4 +115,63 @@ async fn a_typed_answer_is_asked_for_in_the_way_that_the_new_model_takes() {
     }
     assert_eq!(with.requests(), model.requests());
     assert!(without.requests()[0].tool("final_answer").is_some());
+}
+
+#[tokio::test]
+async fn an_empty_reply_or_one_to_a_cut_prompt_is_a_failure() {
+    let (model, journal) = (ScriptedModel::new().say("A.").say("B."), MemoryJournal::default());
+    let session = started(agent(&model).journal(journal.clone())).await;
+    session.prompt("a").await.unwrap();
+    session.prompt("word ".repeat(10_000)).await.unwrap();
+
+    let mut window = Capabilities::default();
+    window.context_window = 500;
+    let small =
+        ScriptedModel::new().reply(Reply::default()).reply(counting(500, Reply::text("B.")));
+    let steps = all(&mut journal.recording().rerun(small.with_capabilities(window))).await;
+    let kinds: Vec<_> = steps.into_iter().map(|step| step.reply.unwrap_err().kind).collect();
+    assert_eq!(kinds, [ModelErrorKind::Unfinished, ModelErrorKind::ContextOverflow]);
+}
+
+/// Notes how much input it is asked to make room for, as a model on Ollama is.
+#[derive(Clone, Default)]
+struct Probed {
+    script: ScriptedModel,
+    input_tokens: Arc<Mutex<Vec<usize>>>,
+}
+
+#[async_trait]
+impl Model for Probed {
+    fn name(&self) -> &str {
+        "probed"
+    }
+
+    async fn for_turn(&self, input_tokens: usize) -> Result<Option<Arc<dyn Model>>, ModelError> {
+        self.input_tokens.lock().push(input_tokens);
+        Ok(Some(Arc::new(self.script.clone())))
+    }
+
+    fn encode(&self, _: Piece<'_>, _: &mut Vec<u8>) {}
+
+    async fn send(
+        &self,
+        _: &Request,
+        _: &mut (dyn FnMut(Delta) + Send),
+    ) -> Result<Reply, ModelError> {
+        unreachable!("only the model from `for_turn` is asked")
+    }
+}
+
+#[tokio::test]
+async fn the_server_is_asked_to_make_room_for_each_turn() {
+    let script = || ScriptedModel::new().call("pay", amount()).say("A.").say("B.");
+    let journal = MemoryJournal::default();
+    let desk = agent(&script()).tool(saying("pay", "Paid."));
+    let session = started(desk.journal(journal.clone())).await;
+    session.prompt("a").await.unwrap();
+    session.prompt("word ".repeat(10_000)).await.unwrap();
+
+    let model = Probed { script: script(), ..Probed::default() };
+    all(&mut journal.recording().rerun(model.clone())).await;
+    assert!(matches!(model.input_tokens.lock()[..], [0..100, (10_000..)]));
 }

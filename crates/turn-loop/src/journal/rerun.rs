@@ -17,7 +17,7 @@ use crate::{
     mask,
     record::{Record, ReplyEnding, StepRecord},
     retries::RetryCount,
-    runner::{RequestBuilder, answer_tool_spec},
+    runner::{RequestBuilder, answer_tool_spec, check_reply},
     settings::SYSTEM_PROMPT_KEY,
     state::{FINAL_ANSWER, History, Phase, State, tokens_in_reply},
 };
@@ -40,12 +40,14 @@ impl Recording {
             step_count += usize::from(cursor.reply_in(record).is_some());
             cursor.apply(record);
         }
+        let model: Arc<dyn Model> = Arc::new(model);
         Rerun {
             records: Vec::from_iter(self.into_records()).into_iter(),
             cursor: Cursor::default(),
             step_count,
-            model: Arc::new(model),
-            is_probed: false,
+            given_model: model.clone(),
+            model,
+            probed_turn: None,
             system: None,
             budget: Budget::default(),
             retries: Retries::default(),
@@ -60,8 +62,11 @@ pub struct Rerun {
     records: vec::IntoIter<Record>,
     cursor: Cursor,
     step_count: usize,
+    given_model: Arc<dyn Model>,
+    /// The given model, as its server serves it for the current turn.
     model: Arc<dyn Model>,
-    is_probed: bool,
+    /// The number of the last turn that the server was asked about.
+    probed_turn: Option<u64>,
     system: Option<String>,
     budget: Budget,
     retries: Retries,
@@ -156,19 +161,19 @@ impl Rerun {
     fn advance_to_reply(&mut self) -> Option<Reply> {
         loop {
             if let Some(reply) = self.cursor.reply_in(self.records.as_slice().first()?) {
-                return Some(with_its_rest(reply, &self.records.as_slice()[1..]));
+                return Some(join_paused_reply(reply, &self.records.as_slice()[1..]));
             }
             self.cursor.apply(&self.records.next()?);
         }
     }
 
     async fn probe_model(&mut self) -> Result<(), TurnError> {
-        if !self.is_probed {
-            let served = self.model.for_turn(self.cursor.state.input_tokens()).await;
-            if let Some(served) = served.map_err(|error| TurnError::Model { error, attempts: 1 })? {
-                self.model = served;
-            }
-            self.is_probed = true;
+        let state = &self.cursor.state;
+        if self.probed_turn != Some(state.turn.number) {
+            let served = self.given_model.for_turn(state.input_tokens()).await;
+            let served = served.map_err(|error| TurnError::Model { error, attempts: 1 })?;
+            self.model = served.unwrap_or_else(|| self.given_model.clone());
+            self.probed_turn = Some(state.turn.number);
         }
         if self.budget.cost.is_some() && self.model.capabilities().price.is_none() {
             return Err(TurnError::NoPrice(self.model.name().to_owned()));
@@ -253,7 +258,7 @@ impl Rerun {
             let spent = self.usage_of(&outcome);
             usage += spent;
             self.usage += spent;
-            let error = match outcome {
+            let error = match outcome.and_then(|reply| self.check(reply)) {
                 Ok(reply) => return Ok((Ok(mask::reply(reply, &self.model.secrets())), usage)),
                 Err(error) => error,
             };
@@ -266,6 +271,12 @@ impl Rerun {
             }
             count.count_retry(&error);
         }
+    }
+
+    /// Rejects a reply that a turn would reject too, such as an empty one.
+    fn check(&self, reply: Reply) -> Result<Reply, ModelError> {
+        check_reply(&reply, &self.cursor.state.history.as_sent(), &self.model.capabilities())?;
+        Ok(reply)
     }
 
     /// Returns what an attempt cost. One that was billed and not counted is estimated, so that the budget
@@ -301,7 +312,7 @@ fn append(whole: &mut Reply, rest: &Reply) {
 }
 
 /// Returns `reply`, together with its rest in the `later` records if the provider paused it.
-fn with_its_rest(reply: &Reply, later: &[Record]) -> Reply {
+fn join_paused_reply(reply: &Reply, later: &[Record]) -> Reply {
     let mut whole = reply.clone();
     for record in later {
         if !is_unfinished(&whole) {

@@ -26,6 +26,7 @@ pub(crate) use self::{
     budget::within_time_limit,
     calls::Caller,
     context::{RunContext, StopSignals},
+    reply_check::check_reply,
     request_builder::RequestBuilder,
     step::prepare_capture,
 };

@@ -4,7 +4,7 @@ use turn_core::{Capabilities, Item, ModelError, ModelErrorKind::*, Part, Reply};
 
 use crate::state::History;
 
-pub(super) fn check_reply(
+pub(crate) fn check_reply(
     reply: &Reply,
     history: &History,
     capabilities: &Capabilities,
