@@ -51,7 +51,7 @@ struct Parts {
 pub(crate) enum Handler {
     Function(Arc<Prepare>),
     Script(Arc<dyn ScriptEngine>),
-    /// Somebody outside this process.
+    /// The call runs outside this process, and its result is supplied later.
     External,
 }
 

@@ -75,6 +75,8 @@ pub enum Event {
     /// Everything that the model has written since this Step began is void. Either its reply failed, or
     /// a hook or a check did not accept it as the answer.
     Withdrawn,
+    /// The answer so far was cut off and cannot be continued, so the model will write all of it again.
+    AnswerRestarted,
     /// The request failed, and will be sent again.
     Retrying {
         /// What went wrong.
@@ -219,6 +221,9 @@ impl Event {
                 }
             }
             _ => {}
+        }
+        if state.turn.has_just_restarted_answer {
+            events.push(Self::AnswerRestarted);
         }
         events.into_iter().chain(Self::of(record, state))
     }

@@ -13,8 +13,7 @@ pub(crate) struct PartialAnswer {
     arguments: String,
     /// How much of the text stays if a reply is withdrawn.
     kept_bytes: usize,
-    /// Whether the last reply had a call. Otherwise the next one continues its text, unless a steer or a
-    /// compaction comes between them.
+    /// Whether the last reply had a call. Otherwise the next one continues its text.
     has_call: bool,
 }
 
@@ -31,7 +30,7 @@ impl PartialAnswer {
 
     pub(crate) fn follow(&mut self, event: &Event) {
         match event {
-            Event::Compacted { .. } => self.text.clear(),
+            Event::AnswerRestarted => self.text.clear(),
             Event::StepStarted { input, .. } => {
                 if std::mem::take(&mut self.has_call) || !input.is_empty() {
                     self.text.clear();

@@ -15,6 +15,9 @@ use crate::{
 };
 
 const DEFAULT_KEEP_OPEN: Duration = Duration::from_secs(60);
+/// A call that was stopped or killed also ends as an error, and the user should not just repeat it.
+const CALL_ERROR_TEXT: &str =
+    "The call failed or was interrupted. It may still have had an effect.";
 /// An idle chat is closed at once while there are more than this, since each may hold a file open.
 const MAX_OPEN_CHATS: usize = 256;
 const MAX_PAGE_MESSAGES: usize = 1_000;
@@ -75,7 +78,7 @@ impl Chats {
             store: Arc::new(store),
             agent: Arc::new(move |chat| agent(chat).boxed()),
             error_text: Arc::new(public_text),
-            call_error_text: Arc::new(|_, _| "The call failed.".to_owned()),
+            call_error_text: Arc::new(|_, _| CALL_ERROR_TEXT.to_owned()),
             on_prompt: Arc::new(|prompt| prompt),
             on_continue: Arc::new(|continuation| continuation),
             keep_open: DEFAULT_KEEP_OPEN,
@@ -98,7 +101,8 @@ impl Chats {
     }
 
     /// Sets what the client is told when a call fails, given the tool's name and the error that the model
-    /// sees. That may name paths and hosts, so by default the client learns only that the call failed.
+    /// sees. That may name paths and hosts, so by default the client learns only that the call failed or was
+    /// interrupted.
     #[must_use]
     pub fn call_error_text(
         self,

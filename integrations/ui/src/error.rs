@@ -91,7 +91,7 @@ impl ChatError {
 pub(crate) fn public_text(error: &TurnError) -> String {
     match error {
         TurnError::OverBudget(_) => "the limit on spending has been reached".to_owned(),
-        TurnError::Suspended => "the answer was interrupted; reconnect to go on".to_owned(),
+        TurnError::Suspended => "the answer was interrupted; reconnect to continue".to_owned(),
         TurnError::Refused(_) | TurnError::Attachment(_) => error.to_string(),
         _ => "the assistant could not answer".to_owned(),
     }

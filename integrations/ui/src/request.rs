@@ -143,6 +143,8 @@ impl Answers {
             check_size("an answer to a call", text.len(), MAX_TEXT_BYTES).map(|()| text)
         };
         Ok(Some(match (open.needs_result, part.state.as_str(), &part.approval) {
+            // We wrote this outcome ourselves, while the call was queued behind another.
+            (true, ..) if part.provider_executed == Some(true) => return Ok(None),
             (true, "output-available", _) => {
                 let json = part.output.as_deref().map_or("null", RawValue::get);
                 let text = serde_json::from_str(json).unwrap_or_else(|_| json.to_owned());
@@ -254,6 +256,7 @@ struct ClientPart {
     #[serde(default)]
     error_text: String,
     approval: Option<ClientApproval>,
+    provider_executed: Option<bool>,
 }
 
 #[derive(Deserialize)]

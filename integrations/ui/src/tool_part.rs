@@ -68,7 +68,7 @@ impl ToolPart {
         part["type"] = format!("tool-{}", self.name).into();
         part["toolCallId"] = self.id.as_str().into();
         part["input"] = self.input();
-        part["providerExecuted"] = self.is_left_to_the_server().into();
+        part["providerExecuted"] = self.is_provider_executed().into();
         part
     }
 
@@ -76,14 +76,14 @@ impl ToolPart {
     pub(crate) fn chunks(&self, shown: Option<&Self>) -> Vec<Value> {
         let mut chunks = Vec::new();
         let has_input = shown.is_some_and(|shown| {
-            shown.input() == self.input() && (self.is_finished() || !shown.is_left_to_the_server())
+            shown.input() == self.input() && (self.is_finished() || !shown.is_provider_executed())
         });
         let mut push = |kind: &str, mut chunk: Value| {
             chunk["type"] = kind.into();
             chunk["toolCallId"] = self.id.as_str().into();
             chunks.push(chunk);
         };
-        let by_server = self.is_left_to_the_server();
+        let by_server = self.is_provider_executed();
         if matches!(self.state, ToolState::Running | ToolState::NeedsResult) {
             // Unless the call is left to the server, this chunk makes the client run it.
             let chunk = json!({ "toolName": self.name, "input": self.input(), "providerExecuted": by_server });
@@ -126,7 +126,7 @@ impl ToolPart {
 
     /// Whether the client has nothing to do for the call. Its helpers for `sendAutomaticallyWhen` then
     /// neither wait for the call nor send a request because of it.
-    fn is_left_to_the_server(&self) -> bool {
+    fn is_provider_executed(&self) -> bool {
         self.is_finished() || self.state == ToolState::Running
     }
 

@@ -31,8 +31,8 @@ struct TurnProgress {
     prompt_id: Option<String>,
     /// The messages that the prompt has replaced. They come back if it gets no reply.
     replaced: Vec<Message>,
-    /// The prompt's id, if those messages have come back.
-    unanswered_edit: Option<String>,
+    /// The prompt, if those messages have come back.
+    unanswered_edit: Option<Message>,
     /// How many messages the turn has had.
     message_count: usize,
     /// The steers that have arrived since the last Step. They are listed where the model sees them.
@@ -78,10 +78,10 @@ impl Transcript {
         self.state.is_open()
     }
 
-    /// Returns the id of the message that the last turn was to [replace](super::Recording::edit), if that
-    /// turn got no reply and so replaced nothing.
-    pub fn unanswered_edit(&self) -> Option<&str> {
-        self.turn.unanswered_edit.as_deref()
+    /// Returns the last turn's prompt, if it was an [edit](super::Recording::edit) that got no reply and
+    /// so replaced nothing.
+    pub fn unanswered_edit(&self) -> Option<&Message> {
+        self.turn.unanswered_edit.as_ref()
     }
 
     /// Adds the session's next record. A server can use this to keep a transcript up to date, without
@@ -107,8 +107,8 @@ impl Transcript {
             Record::Input { text, attachments, .. } => self.add_input(text, attachments),
             Record::Step(step) if !step.input.is_empty() => self.list_steers(),
             Record::HandedBack { .. } if has_provisional_rewind => {
-                let prompt = self.remove_turns_from(self.state.turn.number).into_iter().next();
-                self.turn.unanswered_edit = prompt.map(|prompt| prompt.id);
+                let messages = self.remove_turns_from(self.state.turn.number);
+                self.turn.unanswered_edit = messages.into_iter().next();
                 self.messages.append(&mut self.turn.replaced);
                 self.turn.steers.clear();
             }
@@ -116,8 +116,14 @@ impl Transcript {
             Record::Reply { .. } if is_summary => {}
             record => self.add_to_reply(record),
         }
+        // A steer starts a new message, so the text that the user was responding to stays.
+        let restarts_answer =
+            self.state.turn.has_just_restarted_answer && self.turn.steers.is_empty();
         if let Some(reply) = self.reply_mut() {
             reply.usage += record.innermost().usage();
+            if restarts_answer {
+                reply.withdraw_answer();
+            }
         }
     }
 

@@ -28,7 +28,7 @@ pub(super) struct Stream<'a> {
 }
 
 struct StreamingCall {
-    providers_id: String,
+    provider_id: String,
     /// The id in its events, which it keeps in the history.
     id: String,
     name: String,
@@ -102,7 +102,7 @@ impl<'a> Stream<'a> {
         let mut position = 0;
         sampled.edit_call_ids(|id| {
             // A provider's id may be missing or repeated at first, and a wire may then replace it.
-            let same_id = unmatched.iter().position(|(_, call)| call.providers_id == *id);
+            let same_id = unmatched.iter().position(|(_, call)| call.provider_id == *id);
             let same_place = || unmatched.iter().position(|(index, _)| **index == position);
             *id = match same_id.or_else(same_place) {
                 Some(found) => unmatched.remove(found).1.id.clone(),
@@ -137,13 +137,13 @@ impl<'a> Stream<'a> {
         }
     }
 
-    fn begin_call(&mut self, index: usize, providers_id: String, mut name: String) {
+    fn begin_call(&mut self, index: usize, provider_id: String, mut name: String) {
         self.flush_words();
         let secrets = self.context.secrets();
         secrets.redact(&mut name);
-        let id = self.context.state().history.unique_id(&providers_id, &mut self.call_ids);
+        let id = self.context.state().history.unique_id(&provider_id, &mut self.call_ids);
         let masker = JsonMasker::new(secrets.clone());
-        self.calls.insert(index, StreamingCall { providers_id, id, name, masker });
+        self.calls.insert(index, StreamingCall { provider_id, id, name, masker });
     }
 
     fn flush_words(&mut self) {

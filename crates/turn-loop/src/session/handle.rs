@@ -206,8 +206,8 @@ impl TurnControl {
         self.usage.get().copied()
     }
 
-    /// Returns the part of the [usage](Self::usage) that this prompt or continuation added. Add these
-    /// up for a bill, since they count nothing twice, however often a turn pauses.
+    /// Returns the part of the [usage](Self::usage) that this prompt or continuation added. A sum of
+    /// these counts nothing twice, however often a turn pauses. It lacks what a killed process spent.
     pub fn added_usage(&self) -> Option<Usage> {
         self.added_usage.get().copied()
     }

@@ -76,7 +76,7 @@ pub(crate) struct State {
     pub(crate) last_step: LastStep,
     /// What the session rolls back to if the turn fails before the next reply.
     checkpoint: Checkpoint,
-    /// What it rolls back to instead, if the turn's prompt replaces an earlier one.
+    /// The state before an edit, which is restored if the edit gets no reply.
     before_rewind: Option<Box<BeforeRewind>>,
 
     /// The files that the model had seen when it wrote its last reply.
@@ -104,6 +104,7 @@ impl State {
     pub(crate) fn apply(&mut self, record: &Record) {
         self.record_count += 1;
         self.turn.count_spending(record);
+        self.turn.has_just_restarted_answer = false;
         match record {
             Record::Session { id, history, fork, .. } => {
                 self.id.clone_from(id);

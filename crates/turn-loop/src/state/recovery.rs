@@ -47,8 +47,7 @@ impl State {
             self.turn.steps += 1;
             self.turn.unusable_replies += 1;
             if self.turn.unusable_replies < MAX_UNUSABLE_REPLIES {
-                // The notice asks for an answer, and not for the rest of one.
-                self.turn.cut_answer.clear();
+                self.restart_cut_answer();
                 self.turn.notice = Some(format!(
                     "Your last reply was dropped, and no call in it was run. {advice}"
                 ));

@@ -62,11 +62,12 @@ impl State {
         }
     }
 
-    /// Asks for a whole new answer in place of the rest of a cut one. After a steer or a compaction,
-    /// the next reply would no longer join up with it.
+    /// Asks for a whole new answer in place of the rest of a cut one. After a steer, a compaction or
+    /// an unusable reply, the next reply would no longer join up with it.
     pub(super) fn restart_cut_answer(&mut self) {
         if !std::mem::take(&mut self.turn.cut_answer).is_empty() {
             self.turn.notice = Some(START_AGAIN.to_owned());
+            self.turn.has_just_restarted_answer = true;
         }
     }
 

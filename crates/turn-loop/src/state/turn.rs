@@ -64,7 +64,9 @@ pub(crate) struct TurnState {
     pub(super) unusable_replies: usize,
     /// The answer so far, if it was cut or paused and the model is to continue it.
     pub(super) cut_answer: String,
-    /// How many replies in a row that limit has cut.
+    /// Whether the last record discarded that answer, so that the model has to write all of it again.
+    pub(crate) has_just_restarted_answer: bool,
+    /// How many replies in a row the limit on output tokens has cut.
     pub(super) truncations: usize,
     /// The reason for each answer that was rejected.
     pub(super) rejected_answers: Vec<String>,

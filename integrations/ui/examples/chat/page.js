@@ -47,7 +47,8 @@ function renderCall(call) {
   const input = call.rawInput ?? JSON.stringify(call.input);
   const outcome = call.state === "output-denied" ? "denied" : (call.errorText ?? call.output ?? "");
   const view = element("p", { className: "tool" }, `${call.type.slice("tool-".length)} ${input}\n${outcome}`);
-  if (call.state === "approval-requested") {
+  // A later message abandons an approval, so only the last message's can be answered.
+  if (call.state === "approval-requested" && messages.at(-1)?.parts.includes(call)) {
     const respond = (/** @type {boolean} */ approved) => () => {
       Object.assign(call, { state: "approval-responded", approval: { id: call.approval.id, approved } });
       answerWhenReady();
@@ -76,7 +77,7 @@ function apply(message, chunk) {
   const { parts } = message;
   const call = parts.findLast((part) => chunk.toolCallId && part.toolCallId === chunk.toolCallId);
   const updateCall = (/** @type {Part} */ fields) => {
-    const part = Object.assign(call ?? {}, { rawInput: undefined, errorText: undefined }, fields);
+    const part = Object.assign(call ?? {}, { rawInput: undefined, errorText: undefined, providerExecuted: chunk.providerExecuted }, fields);
     if (!call) parts.push({ type: `tool-${chunk.toolName}`, toolCallId: chunk.toolCallId, ...part });
   };
   const input = () => call?.input ?? JSON.parse(call?.rawInput ?? "{}");

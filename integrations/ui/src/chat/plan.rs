@@ -3,7 +3,7 @@
 //! A client may have missed a change, such as one in another tab. Its request is then refused, since the
 //! model would answer from a conversation that the user does not see, or unseen turns would be removed.
 
-use turn_loop::journal::{Role, Transcript};
+use turn_loop::journal::{Message, Role, Transcript};
 
 use crate::{
     ChatError,
@@ -24,10 +24,7 @@ impl Plan {
             Action::Answer(answers) => Ok(Self::Answer(answers)),
             Action::Send(message) if has(&message.id) => Err(ChatError::RepeatedMessage),
             Action::Edit(message) if has(&message.id) => Ok(Self::Replace(message)),
-            // The client is trying an edit again that has failed.
-            Action::Regenerate { message, .. }
-                if transcript.unanswered_edit() == Some(&message.id) =>
-            {
+            Action::Regenerate { message, .. } if retries_a_failed_edit(&message, transcript) => {
                 Ok(Self::Replace(message))
             }
             Action::Regenerate { message, named_id } if has(&message.id) => {
@@ -53,6 +50,15 @@ impl Plan {
 /// Whether the client has sent its last message again, because it did not receive the response.
 pub(super) fn is_a_repeat(action: &Action, transcript: &Transcript) -> bool {
     matches!(action, Action::Send(message) if is_last_prompt(transcript, &message.id))
+}
+
+/// Whether `message` is the edit that has just got no reply. If that edit kept the text, a stale tab would
+/// send the same, so it counts only if no later turn would be removed.
+fn retries_a_failed_edit(message: &UserMessage, transcript: &Transcript) -> bool {
+    let is_same = |other: &Message| other.id == message.id && other.text() == message.text;
+    let keeps_the_text = || transcript.message(&message.id).is_ok_and(is_same);
+    transcript.unanswered_edit().is_some_and(is_same)
+        && (!keeps_the_text() || is_last_prompt(transcript, &message.id))
 }
 
 fn is_last_prompt(transcript: &Transcript, id: &str) -> bool {

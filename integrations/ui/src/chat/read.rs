@@ -31,7 +31,8 @@ impl Chat {
             let open = if is_last { open.as_slice() } else { &[] };
             messages.push(message::to_json(message, open, &self.chats.call_error_text));
         }
-        let has_more = page.first().is_some_and(|first| first.id != all[0].id);
+        let start = page.first().map(|first| first.id.as_str()).or(before);
+        let has_more = all.first().is_some_and(|oldest| start != Some(&oldest.id));
         Ok(response::json(&json!({ "messages": messages, "hasMore": has_more })))
     }
 

@@ -83,16 +83,16 @@ impl Chat {
         let last = last.ok_or(ChatError::NothingOpen)?;
         let mut draft = Draft::of(last, &waiting, &self.chats);
         let mut continuation = Continuation::new();
-        let mut can_go_on = is_interrupted(transcript);
+        let mut can_continue = is_interrupted(transcript);
         for open in &waiting {
             if let Some(answer) = answers.map_or(Ok(None), |answers| answers.to(open))? {
                 let is_own_call = has_call(last, open.call_id());
                 draft.note_answer(open, matches!(answer, Answer::Deny(_)), is_own_call);
                 continuation = answer.add_to(continuation, open);
-                can_go_on = true;
+                can_continue = true;
             }
         }
-        if can_go_on { Ok((draft, continuation)) } else { Err(ChatError::NothingOpen) }
+        if can_continue { Ok((draft, continuation)) } else { Err(ChatError::NothingOpen) }
     }
 
     async fn prompt_from_recording(

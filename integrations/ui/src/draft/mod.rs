@@ -101,6 +101,10 @@ impl Draft {
     }
 
     pub(crate) fn follow(&mut self, event: Event) {
+        // A continued turn sends no `StepStarted` for a request that it only repeats.
+        if self.needs_step && is_written_by_the_model(&event) {
+            self.start_step();
+        }
         match event {
             Event::StepStarted { .. } => self.start_step(),
             Event::Text { text } => self.add_text(TextKind::Text, &text),
@@ -115,6 +119,10 @@ impl Draft {
                 self.add(Part::source(&url, &title));
             }
             Event::Withdrawn => self.repeated = Some(self.withdrawable),
+            Event::AnswerRestarted => {
+                self.withdrawable = self.start_of_step();
+                self.repeated = Some(self.withdrawable);
+            }
             Event::Replied { .. } => self.finish_reply(),
 
             Event::CallStarted { id, name, arguments } => {
@@ -282,6 +290,11 @@ impl Draft {
 
 pub(crate) fn metadata_chunk(message: &Message) -> Value {
     json!({ "type": "message-metadata", "messageMetadata": metadata_of(message) })
+}
+
+fn is_written_by_the_model(event: &Event) -> bool {
+    use Event::{CallArguments, ProviderCall, Reasoning, Text};
+    matches!(event, Text { .. } | Reasoning { .. } | CallArguments { .. } | ProviderCall { .. })
 }
 
 /// Whether the model made a call in the message's last step. The parts for other questions do not count.

@@ -6,8 +6,8 @@ use futures::StreamExt;
 use serde_json::json;
 use tokio::{sync::oneshot, time::sleep};
 use turnstep::{
-    Part, Reply, SharedBudget, Tool, ToolCall, Usage, journal::FileJournal, testing::ScriptedModel,
-    tools::Approval,
+    ModelError, ModelErrorKind, Part, Reply, SharedBudget, Tool, ToolCall, Usage,
+    journal::FileJournal, testing::ScriptedModel, tools::Approval,
 };
 use turnstep_ui::{AiSdk, ChatKey, FolderStore};
 
@@ -73,7 +73,7 @@ async fn a_shutdown_keeps_the_reply_under_way_and_the_next_process_goes_on() {
         release.send(()).unwrap();
     };
     tokio::join!(server.chats.shutdown(), releasing);
-    assert!(outline(stream).await.ends_with("the answer was interrupted; reconnect to go on"));
+    assert!(outline(stream).await.ends_with("the answer was interrupted; reconnect to continue"));
     assert!(server.post(say("m2", "Hi")).await.starts_with("503"));
 
     let next = Server::start(AiSdk::V7, server.folder, agent(&model));
@@ -198,4 +198,59 @@ async fn a_turn_that_was_interrupted_can_be_stopped_and_a_closed_chat_can_be_del
     server.chats.close(TENANT, "c").await.unwrap();
     std::fs::remove_file(server.folder.path().join("tenant-acme/c.jsonl")).unwrap();
     assert_eq!(server.messages().await, json!([]));
+}
+
+#[tokio::test]
+async fn an_approval_that_is_sent_twice_does_not_answer_the_call_behind_it() {
+    let calls = [("a", "pay"), ("b", "locate")].map(|(id, it)| ToolCall::new(id, it, json!({})));
+    let model = ScriptedModel::new().reply(calls.map(Part::call).into_iter().collect());
+    let server = Server::new(agent(&model.say("Done.")));
+    server.post(say("m1", "Go.")).await;
+    let mut reply = server.messages().await[1].take();
+    reply["parts"][1]["state"] = "approval-responded".into();
+    reply["parts"][1]["approval"]["approved"] = true.into();
+    assert_eq!(reply["parts"][2]["state"], "output-error");
+
+    server.post(request(reply.clone())).await;
+    assert!(server.post(request(reply)).await.starts_with("409 nothing in this request"));
+    let result = json!({ "state": "output-available", "output": "Oslo" });
+    assert!(server.post(answer("b", result)).await.contains("Done."));
+}
+
+#[tokio::test]
+async fn a_failed_edit_does_not_let_a_stale_tab_remove_later_turns() {
+    for edited_text in ["Changed", "Hi"] {
+        let error = ModelError::new(ModelErrorKind::Unauthorized, "no key");
+        let server = Server::new(agent(&ScriptedModel::new().say("One.").say("Two.").fail(error)));
+        for id in ["m1", "m2"] {
+            server.post(say(id, "Hi")).await;
+        }
+        let mut edit = say("m1", edited_text);
+        edit["messageId"] = "m1".into();
+        server.post(edit).await;
+        for stale in ["Hi", "An older text"].map(|text| regenerate(say("m1", text))) {
+            assert_eq!(server.post(stale).await, "409 the chat has changed; load it again");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_is_repeated_after_an_outage_starts_its_step() {
+    let error = ModelError::new(ModelErrorKind::Unauthorized, "no key");
+    let model = ScriptedModel::new().call("pay", json!({})).fail(error).say("Done.");
+    let server = Server::new(agent(&model));
+    server.post(say("m1", "Pay.")).await;
+    server.post(answer("call_1", approval("call_1"))).await;
+    let stream = outline(server.chats.reconnect(TENANT, "c").await).await;
+    assert!(stream.contains("start-step\ntext-start\ntext-delta Done."), "{stream}");
+}
+
+#[tokio::test]
+async fn an_empty_page_says_whether_there_are_earlier_messages() {
+    let server = Server::new(agent(&ScriptedModel::new().say("Hello.")));
+    server.post(say("m1", "Hi")).await;
+    for (before, has_more) in [(None, true), (Some("1.1"), true), (Some("m1"), false)] {
+        let page = text_of(server.chats.messages(TENANT, "c", before, 0).await.unwrap()).await;
+        assert!(page.contains(&format!(r#""hasMore":{has_more}"#)), "{page}");
+    }
 }

@@ -6,7 +6,8 @@ use insta::assert_snapshot;
 use serde_json::json;
 use tempfile::TempDir;
 use turnstep::{
-    Hook, Ruling, Session, Tool, ToolOutput, Turn, async_trait, testing::ScriptedModel,
+    Hook, ModelError, ModelErrorKind, Reply, Ruling, Session, Tool, ToolOutput, Turn, async_trait,
+    testing::ScriptedModel,
 };
 use turnstep_ui::AiSdk;
 
@@ -193,4 +194,17 @@ async fn an_answer_that_the_user_denies_is_taken_back() {
     message-metadata complete
     finish
     ");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cut_answer_that_is_written_again_from_its_start_shows_once() {
+    let overflow = ModelError::new(ModelErrorKind::ContextOverflow, "too long");
+    let cut = || ScriptedModel::new().truncate("Chap");
+    for model in [cut().fail(overflow).say("A summary."), cut().reply(Reply::default())] {
+        let server = Server::new(agent(&model.say("Chapter one.")));
+        let stream = server.post(say("m1", "Write.")).await;
+        let pieces = stream.lines().filter_map(|line| line.strip_prefix("text-delta "));
+        assert_eq!(pieces.collect::<String>(), "Chapter one.");
+        assert_eq!(server.messages().await[1]["parts"][1]["text"], "Chapter one.");
+    }
 }

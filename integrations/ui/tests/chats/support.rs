@@ -32,6 +32,9 @@ impl Server {
     }
 
     pub(crate) async fn submit(&self, body: &Value) -> Result<Response, ChatError> {
+        // Errors give a column, and the order of keys depends on the features of `serde_json`.
+        let mut body = body.clone();
+        body.sort_all_objects();
         self.chats.submit(TENANT, body.to_string().as_bytes()).await
     }
 

@@ -162,7 +162,10 @@ async fn so_does_a_tools_error() {
     let mut server = Server::new(move || build().tool(look.clone()));
     let (stream, page) = (server.post(say("m1", "Hi")).await, server.messages().await.to_string());
     for sent in [stream, page] {
-        assert!(sent.contains("The call failed.") && !sent.contains("internal"), "{sent}");
+        assert!(
+            sent.contains("may still have had an effect") && !sent.contains("internal"),
+            "{sent}"
+        );
     }
     server.chats = server.chats.call_error_text(|tool, error| format!("{tool}: {error}"));
     assert_eq!(server.messages().await[1]["parts"][1]["errorText"], "look: db.internal");
