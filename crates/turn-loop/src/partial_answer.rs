@@ -32,6 +32,7 @@ impl PartialAnswer {
         match event {
             Event::AnswerRestarted => self.text.clear(),
             Event::StepStarted { input, .. } => {
+                // After a call or a steer, the model writes a new answer.
                 if std::mem::take(&mut self.has_call) || !input.is_empty() {
                     self.text.clear();
                 }

@@ -15,7 +15,7 @@ use crate::{
 };
 
 const DEFAULT_KEEP_OPEN: Duration = Duration::from_secs(60);
-/// A call that was stopped or killed also ends as an error, and the user should not just repeat it.
+/// The default text for a failed call. It warns of effects, because a stopped or killed call also fails.
 const CALL_ERROR_TEXT: &str =
     "The call failed or was interrupted. It may still have had an effect.";
 /// An idle chat is closed at once while there are more than this, since each may hold a file open.

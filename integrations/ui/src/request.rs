@@ -1,7 +1,8 @@
 //! Reads what the AI SDK's client sends. None of it is trusted.
 //!
-//! The client sends the whole conversation as it knows it. Only the last message is read: a user's for
-//! its text and files, and an assistant's for its answers to what is open. The history is the journal's.
+//! The client sends the whole conversation as it knows it. Only the last message is used: a user's for
+//! its text and files, and an assistant's for its answers to what is open. The id of the message before it
+//! shows whether the client has missed a turn. The history is the journal's.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Deserialize;
@@ -30,8 +31,8 @@ pub(crate) enum Action {
     Send(UserMessage),
     /// Replaces the message with the same id, and everything after it.
     Edit(UserMessage),
-    /// Asks for another answer to the `message`. The client names the message that its user chose, unless
-    /// it takes this for the last turn.
+    /// Asks for another answer to `message`. `named_id` is the message that the user chose to regenerate.
+    /// Without one, the client means the last turn.
     Regenerate { message: UserMessage, named_id: Option<String> },
     /// Answers the approvals and the calls that a turn is waiting for.
     Answer(Answers),

@@ -83,15 +83,15 @@ impl ToolPart {
             chunk["toolCallId"] = self.id.as_str().into();
             chunks.push(chunk);
         };
-        let by_server = self.is_provider_executed();
+        let provider_executed = self.is_provider_executed();
         if matches!(self.state, ToolState::Running | ToolState::NeedsResult) {
-            // Unless the call is left to the server, this chunk makes the client run it.
-            let chunk = json!({ "toolName": self.name, "input": self.input(), "providerExecuted": by_server });
+            // Without `providerExecuted`, this chunk makes the client run the call.
+            let chunk = json!({ "toolName": self.name, "input": self.input(), "providerExecuted": provider_executed });
             push("tool-input-available", chunk);
         } else if !has_input {
             push(
                 "tool-input-start",
-                json!({ "toolName": self.name, "providerExecuted": by_server }),
+                json!({ "toolName": self.name, "providerExecuted": provider_executed }),
             );
             let is_complete = self.state != ToolState::Streaming;
             let text = if is_complete { self.input().to_string() } else { self.arguments.clone() };

@@ -4,7 +4,7 @@
 mod controls;
 mod group;
 mod scratch;
-#[expect(unsafe_code, reason = "a child can start a session only between fork and exec")]
+#[expect(unsafe_code, reason = "a child's session and signals are set between fork and exec")]
 mod session;
 mod streams;
 

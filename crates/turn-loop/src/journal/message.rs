@@ -116,6 +116,12 @@ impl Message {
         texts.collect::<Vec<_>>().join("\n\n")
     }
 
+    /// Returns whether the model made a call after the last [`MessagePart::StepStart`]. If it did, its
+    /// next reply starts a new step.
+    pub fn has_calls_in_last_step(&self) -> bool {
+        self.parts[self.last_step_start()..].iter().any(|part| matches!(part, MessagePart::Call(_)))
+    }
+
     pub(super) fn id_at(turn: u64, position: usize) -> String {
         format!("{turn}.{position}")
     }
@@ -174,10 +180,6 @@ impl Message {
             MessagePart::Call(call) if call.call.id == id => Some(call),
             _ => None,
         })
-    }
-
-    fn has_calls_in_last_step(&self) -> bool {
-        self.parts[self.last_step_start()..].iter().any(|part| matches!(part, MessagePart::Call(_)))
     }
 
     /// Returns the index after the last `StepStart`.

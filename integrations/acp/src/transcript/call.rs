@@ -15,7 +15,8 @@ use super::{
 const MAX_TITLE_CHARS: usize = 200;
 /// Each update repeats all of a call's content, so one that runs shows only the end of its output.
 const MAX_PROGRESS_BYTES: usize = 4096;
-/// How many of a script's calls are shown. A later one is shown only if it asks, fails or changes files.
+/// How many of a script's calls are shown. A later one is shown only if it asks, fails, changes files
+/// or has data for the user.
 const MAX_SCRIPT_CALLS: usize = 20;
 
 /// A tool call that the editor has been told of.

@@ -31,8 +31,11 @@ impl Plan {
                 let is_same_text = transcript.message(&message.id)?.text() == message.text;
                 let is_same_turn =
                     named_id.map_or_else(|| is_last_prompt(transcript, &message.id), |id| has(&id));
-                let plan = Self::Regenerate { id: message.id };
-                (is_same_text && is_same_turn).then_some(plan).ok_or(ChatError::OutOfDate)
+                if is_same_text && is_same_turn {
+                    Ok(Self::Regenerate { id: message.id })
+                } else {
+                    Err(ChatError::OutOfDate)
+                }
             }
             // A message that the chat does not have is new to it, whatever the client takes it for.
             Action::Send(message) | Action::Edit(message) | Action::Regenerate { message, .. } => {
@@ -52,13 +55,16 @@ pub(super) fn is_a_repeat(action: &Action, transcript: &Transcript) -> bool {
     matches!(action, Action::Send(message) if is_last_prompt(transcript, &message.id))
 }
 
-/// Whether `message` is the edit that has just got no reply. If that edit kept the text, a stale tab would
-/// send the same, so it counts only if no later turn would be removed.
+/// Whether `message` repeats the last turn's prompt, which was an edit that got no reply.
 fn retries_a_failed_edit(message: &UserMessage, transcript: &Transcript) -> bool {
     let is_same = |other: &Message| other.id == message.id && other.text() == message.text;
-    let keeps_the_text = || transcript.message(&message.id).is_ok_and(is_same);
-    transcript.unanswered_edit().is_some_and(is_same)
-        && (!keeps_the_text() || is_last_prompt(transcript, &message.id))
+    if !transcript.unanswered_edit().is_some_and(is_same) {
+        return false;
+    }
+    // If the edit did not change the text, this request could also come from a stale tab. Then it must
+    // not remove any later turn.
+    let is_text_unchanged = transcript.message(&message.id).is_ok_and(is_same);
+    !is_text_unchanged || is_last_prompt(transcript, &message.id)
 }
 
 fn is_last_prompt(transcript: &Transcript, id: &str) -> bool {

@@ -24,15 +24,15 @@ impl Chat {
         let transcript = self.transcript().await?;
         let transcript = transcript.lock();
         let page = transcript.page(before, limit)?;
-        let (all, open) = (transcript.messages(), transcript.approvals());
+        let (last, open) = (transcript.messages().last(), transcript.approvals());
         let mut messages = Vec::new();
         for message in page {
-            let is_last = all.last().is_some_and(|last| last.id == message.id);
+            let is_last = last.is_some_and(|last| last.id == message.id);
             let open = if is_last { open.as_slice() } else { &[] };
             messages.push(message::to_json(message, open, &self.chats.call_error_text));
         }
-        let start = page.first().map(|first| first.id.as_str()).or(before);
-        let has_more = all.first().is_some_and(|oldest| start != Some(&oldest.id));
+        let before_this_page = page.first().map(|first| first.id.as_str()).or(before);
+        let has_more = !transcript.page(before_this_page, 1)?.is_empty();
         Ok(response::json(&json!({ "messages": messages, "hasMore": has_more })))
     }
 

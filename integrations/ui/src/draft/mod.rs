@@ -5,10 +5,7 @@ mod retry;
 use std::collections::HashSet;
 
 use serde_json::{Value, json};
-use turn_loop::{
-    Event, OpenApproval,
-    journal::{Message, MessagePart},
-};
+use turn_loop::{Event, OpenApproval, journal::Message};
 
 use self::retry::Position;
 use crate::{
@@ -58,10 +55,11 @@ impl Draft {
     pub(crate) fn of(message: &Message, open: &[OpenApproval], chats: &Chats) -> Self {
         let mut draft = Self::new(message.id.clone(), chats);
         draft.parts = parts_of(message, open, &draft.call_error_text);
-        draft.needs_step = message.parts.is_empty() || last_step_has_calls(message);
+        draft.needs_step = message.parts.is_empty() || message.has_calls_in_last_step();
         // A question that follows a step without calls is about the answer, which a denial withdraws.
-        let awaits_a_verdict = !draft.needs_step && !open.is_empty();
-        draft.withdrawable = if awaits_a_verdict { draft.start_of_step() } else { draft.end() };
+        let answer_needs_approval = !draft.needs_step && !open.is_empty();
+        draft.withdrawable =
+            if answer_needs_approval { draft.start_of_step() } else { draft.end() };
         draft
     }
 
@@ -174,9 +172,13 @@ impl Draft {
         for tool in shown.into_iter().filter(|tool| !tool.is_finished() && !is_recorded(tool)) {
             self.set_tool(ToolPart { state: ToolState::Error(NO_RESULT.to_owned()), ..tool });
         }
-        // The chat has no such message if it answers an edit that got no reply.
-        let gone = json!({ "type": "message-metadata", "messageMetadata": { "status": "failed" } });
-        self.chunks.push(message.map_or(gone, metadata_chunk));
+        self.chunks.push(match message {
+            Some(message) => metadata_chunk(message),
+            // An edit that gets no reply is undone, and this message is removed with it.
+            None => {
+                json!({ "type": "message-metadata", "messageMetadata": { "status": "failed" } })
+            }
+        });
     }
 
     fn start_step(&mut self) {
@@ -295,12 +297,6 @@ pub(crate) fn metadata_chunk(message: &Message) -> Value {
 fn is_written_by_the_model(event: &Event) -> bool {
     use Event::{CallArguments, ProviderCall, Reasoning, Text};
     matches!(event, Text { .. } | Reasoning { .. } | CallArguments { .. } | ProviderCall { .. })
-}
-
-/// Whether the model made a call in the message's last step. The parts for other questions do not count.
-fn last_step_has_calls(message: &Message) -> bool {
-    let mut step = message.parts.iter().rev().take_while(|part| **part != MessagePart::StepStart);
-    step.any(|part| matches!(part, MessagePart::Call(_)))
 }
 
 /// Returns the index after the last `StepStart`.

@@ -126,9 +126,7 @@ async fn a_tab_that_has_missed_a_turn_can_neither_remove_it_nor_write_past_it() 
     }
 
     // This tab has missed an edit of the last message.
-    let mut edit = say("m2", "Changed");
-    edit["messageId"] = "m2".into();
-    server.post(edit).await;
+    server.post(edit("m2", "Changed")).await;
     let mut of_the_old_reply = regenerate(say("m2", "Changed"));
     of_the_old_reply["messageId"] = "2.1".into();
     for stale in [regenerate(say("m2", "Hi")), of_the_old_reply] {
@@ -144,9 +142,8 @@ async fn an_edit_that_is_stopped_at_once_says_so_and_can_be_tried_again() {
     for id in ["m1", "m2"] {
         server.post(json!({ "id": "c", "message": message(id, "user", text("Hi")) })).await;
     }
-    let (before, mut edit) = (server.messages().await, say("m1", "Changed"));
-    edit["messageId"] = "m1".into();
-    let stream = server.submit(&edit).await;
+    let before = server.messages().await;
+    let stream = server.submit(&edit("m1", "Changed")).await;
     while model.requests().len() < 3 {
         tokio::task::yield_now().await;
     }
@@ -225,9 +222,7 @@ async fn a_failed_edit_does_not_let_a_stale_tab_remove_later_turns() {
         for id in ["m1", "m2"] {
             server.post(say(id, "Hi")).await;
         }
-        let mut edit = say("m1", edited_text);
-        edit["messageId"] = "m1".into();
-        server.post(edit).await;
+        server.post(edit("m1", edited_text)).await;
         for stale in ["Hi", "An older text"].map(|text| regenerate(say("m1", text))) {
             assert_eq!(server.post(stale).await, "409 the chat has changed; load it again");
         }

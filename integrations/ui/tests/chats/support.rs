@@ -138,3 +138,9 @@ pub(crate) fn regenerate(mut request: Value) -> Value {
     request["trigger"] = "regenerate-message".into();
     request
 }
+
+pub(crate) fn edit(id: &str, words: &str) -> Value {
+    let mut request = say(id, words);
+    request["messageId"] = id.into();
+    request
+}

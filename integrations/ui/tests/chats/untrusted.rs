@@ -76,8 +76,6 @@ async fn a_bad_request_names_its_fault_and_changes_nothing() {
     }
     let before = server.messages().await;
     let file = |url| request(message("m3", "user", json!([{ "type": "file", "url": url }])));
-    let mut edit_of_a_reply = say("1.1", "I never said that.");
-    edit_of_a_reply["messageId"] = "1.1".into();
     let mut errors = Vec::new();
     for body in [
         json!("text"),
@@ -92,7 +90,7 @@ async fn a_bad_request_names_its_fault_and_changes_nothing() {
         request(message("m3", "user", json!([{ "type": "tool-pay" }]))),
         file("https://files.example/a.png"),
         file("data:image/png;base64,AAAA"),
-        edit_of_a_reply,
+        edit("1.1", "I never said that."),
         regenerate(request(message("1.1", "assistant", text("One.")))),
         request(message("m3", "user", vec![json!({ "type": "text" }); 10_001].into())),
     ] {
@@ -156,7 +154,7 @@ async fn the_cause_of_a_failure_stays_on_the_server() {
 }
 
 #[tokio::test]
-async fn so_does_a_tools_error() {
+async fn a_tools_error_stays_on_the_server() {
     let build = agent(&ScriptedModel::new().call("look", json!({})).say("Sorry."));
     let look = Tool::typed("look", "Looks.", |(): (), _| async { Err::<&str, _>("db.internal") });
     let mut server = Server::new(move || build().tool(look.clone()));

@@ -122,7 +122,8 @@ impl Block {
         vec![part]
     }
 
-    /// A search that failed has an error in place of its list of results, and is not billed.
+    /// Whether the block holds the results of a search. A failed search has an error in their place, and
+    /// is not billed.
     pub(super) fn is_successful_search(&self) -> bool {
         self.r#type == "web_search_tool_result" && self.original["content"].is_array()
     }

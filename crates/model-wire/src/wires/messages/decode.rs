@@ -45,7 +45,7 @@ impl Decoder for MessagesDecoder {
                 self.end_block(builder);
                 let block = Block::begin(index, content_block, builder)?;
                 if block.is_successful_search() {
-                    builder.set_usage(with_a_search(builder.reply.usage, data.len()));
+                    builder.set_usage(add_estimated_search(builder.reply.usage, data.len()));
                 }
                 self.blocks.push(block);
             }
@@ -89,7 +89,7 @@ impl MessagesDecoder {
 
 /// Adds a search, and its results as input. The provider bills both even if the reply breaks off, but
 /// counts them only at the end. That count then replaces this estimate.
-fn with_a_search(mut usage: Usage, result_bytes: usize) -> Usage {
+fn add_estimated_search(mut usage: Usage, result_bytes: usize) -> Usage {
     usage.web_searches += 1;
     // If the prompt has not been counted either, the caller estimates the input.
     if usage.input_tokens > 0 {
