@@ -5,8 +5,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde_json::json;
 use turnstep::{
-    Budget, Capabilities, Delta, Model, ModelError, ModelErrorKind, Piece, Prompt, Reply, Request,
-    Session, TurnError, Typed, async_trait,
+    Budget, Capabilities, Delta, Model, ModelError, ModelErrorKind, Piece, Price, Prompt, Reply,
+    Request, Session, TurnError, Typed, async_trait,
     journal::{MemoryJournal, Recording, ReplyDifference::*, Rerun, RerunStep},
     testing::ScriptedModel,
 };
@@ -133,6 +133,17 @@ async fn an_empty_reply_or_one_to_a_cut_prompt_is_a_failure() {
     assert_eq!(kinds, [ModelErrorKind::Unfinished, ModelErrorKind::ContextOverflow]);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_broken_stream_is_charged_and_a_cut_reply_is_compared_as_in_a_turn() {
+    let script = || ScriptedModel::new().cut("word ".repeat(4_000)).truncate("A cha").say("rt.");
+    let journal = MemoryJournal::default();
+    started(agent(&script()).journal(journal.clone())).await.prompt("a").await.unwrap();
+
+    let steps = all(&mut journal.recording().rerun(script())).await;
+    assert_eq!(Vec::from_iter(steps.iter().map(|step| step.difference)), [Same, Same]);
+    assert!(steps[0].usage.is_estimate && steps[0].usage.output_tokens >= 5_000, "{steps:?}");
+}
+
 /// Notes how much input it is asked to make room for, as a model on Ollama is.
 #[derive(Clone, Default)]
 struct Probed {
@@ -174,4 +185,17 @@ async fn the_server_is_asked_to_make_room_for_each_turn() {
     let model = Probed { script: script(), ..Probed::default() };
     all(&mut journal.recording().rerun(model.clone())).await;
     assert!(matches!(model.input_tokens.lock()[..], [0..100, (10_000..)]));
+}
+
+#[tokio::test]
+async fn a_new_reply_has_its_cost() {
+    let (model, journal) = (ScriptedModel::new().say("A."), MemoryJournal::default());
+    started(agent(&model).journal(journal.clone())).await.prompt("a").await.unwrap();
+
+    let mut capabilities = Capabilities::default();
+    capabilities.price = Some(Price::per_million(10_000.0, 0.0));
+    let priced = ScriptedModel::new().with_capabilities(capabilities);
+    let mut rerun = journal.recording().rerun(priced.reply(counting(50, Reply::text("A."))));
+    let reply = all(&mut rerun).await.remove(0).reply.unwrap();
+    assert_eq!(reply.usage.cost_usd, Some(0.5.into()));
 }

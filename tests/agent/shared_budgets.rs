@@ -44,7 +44,10 @@ async fn ten_chats_at_once_pass_the_limit_by_at_most_one_request() {
         session.prompt("Go.").await
     });
     for outcome in join_all(chats).await {
-        assert!(matches!(outcome, Err(TurnError::OverBudget(Limit::Cost(_)))), "{outcome:?}");
+        assert!(
+            matches!(outcome, Err(TurnError::SharedBudgetSpent(Limit::Cost(_)))),
+            "{outcome:?}"
+        );
     }
     assert_eq!(cents(budget.spent()), 120);
 }
@@ -124,7 +127,7 @@ async fn what_was_spent_can_be_restored_and_a_cost_needs_a_price() {
     let budget = SharedBudget::dollars(1.0);
     budget.set_spent(Usage { cost_usd: Some(1.0.into()), ..Usage::default() });
     let session = started(agent(&priced().say("Hi.")).shared_budget(budget.clone())).await;
-    assert!(matches!(session.prompt("Go.").await, Err(TurnError::OverBudget(_))));
+    assert!(matches!(session.prompt("Go.").await, Err(TurnError::SharedBudgetSpent(_))));
     budget.set_spent(Usage::default());
     session.prompt("Go.").await.unwrap();
     let unpriced = started(agent(&ScriptedModel::new()).shared_budget(budget)).await;
@@ -176,6 +179,8 @@ async fn searches_whose_results_are_billed_as_input_do_not_overrun_the_limit() {
     let budget = SharedBudget::dollars(1.0);
     let mut capabilities = Capabilities::default();
     capabilities.searches_the_web = true;
+    // This limits what is sent, and not what the searches add to it.
+    capabilities.max_input_tokens = Some(10_000);
     capabilities.max_output_tokens = 1;
     capabilities.price = Some(Price::per_million(5.0, 5.0));
     let chats = (0..10).map(async |_| {

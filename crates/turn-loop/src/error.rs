@@ -73,10 +73,13 @@ pub enum TurnError {
     /// The model had not answered after this many Steps.
     #[error("the turn reached its limit of {0} steps without an answer")]
     StepLimit(usize),
-    /// The turn reached this limit of its [`Budget`](turn_core::Budget), or of a
-    /// [`SharedBudget`](crate::SharedBudget). Its work stays in the history.
+    /// The turn reached this limit of its [`Budget`](turn_core::Budget). Its work stays in the history.
     #[error("the turn reached its budget of {0} without an answer")]
     OverBudget(Limit),
+    /// A [`SharedBudget`](crate::SharedBudget) with this limit is spent. The turn's work stays in the
+    /// history, and a continued turn stays open.
+    #[error("the shared budget of {0} is spent")]
+    SharedBudgetSpent(Limit),
     /// The budget limits the cost, but this model has no known price. Nothing was sent.
     #[error("the cost cannot be limited, since no price is known for the model `{0}`")]
     NoPrice(String),
@@ -120,7 +123,10 @@ impl TurnError {
     /// Whether the cause is a service or a setting that can be fixed, and not the turn itself.
     pub(crate) fn is_external(&self) -> bool {
         self.model_error().is_some_and(is_external)
-            || matches!(self, Self::Capture(_) | Self::CannotContinue(_))
+            || matches!(
+                self,
+                Self::Capture(_) | Self::CannotContinue(_) | Self::SharedBudgetSpent(_)
+            )
     }
 
     /// Returns the error and its causes on one line.

@@ -10,8 +10,8 @@ use turn_core::{Limit, Usage, Usd};
 ///
 /// While a request is under way, the most that it can cost is reserved. Another request waits if the
 /// spending and the reservations together have reached the limit, and fails its turn with
-/// [`OverBudget`](crate::TurnError::OverBudget) once the spending alone has. So the spending exceeds
-/// the limit by about the cost of one request at most, however many turns run at once.
+/// [`SharedBudgetSpent`](crate::TurnError::SharedBudgetSpent) once the spending alone has. So the spending
+/// exceeds the limit by about the cost of one request at most, however many turns run at once.
 ///
 /// The budget lives in one process. To keep it across restarts, store what [`on_spend`](Self::on_spend)
 /// reports, and pass the total to [`set_spent`](Self::set_spent).

@@ -82,6 +82,7 @@ pub(crate) fn turn_failed(span: &Span, error: &TurnError) {
         TurnError::Compaction(_) => "Compaction",
         TurnError::StepLimit(_) => "StepLimit",
         TurnError::OverBudget(_) => "OverBudget",
+        TurnError::SharedBudgetSpent(_) => "SharedBudgetSpent",
         TurnError::Stuck { .. } => "Stuck",
         TurnError::Refused(_) => "Refused",
         TurnError::BadAnswer(_) => "BadAnswer",

@@ -32,6 +32,9 @@ pub enum ChatError {
     /// The chat has messages that the client has not seen, or lacks some that the client has.
     #[error("the chat has changed; load it again")]
     OutOfDate,
+    /// The open turn needs a model or a setting that the agent no longer has.
+    #[error("this answer cannot be continued; regenerate it, or send a new message")]
+    CannotContinue(#[source] TurnError),
     /// An earlier message has the id of the new one.
     #[error("the chat already has a message with this id")]
     RepeatedMessage,
@@ -49,7 +52,16 @@ pub enum ChatError {
     Build(#[from] BuildError),
     /// The turn could not begin.
     #[error(transparent)]
-    Turn(#[from] TurnError),
+    Turn(TurnError),
+}
+
+impl From<TurnError> for ChatError {
+    fn from(error: TurnError) -> Self {
+        match error {
+            TurnError::CannotContinue(_) => Self::CannotContinue(error),
+            _ => Self::Turn(error),
+        }
+    }
 }
 
 impl ChatError {
@@ -62,9 +74,11 @@ impl ChatError {
                 StatusCode::BAD_REQUEST
             }
             Self::Journal(JournalError::NoSuchMessage(_)) => StatusCode::NOT_FOUND,
-            Self::Busy | Self::NothingOpen | Self::OutOfDate | Self::RepeatedMessage => {
-                StatusCode::CONFLICT
-            }
+            Self::Busy
+            | Self::NothingOpen
+            | Self::OutOfDate
+            | Self::CannotContinue(_)
+            | Self::RepeatedMessage => StatusCode::CONFLICT,
             Self::TooLarge { .. } => StatusCode::PAYLOAD_TOO_LARGE,
             Self::Unavailable | Self::Journal(JournalError::InUse(_)) => {
                 StatusCode::SERVICE_UNAVAILABLE
@@ -75,22 +89,24 @@ impl ChatError {
         }
     }
 
-    /// Returns the response for the client. The cause of a server error may name paths and hosts, so it
-    /// is logged with `tracing` instead.
+    /// Returns the response for the client. A cause that lies on the server may name paths and hosts, so
+    /// it is logged with `tracing` instead.
     pub fn into_response(self) -> Response {
         let status = self.status();
-        if status.is_server_error() {
+        if status.is_server_error() || matches!(self, Self::CannotContinue(_)) {
             tracing::error!("a chat request failed: {}", error_chain(&self));
-            return response::text(status, INTERNAL_ERROR.to_owned());
         }
-        response::text(status, self.to_string())
+        let text = if status.is_server_error() { INTERNAL_ERROR.into() } else { self.to_string() };
+        response::text(status, text)
     }
 }
 
 /// Returns what a client is told of a failed turn by default, which is only what its user can act on.
 pub(crate) fn public_text(error: &TurnError) -> String {
     match error {
-        TurnError::OverBudget(_) => "the limit on spending has been reached".to_owned(),
+        TurnError::OverBudget(_) | TurnError::SharedBudgetSpent(_) => {
+            "the limit on spending has been reached".to_owned()
+        }
         TurnError::Suspended => "the answer was interrupted; reconnect to continue".to_owned(),
         TurnError::Refused(_) | TurnError::Attachment(_) => error.to_string(),
         _ => "the assistant could not answer".to_owned(),

@@ -7,7 +7,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 use tokio::time::sleep;
 use tool_router::AnswerSchema;
-use turn_core::{Budget, Model, ModelError, ModelErrorKind, Reply, Request, Usage};
+use turn_core::{Budget, Delta, Model, ModelError, ModelErrorKind, Reply, Request, Usage};
 
 use super::Recording;
 use crate::{
@@ -17,9 +17,9 @@ use crate::{
     mask,
     record::{Record, ReplyEnding, StepRecord},
     retries::RetryCount,
-    runner::{RequestBuilder, answer_tool_spec, check_reply},
+    runner::{Meter, RequestBuilder, answer_tool_spec, check_reply, classify, estimate_reply},
     settings::SYSTEM_PROMPT_KEY,
-    state::{FINAL_ANSWER, History, Phase, State, tokens_in_reply},
+    state::{FINAL_ANSWER, History, Phase, State},
 };
 
 /// A reply that the provider pauses more often than this is compared as far as it has come.
@@ -63,7 +63,7 @@ pub struct Rerun {
     cursor: Cursor,
     step_count: usize,
     given_model: Arc<dyn Model>,
-    /// The given model, as its server serves it for the current turn.
+    /// The model for the current turn, with the limits that its server reported.
     model: Arc<dyn Model>,
     /// The number of the last turn that the server was asked about.
     probed_turn: Option<u64>,
@@ -253,12 +253,11 @@ impl Rerun {
             if let Some(limit) = self.budget.limit_reached_by(self.usage) {
                 return Err(TurnError::OverBudget(limit));
             }
-            let outcome = self.model.send(request, &mut |_| {}).await;
+            let (outcome, spent) = self.attempt(request).await;
             attempts += 1;
-            let spent = self.usage_of(&outcome);
             usage += spent;
             self.usage += spent;
-            let error = match outcome.and_then(|reply| self.check(reply)) {
+            let error = match outcome {
                 Ok(reply) => return Ok((Ok(mask::reply(reply, &self.model.secrets())), usage)),
                 Err(error) => error,
             };
@@ -273,25 +272,34 @@ impl Rerun {
         }
     }
 
-    /// Rejects a reply that a turn would reject too, such as an empty one.
-    fn check(&self, reply: Reply) -> Result<Reply, ModelError> {
-        check_reply(&reply, &self.cursor.state.history.as_sent(), &self.model.capabilities())?;
-        Ok(reply)
-    }
-
-    /// Returns what an attempt cost. One that was billed and not counted is estimated, so that the budget
-    /// still holds.
-    fn usage_of(&self, outcome: &Result<Reply, ModelError>) -> Usage {
-        let (mut usage, is_billed) = match outcome {
-            Ok(reply) => (reply.usage, true),
-            Err(error) => (error.usage, error.kind == ModelErrorKind::BrokenStream),
+    /// Sends `request` once, and returns its outcome and its cost. Both are judged as in a turn: an empty
+    /// reply is a failure, and text that the limit on output has cut is a reply.
+    async fn attempt(&self, request: &Request) -> (Result<Reply, ModelError>, Usage) {
+        let (mut meter, mut text) = (Meter::default(), String::new());
+        let mut on_delta = |delta| {
+            meter.push(&delta);
+            if let Delta::Text(piece) = delta {
+                text.push_str(&piece);
+            }
         };
-        if is_billed && usage.tokens() == 0 {
-            usage.input_tokens = self.cursor.state.history.tokens() as u64;
-            usage.output_tokens = outcome.as_ref().map_or(0, tokens_in_reply) as u64;
-            usage.is_estimate = true;
-        }
-        self.model.capabilities().priced(usage)
+        let outcome = self.model.send(request, &mut on_delta).await;
+
+        let (history, capabilities) = (&self.cursor.state.history, self.model.capabilities());
+        let mut outcome = match outcome.map_err(|error| classify(error, &capabilities)) {
+            Ok(reply) => check_reply(&reply, &history.as_sent(), &capabilities).map(|()| reply),
+            Err(error) if error.kind == ModelErrorKind::Truncated && !text.trim().is_empty() => {
+                Ok(Reply::text(text).with_usage(meter.counted_at(&error)))
+            }
+            Err(error) => Err(error),
+        };
+        let usage = match &mut outcome {
+            Ok(reply) => {
+                reply.usage = capabilities.priced(reply.usage);
+                estimate_reply(reply, history).unwrap_or(reply.usage)
+            }
+            Err(error) => meter.usage_of_failure(error, history),
+        };
+        (outcome, capabilities.priced(usage))
     }
 }
 

@@ -4,55 +4,18 @@ use std::{cmp::max_by_key, future::pending, pin::pin, time::Duration};
 
 use futures::future::{Either, select};
 use tokio::time::sleep;
-use turn_core::{Capabilities, Limit, ModelError, ModelErrorKind::*, Reply, Turn, Usage};
+use turn_core::{Limit, Turn, Usage};
 
-use super::{Runner, stream::Stream};
+use super::Runner;
 use crate::{
     SharedBudget, TurnError,
     record::Record,
     shared_budget::{Reservation, reserve_all},
-    state::tokens_in_reply,
 };
 
 impl Runner<'_> {
     pub(super) fn priced(&self, usage: Usage) -> Usage {
         self.turn.capabilities().priced(usage)
-    }
-
-    /// Estimates what a finished reply cost, if the provider did not count it.
-    pub(super) fn estimate_reply(&self, reply: &Reply) -> Usage {
-        if reply.usage.tokens() > 0 {
-            return Usage::default();
-        }
-        let input_tokens = self.context.state().history.tokens() as u64;
-        let output_tokens = tokens_in_reply(reply) as u64;
-        self.priced(Usage { input_tokens, output_tokens, is_estimate: true, ..Usage::default() })
-    }
-
-    /// Returns what a failed attempt cost. That is an estimate if its reply stopped before the count.
-    pub(super) fn usage_of_failure(&self, error: &ModelError, stream: &Stream<'_>) -> Usage {
-        let counted = stream.usage_of(error);
-        let was_billed =
-            stream.bytes > 0 || matches!(error.kind, CallTruncated | BadCall | Unfinished);
-        if error.kind == BrokenStream || (was_billed && counted.tokens() == 0) {
-            self.estimate_unfinished(counted, stream)
-        } else {
-            counted
-        }
-    }
-
-    /// Adds our estimate to what the provider had `counted` when a reply stopped.
-    pub(super) fn estimate_unfinished(&self, mut counted: Usage, stream: &Stream<'_>) -> Usage {
-        if counted.input_tokens == 0 {
-            let history = &self.context.state().history;
-            // What the provider had cached for the last reply is probably cached still.
-            let cached = history.last_reply().map_or(0, |reply| reply.usage.cached_tokens);
-            counted.input_tokens = history.tokens() as u64;
-            counted.cached_tokens = cached.min(counted.input_tokens);
-        }
-        let streamed_tokens = stream.bytes.div_ceil(Capabilities::BYTES_PER_TOKEN) as u64;
-        counted.output_tokens = counted.output_tokens.max(streamed_tokens);
-        Usage { is_estimate: true, ..counted }
     }
 
     /// Waits until each shared budget has room for the next request, and reserves the most that the
@@ -68,7 +31,7 @@ impl Runner<'_> {
             return Err(TurnError::NoPrice(self.model.name().to_owned()));
         }
         let reserving = self.context.signals.unless_suspended(reserve_all(&budgets, most));
-        self.turn.unless_cancelled(reserving).await??.map_err(TurnError::OverBudget)
+        self.turn.unless_cancelled(reserving).await??.map_err(TurnError::SharedBudgetSpent)
     }
 
     /// Assumes the longest reply, and that all input is written to the cache. If the provider may search,
@@ -76,7 +39,7 @@ impl Runner<'_> {
     fn most_a_request_costs(&self) -> Usage {
         let capabilities = self.turn.capabilities();
         let input_tokens = if capabilities.searches_the_web {
-            capabilities.input_limit() as u64
+            capabilities.context_window as u64
         } else {
             self.context.state().history.tokens() as u64
         };

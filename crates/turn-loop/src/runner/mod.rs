@@ -6,6 +6,7 @@ mod budget;
 mod calls;
 mod context;
 mod hooks;
+mod meter;
 mod models;
 mod observer;
 mod progress;
@@ -26,7 +27,8 @@ pub(crate) use self::{
     budget::within_time_limit,
     calls::Caller,
     context::{RunContext, StopSignals},
-    reply_check::check_reply,
+    meter::{Meter, estimate_reply},
+    reply_check::{check_reply, classify},
     request_builder::RequestBuilder,
     step::prepare_capture,
 };

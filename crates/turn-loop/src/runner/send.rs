@@ -7,7 +7,7 @@ use tokio::time::sleep;
 use tracing::{Instrument, Span};
 use turn_core::{Cancelled, ModelError, ModelErrorKind, Part, Reply};
 
-use super::{Runner, reply_check, stream::Stream};
+use super::{Runner, estimate_reply, reply_check, stream::Stream};
 use crate::{
     Event, TurnError, mask,
     record::{Failure, Record, ReplyEnding, SummaryRequest, is_shallow_enough, now},
@@ -67,10 +67,12 @@ impl Runner<'_> {
                 self.accept(sampled, Arrival::Fresh);
             }
             Err(error) if is_trial && was_accepted(&error) => {
-                self.commit(Record::RepairAccepted { usage: self.priced(stream.usage_of(&error)) });
+                self.commit(Record::RepairAccepted {
+                    usage: self.priced(stream.meter.counted_at(&error)),
+                });
             }
             Err(error) if error.kind == ModelErrorKind::Truncated && !stream.text().is_empty() => {
-                let reply = Reply::text(stream.text()).with_usage(stream.usage_of(&error));
+                let reply = Reply::text(stream.text()).with_usage(stream.meter.counted_at(&error));
                 self.commit_reply(reply, ReplyEnding::Truncated, Arrival::Fresh);
             }
             Err(error) => {
@@ -150,7 +152,9 @@ impl Runner<'_> {
     }
 
     fn commit_reply(&mut self, reply: Reply, ending: ReplyEnding, arrival: Arrival) {
-        let (estimated, was_held) = (self.estimate_reply(&reply), arrival == Arrival::Held);
+        let estimated = estimate_reply(&reply, &self.context.state().history);
+        let estimated = self.priced(estimated.unwrap_or_default());
+        let was_held = arrival == Arrival::Held;
         let mut reply = mask::reply(reply, self.context.secrets());
         reply.usage = self.priced(reply.usage);
         for part in &mut reply.parts {
@@ -166,7 +170,7 @@ impl Runner<'_> {
     }
 
     fn fail_attempt(&self, mut error: ModelError, stream: &Stream<'_>) {
-        error.usage = self.usage_of_failure(&error, stream);
+        error.usage = stream.meter.usage_of_failure(&error, &self.context.state().history);
         // Only text that broke off is worth keeping. Any other was refused, or belongs to a bad reply.
         let text = if error.kind == ModelErrorKind::BrokenStream { stream.text() } else { "" };
         self.commit_failure(error, text);
@@ -183,8 +187,8 @@ impl Runner<'_> {
         stream: &Stream<'_>,
     ) -> Result<T, Cancelled> {
         if outcome.is_err() {
-            let mut failure =
-                Failure::abandoned(self.priced(self.estimate_unfinished(stream.usage, stream)));
+            let usage = stream.meter.usage_so_far(&self.context.state().history);
+            let mut failure = Failure::abandoned(self.priced(usage));
             failure.text = stream.text().to_owned();
             if failure.text.is_empty() {
                 stream.withdraw();

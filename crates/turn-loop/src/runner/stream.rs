@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, HashSet};
 
 use step_capture::Sampled;
-use turn_core::{Delta, JsonMasker, Masker, ModelError, Reply, Usage};
+use turn_core::{Delta, JsonMasker, Masker, Reply};
 
-use super::RunContext;
+use super::{Meter, RunContext};
 use crate::Event;
 
 /// What one attempt has streamed so far.
@@ -21,10 +21,7 @@ pub(super) struct Stream<'a> {
     calls: BTreeMap<usize, StreamingCall>,
     /// The ids that this reply's calls have been given.
     call_ids: HashSet<String>,
-    /// The size of everything that the model has written.
-    pub(super) bytes: usize,
-    /// The provider's count, which is owed even if the attempt is abandoned.
-    pub(super) usage: Usage,
+    pub(super) meter: Meter,
 }
 
 struct StreamingCall {
@@ -47,8 +44,7 @@ impl<'a> Stream<'a> {
             reasoning_masker: masker,
             calls: BTreeMap::new(),
             call_ids: HashSet::new(),
-            bytes: 0,
-            usage: Usage::default(),
+            meter: Meter::default(),
         }
     }
 
@@ -58,21 +54,18 @@ impl<'a> Stream<'a> {
     }
 
     pub(super) fn push(&mut self, delta: Delta) {
+        self.meter.push(&delta);
         match delta {
-            Delta::Usage(usage) => self.usage = usage,
             Delta::Text(piece) => {
-                self.bytes += piece.len();
                 self.flush_reasoning();
                 let text = self.text_masker.push(&piece);
                 self.show_text(text);
             }
             Delta::Reasoning(piece) => {
-                self.bytes += piece.len();
                 let text = self.reasoning_masker.push(&piece);
                 self.show(text, |text| Event::Reasoning { text });
             }
             Delta::CallArguments { index, id, name, text } => {
-                self.bytes += text.len();
                 if !self.calls.contains_key(&index) {
                     self.begin_call(index, id, name);
                 }
@@ -123,11 +116,6 @@ impl<'a> Stream<'a> {
     /// Returns the text so far, or nothing if it is only white space.
     pub(super) fn text(&self) -> &str {
         if self.text.trim().is_empty() { "" } else { &self.text }
-    }
-
-    /// Returns what the provider had counted when the attempt failed with `error`.
-    pub(super) fn usage_of(&self, error: &ModelError) -> Usage {
-        if error.usage.tokens() > 0 { error.usage } else { self.usage }
     }
 
     /// Tells the user that what they were shown is void.

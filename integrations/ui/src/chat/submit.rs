@@ -110,7 +110,7 @@ impl Chat {
         draft_for_turn: impl FnOnce(u64) -> Draft,
     ) -> Result<Response, ChatError> {
         let Some(Event::TurnStarted { turn }) = handle.next_event().await else {
-            return Err(handle.await.err().map_or(ChatError::Unavailable, ChatError::Turn));
+            return Err(handle.await.err().map_or(ChatError::Unavailable, ChatError::from));
         };
         let (mut draft, stream) = (draft_for_turn(turn), LiveStream::new());
         let first: Vec<_> = [draft.start_chunk()].into_iter().chain(draft.take_chunks()).collect();
