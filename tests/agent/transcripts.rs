@@ -150,6 +150,24 @@ async fn regenerating_sends_the_original_request_again_on_every_wire() {
 }
 
 #[tokio::test]
+async fn regenerating_keeps_a_quote_and_a_file_unless_they_are_given_anew() {
+    let model = ScriptedModel::new().say("A.").say("B.").say("C.");
+    let journal = MemoryJournal::default();
+    let session = started(agent(&model).journal(journal.clone())).await;
+    let prompt = Prompt::new("Why?").quote(" Old log.");
+    session.prompt(prompt.attach("a.png", dot()).attach("b.png", dot())).await.unwrap();
+    session.prompt(journal.recording().regenerate("1.0").unwrap()).await.unwrap();
+    assert_eq!(model.requests()[1].items, model.requests()[0].items);
+
+    let again = journal.recording().regenerate("1.0").unwrap();
+    session.prompt(again.quote(" New log.").attach("a.png", dot())).await.unwrap();
+    assert_snapshot!(transcript(&journal), @r#"
+    1.0 User Complete: <b.png> <a.png> Why? Quote(" New log.")
+    3.1 Assistant Complete: | C.
+    "#);
+}
+
+#[tokio::test]
 async fn an_edit_reaches_behind_a_compaction_and_behind_another_edit_and_replays() {
     let model = ["A.", "B.", "A summary.", "C.", "B2.", "B3.", "D."]
         .into_iter()
@@ -223,7 +241,14 @@ fn every_committed_journal_has_a_transcript() {
     for path in paths.filter(|path| path.extension().is_some_and(|it| it == "jsonl")) {
         let recording = Recording::open(&path).unwrap();
         let first = recording.first_input().unwrap();
-        assert!(recording.transcript().messages().iter().any(|it| it.text() == first), "{path:?}");
+        let with_quote = |message: &Message| match message.parts.last() {
+            Some(MessagePart::Quote(quote)) => message.text() + quote,
+            _ => message.text(),
+        };
+        assert!(
+            recording.transcript().messages().iter().any(|it| with_quote(it) == first),
+            "{path:?}"
+        );
     }
 }
 

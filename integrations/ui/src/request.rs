@@ -34,6 +34,8 @@ pub(crate) enum Action {
     /// Asks for another answer to `message`. `named_id` is the message that the user chose to regenerate.
     /// Without one, the client means the last turn.
     Regenerate { message: UserMessage, named_id: Option<String> },
+    /// Asks for another answer in place of the reply with this id, whose prompt the client has not loaded.
+    RegenerateReply { id: String },
     /// Answers the approvals and the calls that a turn is waiting for.
     Answer(Answers),
 }
@@ -56,7 +58,12 @@ impl Request {
         let body: Body<'_> = serde_json::from_slice(body).map_err(unreadable)?;
         let mut newest_first =
             body.messages.into_iter().flat_map(|it| it.items).chain(body.message).rev();
-        let last = newest_first.next().ok_or_else(|| bad("the request has no message"))?;
+        let Some(last) = newest_first.next() else {
+            let (Trigger::RegenerateMessage, Some(id)) = (body.trigger, body.message_id) else {
+                return Err(bad("the request has no message"));
+            };
+            return Ok(Self { chat_id: body.id, action: Action::RegenerateReply { id } });
+        };
         let last: ClientMessage<'_> = read(last)?;
         let previous = newest_first.next().and_then(|json| read::<ClientMessage<'_>>(json).ok());
         let follows_reply = previous.filter(|it| it.role == Role::Assistant).map(|it| it.id);

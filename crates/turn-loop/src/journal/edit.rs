@@ -2,7 +2,7 @@
 
 use turn_core::Attachment;
 
-use super::{JournalError, Message, Recording, Role};
+use super::{JournalError, Message, Recording, Role, transcript::split_at_quote};
 use crate::{
     Prompt,
     record::Record,
@@ -28,21 +28,21 @@ impl Recording {
         if prompt.id != id {
             return Err(JournalError::NotAPrompt(id.to_owned()));
         }
-        Ok(Prompt::new(text).message_id(prompt.id).rewinding_to(prompt.target, Vec::new()))
+        Ok(Prompt::new(text).message_id(prompt.id).rewinding_to(prompt.target))
     }
 
     /// Returns a prompt that asks again for the turn that has the message with this id. It is an
-    /// [edit](Self::edit) of that turn's prompt that keeps its text and its files.
+    /// [edit](Self::edit) of that turn's prompt that keeps its text, its [quote](Prompt::quote) and its
+    /// files. A quote that you add replaces the old one, and so does a file with an old one's name.
     ///
     /// # Errors
     ///
     /// Fails if there is no such message, or if it is from the history that the session started with.
     pub fn regenerate(&self, id: &str) -> Result<Prompt, JournalError> {
         let prompt = self.prompt_of_turn_with(id)?;
-        let quote_start = prompt.quote_start.unwrap_or(usize::MAX);
-        let (text, quote) = prompt.text.split_at_checked(quote_start).unwrap_or((prompt.text, ""));
-        let again = Prompt::new(text).quote(quote).message_id(prompt.id);
-        Ok(again.rewinding_to(prompt.target, prompt.attachments.to_vec()))
+        let (text, quote) = split_at_quote(prompt.text, prompt.quote_start);
+        let again = Prompt::new(text).message_id(prompt.id).rewinding_to(prompt.target);
+        Ok(again.with_recorded(quote, prompt.attachments))
     }
 
     fn prompt_of_turn_with(&self, id: &str) -> Result<RecordedPrompt<'_>, JournalError> {

@@ -65,6 +65,8 @@ pub enum MessagePart {
     StepStart,
     /// Text.
     Text(String),
+    /// Text that was [quoted](crate::Prompt::quote) after the user's own words.
+    Quote(String),
     /// The model's reasoning.
     Reasoning(String),
     /// A file that the user attached.

@@ -104,7 +104,9 @@ impl Transcript {
                     self.turn.replaced = self.remove_turns_from(rewind.turn);
                 }
             }
-            Record::Input { text, attachments, .. } => self.add_input(text, attachments),
+            Record::Input { text, attachments, quote_start, .. } => {
+                self.add_input(input_parts(text, *quote_start, attachments));
+            }
             Record::Step(step) if !step.input.is_empty() => self.list_steers(),
             Record::HandedBack { .. } if has_provisional_rewind => {
                 let messages = self.remove_turns_from(self.state.turn.number);
@@ -160,15 +162,9 @@ impl Transcript {
         self.messages.push(reply);
     }
 
-    fn new_input(&mut self, text: &str, attachments: &[Attachment]) -> Message {
-        let files = attachments.iter().cloned().map(MessagePart::Attachment);
-        let text = (!text.is_empty()).then(|| MessagePart::Text(text.to_owned()));
-        self.new_message(Role::User, files.chain(text).collect())
-    }
-
-    fn add_input(&mut self, text: &str, attachments: &[Attachment]) {
+    fn add_input(&mut self, parts: Vec<MessagePart>) {
         let is_the_prompt = self.turn.message_count == 0;
-        let mut message = self.new_input(text, attachments);
+        let mut message = self.new_message(Role::User, parts);
         if is_the_prompt {
             message.id = self.turn.prompt_id.take().unwrap_or(message.id);
             self.messages.push(message);
@@ -280,7 +276,8 @@ impl Transcript {
             match (item, self.reply_mut()) {
                 (Item::Attachments(files), _) => attachments = files,
                 (Item::User(text), _) => {
-                    let message = self.new_input(text, std::mem::take(&mut attachments));
+                    let parts = input_parts(text, None, std::mem::take(&mut attachments));
+                    let message = self.new_message(Role::User, parts);
                     self.messages.push(message);
                 }
                 (Item::Reply(reply), Some(message)) => message.add_reply(reply),
@@ -293,6 +290,18 @@ impl Transcript {
             }
         }
     }
+}
+
+fn input_parts(text: &str, quote_start: Option<usize>, files: &[Attachment]) -> Vec<MessagePart> {
+    let (words, quote) = split_at_quote(text, quote_start);
+    let words = (!words.is_empty()).then(|| MessagePart::Text(words.to_owned()));
+    let quote = (!quote.is_empty()).then(|| MessagePart::Quote(quote.to_owned()));
+    files.iter().cloned().map(MessagePart::Attachment).chain(words).chain(quote).collect()
+}
+
+/// Splits a recorded input into the user's own words and what was quoted after them.
+pub(super) fn split_at_quote(text: &str, quote_start: Option<usize>) -> (&str, &str) {
+    quote_start.and_then(|start| text.split_at_checked(start)).unwrap_or((text, ""))
 }
 
 impl<'a> FromIterator<&'a journal::Record> for Transcript {

@@ -66,7 +66,9 @@ impl Session {
     /// that its open calls were not run.
     pub fn prompt<T>(&self, prompt: impl Into<Prompt<T>>) -> TurnHandle<T> {
         let Prompt { text, quote, details, edits, reader } = prompt.into();
-        self.start(Order::Prompt { edits, details }, Inbox::with_quote(text, &quote), reader)
+        let quote = if quote.is_empty() { &details.recorded_quote } else { &quote };
+        let inbox = Inbox::with_quote(text, quote);
+        self.start(Order::Prompt { edits, details }, inbox, reader)
     }
 
     /// Continues the last turn, which was paused or whose process was killed.

@@ -39,11 +39,14 @@ impl Order {
 
     pub(super) async fn attachments(&mut self) -> Result<Vec<Attachment>, TurnError> {
         let Self::Prompt { details, .. } = self else { return Ok(Vec::new()) };
-        let (mut attachments, files) = (take(&mut details.attachments), take(&mut details.files));
+        let (mut attachments, files) =
+            (take(&mut details.recorded_files), take(&mut details.files));
         if !files.is_empty() {
             let prepared = spawn_blocking(|| tool_router::prepare_attachments(files)).await;
             let unreadable = |_| TurnError::BadPrompt("a file could not be read".to_owned());
-            attachments.extend(prepared.map_err(unreadable)??);
+            let prepared = prepared.map_err(unreadable)??;
+            attachments.retain(|old| prepared.iter().all(|new| new.name != old.name));
+            attachments.extend(prepared);
         }
         Ok(attachments)
     }

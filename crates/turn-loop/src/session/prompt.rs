@@ -25,7 +25,9 @@ pub(super) struct Details {
     /// The name and the bytes of each attached file.
     pub(super) files: Vec<(String, Vec<u8>)>,
     /// The files of a recorded prompt that is sent again.
-    pub(super) attachments: Vec<Attachment>,
+    pub(super) recorded_files: Vec<Attachment>,
+    /// The quote of that prompt, which is sent unless there is a new one.
+    pub(super) recorded_quote: String,
     pub(super) message_id: Option<String>,
     pub(super) replaces: Option<Box<RewindTarget>>,
 }
@@ -53,14 +55,16 @@ impl Prompt {
         Prompt { text, quote, details, edits, reader }
     }
 
-    /// Makes this prompt rewind the conversation to `target` first, and gives it recorded `attachments`.
-    pub(crate) fn rewinding_to(
-        mut self,
-        target: RewindTarget,
-        attachments: Vec<Attachment>,
-    ) -> Self {
+    /// Makes this prompt rewind the conversation to `target` first.
+    pub(crate) fn rewinding_to(mut self, target: RewindTarget) -> Self {
         self.details.replaces = Some(target.into());
-        self.details.attachments = attachments;
+        self
+    }
+
+    /// Gives this prompt the quote and the files of the recorded one that it repeats.
+    pub(crate) fn with_recorded(mut self, quote: &str, files: &[Attachment]) -> Self {
+        self.details.recorded_quote = quote.to_owned();
+        self.details.recorded_files = files.to_vec();
         self
     }
 }

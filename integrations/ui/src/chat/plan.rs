@@ -37,13 +37,14 @@ impl Plan {
                     Err(ChatError::OutOfDate)
                 }
             }
+            Action::RegenerateReply { id } if has(&id) => Ok(Self::Regenerate { id }),
+            Action::RegenerateReply { .. } => Err(ChatError::OutOfDate),
             // A message that the chat does not have is new to it, whatever the client takes it for.
             Action::Send(message) | Action::Edit(message) | Action::Regenerate { message, .. } => {
-                match (&message.follows_reply, transcript.messages().last()) {
-                    (Some(last_seen), Some(last)) if *last_seen != last.id => {
-                        Err(ChatError::OutOfDate)
-                    }
-                    _ => Ok(Self::Append(message)),
+                if follows_the_last_reply(&message, transcript) {
+                    Ok(Self::Append(message))
+                } else {
+                    Err(ChatError::OutOfDate)
                 }
             }
         }
@@ -65,6 +66,16 @@ fn retries_a_failed_edit(message: &UserMessage, transcript: &Transcript) -> bool
     // not remove any later turn.
     let is_text_unchanged = transcript.message(&message.id).is_ok_and(is_same);
     !is_text_unchanged || is_last_prompt(transcript, &message.id)
+}
+
+/// Whether the client shows `message` where it would be added, as far as its request tells.
+fn follows_the_last_reply(message: &UserMessage, transcript: &Transcript) -> bool {
+    let Some(last_seen) = &message.follows_reply else { return true };
+    match transcript.messages().last() {
+        Some(last) => last.id == *last_seen,
+        // A page may show a greeting of its own. An id with a dot is a session's, so that chat is gone.
+        None => !last_seen.contains('.'),
+    }
 }
 
 fn is_last_prompt(transcript: &Transcript, id: &str) -> bool {

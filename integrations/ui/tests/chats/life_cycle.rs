@@ -6,7 +6,7 @@ use futures::StreamExt;
 use serde_json::json;
 use tokio::{sync::oneshot, time::sleep};
 use turnstep::{
-    ModelError, ModelErrorKind, Part, Reply, SharedBudget, Tool, ToolCall, Usage,
+    Item, ModelError, ModelErrorKind, Part, Reply, SharedBudget, Tool, ToolCall, Usage,
     journal::FileJournal, testing::ScriptedModel, tools::Approval,
 };
 use turnstep_ui::{AiSdk, ChatKey, FolderStore};
@@ -195,6 +195,11 @@ async fn a_turn_that_was_interrupted_can_be_stopped_and_a_closed_chat_can_be_del
     server.chats.close(TENANT, "c").await.unwrap();
     std::fs::remove_file(server.folder.path().join("tenant-acme/c.jsonl")).unwrap();
     assert_eq!(server.messages().await, json!([]));
+
+    let in_a_stale_tab =
+        [message("1.1", "assistant", text("")), message("m2", "user", text("So?"))];
+    let stale = json!({ "id": "c", "messages": in_a_stale_tab });
+    assert_eq!(server.post(stale).await, "409 the chat has changed; load it again");
 }
 
 #[tokio::test]
@@ -248,4 +253,56 @@ async fn an_empty_page_says_whether_there_are_earlier_messages() {
         let page = text_of(server.chats.messages(TENANT, "c", before, 0).await.unwrap()).await;
         assert!(page.contains(&format!(r#""hasMore":{has_more}"#)), "{page}");
     }
+}
+
+#[tokio::test]
+async fn a_quote_that_the_server_adds_is_not_shown_and_is_sent_once() {
+    let model = ScriptedModel::new().say("One.").say("Two.");
+    let mut server = Server::new(agent(&model));
+    server.chats = server.chats.for_request(|prompt| prompt.quote(" Notes."), |it| it);
+    server.post(say("m1", "Hi")).await;
+    assert!(server.post(regenerate(say("m1", "Hi"))).await.contains("Two."));
+    assert_eq!(model.requests()[1].items, [Item::User("Hi Notes.".into())]);
+    assert!(!server.messages().await.to_string().contains("Notes."));
+}
+
+#[tokio::test]
+async fn a_turn_whose_model_is_gone_says_how_to_go_on() {
+    let old = Server::new(agent(&ScriptedModel::new().with_name("old").call("pay", json!({}))));
+    old.post(say("m1", "Pay.")).await;
+    old.chats.shutdown().await;
+
+    let model = ScriptedModel::new().with_name("new").say("Again.");
+    let server = Server::start(AiSdk::V7, old.folder, agent(&model));
+    assert_eq!(
+        server.post(answer("call_1", approval("call_1"))).await,
+        "409 this answer cannot be continued; regenerate it, or send a new message"
+    );
+    assert!(server.post(regenerate(say("m1", "Pay."))).await.contains("Again."));
+}
+
+#[tokio::test]
+async fn an_approved_call_is_not_repeated_after_the_tenants_budget_ran_out() {
+    let (budget, payments) = (SharedBudget::tokens(10_000), Payments::default());
+    let build = payments.agent(&ScriptedModel::new().call("pay", json!({})).say("Done."));
+    let shared = budget.clone();
+    let server = Server::new(move || build().shared_budget(shared.clone()));
+    server.post(say("m1", "Pay.")).await;
+    budget.set_spent(Usage { input_tokens: 10_000, ..Default::default() });
+    let stopped = server.post(answer("call_1", approval("call_1"))).await;
+    assert!(stopped.ends_with("the limit on spending has been reached"), "{stopped}");
+    assert_eq!(server.messages().await[1]["metadata"]["status"], "paused");
+
+    budget.set_spent(Usage::default());
+    assert!(outline(server.chats.reconnect(TENANT, "c").await).await.contains("Done."));
+    assert_eq!(payments.0.lock().len(), 1);
+}
+
+#[tokio::test]
+async fn a_reply_can_be_regenerated_by_a_client_that_has_not_loaded_its_prompt() {
+    let server = Server::new(agent(&ScriptedModel::new().say("One.").say("Again.")));
+    server.post(say("m1", "Hi")).await;
+    let request = regenerate(json!({ "id": "c", "messages": [], "messageId": "1.1" }));
+    assert!(server.post(request.clone()).await.contains("Again."));
+    assert_eq!(server.post(request).await, "409 the chat has changed; load it again");
 }

@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { Server, ai, outline, version } from "./support.mjs";
+import { Server, ai, outline, retry, version } from "./support.mjs";
 
 const THOUGHT = "reasoning I can help with that.";
 const REFUND = '{"order":7,"reason":"It came in two pieces."}';
@@ -134,6 +134,24 @@ test("stopping keeps the text so far", async (t) => {
   assert.equal(chat.text, "text March was the best month.");
 });
 
+test("the Retry button keeps a finished answer, and writes a stopped one again", async (t) => {
+  const server = await Server.start(t);
+  const chat = await server.open();
+  await chat.sendMessage({ text: "sales" });
+  await server.stop();
+  await chat.sendMessage({ text: "lost" });
+  await server.start();
+  await retry(server, chat);
+  assert.deepEqual([chat.messages.length, chat.lastMessage.id], [2, "1.1"]);
+
+  chat.sendMessage({ text: "story" });
+  await chat.until(() => chat.text.includes("shelf"));
+  await fetch(`${server.api()}/c1/stop`, { method: "POST" });
+  await chat.untilStatus("cancelled");
+  await retry(server, chat);
+  assert.deepEqual([chat.messages.length, chat.text], [4, STORY]);
+});
+
 test("a retried stream does not show its text twice", async (t) => {
   const server = await Server.start(t);
   const chat = await server.open();
@@ -170,5 +188,8 @@ test("pages go back by id, and another tenant sees none of them", async (t) => {
   const first = await server.page(`?limit=3&before=${last.messages[0].id}`);
   assert.deepEqual([last.hasMore, first.hasMore], [true, false]);
   assert.deepEqual([...first.messages, ...last.messages].map(({ id }) => id), chat.messages.map(({ id }) => id));
+  chat.setMessages(last.messages);
+  await chat.regenerate({ messageId: last.messages[0].id });
+  assert.deepEqual([chat.error, (await server.page()).messages.length], [undefined, 2]);
   assert.deepEqual(await server.page("", "Shop"), { messages: [], hasMore: false });
 });

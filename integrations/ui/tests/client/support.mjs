@@ -2,7 +2,7 @@
 
 import { spawn } from "node:child_process";
 import { EventEmitter, once } from "node:events";
-import { mkdtempSync, rmSync } from "node:fs";
+import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { createRequire } from "node:module";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -123,6 +123,11 @@ export class Chat extends ai.AbstractChat {
     return this.until(() => this.status === "ready" && this.lastMessage?.metadata?.status === status);
   }
 
+  /** As in `useChat`. */
+  setMessages(messages) {
+    this.messages = messages;
+  }
+
   answer(approved) {
     const { approval } = this.lastMessage.parts.find((part) => part.state === "approval-requested");
     return this.addToolApprovalResponse({ id: approval.id, approved, reason: "Keep it." });
@@ -131,6 +136,13 @@ export class Chat extends ai.AbstractChat {
   get text() {
     return outline(this.lastMessage ?? { parts: [] }).filter((line) => line.startsWith("text")).join("\n");
   }
+}
+
+/** Runs the README's `retry`, as it is written there. */
+export function retry(server, chat) {
+  const [source] = readFileSync(new URL("../../README.md", import.meta.url), "utf8").match(/^async function retry.*?^}/ms);
+  const loadMessages = async () => (await server.page()).messages;
+  return new Function("chat", "load", "isToolUIPart", `return (${source})()`)(chat, loadMessages, ai.isToolUIPart);
 }
 
 /** Returns a line for each part that a page would show. */
