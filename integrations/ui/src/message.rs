@@ -136,7 +136,7 @@ pub(crate) fn parts_of(
             )),
             MessagePart::Citation(citation) => Part::source(&citation.url, &citation.title),
             MessagePart::UiData { kind, data, .. } => Part::data(kind, data),
-            // This includes a quote, which the server added for the model.
+            // The client is not shown a quote, which the server added for the model.
             _ => continue,
         });
     }

@@ -17,7 +17,9 @@ use crate::{
     mask,
     record::{Record, ReplyEnding, StepRecord},
     retries::RetryCount,
-    runner::{Meter, RequestBuilder, answer_tool_spec, check_reply, classify, estimate_reply},
+    runner::{
+        Meter, RequestBuilder, answer_tool_spec, check_reply, detect_overflow, estimate_reply,
+    },
     settings::SYSTEM_PROMPT_KEY,
     state::{FINAL_ANSWER, History, Phase, State},
 };
@@ -272,8 +274,8 @@ impl Rerun {
         }
     }
 
-    /// Sends `request` once, and returns its outcome and its cost. Both are judged as in a turn: an empty
-    /// reply is a failure, and text that the limit on output has cut is a reply.
+    /// Sends `request` once, and returns its outcome and its cost. As in a turn, an empty reply counts as
+    /// a failure, and a truncated one is kept if it has any text.
     async fn attempt(&self, request: &Request) -> (Result<Reply, ModelError>, Usage) {
         let (mut meter, mut text) = (Meter::default(), String::new());
         let mut on_delta = |delta| {
@@ -285,7 +287,7 @@ impl Rerun {
         let outcome = self.model.send(request, &mut on_delta).await;
 
         let (history, capabilities) = (&self.cursor.state.history, self.model.capabilities());
-        let mut outcome = match outcome.map_err(|error| classify(error, &capabilities)) {
+        let mut outcome = match outcome.map_err(|error| detect_overflow(error, &capabilities)) {
             Ok(reply) => check_reply(&reply, &history.as_sent(), &capabilities).map(|()| reply),
             Err(error) if error.kind == ModelErrorKind::Truncated && !text.trim().is_empty() => {
                 Ok(Reply::text(text).with_usage(meter.counted_at(&error)))

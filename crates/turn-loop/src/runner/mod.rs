@@ -28,7 +28,7 @@ pub(crate) use self::{
     calls::Caller,
     context::{RunContext, StopSignals},
     meter::{Meter, estimate_reply},
-    reply_check::{check_reply, classify},
+    reply_check::{check_reply, detect_overflow},
     request_builder::RequestBuilder,
     step::prepare_capture,
 };

@@ -41,7 +41,7 @@ pub(super) fn check_summary(
 }
 
 /// Treats a truncated reply as an overflow if a long prompt left it no room in the window.
-pub(crate) fn classify(mut error: ModelError, capabilities: &Capabilities) -> ModelError {
+pub(crate) fn detect_overflow(mut error: ModelError, capabilities: &Capabilities) -> ModelError {
     let window = capabilities.context_window as u64;
     if matches!(error.kind, Truncated | CallTruncated)
         && error.usage.input_tokens >= window / 2

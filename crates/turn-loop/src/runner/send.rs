@@ -50,7 +50,7 @@ impl Runner<'_> {
         trace::attempt_ended(&span, outcome.as_ref().map(Sampled::reply));
 
         let capabilities = self.turn.capabilities();
-        let outcome = outcome.map_err(|error| reply_check::classify(error, capabilities));
+        let outcome = outcome.map_err(|error| reply_check::detect_overflow(error, capabilities));
         let outcome = outcome.and_then(|sampled| {
             let state = self.context.state();
             reply_check::check_reply(sampled.reply(), &state.history.as_sent(), capabilities)?;

@@ -68,12 +68,13 @@ fn retries_a_failed_edit(message: &UserMessage, transcript: &Transcript) -> bool
     !is_text_unchanged || is_last_prompt(transcript, &message.id)
 }
 
-/// Whether the client shows `message` where it would be added, as far as its request tells.
+/// Whether the client has seen the chat's last reply. A request that names no earlier reply passes.
 fn follows_the_last_reply(message: &UserMessage, transcript: &Transcript) -> bool {
     let Some(last_seen) = &message.follows_reply else { return true };
     match transcript.messages().last() {
         Some(last) => last.id == *last_seen,
-        // A page may show a greeting of its own. An id with a dot is a session's, so that chat is gone.
+        // The chat is empty, so the client's reply is either the page's own greeting, or from a chat
+        // that has been deleted. Only the ids that a session makes have a dot.
         None => !last_seen.contains('.'),
     }
 }
